@@ -1,0 +1,1 @@
+"""Private. Spaces, step counts, schedules, errors and files."""

@@ -1,0 +1,82 @@
+"""Everything that is printed. Text is never read as markup, since much of it comes from users."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from rich import box
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+
+_PLAIN_PROGRESS_SECONDS = 15
+_output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_copies: list[Console] = []
+
+
+def disable_colour() -> None:
+    _output.no_color = _errors.no_color = True
+
+
+@contextlib.contextmanager
+def copied_to(path: Path) -> Iterator[None]:
+    """Append all that is said meanwhile to a file."""
+    with path.open("a", encoding="utf-8") as file:
+        _copies.append(Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True))
+        try:
+            yield
+        finally:
+            _copies.pop()
+
+
+def say(text: str = "") -> None:
+    for console in (_output, *_copies):
+        console.print(text)
+
+
+def warn(text: str) -> None:
+    for console in (_errors, *_copies):
+        console.print(f"Warning: {text}", style="yellow")
+
+
+def complain(text: str) -> None:
+    _errors.print(text, style="red")
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    grid = Table(*header, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        grid.add_row(*map(str, row))
+    # Laid out at its natural width: a narrow terminal must not cut figures off.
+    layout = Console(markup=False, highlight=False, emoji=False, width=400, color_system=None)
+    with layout.capture() as capture:
+        layout.print(grid)
+    say("\n".join(["", title, *(line.rstrip() for line in capture.get().splitlines()), ""]))
+
+
+@contextlib.contextmanager
+def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[float], None]]:
+    """A bar with the time left; yields a function that takes the amount done. Off a terminal, prints a line at times."""
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("left"),
+    )
+    with bars.Progress(
+        *columns, console=_output, transient=True, disable=not _output.is_terminal, speed_estimate_period=120
+    ) as bar:
+        task = bar.add_task(label, total=total, completed=int(done))
+        printed_at = bar.get_time()
+
+        def update(completed: float) -> None:
+            nonlocal printed_at
+            bar.update(task, completed=completed)
+            if not _output.is_terminal and bar.get_time() - printed_at > _PLAIN_PROGRESS_SECONDS:
+                printed_at = bar.get_time()
+                minutes, seconds = divmod(int(bar.tasks[0].time_remaining or 0), 60)
+                _output.print(f"{label}: {bar.tasks[0].percentage:.0f}%, {minutes}:{seconds:02} left")
+
+        yield update

@@ -1,0 +1,187 @@
+"""The base of all that a preset declares: typed fields that refuse misspellings and remember where they were set."""
+
+import contextlib
+import contextvars
+import dataclasses
+import enum
+import inspect
+import math
+import os
+import types
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, dataclass_transform
+
+import numpy as np
+
+from coach_ext.core.errors import InputError, unknown_name
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """Bounds on a number, for use in `Annotated`."""
+
+    text: str
+    low: float
+    high: float = math.inf
+
+
+Count = Annotated[int, Range("0 or more", 0)]
+PositiveCount = Annotated[int, Range("1 or more", 1)]
+NonNegative = Annotated[float, Range("0 or more", 0)]
+Positive = Annotated[float, Range("above 0", math.ulp(0))]
+Share = Annotated[float, Range("from 0 to 1", 0, 1)]
+Rate = Annotated[float, Range("from 0 to below 1", 0, math.nextafter(1, 0))]
+
+_stated_origin: contextvars.ContextVar[str | None] = contextvars.ContextVar("origin", default=None)
+
+
+class UnknownFieldError(InputError, AttributeError):
+    """Also an AttributeError, so that `hasattr` and `copy` work."""
+
+
+@contextlib.contextmanager
+def declared_at(origin: str) -> Iterator[None]:
+    """Attribute what is declared meanwhile to `origin`, such as a command-line override, instead of a line of code."""
+    token = _stated_origin.set(origin)
+    try:
+        yield
+    finally:
+        _stated_origin.reset(token)
+
+
+def _current_origin() -> str:
+    # The stack is read only to word messages. No behaviour depends on who calls.
+    if stated := _stated_origin.get():
+        return stated
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("coach_ext", "dataclasses"):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}" if frame else "preset"
+
+
+@dataclass_transform(field_specifiers=(dataclasses.field,))
+class Declared:
+    """Subclasses are dataclasses. Fields take keywords or later assignment; `validate` checks them all."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    #: Other names that fields answer to.
+    _aliases: ClassVar[dict[str, str]] = {}
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls)
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        for name in keywords:
+            if name not in cls.field_names():
+                raise cls._unknown(name)
+        instance = super().__new__(cls)
+        vars(instance)["_origins"] = {"": _current_origin()}
+        return instance
+
+    @classmethod
+    def field_names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def _unknown(cls, name: str) -> UnknownFieldError:
+        return UnknownFieldError(unknown_name(f"{cls.__name__} field", name, [*cls.field_names(), *cls._aliases]))
+
+    if not TYPE_CHECKING:  # Type checkers accept any attribute on a class that has these two.
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            name = self._aliases.get(name, name)
+            if name not in self.field_names():
+                raise self._unknown(name)
+            vars(self)[name] = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+            self._origins[name] = _current_origin()
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self._aliases:
+                return getattr(self, self._aliases[name])
+            raise self._unknown(name)
+
+    def error(self, field: str, message: str) -> InputError:
+        """An error that points at the line which set `field`, or which made this object if `field` is empty."""
+        origins = vars(self)["_origins"]
+        subject = f"{type(self).__name__}.{field}" if field else type(self).__name__
+        return InputError(f"{origins.get(field, origins[''])}: {subject}: {message}")
+
+    def check(self) -> None:
+        """Raise `self.error(...)` for what annotations cannot express. The fields' types already hold."""
+
+    def validate(self) -> None:
+        """Check this object and all that it holds."""
+        hints = typing.get_type_hints(type(self), include_extras=True)
+        for name in self.field_names():
+            value = getattr(self, name)
+            if problem := _mismatch(value, hints[name]):
+                raise self.error(name, problem)
+            for child in _declared_in(value):
+                child.validate()
+        self.check()
+
+
+def to_json(value: Any) -> Any:
+    """Plain data for a declared value, with each object's class under "class"."""
+    if isinstance(value, Declared):
+        return {"class": type(value).__name__} | {name: to_json(getattr(value, name)) for name in value.field_names()}
+    if isinstance(value, Mapping):
+        return {key: to_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json(item) for item in value]
+    if isinstance(value, enum.Enum | np.generic):
+        return value.value if isinstance(value, enum.Enum) else value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _declared_in(value: Any) -> Iterator[Declared]:
+    if isinstance(value, Declared):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _declared_in(item)
+
+
+def _mismatch(value: Any, hint: Any) -> str | None:
+    """Why `value` does not fit the annotation, or None if it does."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    wrong = f"expected {_describe(hint)}, got {value!r}."
+    if origin is Annotated:
+        return wrong if _mismatch(value, arguments[0]) or not arguments[1].low <= value <= arguments[1].high else None
+    if origin in (typing.Union, types.UnionType):
+        problems = [_mismatch(value, option) for option in arguments]
+        if not all(problems):
+            return None
+        return problems[0] if arguments[1:] == (types.NoneType,) else wrong
+    if origin is Literal:
+        return None if value in arguments else unknown_name("value", value, arguments)
+    if origin is dict:
+        if not isinstance(value, dict):
+            return wrong
+        return _mismatch(list(value), Sequence[arguments[0]]) or _mismatch(list(value.values()), Sequence[arguments[1]])  # type: ignore[valid-type]
+    if origin in (list, Sequence, tuple):
+        if not isinstance(value, list | tuple) or (origin is tuple and len(value) != len(arguments)):
+            return wrong
+        hints = arguments if origin is tuple else arguments * len(value)
+        return next(filter(None, map(_mismatch, value, hints)), None)
+    if hint in (int, float):
+        kinds = (int, np.integer) if hint is int else (int, float, np.integer, np.floating)
+        return None if isinstance(value, kinds) and not isinstance(value, bool) and math.isfinite(value) else wrong
+    return None if isinstance(value, origin or hint) else wrong
+
+
+def _describe(hint: Any) -> str:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return f"{_describe(arguments[0])} ({arguments[1].text})"
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(map(_describe, arguments))
+    if origin is Literal:
+        return " or ".join(map(repr, arguments))
+    if origin in (list, Sequence):
+        return f"a list, each item {_describe(arguments[0])}"
+    if origin is tuple:
+        return f"({', '.join(map(_describe, arguments))})"
+    words = {int: "a whole number", float: "a number", str: "text", bool: "True or False", types.NoneType: "None"}
+    return words.get(hint) or (origin or hint).__name__

@@ -1,0 +1,49 @@
+"""The names and spaces of a driving frame, shared by importers, backends and policies."""
+
+import dataclasses
+import enum
+
+from coach_ext.core.spaces import Space, View
+
+CAMERA = "forward_camera"
+MEASUREMENTS = "measurements"
+COMMAND = "high_level_command"
+ACTION = "action"
+SPEED = "forward_speed"
+
+COMMAND_NAMES = ("follow", "left", "right", "straight")
+FOLLOW, LEFT, RIGHT, STRAIGHT = range(4)
+
+MEASUREMENT_SPACE = Space("vector", (1,), "float32", names=(SPEED,), units=("m/s",))
+COMMAND_SPACE = Space("category", (), "uint8", names=COMMAND_NAMES)
+ACTION_SPACE = Space(
+    "vector", (3,), "float32", names=("steer", "throttle", "brake"), low=(-1.0, 0.0, 0.0), high=(1.0, 1.0, 1.0)
+)
+
+
+class CameraTypes(enum.StrEnum):
+    """The cameras of a car. The values are the names of their observations."""
+
+    FRONT = CAMERA
+    LEFT = "left_camera"
+    RIGHT = "right_camera"
+    DEPTH = "depth"
+    SEGMENTATION = "segmentation"
+
+
+def camera_space(camera: str = CAMERA, height: int = 600, width: int = 800) -> Space:
+    """A whole frame from the CoRL2017 benchmark's mounting. Depth is in metres; segmentation holds CARLA 0.8's ids."""
+    yaw_deg = {CameraTypes.LEFT.value: -30.0, CameraTypes.RIGHT.value: 30.0}.get(camera, 0.0)
+    view = View.centred(height, width, 100, forward_m=2.0, up_m=1.4, pitch_deg=-15.0, yaw_deg=yaw_deg)
+    if camera == CameraTypes.DEPTH:
+        return Space("image", (height, width, 1), "float32", names=("depth",), units=("m",), view=view)
+    if camera == CameraTypes.SEGMENTATION:
+        return Space("image", (height, width, 1), "uint8", names=("label",), view=view)
+    return Space("image", (height, width, 3), "uint8", view=view)
+
+
+def corl2017_image_space() -> Space:
+    """The images of the CoRL2017 dataset: rows 115 to 510 of the benchmark's frame, shrunk to 88x200."""
+    whole = camera_space()
+    assert whole.view
+    return dataclasses.replace(whole, shape=(88, 200, 3), view=whole.view.part(115 / 600, 510 / 600, 0, 1))

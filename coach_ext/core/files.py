@@ -1,0 +1,90 @@
+"""Files that are whole or absent, JSON documents that carry their version, and folders with one writer."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from coach_ext.core.errors import InputError
+from coach_ext.core.version import VERSION
+
+_LOCK_NAME = ".lock"
+_PARTIAL_SUFFIX = ".partial"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block succeeds."""
+    partial = path.with_name(f".{path.name}{_PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of JSON document, and the newest version of it that this release reads."""
+
+    name: str
+    version: int
+
+    def dumps(self, content: dict[str, Any]) -> str:
+        header = {"format": f"coach-ext {self.name}", "format_version": self.version, "written_by": VERSION}
+        return json.dumps(header | content, indent=1, allow_nan=False) + "\n"
+
+    def loads(self, text: str | bytes, origin: Path) -> dict[str, Any]:
+        try:
+            content = json.loads(text)
+        except ValueError as error:
+            raise InputError(f"{origin} is damaged ({error}). Restore it from a copy, or make it again.") from None
+        if not isinstance(content, dict) or content.pop("format", None) != f"coach-ext {self.name}":
+            raise InputError(f"{origin} is not a coach-ext {self.name}. Check the path.")
+        version, release = content.pop("format_version", None), content.pop("written_by", "?")
+        if not isinstance(version, int) or version > self.version:
+            raise InputError(
+                f"{origin} is a {self.name} of format version {version}, from coach-ext {release}; "
+                f"this release reads up to version {self.version}. Upgrade coach-ext."
+            )
+        return content
+
+    def write(self, path: Path, content: dict[str, Any]) -> None:
+        write_text(path, self.dumps(content))
+
+    def read(self, path: Path) -> dict[str, Any]:
+        return self.loads(path.read_bytes(), path)
+
+
+@contextlib.contextmanager
+def output_folder(path: Path, marker: str) -> Iterator[None]:
+    """Hold a folder as its only writer. It must be new, empty, or ours, which the file `marker` shows."""
+    if path.is_file():
+        raise InputError(f"{path} is a file, and the output is a folder. Move it away, or choose another path.")
+    if path.is_dir() and not (path / marker).exists():
+        if any(entry.name != _LOCK_NAME and entry.suffix != _PARTIAL_SUFFIX for entry in path.iterdir()):
+            raise InputError(f"{path} already holds other files. Choose a new or empty folder.")
+    lock = filelock.FileLock(path / _LOCK_NAME, blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"Another command is writing to {path}. Wait for it, or choose another folder.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()

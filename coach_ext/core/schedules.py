@@ -1,0 +1,39 @@
+"""Numbers that change over a run. Each is a pure function of the step, so a resumed run needs no state for it."""
+
+import abc
+
+from coach_ext.core.declared import Declared, NonNegative, PositiveCount, Share
+
+
+class Schedule(Declared, abc.ABC):
+    @abc.abstractmethod
+    def value(self, step: int) -> float: ...
+
+
+class ConstantSchedule(Schedule):
+    initial_value: NonNegative
+
+    def value(self, step: int) -> float:
+        return self.initial_value
+
+
+class LinearSchedule(Schedule):
+    """Moves evenly to `final_value` over `decay_steps`, and stays there."""
+
+    initial_value: NonNegative
+    final_value: NonNegative
+    decay_steps: PositiveCount
+
+    def value(self, step: int) -> float:
+        return self.initial_value + (self.final_value - self.initial_value) * min(step / self.decay_steps, 1)
+
+
+class ExponentialSchedule(Schedule):
+    """Is multiplied by `decay_coefficient` each step, down to `final_value`."""
+
+    initial_value: NonNegative
+    final_value: NonNegative
+    decay_coefficient: Share
+
+    def value(self, step: int) -> float:
+        return max(self.initial_value * self.decay_coefficient**step, self.final_value)

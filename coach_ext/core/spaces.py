@@ -1,0 +1,106 @@
+"""What an array means: its shape, the names and units of its parts, and for an image the view that it shows."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+#: Arrays by name, with the same leading batch axis.
+Batch = dict[str, np.ndarray]
+
+_EDGE_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class View:
+    """A pinhole camera on a car, and the part of its image plane that a picture covers.
+
+    The edges are on the plane at distance 1, x to the right and y down, so they hold for any resolution.
+    """
+
+    left: float
+    right: float
+    top: float
+    bottom: float
+    forward_m: float
+    up_m: float
+    pitch_deg: float
+    yaw_deg: float = 0.0
+
+    @classmethod
+    def centred(cls, height: int, width: int, field_of_view_deg: float, **mount: float) -> Self:
+        half_width = math.tan(math.radians(field_of_view_deg / 2))
+        half_height = half_width * height / width
+        return cls(-half_width, half_width, -half_height, half_height, **mount)
+
+    def part(self, top: float, bottom: float, left: float, right: float) -> Self:
+        """The view of a rectangle whose edges are given as shares of this picture."""
+        width, height = self.right - self.left, self.bottom - self.top
+        return dataclasses.replace(
+            self,
+            left=self.left + left * width,
+            right=self.left + right * width,
+            top=self.top + top * height,
+            bottom=self.top + bottom * height,
+        )
+
+    def locate(self, other: "View") -> tuple[float, float, float, float] | None:
+        """The arguments of `part` that give `other`, or None if this picture does not hold all of it."""
+        if dataclasses.astuple(self)[4:] != dataclasses.astuple(other)[4:]:
+            return None
+        width, height = self.right - self.left, self.bottom - self.top
+        top, bottom = (other.top - self.top) / height, (other.bottom - self.top) / height
+        left, right = (other.left - self.left) / width, (other.right - self.left) / width
+        inside = min(top, left) >= -_EDGE_TOLERANCE and max(bottom, right) <= 1 + _EDGE_TOLERANCE
+        return (top, bottom, left, right) if inside else None
+
+
+@dataclass(frozen=True)
+class Space:
+    """One observation or action, without the batch axis.
+
+    An image is (height, width, channels). A vector has a name and a unit per element, and may have bounds.
+    A category is a scalar index into `names`.
+    """
+
+    kind: Literal["image", "vector", "category"]
+    shape: tuple[int, ...]
+    dtype: str
+    names: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    view: View | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def select(self, indices: list[int]) -> Self:
+        """The vector made of these elements."""
+        parts: dict[str, Any] = {
+            name: tuple(values[index] for index in indices)
+            for name in ("names", "units", "low", "high")
+            if (values := getattr(self, name))
+        }
+        return dataclasses.replace(self, shape=(len(indices),), **parts)
+
+    def __str__(self) -> str:
+        if self.kind == "image":
+            return f"{'x'.join(map(str, self.shape))} {self.dtype}"
+        units = self.units or ("",) * len(self.names)
+        return ", ".join(f"{name} ({unit})" if unit else name for name, unit in zip(self.names, units, strict=True))
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if value or name == "shape"}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        fields: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in content.items()
+        }
+        if "view" in fields:
+            fields["view"] = View(**fields["view"])
+        return cls(**fields)

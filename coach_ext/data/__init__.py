@@ -1,0 +1,1 @@
+"""Private. The dataset store and samplers."""

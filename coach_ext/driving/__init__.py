@@ -1,0 +1,1 @@
+"""Private. Towns, planner, expert, recorder and benchmark, written once above the backends."""

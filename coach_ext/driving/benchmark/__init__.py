@@ -1,0 +1,1 @@
+"""Private. Runs a suite, stores its episodes and scores them."""

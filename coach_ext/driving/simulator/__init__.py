@@ -1,0 +1,1 @@
+"""Private. The `builtin` backend: a CPU simulator of many independent worlds."""

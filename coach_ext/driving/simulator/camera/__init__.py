@@ -1,0 +1,1 @@
+"""Private. The simulator's software renderer."""

@@ -1,0 +1,1 @@
+"""Private. The acting loop and exploration."""

@@ -1,0 +1,1 @@
+"""Private. Filters transform spaces as well as data."""

@@ -1,0 +1,113 @@
+"""A chain of filters bound to the space that it starts from."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from coach_ext.core.declared import Declared, to_json
+from coach_ext.core.errors import InputError
+from coach_ext.core.spaces import Space
+from coach_ext.filters import observation
+from coach_ext.filters.observation import ObservationFilter
+
+Transform = Callable[[np.ndarray], np.ndarray]
+
+
+class InputFilter(Declared):
+    """For each observation, its filters by name, in the order in which they apply."""
+
+    observation_filters: dict[str, dict[str, ObservationFilter]] = dataclasses.field(default_factory=dict)
+
+    def add_observation_filter(self, observation_name: str, filter_name: str, filter: ObservationFilter) -> None:
+        chain = self.observation_filters.setdefault(observation_name, {})
+        if filter_name in chain:
+            raise InputError(f"{observation_name!r} already has a filter named {filter_name!r}. Name this one anew.")
+        chain[filter_name] = filter
+
+
+class Pipeline:
+    """The filters of one observation.
+
+    `stages[i]` is the space that filter i gets, and the last stage is `output`. `entry` is the stage after the leading
+    filters that only crop and shrink: a simulator renders it directly, and a recording stores it.
+    """
+
+    def __init__(self, raw: Space, filters: dict[str, ObservationFilter]) -> None:
+        self.filters = filters
+        self.stages = [raw]
+        self._entry_index = 0
+        for index, step in enumerate(filters.values()):
+            self.stages.append(step.output_space(self.stages[index]))
+            if self._entry_index == index and step.only_reframes(self.stages[index]):
+                self._entry_index += 1
+        self.raw, self.entry, self.output = raw, self.stages[self._entry_index], self.stages[-1]
+
+    def reader(self, source: Space) -> Transform:
+        """A function from batches of `source` to batches of `output` that applies only the filters that remain.
+
+        Raises InputError, with the reason as a clause, if `source` lacks something that the output needs.
+        """
+        matches = [index for index in range(self._entry_index + 1) if self.stages[index] == source]
+        start = matches[-1] if matches else self._entry_index
+        adapt = adapter(source, self.stages[start])
+        remaining = list(zip(self.filters.values(), self.stages, strict=False))[start:]
+
+        def read(batch: np.ndarray) -> np.ndarray:
+            batch = adapt(batch)
+            for step, space in remaining:
+                batch = step.apply(batch, space)
+            return batch
+
+        return read
+
+    def to_json(self) -> dict[str, Any]:
+        return {"raw": self.raw.to_json(), "filters": to_json(self.filters)}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        filters = {name: _rebuild(step) for name, step in content["filters"].items()}
+        return cls(Space.from_json(content["raw"]), filters)
+
+
+def _rebuild(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    kind = getattr(observation, value["class"], None)
+    if not (isinstance(kind, type) and issubclass(kind, Declared)):
+        raise InputError(f"This release has no filter {value['class']!r}. Upgrade coach-ext.")
+    return kind(**{name: _rebuild(item) for name, item in value.items() if name != "class"})
+
+
+def adapter(source: Space, target: Space) -> Transform:
+    """Express batches of `source` in `target`: parts and categories are matched by name, pictures by view."""
+    if source == target:
+        return lambda batch: batch
+    if source.kind != target.kind:
+        raise InputError(f"it is a {source.kind}, not a {target.kind}")
+    if source.kind == "image":
+        return _reframer(source, target)
+    have, want = (target, source) if source.kind == "category" else (source, target)
+    if missing := [name for name in want.names if name not in have.names]:
+        raise InputError(f"it has [{source}] where [{target}] is needed, and {missing[0]!r} has no counterpart")
+    indices = [have.names.index(name) for name in want.names]
+    if source.kind == "category":
+        return np.array(indices, target.dtype).take
+    if source.select(indices).units != target.units:
+        raise InputError(f"it has [{source}] where [{target}] is needed, in other units")
+    return lambda batch: batch[:, indices].astype(target.dtype)
+
+
+def _reframer(source: Space, target: Space) -> Transform:
+    if (source.shape[2], source.dtype) != (target.shape[2], target.dtype):
+        raise InputError(f"its images are {source}, which cannot become {target}")
+    edges = source.view and target.view and source.view.locate(target.view)
+    if not edges:
+        raise InputError(
+            "its images do not show all that the filters keep: they are cropped further, or from another camera"
+        )
+    top, bottom = (round(edge * source.shape[0]) for edge in edges[:2])
+    left, right = (round(edge * source.shape[1]) for edge in edges[2:])
+    rows, columns = slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
+    return lambda batch: observation.resize(batch[:, rows, columns], target.shape[0], target.shape[1], target)

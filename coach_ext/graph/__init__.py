@@ -1,0 +1,1 @@
+"""Private. Builds and runs an experiment: schedule, run folder, checkpoints, logs."""

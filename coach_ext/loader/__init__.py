@@ -1,0 +1,1 @@
+"""Private. Finds and runs preset files, applies overrides, and knows Coach's old spellings."""

@@ -1,0 +1,1 @@
+"""Private. Embedders, middleware and heads, built into Keras models."""

@@ -1,0 +1,1 @@
+"""Private home of what presets declare; import the classes from `coach_ext`."""

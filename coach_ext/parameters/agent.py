@@ -1,0 +1,67 @@
+"""The agent: its network, its demonstrations, its filters and its exploration."""
+
+from dataclasses import KW_ONLY, field
+from pathlib import Path
+
+from coach_ext.core.declared import Declared, NonNegative, PositiveCount, Rate, Share
+from coach_ext.core.errors import unknown_name
+from coach_ext.core.schedules import ConstantSchedule, Schedule
+from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps
+from coach_ext.filters.pipeline import InputFilter
+from coach_ext.parameters.network import NetworkParameters
+
+
+class AdditiveNoiseParameters(Declared):
+    """Gaussian noise on the actions. Its standard deviation follows the environment steps taken outside evaluation."""
+
+    _: KW_ONLY
+    noise_schedule: Schedule = field(default_factory=lambda: ConstantSchedule(0.1))
+    evaluation_noise: NonNegative = 0.0
+    #: Whether the deviations are shares of each action's range, or absolute.
+    noise_as_percentage_from_action_space: bool = True
+
+
+class MemoryParameters(Declared):
+    """Where the demonstrations are, and how batches are drawn from them."""
+
+    _: KW_ONLY
+    #: A dataset that must exist. `--dataset` sets it.
+    load_memory_from_file_path: str | Path | None = None
+    #: Used when no dataset is named, and recorded in the built-in simulator if it is absent.
+    default_dataset_path: str | Path | None = None
+    state_key_with_the_class_index: str = "high_level_command"
+    num_classes: PositiveCount = 4
+    #: The share of episodes held out, when the dataset marks none for validation.
+    validation_share: Rate = 0.1
+    #: How likely a frame of waiting (standing, without throttle) is to be drawn, next to any other frame.
+    waiting_frame_weight: Share = 1.0
+
+    def check(self) -> None:
+        if self.waiting_frame_weight == 0:
+            raise self.error("waiting_frame_weight", "a driver that never sees waiting cannot wait. Use above 0.")
+
+
+class AlgorithmParameters(Declared):
+    _: KW_ONLY
+    #: How long the policy plays before each training step. CIL logs and films such play, and does not learn from it.
+    num_consecutive_playing_steps: EnvironmentSteps | EnvironmentEpisodes = field(
+        default_factory=lambda: EnvironmentSteps(0)
+    )
+
+
+class CILAgentParameters(Declared):
+    """Conditional imitation learning (Codevilla et al., 2018): regress the expert's action, one branch per command."""
+
+    _: KW_ONLY
+    network_wrappers: dict[str, NetworkParameters] = field(default_factory=lambda: {"main": NetworkParameters()})
+    memory: MemoryParameters = field(default_factory=MemoryParameters)
+    algorithm: AlgorithmParameters = field(default_factory=AlgorithmParameters)
+    exploration: AdditiveNoiseParameters = field(default_factory=AdditiveNoiseParameters)
+    input_filter: InputFilter = field(default_factory=InputFilter)
+
+    def check(self) -> None:
+        for name in self.network_wrappers:
+            if name != "main":
+                raise self.error("network_wrappers", unknown_name("network", name, ["main"]))
+        if not self.network_wrappers:
+            raise self.error("network_wrappers", "it is empty. Add {'main': NetworkParameters()}.")

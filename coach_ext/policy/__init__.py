@@ -1,0 +1,1 @@
+"""Private. Saved policies and their runtime."""

@@ -1,0 +1,1 @@
+"""Private. One self-contained HTML page about runs and benchmarks."""
