@@ -1,0 +1,64 @@
+"""Numba compilation that is cached on disk, and a way to spread compiled work over the cores."""
+
+import functools
+import hashlib
+import inspect
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: The modules whose kernels and constants are used from other folders.
+_SHARED_SOURCES = ("geometry.py", "world.py", "town.py", "compiled.py")
+# NaN and infinity keep their meaning; only the order of operations is left to the compiler.
+_FAST_MATH = {"contract", "arcp", "nsz", "reassoc", "afn"}
+
+
+@functools.cache
+def _source_digest(folder: Path) -> str:
+    sources = [*sorted(folder.glob("*.py")), *(Path(__file__).with_name(name) for name in _SHARED_SOURCES)]
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:10]
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Numba's cache watches only the function's own file, so it would serve stale code after a callee's file changed.
+    # The cache file is named after the function, so a digest in the name prevents that.
+    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)).parent)}"
+    return cast(Function, numba.njit(function, nogil=True, error_model="numpy", fastmath=_FAST_MATH, **options))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the interpreter lock."""
+    return _compile(function, cache=True)
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that kernels call, without reference counting: it may not allocate or return arrays."""
+    return _compile(function, _nrt=False, forceinline=True)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """One pool per process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(core_count(), thread_name_prefix="simulator")
+
+
+def in_parallel(work: Callable[[np.ndarray], None], count: int) -> None:
+    """Call `work` with disjoint shares of range(count), one share per core."""
+    threads = min(core_count(), count)
+    shares = [np.arange(first, count, threads) for first in range(threads)]
+    pending = [_pool(os.getpid()).submit(work, share) for share in shares[1:]]
+    for share in shares[:1]:
+        work(share)
+    for future in pending:
+        future.result()
