@@ -1,0 +1,94 @@
+"""Watches one episode: when it ends, why, and what it was worth."""
+
+import math
+
+import numpy as np
+
+from coach_ext.driving import infractions
+from coach_ext.driving.compiled import kernel
+from coach_ext.driving.episode import TRACE, Episode, EpisodeResult, Outcome
+from coach_ext.driving.geometry import to_local
+from coach_ext.driving.planner import Navigator
+from coach_ext.driving.town import Town
+from coach_ext.driving.world import COLLISION_FIELDS, RED, STEP_SECONDS, World
+
+ARRIVAL_RADIUS_M = 2.0
+#: A car that has stood this long when time runs out has stalled. No red light lasts as long.
+STALL_S = 25.0
+_STANDING_SPEED_MPS = 0.2
+_COLLISION_OUTCOMES: tuple[Outcome, ...] = ("collided_vehicle", "collided_pedestrian", "collided_other")
+#: NoCrash fails an episode when a total rises by more than this in one step.
+_CRASH_RISES = tuple(infractions.RULES[name].threshold / 2 for name in COLLISION_FIELDS)
+
+
+@kernel
+def _light_passed(lights: np.ndarray, player: np.void, last_x: float, last_y: float) -> int:
+    """The light that the car's nose has just passed, going the light's way, or -1."""
+    for index in range(len(lights)):
+        light = lights[index]
+        if abs(light["x"] - player["x"]) + abs(light["y"] - player["y"]) < 16:
+            now, right = to_local(player["x"], player["y"], light["x"], light["y"], light["yaw"])
+            before, _ = to_local(last_x, last_y, light["x"], light["y"], light["yaw"])
+            if before < -player["half_length"] <= now and -9 < right < 1:
+                return index
+    return -1
+
+
+class Referee:
+    def __init__(self, town: Town, episode: Episode) -> None:
+        self.episode = episode
+        self.navigator = Navigator(town, episode.scene.start, episode.goal)
+        self.navigator.update(*episode.scene.start)
+        self._lights = town.lights
+        self._route_m = max(self.navigator.route.length_m, 1.0)
+        self._least_left_m = self._route_m
+        self._rows: list[tuple[float, ...]] = []
+        self._position = episode.scene.start[:2]
+        self._totals = [0.0] * len(COLLISION_FIELDS)
+        self._red_lights = self._green_lights = 0
+        self._standing_s = 0.0
+        #: What the car hit last, unless it has driven on since.
+        self._stuck_on: Outcome | None = None
+        self._hit_at = self._position
+
+    @property
+    def completion(self) -> float:
+        return 1 - self._least_left_m / self._route_m
+
+    def observe(self, world: World, controls: list[float]) -> EpisodeResult | None:
+        """Take the world after a step under these controls. Returns the result if the episode is over."""
+        x, y, yaw, _, _, speed, *totals, offroad, other_lane = world.player.item()
+        self._rows.append((*totals, offroad, other_lane, x, y, *controls))
+        self.navigator.update(x, y, yaw)
+        self._least_left_m = min(self._least_left_m, self.navigator.route.length_m - self.navigator.along_m)
+        self._standing_s = self._standing_s + STEP_SECONDS if abs(speed) < _STANDING_SPEED_MPS else 0.0
+        if (light := _light_passed(self._lights, world.player, *self._position)) >= 0:
+            self._red_lights += int(world.lights[light] == RED)
+            self._green_lights += int(world.lights[light] != RED)
+        self._position = (x, y)
+        crash = self._crash(totals) if totals != self._totals else None
+        if crash:
+            self._stuck_on, self._hit_at = crash, self._position
+        elif self._stuck_on and math.dist(self._position, self._hit_at) > 5:
+            self._stuck_on = None
+
+        if math.dist(self._position, self.episode.goal[:2]) < ARRIVAL_RADIUS_M:
+            return self._result("arrived")
+        if crash and self.episode.collision_ends:
+            return self._result(crash)
+        if len(self._rows) * STEP_SECONDS > self.episode.time_limit_s or self._standing_s > self.episode.patience_s:
+            return self._result(self._stuck_on or ("stalled" if self._standing_s >= STALL_S else "timed_out"))
+        return None
+
+    def _crash(self, totals: list[float]) -> Outcome | None:
+        rises, self._totals = np.subtract(totals, self._totals), totals
+        crashes = np.flatnonzero(rises > _CRASH_RISES)
+        return _COLLISION_OUTCOMES[crashes[0]] if len(crashes) else None
+
+    def _result(self, outcome: Outcome) -> EpisodeResult:
+        trace = np.array(self._rows, TRACE)
+        reward = 1.0 if outcome == "arrived" else self.completion
+        reward *= infractions.RED_LIGHT_REWARD_FACTOR**self._red_lights
+        for name, count in infractions.count_infractions(trace).items():
+            reward *= infractions.RULES[name].reward_factor ** count
+        return EpisodeResult(self.episode, outcome, reward, self._red_lights, self._green_lights, trace)

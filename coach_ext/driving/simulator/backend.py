@@ -1,0 +1,152 @@
+"""The `builtin` backend. A world depends only on its scene and its controls, never on the slot or its neighbours."""
+
+import functools
+
+import numpy as np
+
+from coach_ext.core.errors import InputError
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.driving.car import CarModel
+from coach_ext.driving.compiled import in_parallel, kernel
+from coach_ext.driving.simulator import lights, traffic, walkers
+from coach_ext.driving.simulator.camera.renderer import Renderer
+from coach_ext.driving.simulator.ground import Ground, build_ground
+from coach_ext.driving.simulator.player import drive_player, measure_footprint
+from coach_ext.driving.simulator.scenery import build_scenery
+from coach_ext.driving.simulator.state import MIND, STATUS, Worlds
+from coach_ext.driving.town import Roads, Town
+from coach_ext.driving.world import HALF_LENGTH_M, HALF_WIDTH_M, OTHER, PLAYER, STEP_SECONDS, Scene, World
+
+#: Raised whenever the same scene and controls would give another episode or other pictures.
+SIMULATOR_VERSION = 1
+MOST_OTHERS = 1000
+_CLEAR_OF_PLAYER_M = 12.0
+_CAR_MODEL = CarModel()
+
+
+class _Site:
+    """All about a town that never changes, built once per process."""
+
+    def __init__(self, town: Town) -> None:
+        self.town = town
+        self.ground = build_ground(town)
+        self.props = build_scenery(town, self.ground)
+        self.pavements = walkers.build_pavements(town, self.ground)
+        #: Where other cars can start, as (lane, distance along it).
+        self.bays = np.array(
+            [
+                (index, along_m)
+                for index, lane in enumerate(town.lanes)
+                if lane["junction"] < 0
+                for along_m in np.arange(lane["stop"], 2, -traffic.QUEUE_SPACING_M - 1)
+            ]
+        ).reshape(-1, 2)
+        lanes = town.lanes[self.bays[:, 0].astype(int)]
+        nearest = lanes["first"] + self.bays[:, 1] / lanes["length"] * (lanes["last"] - lanes["first"])
+        self.bay_places = town.points[nearest.astype(int), :2]
+
+    @functools.cached_property
+    def renderer(self) -> Renderer:
+        return Renderer(self.town, self.ground, self.props)
+
+
+_site = functools.cache(_Site)
+
+
+@kernel
+def _begin(roads: Roads, ground: Ground, pavements: np.ndarray, worlds: Worlds, slot: int, bays: np.ndarray) -> None:
+    others, minds = worlds.others[slot], worlds.minds[slot]
+    for index in range(len(bays)):
+        traffic.place_car(roads, others[index], minds[index], worlds.statuses[slot], int(bays[index, 0]), bays[index, 1])
+    for index in range(len(bays), worlds.counts[slot]):
+        others[index]["x"], others[index]["y"] = walkers.target_of(pavements, minds[index])
+    lights.update_lights(roads, worlds.light_offsets_s[slot], 0.0, worlds.lights[slot])
+    measure_footprint(ground, worlds.players[slot])
+
+
+@kernel
+def _step(
+    model: CarModel,
+    roads: Roads,
+    ground: Ground,
+    props: np.ndarray,
+    pavements: np.ndarray,
+    worlds: Worlds,
+    slots: np.ndarray,
+    controls: np.ndarray,
+) -> None:
+    for row, slot in enumerate(slots):
+        player, status, count = worlds.players[slot], worlds.statuses[slot], worlds.counts[slot]
+        others, minds = worlds.others[slot, :count], worlds.minds[slot, :count]
+        status["step"] += 1
+        lights.update_lights(roads, worlds.light_offsets_s[slot], status["step"] * STEP_SECONDS, worlds.lights[slot])
+        drive_player(model, ground, props, others, player, status)
+        traffic.drive_cars(roads, others, minds, worlds.lights[slot], player, status)
+        walkers.move_walkers(pavements, others, minds, player, status)
+        status["steer"], status["throttle"], status["brake"] = controls[row, 0], controls[row, 1], controls[row, 2]
+
+
+def check_traffic(town: Town, cars: int, walker_count: int) -> None:
+    """Raise InputError unless every scene with this much traffic can begin."""
+    room = max(len(_site(town).bays) - 12, 0) if cars else 0
+    if cars > room or cars + walker_count > MOST_OTHERS:
+        raise InputError(
+            f"{cars} cars and {walker_count} walkers are too many: {town.name} has room for {room or 'no'} cars, "
+            f"and the simulator for {MOST_OTHERS} of both kinds together. Ask for fewer."
+        )
+
+
+class Simulator:
+    """Implements `Backend`. Each camera is rendered directly at the view and size of its space."""
+
+    def __init__(self, town: Town, cameras: dict[str, Space], slots: int) -> None:
+        self.slots, self._cameras, self._site = slots, cameras, _site(town)
+        self._worlds = Worlds(
+            np.zeros(slots, PLAYER),
+            np.zeros(slots, STATUS),
+            np.zeros(slots, np.int64),
+            np.zeros((slots, MOST_OTHERS), OTHER),
+            np.zeros((slots, MOST_OTHERS), MIND),
+            np.zeros((slots, len(town.lights)), np.int64),
+            np.zeros((slots, len(town.junctions))),
+        )
+
+    def reset(self, slot: int, scene: Scene) -> None:
+        site, worlds, random = self._site, self._worlds, np.random.default_rng(scene.seed)
+        free = np.hypot(*(site.bay_places - scene.start[:2]).T) > _CLEAR_OF_PLAYER_M
+        worlds.light_offsets_s[slot] = random.uniform(0, 12 * lights.TURN_S, len(site.town.junctions))
+        bays = random.permutation(site.bays[free])[: scene.cars]
+        worlds.counts[slot] = count = min(len(bays) + scene.walkers, MOST_OTHERS)
+        worlds.players[slot] = (*scene.start, HALF_LENGTH_M, HALF_WIDTH_M, 0, 0, 0, 0, 0, 0)
+        worlds.statuses[slot] = (0, random.integers(2**63), scene.weather, len(bays), 0, 0, 0, False)
+
+        others, minds = worlds.others[slot, :count], worlds.minds[slot, :count]
+        others[:], minds[:] = np.zeros((), OTHER), np.zeros((), MIND)
+        others["is_walker"] = walking = np.arange(count) >= len(bays)
+        others["half_length"] = np.where(walking, 0.25, random.uniform(1.9, 2.35, count))
+        others["half_width"] = np.where(walking, 0.25, random.uniform(0.85, 0.98, count))
+        minds["pace"] = np.where(walking, random.uniform(1.0, 1.7, count), random.uniform(6, 8.3, count))
+        minds["look"] = random.integers(2**16, size=count)
+        minds["target"] = random.integers(len(site.pavements), size=count)
+        minds["origin"] = -1
+        minds["forwards"] = random.random(count) < 0.5
+        minds["offset"] = random.uniform(-0.5, 1.2, count)
+        _begin(site.town.roads, site.ground, site.pavements, worlds, slot, bays)
+
+    def step(self, slots: np.ndarray, controls: np.ndarray) -> None:
+        site, controls = self._site, controls.astype(np.float64)
+        fixed = (_CAR_MODEL, site.town.roads, site.ground, site.props, site.pavements, self._worlds)
+        in_parallel(lambda rows: _step(*fixed, slots[rows], controls[rows]), len(slots))
+
+    def world(self, slot: int) -> World:
+        worlds = self._worlds
+        return World(worlds.players[slot], worlds.others[slot, : worlds.counts[slot]], worlds.lights[slot])
+
+    def images(self, slots: np.ndarray) -> Batch:
+        if not self._cameras:
+            return {}
+        renderer, worlds = self._site.renderer, self._worlds
+        return {name: renderer.render(worlds, slots, space) for name, space in self._cameras.items()}
+
+    def close(self) -> None:
+        """There is nothing to release."""

@@ -1,0 +1,63 @@
+"""The one acting loop. Evaluation, recording and benchmarks all consume it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from coach_ext.core.spaces import Batch
+
+Episode = TypeVar("Episode", contravariant=True)
+Result = TypeVar("Result")
+
+
+class BatchEnvironment(Protocol[Episode, Result]):
+    """A number of slots, each playing an episode of its own."""
+
+    slots: int
+
+    def begin(self, slot: int, episode: Episode) -> None: ...
+
+    def observe(self, slots: np.ndarray) -> Batch: ...
+
+    def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, Result]:
+        """Act in these slots. Returns the results of the episodes that ended, by slot."""
+
+
+class Actor(Protocol):
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        """One action per row. `slots` says which episode each row is from, for actors that keep state."""
+
+
+@dataclass(frozen=True)
+class Step(Generic[Result]):
+    slots: np.ndarray
+    observations: Batch
+    actions: np.ndarray
+    finished: dict[int, Result]
+
+
+def play(
+    environment: BatchEnvironment[Episode, Result], actor: Actor, episodes: Iterable[Episode]
+) -> Iterator[Step[Result]]:
+    """Play the episodes, as many at once as there are slots, taking the next one only when a slot is free."""
+    waiting = iter(episodes)
+    busy = np.zeros(environment.slots, bool)
+    while True:
+        for slot, episode in zip(np.flatnonzero(~busy), waiting, strict=False):
+            environment.begin(int(slot), episode)
+            busy[slot] = True
+        slots = np.flatnonzero(busy)
+        if not len(slots):
+            return
+        observations = environment.observe(slots)
+        actions = actor.act(observations, slots)
+        finished = environment.step(slots, actions)
+        busy[list(finished)] = False
+        yield Step(slots, observations, actions, finished)
+
+
+def results(steps: Iterable[Step[Result]]) -> Iterator[Result]:
+    for step in steps:
+        yield from step.finished.values()
