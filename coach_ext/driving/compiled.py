@@ -4,13 +4,12 @@ import functools
 import hashlib
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -53,12 +52,10 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(core_count(), thread_name_prefix="simulator")
 
 
-def in_parallel(work: Callable[[np.ndarray], None], count: int) -> None:
-    """Call `work` with disjoint shares of range(count), one share per core."""
-    threads = min(core_count(), count)
-    shares = [np.arange(first, count, threads) for first in range(threads)]
-    pending = [_pool(os.getpid()).submit(work, share) for share in shares[1:]]
-    for share in shares[:1]:
-        work(share)
+def in_parallel(work: Callable[[Iterator[int]], None], count: int) -> None:
+    """Call `work` once per core, with one shared iterator over range(count): a core that is free takes the next."""
+    items = iter(range(count))
+    pending = [_pool(os.getpid()).submit(work, items) for _ in range(min(core_count(), count) - 1)]
+    work(items)
     for future in pending:
         future.result()

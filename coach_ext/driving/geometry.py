@@ -44,8 +44,8 @@ def sample(grid: np.ndarray, corner: np.ndarray, cell_m: float, x: float, y: flo
     column = min(max((x - corner[0]) / cell_m, 0.0), grid.shape[1] - 1.001)
     row = min(max((y - corner[1]) / cell_m, 0.0), grid.shape[0] - 1.001)
     i, j = int(row), int(column)
-    upper = grid[i, j] + (grid[i, j + 1] - grid[i, j]) * (column - j)
-    lower = grid[i + 1, j] + (grid[i + 1, j + 1] - grid[i + 1, j]) * (column - j)
+    upper = grid[i, j] * (j + 1 - column) + grid[i, j + 1] * (column - j)
+    lower = grid[i + 1, j] * (j + 1 - column) + grid[i + 1, j + 1] * (column - j)
     return upper + (lower - upper) * (row - i)
 
 

@@ -10,6 +10,7 @@ from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import unknown_name
 
 WeatherId = Annotated[int, Range("a CARLA 0.8 weather id, 0 to 14", 0, 14)]
+Pixels = Annotated[int, Range("1 to 4096", 1, 4096)]
 Backend = Literal["builtin"]
 TRAINING_WEATHERS = (1, 3, 6, 8)
 #: A start spot's index, or (x, y, yaw in degrees) in CARLA's coordinates.
@@ -113,8 +114,8 @@ class CarlaEnvironmentParameters(Declared):
     _: KW_ONLY
     backend: Backend = "builtin"
     cameras: Sequence[str] = (CameraTypes.FRONT,)
-    camera_height: PositiveCount = 600
-    camera_width: PositiveCount = 800
+    camera_height: Pixels = 600
+    camera_width: Pixels = 800
     allow_braking: bool = True
     #: Supplies the episodes of evaluation during training. None means random routes.
     experiment_suite: DrivingSuite | None = None

@@ -1,6 +1,8 @@
 """The `builtin` backend. A world depends only on its scene and its controls, never on the slot or its neighbours."""
 
 import functools
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from coach_ext.driving.world import HALF_LENGTH_M, HALF_WIDTH_M, OTHER, PLAYER, 
 SIMULATOR_VERSION = 1
 MOST_OTHERS = 1000
 _CLEAR_OF_PLAYER_M = 12.0
+_WORLDS_PER_CALL = 16
 _CAR_MODEL = CarModel()
 
 
@@ -136,7 +139,13 @@ class Simulator:
     def step(self, slots: np.ndarray, controls: np.ndarray) -> None:
         site, controls = self._site, controls.astype(np.float64)
         fixed = (_CAR_MODEL, site.town.roads, site.ground, site.props, site.pavements, self._worlds)
-        in_parallel(lambda rows: _step(*fixed, slots[rows], controls[rows]), len(slots))
+
+        def work(starts: Iterator[int]) -> None:
+            for start in starts:
+                rows = slice(start * _WORLDS_PER_CALL, (start + 1) * _WORLDS_PER_CALL)
+                _step(*fixed, slots[rows], controls[rows])
+
+        in_parallel(work, math.ceil(len(slots) / _WORLDS_PER_CALL))
 
     def world(self, slot: int) -> World:
         worlds = self._worlds

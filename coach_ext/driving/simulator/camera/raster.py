@@ -17,10 +17,11 @@ from coach_ext.driving.world import STEP_SECONDS
 
 Vector = tuple[float, float, float]
 
-#: A face as one frame sees it. Each factor is (at the first sample, per column, per row).
+#: A face as one frame sees it. Each factor is (at the first sample, per column, per row). A texel is
+#: multiplied by `light`, and the haze adds `veil`.
 SEEN = np.dtype(
     [
-        *((name, "f4", 3) for name in ("a", "b", "c", "light")),
+        *((name, "f4", 3) for name in ("a", "b", "c", "light", "veil")),
         ("texels", "f4", 2),
         *((name, "i4") for name in ("texture", "label", "flags")),
     ],
@@ -53,6 +54,15 @@ class Canvas(NamedTuple):
     owner: np.ndarray
     seen: np.ndarray
     count: np.ndarray
+    #: Per row, whether any face has reached it.
+    touched: np.ndarray
+    #: Room for one row of samples.
+    scratch: np.ndarray
+
+
+def new_canvas(rows: int, columns: int) -> Canvas:
+    nearness, owner = np.empty((rows, columns), np.float32), np.empty((rows, columns), np.int32)
+    return Canvas(nearness, owner, np.empty(MOST_SEEN, SEEN), np.ones(1, int), np.ones(rows, bool), np.empty(columns, np.int32))
 
 
 @helper
@@ -77,13 +87,18 @@ def vector(values: np.ndarray) -> Vector:
 
 @helper
 def level_for(texels_per_pixel: float) -> int:
-    """The halving of a texture at which a texel is about a pixel."""
-    return _LEVELS[int(min(texels_per_pixel * 1.5, textures.SIZE))]
+    """The halving of a texture at which a texel is about half a pixel. Levels are smooth at that scale."""
+    return _LEVELS[np.uint64(int(min(texels_per_pixel * 0.9, textures.SIZE)))]
 
 
 @helper
 def level_start(level: int) -> int:
     return 2 * textures.SIZE - (2 * textures.SIZE >> level)
+
+
+@helper
+def texel_index(texture: int, row: int, column: int) -> int:
+    return (texture * textures.STRIDE + row) * textures.STRIDE + column
 
 
 @helper
@@ -103,18 +118,36 @@ def _narrow(low: float, high: float, edge: Vector, row: int) -> tuple[float, flo
 
 
 @helper
-def _rows(eye: Eye, corner: Vector, across: Vector, down: Vector, count: int) -> tuple[int, int]:
-    """The rows that a face may touch: all of them if it reaches behind the camera, and none if it lies there."""
-    top, bottom, behind = math.inf, -math.inf, 0
+def _rows(eye: Eye, corner: Vector, across: Vector, down: Vector, rows: int, columns: int) -> tuple[int, int]:
+    """The rows that a face may touch: none if it is out of the picture, and all if it reaches behind the camera."""
+    top, bottom, behind, to_left, to_right = math.inf, -math.inf, 0, 0, 0
     for index in range(4):
         point = plus(plus(corner, across, index & 1), down, index >> 1)
         depth = dot(point, eye.forward)
-        behind += depth < 0.01
-        row = (dot(point, eye.per_row) / max(depth, 0.01) - dot(eye.first, eye.per_row)) / dot(eye.per_row, eye.per_row)
+        from_first = plus(point, eye.first, -depth)
+        column = dot(from_first, eye.per_column) / dot(eye.per_column, eye.per_column)  # Times the depth.
+        row = dot(from_first, eye.per_row) / dot(eye.per_row, eye.per_row) / max(depth, 0.01)
+        behind, to_left, to_right = behind + (depth < 0.01), to_left + (column < 0), to_right + (column > columns * depth)
         top, bottom = min(top, row), max(bottom, row)
-    if behind:
-        return 0, 0 if behind == 4 else count
-    return math.ceil(max(top, 0.0)), int(min(bottom + 1, count))
+    if max(behind, to_left, to_right) == 4:
+        return 0, 0
+    return (0, rows) if behind else (math.ceil(max(top, 0.0)), int(min(bottom + 1, rows)))
+
+
+@helper
+def _claim(nearness: np.ndarray, owner: np.ndarray, column: np.unsignedinteger, near: np.float32, index: np.int32) -> None:
+    """The depth test, without a branch."""
+    owner[column] += (index - owner[column]) * np.int32(near > nearness[column])
+    nearness[column] = max(near, nearness[column])
+
+
+@helper
+def _shows(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> bool:
+    a_row, step, nearness = face["a"][0] + face["a"][2] * np.float32(row), face["a"][1], canvas.nearness[row]
+    shows = False
+    for column in range(np.uint32(start), np.uint32(end)):
+        shows |= a_row + step * np.float32(np.int32(column)) > nearness[column]
+    return shows
 
 
 @helper
@@ -128,18 +161,22 @@ def _fill_cutout(canvas: Canvas, atlas: np.ndarray, face: np.void, samples: int,
     level_u = level_for(abs(b[1] - across * a[1]) * depth * face["texels"][0] * samples)
     level_v = level_for(abs(c[2] - down * a[2]) * depth * face["texels"][1] * samples)
     scale_u, scale_v = face["texels"][0] / np.float32(1 << level_u), face["texels"][1] / np.float32(1 << level_v)
-    mask_u, mask_v = (textures.SIZE >> level_u) - 1, (textures.SIZE >> level_v) - 1
-    alpha = atlas[face["texture"], level_start(level_v) :, level_start(level_u) :, 3]
-    nearness, owner = canvas.nearness[row], canvas.owner[row]
-    for column in range(np.uint64(start), np.uint64(end)):
-        near = a_row + a[1] * np.float32(column)
-        if near > nearness[column]:
-            depth = np.float32(0.9999) / near
-            u = np.uint64(np.int32((b_row + b[1] * np.float32(column)) * depth * scale_u) & mask_u)
-            v = np.uint64(np.int32((c_row + c[1] * np.float32(column)) * depth * scale_v) & mask_v)
-            rank = 2 * ((np.int64(column) ^ row) & 1) + (row & 1)
-            if alpha[v, u] > (32 + 64 * rank if samples > 1 else 128):
-                nearness[column], owner[column] = near, canvas.count[0]
+    mask_u, mask_v = np.int32((textures.SIZE >> level_u) - 1), np.int32((textures.SIZE >> level_v) - 1)
+    origin = np.int32(texel_index(face["texture"], level_start(level_v), level_start(level_u)))
+    a_step, b_step, c_step, index = a[1], b[1], c[1], np.int32(canvas.count[0])
+    nearness, owner, scratch = canvas.nearness[row], canvas.owner[row], canvas.scratch
+    even, odd = (32 + 192 * (row & 1), 160 - 64 * (row & 1)) if samples > 1 else (128, 128)
+    # Three loops, because the first and the last compile to vector instructions only without the look-up.
+    for column in range(np.uint32(start), np.uint32(end)):
+        place = np.float32(np.int32(column))
+        depth = np.float32(0.9999) / (a_row + a_step * place)
+        u, v = np.int32((b_row + b_step * place) * depth * scale_u), np.int32((c_row + c_step * place) * depth * scale_v)
+        scratch[column] = origin + (v & mask_v) * textures.STRIDE + (u & mask_u)
+    for column in range(np.uint32(start), np.uint32(end)):
+        scratch[column] = atlas[np.uint32(scratch[column])] >> 24
+    for column in range(np.uint32(start), np.uint32(end)):
+        solid = scratch[column] > np.int32(odd if column & 1 else even)
+        _claim(nearness, owner, column, (a_row + a_step * np.float32(np.int32(column))) * np.float32(solid), index)
 
 
 @helper
@@ -147,10 +184,7 @@ def _fill(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> None
     a_row, step, index = face["a"][0] + face["a"][2] * np.float32(row), face["a"][1], np.int32(canvas.count[0])
     nearness, owner = canvas.nearness[row], canvas.owner[row]
     for column in range(np.uint32(start), np.uint32(end)):
-        near = a_row + step * np.float32(np.int32(column))
-        wins = near > nearness[column]
-        owner[column] = index if wins else owner[column]
-        nearness[column] = near if wins else nearness[column]
+        _claim(nearness, owner, column, a_row + step * np.float32(np.int32(column)), index)
 
 
 @helper
@@ -168,29 +202,46 @@ def _draw(
     volume = dot(corner, outward)
     if abs(volume) < 1e-9 or (flags & faces.ONE_SIDED and volume > 0) or canvas.count[0] == MOST_SEEN:
         return
+    rows, columns = canvas.owner.shape
+    top, bottom = _rows(eye, corner, across, down, rows, columns)
+    if top >= bottom:
+        return
     a = _factor(eye, outward, 1 / volume)
     b, c = _factor(eye, _cross(down, corner), 1 / volume), _factor(eye, _cross(corner, across), 1 / volume)
     facing_sun = dot(outward, vector(lighting["to_sun"])) / math.sqrt(dot(outward, outward)) * -np.sign(volume)
     sunlit = 0.4 + 0.3 * facing_sun if flags & faces.BILLBOARD else max(facing_sun, 0.0)
+    middle = plus(corner, across, 0.5)
+    haze = 1 / (1 + lighting["visibility_m"] / math.sqrt(dot(middle, middle)))
     face = canvas.seen[canvas.count[0]]
     for axis in range(3):
         face["a"][axis], face["b"][axis], face["c"][axis] = a[axis], b[axis], c[axis]
-        face["light"][axis] = 1.0 if flags & faces.GLOWS else lighting["ambient"][axis] + lighting["sun"][axis] * sunlit
+        light = 1.0 if flags & faces.GLOWS else lighting["ambient"][axis] + lighting["sun"][axis] * sunlit
+        face["light"][axis], face["veil"][axis] = light * (1 - haze), lighting["haze"][axis] * haze
     face["texels"][0], face["texels"][1] = repeats[0] * textures.SIZE, repeats[1] * textures.SIZE
     face["texture"], face["label"], face["flags"] = texture, label, flags
 
-    rows, columns = canvas.owner.shape
-    top, bottom = _rows(eye, corner, across, down, rows)
     for row in range(top, bottom):
         low, high = _narrow(0.0, columns - 1.0, b, row)
         low, high = _narrow(low, high, c, row)
         low, high = _narrow(low, high, plus(a, b, -1.0), row)
         low, high = _narrow(low, high, plus(a, c, -1.0), row)
-        if low <= high and flags & faces.CUTOUT:
-            _fill_cutout(canvas, atlas, face, eye.samples, row, math.ceil(low), int(high) + 1)
-        elif low <= high:
+        if low > high:
+            continue
+        canvas.touched[row] = True
+        if not flags & faces.CUTOUT:
             _fill(canvas, face, row, math.ceil(low), int(high) + 1)
+        elif _shows(canvas, face, row, math.ceil(low), int(high) + 1):
+            _fill_cutout(canvas, atlas, face, eye.samples, row, math.ceil(low), int(high) + 1)
     canvas.count[0] += 1
+
+
+@helper
+def clear(canvas: Canvas) -> None:
+    canvas.count[0] = 1
+    for row in range(len(canvas.touched)):
+        for column in range(canvas.owner.shape[1] if canvas.touched[row] else 0):
+            canvas.nearness[row, column] = canvas.owner[row, column] = 0
+        canvas.touched[row] = False
 
 
 @helper

@@ -8,7 +8,9 @@ import numpy as np
 from coach_ext.driving.simulator.ground import smooth_noise
 from coach_ext.driving.simulator.scenery import LOOKS, Style
 
-SIZE = 64
+SIZE = 128
+#: The side of one texture's square in the atlas, with all its halvings.
+STRIDE = 2 * SIZE
 CAR_COLOURS = (
     (170, 30, 30), (30, 60, 150), (230, 230, 226), (36, 36, 40), (150, 154, 160), (220, 170, 40), (40, 110, 80), (110, 70, 50),
 )  # fmt: skip
@@ -27,7 +29,7 @@ TREE = SHOPFRONT + LOOKS  # + look
 WALKER = TREE + LOOKS  # + look * STRIDES + stride
 CAR = WALKER + LOOKS * STRIDES  # + colour * CAR_PANELS + panel
 
-_CANVAS = 4 * SIZE
+_CANVAS = 2 * SIZE
 _GLASS, _RUBBER = (34, 44, 56), (18, 18, 20)
 Colour = Sequence[float]
 
@@ -86,7 +88,7 @@ def _walker(look: int, stride: int) -> _Canvas:
     shirt, trousers = _SHIRTS[look], ((40, 48, 76), (46, 42, 40), (128, 112, 88))[look % 3]
     skin = ((224, 178, 148), (150, 104, 76))[look // 3]
     swing = (0.04, 0.17, 0.28, 0.17)[stride]
-    canvas = _Canvas(shirt, opaque=False)
+    canvas = _Canvas(shirt, opaque=False).box(0, 0.54, 1, 1, trousers, alpha=0)  # Holes lend their colour to edges.
     for side in (-1, 1):
         foot, hand = 0.5 + side * (0.06 + swing), 0.5 + side * (0.3 + swing / 2)
         canvas.polygon([(0.5, 0.5), (0.5 + side * 0.21, 0.5), (foot + side * 0.08, 1), (foot - side * 0.07, 1)], trousers)
@@ -132,19 +134,24 @@ def _wall(colour: Colour, random: np.random.Generator) -> _Canvas:
     return canvas
 
 
-def _ripmap(canvas: _Canvas) -> np.ndarray:
-    """All halvings of width and of height, so that a wall seen edge-on blurs only along itself.
+def _halvings(pixels: np.ndarray) -> np.ndarray:
+    """The picture at SIZE rows, then at half as many, and so on, one below the other; padded to STRIDE rows."""
+    levels = []
+    while len(pixels) > 1:
+        pixels = (pixels[::2] + pixels[1::2]) / 2
+        # Smoothed, so that reading the nearest texel is as steady as interpolating a level half the size.
+        levels.append(cv2.sepFilter2D(pixels, -1, np.ones(1), np.array([0.25, 0.5, 0.25]), borderType=cv2.BORDER_REPLICATE))
+    return np.concatenate([*levels, pixels])
 
-    Level k of an axis starts at 2 * SIZE - (2 * SIZE >> k).
-    """
-    sizes = [SIZE >> level for level in range(SIZE.bit_length())]
-    top = cv2.resize(canvas.pixels, (SIZE, SIZE), interpolation=cv2.INTER_AREA)
-    row = np.hstack([top.reshape(SIZE, size, -1, 4).mean(axis=2) for size in sizes])
-    return np.rint(np.vstack([row.reshape(size, -1, *row.shape[1:]).mean(axis=1) for size in sizes])).clip(0, 255)
+
+def _ripmap(canvas: _Canvas) -> np.ndarray:
+    """All halvings of width and of height, so that a wall seen edge-on blurs only along itself."""
+    both = _halvings(np.ascontiguousarray(_halvings(canvas.pixels).swapaxes(0, 1))).swapaxes(0, 1)
+    return np.rint(both).clip(0, 255).astype(np.uint8)
 
 
 def paint_atlas(style: Style) -> np.ndarray:
-    """(textures, 2 * SIZE - 1, 2 * SIZE - 1, 4) uint8."""
+    """(textures, STRIDE, STRIDE, 4) uint8. Halving k of an axis starts at STRIDE - (STRIDE >> k)."""
     random = np.random.default_rng(2)
     canvases = [_Canvas((140, 142, 146)), _fence(style.fence), _wall(style.wall, random), _Canvas((30, 30, 30))]
     canvases += [_signal(state) for state in range(3)]

@@ -77,7 +77,7 @@ def lighting_of(weather: Weather) -> np.ndarray:
 
 
 def paint_sky(weather: Weather) -> np.ndarray:
-    """(SKY_ROWS, SKY_COLUMNS, 4) uint8, from the horizon upward, with distant woods. Alpha is 255 on the woods."""
+    """(SKY_ROWS, SKY_COLUMNS, 4) uint8, from the horizon upward, with distant woods. The fourth channel is padding."""
     random, dusk, light = np.random.default_rng(1), _dusk(weather), lighting_of(weather)
     elevation = np.linspace(0, math.radians(SKY_TOP_DEG), SKY_ROWS, dtype=np.float32)[:, None, None]
     azimuth = np.linspace(0, 2 * math.pi, SKY_COLUMNS, endpoint=False, dtype=np.float32)[None, :, None]
@@ -97,4 +97,4 @@ def paint_sky(weather: Weather) -> np.ndarray:
     leaves = (1 + 0.16 * smooth_noise(random, SKY_ROWS, SKY_COLUMNS, 7)[..., None]) * [58, 84, 50]
     lit = leaves * (light["ambient"] + 0.4 * light["sun"])
     sky = _mix(sky, _mix(lit, light["haze"], 220 / (220 + light["visibility_m"])), woods)
-    return np.dstack([sky, np.broadcast_to(woods * 255, (SKY_ROWS, SKY_COLUMNS, 1))]).clip(0, 255).astype(np.uint8)
+    return np.dstack([sky, np.zeros((SKY_ROWS, SKY_COLUMNS))]).clip(0, 255).astype(np.uint8)
