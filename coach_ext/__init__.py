@@ -1,0 +1,114 @@
+"""Declarative imitation learning. The names in `__all__` are the public interface; every submodule is private."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from coach_ext.core.driving_spaces import CameraTypes
+from coach_ext.core.errors import InputError, RunError
+from coach_ext.core.schedules import ConstantSchedule, ExponentialSchedule, LinearSchedule
+from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase, TrainingSteps
+from coach_ext.core.version import VERSION as __version__
+from coach_ext.data.dataset import open_dataset
+from coach_ext.filters.observation import (
+    ImageObservationSpace,
+    ObservationCropFilter,
+    ObservationReductionBySubPartsNameFilter,
+    ObservationRescaleToSizeFilter,
+    ObservationToUInt8Filter,
+)
+from coach_ext.filters.pipeline import InputFilter
+from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.loader.presets import load_preset
+from coach_ext.parameters.agent import (
+    AdditiveNoiseParameters,
+    AlgorithmParameters,
+    CILAgentParameters,
+    MemoryParameters,
+)
+from coach_ext.parameters.driving import (
+    CarlaEnvironmentParameters,
+    CoRL2017,
+    DrivingSuite,
+    DrivingTask,
+    NoCrash,
+    RecordingParameters,
+)
+from coach_ext.parameters.network import (
+    BatchnormActivationDropout,
+    Conv2d,
+    Dense,
+    FCMiddlewareParameters,
+    InputEmbedderParameters,
+    NetworkParameters,
+    RegressionHeadParameters,
+    SpeedHeadParameters,
+)
+from coach_ext.parameters.schedule import ScheduleParameters
+from coach_ext.parameters.visualization import (
+    EveryNEpisodesDumpFilter,
+    MaxDumpFilter,
+    SelectedPhaseOnlyDumpFilter,
+    VisualizationParameters,
+)
+from coach_ext.policy.saved import load_policy
+
+if TYPE_CHECKING:
+    from coach_ext.driving.planner import Planner
+
+__all__ = [
+    "AdditiveNoiseParameters",
+    "AlgorithmParameters",
+    "BasicRLGraphManager",
+    "BatchnormActivationDropout",
+    "CILAgentParameters",
+    "CameraTypes",
+    "CarlaEnvironmentParameters",
+    "CoRL2017",
+    "ConstantSchedule",
+    "Conv2d",
+    "Dense",
+    "DrivingSuite",
+    "DrivingTask",
+    "EnvironmentEpisodes",
+    "EnvironmentSteps",
+    "EveryNEpisodesDumpFilter",
+    "ExponentialSchedule",
+    "FCMiddlewareParameters",
+    "ImageObservationSpace",
+    "InputEmbedderParameters",
+    "InputError",
+    "InputFilter",
+    "LinearSchedule",
+    "MaxDumpFilter",
+    "MemoryParameters",
+    "NetworkParameters",
+    "NoCrash",
+    "ObservationCropFilter",
+    "ObservationReductionBySubPartsNameFilter",
+    "ObservationRescaleToSizeFilter",
+    "ObservationToUInt8Filter",
+    "Planner",
+    "RecordingParameters",
+    "RegressionHeadParameters",
+    "RunError",
+    "RunPhase",
+    "ScheduleParameters",
+    "SelectedPhaseOnlyDumpFilter",
+    "SpeedHeadParameters",
+    "TrainingSteps",
+    "VisualizationParameters",
+    "__version__",
+    "load_policy",
+    "load_preset",
+    "open_dataset",
+]
+
+gymnasium.register("coach_ext/Town-v0", "coach_ext.driving.gym_town:TownEnv")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Planner":  # On demand, because it loads Numba and SciPy.
+        return importlib.import_module("coach_ext.driving.planner").Planner
+    raise AttributeError(f"module 'coach_ext' has no attribute {name!r}")

@@ -84,15 +84,20 @@ class Declared:
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
+    def field_named(cls, name: str) -> str:
+        """The field that answers to a name. Raises if there is none."""
+        if name not in (*cls.field_names(), *cls._aliases):
+            raise cls._unknown(name)
+        return cls._aliases.get(name, name)
+
+    @classmethod
     def _unknown(cls, name: str) -> UnknownFieldError:
         return UnknownFieldError(unknown_name(f"{cls.__name__} field", name, [*cls.field_names(), *cls._aliases]))
 
     if not TYPE_CHECKING:  # Type checkers accept any attribute on a class that has these two.
 
         def __setattr__(self, name: str, value: Any) -> None:
-            name = self._aliases.get(name, name)
-            if name not in self.field_names():
-                raise self._unknown(name)
+            name = self.field_named(name)
             vars(self)[name] = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
             self._origins[name] = _current_origin()
 

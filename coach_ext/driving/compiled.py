@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from coach_ext.core.machine import core_count
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: The modules whose kernels and constants are used from other folders.
@@ -40,10 +42,6 @@ def kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a function that kernels call, without reference counting: it may not allocate or return arrays."""
     return _compile(function, _nrt=False, forceinline=True)
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache

@@ -74,7 +74,10 @@ def _control(points: np.ndarray, index: int, player: np.void, others: np.ndarray
 def _crossing_traffic(junction: np.void, own_ways: np.ndarray, others: np.ndarray) -> bool:
     """Whether a car is in the junction that did not come from our street. `own_ways` holds that street's exits."""
     for other in others:
-        if other["is_walker"] or math.hypot(other["x"] - junction["x"], other["y"] - junction["y"]) > junction["radius"]:
+        if (
+            other["is_walker"]
+            or math.hypot(other["x"] - junction["x"], other["y"] - junction["y"]) > junction["radius"]
+        ):
             continue
         ours = False
         for point in own_ways:

@@ -49,7 +49,7 @@ def read_lanes(path: Path) -> list[LaneRecord]:
         starts[_key(start)] = start
     chains = _chains(starts, successors)
     if not chains:
-        raise InputError(f"{path} has no driving lanes. Check that its lanes have type=\"driving\".")
+        raise InputError(f'{path} has no driving lanes. Check that its lanes have type="driving".')
     chain_index = {chain[0]: index for index, chain in enumerate(chains)}
     junction_ids = sorted({start.junction_id for start in starts.values() if start.is_junction})
     lights = _lights(road_map)

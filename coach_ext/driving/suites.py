@@ -12,6 +12,7 @@ from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.opendrive import load_town
 from coach_ext.driving.route import plan_route, shortest_route
+from coach_ext.driving.simulator.backend import check_traffic
 from coach_ext.driving.town import Town
 from coach_ext.driving.world import Pose, Scene
 from coach_ext.parameters.driving import DrivingSuite, DrivingTask, RecordingParameters
@@ -34,6 +35,17 @@ def suite_town(suite: DrivingSuite) -> Town:
         return load_town(suite.town)
     except InputError as error:
         raise suite.error("town", str(error)) from None
+
+
+def check_suite(suite: DrivingSuite) -> None:
+    """Raise InputError unless every episode can begin. The suite is valid in itself."""
+    town = suite_town(suite)
+    for task in suite.tasks:
+        _routes(town, task)
+        try:
+            check_traffic(town, task.cars, task.walkers)
+        except InputError as error:
+            raise task.error("cars", str(error)) from None
 
 
 def trials(suite: DrivingSuite, seed: int) -> list[Trial]:

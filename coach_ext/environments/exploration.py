@@ -21,7 +21,14 @@ class NoisyActor:
     """Adds Gaussian noise to another actor. The schedule advances by one per action, from `steps`."""
 
     def __init__(
-        self, actor: Actor, space: Space, schedule: Schedule, random: np.random.Generator, *, relative: bool, steps: int = 0
+        self,
+        actor: Actor,
+        space: Space,
+        schedule: Schedule,
+        random: np.random.Generator,
+        *,
+        relative: bool,
+        steps: int = 0,
     ) -> None:
         self._actor, self._space, self._schedule, self._random, self._steps = actor, space, schedule, random, steps
         self._scale = np.subtract(space.high, space.low) if relative else 1.0

@@ -60,7 +60,9 @@ _site = functools.cache(_Site)
 def _begin(roads: Roads, ground: Ground, pavements: np.ndarray, worlds: Worlds, slot: int, bays: np.ndarray) -> None:
     others, minds = worlds.others[slot], worlds.minds[slot]
     for index in range(len(bays)):
-        traffic.place_car(roads, others[index], minds[index], worlds.statuses[slot], int(bays[index, 0]), bays[index, 1])
+        traffic.place_car(
+            roads, others[index], minds[index], worlds.statuses[slot], int(bays[index, 0]), bays[index, 1]
+        )
     for index in range(len(bays), worlds.counts[slot]):
         others[index]["x"], others[index]["y"] = walkers.target_of(pavements, minds[index])
     lights.update_lights(roads, worlds.light_offsets_s[slot], 0.0, worlds.lights[slot])

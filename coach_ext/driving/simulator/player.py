@@ -58,7 +58,9 @@ def measure_footprint(ground: Ground, player: np.void) -> None:
             if sample(ground.surface[:, :, EDGE], ground.corner, CELL_M, x, y) > 0:
                 offroad += 1
             else:
-                flow = ground.flow[int((y - ground.corner[1]) / CELL_M + 0.5), int((x - ground.corner[0]) / CELL_M + 0.5)]
+                flow = ground.flow[
+                    int((y - ground.corner[1]) / CELL_M + 0.5), int((x - ground.corner[0]) / CELL_M + 0.5)
+                ]
                 other_lane += math.cos(flow - player["yaw"]) < 0
     player["offroad"] = offroad / (_FOOTPRINT_ROWS * _FOOTPRINT_COLUMNS)
     player["other_lane"] = other_lane / (_FOOTPRINT_ROWS * _FOOTPRINT_COLUMNS)
@@ -69,7 +71,14 @@ def drive_player(
     model: CarModel, ground: Ground, props: np.ndarray, others: np.ndarray, player: np.void, status: np.void
 ) -> None:
     x, y, yaw, speed = move(
-        model, player["x"], player["y"], player["yaw"], player["speed"], status["steer"], status["throttle"], status["brake"]
+        model,
+        player["x"],
+        player["y"],
+        player["yaw"],
+        player["speed"],
+        status["steer"],
+        status["throttle"],
+        status["brake"],
     )
     before = _swap_pose(player, (x, y, yaw))
     player["speed"] = speed

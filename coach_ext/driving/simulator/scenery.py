@@ -119,10 +119,20 @@ def _fits(building: _Prop, others: list[_Prop], ground: Ground) -> bool:
 
 def _boundary(plot: np.ndarray, random: np.random.Generator) -> list[_Prop]:
     """A fence or a wall along a plot, in short panels that follow bends."""
-    kind, height = (Kind.FENCE, random.uniform(1.4, 2.4)) if random.random() < 0.6 else (Kind.WALL, random.uniform(0.7, 1.8))
+    kind, height = (
+        (Kind.FENCE, random.uniform(1.4, 2.4)) if random.random() < 0.6 else (Kind.WALL, random.uniform(0.7, 1.8))
+    )
     posts = geometry.resample(plot[:, :2], 4.0)
     return [
-        (*(first + second) / 2, np.arctan2(*(second - first)[::-1]), np.hypot(*(second - first)) / 2, 0.06, height, kind, 0)
+        (
+            *(first + second) / 2,
+            np.arctan2(*(second - first)[::-1]),
+            np.hypot(*(second - first)) / 2,
+            0.06,
+            height,
+            kind,
+            0,
+        )
         for first, second in zip(posts, posts[1:], strict=False)
     ]
 

@@ -108,7 +108,9 @@ def _has_room(roads: Roads, way: int, minds: np.ndarray) -> bool:
 
 
 @helper
-def _junction_is_free(roads: Roads, car: np.void, street: int, junction: int, minds: np.ndarray, player: np.void) -> bool:
+def _junction_is_free(
+    roads: Roads, car: np.void, street: int, junction: int, minds: np.ndarray, player: np.void
+) -> bool:
     for mind in minds:
         if mind["stage"] == _HOLDS_JUNCTION:
             inside = roads.lanes[mind["lane"]]["junction"] >= 0
@@ -148,7 +150,9 @@ def _speed_at_junction(
 
 
 @helper
-def _start_elsewhere(roads: Roads, index: int, cars: np.ndarray, minds: np.ndarray, player: np.void, status: np.void) -> None:
+def _start_elsewhere(
+    roads: Roads, index: int, cars: np.ndarray, minds: np.ndarray, player: np.void, status: np.void
+) -> None:
     """One try at a free place; the caller tries again in the next step."""
     lane = int(draw(status) * len(roads.lanes))
     along_m = draw(status) * roads.lanes[lane]["stop"]

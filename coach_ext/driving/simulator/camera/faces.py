@@ -13,7 +13,9 @@ from coach_ext.driving.simulator.scenery import STOREY_M, Kind
 from coach_ext.driving.town import Town
 
 # CARLA 0.8's semantic labels.
-NOTHING, BUILDING, FENCE, OTHER, PEDESTRIAN, POLE, ROAD_LINE, ROAD, SIDEWALK, VEGETATION, VEHICLE, WALL, SIGN = range(13)
+NOTHING, BUILDING, FENCE, OTHER, PEDESTRIAN, POLE, ROAD_LINE, ROAD, SIDEWALK, VEGETATION, VEHICLE, WALL, SIGN = range(
+    13
+)
 
 #: Flags: has holes; turns to the camera about its middle; ignores the light; is a shadow on the ground; has no back.
 CUTOUT, BILLBOARD, GLOWS, SHADOW, ONE_SIDED = 1, 2, 4, 8, 16
@@ -43,7 +45,10 @@ def _panel(
     left: np.ndarray, right: np.ndarray, bottom_m: float, top_m: float, texture: int, label: int, flags: int,
     tile_m: tuple[float, float] = (math.inf, math.inf), signal: int = -1,
 ) -> tuple:  # fmt: skip
-    repeats = [max(round(size / tile), 1) for size, tile in zip((math.dist(left, right), top_m - bottom_m), tile_m, strict=True)]
+    repeats = [
+        max(round(size / tile), 1)
+        for size, tile in zip((math.dist(left, right), top_m - bottom_m), tile_m, strict=True)
+    ]
     return (*left, top_m), (*(right - left), 0), (0, 0, bottom_m - top_m), repeats, texture, label, flags, signal
 
 
@@ -53,7 +58,16 @@ def _prop_faces(prop: np.void) -> list[tuple]:
     if kind == Kind.BUILDING:
         bands = [(0, STOREY_M, textures.SHOPFRONT, 6.0), (STOREY_M, height, textures.FACADE, 3.0)]
         return [
-            _panel(corners[side], corners[(side + 1) % 4], low, high, texture + look, BUILDING, ONE_SIDED, (bay_m, STOREY_M))
+            _panel(
+                corners[side],
+                corners[(side + 1) % 4],
+                low,
+                high,
+                texture + look,
+                BUILDING,
+                ONE_SIDED,
+                (bay_m, STOREY_M),
+            )
             for side in range(4)
             for low, high, texture, bay_m in bands
             if high > low
@@ -67,14 +81,19 @@ def _prop_faces(prop: np.void) -> list[tuple]:
         return [_panel(middle - reach, middle + reach, 0, height, textures.TREE + look, VEGETATION, CUTOUT | BILLBOARD)]
     faces = [_panel(middle - reach, middle + reach, 0, height, textures.POLE, POLE, BILLBOARD)]
     if kind == Kind.LAMP:
-        faces.append(_panel(middle, middle - 1.8 * geometry.rightward(yaw), height - 0.16, height, textures.POLE, POLE, 0))
+        faces.append(
+            _panel(middle, middle - 1.8 * geometry.rightward(yaw), height - 0.16, height, textures.POLE, POLE, 0)
+        )
     return faces
 
 
 def _signal_faces(index: int, light: np.void) -> list[tuple]:
     corners = _footprint(light["x"], light["y"], light["yaw"], 0.16, _SIGNAL_HALF_WIDTH_M)
     heights = (_SIGNAL_BOTTOM_M, _SIGNAL_TOP_M)
-    housing = [_panel(corners[side], corners[(side + 1) % 4], *heights, textures.HOUSING, SIGN, ONE_SIDED) for side in (1, 2, 3)]
+    housing = [
+        _panel(corners[side], corners[(side + 1) % 4], *heights, textures.HOUSING, SIGN, ONE_SIDED)
+        for side in (1, 2, 3)
+    ]
     return [_panel(corners[0], corners[1], *heights, textures.SIGNAL, SIGN, ONE_SIDED | GLOWS, signal=index), *housing]
 
 

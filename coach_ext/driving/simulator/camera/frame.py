@@ -17,7 +17,10 @@ _RAIN_STREAKS = 160
 
 #: A view at one resolution. `left` and `top` are the first sample's centre. `samples` is 1 or 2 per pixel and axis.
 LENS = np.dtype(
-    [*((name, "f8") for name in ("left", "top", "step_x", "step_y", "forward_m", "up_m", "pitch", "yaw")), ("samples", "i8")]
+    [
+        *((name, "f8") for name in ("left", "top", "step_x", "step_y", "forward_m", "up_m", "pitch", "yaw")),
+        ("samples", "i8"),
+    ]
 )
 
 
@@ -71,7 +74,9 @@ def _list_fragments(fragments: np.ndarray, canvas: Canvas, samples: int, row: in
         while first | second | third | fourth:
             owner = max(first, second, third, fourth)
             fragments[count, 0], fragments[count, 1] = pixel, owner
-            fragments[count, 2] = int(first == owner) + int(second == owner) + int(third == owner) + int(fourth == owner)
+            fragments[count, 2] = (
+                int(first == owner) + int(second == owner) + int(third == owner) + int(fourth == owner)
+            )
             first, second = zero if first == owner else first, zero if second == owner else second
             third, fourth = zero if third == owner else third, zero if fourth == owner else fourth
             count += np.uint64(1)
@@ -89,7 +94,11 @@ def _colour_faces(
     centre = (samples - 1) / 2
     # Listing first keeps the unpredictable branches out of this loop, so that the processor overlaps its rounds.
     for index in range(_list_fragments(fragments, canvas, samples, row)):
-        pixel, face, share = np.uint64(fragments[index, 0]), canvas.seen[np.uint64(fragments[index, 1])], np.float32(fragments[index, 2]) / np.float32(4)
+        pixel, face, share = (
+            np.uint64(fragments[index, 0]),
+            canvas.seen[np.uint64(fragments[index, 1])],
+            np.float32(fragments[index, 2]) / np.float32(4),
+        )
         if face["flags"] & faces.SHADOW:
             strip["under_car"][pixel] += share
         else:
@@ -144,7 +153,9 @@ def colour(
                     _add(strip, pixel, sky, strip["bare"][pixel])
         else:
             if lighting["puddles"]:
-                _mirror(strip, image, skyline, row, shading.shade_sky(backdrop.sky, heading, -directions[width // 2, 1]))
+                _mirror(
+                    strip, image, skyline, row, shading.shade_sky(backdrop.sky, heading, -directions[width // 2, 1])
+                )
             paving.read_ground(strip, ground, backdrop.shadows, eye, line, width)
             paving.colour_ground(strip, ground, lighting, line, width)
         for pixel in range(width):

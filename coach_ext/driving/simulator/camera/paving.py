@@ -24,13 +24,35 @@ _LINE_COLOUR = (226.0, 184.0, 60.0)
 _READING_SPACING_M, _LONGEST_RUN = 0.5, 32
 
 # A "spread" is how much a value changes within one pixel.
-_READINGS = ("edge", "edge_spread", "kerb_face", "offset", "offset_spread", "along", "along_spread", "painted", "patches", "shade")
+_READINGS = (
+    "edge",
+    "edge_spread",
+    "kerb_face",
+    "offset",
+    "offset_spread",
+    "along",
+    "along_spread",
+    "painted",
+    "patches",
+    "shade",
+)
 #: One row of pixels, by quantity. The fixed length lets the compiler see that the quantities do not overlap.
 #: `red`, `green` and `blue` hold what is drawn over the ground, and `bare` the share of the pixel that is left to it.
 STRIP = np.dtype(
     [
         (name, "f4", 4096 + _LONGEST_RUN)
-        for name in (*_READINGS, "grain", "under_car", "bare", "red", "green", "blue", "mirror_red", "mirror_green", "mirror_blue")
+        for name in (
+            *_READINGS,
+            "grain",
+            "under_car",
+            "bare",
+            "red",
+            "green",
+            "blue",
+            "mirror_red",
+            "mirror_green",
+            "mirror_blue",
+        )
     ]
 )
 
@@ -187,16 +209,26 @@ def ground_label(strip: np.void, pixel: int) -> int:
 @helper
 def colour_ground(strip: np.void, paving: Paving, lighting: np.void, row: GroundRow, width: int) -> None:
     """Add the ground's part to the strip's red, green and blue."""
-    asphalt_colour, slab_colour, verge_colour = vector(paving.colours[0]), vector(paving.colours[1]), vector(paving.colours[2])
+    asphalt_colour, slab_colour, verge_colour = (
+        vector(paving.colours[0]),
+        vector(paving.colours[1]),
+        vector(paving.colours[2]),
+    )
     ambient, haze_colour, black = vector(lighting["ambient"]), vector(lighting["haze"]), (0.0, 0.0, 0.0)
     sun = plus(black, vector(lighting["sun"]), math.sqrt(lighting["to_sun"][2]))
-    haze, wet, water_level = row.depth_m / (row.depth_m + lighting["visibility_m"]), _unit(2 * lighting["puddles"]), 1.5 * lighting["puddles"] - 1.5
+    haze, wet, water_level = (
+        row.depth_m / (row.depth_m + lighting["visibility_m"]),
+        _unit(2 * lighting["puddles"]),
+        1.5 * lighting["puddles"] - 1.5,
+    )
     for pixel in range(width):
         road, line, verge = _cover(strip, pixel)
         edge, spread, patches = strip["edge"][pixel], strip["edge_spread"][pixel], strip["patches"][pixel]
         grain, under_car = strip["grain"][pixel] / GRAIN_UNIT, strip["under_car"][pixel]
         # Tyres polish the middle of each lane, and dirt gathers in the gutter.
-        asphalt = (road - line) * (0.94 + 0.025 * patches + 0.1 * _unit(abs(edge + 2.3) - 0.5) - 0.16 * _unit(1 + edge * 2.5))
+        asphalt = (road - line) * (
+            0.94 + 0.025 * patches + 0.1 * _unit(abs(edge + 2.3) - 0.5) - 0.16 * _unit(1 + edge * 2.5)
+        )
         behind_face = edge - strip["kerb_face"][pixel]
         past_face, past_kerb = _unit(0.5 + behind_face / spread), _unit(0.5 + (behind_face - _KERB_WIDTH_M) / spread)
         joints = _stripes(strip["along"][pixel], strip["along_spread"][pixel], _JOINT_M, _SLAB_M)
@@ -212,5 +244,9 @@ def colour_ground(strip: np.void, paving: Paving, lighting: np.void, row: Ground
         own = clear * (1 - mirror) * (1 + 0.05 * grain) * (1 - 0.24 * wet) * (1 - 0.4 * under_car)
         mirror *= clear
         strip["red"][pixel] += colour[0] * light[0] * own + strip["mirror_red"][pixel] * mirror + haze_colour[0] * veil
-        strip["green"][pixel] += colour[1] * light[1] * own + strip["mirror_green"][pixel] * mirror + haze_colour[1] * veil
-        strip["blue"][pixel] += colour[2] * light[2] * own + strip["mirror_blue"][pixel] * mirror + haze_colour[2] * veil
+        strip["green"][pixel] += (
+            colour[1] * light[1] * own + strip["mirror_green"][pixel] * mirror + haze_colour[1] * veil
+        )
+        strip["blue"][pixel] += (
+            colour[2] * light[2] * own + strip["mirror_blue"][pixel] * mirror + haze_colour[2] * veil
+        )

@@ -62,7 +62,9 @@ class Canvas(NamedTuple):
 
 def new_canvas(rows: int, columns: int) -> Canvas:
     nearness, owner = np.empty((rows, columns), np.float32), np.empty((rows, columns), np.int32)
-    return Canvas(nearness, owner, np.empty(MOST_SEEN, SEEN), np.ones(1, int), np.ones(rows, bool), np.empty(columns, np.int32))
+    return Canvas(
+        nearness, owner, np.empty(MOST_SEEN, SEEN), np.ones(1, int), np.ones(rows, bool), np.empty(columns, np.int32)
+    )
 
 
 @helper
@@ -127,7 +129,11 @@ def _rows(eye: Eye, corner: Vector, across: Vector, down: Vector, rows: int, col
         from_first = plus(point, eye.first, -depth)
         column = dot(from_first, eye.per_column) / dot(eye.per_column, eye.per_column)  # Times the depth.
         row = dot(from_first, eye.per_row) / dot(eye.per_row, eye.per_row) / max(depth, 0.01)
-        behind, to_left, to_right = behind + (depth < 0.01), to_left + (column < 0), to_right + (column > columns * depth)
+        behind, to_left, to_right = (
+            behind + (depth < 0.01),
+            to_left + (column < 0),
+            to_right + (column > columns * depth),
+        )
         top, bottom = min(top, row), max(bottom, row)
     if max(behind, to_left, to_right) == 4:
         return 0, 0
@@ -135,7 +141,9 @@ def _rows(eye: Eye, corner: Vector, across: Vector, down: Vector, rows: int, col
 
 
 @helper
-def _claim(nearness: np.ndarray, owner: np.ndarray, column: np.unsignedinteger, near: np.float32, index: np.int32) -> None:
+def _claim(
+    nearness: np.ndarray, owner: np.ndarray, column: np.unsignedinteger, near: np.float32, index: np.int32
+) -> None:
     """The depth test, without a branch."""
     owner[column] += (index - owner[column]) * np.int32(near > nearness[column])
     nearness[column] = max(near, nearness[column])
@@ -151,7 +159,9 @@ def _shows(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> boo
 
 
 @helper
-def _fill_cutout(canvas: Canvas, atlas: np.ndarray, face: np.void, samples: int, row: int, start: int, end: int) -> None:
+def _fill_cutout(
+    canvas: Canvas, atlas: np.ndarray, face: np.void, samples: int, row: int, start: int, end: int
+) -> None:
     """A partly transparent texel covers that share of a pixel's samples, so distant railings fade and do not flicker."""
     a, b, c = face["a"], face["b"], face["c"]
     a_row, b_row, c_row = a[0] + a[2] * np.float32(row), b[0] + b[2] * np.float32(row), c[0] + c[2] * np.float32(row)
@@ -170,7 +180,10 @@ def _fill_cutout(canvas: Canvas, atlas: np.ndarray, face: np.void, samples: int,
     for column in range(np.uint32(start), np.uint32(end)):
         place = np.float32(np.int32(column))
         depth = np.float32(0.9999) / (a_row + a_step * place)
-        u, v = np.int32((b_row + b_step * place) * depth * scale_u), np.int32((c_row + c_step * place) * depth * scale_v)
+        u, v = (
+            np.int32((b_row + b_step * place) * depth * scale_u),
+            np.int32((c_row + c_step * place) * depth * scale_v),
+        )
         scratch[column] = origin + (v & mask_v) * textures.STRIDE + (u & mask_u)
     for column in range(np.uint32(start), np.uint32(end)):
         scratch[column] = atlas[np.uint32(scratch[column])] >> 24
@@ -264,7 +277,9 @@ def _draw_car(canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, ca
     for panel in range(sides + 4):
         texture, label, flags = first_texture + min(panel, sides), faces.VEHICLE, faces.CUTOUT
         if panel < sides:
-            upper, lower = (panel + 1, panel) if _CAR_PROFILE[panel + 1, 1] > _CAR_PROFILE[panel, 1] else (panel, panel + 1)
+            upper, lower = (
+                (panel + 1, panel) if _CAR_PROFILE[panel + 1, 1] > _CAR_PROFILE[panel, 1] else (panel, panel + 1)
+            )
             corner = plus(plus(rear_left, length, _CAR_PROFILE[upper, 0]), up, _CAR_PROFILE[upper, 1])
             end = plus(plus(rear_left, length, _CAR_PROFILE[lower, 0]), up, _CAR_PROFILE[lower, 1])
             across, down, flags = width, plus(end, corner, -1.0), faces.CUTOUT if panel in (0, sides - 1) else 0
@@ -272,7 +287,11 @@ def _draw_car(canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, ca
             corner, across, down = plus(plus(rear_left, width, panel - sides), up, 1.0), length, (0.0, 0.0, -up[2])
         else:  # The shade under the car, and the shadow beside it.
             cast_m = (panel - sides - 2) * min(0.8 / lighting["to_sun"][2], 1.6)
-            corner = (rear_left[0] - lighting["to_sun"][0] * cast_m, rear_left[1] - lighting["to_sun"][1] * cast_m, 0.001)
+            corner = (
+                rear_left[0] - lighting["to_sun"][0] * cast_m,
+                rear_left[1] - lighting["to_sun"][1] * cast_m,
+                0.001,
+            )
             across, down, flags = length, width, faces.SHADOW
         _draw(canvas, atlas, eye, lighting, corner, across, down, (1.0, 1.0), texture, label, flags)
 

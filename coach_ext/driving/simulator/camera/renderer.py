@@ -31,7 +31,9 @@ def _lens(view: View, height: int, width: int, samples: int) -> np.void:
 def _directions(view: View, height: int, width: int) -> np.ndarray:
     """(height, width, 2): each pixel's azimuth from the camera's heading, and its elevation."""
     lens = _lens(view, height, width, 1)
-    right, down = np.meshgrid(lens["left"] + np.arange(width) * lens["step_x"], lens["top"] + np.arange(height) * lens["step_y"])
+    right, down = np.meshgrid(
+        lens["left"] + np.arange(width) * lens["step_x"], lens["top"] + np.arange(height) * lens["step_y"]
+    )
     level, rise = math.cos(lens["pitch"]), math.sin(lens["pitch"])
     ahead, up = level + down * rise, rise - down * level
     return np.dstack([np.arctan2(right, ahead), np.arctan2(up, np.hypot(right, ahead))]).astype(np.float32)
@@ -52,7 +54,9 @@ def _sky(weather_id: int, halvings: int) -> np.ndarray:
 def _grain() -> np.ndarray:
     random, cells = np.random.default_rng(4), paving.GRAIN_CELLS
     noise = smooth_noise(random, cells, cells, 5) + 0.5 * smooth_noise(random, cells, cells, 50)
-    levels = [ndimage.gaussian_filter(noise, 0.6 * (2**level - 1), mode="wrap") for level in range(paving.GRAIN_LEVELS - 1)]
+    levels = [
+        ndimage.gaussian_filter(noise, 0.6 * (2**level - 1), mode="wrap") for level in range(paving.GRAIN_LEVELS - 1)
+    ]
     return np.rint(np.array([*levels, 0 * noise]) * paving.GRAIN_UNIT).clip(-127, 127).astype(np.int8)
 
 
@@ -67,7 +71,9 @@ class Renderer:
     def _backdrop(self, weather_id: int, view: View, height: int, width: int) -> frame.Backdrop:
         texels_per_pixel = (view.right - view.left) / width * weather.SKY_COLUMNS / (2 * math.pi)
         sky = _sky(weather_id, min(max(round(math.log2(texels_per_pixel)) - 1, 0), 5))
-        return frame.Backdrop(sky, self._shadows(weather.WEATHERS[weather_id].sun_altitude_deg), _directions(view, height, width))
+        return frame.Backdrop(
+            sky, self._shadows(weather.WEATHERS[weather_id].sun_altitude_deg), _directions(view, height, width)
+        )
 
     def render(self, worlds: Worlds, slots: np.ndarray, space: Space) -> np.ndarray:
         """(len(slots), *space.shape): RGB, or depth or labels where the space's channel is so named."""
@@ -90,7 +96,18 @@ class Renderer:
                     depths, labels = frame.depth_and_labels(canvas, strip, self._paving, backdrop, lens, player)
                     images[row, ..., 0] = depths if space.names == ("depth",) else labels
                 else:
-                    frame.colour(_packed(pixels), canvas, strip, self._atlas, self._paving, backdrop, lens, lighting, player, step)
+                    frame.colour(
+                        _packed(pixels),
+                        canvas,
+                        strip,
+                        self._atlas,
+                        self._paving,
+                        backdrop,
+                        lens,
+                        lighting,
+                        player,
+                        step,
+                    )
                     cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB, images[row])
 
         in_parallel(work, len(slots))

@@ -14,7 +14,11 @@ from coach_ext.driving.simulator.camera.weather import SKY_TOP_DEG
 def packed(red: float, green: float, blue: float) -> int:
     """One 32-bit pixel, red in the lowest byte."""
     half, full = np.float32(0.5), np.float32(255)
-    return np.int32(min(red + half, full)) | np.int32(min(green + half, full)) << 8 | np.int32(min(blue + half, full)) << 16
+    return (
+        np.int32(min(red + half, full))
+        | np.int32(min(green + half, full)) << 8
+        | np.int32(min(blue + half, full)) << 16
+    )
 
 
 @helper

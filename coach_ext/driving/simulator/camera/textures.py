@@ -49,7 +49,9 @@ class _Canvas:
 
     def oval(self, x: float, y: float, radius_x: float, radius_y: float, colour: Colour) -> "_Canvas":
         angles = np.linspace(0, 2 * np.pi, 24)
-        return self.polygon(list(zip(x + radius_x * np.cos(angles), y + radius_y * np.sin(angles), strict=True)), colour)
+        return self.polygon(
+            list(zip(x + radius_x * np.cos(angles), y + radius_y * np.sin(angles), strict=True)), colour
+        )
 
     def stain(self, random: np.random.Generator, strength: float, size: float) -> "_Canvas":
         self.pixels[..., :3] *= 1 + strength * smooth_noise(random, _CANVAS, _CANVAS, size * _CANVAS)[..., None]
@@ -91,8 +93,12 @@ def _walker(look: int, stride: int) -> _Canvas:
     canvas = _Canvas(shirt, opaque=False).box(0, 0.54, 1, 1, trousers, alpha=0)  # Holes lend their colour to edges.
     for side in (-1, 1):
         foot, hand = 0.5 + side * (0.06 + swing), 0.5 + side * (0.3 + swing / 2)
-        canvas.polygon([(0.5, 0.5), (0.5 + side * 0.21, 0.5), (foot + side * 0.08, 1), (foot - side * 0.07, 1)], trousers)
-        canvas.polygon([(0.5 + side * 0.26, 0.17), (hand + side * 0.05, 0.5), (hand - side * 0.05, 0.5), (0.5, 0.2)], shirt)
+        canvas.polygon(
+            [(0.5, 0.5), (0.5 + side * 0.21, 0.5), (foot + side * 0.08, 1), (foot - side * 0.07, 1)], trousers
+        )
+        canvas.polygon(
+            [(0.5 + side * 0.26, 0.17), (hand + side * 0.05, 0.5), (hand - side * 0.05, 0.5), (0.5, 0.2)], shirt
+        )
         canvas.oval(hand, 0.52, 0.05, 0.03, skin)
     canvas.box(0.28, 0.16, 0.72, 0.52, shirt)
     return canvas.oval(0.5, 0.07, 0.15, 0.07, (50, 36, 28)).oval(0.5, 0.1, 0.125, 0.06, skin)
@@ -110,7 +116,16 @@ def _car(colour: Colour) -> list[_Canvas]:
     for x in (0.19, 0.81):
         side.oval(x, 0.77, 0.08, 0.23, _RUBBER).oval(x, 0.77, 0.042, 0.12, (170, 170, 174))
     paint, window = _Canvas(colour), _Canvas(colour).box(0.07, 0.1, 0.93, 0.92, _GLASS)
-    return [_car_end(colour, (210, 24, 20)), paint, window, paint, window, paint, _car_end(colour, (250, 246, 220)), side]
+    return [
+        _car_end(colour, (210, 24, 20)),
+        paint,
+        window,
+        paint,
+        window,
+        paint,
+        _car_end(colour, (250, 246, 220)),
+        side,
+    ]
 
 
 def _signal(state: int) -> _Canvas:
@@ -140,7 +155,9 @@ def _halvings(pixels: np.ndarray) -> np.ndarray:
     while len(pixels) > 1:
         pixels = (pixels[::2] + pixels[1::2]) / 2
         # Smoothed, so that reading the nearest texel is as steady as interpolating a level half the size.
-        levels.append(cv2.sepFilter2D(pixels, -1, np.ones(1), np.array([0.25, 0.5, 0.25]), borderType=cv2.BORDER_REPLICATE))
+        levels.append(
+            cv2.sepFilter2D(pixels, -1, np.ones(1), np.array([0.25, 0.5, 0.25]), borderType=cv2.BORDER_REPLICATE)
+        )
     return np.concatenate([*levels, pixels])
 
 

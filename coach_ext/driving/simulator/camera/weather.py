@@ -70,7 +70,9 @@ def lighting_of(weather: Weather) -> np.ndarray:
     sun = _mix((0.72, 0.68, 0.58), (0.95, 0.62, 0.36), dusk) * (1 - 0.92 * weather.cloud)
     clear, overcast = _mix((0.62, 0.66, 0.76), (0.56, 0.47, 0.52), dusk), _mix(0.9, (0.62, 0.54, 0.55), dusk)
     ambient = _mix(clear, overcast, weather.cloud) * (1 - 0.15 * weather.rain)
-    haze = _mix(_mix((190, 206, 222), (226, 178, 150), dusk), _mix((176, 180, 186), (140, 122, 120), dusk), weather.cloud)
+    haze = _mix(
+        _mix((190, 206, 222), (226, 178, 150), dusk), _mix((176, 180, 186), (140, 122, 120), dusk), weather.cloud
+    )
     visibility_m = 1 / (1 / 700 + weather.cloud / 900 + weather.rain / 130)
     to_sun = direction_to_sun(weather.sun_altitude_deg)
     return np.array((to_sun, sun, ambient, haze, visibility_m, weather.rain, weather.puddles), LIGHTING)

@@ -1,0 +1,98 @@
+"""The parser, and the arguments that several commands share."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from coach_ext.core.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from coach_ext.graph.manager import BasicRLGraphManager
+
+COMMANDS = {
+    "check": "validate a preset, and print its filters, shapes and size",
+    "convert": "turn a recording into a dataset",
+    "collect": "record the expert or a policy into a dataset",
+    "inspect": "show what is in a dataset",
+    "benchmark": "run CoRL2017, NoCrash or your own suite",
+    "report": "make one HTML page of runs and benchmarks",
+}
+BACKENDS = ("builtin",)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, name: str, description: str | None) -> None:
+        super().__init__(
+            name, description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+        )
+        self.add_argument("--nocolor", action="store_true", help="print without colour")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def parse(self, words: list[str]) -> argparse.Namespace:
+        # Looked for first: argparse would read an unknown `-lvx` as `-l -v -x`, or blame a missing argument.
+        for word in words[: words.index("--") if "--" in words else None]:
+            flag = word.partition("=")[0]
+            if flag.startswith("-") and flag[1:2] not in "0123456789." and flag not in self._option_string_actions:
+                raise InputError(unknown_name("option", flag, self._option_string_actions))
+        return self.parse_args(words, argparse.Namespace(words=words))
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.replace("_", "").isdecimal() or not least <= int(text) <= most:
+            bounds = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, {bounds}")
+        return int(text)
+
+    return parse
+
+
+def comma_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def add_seed(parser: Parser, default: int | None = 0) -> None:
+    parser.add_argument("--seed", type=whole_number(0, 2**32 - 1), default=default, help="random seed (default: 0)")
+
+
+def add_backend(parser: Parser) -> None:
+    parser.add_argument("--backend", choices=BACKENDS, help="the simulator (default: the preset's, or builtin)")
+
+
+def add_preset_changes(parser: Parser) -> None:
+    parser.add_argument(
+        "-cp", "--custom_parameter", action="append", default=[], metavar="'PATH=VALUE; ...'",
+        help="change preset fields, e.g. \"improve_steps=TrainingSteps(4)\"",
+    )  # fmt: skip
+    parser.add_argument("-lvl", "--level", help="the town: Town01, Town02 or an OpenDRIVE file")
+    add_backend(parser)
+
+
+def changed_preset(arguments: argparse.Namespace) -> "BasicRLGraphManager":
+    """The preset, with the changes of `add_preset_changes` applied."""
+    from coach_ext.core.declared import declared_at
+    from coach_ext.loader.coach_spellings import town_name
+    from coach_ext.loader.presets import OFFICIAL_SUITES, load_preset
+
+    graph = load_preset(arguments.preset, arguments.custom_parameter)
+    graph.validate()
+    environment = graph.env_params
+    if arguments.backend:
+        environment.backend = arguments.backend
+    if arguments.level:
+        with declared_at(f"-lvl {arguments.level}"):
+            environment.level = town = town_name(arguments.level)
+            suite = environment.experiment_suite
+            if suite and suite.name in OFFICIAL_SUITES:
+                moved = OFFICIAL_SUITES[suite.name](town, tasks=suite.only_tasks, weathers=suite.only_weathers)
+                # A map of one's own has no official routes, so it is evaluated on random ones.
+                environment.experiment_suite = None if Path(town).suffix else moved
+    return graph

@@ -1,0 +1,48 @@
+"""The `coach` command: picks the subcommand, and turns errors into messages and exit statuses."""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+
+from coach_ext.cli.arguments import COMMANDS, Parser
+from coach_ext.core import console
+from coach_ext.core.errors import InputError, RunError, unknown_name
+
+
+def _run(words: list[str]) -> int | None:
+    name = words.pop(0) if words and not words[0].startswith("-") else None
+    if name is not None and name not in COMMANDS:
+        raise InputError(f"{unknown_name('command', name, COMMANDS)} To train, use `coach -p PRESET`.")
+    module = importlib.import_module(f"coach_ext.cli.{name or 'train'}")
+    parser = Parser(f"coach {name}" if name else "coach", module.__doc__)
+    module.add_arguments(parser)
+    if not name and not words:
+        parser.print_help()
+        return 2
+    arguments = parser.parse(words)
+    if arguments.nocolor:
+        console.disable_colour()
+    status: int | None = module.run(arguments)
+    return status
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop saves, like Ctrl-C.
+    try:
+        return _run(list(sys.argv[1:] if words is None else words)) or 0
+    except InputError as error:
+        console.complain(f"Error: {error}")
+        return 2
+    except BrokenPipeError:  # The reader of our output, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (RunError, OSError) as error:
+        console.complain(f"Failed: {error}")
+        return 1
+    except KeyboardInterrupt:
+        console.complain("Interrupted. What was finished is saved.")
+        return 130

@@ -1,0 +1,92 @@
+"""Train a preset and evaluate it. `coach -p CARLA_CIL_Lite` is the quick start."""
+
+import argparse
+import os
+import shlex
+
+from coach_ext.cli.arguments import COMMANDS, Parser, add_preset_changes, add_seed, changed_preset, path, whole_number
+from coach_ext.core import console
+from coach_ext.core.errors import InputError
+from coach_ext.core.version import VERSION
+from coach_ext.loader.catalogue import shipped_presets, summary_line
+
+_RESTORE_FLAGS = ("-crd", "--checkpoint_restore_dir", "-crf", "--checkpoint_restore_file")
+_SWITCHES = {"dump_mp4": "-dm", "dump_gifs": "-dg", "tensorboard": "-tb"}
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.epilog = "other commands:\n" + "\n".join(f"  coach {name:<10} {text}" for name, text in COMMANDS.items())
+    add = parser.add_argument
+    add("-p", "--preset", help="a shipped preset's name, or file.py[:variable]")
+    add("-l", "--list", action="store_true", help="list the shipped presets")
+    add("--version", action="version", version=f"coach-ext {VERSION}")
+    add("--dataset", type=path, help="train on this dataset")
+    add_preset_changes(parser)
+    add("-e", "--experiment_name", metavar="NAME", help="default: the preset's name")
+    add("-ep", "--experiment_path", type=path, default="experiments", metavar="FOLDER", help="default: experiments")
+    restore = parser.add_mutually_exclusive_group()
+    restore.add_argument(*_RESTORE_FLAGS[:2], dest="restore", type=path, metavar="RUN", help="continue this run")
+    restore.add_argument(
+        *_RESTORE_FLAGS[2:], dest="restore", type=path, metavar="FILE", help="continue from this checkpoint"
+    )
+    add("-s", "--checkpoint_save_secs", type=whole_number(1), metavar="SECONDS", help="also save between evaluations")
+    add(
+        "--evaluate",
+        nargs="?",
+        const=0,
+        type=whole_number(0),
+        metavar="STEPS",
+        help="only evaluate what -crd or -crf gives",
+    )
+    add_seed(parser, default=None)
+    for (name, flag), what in zip(_SWITCHES.items(), ("MP4 videos", "GIFs", "TensorBoard logs"), strict=True):
+        add(flag, f"--{name}", action="store_true", help=f"write {what}")
+    add("--print_networks_summary", action="store_true", help="print the filters and the network first")
+    add("-c", "--use_cpu", action="store_true", help="use no GPU")
+
+
+def _without_restore(words: list[str]) -> str:
+    kept = [
+        word
+        for previous, word in zip(["", *words], words, strict=False)
+        if previous not in _RESTORE_FLAGS and word.partition("=")[0] not in _RESTORE_FLAGS
+    ]
+    return shlex.join(["coach", *kept])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.list:
+        for name, file in shipped_presets().items():
+            console.say(f"{name:<16} {summary_line(file)}")
+        return
+    if not arguments.preset:
+        raise InputError("No preset is given. Use -p NAME; `coach -l` lists the names.")
+    if arguments.evaluate is not None and not arguments.restore:
+        raise InputError("--evaluate needs a trained policy. Add -crd RUN or -crf FILE.")
+    if arguments.use_cpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    graph = changed_preset(arguments)
+    if arguments.dataset:
+        graph.agent_params.memory.load_memory_from_file_path = arguments.dataset
+    for name in (*_SWITCHES, "print_networks_summary"):
+        if getattr(arguments, name):
+            setattr(graph.vis_params, name, True)
+
+    from coach_ext.graph.manager import plan_of
+    from coach_ext.graph.run import RunOptions, evaluate_only
+    from coach_ext.graph.training import train
+
+    plan = plan_of(graph)
+    options = RunOptions(
+        arguments.preset,
+        arguments.experiment_path,
+        arguments.experiment_name or str(graph.name),
+        arguments.seed,
+        arguments.restore,
+        arguments.checkpoint_save_secs,
+        _without_restore(arguments.words),
+    )
+    if arguments.evaluate is None:
+        train(plan, options)
+    else:
+        evaluate_only(plan, options, arguments.evaluate)

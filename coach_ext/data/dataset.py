@@ -1,0 +1,98 @@
+"""Reads a dataset folder through memory maps, so its size costs no private memory."""
+
+import functools
+import operator
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from coach_ext.core.errors import InputError
+from coach_ext.data.manifest import MANIFEST_NAME, Manifest, array_path
+
+#: Each map holds a file descriptor, and macOS allows a process 256.
+_OPEN_MAPS = 160
+
+
+class Store:
+    """Random access to the fields of a finished dataset."""
+
+    def __init__(self, folder: Path) -> None:
+        if not (folder / MANIFEST_NAME).is_file():
+            cause = "is not a dataset" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {cause}. Make a dataset with `coach convert` or `coach collect`.")
+        self.folder, self.manifest = folder, Manifest.read(folder)
+        if not self.manifest.complete:
+            raise InputError(
+                f"The dataset {folder} is unfinished. Run the command that began it again, and it resumes."
+            )
+        self.fields = self.manifest.fields
+        self._starts = np.cumsum([0, *self.manifest.shard_frames])
+        self._array = functools.lru_cache(_OPEN_MAPS)(self._map)
+        self.column = functools.cache(self._column)
+        for shard in range(len(self.manifest.shard_frames)):
+            for name in self.fields:
+                self._map(shard, name)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _map(self, shard: int, name: str) -> np.ndarray:
+        path, space = array_path(self.folder, shard, name), self.fields[name]
+        try:
+            array = np.load(path, mmap_mode="r")
+            if (array.shape, array.dtype) != ((self.manifest.shard_frames[shard], *space.shape), space.dtype):
+                raise ValueError("it differs from the manifest")
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(
+                f"{path} is damaged ({error}). Restore it from a copy, or make the dataset again."
+            ) from None
+        return np.asarray(array)
+
+    def _column(self, name: str) -> np.ndarray:
+        """A whole field, in memory. Not for images."""
+        return np.concatenate([self._map(shard, name) for shard in range(len(self.manifest.shard_frames))])
+
+    def take(self, name: str, indices: np.ndarray) -> np.ndarray:
+        """(len(indices), *shape) of one field, as a copy."""
+        space = self.fields[name]
+        if space.kind != "image":
+            return self.column(name)[indices]
+        values = np.empty((len(indices), *space.shape), space.dtype)
+        shards = np.searchsorted(self._starts, indices, side="right") - 1
+        for row, (shard, index) in enumerate(zip(shards.tolist(), indices.tolist(), strict=True)):
+            values[row] = self._array(shard, name)[index - self._starts[shard]]
+        return values
+
+
+class Frames(Sequence[dict[str, Any]]):
+    """All frames of a dataset, in the order of its episodes."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __len__(self) -> int:
+        return len(self._store)
+
+    @overload
+    def __getitem__(self, index: int) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
+    def __getitem__(self, index: int | slice) -> dict[str, Any] | list[dict[str, Any]]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"frame {index} of a dataset with {len(self)}")
+        frame = {name: self._store.take(name, np.array([index % len(self)]))[0] for name in self._store.fields}
+        return {name: value if value.ndim else value.item() for name, value in frame.items()}
+
+
+def open_dataset(path: str | os.PathLike[str]) -> Sequence[dict[str, Any]]:
+    """The frames of a dataset, each a dict, read from disk when asked for.
+
+    A driving frame has `forward_camera` (RGB, uint8), `measurements` (first: forward speed, m/s), `high_level_command`
+    (0 follow, 1 left, 2 right, 3 straight) and `action` (steer, throttle, brake).
+    """
+    return Frames(Store(Path(path).expanduser()))

@@ -1,0 +1,66 @@
+"""The index of a dataset folder. docs/datasets.md describes the format."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from coach_ext.core.errors import InputError
+from coach_ext.core.files import Format
+from coach_ext.core.spaces import Space
+
+MANIFEST_NAME = "manifest.json"
+_FORMAT = Format("dataset", 1)
+Split = Literal["train", "validation"]
+
+
+@dataclass
+class EpisodeEntry:
+    frames: int
+    source: str
+    #: None where the recording does not say.
+    split: Split | None = None
+
+
+@dataclass
+class Skipped:
+    file: str
+    reason: str
+
+
+@dataclass
+class Manifest:
+    fields: dict[str, Space]
+    #: What the dataset is made from, and how. Only the same source may continue it.
+    source: dict[str, Any]
+    complete: bool = False
+    shard_frames: list[int] = field(default_factory=list)
+    episodes: list[EpisodeEntry] = field(default_factory=list)
+    #: The parts of the source that are stored, with their sizes in bytes.
+    parts: dict[str, int] = field(default_factory=dict)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def write(self, folder: Path) -> None:
+        content = dataclasses.asdict(self) | {"fields": {name: space.to_json() for name, space in self.fields.items()}}
+        _FORMAT.write(folder / MANIFEST_NAME, content)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / MANIFEST_NAME
+        content = _FORMAT.read(path)
+        try:
+            content["fields"] = {name: Space.from_json(space) for name, space in content["fields"].items()}
+            content["episodes"] = [EpisodeEntry(**entry) for entry in content["episodes"]]
+            content["skipped"] = [Skipped(**entry) for entry in content["skipped"]]
+            manifest = cls(**content)
+            if sum(manifest.shard_frames) != sum(episode.frames for episode in manifest.episodes):
+                raise ValueError("its shards and episodes differ in length")
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"{path} is damaged ({error}). Restore it from a copy, or make the dataset again."
+            ) from None
+        return manifest
+
+
+def array_path(folder: Path, shard: int, name: str) -> Path:
+    return folder / f"shard_{shard:05}" / f"{name}.npy"

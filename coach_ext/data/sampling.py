@@ -1,0 +1,37 @@
+"""Which frames are trained on, and in what order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coach_ext.data.manifest import EpisodeEntry
+
+
+def validation_mask(episodes: Sequence[EpisodeEntry], share: float) -> np.ndarray:
+    """Per frame, whether it is held out: the episodes that the recording marks, or else a share of all episodes.
+
+    Whole episodes, because neighbouring frames are nearly the same picture.
+    """
+    held_out = np.array([episode.split == "validation" for episode in episodes])
+    if held_out.all() or not held_out.any():
+        count = min(int(np.ceil(share * len(episodes))), len(episodes) - 1)
+        held_out = np.random.default_rng(0).permutation(len(episodes)) < count
+    return np.repeat(held_out, [episode.frames for episode in episodes])
+
+
+class BalancedSampler:
+    """Equally many frames of each class, drawn by weight. A batch depends only on the seed and its number."""
+
+    def __init__(self, classes: Sequence[np.ndarray], weights: np.ndarray, batch_size: int, seed: int) -> None:
+        """`classes` holds the frame indices of each class; `weights` has one entry per frame of the dataset."""
+        self._classes, self._per_class, self._seed = classes, batch_size // len(classes), seed
+        self._cumulative = [np.cumsum(weights[indices], dtype=np.float64) for indices in classes]
+
+    def indices(self, number: int) -> np.ndarray:
+        random = np.random.default_rng([self._seed, number])
+        return np.concatenate(
+            [
+                indices[np.searchsorted(cumulative, random.random(self._per_class) * cumulative[-1])]
+                for indices, cumulative in zip(self._classes, self._cumulative, strict=True)
+            ]
+        )

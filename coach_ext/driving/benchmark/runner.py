@@ -1,0 +1,121 @@
+"""Runs a suite into a folder, and resumes it there."""
+
+import hashlib
+import json
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core import console
+from coach_ext.core.declared import to_json
+from coach_ext.core.errors import InputError
+from coach_ext.core.files import output_folder
+from coach_ext.core.version import VERSION
+from coach_ext.driving.backends import BackendChoice, backend_label
+from coach_ext.driving.benchmark import folder as files
+from coach_ext.driving.benchmark.folder import INDEX_FORMAT, INDEX_NAME, BenchmarkResult
+from coach_ext.driving.benchmark.official_files import write_official_files
+from coach_ext.driving.benchmark.scored import ScoredEpisode, score
+from coach_ext.driving.drivers import Driver
+from coach_ext.driving.suites import suite_town, trials
+from coach_ext.driving.town import Town
+from coach_ext.environments.loop import play, results
+from coach_ext.parameters.driving import DrivingSuite
+
+
+def _settings(suite: DrivingSuite, town: Town, driver: Driver, backend: BackendChoice, seed: int) -> dict[str, Any]:
+    """All that can change an outcome."""
+    declared = to_json(suite)
+    tasks, weathers = declared.pop("only_tasks"), declared.pop("only_weathers")
+    declared["town"] = str(Path(suite.town).resolve()) if Path(suite.town).suffix else suite.town
+    settings = {
+        "policy_sha256": driver.digest,
+        "backend": backend.name,
+        "backend_version": backend.version,
+        "seed": seed,
+        "suite": declared,
+        "tasks": [task.name for task in suite.tasks if task.name in (tasks or [task.name])],
+        "weathers": sorted(set(weathers or [*suite.weathers, *suite.test_weathers])),
+        "map_sha256": hashlib.sha256(json.dumps(town.to_json()).encode()).hexdigest(),
+    }
+    return dict(json.loads(json.dumps(settings)))
+
+
+def _refuse_to_mix(folder: Path, settings: dict[str, Any]) -> None:
+    if not (folder / INDEX_NAME).exists():
+        return
+    earlier = INDEX_FORMAT.read(folder / INDEX_NAME)["settings"]
+    changed = [
+        name.removesuffix("_sha256")
+        if isinstance(value, dict) or name.endswith("_sha256")
+        else f"{name} ({earlier.get(name)})"
+        for name, value in settings.items()
+        if earlier.get(name) != value
+    ]
+    if changed:
+        raise InputError(
+            f"{folder} holds a benchmark with another {', '.join(changed)}. "
+            "Repeat its command to resume it, or choose another folder with -o."
+        )
+
+
+def _write_results(folder: Path, index: dict[str, Any], episodes: list[ScoredEpisode]) -> None:
+    index["complete"] = len(episodes) == index["total_episodes"]
+    index["episodes"] = [
+        {"task": episode.task, "weather": episode.weather, "outcome": episode.outcome}
+        | {name: episode.details[name] for name in ("route", "reward")}
+        for episode in episodes
+    ]
+    if episodes:
+        write_official_files(folder, episodes)
+    INDEX_FORMAT.write(folder / INDEX_NAME, index)
+
+
+def run_benchmark(
+    folder: Path, suite: DrivingSuite, driver: Driver, backend: BackendChoice, seed: int
+) -> BenchmarkResult:
+    town, planned = suite_town(suite), trials(suite, seed)
+    settings = _settings(suite, town, driver, backend, seed)
+    with output_folder(folder, INDEX_NAME):
+        _refuse_to_mix(folder, settings)
+        paths = [files.episode_path(folder, number) for number in range(len(planned))]
+        done = {number: files.load_episode(path) for number, path in enumerate(paths) if path.exists()}
+        if done:
+            console.say(f"Resuming: {len(done)} of {len(planned)} episodes are already done.")
+        libraries = {name: metadata.version(name) for name in ("numpy", "numba", "onnxruntime")}
+        index = {
+            "policy": driver.name,
+            "town": town.name,
+            **{name: settings[name] for name in ("policy_sha256", "backend", "seed")},
+            "backend_label": backend_label(backend.name),
+            "versions": {"coach-ext": VERSION, backend.name: backend.version, "python": platform.python_version()}
+            | libraries,
+            "settings": settings,
+            "total_episodes": len(planned),
+            "resumed_episodes": len(done),
+            "complete": False,
+        }
+        INDEX_FORMAT.write(folder / INDEX_NAME, index)
+        # The longest go first, so that few slots stand idle at the end.
+        waiting = sorted(
+            (trial.episode for trial in planned if trial.episode.number not in done),
+            key=lambda episode: -episode.time_limit_s,
+        )
+        try:
+            if waiting:
+                total_s, finished_s = sum(episode.time_limit_s for episode in waiting), 0.0
+                with (
+                    backend.open(town, driver.pipelines, len(waiting)) as environment,
+                    console.progress(f"{suite.name} in {town.name}", total_s) as update,
+                ):
+                    for result in results(play(environment, driver.actor(environment), waiting)):
+                        number = result.episode.number
+                        episode = score(planned[number], result)
+                        files.save_episode(paths[number], episode)
+                        done[number] = episode
+                        update(finished_s := finished_s + result.episode.time_limit_s)
+        finally:
+            episodes = [done[number] for number in sorted(done)]
+            _write_results(folder, index, episodes)
+    return files.result_of(index, episodes)

@@ -1,0 +1,42 @@
+"""Who drives: a saved policy, or one of the scripted drivers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.driving.environment import DrivingEnvironment
+from coach_ext.driving.expert import Expert, ForwardDriver
+from coach_ext.environments.loop import Actor
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.policy.saved import SavedPolicy, read_policy
+
+_SCRIPTED: dict[str, Callable[[DrivingEnvironment], Actor]] = {
+    "expert": Expert,
+    "blind_expert": lambda environment: Expert(environment, blind=True),
+    "forward": lambda environment: ForwardDriver(),
+}
+
+
+@dataclass(frozen=True)
+class Driver:
+    name: str
+    #: What tells this driver from any other: a policy's SHA-256, or a scripted driver's name.
+    digest: str
+    actor: Callable[[DrivingEnvironment], Actor]
+    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    data_origin: str | None = None
+
+
+def policy_driver(name: str, policy: SavedPolicy) -> Driver:
+    contract = policy.contract
+    return Driver(name, policy.digest, lambda environment: policy.actor(), contract.pipelines, contract.data_origin)
+
+
+def find_driver(name_or_path: str) -> Driver:
+    if name_or_path in _SCRIPTED:
+        return Driver(name_or_path, name_or_path, _SCRIPTED[name_or_path])
+    path = Path(name_or_path).expanduser()
+    if not path.exists() and name_or_path.isidentifier():
+        raise InputError(f"{unknown_name('driver', name_or_path, _SCRIPTED)} A run folder or a .ckpt file also serves.")
+    return policy_driver(name_or_path, read_policy(path))

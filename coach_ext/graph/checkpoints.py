@@ -1,0 +1,53 @@
+"""A checkpoint: a saved policy, with the learner's state and the run's progress beside it."""
+
+import dataclasses
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from coach_ext.core.files import Format
+from coach_ext.graph.run_folder import Row
+from coach_ext.policy.saved import SavedPolicy, read_member
+
+_FORMAT = Format("checkpoint", 1)
+_PROGRESS_MEMBER, _STATE_MEMBER = "training.json", "training.npz"
+
+
+@dataclass
+class Progress:
+    """Environment steps and episodes count heat-up and play, but not evaluation."""
+
+    seed: int
+    training_steps: int = 0
+    environment_steps: int = 0
+    episodes: int = 0
+    heatup_steps: int = 0
+    heatup_episodes: int = 0
+    seconds: float = 0.0
+    #: What ranked the best policy: its evaluation reward, or without evaluation minus its validation error.
+    best_score: float | None = None
+    best_evaluation_reward: float | None = None
+    best_training_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    progress: Progress
+    curve: list[Row]
+    state: dict[str, np.ndarray]
+
+
+def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) -> None:
+    state = io.BytesIO()
+    np.savez(state, allow_pickle=False, **checkpoint.state)
+    progress = _FORMAT.dumps({"progress": dataclasses.asdict(checkpoint.progress), "curve": checkpoint.curve})
+    path.parent.mkdir(exist_ok=True)
+    policy.write(path, {_PROGRESS_MEMBER: progress, _STATE_MEMBER: state.getvalue()})
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    content = _FORMAT.loads(read_member(path, _PROGRESS_MEMBER), path)
+    with np.load(io.BytesIO(read_member(path, _STATE_MEMBER))) as state:
+        return Checkpoint(Progress(**content["progress"]), content["curve"], dict(state))

@@ -1,0 +1,60 @@
+"""Finds the dataset that a preset trains on, and records the default one if it is absent."""
+
+import shlex
+from pathlib import Path
+
+from coach_ext.core import console
+from coach_ext.core.errors import InputError
+from coach_ext.data.dataset import Store
+from coach_ext.data.manifest import MANIFEST_NAME, Manifest
+from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.drivers import find_driver
+from coach_ext.driving.recorder import record, recording_source
+from coach_ext.graph.plan import Plan
+
+#: Not the run's seed: every run shares the default dataset.
+_RECORDING_SEED = 0
+
+
+def find_dataset(plan: Plan, preset: str) -> Store:
+    memory = plan.agent.memory
+    if memory.load_memory_from_file_path is None and memory.default_dataset_path is not None:
+        return _default_dataset(Path(memory.default_dataset_path).expanduser(), plan)
+    named = memory.load_memory_from_file_path
+    path = Path(named or "DATASET").expanduser()
+    if named and (path / MANIFEST_NAME).exists():
+        return Store(path)
+    cause = (
+        f"{path} {'is not a dataset' if path.exists() else 'does not exist'}"
+        if named
+        else "The preset names no dataset"
+    )
+    source, target = (
+        (shlex.quote(str(path)), "DATASET") if named and path.exists() else ("RECORDING", shlex.quote(str(path)))
+    )
+    raise InputError(
+        f"{cause}. Convert a recording, or record the expert:\n"
+        f"  coach convert {source} -o {target}\n"
+        f"  coach collect -p {shlex.quote(preset)} -o {target} --frames 50000"
+        + ("\nThen train with --dataset DATASET." if target == "DATASET" else "")
+    )
+
+
+def _default_dataset(path: Path, plan: Plan) -> Store:
+    conditions, expert, builtin = plan.environment.recording, find_driver("expert"), BackendChoice("builtin")
+    manifest = Manifest.read(path) if (path / MANIFEST_NAME).exists() else None
+    if manifest and manifest.source.get("backend") != builtin.name:
+        return Store(path)
+    if not (manifest and manifest.complete):
+        console.say(
+            f"There is no {'finished ' * bool(manifest)}dataset at {path}, so the expert records {conditions.frames:,} frames "
+            f"in the built-in simulator ({plan.town.name}). To train on your own, give --dataset."
+        )
+        record(path, plan.town, plan.pipelines, conditions, expert, builtin, _RECORDING_SEED)
+        return Store(path)
+    store = Store(path)
+    wanted = recording_source(plan.town, conditions, expert, builtin, _RECORDING_SEED)
+    changed = [name for name, value in wanted.items() if manifest.source.get(name) != value]
+    if changed := changed + ["frames"] * (len(store) != conditions.frames):
+        console.warn(f"{path} was not recorded as this preset would ({', '.join(changed)}). Delete it to record anew.")
+    return store

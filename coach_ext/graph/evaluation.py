@@ -1,0 +1,106 @@
+"""Drives a policy through the same episodes at each evaluation, so that evaluations can be compared."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from coach_ext.core import console
+from coach_ext.core.schedules import ConstantSchedule
+from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps
+from coach_ext.driving.backends import backend_label
+from coach_ext.driving.benchmark.tables import rate
+from coach_ext.driving.episode import Episode, EpisodeResult
+from coach_ext.driving.referee import STALL_S
+from coach_ext.driving.suites import random_episodes, suite_town, trials
+from coach_ext.driving.town import Town
+from coach_ext.environments.exploration import NoisyActor
+from coach_ext.environments.loop import Actor, play
+from coach_ext.graph.plan import Plan
+from coach_ext.policy.saved import SavedPolicy
+
+_TYPICAL_EPISODE_STEPS = 500
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    town: Town
+    backend: str
+    results: list[EpisodeResult]
+    #: The task of each result.
+    tasks: list[str]
+
+    @property
+    def reward(self) -> float:
+        return float(np.mean([result.reward for result in self.results]))
+
+    @property
+    def success_rate(self) -> float:
+        return float(np.mean([result.outcome == "arrived" for result in self.results]))
+
+    def __str__(self) -> str:
+        return (
+            f"reward {self.reward:.3f}, arrived in {self.success_rate:.0%} of {len(self.results)} episodes "
+            f"in {self.town.name} ({backend_label(self.backend)})"
+        )
+
+    def print_table(self) -> None:
+        rows = []
+        for task in sorted(set(self.tasks)):
+            group = [result for result, name in zip(self.results, self.tasks, strict=True) if name == task]
+            arrivals = sum(result.outcome == "arrived" for result in group)
+            rows.append((task, rate(arrivals, len(group)), f"{np.mean([result.reward for result in group]):.3f}"))
+        title = f"Evaluation in {self.town.name} ({backend_label(self.backend)})"
+        console.table(title, ["task", "success [95% interval]", "reward"], rows)
+
+
+def _episodes(plan: Plan, seed: int) -> Iterator[tuple[str, Episode]]:
+    """Endless. A suite's tasks take turns, last first, as suites run from easy to hard."""
+    suite = plan.environment.experiment_suite
+    if suite is None:
+        yield from zip(
+            itertools.repeat("random routes"),
+            random_episodes(plan.town, plan.environment.recording, seed, "evaluation"),
+        )
+        return
+    random = np.random.default_rng(seed)
+    for repetition in itertools.count():
+        planned = trials(suite, seed + repetition)
+        planned = [trial for trial in planned if trial.episode.scene.weather not in suite.test_weathers] or planned
+        shuffled = sorted(
+            (planned[index] for index in random.permutation(len(planned))), key=lambda trial: -trial.task_index
+        )
+        by_task = [list(group) for _, group in itertools.groupby(shuffled, lambda trial: trial.task_index)]
+        for turn in itertools.zip_longest(*by_task):
+            yield from ((trial.task, trial.episode) for trial in turn if trial)
+
+
+def evaluate(plan: Plan, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes, seed: int) -> Evaluation:
+    suite, exploration = plan.environment.experiment_suite, plan.agent.exploration
+    town, counts_steps = suite_town(suite) if suite else plan.town, isinstance(length, EnvironmentSteps)
+    actor: Actor = policy.actor()
+    if exploration.evaluation_noise:
+        schedule, relative = (
+            ConstantSchedule(exploration.evaluation_noise),
+            exploration.noise_as_percentage_from_action_space,
+        )
+        actor = NoisyActor(actor, policy.contract.actions, schedule, np.random.default_rng(seed), relative=relative)
+    tasks: list[str] = []
+    results: list[EpisodeResult] = []
+    steps = 0
+
+    def episodes() -> Iterator[Episode]:
+        for task, episode in _episodes(plan, seed):
+            if (steps if counts_steps else len(tasks)) >= length.num_steps:
+                return
+            tasks.append(task)
+            yield dataclasses.replace(episode, patience_s=STALL_S, number=len(tasks) - 1)
+
+    slots = length.num_steps // (_TYPICAL_EPISODE_STEPS if counts_steps else 1)
+    with plan.backend.open(town, policy.contract.pipelines, slots) as environment:
+        for step in play(environment, actor, episodes()):
+            steps += len(step.slots)
+            results += step.finished.values()
+    return Evaluation(town, plan.backend.name, sorted(results, key=lambda result: result.episode.number), tasks)

@@ -1,0 +1,49 @@
+"""Applies a preset's video rules to finished episodes."""
+
+import math
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from coach_ext.core.steps import RunPhase
+from coach_ext.driving.episode import EpisodeResult, controls_of
+from coach_ext.driving.simulator.camera.weather import WEATHERS
+from coach_ext.driving.town import Town
+from coach_ext.driving.video import replay, write_video
+from coach_ext.parameters.visualization import VideoCandidate, VisualizationParameters
+
+#: Among equally good episodes, one of about this length makes the best film.
+_IDEAL_STEPS = 700
+
+
+class Filming:
+    def __init__(self, folder: Path, visualization: VisualizationParameters, backend_label: str) -> None:
+        self._rules, self._label = visualization.video_dump_filters, backend_label
+        wanted = {("videos", ".mp4"): visualization.dump_mp4, ("gifs", ".gif"): visualization.dump_gifs}
+        self._outputs = [(folder / name, suffix) for (name, suffix), on in wanted.items() if on]
+        self._seen, self._best = [0] * len(self._rules), [-math.inf] * len(self._rules)
+        self._episodes = 0
+        self.latest: Path | None = None
+
+    def offer(self, town: Town, phase: RunPhase, results: Iterable[EpisodeResult]) -> None:
+        """Episodes that were played at once have no order, so the best goes first: only it can be a new best."""
+        for result in sorted(
+            results, key=lambda item: (-item.reward, not item.episode.scene.cars, abs(len(item.trace) - _IDEAL_STEPS))
+        ):
+            self._episodes += 1
+            if not self._passes(phase, result.reward):
+                continue
+            name = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}_episode-{self._episodes}_score-{result.reward:.2f}"
+            caption = f"{town.name}, {WEATHERS[result.episode.scene.weather].name} ({self._label})"
+            for folder, suffix in reversed(self._outputs):
+                self.latest = folder / (name + suffix)
+                write_video(self.latest, replay(town, result.episode, controls_of(result.trace)), caption)
+
+    def _passes(self, phase: RunPhase, reward: float) -> bool:
+        for index, rule in enumerate(self._rules):
+            self._seen[index] += 1
+            passes = rule.passes(VideoCandidate(phase, reward, self._seen[index], self._best[index]))
+            self._best[index] = max(self._best[index], reward)
+            if not passes:
+                return False
+        return True

@@ -1,0 +1,157 @@
+"""One run: its folder, its logs, and what it reports at the end."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core import console
+from coach_ext.core.declared import to_json
+from coach_ext.core.driving_spaces import COMMAND_NAMES
+from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
+from coach_ext.driving.backends import backend_label
+from coach_ext.driving.benchmark.runner import run_benchmark
+from coach_ext.driving.benchmark.tables import benchmark_tables
+from coach_ext.driving.drivers import policy_driver
+from coach_ext.graph import run_folder
+from coach_ext.graph.checkpoints import Progress
+from coach_ext.graph.evaluation import Evaluation, evaluate
+from coach_ext.graph.filming import Filming
+from coach_ext.graph.plan import Plan, describe
+from coach_ext.graph.run_folder import Curve, Row
+from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
+
+_SIGNALS = [
+    *(f"{name}/Mean" for name in ("Loss", "Learning Rate", "Grads (unclipped)")),
+    *("Episode Length", "Training Reward", "Evaluation Reward", "Success Rate", "Validation Error", "Constant Error"),
+    *(f"{kind} Error/{command}" for command in COMMAND_NAMES for kind in ("Validation", "Constant")),
+]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    #: As the user would give it to -p.
+    preset: str
+    experiment_path: Path
+    experiment_name: str
+    #: None is the restored checkpoint's, or else 0.
+    seed: int | None = None
+    #: A run folder or a checkpoint file.
+    restore: Path | None = None
+    checkpoint_seconds: float | None = None
+    #: The command that was typed, without its restore flag, to print with a new one after an interruption.
+    command: str | None = None
+
+
+class Run:
+    def __init__(self, plan: Plan, folder: Path, progress: Progress) -> None:
+        self.plan, self.folder, self.progress = plan, folder, progress
+        self.curve = Curve(folder, _SIGNALS, plan.visualization.tensorboard)
+        self.filming = Filming(folder, plan.visualization, backend_label(plan.backend.name))
+        self.evaluation: Evaluation | None = None
+        self._started = time.monotonic() - progress.seconds
+
+    def log(self, signals: Row, phase: RunPhase = RunPhase.TRAIN) -> None:
+        progress = self.progress
+        progress.seconds = time.monotonic() - self._started
+        counters = (
+            progress.episodes,
+            progress.training_steps,
+            int(phase is RunPhase.HEATUP),
+            progress.environment_steps,
+            progress.seconds,
+        )
+        self.curve.add(dict(zip(Curve.COUNTERS, counters, strict=True)) | signals)
+
+    def evaluate(self, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes) -> Row:
+        self.evaluation = evaluation = evaluate(self.plan, policy, length, self.progress.seed)
+        self.filming.offer(evaluation.town, RunPhase.TEST, evaluation.results)
+        return {"Evaluation Reward": evaluation.reward, "Success Rate": evaluation.success_rate}
+
+    def write_result(self, status: str) -> dict[str, Any]:
+        facts = dataclasses.asdict(self.progress)
+        kept = (
+            "training_steps",
+            "environment_steps",
+            "best_evaluation_reward",
+            "best_training_steps",
+            "seed",
+            "seconds",
+        )
+        video = self.filming.latest
+        result = {name: facts[name] for name in kept} | {
+            "status": status,
+            "backend": self.plan.backend.name,
+            "last_evaluation_reward": self.evaluation and self.evaluation.reward,
+            "last_success_rate": self.evaluation and self.evaluation.success_rate,
+            "video": video and video.relative_to(self.folder).as_posix(),
+        }
+        run_folder.RESULT_FORMAT.write(self.folder / run_folder.RESULT_NAME, result)
+        return result | {"run_folder": str(self.folder)}
+
+    def test(self) -> None:
+        """Run the preset's test suite, if it has one, with the best policy. Otherwise show the last evaluation."""
+        if suite := self.plan.environment.test_suite:
+            driver = policy_driver(str(self.folder), read_policy(self.folder))
+            console.say(
+                f"Testing the best policy, from step {self.progress.best_training_steps:,}, on {suite.name} in {suite.town}."
+            )
+            result = run_benchmark(
+                self.folder / run_folder.TEST_FOLDER, suite, driver, self.plan.backend, self.progress.seed
+            )
+            for table in benchmark_tables([result]):
+                console.table(*table)
+        elif self.evaluation:
+            self.evaluation.print_table()
+
+    def finish(self) -> dict[str, Any]:
+        console.say(f"Run folder: {self.folder}")
+        if self.filming.latest:
+            console.say(f"Video: {self.filming.latest}")
+        return self.write_result("finished")
+
+
+@contextlib.contextmanager
+def open_run(plan: Plan, options: RunOptions, progress: Progress) -> Iterator[Run]:
+    folder = run_folder.create_run_folder(options.experiment_path, options.experiment_name)
+    declared = {
+        "agent_params": plan.agent,
+        "env_params": plan.environment,
+        "schedule_params": plan.schedule,
+        "vis_params": plan.visualization,
+    }
+    run_folder.PARAMETERS_FORMAT.write(
+        folder / run_folder.PARAMETERS_NAME, {"preset": options.preset} | to_json(declared)
+    )
+    run = Run(plan, folder, progress)
+    with console.copied_to(folder / run_folder.LOG_NAME), contextlib.closing(run.curve):
+        if plan.visualization.print_networks_summary:
+            describe(plan)
+        run.write_result("running")
+        try:
+            yield run
+        except BaseException as error:
+            run.write_result("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+            raise
+
+
+def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str, Any]:
+    """Evaluate the restored policy for at least so many steps, or with 0 for the preset's evaluation."""
+    assert options.restore
+    path = find_checkpoint(options.restore)
+    policy = read_policy(path)
+    policy = SavedPolicy(dataclasses.replace(policy.contract, pedals=plan.contract.pedals), policy.model)
+    length = EnvironmentSteps(least_steps) if least_steps else plan.schedule.evaluation_steps
+    if not length.num_steps:
+        raise plan.schedule.error("evaluation_steps", "it is 0, so there is nothing to do. Use --evaluate STEPS.")
+    with open_run(plan, options, Progress(options.seed or 0)) as run:
+        console.say(f"Evaluating {path}.")
+        signals = run.evaluate(policy, length)
+        run.log(signals)
+        run.progress.best_evaluation_reward = signals["Evaluation Reward"]
+        assert run.evaluation
+        run.evaluation.print_table()
+        return run.finish()

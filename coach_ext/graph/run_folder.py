@@ -1,0 +1,69 @@
+"""A run's folder, named and laid out as Coach's, with its curve and its result."""
+
+import csv
+import itertools
+import time
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core.errors import InputError
+from coach_ext.core.files import Format
+
+CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
+PARAMETERS_NAME, RESULT_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "result.json", "log.txt"
+TEST_FOLDER = "benchmark"
+PARAMETERS_FORMAT, RESULT_FORMAT = Format("parameter list", 1), Format("result", 1)
+Row = dict[str, float]
+
+
+def create_run_folder(root: Path, name: str) -> Path:
+    """<root>/<name>/<time>, with a number added if that is taken."""
+    if not name.strip(". ") or Path(name).name != name:
+        raise InputError(f"{name!r} cannot name an experiment, as it is not a plain folder name. Use -ep for the path.")
+    stamp = time.strftime("%d_%m_%Y-%H_%M")
+    try:
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in itertools.count():
+            folder = root / name / (f"{stamp}_{number}" if number else stamp)
+            try:
+                folder.mkdir()
+                break
+            except FileExistsError:
+                continue
+    except OSError as error:
+        raise InputError(
+            f"Cannot make a run folder in {root / name}: {error.strerror}. Choose another with -ep."
+        ) from None
+    return folder
+
+
+class Curve:
+    """The run's signals, written at once to the CSV and, if asked for, to TensorBoard."""
+
+    COUNTERS = ("Episode #", "Training Iter", "In Heatup", "Total steps", "Wall-Clock Time")
+
+    def __init__(self, folder: Path, signals: list[str], tensorboard: bool) -> None:
+        self.rows: list[Row] = []
+        self._file = (folder / CURVE_NAME).open("w", newline="", encoding="utf-8")
+        self._writer = csv.DictWriter(self._file, [*self.COUNTERS, *signals], extrasaction="ignore")
+        self._writer.writeheader()
+        self._board: Any = None
+        if tensorboard:
+            from tensorboard.summary import Writer
+
+            self._board = Writer(str(folder / "tensorboard"))
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        self._writer.writerow(
+            {name: f"{value:.6g}" if isinstance(value, float) else value for name, value in row.items()}
+        )
+        self._file.flush()
+        if self._board:
+            for name in row.keys() - self.COUNTERS:
+                self._board.add_scalar(name, row[name], int(row["Training Iter"]))
+
+    def close(self) -> None:
+        self._file.close()
+        if self._board:
+            self._board.close()

@@ -1,0 +1,221 @@
+"""The schedule of a training run: heat up, train, evaluate at intervals, and keep the best and the last."""
+
+import contextlib
+import dataclasses
+import math
+import shlex
+import shutil
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from coach_ext.agents.demonstrations import Demonstrations, ValidationError
+from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.errors import InputError, RunError
+from coach_ext.core.files import replacing
+from coach_ext.core.steps import EnvironmentSteps, RunPhase, TrainingSteps
+from coach_ext.environments.exploration import NoisyActor, RandomActor
+from coach_ext.graph.checkpoints import Checkpoint, Progress, read_checkpoint, write_checkpoint
+from coach_ext.graph.datasets import find_dataset
+from coach_ext.graph.plan import Plan
+from coach_ext.graph.play import Player, heat_up
+from coach_ext.graph.run import Run, RunOptions, open_run
+from coach_ext.graph.run_folder import Row
+from coach_ext.parameters.schedule import Duration
+from coach_ext.policy.runtime import PolicyActor
+from coach_ext.policy.saved import BEST_NAME, CHECKPOINT_FOLDER, LAST_NAME, SavedPolicy, find_checkpoint
+
+if TYPE_CHECKING:
+    from coach_ext.agents.cil import CILLearner
+
+_MOST_STEPS_PER_ROW, _FEWEST_ROWS = 50, 50
+
+
+def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
+    restored_path = options.restore and find_checkpoint(options.restore, LAST_NAME)
+    restored = restored_path and read_checkpoint(restored_path)
+    progress = restored.progress if restored else Progress(0)
+    progress.seed = progress.seed if options.seed is None else options.seed
+    network = plan.agent.network_wrappers["main"]
+    store = find_dataset(plan, options.preset)
+    wanted = {
+        name: pipeline
+        for name, pipeline in plan.pipelines.items()
+        if name in plan.contract.pipelines or pipeline.raw.kind != "image"
+    }
+    data = Demonstrations(store, wanted, plan.contract.actions, plan.agent.memory, network.batch_size, progress.seed)
+
+    from coach_ext.agents.cil import CILLearner  # Only now, so that no mistake waits for TensorFlow to load.
+
+    spaces = {name: pipeline.output for name, pipeline in wanted.items()} | {ACTION: plan.contract.actions}
+    learner = CILLearner(network, plan.layout, spaces, plan.agent.memory.state_key_with_the_class_index, progress.seed)
+    if restored:
+        try:
+            learner.restore(restored.state)
+        except InputError as error:
+            raise InputError(f"{restored_path} cannot be restored: {error}.") from None
+
+    with open_run(plan, options, progress) as run:
+        training = _Training(run, learner, data, options)
+        if restored and restored_path:
+            training.carry_over(restored, restored_path)
+        console.say(
+            f"Training {plan.layout.trainable_weights:,} weights on {data.training_frames:,} frames of {store.folder}, in {run.folder}."
+        )
+        training.follow_schedule()
+        run.test()
+        return run.finish()
+
+
+class _Training:
+    def __init__(self, run: Run, learner: "CILLearner", data: Demonstrations, options: RunOptions) -> None:
+        self._run, self._learner, self._data, self._options = run, learner, data, options
+        self._plan, self._progress = run.plan, run.progress
+        source = data.store.manifest.source
+        self._contract = dataclasses.replace(
+            run.plan.contract,
+            data_spaces=data.store.fields,
+            data_origin=source.get("backend") or source.get("format", ""),
+        )
+        self._last, self._best = (run.folder / CHECKPOINT_FOLDER / name for name in (LAST_NAME, BEST_NAME))
+        self._saved_at = time.monotonic()
+        self._signals: list[Row] = []
+
+    def carry_over(self, restored: Checkpoint, path: Path) -> None:
+        """Continue an earlier run's curve and, if the whole run was given, keep its best policy."""
+        console.say(f"Restored {path}, at training step {restored.progress.training_steps:,}.")
+        for row in restored.curve:
+            self._run.curve.add(row)
+        earlier_best = path.with_name(BEST_NAME)
+        if path != self._options.restore and earlier_best.exists():
+            _copy(earlier_best, self._best)
+        else:
+            self._progress.best_score = self._progress.best_evaluation_reward = self._progress.best_training_steps = (
+                None
+            )
+
+    def follow_schedule(self) -> None:
+        plan, progress = self._plan, self._progress
+        random, exploration = np.random.default_rng([progress.seed, progress.environment_steps]), plan.agent.exploration
+        try:
+            if not progress.training_steps and not progress.environment_steps:
+                heat_up(self._run, RandomActor(plan.contract.actions, random))
+            explorer = NoisyActor(
+                PolicyActor(self._contract, self._learner.predict),
+                plan.contract.actions,
+                exploration.noise_schedule,
+                random,
+                relative=exploration.noise_as_percentage_from_action_space,
+                steps=progress.environment_steps - progress.heatup_steps,
+            )
+            with contextlib.closing(Player(self._run, explorer, RunPhase.TRAIN)) as player:
+                self._improve(player)
+            errors = self._assess()
+        except KeyboardInterrupt:
+            progress.training_steps = self._learner.steps
+            self._save(self._policy())
+            command = self._options.command or f"coach -p {shlex.quote(self._options.preset)}"
+            console.say(
+                f"Saved at step {progress.training_steps:,}. To resume:\n  {command} -crd {shlex.quote(str(self._run.folder))}"
+            )
+            raise
+        if errors:
+            names = plan.contract.actions.names
+            rows = [
+                [
+                    name,
+                    error.frames,
+                    *(
+                        f"{own:.3f} / {constant:.3f}"
+                        for own, constant in zip(error.policy, error.constant, strict=True)
+                    ),
+                ]
+                for name, error in errors.items()
+            ]
+            console.table(
+                "Mean absolute error on held-out episodes: last policy / constant predictor",
+                ["command", "frames", *names],
+                rows,
+            )
+
+    def _count(self, unit: Duration) -> int:
+        progress = self._progress
+        if isinstance(unit, TrainingSteps):
+            return progress.training_steps
+        if isinstance(unit, EnvironmentSteps):
+            return progress.environment_steps - progress.heatup_steps
+        return progress.episodes - progress.heatup_episodes
+
+    def _improve(self, player: Player) -> None:
+        total, period = self._plan.schedule.improve_steps, self._plan.schedule.steps_between_evaluation_periods
+        steps_per_row = min(max(total.num_steps // _FEWEST_ROWS, 1), _MOST_STEPS_PER_ROW)
+        with console.progress("Training", total.num_steps, self._count(total)) as update:
+            while self._count(total) < total.num_steps:
+                periods = self._count(period) // period.num_steps
+                player.play(self._plan.agent.algorithm.num_consecutive_playing_steps)
+                self._train_once()
+                update(self._count(total))
+                if len(self._signals) >= steps_per_row:
+                    self._run.log(self._mean_signals())
+                if self._count(period) // period.num_steps > periods and self._count(total) < total.num_steps:
+                    self._assess()
+                elif time.monotonic() - self._saved_at > (self._options.checkpoint_seconds or math.inf):
+                    self._save(self._policy())
+
+    def _train_once(self) -> None:
+        signals = self._learner.train(self._data.batch(self._progress.training_steps))
+        if not all(map(math.isfinite, signals.values())):
+            raise RunError(
+                f"The loss stopped being a number at step {self._progress.training_steps + 1:,}. Lower the learning "
+                f"rate. Earlier checkpoints in {self._run.folder} are unchanged."
+            )
+        self._progress.training_steps += 1
+        self._signals.append(signals)
+
+    def _mean_signals(self) -> Row:
+        signals, self._signals = self._signals, []
+        return {f"{name}/Mean": float(np.mean([row[name] for row in signals])) for name in next(iter(signals), ())}
+
+    def _policy(self) -> SavedPolicy:
+        return SavedPolicy(self._contract, self._learner.export())
+
+    def _save(self, policy: SavedPolicy) -> None:
+        write_checkpoint(self._last, policy, Checkpoint(self._progress, self._run.curve.rows, self._learner.state()))
+        self._saved_at = time.monotonic()
+
+    def _assess(self) -> dict[str, ValidationError]:
+        """Validate, evaluate, and save."""
+        run, progress, policy = self._run, self._progress, self._policy()
+        errors, row, words = self._data.validate(self._learner.predict), self._mean_signals(), []
+        if errors:
+            for kind, field in (("Validation", "policy"), ("Constant", "constant")):
+                means = {f"{kind} Error/{name}": float(getattr(error, field).mean()) for name, error in errors.items()}
+                row |= means | {f"{kind} Error": float(np.mean(list(means.values())))}
+            words.append(
+                f"validation error {row['Validation Error']:.3f} (constant predictor {row['Constant Error']:.3f})"
+            )
+        if self._plan.schedule.evaluation_steps.num_steps:
+            self._save(policy)  # A simulator that fails must not cost the training.
+            row |= run.evaluate(policy, self._plan.schedule.evaluation_steps)
+            words.append(str(run.evaluation))
+        run.log(row)
+        score = row.get("Evaluation Reward", -row.get("Validation Error", 0.0))
+        best = progress.best_score is None or score >= progress.best_score
+        if best:
+            progress.best_score, progress.best_training_steps = score, progress.training_steps
+            progress.best_evaluation_reward = row.get("Evaluation Reward")
+        self._save(policy)
+        if best:
+            _copy(self._last, self._best)
+        run.write_result("running")
+        console.say(f"Step {progress.training_steps:,}: {'; '.join(words) or 'saved'}")
+        return errors
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)

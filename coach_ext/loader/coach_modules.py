@@ -1,0 +1,93 @@
+"""Supplies Coach's and CARLA 0.8's import paths while a preset runs. No package is installed under either name."""
+
+import contextlib
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from coach_ext.core import driving_spaces, schedules, steps
+from coach_ext.filters import observation, pipeline
+from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.loader import coach_spellings as old
+from coach_ext.parameters import driving, network, schedule, visualization
+
+_SUITES_MODULE = "carla.driving_benchmark.experiment_suites"
+_DUMP_FILTERS = (
+    visualization.MaxDumpFilter,
+    visualization.SelectedPhaseOnlyDumpFilter,
+    visualization.EveryNEpisodesDumpFilter,
+)
+
+
+def _named(*members: Any) -> dict[str, Any]:
+    return {member.__name__: member for member in members}
+
+
+_RL_COACH = {
+    "agents.cil_agent": _named(old.CILAgentParameters),
+    "architectures.embedder_parameters": _named(old.InputEmbedderParameters),
+    "architectures.head_parameters": _named(network.RegressionHeadParameters),
+    "architectures.layers": _named(old.Conv2d, old.Dense, network.BatchnormActivationDropout),
+    "architectures.middleware_parameters": _named(old.FCMiddlewareParameters),
+    "architectures.tensorflow_components.architecture": _named(old.Conv2d, old.Dense),
+    "architectures.tensorflow_components.embedders.embedder": _named(old.InputEmbedderParameters),
+    "architectures.tensorflow_components.heads.cil_head": _named(network.RegressionHeadParameters),
+    "architectures.tensorflow_components.middlewares.fc_middleware": _named(old.FCMiddlewareParameters),
+    "base_parameters": _named(old.VisualizationParameters),
+    "core_types": _named(
+        steps.TrainingSteps,
+        steps.EnvironmentSteps,
+        steps.EnvironmentEpisodes,
+        steps.RunPhase,
+        old.PickledReplayBuffer,
+        *_DUMP_FILTERS,
+    ),
+    "environments.carla_environment": _named(old.CarlaEnvironmentParameters, driving_spaces.CameraTypes),
+    "environments.environment": {kind.__name__.replace("Filter", "Method"): kind for kind in _DUMP_FILTERS},
+    "exploration_policies.additive_noise": _named(old.AdditiveNoiseParameters),
+    "filters.filter": _named(pipeline.InputFilter),
+    "filters.observation.observation_crop_filter": _named(observation.ObservationCropFilter),
+    "filters.observation.observation_reduction_by_sub_parts_name_filter": _named(
+        observation.ObservationReductionBySubPartsNameFilter
+    ),
+    "filters.observation.observation_rescale_to_size_filter": _named(observation.ObservationRescaleToSizeFilter),
+    "filters.observation.observation_to_uint8_filter": _named(observation.ObservationToUInt8Filter),
+    "graph_managers.basic_rl_graph_manager": _named(BasicRLGraphManager),
+    "graph_managers.graph_manager": _named(schedule.ScheduleParameters),
+    "logger": {"screen": old.Screen()},
+    "schedules": _named(schedules.ConstantSchedule, schedules.LinearSchedule, schedules.ExponentialSchedule),
+    "spaces": _named(observation.ImageObservationSpace),
+    "utilities.carla_dataset_to_replay_buffer": _named(old.create_dataset),
+}
+MODULE_NAMES = [f"rl_coach.{name}" for name in _RL_COACH]
+
+
+def _modules() -> dict[str, types.ModuleType]:
+    modules: dict[str, types.ModuleType] = {}
+    for name, members in zip(MODULE_NAMES, _RL_COACH.values(), strict=True):
+        parts = name.split(".")
+        for depth in range(1, len(parts) + 1):
+            path = ".".join(parts[:depth])
+            module = modules.setdefault(path, types.ModuleType(path))
+            module.__path__ = []
+            if depth > 1:
+                setattr(modules[path.rpartition(".")[0]], parts[depth - 1], module)
+        vars(modules[name]).update(members)
+    # Only the leaf is supplied, so `import carla` still finds today's package.
+    modules[_SUITES_MODULE] = types.ModuleType(_SUITES_MODULE)
+    vars(modules[_SUITES_MODULE]).update(_named(driving.CoRL2017))
+    return modules
+
+
+@contextlib.contextmanager
+def coach_imports() -> Iterator[None]:
+    supplied = _modules()
+    displaced = {name: sys.modules[name] for name in supplied if name in sys.modules}
+    sys.modules.update(supplied)
+    try:
+        yield
+    finally:
+        for name in supplied:
+            sys.modules.pop(name, None)
+        sys.modules.update(displaced)

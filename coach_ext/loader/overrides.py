@@ -1,0 +1,94 @@
+"""Applies `-cp "path=value; ..."`. The text is parsed, and nothing in it is executed."""
+
+import ast
+from typing import Any
+
+from coach_ext.core import schedules, steps
+from coach_ext.core.declared import Declared, declared_at
+from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.graph.manager import BasicRLGraphManager
+
+_CALLABLE = {
+    kind.__name__: kind
+    for kind in (
+        steps.TrainingSteps,
+        steps.EnvironmentSteps,
+        steps.EnvironmentEpisodes,
+        schedules.ConstantSchedule,
+        schedules.LinearSchedule,
+        schedules.ExponentialSchedule,
+    )
+}
+_ROOTS = ("schedule_params", "agent_params", "env_params", "vis_params", "visualization_parameters")
+_EXAMPLE = """for example: -cp "improve_steps=TrainingSteps(4); env_params.level='Town02'\""""
+
+
+def apply_overrides(graph: BasicRLGraphManager, text: str) -> None:
+    try:
+        statements = ast.parse("\n".join(line.strip() for line in text.splitlines())).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"-cp {text!r} cannot be read ({error}). Put text in quotes, {_EXAMPLE}") from None
+    for statement in statements:
+        origin = f"-cp {ast.unparse(statement)}"
+        try:
+            if not isinstance(statement, ast.Assign) or len(statement.targets) != 1:
+                raise InputError(f"expected path=value, {_EXAMPLE}")
+            with declared_at(origin):
+                holder, key = _locate(graph, statement.targets[0])
+                if isinstance(holder, Declared):
+                    setattr(holder, key, _value(statement.value))
+                elif isinstance(holder, tuple):
+                    raise InputError("that sequence cannot be changed in part. Give all of it.")
+                else:
+                    holder[key] = _value(statement.value)
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+
+
+def _locate(graph: BasicRLGraphManager, node: ast.expr) -> tuple[Any, Any]:
+    """The object that holds what a path names, and the field, key or index in it."""
+    if isinstance(node, ast.Name):
+        if node.id in _ROOTS:
+            return graph, node.id
+        if node.id not in graph.schedule_params.field_names():
+            raise InputError(unknown_name("field", node.id, [*graph.schedule_params.field_names(), *_ROOTS[:4]]))
+        return graph.schedule_params, node.id
+    if not isinstance(node, ast.Attribute | ast.Subscript):
+        raise InputError("a path is made of field names and [keys] only.")
+    parent, name = _locate(graph, node.value)
+    if isinstance(parent, dict) and name not in parent:
+        raise InputError(unknown_name("key", name, parent))
+    holder = getattr(parent, name) if isinstance(parent, Declared) else parent[name]
+    if isinstance(node, ast.Attribute) and isinstance(holder, Declared):
+        return holder, holder.field_named(node.attr)
+    if isinstance(node, ast.Subscript):
+        key = _value(node.slice)
+        if isinstance(holder, dict) and isinstance(key, str):
+            return holder, key
+        if isinstance(holder, list | tuple):
+            if type(key) is not int or not -len(holder) <= key < len(holder):
+                raise InputError(f"{ast.unparse(node.value)} has {len(holder)} items. Index it from 0.")
+            return holder, key
+    raise InputError(f"{ast.unparse(node.value)} is a {type(holder).__name__}, and has no such part.")
+
+
+def _value(node: ast.expr) -> Any:
+    if not isinstance(node, ast.Call):
+        return _literal(node)
+    name = ast.unparse(node.func)
+    if name not in _CALLABLE:
+        raise InputError(f"only step counts and schedules can be made here: {unknown_name('class', name, _CALLABLE)}")
+    keywords = {str(keyword.arg): _literal(keyword.value) for keyword in node.keywords}
+    try:
+        return _CALLABLE[name](*map(_literal, node.args), **keywords)
+    except TypeError:
+        raise InputError(f"{name} takes {', '.join(_CALLABLE[name].field_names())}.") from None
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"{ast.unparse(node)} is not a literal. Write the value out, and put text in quotes."
+        ) from None

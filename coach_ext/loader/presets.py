@@ -1,0 +1,116 @@
+"""Finds a preset file and runs it. Whatever goes wrong in it is reported with its line."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core.declared import Declared, to_json
+from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.loader import coach_spellings
+from coach_ext.loader.catalogue import shipped_presets
+from coach_ext.loader.coach_modules import MODULE_NAMES, coach_imports
+from coach_ext.loader.overrides import apply_overrides
+from coach_ext.parameters.driving import CoRL2017, DrivingSuite, NoCrash
+
+OFFICIAL_SUITES = {"CoRL2017": CoRL2017, "NoCrash": NoCrash}
+
+
+def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = ()) -> BasicRLGraphManager:
+    """The graph manager of a shipped preset's name, or of `file.py` or `file.py:variable`. `overrides` are as -cp's."""
+    path, variable = _find(os.fspath(name))
+    graph = _pick(_run(path), path, variable or "graph_manager", BasicRLGraphManager)
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        apply_overrides(graph, text)
+    coach_spellings.rename(graph)
+    graph.name = graph.name or path.stem
+    return graph
+
+
+def load_suite(name: str) -> DrivingSuite:
+    """The variable `suite` of a preset, or the named one, or else its test suite or its experiment suite."""
+    if name.isidentifier() and name not in shipped_presets():
+        raise InputError(
+            f"{unknown_name('suite', name, [*OFFICIAL_SUITES, *shipped_presets()])} A preset file also serves."
+        )
+    path, variable = _find(name)
+    namespace = _run(path)
+    graph = namespace.get(variable or "graph_manager")
+    if isinstance(graph, BasicRLGraphManager) and (variable or "suite" not in namespace):
+        graph.validate()
+        if suite := graph.env_params.test_suite or graph.env_params.experiment_suite:
+            return suite
+    return _pick(namespace, path, variable or "suite", DrivingSuite)
+
+
+def _find(name: str) -> tuple[Path, str]:
+    presets = shipped_presets()
+    if name in presets:
+        return presets[name], ""
+    file, _, variable = name.rpartition(":")
+    if not (file and variable.isidentifier()):
+        file, variable = name, ""
+    path = Path(file).expanduser()
+    if path.is_file():
+        return path, variable
+    if path.suffix == ".py" or len(path.parts) > 1:
+        raise InputError(f"There is no preset file {path}. Check the path, or see the shipped presets with `coach -l`.")
+    raise InputError(unknown_name("preset", name, presets))
+
+
+def _pick(namespace: dict[str, Any], path: Path, variable: str, kind: type) -> Any:
+    if not isinstance(namespace.get(variable), kind):
+        others = [name for name, value in namespace.items() if isinstance(value, kind)]
+        remedy = f"Did you mean {path}:{others[0]}?" if others else f"Add `{variable} = {kind.__name__}(...)`."
+        raise InputError(f"{path} has no {kind.__name__} named {variable!r}. {remedy}")
+    return namespace[variable]
+
+
+def _run(path: Path) -> dict[str, Any]:
+    namespace: dict[str, Any] = {"__name__": "__preset__", "__file__": str(path)}
+    folder = str(path.resolve().parent)
+    sys.path.append(folder)  # So that a preset can import a file beside it.
+    try:
+        with coach_imports():
+            exec(compile(path.read_bytes(), str(path), "exec"), namespace)
+    except SyntaxError as error:
+        raise InputError(
+            f"{error.filename or path}, line {error.lineno or 1}: {error.msg}. A preset is Python, saved as UTF-8."
+        ) from None
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise InputError(f"{path}, line {lines[-1] if lines else 1}: {_explain(error, namespace)}") from error
+    finally:
+        sys.path.remove(folder)
+    return namespace
+
+
+def _explain(error: Exception, namespace: dict[str, Any]) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach.agents."):
+        return f"coach-ext does not have Coach's {error.name}. Its agents are: CILAgentParameters."
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach"):
+        return unknown_name("module", error.name, MODULE_NAMES)
+    if isinstance(error, ImportError) and error.name == "coach_ext":
+        return unknown_name("name", str(error).split("'")[1], sys.modules["coach_ext"].__all__)
+    if isinstance(error, NameError):
+        public = sys.modules["coach_ext"].__all__
+        if error.name in public:
+            return f"{error}. Import it from coach_ext."
+        return unknown_name("name", error.name, [name for name in (*namespace, *public) if not name.startswith("_")])
+    if isinstance(error, KeyError) and error.args:
+        declared = [value for value in namespace.values() if isinstance(value, Declared)]
+        return unknown_name("key", error.args[0], _keys(to_json(declared)))
+    return f"{type(error).__name__}: {error}"
+
+
+def _keys(value: Any) -> Iterator[str]:
+    """The keys of every dict that is held by a parameter object, as opposed to being one."""
+    if isinstance(value, dict) and "class" not in value:
+        yield from value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _keys(item)

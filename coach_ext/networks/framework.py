@@ -1,0 +1,44 @@
+"""Imports TensorFlow and Keras, configured and without their start-up noise. Import them from here only."""
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Off by default on AMD processors, where it makes convolutional training 1.6 times as fast.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ["KERAS_BACKEND"] = "tensorflow"
+
+
+@contextlib.contextmanager
+def native_output_held_back() -> Iterator[None]:
+    """Catch what native code writes to standard error, and show it only if the block fails."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held:
+        original = os.dup(2)
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+
+
+with native_output_held_back():
+    import keras
+    import tensorflow as tf
+
+    for _gpu in tf.config.list_physical_devices("GPU"):
+        with contextlib.suppress(RuntimeError):  # Too late if the user's program has already started TensorFlow.
+            tf.config.experimental.set_memory_growth(_gpu, True)
+tf.get_logger().setLevel(logging.ERROR)
+
+__all__ = ["keras", "native_output_held_back", "tf"]

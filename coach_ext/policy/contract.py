@@ -1,0 +1,40 @@
+"""All that a policy is besides its weights: what it sees, through which filters, and what its outputs mean."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+from coach_ext.core.spaces import Space
+from coach_ext.filters.pedals import PedalFilter
+from coach_ext.filters.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Contract:
+    #: One per input of the network.
+    pipelines: dict[str, Pipeline]
+    actions: Space
+    pedals: PedalFilter
+    #: The fields of the training data, so that its frames are recognised when they are given to the policy.
+    data_spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
+    #: The backend that recorded the training data, or the format that it was converted from.
+    data_origin: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "pipelines": {name: pipeline.to_json() for name, pipeline in self.pipelines.items()},
+            "actions": self.actions.to_json(),
+            "pedals": dataclasses.asdict(self.pedals),
+            "data_spaces": {name: space.to_json() for name, space in self.data_spaces.items()},
+            "data_origin": self.data_origin,
+        }
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(
+            {name: Pipeline.from_json(pipeline) for name, pipeline in content["pipelines"].items()},
+            Space.from_json(content["actions"]),
+            PedalFilter(**content["pedals"]),
+            {name: Space.from_json(space) for name, space in content["data_spaces"].items()},
+            content["data_origin"],
+        )

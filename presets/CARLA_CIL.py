@@ -1,0 +1,57 @@
+"""Conditional imitation learning with the network and recipe of Codevilla et al. (2018)."""
+
+import coach_ext as coach
+from coach_ext import Conv2d, Dense
+
+STEPS = 2000
+
+schedule_params = coach.ScheduleParameters(
+    improve_steps=coach.TrainingSteps(STEPS),
+    steps_between_evaluation_periods=coach.TrainingSteps(500),
+    evaluation_steps=coach.EnvironmentEpisodes(8),
+)
+
+convolutions = [(32, 5, 2), (32, 3, 1), (64, 3, 2), (64, 3, 1), (128, 3, 2), (128, 3, 1), (256, 3, 1), (256, 3, 1)]
+image_layers = [Conv2d(*sizes, batchnorm=True) for sizes in convolutions]
+image_layers += [Dense(512, dropout_rate=0.3), Dense(512, dropout_rate=0.3)]
+head_layers = [Dense(256, dropout_rate=0.5), Dense(256)]
+
+network = coach.NetworkParameters(
+    input_embedders_parameters={
+        "forward_camera": coach.InputEmbedderParameters(scheme=image_layers),
+        "measurements": coach.InputEmbedderParameters(
+            scheme=[Dense(128), Dense(128)], dropout_rate=0.5, input_rescaling=25
+        ),
+    },
+    middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(512)], dropout_rate=0.5),
+    heads_parameters=[
+        coach.RegressionHeadParameters(
+            scheme=head_layers,
+            num_output_head_copies=4,  # follow, left, right, straight
+            loss_weight=0.95,
+            action_weights={"steer": 0.5, "throttle": 0.45, "brake": 0.05},
+        ),
+        coach.SpeedHeadParameters(scheme=head_layers, loss_weight=0.05),
+    ],
+    batch_size=120,
+    learning_rate=0.0002,
+)
+
+agent_params = coach.CILAgentParameters(network_wrappers={"main": network})
+# datasets/convert_carla.py puts the CoRL2017 dataset here. Without it, the built-in simulator is recorded.
+agent_params.memory.default_dataset_path = "datasets/carla_cil"
+agent_params.memory.waiting_frame_weight = 0.2
+agent_params.input_filter.add_observation_filter(
+    "forward_camera", "cropping", coach.ObservationCropFilter(crop_low=(115, 0, 0), crop_high=(510, -1, -1))
+)
+agent_params.input_filter.add_observation_filter(
+    "forward_camera", "rescale", coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((88, 200, 3)))
+)
+
+env_params = coach.CarlaEnvironmentParameters(
+    recording=coach.RecordingParameters(frames=60_000), experiment_suite=coach.CoRL2017("Town01")
+)
+
+graph_manager = coach.BasicRLGraphManager(
+    agent_params, env_params, schedule_params, coach.VisualizationParameters(dump_mp4=True, tensorboard=True)
+)

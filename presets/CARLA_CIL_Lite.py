@@ -1,0 +1,53 @@
+"""The quick start: a small camera driver, recorded, trained and tested in under ten minutes on two cores."""
+
+import coach_ext as coach
+from coach_ext import Conv2d, Dense
+
+STEPS = 3000
+
+schedule_params = coach.ScheduleParameters(
+    improve_steps=coach.TrainingSteps(STEPS),
+    steps_between_evaluation_periods=coach.TrainingSteps(STEPS // 2),
+    evaluation_steps=coach.EnvironmentEpisodes(24),
+)
+
+network = coach.NetworkParameters(
+    input_embedders_parameters={
+        "forward_camera": coach.InputEmbedderParameters(
+            scheme=[Conv2d(16, 5, 2), Conv2d(32, 3, 2), Conv2d(48, 3, 2), Conv2d(64, 3, 1), Dense(128)], batchnorm=True
+        ),
+        "measurements": coach.InputEmbedderParameters(scheme=[Dense(32)], input_rescaling=8),
+    },
+    middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(128)]),
+    heads_parameters=[
+        coach.RegressionHeadParameters(
+            scheme=[Dense(64)],
+            num_output_head_copies=4,
+            loss="l1",
+            action_weights={"steer": 1, "throttle": 0.25, "brake": 0.1},
+        ),
+        coach.SpeedHeadParameters(scheme=[Dense(64)], loss="l1", loss_weight=0.1, speed_scale_mps=8),
+    ],
+    batch_size=120,
+    learning_rate=coach.LinearSchedule(0.002, 0.00005, STEPS),
+)
+
+agent_params = coach.CILAgentParameters(network_wrappers={"main": network})
+agent_params.memory.default_dataset_path = "datasets/carla_cil_lite"
+agent_params.memory.waiting_frame_weight = 0.2
+agent_params.input_filter.add_observation_filter(
+    "forward_camera", "cropping", coach.ObservationCropFilter(crop_low=(115, 0, 0), crop_high=(510, -1, -1))
+)
+agent_params.input_filter.add_observation_filter(
+    "forward_camera", "rescale", coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((44, 100, 3)))
+)
+
+env_params = coach.CarlaEnvironmentParameters(
+    recording=coach.RecordingParameters(frames=120_000),
+    experiment_suite=coach.CoRL2017("Town01", tasks=["navigation", "navigation_dynamic"]),
+    test_suite=coach.CoRL2017("Town02", weathers=[4, 14]),
+)
+
+graph_manager = coach.BasicRLGraphManager(
+    agent_params, env_params, schedule_params, coach.VisualizationParameters(dump_mp4=True, tensorboard=True)
+)
