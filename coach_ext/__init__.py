@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from coach_ext.core.declared import UnknownFieldError
 from coach_ext.core.driving_spaces import CameraTypes
-from coach_ext.core.errors import InputError, RunError
+from coach_ext.core.errors import InputError, RunError, unknown_name
 from coach_ext.core.schedules import ConstantSchedule, ExponentialSchedule, LinearSchedule
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase, TrainingSteps
 from coach_ext.core.version import VERSION as __version__
@@ -111,4 +112,4 @@ gymnasium.register("coach_ext/Town-v0", "coach_ext.driving.gym_town:TownEnv")
 def __getattr__(name: str) -> Any:
     if name == "Planner":  # On demand, because it loads Numba and SciPy.
         return importlib.import_module("coach_ext.driving.planner").Planner
-    raise AttributeError(f"module 'coach_ext' has no attribute {name!r}")
+    raise UnknownFieldError(unknown_name("name", name, __all__))

@@ -1,4 +1,4 @@
-"""Convert the CoRL2017 dataset, with the flags of Coach's carla_dataset_to_replay_buffer.py. It calls `coach convert`."""
+"""`coach convert` for the CoRL2017 dataset, with the flags of Coach's carla_dataset_to_replay_buffer.py."""
 
 import argparse
 import sys

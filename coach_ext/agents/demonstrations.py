@@ -20,7 +20,7 @@ _STANDING_SPEED_MPS = 0.3
 
 @dataclass(frozen=True)
 class ValidationError:
-    """Mean absolute errors per action, over one class's held-out frames. The constant is the class's training median."""
+    """Mean absolute errors per action over a class's held-out frames. The constant is its training median."""
 
     frames: int
     policy: np.ndarray

@@ -23,7 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
         return
     frames = summary["frames"]
     console.say(
-        f"{frames:,} frames in {summary['episodes']:,} episodes; {summary['validation_frames']:,} marked for validation."
+        f"{frames:,} frames in {summary['episodes']:,} episodes; "
+        f"{summary['validation_frames']:,} frames are marked for validation."
     )
     console.say("Source: " + ", ".join(f"{name} {value}" for name, value in summary["source"].items()))
     console.table("Fields", ["name", "space"], list(store.fields.items()))

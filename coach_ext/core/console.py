@@ -57,7 +57,7 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -
 
 @contextlib.contextmanager
 def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[float], None]]:
-    """A bar with the time left; yields a function that takes the amount done. Off a terminal, prints a line at times."""
+    """A bar with the time left, or off a terminal a line at times. Yields a function that takes the amount done."""
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -74,7 +74,8 @@ def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[fl
         def update(completed: float) -> None:
             nonlocal printed_at
             bar.update(task, completed=completed)
-            if not _output.is_terminal and bar.get_time() - printed_at > _PLAIN_PROGRESS_SECONDS:
+            due = not _output.is_terminal and bar.get_time() - printed_at > _PLAIN_PROGRESS_SECONDS
+            if due and bar.tasks[0].time_remaining:
                 printed_at = bar.get_time()
                 minutes, seconds = divmod(int(bar.tasks[0].time_remaining or 0), 60)
                 _output.print(f"{label}: {bar.tasks[0].percentage:.0f}%, {minutes}:{seconds:02} left")

@@ -73,9 +73,9 @@ def output_folder(path: Path, marker: str) -> Iterator[None]:
     """Hold a folder as its only writer. It must be new, empty, or ours, which the file `marker` shows."""
     if path.is_file():
         raise InputError(f"{path} is a file, and the output is a folder. Move it away, or choose another path.")
-    if path.is_dir() and not (path / marker).exists():
-        if any(entry.name != _LOCK_NAME and entry.suffix != _PARTIAL_SUFFIX for entry in path.iterdir()):
-            raise InputError(f"{path} already holds other files. Choose a new or empty folder.")
+    strangers = [entry for entry in path.glob("*") if entry.name != _LOCK_NAME and entry.suffix != _PARTIAL_SUFFIX]
+    if strangers and not (path / marker).exists():
+        raise InputError(f"{path} already holds other files. Choose a new or empty folder.")
     lock = filelock.FileLock(path / _LOCK_NAME, blocking=False)
     try:
         path.mkdir(parents=True, exist_ok=True)

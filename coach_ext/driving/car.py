@@ -28,7 +28,7 @@ class CarModel(NamedTuple):
 def move(
     model: CarModel, x: float, y: float, yaw: float, speed: float, steer: float, throttle: float, brake: float
 ) -> tuple[float, float, float, float]:
-    """x, y, yaw and speed one step later. There is no reverse. CARLA's controls act one step late: pass the last ones."""
+    """x, y, yaw and speed one step later. There is no reverse. Pass the last controls: CARLA's act a step late."""
     acceleration = (
         model.throttle_acceleration * throttle**model.throttle_exponent
         - (model.drag + model.closed_throttle_drag * (1 - throttle)) * speed

@@ -10,10 +10,16 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 from coach_ext.core.machine import core_count
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Casts inside kernels, which to a type checker give plain numbers. Single precision doubles the width of vector
+# instructions, and an unsigned index spares the check for a negative one.
+float32 = cast(Callable[[Any], float], np.float32)
+int32, int64, uint32, uint64 = (cast(Callable[[Any], int], kind) for kind in (np.int32, np.int64, np.uint32, np.uint64))
 
 #: The modules whose kernels and constants are used from other folders.
 _SHARED_SOURCES = ("geometry.py", "world.py", "town.py", "compiled.py")

@@ -32,7 +32,7 @@ def count_infractions(trace: np.ndarray) -> dict[str, int]:
         signal = trace[name]
         earlier = signal[np.maximum(np.arange(len(signal)) - rule.look_back, 0)]
         counted_from = 0
-        for frame in np.flatnonzero(signal - earlier > rule.threshold):
+        for frame in np.flatnonzero(signal - earlier > rule.threshold).tolist():
             if frame >= counted_from:
                 counts[name] += 1
                 counted_from = frame + rule.pause + 1

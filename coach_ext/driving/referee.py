@@ -57,7 +57,8 @@ class Referee:
 
     def observe(self, world: World, controls: list[float]) -> EpisodeResult | None:
         """Take the world after a step under these controls. Returns the result if the episode is over."""
-        x, y, yaw, _, _, speed, *totals, offroad, other_lane = world.player.item()
+        state: tuple[float, ...] = world.player.item()
+        x, y, yaw, _, _, speed, *totals, offroad, other_lane = state
         self._rows.append((*totals, offroad, other_lane, x, y, *controls))
         self.navigator.update(x, y, yaw)
         self._least_left_m = min(self._least_left_m, self.navigator.route.length_m - self.navigator.along_m)

@@ -1,6 +1,7 @@
 """A town's road network: one-way lanes, the junctions that join them, lights, start spots and official routes."""
 
 import functools
+import hashlib
 import itertools
 import json
 import math
@@ -84,6 +85,10 @@ class Town:
         self.points, self.lanes, _, self.junctions, self.lights = self.roads
         self.lane_of_point = np.repeat(np.arange(len(self.lanes)), self.lanes["last"] - self.lanes["first"] + 1)
         self._tree = KDTree(_search_key(*self.points.T))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()
 
     def exits(self, lane: int) -> list[int]:
         return self.records[lane].exits

@@ -31,7 +31,7 @@ class Shot(NamedTuple):
 
 
 def replay(town: Town, episode: Episode, controls: np.ndarray, first_step: int = 0) -> Iterator[Shot]:
-    """Play an episode of the built-in simulator again, so nothing need be rendered or kept before it proves worth it."""
+    """Play an episode of the built-in simulator again, so that nothing is rendered before it proves worth it."""
     environment = DrivingEnvironment(town, Simulator(town, {CAMERA: camera_space(CAMERA, HEIGHT, WIDTH)}, 1))
     environment.begin(0, episode)
     slots = np.zeros(1, int)

@@ -47,8 +47,9 @@ def _default_dataset(path: Path, plan: Plan) -> Store:
         return Store(path)
     if not (manifest and manifest.complete):
         console.say(
-            f"There is no {'finished ' * bool(manifest)}dataset at {path}, so the expert records {conditions.frames:,} frames "
-            f"in the built-in simulator ({plan.town.name}). To train on your own, give --dataset."
+            f"There is no {'finished ' * bool(manifest)}dataset at {path}, so the expert records "
+            f"{conditions.frames:,} frames in the built-in simulator ({plan.town.name}). "
+            "To train on your own, give --dataset."
         )
         record(path, plan.town, plan.pipelines, conditions, expert, builtin, _RECORDING_SEED)
         return Store(path)

@@ -96,9 +96,7 @@ class Run:
         """Run the preset's test suite, if it has one, with the best policy. Otherwise show the last evaluation."""
         if suite := self.plan.environment.test_suite:
             driver = policy_driver(str(self.folder), read_policy(self.folder))
-            console.say(
-                f"Testing the best policy, from step {self.progress.best_training_steps:,}, on {suite.name} in {suite.town}."
-            )
+            console.say(f"Testing the best policy, from step {self.progress.best_training_steps:,}, in {suite.town}.")
             result = run_benchmark(
                 self.folder / run_folder.TEST_FOLDER, suite, driver, self.plan.backend, self.progress.seed
             )

@@ -63,7 +63,8 @@ def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
         if restored and restored_path:
             training.carry_over(restored, restored_path)
         console.say(
-            f"Training {plan.layout.trainable_weights:,} weights on {data.training_frames:,} frames of {store.folder}, in {run.folder}."
+            f"Training {plan.layout.trainable_weights:,} weights on {data.training_frames:,} frames "
+            f"of {store.folder}, in {run.folder}."
         )
         training.follow_schedule()
         run.test()
@@ -119,7 +120,8 @@ class _Training:
             self._save(self._policy())
             command = self._options.command or f"coach -p {shlex.quote(self._options.preset)}"
             console.say(
-                f"Saved at step {progress.training_steps:,}. To resume:\n  {command} -crd {shlex.quote(str(self._run.folder))}"
+                f"Saved at step {progress.training_steps:,}. To resume:\n"
+                f"  {command} -crd {shlex.quote(str(self._run.folder))}"
             )
             raise
         if errors:

@@ -1,4 +1,4 @@
-"""The files of a recording, from a folder, a single file or a tar archive alike. Nothing is unpacked by its own name."""
+"""The files of a recording, from a folder, a single file or a tar archive alike. No member is unpacked by name."""
 
 import contextlib
 import functools
@@ -48,8 +48,12 @@ def source_files(source: Path, suffixes: tuple[str, ...]) -> Iterator[SourceFile
     for number, path in enumerate(paths, 1):
         size_bytes = path.stat().st_size if path.exists() else 0
         yield SourceFile(
-            path.relative_to(root).as_posix(), size_bytes, number / len(paths), functools.partial(path.open, "rb")
+            path.relative_to(root).as_posix(), size_bytes, number / len(paths), functools.partial(_opened, path)
         )
+
+
+def _opened(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """Runs a suite into a folder, and resumes it there."""
 
-import hashlib
 import json
 import platform
 from importlib import metadata
@@ -37,7 +36,7 @@ def _settings(suite: DrivingSuite, town: Town, driver: Driver, backend: BackendC
         "suite": declared,
         "tasks": [task.name for task in suite.tasks if task.name in (tasks or [task.name])],
         "weathers": sorted(set(weathers or [*suite.weathers, *suite.test_weathers])),
-        "map_sha256": hashlib.sha256(json.dumps(town.to_json()).encode()).hexdigest(),
+        "map_sha256": town.digest,
     }
     return dict(json.loads(json.dumps(settings)))
 

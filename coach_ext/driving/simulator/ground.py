@@ -104,7 +104,7 @@ def _edge_distance(town: Town, corner: np.ndarray, rows: int, columns: int) -> n
 def _lane_lines(town: Town) -> np.ndarray:
     """(points, 4) of x, y, heading and distance along the left border of each street, shared borders once."""
     lines: list[np.ndarray] = []
-    for index in np.flatnonzero(town.lanes["junction"] < 0):
+    for index in np.flatnonzero(town.lanes["junction"] < 0).tolist():
         lane, centre = town.lanes[index], town.line(index)
         border = centre[:, :2] - geometry.rightward(centre[:, 2]) * lane["width"] / 2
         middle = border[len(border) // 2]

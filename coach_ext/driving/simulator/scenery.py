@@ -1,6 +1,7 @@
 """What stands beside the roads. OpenDRIVE has none of it, so it is generated, the same on every run."""
 
 import enum
+import itertools
 import zlib
 from dataclasses import dataclass
 
@@ -26,7 +27,7 @@ class Kind(enum.IntEnum):
 
 #: A solid upright box. For a tree it is the trunk, and `height` is the crown's top.
 PROP = np.dtype([*BOX_FIELDS, ("height", "f8"), ("kind", "i8"), ("look", "i8")], align=True)
-_Prop = tuple[float, float, float, float, float, float, int, int]
+_Prop = tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def _boundary(plot: np.ndarray, random: np.random.Generator) -> list[_Prop]:
             kind,
             0,
         )
-        for first, second in zip(posts, posts[1:], strict=False)
+        for first, second in itertools.pairwise(posts)
     ]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.driving.compiled import helper, kernel
+from coach_ext.driving.compiled import float32, helper, int32, int64, kernel, uint64
 from coach_ext.driving.simulator.camera import faces, paving, raster, shading
 from coach_ext.driving.simulator.camera.paving import Paving
 from coach_ext.driving.simulator.camera.raster import Canvas, Eye, Vector, plus
@@ -66,10 +66,10 @@ def _add(strip: np.void, pixel: int, colour: Vector, share: float) -> None:
 def _list_fragments(fragments: np.ndarray, canvas: Canvas, samples: int, row: int) -> int:
     """Write (pixel, face, quarters covered) for each face in each pixel of a row, and return how many there are."""
     upper, lower = canvas.owner[row * samples], canvas.owner[row * samples + samples - 1]
-    count, zero = np.uint64(0), np.int32(0)
+    count, zero = uint64(0), int32(0)
     any_face = canvas.touched[row * samples] or canvas.touched[row * samples + samples - 1]
     for pixel in range(len(upper) // samples if any_face else 0):
-        left, right = np.uint64(pixel * samples), np.uint64(pixel * samples + samples - 1)
+        left, right = uint64(pixel * samples), uint64(pixel * samples + samples - 1)
         first, second, third, fourth = upper[left], upper[right], lower[left], lower[right]
         while first | second | third | fourth:
             owner = max(first, second, third, fourth)
@@ -79,8 +79,8 @@ def _list_fragments(fragments: np.ndarray, canvas: Canvas, samples: int, row: in
             )
             first, second = zero if first == owner else first, zero if second == owner else second
             third, fourth = zero if third == owner else third, zero if fourth == owner else fourth
-            count += np.uint64(1)
-    return np.int64(count)
+            count += uint64(1)
+    return int64(count)
 
 
 @helper
@@ -95,9 +95,9 @@ def _colour_faces(
     # Listing first keeps the unpredictable branches out of this loop, so that the processor overlaps its rounds.
     for index in range(_list_fragments(fragments, canvas, samples, row)):
         pixel, face, share = (
-            np.uint64(fragments[index, 0]),
-            canvas.seen[np.uint64(fragments[index, 1])],
-            np.float32(fragments[index, 2]) / np.float32(4),
+            uint64(fragments[index, 0]),
+            canvas.seen[uint64(fragments[index, 1])],
+            float32(fragments[index, 2]) / float32(4),
         )
         if face["flags"] & faces.SHADOW:
             strip["under_car"][pixel] += share
@@ -112,7 +112,7 @@ def _mirror(strip: np.void, image: np.ndarray, skyline: np.ndarray, row: int, ov
     """Wet ground shows the picture so far, flipped about the foot of what stands in each column."""
     for pixel in range(image.shape[1]):
         source = min(2 * skyline[pixel] + 1 - row, row - 1)
-        colour = shading.unpacked(image[np.uint64(source), pixel]) if source >= 0 else overhead
+        colour = shading.unpacked(image[uint64(source), pixel]) if source >= 0 else overhead
         strip["mirror_red"][pixel], strip["mirror_green"][pixel], strip["mirror_blue"][pixel] = colour
 
 
@@ -120,11 +120,11 @@ def _mirror(strip: np.void, image: np.ndarray, skyline: np.ndarray, row: int, ov
 def _rain(image: np.ndarray, lighting: np.void, step: int) -> None:
     """A streak's strength follows the resolution, so that a small frame is like a large one shrunk."""
     height, width = image.shape
-    state, strength = np.uint64(step * 2654435761), min(width / 1500, 0.4)
+    state, strength = uint64(step * 2654435761), min(width / 1500, 0.4)
     glint = (225 * strength, 225 * strength, 225 * strength)
     for _ in range(int(_RAIN_STREAKS * lighting["rain"])):
-        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        x, y = (state >> np.uint64(48)) / 65536 * width, (state >> np.uint64(32) & np.uint64(65535)) / 65536 * height
+        state = state * uint64(6364136223846793005) + uint64(1442695040888963407)
+        x, y = (state >> uint64(48)) / 65536 * width, (state >> uint64(32) & uint64(65535)) / 65536 * height
         for row in range(int(y), min(int(y + 0.09 * height) + 1, height)):
             column = min(int(x + 0.15 * (row - y)), width - 1)
             wetted = plus(glint, shading.unpacked(image[row, column]), 1 - strength)

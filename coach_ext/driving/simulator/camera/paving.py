@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.driving.compiled import helper
+from coach_ext.driving.compiled import float32, helper, int32, uint64
 from coach_ext.driving.geometry import sample
 from coach_ext.driving.simulator.camera import faces
 from coach_ext.driving.simulator.camera.raster import Eye, Vector, level_for, plus, vector
@@ -95,7 +95,7 @@ def ground_row(eye: Eye, column: float, row: float) -> GroundRow:
 @helper
 def _field(surface: np.ndarray, channel: int, row: float, column: float) -> Vector:
     """A channel's value, and its slopes per metre along x and y."""
-    i, j, one = np.uint64(int(row)), np.uint64(int(column)), np.uint64(1)
+    i, j, one = uint64(int(row)), uint64(int(column)), uint64(1)
     down, right = row - int(row), column - int(column)
     upper_left, lower_left = surface[i, j, channel], surface[i + one, j, channel]
     upper_rise, lower_rise = surface[i, j + one, channel] - upper_left, surface[i + one, j + one, channel] - lower_left
@@ -137,8 +137,8 @@ def _read(paving: Paving, shadows: np.ndarray, eye: Eye, line: GroundRow, pixel:
 
 
 @helper
-def _between(first: tuple, last: tuple, index: int, share: np.float32) -> np.float32:
-    return np.float32(first[index]) + np.float32(last[index] - first[index]) * share
+def _between(first: tuple, last: tuple, index: int, share: float) -> float:
+    return float32(first[index]) + float32(last[index] - first[index]) * share
 
 
 @helper
@@ -153,7 +153,7 @@ def read_ground(strip: np.void, paving: Paving, shadows: np.ndarray, eye: Eye, l
     for start in range(0, width, run):
         first, last = last, _read(paving, shade, eye, line, start + run)
         for index in range(run):
-            pixel, share = np.uint64(start + index), np.float32(np.int32(index)) / np.float32(run)
+            pixel, share = uint64(start + index), float32(int32(index)) / float32(run)
             strip["edge"][pixel] = _between(first, last, 0, share)
             strip["edge_spread"][pixel] = _between(first, last, 1, share)
             strip["kerb_face"][pixel] = _between(first, last, 2, share)
@@ -168,7 +168,7 @@ def read_ground(strip: np.void, paving: Paving, shadows: np.ndarray, eye: Eye, l
     scale = 65536 / GRAIN_CELL_M  # Fixed point, with 16 bits below the cell.
     x, y, step_x, step_y = int(line.x * scale), int(line.y * scale), int(line.step_x * scale), int(line.step_y * scale)
     for column in range(width):
-        strip["grain"][column] = grain[np.uint64(y >> 16 & mask), np.uint64(x >> 16 & mask)]
+        strip["grain"][column] = grain[uint64(y >> 16 & mask), uint64(x >> 16 & mask)]
         x, y = x + step_x, y + step_y
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.driving.compiled import helper
+from coach_ext.driving.compiled import float32, helper, int32, uint32, uint64
 from coach_ext.driving.simulator.camera import faces, textures
 from coach_ext.driving.simulator.scenery import LOOKS
 from coach_ext.driving.world import STEP_SECONDS
@@ -48,12 +48,12 @@ class Eye(NamedTuple):
 
 
 class Canvas(NamedTuple):
-    """Per sample, 1 / depth and the index into `seen` (0 for none). `count[0]` is the number of items in `seen`."""
+    """Per sample, 1 / depth and the index into `seen` (0 for none). `used[0]` is the number of items in `seen`."""
 
     nearness: np.ndarray
     owner: np.ndarray
     seen: np.ndarray
-    count: np.ndarray
+    used: np.ndarray
     #: Per row, whether any face has reached it.
     touched: np.ndarray
     #: Room for one row of samples.
@@ -90,7 +90,8 @@ def vector(values: np.ndarray) -> Vector:
 @helper
 def level_for(texels_per_pixel: float) -> int:
     """The halving of a texture at which a texel is about half a pixel. Levels are smooth at that scale."""
-    return _LEVELS[np.uint64(int(min(texels_per_pixel * 0.9, textures.SIZE)))]
+    size = texels_per_pixel * 0.9  # Negative or not a number for a face seen exactly edge-on.
+    return _LEVELS[uint64(int(size)) if 0 <= size < textures.SIZE else uint64(textures.SIZE)]
 
 
 @helper
@@ -141,20 +142,18 @@ def _rows(eye: Eye, corner: Vector, across: Vector, down: Vector, rows: int, col
 
 
 @helper
-def _claim(
-    nearness: np.ndarray, owner: np.ndarray, column: np.unsignedinteger, near: np.float32, index: np.int32
-) -> None:
+def _claim(nearness: np.ndarray, owner: np.ndarray, column: int, near: float, index: int) -> None:
     """The depth test, without a branch."""
-    owner[column] += (index - owner[column]) * np.int32(near > nearness[column])
+    owner[column] += (index - owner[column]) * int32(near > nearness[column])
     nearness[column] = max(near, nearness[column])
 
 
 @helper
 def _shows(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> bool:
-    a_row, step, nearness = face["a"][0] + face["a"][2] * np.float32(row), face["a"][1], canvas.nearness[row]
+    a_row, step, nearness = face["a"][0] + face["a"][2] * float32(row), face["a"][1], canvas.nearness[row]
     shows = False
-    for column in range(np.uint32(start), np.uint32(end)):
-        shows |= a_row + step * np.float32(np.int32(column)) > nearness[column]
+    for column in range(uint32(start), uint32(end)):
+        shows |= a_row + step * float32(int32(column)) > nearness[column]
     return shows
 
 
@@ -162,42 +161,42 @@ def _shows(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> boo
 def _fill_cutout(
     canvas: Canvas, atlas: np.ndarray, face: np.void, samples: int, row: int, start: int, end: int
 ) -> None:
-    """A partly transparent texel covers that share of a pixel's samples, so distant railings fade and do not flicker."""
+    """A partly clear texel covers that share of a pixel's samples, so far railings fade and do not flicker."""
     a, b, c = face["a"], face["b"], face["c"]
-    a_row, b_row, c_row = a[0] + a[2] * np.float32(row), b[0] + b[2] * np.float32(row), c[0] + c[2] * np.float32(row)
-    middle = np.float32(start + end) / 2
+    a_row, b_row, c_row = a[0] + a[2] * float32(row), b[0] + b[2] * float32(row), c[0] + c[2] * float32(row)
+    middle = float32(start + end) / 2
     depth = 1 / (a_row + a[1] * middle)
     across, down = (b_row + b[1] * middle) * depth, (c_row + c[1] * middle) * depth
     level_u = level_for(abs(b[1] - across * a[1]) * depth * face["texels"][0] * samples)
     level_v = level_for(abs(c[2] - down * a[2]) * depth * face["texels"][1] * samples)
-    scale_u, scale_v = face["texels"][0] / np.float32(1 << level_u), face["texels"][1] / np.float32(1 << level_v)
-    mask_u, mask_v = np.int32((textures.SIZE >> level_u) - 1), np.int32((textures.SIZE >> level_v) - 1)
-    origin = np.int32(texel_index(face["texture"], level_start(level_v), level_start(level_u)))
-    a_step, b_step, c_step, index = a[1], b[1], c[1], np.int32(canvas.count[0])
+    scale_u, scale_v = face["texels"][0] / float32(1 << level_u), face["texels"][1] / float32(1 << level_v)
+    mask_u, mask_v = int32((textures.SIZE >> level_u) - 1), int32((textures.SIZE >> level_v) - 1)
+    origin = int32(texel_index(face["texture"], level_start(level_v), level_start(level_u)))
+    a_step, b_step, c_step, index = a[1], b[1], c[1], int32(canvas.used[0])
     nearness, owner, scratch = canvas.nearness[row], canvas.owner[row], canvas.scratch
     even, odd = (32 + 192 * (row & 1), 160 - 64 * (row & 1)) if samples > 1 else (128, 128)
     # Three loops, because the first and the last compile to vector instructions only without the look-up.
-    for column in range(np.uint32(start), np.uint32(end)):
-        place = np.float32(np.int32(column))
-        depth = np.float32(0.9999) / (a_row + a_step * place)
+    for column in range(uint32(start), uint32(end)):
+        place = float32(int32(column))
+        depth = float32(0.9999) / (a_row + a_step * place)
         u, v = (
-            np.int32((b_row + b_step * place) * depth * scale_u),
-            np.int32((c_row + c_step * place) * depth * scale_v),
+            int32((b_row + b_step * place) * depth * scale_u),
+            int32((c_row + c_step * place) * depth * scale_v),
         )
         scratch[column] = origin + (v & mask_v) * textures.STRIDE + (u & mask_u)
-    for column in range(np.uint32(start), np.uint32(end)):
-        scratch[column] = atlas[np.uint32(scratch[column])] >> 24
-    for column in range(np.uint32(start), np.uint32(end)):
-        solid = scratch[column] > np.int32(odd if column & 1 else even)
-        _claim(nearness, owner, column, (a_row + a_step * np.float32(np.int32(column))) * np.float32(solid), index)
+    for column in range(uint32(start), uint32(end)):
+        scratch[column] = atlas[uint32(scratch[column])] >> 24
+    for column in range(uint32(start), uint32(end)):
+        solid = scratch[column] > int32(odd if column & 1 else even)
+        _claim(nearness, owner, column, (a_row + a_step * float32(int32(column))) * float32(solid), index)
 
 
 @helper
 def _fill(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> None:
-    a_row, step, index = face["a"][0] + face["a"][2] * np.float32(row), face["a"][1], np.int32(canvas.count[0])
+    a_row, step, index = face["a"][0] + face["a"][2] * float32(row), face["a"][1], int32(canvas.used[0])
     nearness, owner = canvas.nearness[row], canvas.owner[row]
-    for column in range(np.uint32(start), np.uint32(end)):
-        _claim(nearness, owner, column, a_row + step * np.float32(np.int32(column)), index)
+    for column in range(uint32(start), uint32(end)):
+        _claim(nearness, owner, column, a_row + step * float32(int32(column)), index)
 
 
 @helper
@@ -213,7 +212,7 @@ def _draw(
         corner = plus(middle, across, -0.5)
     outward = _cross(across, down)
     volume = dot(corner, outward)
-    if abs(volume) < 1e-9 or (flags & faces.ONE_SIDED and volume > 0) or canvas.count[0] == MOST_SEEN:
+    if abs(volume) < 1e-9 or (flags & faces.ONE_SIDED and volume > 0) or canvas.used[0] == MOST_SEEN:
         return
     rows, columns = canvas.owner.shape
     top, bottom = _rows(eye, corner, across, down, rows, columns)
@@ -225,7 +224,7 @@ def _draw(
     sunlit = 0.4 + 0.3 * facing_sun if flags & faces.BILLBOARD else max(facing_sun, 0.0)
     middle = plus(corner, across, 0.5)
     haze = 1 / (1 + lighting["visibility_m"] / math.sqrt(dot(middle, middle)))
-    face = canvas.seen[canvas.count[0]]
+    face = canvas.seen[canvas.used[0]]
     for axis in range(3):
         face["a"][axis], face["b"][axis], face["c"][axis] = a[axis], b[axis], c[axis]
         light = 1.0 if flags & faces.GLOWS else lighting["ambient"][axis] + lighting["sun"][axis] * sunlit
@@ -245,12 +244,12 @@ def _draw(
             _fill(canvas, face, row, math.ceil(low), int(high) + 1)
         elif _shows(canvas, face, row, math.ceil(low), int(high) + 1):
             _fill_cutout(canvas, atlas, face, eye.samples, row, math.ceil(low), int(high) + 1)
-    canvas.count[0] += 1
+    canvas.used[0] += 1
 
 
 @helper
 def clear(canvas: Canvas) -> None:
-    canvas.count[0] = 1
+    canvas.used[0] = 1
     for row in range(len(canvas.touched)):
         for column in range(canvas.owner.shape[1] if canvas.touched[row] else 0):
             canvas.nearness[row, column] = canvas.owner[row, column] = 0

@@ -12,8 +12,15 @@ SIZE = 128
 #: The side of one texture's square in the atlas, with all its halvings.
 STRIDE = 2 * SIZE
 CAR_COLOURS = (
-    (170, 30, 30), (30, 60, 150), (230, 230, 226), (36, 36, 40), (150, 154, 160), (220, 170, 40), (40, 110, 80), (110, 70, 50),
-)  # fmt: skip
+    (170, 30, 30),
+    (30, 60, 150),
+    (230, 230, 226),
+    (36, 36, 40),
+    (150, 154, 160),
+    (220, 170, 40),
+    (40, 110, 80),
+    (110, 70, 50),
+)
 _SHIRTS = ((200, 50, 50), (50, 90, 190), (235, 235, 230), (40, 40, 46), (230, 180, 50), (70, 150, 90))
 STRIDES = 4
 #: A car's outline from the rear bumper over the roof to the front one, as shares of its length and height.

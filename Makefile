@@ -1,0 +1,40 @@
+# Needs Python 3.11 to 3.13 and a package index. Choose the interpreter with `make PYTHON=python3.12 ...`.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: install demo test lint constraints
+
+install: .venv/.everything
+
+demo: .venv/.core
+	$(BIN)/coach -p CARLA_CIL_Lite
+
+test: .venv/.everything
+	$(BIN)/python -m pytest
+
+lint: .venv/.everything
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints: .venv/.everything
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --extra carla --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info[:2] <= (3, 13) else \
+		"coach-ext needs Python 3.11 to 3.13. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing coach-ext into .venv. TensorFlow is large, so this takes a few minutes."
+	$(INSTALL) .
+	@touch $@
+
+.venv/.everything: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing coach-ext and its extras into .venv. TensorFlow is large, so this takes a few minutes."
+	$(INSTALL) '.[carla,dev]'
+	@touch $@ .venv/.core

@@ -1,0 +1,19 @@
+"""Make one self-contained HTML page of runs, benchmarks and logs of the official runner."""
+
+import argparse
+
+from coach_ext.cli.arguments import Parser, path, whole_number
+from coach_ext.core import console
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("sources", nargs="+", type=path, metavar="DIR", help="also a summary.csv or a metrics.json")
+    parser.add_argument("-o", "--output", type=path, default="report.html", help="default: report.html")
+    parser.add_argument("--videos", type=whole_number(0), default=4, help="failures to film per town (default: 4)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from coach_ext.report.page import write_report
+
+    write_report(arguments.sources, arguments.output, arguments.videos)
+    console.say(f"Report: {arguments.output}")

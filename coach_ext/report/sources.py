@@ -1,0 +1,107 @@
+"""Finds the runs and benchmarks in the paths that a user gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coach_ext.core.errors import InputError
+from coach_ext.core.text_tables import read_numbers
+from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
+from coach_ext.driving.benchmark.logs import read_log
+from coach_ext.driving.benchmark.official_files import METRICS_NAME, SUMMARY_NAME
+from coach_ext.graph.run_folder import CURVE_NAME, RESULT_FORMAT, RESULT_NAME, TEST_FOLDER
+
+STEP_COLUMN = "Training Iter"
+CURVE_COLUMNS = ("Loss/Mean", "Validation Error", "Constant Error", "Evaluation Reward", "Success Rate")
+_MARKERS = (RESULT_NAME, INDEX_NAME, SUMMARY_NAME, METRICS_NAME)
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    name: str
+    result: dict[str, Any]
+    curve: dict[str, np.ndarray]
+
+
+@dataclass
+class BenchmarkRecord:
+    """One driver on one suite and backend, in one or more towns."""
+
+    name: str
+    results: list[BenchmarkResult]
+
+
+@dataclass
+class Sources:
+    runs: list[RunRecord] = field(default_factory=list)
+    benchmarks: list[BenchmarkRecord] = field(default_factory=list)
+
+    def add_benchmark(self, name: str, result: BenchmarkResult) -> None:
+        """Towns that differ in nothing else share one table, as in the paper."""
+        if not result.episodes:
+            return
+        for record in self.benchmarks:
+            if result.index and all(
+                _identity(other) == _identity(result) and other.town != result.town for other in record.results
+            ):
+                record.results.append(result)
+                if Path(record.name).parent == Path(name).parent != Path():
+                    record.name = str(Path(name).parent)
+                else:
+                    record.name += f" + {name}"
+                return
+        self.benchmarks.append(BenchmarkRecord(name, [result]))
+
+
+def _identity(result: BenchmarkResult) -> tuple[Any, ...]:
+    return result.suite, *(result.index.get(name) for name in ("policy_sha256", "backend", "seed"))
+
+
+def _is_source(path: Path) -> bool:
+    return path.is_file() or any((path / marker).is_file() for marker in _MARKERS)
+
+
+def _below(path: Path, depth: int) -> list[Path]:
+    if _is_source(path):
+        return [path]
+    children = sorted(child for child in path.iterdir() if child.is_dir()) if depth else []
+    return [found for child in children for found in _below(child, depth - 1)]
+
+
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    """The ends of the paths, as long as it takes to tell them apart. The page is shared, so the rest stays private."""
+    for length in range(2, max(len(path.parts) for path in paths) + 2):
+        names = [Path(*path.parts[1:][-length:]).as_posix() for path in paths]
+        if len(set(names)) == len(names):
+            break
+    return names
+
+
+def find_sources(paths: Sequence[Path]) -> Sources:
+    """A path is a run, a benchmark, a log of the official runner, or a folder with such up to two levels down."""
+    found: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Give a run folder, a benchmark folder or a log.")
+        if not (inside := _below(path, 2)):
+            raise InputError(f"{path} holds no run, benchmark or log of the official runner. Give the folder of one.")
+        found += [
+            item.parent if item.name in (RESULT_NAME, INDEX_NAME) or item.with_name(INDEX_NAME).exists() else item
+            for item in inside
+        ]
+    found = list(dict.fromkeys(path.resolve() for path in found))
+    sources = Sources()
+    for path, name in zip(found, _short_names(found), strict=True):
+        if (path / RESULT_NAME).is_file():
+            curve = read_numbers(path / CURVE_NAME, [STEP_COLUMN], CURVE_COLUMNS, blanks=True)
+            sources.runs.append(RunRecord(name, RESULT_FORMAT.read(path / RESULT_NAME), curve))
+            if (path / TEST_FOLDER / INDEX_NAME).is_file() and path / TEST_FOLDER not in found:
+                sources.add_benchmark(name, read_benchmark(path / TEST_FOLDER))
+        else:
+            sources.add_benchmark(name, read_benchmark(path) if (path / INDEX_NAME).is_file() else read_log(path))
+    if not sources.runs and not sources.benchmarks:
+        raise InputError("No episode has finished yet, so there is nothing to report. Let the benchmark run.")
+    return sources

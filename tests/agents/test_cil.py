@@ -1,0 +1,201 @@
+import numpy as np
+import pytest
+
+import coach_ext as coach
+from coach_ext import Conv2d, Dense
+from coach_ext.agents.cil import CILLearner
+from coach_ext.core import driving_spaces as driving
+from coach_ext.core.spaces import Space
+from coach_ext.networks.framework import tf
+from coach_ext.networks.layout import lay_out
+from coach_ext.policy.runtime import OnnxNetwork
+
+SPACES = {
+    "forward_camera": Space("image", (6, 6, 3), "uint8"),
+    "measurements": driving.MEASUREMENT_SPACE,
+    "high_level_command": driving.COMMAND_SPACE,
+    "action": driving.ACTION_SPACE,
+}
+
+
+def make(camera=None, head=None, speed_head=None, **network):
+    heads = [coach.RegressionHeadParameters(**{"scheme": [Dense(16)], "num_output_head_copies": 4} | (head or {}))]
+    heads += [coach.SpeedHeadParameters(scheme=[Dense(4)], **speed_head)] if speed_head is not None else []
+    defaults = {
+        "input_embedders_parameters": {
+            "forward_camera": coach.InputEmbedderParameters(
+                **{"scheme": [Conv2d(4, 3, 2), Dense(16)]} | (camera or {})
+            ),
+            "measurements": coach.InputEmbedderParameters(scheme=[Dense(4)]),
+        },
+        "middleware_parameters": coach.FCMiddlewareParameters(scheme=[Dense(16)]),
+        "heads_parameters": heads,
+        "learning_rate": 0.005,
+    }
+    parameters = coach.NetworkParameters(**defaults | network)
+    parameters.validate()
+    return CILLearner(
+        parameters, lay_out(parameters, SPACES, driving.ACTION_SPACE), SPACES, "high_level_command", seed=0
+    )
+
+
+def batch(seed=0, commands=(0, 1, 2, 3)):
+    """The command decides the steering, and the brightness the throttle."""
+    random = np.random.default_rng(seed)
+    command, light = np.resize(commands, 32).astype(np.uint8), random.random(32)
+    return {
+        "forward_camera": np.broadcast_to((255 * light).astype(np.uint8)[:, None, None, None], (32, 6, 6, 3)).copy(),
+        "measurements": random.random((32, 1), np.float32),
+        "high_level_command": command,
+        "action": np.column_stack([np.array([0, -0.6, 0.6, 0.2])[command], light, 0 * light]).astype(np.float32),
+    }
+
+
+def loss(learner, data=None):
+    return float(learner.loss({name: tf.constant(value) for name, value in (data or batch()).items()}))
+
+
+def gradient(learner, model, data=None):
+    with tf.GradientTape() as tape:
+        value = learner.loss({name: tf.constant(value) for name, value in (data or batch()).items()})
+    return float(tf.linalg.global_norm(tape.gradient(value, model.trainable_variables)))
+
+
+def test_a_tiny_network_learns_to_follow_commands():
+    learner, fresh = make(), batch(1000)
+    assert np.abs(learner.predict(fresh) - fresh["action"]).max() > 0.4
+    for step in range(300):
+        learner.train(batch(step))
+    np.testing.assert_allclose(learner.predict(fresh), fresh["action"], atol=0.08)
+    np.testing.assert_allclose(OnnxNetwork(learner.export())(fresh), learner.predict(fresh), atol=1e-5)
+
+
+def test_gradient_flows_through_the_active_branch_only():
+    learner = make(head={"dropout_rate": 0.5})
+    norms = [gradient(learner, branch, batch(commands=[1])) for branch in learner.network.branches]
+    assert [norm > 0 for norm in norms] == [False, True, False, False]
+
+
+def test_one_head_answers_every_command_unless_the_command_is_an_input():
+    data, other = batch(commands=[1]), batch(commands=[2])
+    blind = make(head={"num_output_head_copies": 1})
+    np.testing.assert_array_equal(blind.predict(data), blind.predict(other))
+    told = make(
+        head={"num_output_head_copies": 1},
+        input_embedders_parameters={"high_level_command": coach.InputEmbedderParameters()},
+    )
+    assert not np.allclose(told.predict(data), told.predict(other))
+
+
+@pytest.mark.parametrize(("name", "penalty"), [("l2", np.square), ("l1", np.abs)])
+def test_the_loss_is_weighted_by_head_and_by_action(name, penalty):
+    learner = make(head={"loss": name, "loss_weight": 3, "action_weights": {"brake": 0, "steer": 2}})
+    errors = penalty(learner.predict(batch()) - batch()["action"])
+    assert loss(learner) == pytest.approx(3 * (errors @ [2, 1, 0]).mean(), rel=1e-4)
+
+
+def test_gradient_rescaling_reaches_the_trunk_but_not_the_head():
+    plain, scaled = make(), make(head={"rescale_gradient_from_head_by_factor": 0.25})
+    assert loss(scaled) == pytest.approx(loss(plain))
+    assert gradient(scaled, scaled.network.middleware) == pytest.approx(
+        gradient(plain, plain.network.middleware) / 4, rel=1e-4
+    )
+    assert gradient(scaled, scaled.network.branches[0]) == pytest.approx(
+        gradient(plain, plain.network.branches[0]), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("embedder", "other"), [("forward_camera", "measurements"), ("measurements", "forward_camera")]
+)
+def test_the_speed_head_trains_its_own_embedder_only(embedder, other):
+    learner = make(head={"loss_weight": 0}, speed_head={"embedder": embedder})
+    network = learner.network
+    assert gradient(learner, network.embedders[embedder]) > 0
+    assert gradient(learner, network.embedders[other]) == gradient(learner, network.middleware) == 0
+
+
+def test_the_speed_heads_scale_and_weight():
+    learner = make(head={"loss_weight": 0}, speed_head={"speed_scale_mps": 0.5, "loss_weight": 2})
+    predicted = learner.network.speed_heads[0](learner.network.features(batch(), False)[0]["forward_camera"]).numpy()
+    assert loss(learner) == pytest.approx(2 * np.mean((predicted - batch()["measurements"] / 0.5) ** 2), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "camera",
+    [
+        {"dropout_rate": 0.5},
+        {"scheme": [Dense(8, dropout_rate=0.5)]},
+        {"scheme": [Dense(8), coach.BatchnormActivationDropout(dropout_rate=0.5)]},
+    ],
+)
+def test_dropout_acts_in_training_only(camera):
+    learner = make(camera)
+    assert loss(learner) != loss(learner)
+    np.testing.assert_array_equal(learner.predict(batch()), learner.predict(batch()))
+
+
+@pytest.mark.parametrize("camera", [{"batchnorm": True}, {"scheme": [Conv2d(4, 3, 2, batchnorm=True)]}])
+def test_batch_norm_learns_statistics_and_acts_on_them(camera):
+    learner = make(camera)
+    before = learner.predict(batch())
+    loss(learner)  # A pass in training mode, which changes no weight.
+    after = learner.predict(batch())
+    assert not np.allclose(before, after)
+    np.testing.assert_allclose(
+        learner.predict({name: value[:1] for name, value in batch().items()}), after[:1], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("activation", "expected"), [("relu", lambda x: np.maximum(x, 0)), ("tanh", np.tanh)])
+def test_activations(activation, expected):
+    def embedding(name):
+        return make({"scheme": [Dense(8)], "activation_function": name}).network.features(batch(), False)[0][
+            "forward_camera"
+        ]
+
+    np.testing.assert_allclose(embedding(activation), expected(embedding("none").numpy()), atol=1e-6)
+
+
+@pytest.mark.parametrize(("rescaling", "divisor"), [(None, 255), (2, 2)])
+def test_input_rescaling(rescaling, divisor):
+    embedding = make({"scheme": [], "input_rescaling": rescaling}).network.features(batch(), False)[0]["forward_camera"]
+    np.testing.assert_allclose(embedding, batch()["forward_camera"].reshape(32, -1) / divisor, rtol=1e-6)
+
+
+def trained(**network):
+    learner = make(**network)
+    rates = [learner.train(batch(step))["Learning Rate"] for step in range(3)]
+    return rates, learner.predict(batch())
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"learning_rate": 0.05}, {"adam_optimizer_beta1": 0.1}, {"adam_optimizer_beta2": 0.1}, {"optimizer_epsilon": 1.0}],
+)
+def test_optimiser_options(option):
+    assert not np.allclose(trained(**option)[1], trained()[1], atol=1e-5)
+
+
+def test_a_learning_rate_schedule_is_followed():
+    rates, actions = trained(learning_rate=coach.LinearSchedule(0.005, 0, 1))
+    once = make()
+    once.train(batch(0))
+    assert rates == [0.005, 0, 0]
+    np.testing.assert_allclose(actions, once.predict(batch()), atol=1e-6)
+
+
+def test_the_layout_counts_what_keras_builds():
+    scheme = [
+        Conv2d(4, 3, 1, batchnorm=True),
+        Conv2d(5, 2, 2),
+        coach.BatchnormActivationDropout(True, "tanh"),
+        Dense(7),
+    ]
+    network = make({"scheme": scheme}, speed_head={}).network
+    assert network.layout.trainable_weights == sum(np.prod(variable.shape) for variable in network.trainable_variables)
+    assert [str(stage) for stage in network.layout.embedders["forward_camera"].stages[1:3]] == [
+        "conv 5 2x2/2",
+        "batch norm, tanh",
+    ]
+    assert network.embedders["forward_camera"].output_shape == (None, 7)

@@ -1,0 +1,77 @@
+import json
+
+import numpy as np
+import pytest
+
+from coach_ext import RecordingParameters, load_policy, open_dataset
+from coach_ext.data.dataset import Store
+from coach_ext.driving.recorder import steering_noise
+from coach_ext.driving.simulator.backend import Simulator
+from tests.support import TINY_PRESET, coach, refusal
+
+
+def collect(folder, overrides="", *flags, frames=320):
+    coach("collect", "-p", TINY_PRESET, "-o", folder, "--frames", frames, "-cp", overrides, *flags)
+    return Store(folder)
+
+
+def test_noise_is_triangular_pulses_for_a_share_of_the_time():
+    noise = steering_noise(
+        20_000, RecordingParameters(steering_noise_share=0.3, steering_noise_peak=0.2), np.random.default_rng(0)
+    )
+    assert (noise != 0).mean() == pytest.approx(0.3, abs=0.03)
+    assert (noise.min(), noise.max()) == pytest.approx((-0.2, 0.2), abs=0.005)
+    assert np.abs(noise[noise != 0]).mean() == pytest.approx(0.1, abs=0.01)
+    assert not steering_noise(100, RecordingParameters(steering_noise_share=0), np.random.default_rng(0)).any()
+
+
+def test_the_label_is_the_experts_action_not_the_disturbed_one(tmp_path, monkeypatch):
+    sent, original = [], Simulator.step
+    monkeypatch.setattr(
+        Simulator, "step", lambda self, slots, controls: (sent.append(controls), original(self, slots, controls))
+    )
+    labels = collect(tmp_path / "out", "env_params.recording.steering_noise_share=1", frames=1280).column("action")
+    applied = np.stack(sent, axis=1).reshape(-1, 3)
+    np.testing.assert_allclose(applied[:, 1:], labels[:, 1:])
+    assert np.abs(applied[:, 0] - labels[:, 0]).mean() == pytest.approx(0.125, abs=0.02)
+    # The expert steers against the push of a moment ago.
+    assert np.corrcoef((applied - labels)[:-3, 0], labels[3:, 0])[0, 1] < -0.2
+
+
+def test_traffic_weather_and_town_follow_the_preset(tmp_path, monkeypatch):
+    scenes, original = [], Simulator.reset
+    monkeypatch.setattr(
+        Simulator, "reset", lambda self, slot, scene: (scenes.append(scene), original(self, slot, scene))
+    )
+    overrides = (
+        "env_params.recording.weathers=[1, 2]; env_params.recording.max_cars=3; env_params.recording.max_walkers=0"
+    )
+    assert collect(tmp_path / "out", overrides, "-lvl", "town1").manifest.source["town"] == "Town01"
+    assert {(scene.weather, scene.walkers) for scene in scenes} == {(1, 0), (2, 0)}
+    assert {scene.cars for scene in scenes} == {0, 1, 2, 3}
+
+
+def test_every_declared_camera_is_recorded(tmp_path):
+    overrides = "env_params.cameras=['forward_camera', 'left_camera', 'depth', 'segmentation']"
+    assert len(collect(tmp_path / "out", overrides, frames=3)) == 3
+    frame = open_dataset("out")[0]
+    assert (frame["left_camera"].shape, frame["depth"].dtype, frame["segmentation"].max() <= 12) == (
+        (600, 800, 3),
+        "float32",
+        True,
+    )
+
+
+def test_a_recording_is_extended_but_not_mixed(tmp_path):
+    first = collect(tmp_path / "out").column("action")
+    longer = collect(tmp_path / "out", frames=333)
+    assert json.loads(coach("inspect", "out", "--json").output)["frames"] == 333
+    np.testing.assert_array_equal(longer.column("action")[:320], first)
+    assert len({episode.source for episode in longer.manifest.episodes}) == len(longer.manifest.episodes)
+    assert "(seed)" in refusal("collect", "-p", TINY_PRESET, "-o", "out", "--seed", 1)
+
+
+def test_a_policy_can_be_recorded(tmp_path, run):
+    collect(tmp_path / "out", "", "--policy", run, frames=20)
+    frame = open_dataset("out")[7]
+    np.testing.assert_allclose(load_policy(run).act(frame), frame["action"], atol=1e-6)

@@ -1,0 +1,153 @@
+import dataclasses
+import math
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from coach_ext import NoCrash
+from coach_ext.driving.car import MASS_KG, CarModel
+from coach_ext.driving.episode import Episode
+from coach_ext.driving.geometry import overlap
+from coach_ext.driving.simulator.backend import Simulator
+from coach_ext.driving.simulator.ground import edge_distance_at
+from coach_ext.driving.suites import trials
+from coach_ext.driving.town import baked_town
+from coach_ext.driving.world import GREEN, RED, YELLOW, Pose, Scene
+from tests.support import Constant, drive, shared
+from tools.fit_car import logged_traces, replay_misses
+
+TOWN = baked_town("Town02")
+SLOT, STILL = np.zeros(1, int), np.zeros((1, 3))
+#: On a long street, heading west.
+START = TOWN.spots[66]
+
+
+def simulator_with(scene):
+    simulator = Simulator(TOWN, {}, 1)
+    simulator.reset(0, scene)
+    return simulator
+
+
+def test_the_car_replays_a_real_log():
+    misses = replay_misses(CarModel(), logged_traces(shared("benchmark_logs/basic_town01/measurements.csv")))
+    assert len(misses) > 700
+    assert np.median(np.hypot(*misses.T)) <= 0.5
+
+
+def test_a_world_depends_on_its_seed_and_controls_but_not_on_its_batch():
+    episodes = [
+        dataclasses.replace(trial.episode, time_limit_s=30)
+        for trial in trials(NoCrash("Town02", tasks=["dense"]), 0)[:20]
+    ]
+    together, apart = drive(TOWN, episodes), drive(TOWN, episodes[::-1], slots=3)
+    assert all(np.array_equal(first.trace, second.trace) for first, second in zip(together, apart, strict=True))
+    places = [
+        simulator_with(Scene(START, cars=5, walkers=5, seed=seed)).world(0).others["x"].tolist() for seed in (1, 1, 2)
+    ]
+    assert places[0] == places[1] != places[2]
+
+
+@pytest.mark.parametrize(
+    ("right_m", "turned", "offroad", "other_lane"),
+    [(0, 0, 0, 0), (-2, 0, 0, 0.5), (-4, 0, 0, 1), (0, math.pi, 0, 1), (2.3, 0, 0.5, 0), (4, 0, 1, 0)],
+)
+def test_lane_fractions(right_m, turned, offroad, other_lane):
+    x, y, yaw = TOWN.points[TOWN.nearest_point(START)]
+    player = (
+        simulator_with(Scene(Pose(x - right_m * math.sin(yaw), y + right_m * math.cos(yaw), yaw + turned)))
+        .world(0)
+        .player
+    )
+    assert (player["offroad"], player["other_lane"]) == pytest.approx((offroad, other_lane), abs=0.11)
+
+
+@pytest.mark.parametrize(("cars", "walkers", "total"), [(1, 0, "collision_vehicles"), (0, 1, "collision_pedestrians")])
+def test_a_collision_stops_the_car_and_adds_its_momentum_once(cars, walkers, total):
+    simulator = simulator_with(Scene(START, cars=cars, walkers=walkers))
+    player, (other,), _ = simulator.world(0)
+    speeds = []
+    for _ in range(60):
+        other["x"], other["y"], other["yaw"], other["speed"] = START.x - 15, START.y, START.yaw, 0
+        simulator.step(SLOT, np.array([[0, 1, 0]]))
+        speeds.append(player["speed"])
+    assert player[total] == pytest.approx(MASS_KG * max(speeds), rel=0.06)
+    assert player["x"] > START.x - 15 + 2.35
+    assert (speeds[-1], player["collision_other"]) == (0, 0)
+
+
+def test_outcomes():
+    def outcome(*controls, **rules):
+        (result,) = drive(TOWN, [Episode(Scene(START), TOWN.spots[57], **rules)], lambda _: Constant(*controls))
+        return result.outcome, len(result.trace), result.reward
+
+    assert outcome(0, 0.6, 0, time_limit_s=60)[::2] == ("arrived", 1)
+    assert outcome(0, 0, 0, time_limit_s=30) == ("stalled", 301, 0)
+    assert outcome(0, 0.6, 0, time_limit_s=5)[0] == "timed_out"
+    ended, stuck = (outcome(-0.04, 0.6, 0, time_limit_s=60, collision_ends=ends) for ends in (True, False))
+    assert ended[0] == stuck[0] == "collided_other"
+    assert ended[1] < stuck[1] == 601
+    assert 0 < stuck[2] < outcome(0, 0.6, 0, time_limit_s=ended[1] / 10)[2] * 0.7
+
+
+def test_red_lights_are_counted_and_do_not_fail_an_episode():
+    start, goal = TOWN.spots[42], TOWN.spots[48]
+    start = Pose(*TOWN.points[TOWN.nearest_point(start)])
+    episodes = [Episode(Scene(start, seed=seed), goal, 60, True, number=seed) for seed in range(12)]
+    counts = {
+        (result.outcome, result.red_lights, result.green_lights, result.reward)
+        for result in drive(TOWN, episodes, lambda _: Constant(0, 0.6, 0))
+    }
+    assert counts == {("arrived", 1, 0, 0.9), ("arrived", 0, 1, 1)}
+
+
+def test_dense_traffic_flows_in_order_for_five_minutes():
+    simulator = simulator_with(Scene(Pose(-40, 70, 0), cars=70, walkers=150))  # The player is parked in a field.
+    _, others, lights = simulator.world(0)
+    cars, walkers, ground = others[:70], others[70:], simulator._site.ground
+    standing, longest, crossers, passes, seen = np.zeros(70), 0, set(), [], set()
+
+    def before_lights():
+        offsets = (cars["x"][:, None] - TOWN.lights["x"] + 1j * (cars["y"][:, None] - TOWN.lights["y"])) / np.exp(
+            1j * TOWN.lights["yaw"]
+        )
+        return np.where((np.abs(offsets.imag + 2.7) < 1.5) & (np.abs(offsets.real) < 9), offsets.real + 2.35, np.nan)
+
+    for step in range(3000):
+        earlier, places = before_lights(), cars[["x", "y"]].copy()
+        simulator.step(SLOT, STILL)
+        assert np.hypot(cars["x"] - places["x"], cars["y"] - places["y"]).max() < 1  # Nobody had to start elsewhere.
+        passes += lights[np.nonzero((earlier < 0) & (before_lights() >= 0))[1]].tolist()
+        standing = np.where(cars["speed"] == 0, standing + 0.1, 0)
+        longest = max(longest, standing.max())
+        assert np.bincount(TOWN.lights["junction"], lights != RED).max() == 1
+        seen |= set(lights)
+        if step % 5 == 0:
+            crossers |= set(
+                np.flatnonzero(edge_distance_at(ground, np.column_stack([walkers["x"], walkers["y"]])) < -1)
+            )
+            assert edge_distance_at(ground, np.column_stack([cars["x"], cars["y"]])).max() < -1.5
+            near = np.argwhere(
+                np.triu(np.hypot(cars["x"][:, None] - others["x"], cars["y"][:, None] - others["y"]) < 5, 1)
+            )
+            assert all(overlap(others[first], others[second]) <= 0 for first, second in near)
+    assert seen == {GREEN, YELLOW, RED}
+    assert len(passes) > 400
+    assert passes.count(RED) <= len(passes) / 100
+    assert longest < 90
+    assert 20 < len(crossers) < 150
+
+
+@pytest.mark.filterwarnings("ignore:.*symmetric and normalized")
+def test_the_town_is_a_gymnasium_environment():
+    environment = gymnasium.make("coach_ext/Town-v0", town="Town02", cars=5, walkers=5, render_mode="rgb_array")
+    check_env(environment.unwrapped)
+    environment.reset(seed=1)
+    rewards, over = [], False
+    while not over:
+        _, reward, terminated, truncated, info = environment.step(np.array([0.05, 0.6, 0], np.float32))
+        rewards.append(reward)
+        over = terminated or truncated
+    assert (terminated, info["outcome"]) == (True, "collided_other")
+    assert rewards[-1] < 0 < sum(rewards) < 1

@@ -1,0 +1,78 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from coach_ext import load_policy, load_preset, open_dataset
+from coach_ext.graph.manager import plan_of
+from tests.support import coach, refusal, shared, write_corl_file
+
+# Our own preset, in the spellings of Coach 1.0.1.
+RELEASE_SPELLINGS = """
+import os
+from carla.driving_benchmark.experiment_suites import CoRL2017
+from rl_coach.agents.cil_agent import CILAgentParameters
+from rl_coach.architectures.embedder_parameters import InputEmbedderParameters
+from rl_coach.architectures.head_parameters import RegressionHeadParameters
+from rl_coach.architectures.layers import BatchnormActivationDropout, Conv2d, Dense
+from rl_coach.core_types import PickledReplayBuffer
+from rl_coach.environments.carla_environment import CarlaEnvironmentParameters
+from rl_coach.graph_managers.basic_rl_graph_manager import BasicRLGraphManager
+from rl_coach.logger import screen
+from rl_coach.utilities.carla_dataset_to_replay_buffer import create_dataset
+
+agent = CILAgentParameters()
+main = agent.network_wrappers["main"]
+main.input_embedders_parameters = {"CameraRGB": InputEmbedderParameters(scheme=[Conv2d(2, 9, 9)])}
+after = BatchnormActivationDropout(activation_function="tanh", dropout_rate=0.5)
+main.heads_parameters = [RegressionHeadParameters(scheme=[Dense(5), after], num_output_head_copies=4)]
+agent.memory.load_memory_from_file_path = buffer = PickledReplayBuffer("./buffer.p")
+if not os.path.exists(buffer):
+    create_dataset(None, buffer.filepath) if screen.ask_yes_no("Shall it download?") else screen.error("No", crash=True)
+town = CarlaEnvironmentParameters(level="town2")
+town.cameras, town.experiment_suite = ["CameraRGB"], CoRL2017("Town02")
+town.separate_actions_for_throttle_and_brake = True
+graph_manager = BasicRLGraphManager(agent_params=agent, env_params=town)
+"""
+
+
+def test_the_spellings_of_the_last_release(tmp_path):
+    (tmp_path / "old.py").write_text(RELEASE_SPELLINGS)
+    plan = plan_of(load_preset("old.py"))
+    assert (list(plan.layout.inputs), plan.town.name) == (["forward_camera"], "Town02")
+    assert [str(stage) for stage in plan.layout.branches[3][1].stages] == ["dense 5", "tanh, dropout 0.5", "dense 3"]
+    assert "coach convert RECORDING -o buffer.p" in refusal("-p", "old.py")
+    assert "Use True" in refusal("check", "old.py", "-cp", "env_params.separate_actions_for_throttle_and_brake=False")
+
+
+def test_the_2018_preset_means_what_it_says():
+    path = shared("coach/CARLA_CIL_2018.py")
+    plan = plan_of(load_preset(path, "agent_params.network_wrappers['main'].loss_weights=[1, 2, 3, 4]"))
+    stages = plan.layout.embedders["forward_camera"].stages
+    assert [stage.dropout_rate for stage in stages] == [0] * 8 + [0.3] * 2
+    assert all(stage.batchnorm for stage in stages)
+    assert stages[-1].shape == (512,)
+    assert [head.loss_weight for head, _ in plan.layout.branches] == [1, 2, 3, 4]
+    assert not plan.layout.speed_heads
+    outcome = coach("check", path)
+    assert "allow_braking is False" in outcome.errors
+    assert "`quality`" in outcome.output
+
+
+@pytest.mark.parametrize("release", ["2018", "1.0.1"])
+def test_coachs_own_preset_trains_and_evaluates_unchanged(tmp_path, release):
+    path = shared("coach/CARLA_CIL_2018.py") if release == "2018" else os.environ.get("COACH_CIL_PRESET")
+    if not path:
+        pytest.skip("set COACH_CIL_PRESET to the CARLA_CIL.py of rl-coach-slim 1.0.1")
+    coach("convert", write_corl_file(tmp_path / "data.h5"), "-o", "datasets/carla_train_set_replay_buffer.p")
+    shorter = (
+        "improve_steps=TrainingSteps(1); evaluation_steps=EnvironmentEpisodes(1);"
+        "agent_params.network_wrappers['main'].batch_size=8;"
+        "env_params.experiment_suite.time_limit_speed_mps=1e6; env_params.experiment_suite.extra_time_s=1"
+    )
+    coach("-p", path, "-cp", shorter, "-e", "old")
+    (run,) = tmp_path.glob("experiments/old/*")
+    assert json.loads((run / "result.json").read_text())["best_evaluation_reward"] is not None
+    assert np.isfinite(load_policy(run).act(open_dataset("datasets/carla_train_set_replay_buffer.p")[0])).all()
+    assert bool(list(run.glob("videos/*.mp4"))) == (release == "2018")

@@ -1,0 +1,56 @@
+import base64
+import re
+
+import imageio_ffmpeg
+import pytest
+
+from tests.support import coach, refusal, shared
+
+NAME = "<img src=x onerror=alert(1)> {{ 7 }}"
+
+
+def page(tmp_path, *sources):
+    coach("report", *sources)
+    return (tmp_path / "report.html").read_text()
+
+
+def test_runs_and_benchmarks_share_one_self_contained_page(tmp_path, run):
+    (tmp_path / "mine.py").write_text(
+        f"from coach_ext import *\nsuite = DrivingSuite('Mine', 'Town02', [DrivingTask({NAME!r}, [(21, 1)])], weathers=[1])"
+    )
+    for driver, folder in (("forward", NAME), ("expert", "expert")):
+        coach("benchmark", driver, "--suite", "mine.py", "-o", f"results/{folder}")
+    html = page(tmp_path, run, "results")
+    assert "<img src=x" not in html
+    assert "&lt;img src=x onerror=alert(1)&gt; {{ 7 }}" in html
+    assert str(tmp_path) not in html
+    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)"', html))
+    assert re.search(r"Side by side.*<td>0% \[0-79\] 0/1</td><td>100% \[21-100\] 1/1</td>", html, re.S)
+    assert html.count("data:image/png") == 3  # The curves and two maps.
+    (video,) = re.findall(r'video/mp4;base64,([^"]*)"', html)
+    (tmp_path / "clip.mp4").write_bytes(base64.b64decode(video))
+    assert imageio_ffmpeg.count_frames_and_secs("clip.mp4")[0] > 20
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        ("basic_town01", ["Town01: 3 of 5 episodes failed", "100% [34-100] 2/2"]),
+        ("corl2017_town01", ["CoRL2017", "straight", "training (Town01)"]),
+        ("town02_summary.csv", ["NoCrash", "Town02"]),
+        ("cil_town02_metrics.json", ["navigation_dynamic", "new town and weather (Town02)"]),
+    ],
+)
+def test_real_logs_open(tmp_path, name, texts):
+    html = page(tmp_path, shared(f"benchmark_logs/{name}"))
+    assert all(text in html for text in (*texts, "log of the official runner"))
+    assert "built-in simulator, not CARLA" not in html
+
+
+def test_only_a_report_is_overwritten(tmp_path, run):
+    page(tmp_path, run)
+    page(tmp_path, run)
+    (tmp_path / "thesis.html").write_text("mine")
+    assert "not an earlier report" in refusal("report", run, "-o", "thesis.html")
+    (tmp_path / "empty").mkdir()
+    assert "holds no run" in refusal("report", "empty")

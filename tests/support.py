@@ -1,0 +1,87 @@
+"""Small things that many tests build."""
+
+import contextlib
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from coach_ext.cli.main import main
+from coach_ext.driving.environment import DrivingEnvironment
+from coach_ext.driving.expert import Expert
+from coach_ext.driving.simulator.backend import Simulator
+from coach_ext.environments.loop import play, results
+
+ROOT = Path(__file__).parents[1]
+TINY_PRESET = str(Path(__file__).with_name("tiny_preset.py"))
+
+
+def shared(name):
+    """A file of other people's data, which is not part of the project."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/data/{name}")
+    return path
+
+
+def csv_rows(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@dataclass
+class Outcome:
+    status: int
+    output: str
+    errors: str
+
+
+def coach(*words, status=0):
+    """Run the command in this process, and require its exit status."""
+    with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(io.StringIO()) as errors:
+        found = main([str(word) for word in words])
+    assert found == status, errors.getvalue()
+    return Outcome(found, output.getvalue(), errors.getvalue())
+
+
+def refusal(*words):
+    return coach(*words, status=2).errors
+
+
+def train(folder, dataset, overrides="", *flags, preset=TINY_PRESET, status=0):
+    """The run's folder and what the command printed."""
+    before = set(folder.glob("*/*"))
+    outcome = coach("-p", preset, "--dataset", dataset, "-ep", folder, "-cp", overrides, *flags, status=status)
+    (run,) = set(folder.glob("*/*")) - before
+    return run, outcome
+
+
+def write_corl_file(path, frames=8, shade=0, codes=None, key="rgb"):
+    """Frame i has pixels shade + i, speed 3.6 i km/h, command code 2 + i mod 4, and steering i / 100."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    index = np.arange(frames)
+    targets = np.zeros((frames, 28), np.float32)
+    targets[:, 0], targets[:, 1], targets[:, 5:8], targets[:, 10] = index / 100, 0.5, 9, 3.6 * index
+    targets[:, 24] = 2 + index % 4 if codes is None else codes
+    with h5py.File(path, "w") as file:
+        file[key] = np.broadcast_to(((shade + index) % 256).astype(np.uint8)[:, None, None, None], (frames, 88, 200, 3))
+        file["targets"] = targets
+    return path
+
+
+def drive(town, episodes, driver=Expert, slots=64):
+    """Results in the order of the episodes' numbers."""
+    environment = DrivingEnvironment(town, Simulator(town, {}, slots))
+    return sorted(results(play(environment, driver(environment), episodes)), key=lambda result: result.episode.number)
+
+
+class Constant:
+    def __init__(self, *controls):
+        self.controls = np.array(controls, np.float32)
+
+    def act(self, observations, slots):
+        return np.tile(self.controls, (len(slots), 1))
