@@ -12,6 +12,7 @@ from coach_ext.core.schedules import ConstantSchedule, ExponentialSchedule, Line
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase, TrainingSteps
 from coach_ext.core.version import VERSION as __version__
 from coach_ext.data.dataset import open_dataset
+from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.filters.observation import (
     ImageObservationSpace,
     ObservationCropFilter,
@@ -77,6 +78,7 @@ __all__ = [
     "EveryNEpisodesDumpFilter",
     "ExponentialSchedule",
     "FCMiddlewareParameters",
+    "ImageAugmentation",
     "ImageObservationSpace",
     "InputEmbedderParameters",
     "InputError",

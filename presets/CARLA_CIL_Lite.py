@@ -32,9 +32,10 @@ network = coach.NetworkParameters(
     learning_rate=coach.LinearSchedule(0.002, 0.00005, STEPS),
 )
 
-agent_params = coach.CILAgentParameters(network_wrappers={"main": network})
+agent_params = coach.CILAgentParameters(network_wrappers={"main": network}, augmentation=coach.ImageAugmentation())
 agent_params.memory.default_dataset_path = "datasets/carla_cil_lite"
 agent_params.memory.waiting_frame_weight = 0.2
+agent_params.memory.steering_balance = 0.5
 agent_params.input_filter.add_observation_filter(
     "forward_camera", "cropping", coach.ObservationCropFilter(crop_low=(115, 0, 0), crop_high=(510, -1, -1))
 )

@@ -10,12 +10,13 @@ from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.dataset import Store
-from coach_ext.data.sampling import BalancedSampler, validation_mask
+from coach_ext.data.sampling import BalancedSampler, levelling_weights, validation_mask
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.parameters.agent import MemoryParameters
+from coach_ext.parameters.agent import CILAgentParameters
 
 _VALIDATION_FRAMES_PER_CLASS, _VALIDATION_BATCH = 250, 125
 _STANDING_SPEED_MPS = 0.3
+_STEERING_EDGES = (-0.2, -0.05, 0.05, 0.2)
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,13 @@ class Demonstrations:
         store: Store,
         pipelines: dict[str, Pipeline],
         actions: Space,
-        memory: MemoryParameters,
-        batch_size: int,
+        agent: CILAgentParameters,
         seed: int,
     ) -> None:
         """A batch holds the output of each of `pipelines`, and the action."""
-        self.store, self._readers = store, {}
+        self.store, self._readers, self._seed = store, {}, seed
+        memory, self._augmentation = agent.memory, agent.augmentation
+        self._pictures = [name for name, pipeline in pipelines.items() if pipeline.output.is_colour_image]
         for name, pipeline in (pipelines | {ACTION: Pipeline(actions, {})}).items():
             try:
                 if name not in store.fields:
@@ -73,6 +75,10 @@ class Demonstrations:
         speeds = store.column(MEASUREMENTS)[:, store.fields[MEASUREMENTS].names.index(SPEED)]
         waiting = (np.abs(speeds) < _STANDING_SPEED_MPS) & (self._actions[:, actions.names.index("throttle")] == 0)
         weights = np.where(waiting, memory.waiting_frame_weight, 1.0)
+        for indices in self._training.values():
+            steering = self._actions[indices, actions.names.index("steer")]
+            weights[indices] *= levelling_weights(steering, weights[indices], _STEERING_EDGES, memory.steering_balance)
+        batch_size = agent.network_wrappers["main"].batch_size
         self._sampler = BalancedSampler(list(self._training.values()), weights, batch_size, seed)
 
     def _column(self, name: str) -> np.ndarray:
@@ -82,7 +88,10 @@ class Demonstrations:
         return {name: read(self.store.take(name, indices)) for name, read in self._readers.items()}
 
     def batch(self, number: int) -> Batch:
-        return self._read(self._sampler.indices(number))
+        batch, random = self._read(self._sampler.indices(number)), np.random.default_rng([self._seed, number, 1])
+        if self._augmentation:
+            batch |= {name: self._augmentation.apply(batch[name], random) for name in self._pictures}
+        return batch
 
     def validate(self, predict: Callable[[Batch], np.ndarray]) -> dict[str, ValidationError]:
         """By class, for those that have held-out frames."""

@@ -78,6 +78,10 @@ class Space:
     def size_bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
+    @property
+    def is_colour_image(self) -> bool:
+        return self.kind == "image" and self.shape[2] == 3
+
     def select(self, indices: list[int]) -> Self:
         """The vector made of these elements."""
         parts: dict[str, Any] = {

@@ -19,6 +19,12 @@ def validation_mask(episodes: Sequence[EpisodeEntry], share: float) -> np.ndarra
     return np.repeat(held_out, [episode.frames for episode in episodes])
 
 
+def levelling_weights(values: np.ndarray, weights: np.ndarray, edges: Sequence[float], strength: float) -> np.ndarray:
+    """Factors on `weights` that, at strength 1, give each range of `values` between `edges` the same total."""
+    ranges = np.digitize(values, edges)
+    return np.bincount(ranges, weights)[ranges] ** -strength
+
+
 class BalancedSampler:
     """Equally many frames of each class, drawn by weight. A batch depends only on the seed and its number."""
 

@@ -1,6 +1,7 @@
 """Watches one episode: when it ends, why, and what it was worth."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class Referee:
 
     def observe(self, world: World, controls: list[float]) -> EpisodeResult | None:
         """Take the world after a step under these controls. Returns the result if the episode is over."""
-        state: tuple[float, ...] = world.player.item()
+        state = cast(tuple[float, ...], world.player.item())
         x, y, yaw, _, _, speed, *totals, offroad, other_lane = state
         self._rows.append((*totals, offroad, other_lane, x, y, *controls))
         self.navigator.update(x, y, yaw)

@@ -44,6 +44,8 @@ def make_plan(
     network = agent.network_wrappers["main"]
     layout = lay_out(network, {name: pipeline.output for name, pipeline in pipelines.items()}, driving.ACTION_SPACE)
     _check_classes(agent, pipelines, layout)
+    if agent.augmentation and not any(space.is_colour_image for space in layout.inputs.values()):
+        raise agent.error("augmentation", "the network takes no colour image for it to change. Use None.")
     if not agent.algorithm.num_consecutive_playing_steps.num_steps:
         for name in ("improve_steps", "steps_between_evaluation_periods"):
             if not isinstance(getattr(schedule, name), TrainingSteps):

@@ -46,7 +46,7 @@ def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
         for name, pipeline in plan.pipelines.items()
         if name in plan.contract.pipelines or pipeline.raw.kind != "image"
     }
-    data = Demonstrations(store, wanted, plan.contract.actions, plan.agent.memory, network.batch_size, progress.seed)
+    data = Demonstrations(store, wanted, plan.contract.actions, plan.agent, progress.seed)
 
     from coach_ext.agents.cil import CILLearner  # Only now, so that no mistake waits for TensorFlow to load.
 

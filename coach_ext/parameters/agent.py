@@ -7,6 +7,7 @@ from coach_ext.core.declared import Declared, NonNegative, PositiveCount, Rate, 
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.schedules import ConstantSchedule, Schedule
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps
+from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.filters.pipeline import InputFilter
 from coach_ext.parameters.network import NetworkParameters
 
@@ -35,6 +36,8 @@ class MemoryParameters(Declared):
     validation_share: Rate = 0.1
     #: How likely a frame of waiting (standing, without throttle) is to be drawn, next to any other frame.
     waiting_frame_weight: Share = 1.0
+    #: Within each class, 0 draws steering angles as they were recorded, and 1 draws all ranges of them equally often.
+    steering_balance: Share = 0.0
 
     def check(self) -> None:
         if self.waiting_frame_weight == 0:
@@ -58,6 +61,8 @@ class CILAgentParameters(Declared):
     algorithm: AlgorithmParameters = field(default_factory=AlgorithmParameters)
     exploration: AdditiveNoiseParameters = field(default_factory=AdditiveNoiseParameters)
     input_filter: InputFilter = field(default_factory=InputFilter)
+    #: Applied to the colour images of training batches, after the filters.
+    augmentation: ImageAugmentation | None = None
 
     def check(self) -> None:
         for name in self.network_wrappers:

@@ -9,8 +9,8 @@ from tests.support import TINY_PRESET, coach, write_corl_file
 
 
 def demonstrations(folder, overrides="", batch_size=400):
-    plan = plan_of(load_preset(TINY_PRESET, overrides))
-    return Demonstrations(Store(folder), plan.pipelines, plan.contract.actions, plan.agent.memory, batch_size, seed=0)
+    plan = plan_of(load_preset(TINY_PRESET, [f"agent_params.network_wrappers['main'].batch_size={batch_size}", overrides]))
+    return Demonstrations(Store(folder), plan.pipelines, plan.contract.actions, plan.agent, seed=0)
 
 
 def test_batches_are_balanced_by_command(dataset):
