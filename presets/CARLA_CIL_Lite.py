@@ -44,7 +44,7 @@ agent_params.input_filter.add_observation_filter(
 )
 
 env_params = coach.CarlaEnvironmentParameters(
-    recording=coach.RecordingParameters(frames=120_000),
+    recording=coach.RecordingParameters(frames=120_000, scenery_layouts=16),
     experiment_suite=coach.CoRL2017("Town01", tasks=["navigation", "navigation_dynamic"]),
     test_suite=coach.CoRL2017("Town02", weathers=[4, 14]),
 )

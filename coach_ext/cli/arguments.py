@@ -4,9 +4,11 @@ import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, get_args
 
+from coach_ext.core.declared import declared_at
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.parameters.driving import Backend, CarlaEnvironmentParameters
 
 if TYPE_CHECKING:
     from coach_ext.graph.manager import BasicRLGraphManager
@@ -18,8 +20,17 @@ COMMANDS = {
     "inspect": "show what is in a dataset",
     "benchmark": "run CoRL2017, NoCrash or your own suite",
     "report": "make one HTML page of runs and benchmarks",
+    "serve": "serve the built-in simulator to CARLA 0.8 clients",
+    "doctor": "check the set-up, and try a backend",
 }
-BACKENDS = ("builtin",)
+#: The flags of `add_backend`, by the preset's field that each sets.
+_BACKEND_FLAGS = {
+    "backend": "--backend",
+    "host": "--host",
+    "port": "--port",
+    "num_servers": "-n",
+    "server_timeout_s": "--timeout",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -55,6 +66,9 @@ def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
     return parse
 
 
+port_number = whole_number(1, 65533)
+
+
 def comma_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
@@ -64,7 +78,32 @@ def add_seed(parser: Parser, default: int | None = 0) -> None:
 
 
 def add_backend(parser: Parser) -> None:
-    parser.add_argument("--backend", choices=BACKENDS, help="the simulator (default: the preset's, or builtin)")
+    add = parser.add_argument_group("simulator").add_argument
+    add("--backend", choices=get_args(Backend), help="default: the preset's, or builtin")
+    add("--host", help="a running server (default: start one from $CARLA_ROOT if that is set, or else 127.0.0.1)")
+    add("--port", type=lambda text: list(map(port_number, comma_list(text))), help="its port (2000), or a comma list")
+    add(
+        "-n",
+        "--num_workers",
+        dest="num_servers",
+        type=whole_number(1),
+        metavar="N",
+        help="start N servers from $CARLA_ROOT",
+    )
+    add(
+        "--timeout", dest="server_timeout_s", type=float, metavar="SECONDS", help="how long a server may be silent (20)"
+    )
+
+
+def apply_backend(arguments: argparse.Namespace, environment: CarlaEnvironmentParameters) -> None:
+    if arguments.backend == "builtin":  # A preset's server is then beside the point.
+        for field in _BACKEND_FLAGS:
+            setattr(environment, field, getattr(CarlaEnvironmentParameters, field))
+    for field, flag in _BACKEND_FLAGS.items():
+        if (value := getattr(arguments, field)) is not None:
+            with declared_at(flag):
+                setattr(environment, field, value)
+    environment.validate()
 
 
 def add_preset_changes(parser: Parser) -> None:
@@ -78,15 +117,15 @@ def add_preset_changes(parser: Parser) -> None:
 
 def changed_preset(arguments: argparse.Namespace) -> "BasicRLGraphManager":
     """The preset, with the changes of `add_preset_changes` applied."""
-    from coach_ext.core.declared import declared_at
     from coach_ext.loader.coach_spellings import town_name
     from coach_ext.loader.presets import OFFICIAL_SUITES, load_preset
 
     graph = load_preset(arguments.preset, arguments.custom_parameter)
-    graph.validate()
     environment = graph.env_params
-    if arguments.backend:
-        environment.backend = arguments.backend
+    if not isinstance(environment, CarlaEnvironmentParameters):
+        graph.validate()
+    apply_backend(arguments, environment)
+    graph.validate()
     if arguments.level:
         with declared_at(f"-lvl {arguments.level}"):
             environment.level = town = town_name(arguments.level)

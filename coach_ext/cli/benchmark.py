@@ -2,13 +2,11 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from coach_ext.cli.arguments import Parser, add_backend, add_seed, comma_list, path, whole_number
+from coach_ext.cli.arguments import Parser, add_backend, add_seed, apply_backend, comma_list, path, whole_number
 from coach_ext.core import console
-
-if TYPE_CHECKING:
-    from coach_ext.parameters.driving import DrivingSuite
+from coach_ext.core.errors import InputError
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
 
 
 def add_arguments(parser: Parser) -> None:
@@ -27,7 +25,7 @@ def add_arguments(parser: Parser) -> None:
     add_seed(parser)
 
 
-def _suites(arguments: argparse.Namespace) -> dict[Path, "DrivingSuite"]:
+def _suites(arguments: argparse.Namespace) -> dict[Path, DrivingSuite]:
     """By output folder."""
     from coach_ext.core.declared import declared_at
     from coach_ext.driving.town import BUILT_IN_TOWNS
@@ -59,11 +57,15 @@ def run(arguments: argparse.Namespace) -> None:
     from coach_ext.driving.drivers import find_driver
     from coach_ext.driving.suites import check_suite
 
-    suites = _suites(arguments)
+    environment = CarlaEnvironmentParameters()
+    apply_backend(arguments, environment)
+    backend, suites = BackendChoice.of(environment), _suites(arguments)
+    if backend.has_one_town and len(suites) > 1:
+        raise InputError("A running CARLA 0.8 server has one town. Say which with --town.")
     for suite in suites.values():
         suite.validate()
-        check_suite(suite)
-    driver, backend = find_driver(arguments.policy), BackendChoice(arguments.backend or "builtin")
+        check_suite(suite, backend)
+    driver = find_driver(arguments.policy)
     results = [run_benchmark(folder, suite, driver, backend, arguments.seed) for folder, suite in suites.items()]
     for table in benchmark_tables(results):
         console.table(*table)

@@ -18,7 +18,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from coach_ext.driving.backends import backend_label
     from coach_ext.driving.drivers import find_driver
     from coach_ext.driving.recorder import record
     from coach_ext.graph.manager import plan_of
@@ -29,5 +28,5 @@ def run(arguments: argparse.Namespace) -> None:
     manifest = record(arguments.output, plan.town, plan.pipelines, conditions, driver, plan.backend, arguments.seed)
     console.say(
         f"{arguments.output} holds {sum(manifest.shard_frames):,} frames in {len(manifest.episodes):,} episodes "
-        f"of {plan.town.name} ({backend_label(plan.backend.name)})."
+        f"of {plan.town.name} ({manifest.source['label']})."
     )

@@ -31,15 +31,21 @@ class CameraTypes(enum.StrEnum):
     SEGMENTATION = "segmentation"
 
 
-def camera_space(camera: str = CAMERA, height: int = 600, width: int = 800) -> Space:
-    """A whole frame from the CoRL2017 benchmark's mounting. Depth is in metres; segmentation holds CARLA 0.8's ids."""
-    yaw_deg = {CameraTypes.LEFT.value: -30.0, CameraTypes.RIGHT.value: 30.0}.get(camera, 0.0)
-    view = View.centred(height, width, 100, forward_m=2.0, up_m=1.4, pitch_deg=-15.0, yaw_deg=yaw_deg)
-    if camera == CameraTypes.DEPTH:
+def image_space(kind: str, height: int, width: int, view: View) -> Space:
+    """`kind` is "colour", "depth" (in metres) or "label" (CARLA 0.8's semantic ids)."""
+    if kind == "depth":
         return Space("image", (height, width, 1), "float32", names=("depth",), units=("m",), view=view)
-    if camera == CameraTypes.SEGMENTATION:
+    if kind == "label":
         return Space("image", (height, width, 1), "uint8", names=("label",), view=view)
     return Space("image", (height, width, 3), "uint8", view=view)
+
+
+def camera_space(camera: str = CAMERA, height: int = 600, width: int = 800) -> Space:
+    """A whole frame from the CoRL2017 benchmark's mounting."""
+    yaw_deg = {CameraTypes.LEFT.value: -30.0, CameraTypes.RIGHT.value: 30.0}.get(camera, 0.0)
+    kind = {CameraTypes.DEPTH.value: "depth", CameraTypes.SEGMENTATION.value: "label"}.get(camera, "colour")
+    view = View.centred(height, width, 100, forward_m=2.0, up_m=1.4, pitch_deg=-15.0, yaw_deg=yaw_deg)
+    return image_space(kind, height, width, view)
 
 
 def corl2017_image_space() -> Space:

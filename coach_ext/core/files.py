@@ -13,6 +13,8 @@ import filelock
 from coach_ext.core.errors import InputError
 from coach_ext.core.version import VERSION
 
+#: Servers write here, also before the folder above has been given its marker.
+SERVER_LOG_FOLDER = "logs"
 _LOCK_NAME = ".lock"
 _PARTIAL_SUFFIX = ".partial"
 
@@ -73,7 +75,11 @@ def output_folder(path: Path, marker: str) -> Iterator[None]:
     """Hold a folder as its only writer. It must be new, empty, or ours, which the file `marker` shows."""
     if path.is_file():
         raise InputError(f"{path} is a file, and the output is a folder. Move it away, or choose another path.")
-    strangers = [entry for entry in path.glob("*") if entry.name != _LOCK_NAME and entry.suffix != _PARTIAL_SUFFIX]
+    strangers = [
+        entry
+        for entry in path.glob("*")
+        if entry.name not in (_LOCK_NAME, SERVER_LOG_FOLDER) and entry.suffix != _PARTIAL_SUFFIX
+    ]
     if strangers and not (path / marker).exists():
         raise InputError(f"{path} already holds other files. Choose a new or empty folder.")
     lock = filelock.FileLock(path / _LOCK_NAME, blocking=False)

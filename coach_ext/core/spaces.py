@@ -28,12 +28,18 @@ class View:
     up_m: float
     pitch_deg: float
     yaw_deg: float = 0.0
+    right_m: float = 0.0
 
     @classmethod
     def centred(cls, height: int, width: int, field_of_view_deg: float, **mount: float) -> Self:
         half_width = math.tan(math.radians(field_of_view_deg / 2))
         half_height = half_width * height / width
         return cls(-half_width, half_width, -half_height, half_height, **mount)
+
+    @property
+    def field_of_view_deg(self) -> float:
+        """Horizontal, for a centred view."""
+        return round(math.degrees(2 * math.atan(self.right)), 6)
 
     def part(self, top: float, bottom: float, left: float, right: float) -> Self:
         """The view of a rectangle whose edges are given as shares of this picture."""

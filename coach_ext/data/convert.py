@@ -24,7 +24,11 @@ def convert(source: Path, target: Path) -> Manifest:
     if not first:
         raise InputError(f"{source} holds no recording in a known format. Known: {corl2017.NAME} (.h5 files).")
     console.say(f"Reading {source} as {corl2017.NAME}: {corl2017.ASSUMPTIONS}.")
-    with writing_dataset(target, corl2017.FIELDS, {"format": corl2017.NAME, "path": str(source.resolve())}) as writer:
+    with writing_dataset(
+        target,
+        corl2017.FIELDS,
+        {"format": corl2017.NAME, "simulator": corl2017.SIMULATOR, "path": str(source.resolve())},
+    ) as writer:
         if writer.manifest.parts:
             console.say(f"Resuming: {len(writer.manifest.parts):,} files are already converted.")
         with console.progress("Converting", 1.0) as update:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from coach_ext.core import console
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.expert import Expert, ForwardDriver
+from coach_ext.driving.world import Identity
 from coach_ext.environments.loop import Actor
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.policy.saved import SavedPolicy, read_policy
@@ -25,7 +27,15 @@ class Driver:
     digest: str
     actor: Callable[[DrivingEnvironment], Actor]
     pipelines: dict[str, Pipeline] = field(default_factory=dict)
-    data_origin: str | None = None
+    data_origin: str = ""
+
+
+def warn_if_foreign(data_origin: str, identity: Identity) -> None:
+    if data_origin not in ("", identity.simulator):
+        console.warn(
+            f"This policy's pictures come from {data_origin}, and it drives in {identity.simulator}, which looks "
+            "different. Expect it to drive badly; record its data on the backend that it is to drive on."
+        )
 
 
 def policy_driver(name: str, policy: SavedPolicy) -> Driver:

@@ -3,6 +3,7 @@
 from types import TracebackType
 from typing import Self
 
+import cv2
 import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION_SPACE, COMMAND, MEASUREMENTS
@@ -16,11 +17,16 @@ from coach_ext.driving.world import Backend
 
 
 class DrivingEnvironment:
-    """Observations hold only what a driver has: the cameras, the car's own speed and the command."""
+    """Observations hold only what a driver has: the cameras, the car's own speed and the command.
+
+    An episode whose server is lost begins again in its slot, with a new referee. It never has a result of its own.
+    """
 
     def __init__(self, town: Town, backend: Backend) -> None:
         self.town, self.backend, self.slots = town, backend, backend.slots
         self.referees: dict[int, Referee] = {}
+        #: Whether results carry pictures, where a video could not be made without them.
+        self.keeps_footage = False
 
     def navigator(self, slot: int) -> Navigator:
         return self.referees[slot].navigator
@@ -39,12 +45,26 @@ class DrivingEnvironment:
         if not np.isfinite(actions).all():
             raise RunError("The driver gave a control that is not a number. If it is a policy, train it again.")
         controls = actions.astype(np.float32).clip(ACTION_SPACE.low, ACTION_SPACE.high)
-        self.backend.step(slots, controls)
+        for slot in slots.tolist() if self.keeps_footage else ():
+            self._keep_footage(slot)
+        lost = self.backend.step(slots, controls)
         verdicts = {
             slot: self.referees[slot].observe(self.backend.world(slot), row)
             for slot, row in zip(slots.tolist(), controls.tolist(), strict=True)
+            if slot not in lost
         }
+        for slot in lost:
+            self.begin(slot, self.referees[slot].episode)
         return {slot: result for slot, result in verdicts.items() if result}
+
+    def _keep_footage(self, slot: int) -> None:
+        if (image := self.backend.footage(slot)) is not None:
+            small = cv2.resize(image, None, fx=0.6, fy=0.6, interpolation=cv2.INTER_AREA)
+            jpeg, speed = (
+                cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 80])[1],
+                self.backend.world(slot).player["speed"],
+            )
+            self.referees[slot].footage.append((jpeg.tobytes(), self.navigator(slot).command, float(speed)))
 
     def __enter__(self) -> Self:
         return self

@@ -1,5 +1,6 @@
 """A driving episode: what is asked, and what came of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,6 +49,8 @@ class EpisodeResult:
     red_lights: int
     green_lights: int
     trace: np.ndarray
+    #: From a backend that cannot replay, if asked for: per step a JPEG picture, the command and the speed.
+    footage: Sequence[tuple[bytes, int, float]] = ()
 
 
 def controls_of(trace: np.ndarray) -> np.ndarray:

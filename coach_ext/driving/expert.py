@@ -10,8 +10,9 @@ from coach_ext.driving.car import CarModel
 from coach_ext.driving.compiled import helper, kernel
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.geometry import to_local
-from coach_ext.driving.town import POINT_SPACING_M
-from coach_ext.driving.world import HALF_LENGTH_M
+from coach_ext.driving.planner import Navigator
+from coach_ext.driving.town import POINT_SPACING_M, Town
+from coach_ext.driving.world import HALF_LENGTH_M, World
 
 _CRUISE_SPEED_MPS = 7.5
 _FULL_LOCK_CURVATURE = CarModel().full_lock_curvature_per_m
@@ -93,24 +94,17 @@ def _obeys(light: int, to_stop_m: float, speed: float) -> bool:
     return manners.must_stop(light, to_stop_m, speed)
 
 
-class Expert:
-    """Follows the planner's route, obeys lights and yields. A `blind` one ignores cars and walkers, but not lights."""
+class Pilot:
+    """Follows a route, obeys lights and yields."""
 
-    def __init__(self, environment: DrivingEnvironment, *, blind: bool = False) -> None:
-        self._environment, self._blind = environment, blind
-        town = environment.town
+    def __init__(self, town: Town) -> None:
         self._ways_from = {
             lane: np.concatenate([town.line(way) for way in town.exits(lane)])
             for lane in set(town.lanes["approach"]) - {-1}
         }
 
-    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
-        return np.array([self._drive(slot) for slot in slots], np.float32)
-
-    def _drive(self, slot: int) -> tuple[float, float, float]:
-        player, others, lights = self._environment.backend.world(slot)
-        navigator, town = self._environment.navigator(slot), self._environment.town
-        others = others[:0] if self._blind else others
+    def controls(self, world: World, navigator: Navigator) -> tuple[float, float, float]:
+        (player, others, lights), town = world, navigator.town
         along_m, halt_in_m = navigator.along_m, math.inf
         crossing = next((crossing for crossing in navigator.route.crossings if crossing.enter_m > along_m), None)
         if crossing and crossing.enter_m - along_m < 2 * manners.LOOK_AHEAD_M:
@@ -124,6 +118,21 @@ class Expert:
             ):
                 halt_in_m = to_junction_m - HALF_LENGTH_M
         return _control(navigator.route.points, navigator.index, player, others, halt_in_m)
+
+
+class Expert:
+    """A pilot in every slot. A `blind` one ignores cars and walkers, but not lights."""
+
+    def __init__(self, environment: DrivingEnvironment, *, blind: bool = False) -> None:
+        self._environment, self._blind, self._pilot = environment, blind, Pilot(environment.town)
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        return np.array([self._controls(slot) for slot in slots.tolist()], np.float32)
+
+    def _controls(self, slot: int) -> tuple[float, float, float]:
+        world = self._environment.backend.world(slot)
+        seen = world._replace(others=world.others[:0]) if self._blind else world
+        return self._pilot.controls(seen, self._environment.navigator(slot))
 
 
 class ForwardDriver:

@@ -1,6 +1,7 @@
 """Records a driver into a dataset, while noise pushes the car off its line so that recoveries are shown."""
 
 import dataclasses
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,19 +16,21 @@ from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.manifest import Manifest
-from coach_ext.data.writer import writing_dataset
+from coach_ext.data.writer import DatasetWriter, writing_dataset
 from coach_ext.driving.backends import BackendChoice
-from coach_ext.driving.drivers import Driver
+from coach_ext.driving.drivers import Driver, warn_if_foreign
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.suites import random_episodes
 from coach_ext.driving.town import Town
-from coach_ext.driving.world import STEP_SECONDS
+from coach_ext.driving.world import STEP_SECONDS, Identity
 from coach_ext.environments.loop import Actor, play
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.driving import RecordingParameters
 
-_LONGEST_EPISODE_STEPS = 400
+_SHORTEST_EPISODE_STEPS, _LONGEST_EPISODE_STEPS = 10, 400
+#: A server takes seconds to begin an episode, and CARLA 0.8's car then stands for 25 steps.
+_SHORTEST_SERVER_EPISODE_STEPS = 60
 #: A small recording still gets this many episodes, so that it has every command and something to hold out.
 _FEWEST_EPISODES = 32
 #: Episodes wait in memory until they end.
@@ -53,33 +56,27 @@ class _Disturbed:
 
     def __init__(self, actor: Actor, environment: DrivingEnvironment, conditions: RecordingParameters) -> None:
         self._actor, self._environment, self._conditions = actor, environment, conditions
-        self._noise: dict[int, tuple[Episode, Iterator[float]]] = {}
+        self._noise: dict[int, np.ndarray] = {}
         self.labels = np.empty(0)
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         self.labels = self._actor.act(observations, slots)
         actions = self.labels.copy()
-        for row, slot in enumerate(slots):
-            episode = self._environment.referees[slot].episode
-            if slot not in self._noise or self._noise[slot][0] is not episode:
-                random = np.random.default_rng([episode.scene.seed, 1])
-                self._noise[slot] = episode, iter(steering_noise(_LONGEST_EPISODE_STEPS, self._conditions, random))
-            actions[row, 0] += next(self._noise[slot][1])
+        for row, slot in enumerate(slots.tolist()):
+            referee = self._environment.referees[slot]
+            if not referee.steps:
+                random = np.random.default_rng([referee.episode.scene.seed, 1])
+                self._noise[slot] = steering_noise(_LONGEST_EPISODE_STEPS, self._conditions, random)
+            actions[row, 0] += self._noise[slot][referee.steps]
         return actions
 
 
 def recording_source(
-    town: Town, conditions: RecordingParameters, driver: Driver, backend: BackendChoice, seed: int
+    town: Town, conditions: RecordingParameters, driver: Driver, identity: Identity, seed: int
 ) -> dict[str, Any]:
     """What a dataset's manifest says of a recording. The length is left out, so that one can be extended."""
     settings = {name: value for name, value in to_json(conditions).items() if name not in ("class", "frames")}
-    return {
-        "backend": backend.name,
-        "backend_version": backend.version,
-        "town": town.name,
-        "driver": driver.digest,
-        "seed": seed,
-    } | settings
+    return dataclasses.asdict(identity) | {"town": town.name, "driver": driver.digest, "seed": seed} | settings
 
 
 def record(
@@ -90,43 +87,61 @@ def record(
     for name, pipeline in driver.pipelines.items():
         if name not in pipelines or pipelines[name].entry != pipeline.entry:
             raise InputError(f"{driver.name} sees {name!r} as {pipeline.entry}, and this preset does not. Use its own.")
+    if conditions.scenery_layouts > 1 and backend.name != "builtin":
+        console.say("Note: `scenery_layouts` is a setting of the built-in simulator, and has no effect on a server.")
     fields = {name: pipeline.entry for name, pipeline in pipelines.items()} | {ACTION: ACTION_SPACE}
-    steps = min(max(conditions.frames // _FEWEST_EPISODES, 10), _LONGEST_EPISODE_STEPS)
+    shortest = _SHORTEST_EPISODE_STEPS if backend.name == "builtin" else _SHORTEST_SERVER_EPISODE_STEPS
+    steps = min(max(conditions.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
     slots = _BUFFER_BYTES // (steps * sum(space.size_bytes for space in fields.values()))
-
-    with writing_dataset(folder, fields, recording_source(town, conditions, driver, backend, seed)) as writer:
-        playing = 0
-
-        def episodes() -> Iterator[Episode]:
-            """As many as would fill the dataset if none ended early."""
-            nonlocal playing
-            for episode in random_episodes(town, conditions, seed, "recording"):
-                if writer.frames + playing * steps >= conditions.frames:
-                    return
-                if f"episode {episode.number}" not in writer.manifest.parts:
-                    playing += 1
-                    yield dataclasses.replace(episode, time_limit_s=(steps - 0.5) * STEP_SECONDS, collision_ends=True)
-
-        with (
-            backend.open(town, pipelines, slots) as environment,
-            console.progress("Recording", conditions.frames, writer.frames) as update,
-        ):
-            actor = _Disturbed(driver.actor(environment), environment, conditions)
-            buffers: dict[int, list[Batch]] = defaultdict(list)
-            while writer.frames < conditions.frames:
-                for step in play(environment, actor, episodes()):
-                    columns = step.observations | {ACTION: actor.labels}
-                    for row, slot in enumerate(step.slots.tolist()):
-                        buffers[slot].append({name: columns[name][row].copy() for name in fields})
-                    for slot, result in step.finished.items():
-                        frames, name = (
-                            buffers.pop(slot)[: conditions.frames - writer.frames],
-                            f"episode {result.episode.number}",
-                        )
-                        playing -= 1
-                        if frames:
-                            with writer.part(name):
-                                writer.begin_episode(name)
-                                writer.append({field: np.stack([frame[field] for frame in frames]) for field in fields})
-                    update(writer.frames + sum(map(len, buffers.values())))
+    per_layout = math.ceil(conditions.frames / steps / conditions.scenery_layouts)
+    episodes = (
+        dataclasses.replace(
+            episode,
+            scene=dataclasses.replace(episode.scene, scenery=episode.number // per_layout % conditions.scenery_layouts),
+            time_limit_s=(steps - 0.5) * STEP_SECONDS,
+            collision_ends=True,
+        )
+        for episode in random_episodes(town, conditions, seed, "recording", from_spots=backend.starts_at_spots_only)
+    )
+    with backend.open(town, pipelines, slots, folder) as environment:
+        warn_if_foreign(driver.data_origin, environment.backend.identity)
+        with writing_dataset(
+            folder, fields, recording_source(town, conditions, driver, environment.backend.identity, seed)
+        ) as writer:
+            _fill(
+                writer,
+                conditions.frames,
+                environment,
+                _Disturbed(driver.actor(environment), environment, conditions),
+                episodes,
+                steps,
+            )
     return writer.manifest
+
+
+def _fill(
+    writer: DatasetWriter,
+    total: int,
+    environment: DrivingEnvironment,
+    actor: _Disturbed,
+    episodes: Iterator[Episode],
+    steps: int,
+) -> None:
+    fields = writer.manifest.fields
+    fresh = (episode for episode in episodes if f"episode {episode.number}" not in writer.manifest.parts)
+    buffers: dict[int, list[Batch]] = defaultdict(list)
+    with console.progress("Recording", total, writer.frames) as update:
+        # Each round plays as many episodes as would fill the dataset if none ended early.
+        while (missing := total - writer.frames) > 0:
+            for step in play(environment, actor, itertools.islice(fresh, math.ceil(missing / steps))):
+                columns = step.observations | {ACTION: actor.labels}
+                for row, slot in enumerate(step.slots.tolist()):
+                    buffers[slot].append({name: columns[name][row].copy() for name in fields})
+                    if not environment.referees[slot].steps:  # Its server was lost, and it has begun again.
+                        buffers[slot].clear()
+                for slot, result in step.finished.items():
+                    if frames := buffers.pop(slot)[: total - writer.frames]:
+                        with writer.part(part := f"episode {result.episode.number}"):
+                            writer.begin_episode(part)
+                            writer.append({name: np.stack([frame[name] for frame in frames]) for name in fields})
+                update(writer.frames + sum(map(len, buffers.values())))

@@ -48,9 +48,14 @@ class Referee:
         self._totals = [0.0] * len(COLLISION_FIELDS)
         self._red_lights = self._green_lights = 0
         self._standing_s = 0.0
+        self.footage: list[tuple[bytes, int, float]] = []
         #: What the car hit last, unless it has driven on since.
         self._stuck_on: Outcome | None = None
         self._hit_at = self._position
+
+    @property
+    def steps(self) -> int:
+        return len(self._rows)
 
     @property
     def completion(self) -> float:
@@ -93,4 +98,4 @@ class Referee:
         reward *= infractions.RED_LIGHT_REWARD_FACTOR**self._red_lights
         for name, count in infractions.count_infractions(trace).items():
             reward *= infractions.RULES[name].reward_factor ** count
-        return EpisodeResult(self.episode, outcome, reward, self._red_lights, self._green_lights, trace)
+        return EpisodeResult(self.episode, outcome, reward, self._red_lights, self._green_lights, trace, self.footage)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.opendrive import load_town
 from coach_ext.driving.route import plan_route, shortest_route
@@ -37,15 +38,16 @@ def suite_town(suite: DrivingSuite) -> Town:
         raise suite.error("town", str(error)) from None
 
 
-def check_suite(suite: DrivingSuite) -> None:
+def check_suite(suite: DrivingSuite, backend: BackendChoice) -> None:
     """Raise InputError unless every episode can begin. The suite is valid in itself."""
     town = suite_town(suite)
     for task in suite.tasks:
-        _routes(town, task)
+        starts = [start for start, *_ in _routes(town, task)]
         try:
+            backend.check(town, starts)
             check_traffic(town, task.cars, task.walkers)
         except InputError as error:
-            raise task.error("cars", str(error)) from None
+            raise task.error("", str(error)) from None
 
 
 def trials(suite: DrivingSuite, seed: int) -> list[Trial]:
@@ -93,7 +95,9 @@ def _seed_from(entropy: Sequence[int]) -> int:
     return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
-def random_episodes(town: Town, conditions: RecordingParameters, seed: int, purpose: str) -> Iterator[Episode]:
+def random_episodes(
+    town: Town, conditions: RecordingParameters, seed: int, purpose: str, *, from_spots: bool = False
+) -> Iterator[Episode]:
     """Endless routes between random places, in random traffic. Each purpose gets a series of its own."""
     lanes = town.lanes[town.lane_of_point]
     along_m = (np.arange(len(lanes)) - lanes["first"]) / (lanes["last"] - lanes["first"]) * lanes["length"]
@@ -104,6 +108,7 @@ def random_episodes(town: Town, conditions: RecordingParameters, seed: int, purp
         random = np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
         for _ in range(1000):
             start, goal = (Pose(*point) for point in random.choice(town.points, 2, p=chances / chances.sum()).tolist())
+            start = town.spots[int(random.integers(len(town.spots)))] if from_spots else start
             route = shortest_route(town, start, goal)
             if route and math.dist(start[:2], goal[:2]) > 20:
                 break

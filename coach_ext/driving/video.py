@@ -13,7 +13,7 @@ from coach_ext.core.driving_spaces import CAMERA, COMMAND, COMMAND_NAMES, MEASUR
 from coach_ext.core.errors import RunError
 from coach_ext.core.files import replacing
 from coach_ext.driving.environment import DrivingEnvironment
-from coach_ext.driving.episode import Episode
+from coach_ext.driving.episode import Episode, EpisodeResult, controls_of
 from coach_ext.driving.simulator.backend import Simulator
 from coach_ext.driving.town import Town
 from coach_ext.driving.world import STEP_SECONDS
@@ -40,6 +40,15 @@ def replay(town: Town, episode: Episode, controls: np.ndarray, first_step: int =
             seen = environment.observe(slots)
             yield Shot(seen[CAMERA][0], int(seen[COMMAND][0]), float(seen[MEASUREMENTS][0, 0]), control)
         environment.step(slots, control[None])
+
+
+def shots_of(town: Town, result: EpisodeResult) -> Iterator[Shot]:
+    """From the pictures that a server sent, if they were kept, and otherwise by a replay."""
+    controls = controls_of(result.trace)
+    if not result.footage:
+        yield from replay(town, result.episode, controls)
+    for (jpeg, command, speed), control in zip(result.footage, controls, strict=False):
+        yield Shot(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR), command, speed, control)
 
 
 def _label(image: np.ndarray, text: str, x: int, y: int, size: float) -> None:

@@ -37,6 +37,18 @@ class Scene:
     cars: int = 0
     walkers: int = 0
     seed: int = 0
+    #: For the built-in simulator, which layout of buildings and trees lines the roads. Benchmarks use 0.
+    scenery: int = 0
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What really simulates: `coach serve` is the built-in simulator, whichever backend connects to it."""
+
+    simulator: str
+    version: str
+    #: What must stand beside every score.
+    label: str
 
 
 class World(NamedTuple):
@@ -51,15 +63,22 @@ class Backend(Protocol):
     """A number of slots, each an independent world with one player's car."""
 
     slots: int
+    identity: Identity
 
     def reset(self, slot: int, scene: Scene) -> None: ...
 
-    def step(self, slots: np.ndarray, controls: np.ndarray) -> None:
-        """Advance these worlds by STEP_SECONDS under (len(slots), 3) steer, throttle and brake."""
+    def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
+        """Advance these worlds by STEP_SECONDS under (len(slots), 3) steer, throttle and brake.
+
+        Returns the slots whose worlds were lost with their server, and must be reset.
+        """
 
     def world(self, slot: int) -> World: ...
 
     def images(self, slots: np.ndarray) -> Batch:
         """A batch for each camera that the backend was opened with."""
+
+    def footage(self, slot: int) -> np.ndarray | None:
+        """The forward camera's whole frame, for a video. None if the world can be played again instead."""
 
     def close(self) -> None: ...

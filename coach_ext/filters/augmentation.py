@@ -43,12 +43,16 @@ class ImageAugmentation(Declared):
                 image = cv2.GaussianBlur(image, (0, 0), blurs[index])
             if self.noise:
                 top, left = random.integers(height), random.integers(width)
-                image = cv2.addWeighted(image, 1, field[top : top + height, left : left + width], noises[index], 0, dtype=cv2.CV_8U)
+                image = cv2.addWeighted(
+                    image, 1, field[top : top + height, left : left + width], noises[index], 0, dtype=cv2.CV_8U
+                )
             image.reshape(-1, 3)[random.integers(height * width, size=round(dropouts[index] * height * width))] = 0
             for x, y, across, down, *colour in random.random((random.integers(self.masks + 1), 7)).tolist():
                 across, down = across * self.mask_size / 2, down * self.mask_size / 2
                 rows = slice(max(round((y - down) * height), 0), round((y + down) * height))
-                image[rows, max(round((x - across) * width), 0) : round((x + across) * width)] = [255 * value for value in colour]
+                image[rows, max(round((x - across) * width), 0) : round((x + across) * width)] = [
+                    255 * value for value in colour
+                ]
             changed[index] = image
         return changed
 

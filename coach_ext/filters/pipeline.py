@@ -62,6 +62,10 @@ class Pipeline:
 
         return read
 
+    def entry_reader(self) -> Transform:
+        """A function from batches of `raw` to batches of `entry`."""
+        return Pipeline(self.raw, dict(list(self.filters.items())[: self._entry_index])).reader(self.raw)
+
     def to_json(self) -> dict[str, Any]:
         return {"raw": self.raw.to_json(), "filters": to_json(self.filters)}
 

@@ -10,6 +10,7 @@ from coach_ext.data.manifest import MANIFEST_NAME, Manifest
 from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.drivers import find_driver
 from coach_ext.driving.recorder import record, recording_source
+from coach_ext.driving.simulator.backend import IDENTITY
 from coach_ext.graph.plan import Plan
 
 #: Not the run's seed: every run shares the default dataset.
@@ -43,7 +44,7 @@ def find_dataset(plan: Plan, preset: str) -> Store:
 def _default_dataset(path: Path, plan: Plan) -> Store:
     conditions, expert, builtin = plan.environment.recording, find_driver("expert"), BackendChoice("builtin")
     manifest = Manifest.read(path) if (path / MANIFEST_NAME).exists() else None
-    if manifest and manifest.source.get("backend") != builtin.name:
+    if manifest and manifest.source.get("label") != IDENTITY.label:
         return Store(path)
     if not (manifest and manifest.complete):
         console.say(
@@ -54,7 +55,7 @@ def _default_dataset(path: Path, plan: Plan) -> Store:
         record(path, plan.town, plan.pipelines, conditions, expert, builtin, _RECORDING_SEED)
         return Store(path)
     store = Store(path)
-    wanted = recording_source(plan.town, conditions, expert, builtin, _RECORDING_SEED)
+    wanted = recording_source(plan.town, conditions, expert, IDENTITY, _RECORDING_SEED)
     changed = [name for name, value in wanted.items() if manifest.source.get(name) != value]
     if changed := changed + ["frames"] * (len(store) != conditions.frames):
         console.warn(f"{path} was not recorded as this preset would ({', '.join(changed)}). Delete it to record anew.")

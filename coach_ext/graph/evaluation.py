@@ -4,18 +4,19 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from coach_ext.core import console
 from coach_ext.core.schedules import ConstantSchedule
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps
-from coach_ext.driving.backends import backend_label
 from coach_ext.driving.benchmark.tables import rate
 from coach_ext.driving.episode import Episode, EpisodeResult
 from coach_ext.driving.referee import STALL_S
-from coach_ext.driving.suites import random_episodes, suite_town, trials
+from coach_ext.driving.suites import trials
 from coach_ext.driving.town import Town
+from coach_ext.driving.world import Identity
 from coach_ext.environments.exploration import NoisyActor
 from coach_ext.environments.loop import Actor, play
 from coach_ext.graph.plan import Plan
@@ -27,7 +28,7 @@ _TYPICAL_EPISODE_STEPS = 500
 @dataclass(frozen=True)
 class Evaluation:
     town: Town
-    backend: str
+    identity: Identity
     results: list[EpisodeResult]
     #: The task of each result.
     tasks: list[str]
@@ -43,7 +44,7 @@ class Evaluation:
     def __str__(self) -> str:
         return (
             f"reward {self.reward:.3f}, arrived in {self.success_rate:.0%} of {len(self.results)} episodes "
-            f"in {self.town.name} ({backend_label(self.backend)})"
+            f"in {self.town.name} ({self.identity.label})"
         )
 
     def print_table(self) -> None:
@@ -52,7 +53,7 @@ class Evaluation:
             group = [result for result, name in zip(self.results, self.tasks, strict=True) if name == task]
             arrivals = sum(result.outcome == "arrived" for result in group)
             rows.append((task, rate(arrivals, len(group)), f"{np.mean([result.reward for result in group]):.3f}"))
-        title = f"Evaluation in {self.town.name} ({backend_label(self.backend)})"
+        title = f"Evaluation in {self.town.name} ({self.identity.label})"
         console.table(title, ["task", "success [95% interval]", "reward"], rows)
 
 
@@ -62,7 +63,7 @@ def _episodes(plan: Plan, seed: int) -> Iterator[tuple[str, Episode]]:
     if suite is None:
         yield from zip(
             itertools.repeat("random routes"),
-            random_episodes(plan.town, plan.environment.recording, seed, "evaluation"),
+            plan.random_episodes(seed, "evaluation"),
         )
         return
     random = np.random.default_rng(seed)
@@ -77,9 +78,11 @@ def _episodes(plan: Plan, seed: int) -> Iterator[tuple[str, Episode]]:
             yield from ((trial.task, trial.episode) for trial in turn if trial)
 
 
-def evaluate(plan: Plan, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes, seed: int) -> Evaluation:
-    suite, exploration = plan.environment.experiment_suite, plan.agent.exploration
-    town, counts_steps = suite_town(suite) if suite else plan.town, isinstance(length, EnvironmentSteps)
+def evaluate(
+    plan: Plan, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes, seed: int, log_folder: Path
+) -> Evaluation:
+    town, exploration = plan.evaluation_town, plan.agent.exploration
+    counts_steps = isinstance(length, EnvironmentSteps)
     actor: Actor = policy.actor()
     if exploration.evaluation_noise:
         schedule, relative = (
@@ -99,8 +102,11 @@ def evaluate(plan: Plan, policy: SavedPolicy, length: EnvironmentSteps | Environ
             yield dataclasses.replace(episode, patience_s=STALL_S, number=len(tasks) - 1)
 
     slots = length.num_steps // (_TYPICAL_EPISODE_STEPS if counts_steps else 1)
-    with plan.backend.open(town, policy.contract.pipelines, slots) as environment:
+    with plan.backend.open(town, policy.contract.pipelines, slots, log_folder) as environment:
+        environment.keeps_footage = plan.films
         for step in play(environment, actor, episodes()):
             steps += len(step.slots)
             results += step.finished.values()
-    return Evaluation(town, plan.backend.name, sorted(results, key=lambda result: result.episode.number), tasks)
+    return Evaluation(
+        town, environment.backend.identity, sorted(results, key=lambda result: result.episode.number), tasks
+    )

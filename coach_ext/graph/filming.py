@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from coach_ext.core.steps import RunPhase
-from coach_ext.driving.episode import EpisodeResult, controls_of
+from coach_ext.driving.episode import EpisodeResult
 from coach_ext.driving.simulator.camera.weather import WEATHERS
 from coach_ext.driving.town import Town
-from coach_ext.driving.video import replay, write_video
+from coach_ext.driving.video import shots_of, write_video
 from coach_ext.parameters.visualization import VideoCandidate, VisualizationParameters
 
 #: Among equally good episodes, one of about this length makes the best film.
@@ -37,7 +37,7 @@ class Filming:
             caption = f"{town.name}, {WEATHERS[result.episode.scene.weather].name} ({self._label})"
             for folder, suffix in reversed(self._outputs):
                 self.latest = folder / (name + suffix)
-                write_video(self.latest, replay(town, result.episode, controls_of(result.trace)), caption)
+                write_video(self.latest, shots_of(town, result), caption)
 
     def _passes(self, phase: RunPhase, reward: float) -> bool:
         for index, rule in enumerate(self._rules):

@@ -1,5 +1,7 @@
 """Checks a preset as a whole, and works out all that follows from it. No dataset and no TensorFlow are needed."""
 
+import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from coach_ext.core import console
@@ -7,15 +9,16 @@ from coach_ext.core import driving_spaces as driving
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.steps import TrainingSteps
 from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.episode import Episode
 from coach_ext.driving.opendrive import load_town
 from coach_ext.driving.simulator.backend import check_traffic
-from coach_ext.driving.suites import check_suite
+from coach_ext.driving.suites import check_suite, random_episodes, suite_town
 from coach_ext.driving.town import Town
 from coach_ext.filters.pedals import PedalFilter
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.networks.layout import Layout, lay_out
 from coach_ext.parameters.agent import CILAgentParameters
-from coach_ext.parameters.driving import CarlaEnvironmentParameters
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
 from coach_ext.parameters.schedule import ScheduleParameters
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.contract import Contract
@@ -33,6 +36,19 @@ class Plan:
     pipelines: dict[str, Pipeline]
     layout: Layout
     contract: Contract
+    test_suite: DrivingSuite | None
+
+    @property
+    def films(self) -> bool:
+        return self.visualization.dump_mp4 or self.visualization.dump_gifs
+
+    @property
+    def evaluation_town(self) -> Town:
+        return suite_town(self.environment.experiment_suite) if self.environment.experiment_suite else self.town
+
+    def random_episodes(self, seed: int, purpose: str) -> Iterator[Episode]:
+        conditions, from_spots = self.environment.recording, self.backend.starts_at_spots_only
+        return random_episodes(self.town, conditions, seed, purpose, from_spots=from_spots)
 
 
 def make_plan(
@@ -52,13 +68,21 @@ def make_plan(
                 raise schedule.error(name, "this agent does not play while it trains. Count in TrainingSteps.")
     inputs = {name: pipelines[name] for name in (*layout.inputs, agent.memory.state_key_with_the_class_index)}
     contract = Contract(inputs, driving.ACTION_SPACE, PedalFilter(environment.allow_braking))
-    town = _checked_town(environment)
-    backend = BackendChoice(environment.backend)
+    backend = BackendChoice.of(environment)
+    town = _checked_town(environment, backend)
     if not environment.allow_braking:
         console.warn("allow_braking is False, so the braking that the policy learns is discarded. Set it to True.")
-    if environment.quality and backend.name == "builtin":
-        console.say("Note: `quality` is a setting of real CARLA, and has no effect on the built-in simulator.")
-    return Plan(agent, environment, schedule, visualization, town, backend, pipelines, layout, contract)
+    plan = Plan(
+        agent, environment, schedule, visualization, town, backend, pipelines, layout, contract, environment.test_suite
+    )
+    if plan.films and backend.name != "builtin" and driving.CAMERA not in inputs:
+        raise visualization.error(
+            "", f"a server's videos show {driving.CAMERA}, which the network does not take. Switch them off."
+        )
+    if plan.test_suite and backend.has_one_town and suite_town(plan.test_suite) is not plan.evaluation_town:
+        console.say(f"Note: a running 0.8 server has one town, so {plan.test_suite.town} is left to `coach benchmark`.")
+        return dataclasses.replace(plan, test_suite=None)
+    return plan
 
 
 def _pipelines(agent: CILAgentParameters, environment: CarlaEnvironmentParameters) -> dict[str, Pipeline]:
@@ -96,12 +120,13 @@ def _check_classes(agent: CILAgentParameters, pipelines: dict[str, Pipeline], la
         )
 
 
-def _checked_town(environment: CarlaEnvironmentParameters) -> Town:
+def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoice) -> Town:
     for suite in filter(None, (environment.experiment_suite, environment.test_suite)):
-        check_suite(suite)
-    suite_town = environment.experiment_suite.town if environment.experiment_suite else "Town01"
+        check_suite(suite, backend)
+    default = environment.experiment_suite.town if environment.experiment_suite else "Town01"
     try:
-        town = load_town(environment.level or suite_town)
+        town = load_town(environment.level or default)
+        backend.check(town, [])
     except InputError as error:
         raise environment.error("level", str(error)) from None
     try:

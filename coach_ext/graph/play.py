@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Generator
 
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
-from coach_ext.driving.suites import random_episodes
 from coach_ext.environments.loop import Actor, play
 from coach_ext.graph.run import Run
 
@@ -19,8 +18,9 @@ class Player:
     def _steps(self) -> Generator[bool, None, None]:
         run, plan = self._run, self._run.plan
         purpose = f"{self._phase.value} from step {run.progress.environment_steps}"
-        episodes = random_episodes(plan.town, plan.environment.recording, run.progress.seed, purpose)
-        with plan.backend.open(plan.town, plan.contract.pipelines, 1) as environment:
+        episodes = plan.random_episodes(run.progress.seed, purpose)
+        with plan.backend.open(plan.town, plan.contract.pipelines, 1, run.folder) as environment:
+            environment.keeps_footage = plan.films
             for step in play(environment, self._actor, episodes):
                 run.progress.environment_steps += 1
                 for result in step.finished.values():

@@ -12,10 +12,9 @@ from coach_ext.core import console
 from coach_ext.core.declared import to_json
 from coach_ext.core.driving_spaces import COMMAND_NAMES
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
-from coach_ext.driving.backends import backend_label
 from coach_ext.driving.benchmark.runner import run_benchmark
 from coach_ext.driving.benchmark.tables import benchmark_tables
-from coach_ext.driving.drivers import policy_driver
+from coach_ext.driving.drivers import policy_driver, warn_if_foreign
 from coach_ext.graph import run_folder
 from coach_ext.graph.checkpoints import Progress
 from coach_ext.graph.evaluation import Evaluation, evaluate
@@ -49,8 +48,9 @@ class RunOptions:
 class Run:
     def __init__(self, plan: Plan, folder: Path, progress: Progress) -> None:
         self.plan, self.folder, self.progress = plan, folder, progress
+        self.identity = plan.backend.identify(plan.evaluation_town, folder)
         self.curve = Curve(folder, _SIGNALS, plan.visualization.tensorboard)
-        self.filming = Filming(folder, plan.visualization, backend_label(plan.backend.name))
+        self.filming = Filming(folder, plan.visualization, self.identity.label)
         self.evaluation: Evaluation | None = None
         self._started = time.monotonic() - progress.seconds
 
@@ -67,7 +67,7 @@ class Run:
         self.curve.add(dict(zip(Curve.COUNTERS, counters, strict=True)) | signals)
 
     def evaluate(self, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes) -> Row:
-        self.evaluation = evaluation = evaluate(self.plan, policy, length, self.progress.seed)
+        self.evaluation = evaluation = evaluate(self.plan, policy, length, self.progress.seed, self.folder)
         self.filming.offer(evaluation.town, RunPhase.TEST, evaluation.results)
         return {"Evaluation Reward": evaluation.reward, "Success Rate": evaluation.success_rate}
 
@@ -85,6 +85,7 @@ class Run:
         result = {name: facts[name] for name in kept} | {
             "status": status,
             "backend": self.plan.backend.name,
+            "backend_label": self.identity.label,
             "last_evaluation_reward": self.evaluation and self.evaluation.reward,
             "last_success_rate": self.evaluation and self.evaluation.success_rate,
             "video": video and video.relative_to(self.folder).as_posix(),
@@ -94,7 +95,7 @@ class Run:
 
     def test(self) -> None:
         """Run the preset's test suite, if it has one, with the best policy. Otherwise show the last evaluation."""
-        if suite := self.plan.environment.test_suite:
+        if suite := self.plan.test_suite:
             driver = policy_driver(str(self.folder), read_policy(self.folder))
             console.say(f"Testing the best policy, from step {self.progress.best_training_steps:,}, in {suite.town}.")
             result = run_benchmark(
@@ -147,6 +148,7 @@ def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str
         raise plan.schedule.error("evaluation_steps", "it is 0, so there is nothing to do. Use --evaluate STEPS.")
     with open_run(plan, options, Progress(options.seed or 0)) as run:
         console.say(f"Evaluating {path}.")
+        warn_if_foreign(policy.contract.data_origin, run.identity)
         signals = run.evaluate(policy, length)
         run.log(signals)
         run.progress.best_evaluation_reward = signals["Evaluation Reward"]

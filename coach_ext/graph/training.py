@@ -17,6 +17,7 @@ from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.core.files import replacing
 from coach_ext.core.steps import EnvironmentSteps, RunPhase, TrainingSteps
+from coach_ext.driving.drivers import warn_if_foreign
 from coach_ext.environments.exploration import NoisyActor, RandomActor
 from coach_ext.graph.checkpoints import Checkpoint, Progress, read_checkpoint, write_checkpoint
 from coach_ext.graph.datasets import find_dataset
@@ -79,9 +80,10 @@ class _Training:
         self._contract = dataclasses.replace(
             run.plan.contract,
             data_spaces=data.store.fields,
-            data_origin=source.get("backend") or source.get("format", ""),
+            data_origin=source.get("simulator", ""),
         )
         self._last, self._best = (run.folder / CHECKPOINT_FOLDER / name for name in (LAST_NAME, BEST_NAME))
+        warn_if_foreign(self._contract.data_origin, run.identity)
         self._saved_at = time.monotonic()
         self._signals: list[Row] = []
 

@@ -11,7 +11,8 @@ from coach_ext.core.errors import unknown_name
 
 WeatherId = Annotated[int, Range("a CARLA 0.8 weather id, 0 to 14", 0, 14)]
 Pixels = Annotated[int, Range("1 to 4096", 1, 4096)]
-Backend = Literal["builtin"]
+Backend = Literal["builtin", "carla08", "carla09"]
+Port = Annotated[int, Range("1 to 65533", 1, 65533)]
 TRAINING_WEATHERS = (1, 3, 6, 8)
 #: A start spot's index, or (x, y, yaw in degrees) in CARLA's coordinates.
 Place = Count | tuple[float, float, float]
@@ -100,6 +101,9 @@ class RecordingParameters(Declared):
     #: Triangular pulses of 0.5 to 2 s are added to the steering, but not to the label, for this share of the time.
     steering_noise_share: Share = 0.4
     steering_noise_peak: Share = 0.25
+    #: In the built-in simulator, how many layouts of buildings and trees the town's roads are shown in. With one, a
+    #: network learns each junction by the houses round it.
+    scenery_layouts: PositiveCount = 1
 
     def check(self) -> None:
         if not self.weathers:
@@ -113,6 +117,14 @@ class CarlaEnvironmentParameters(Declared):
     level: str | Path | None = None
     _: KW_ONLY
     backend: Backend = "builtin"
+    #: A running server, or one for each port. With neither, servers are started from $CARLA_ROOT if that is set, and
+    #: otherwise the address is 127.0.0.1:2000.
+    host: str | None = None
+    port: Port | Sequence[Port] | None = None
+    #: How many servers to start from $CARLA_ROOT.
+    num_servers: PositiveCount = 1
+    #: How long a server may be silent or away before it counts as lost.
+    server_timeout_s: Positive = 20.0
     cameras: Sequence[str] = (CameraTypes.FRONT,)
     camera_height: Pixels = 600
     camera_width: Pixels = 800
@@ -126,6 +138,12 @@ class CarlaEnvironmentParameters(Declared):
     quality: Literal["Low", "Epic"] | None = None
 
     def check(self) -> None:
+        if self.backend == "builtin":
+            for name in ("host", "port", "num_servers", "server_timeout_s"):
+                if getattr(self, name) != getattr(CarlaEnvironmentParameters, name):
+                    raise self.error(name, "the built-in simulator has no server. Add --backend carla08 or carla09.")
+        if isinstance(self.port, list | tuple) and not 0 < len(set(self.port)) == len(self.port):
+            raise self.error("port", "list at least one port, and each only once.")
         for camera in self.cameras:
             if camera not in list(CameraTypes):
                 raise self.error("cameras", unknown_name("camera", camera, CameraTypes))

@@ -17,7 +17,7 @@ class Contract:
     pedals: PedalFilter
     #: The fields of the training data, so that its frames are recognised when they are given to the policy.
     data_spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
-    #: The backend that recorded the training data, or the format that it was converted from.
+    #: The simulator that the training data comes from, if known.
     data_origin: str = ""
 
     def to_json(self) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.driving.benchmark.scored import ScoredEpisode
 from coach_ext.driving.episode import controls_of
+from coach_ext.driving.simulator.backend import IDENTITY
 from coach_ext.driving.simulator.camera.weather import WEATHERS
 from coach_ext.driving.town import Town
 from coach_ext.driving.video import replay, write_video
@@ -27,8 +27,7 @@ class Clip:
 
 
 def can_replay(result: BenchmarkResult) -> bool:
-    settings, builtin = result.index.get("settings", {}), BackendChoice("builtin")
-    return (settings.get("backend"), settings.get("backend_version")) == (builtin.name, builtin.version)
+    return bool(result.index.get("settings", {}).get("simulator") == [IDENTITY.simulator, IDENTITY.version])
 
 
 def _varied(episodes: Sequence[ScoredEpisode]) -> Iterator[ScoredEpisode]:

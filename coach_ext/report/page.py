@@ -10,7 +10,6 @@ import jinja2
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import write_text
 from coach_ext.core.version import VERSION
-from coach_ext.driving.backends import backend_label
 from coach_ext.driving.benchmark import tables
 from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.driving.opendrive import load_town
@@ -31,7 +30,6 @@ def write_report(paths: Sequence[Path], output: Path, videos_per_town: int) -> N
     )
     environment.filters |= {
         "base64": lambda content: base64.b64encode(content).decode(),
-        "backend_label": backend_label,
     }
     page = environment.get_template("page.html").render(
         version=VERSION,

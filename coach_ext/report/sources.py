@@ -57,7 +57,7 @@ class Sources:
 
 
 def _identity(result: BenchmarkResult) -> tuple[Any, ...]:
-    return result.suite, *(result.index.get(name) for name in ("policy_sha256", "backend", "seed"))
+    return result.suite, *(result.index.get(name) for name in ("policy_sha256", "backend_label", "seed"))
 
 
 def _is_source(path: Path) -> bool:

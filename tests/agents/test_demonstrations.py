@@ -9,7 +9,9 @@ from tests.support import TINY_PRESET, coach, write_corl_file
 
 
 def demonstrations(folder, overrides="", batch_size=400):
-    plan = plan_of(load_preset(TINY_PRESET, [f"agent_params.network_wrappers['main'].batch_size={batch_size}", overrides]))
+    plan = plan_of(
+        load_preset(TINY_PRESET, [f"agent_params.network_wrappers['main'].batch_size={batch_size}", overrides])
+    )
     return Demonstrations(Store(folder), plan.pipelines, plan.contract.actions, plan.agent, seed=0)
 
 

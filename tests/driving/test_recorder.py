@@ -28,7 +28,7 @@ def test_noise_is_triangular_pulses_for_a_share_of_the_time():
 def test_the_label_is_the_experts_action_not_the_disturbed_one(tmp_path, monkeypatch):
     sent, original = [], Simulator.step
     monkeypatch.setattr(
-        Simulator, "step", lambda self, slots, controls: (sent.append(controls), original(self, slots, controls))
+        Simulator, "step", lambda self, slots, controls: sent.append(controls) or original(self, slots, controls)
     )
     labels = collect(tmp_path / "out", "env_params.recording.steering_noise_share=1", frames=1280).column("action")
     applied = np.stack(sent, axis=1).reshape(-1, 3)

@@ -18,7 +18,7 @@ from tests.support import TINY_PRESET, Constant
 
 def evaluated(run, overrides="", length=None):
     plan = plan_of(load_preset(TINY_PRESET, overrides))
-    return evaluate(plan, read_policy(run), length or coach.EnvironmentEpisodes(1), seed=0)
+    return evaluate(plan, read_policy(run), length or coach.EnvironmentEpisodes(1), seed=0, log_folder=run)
 
 
 def test_evaluation_counts_episodes_or_steps(run):

@@ -50,7 +50,8 @@ def test_an_action_does_not_depend_on_its_batch(run, dataset):
 
 def test_acting_imports_no_tensorflow(run, dataset):
     program = (
-        "import sys, coach_ext as c; c.load_preset('CARLA_CIL'); c.load_policy(sys.argv[1]).act(c.open_dataset(sys.argv[2])[0]);"
+        "import sys, coach_ext as c; c.load_preset('CARLA_CIL');"
+        "c.load_policy(sys.argv[1]).act(c.open_dataset(sys.argv[2])[0]);"
         "sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program, run, dataset]).returncode == 0

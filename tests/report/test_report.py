@@ -16,7 +16,8 @@ def page(tmp_path, *sources):
 
 def test_runs_and_benchmarks_share_one_self_contained_page(tmp_path, run):
     (tmp_path / "mine.py").write_text(
-        f"from coach_ext import *\nsuite = DrivingSuite('Mine', 'Town02', [DrivingTask({NAME!r}, [(21, 1)])], weathers=[1])"
+        "from coach_ext import *\n"
+        f"suite = DrivingSuite('Mine', 'Town02', [DrivingTask({NAME!r}, [(21, 1)])], weathers=[1])"
     )
     for driver, folder in (("forward", NAME), ("expert", "expert")):
         coach("benchmark", driver, "--suite", "mine.py", "-o", f"results/{folder}")

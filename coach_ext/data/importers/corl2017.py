@@ -13,6 +13,7 @@ from coach_ext.data.manifest import Split
 from coach_ext.data.writer import DatasetWriter
 
 NAME = "CoRL2017 HDF5"
+SIMULATOR = "carla08"
 SUFFIXES = (".h5", ".hdf5")
 ASSUMPTIONS = "speed is in km/h, and is stored as m/s"
 FIELDS = {

@@ -1,7 +1,9 @@
 """Runs a suite into a folder, and resumes it there."""
 
+import contextlib
 import json
 import platform
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,14 +13,16 @@ from coach_ext.core.declared import to_json
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
 from coach_ext.core.version import VERSION
-from coach_ext.driving.backends import BackendChoice, backend_label
+from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.benchmark import folder as files
 from coach_ext.driving.benchmark.folder import INDEX_FORMAT, INDEX_NAME, BenchmarkResult
 from coach_ext.driving.benchmark.official_files import write_official_files
 from coach_ext.driving.benchmark.scored import ScoredEpisode, score
-from coach_ext.driving.drivers import Driver
-from coach_ext.driving.suites import suite_town, trials
+from coach_ext.driving.drivers import Driver, warn_if_foreign
+from coach_ext.driving.environment import DrivingEnvironment
+from coach_ext.driving.suites import Trial, suite_town, trials
 from coach_ext.driving.town import Town
+from coach_ext.driving.world import Identity
 from coach_ext.environments.loop import play, results
 from coach_ext.parameters.driving import DrivingSuite
 
@@ -31,7 +35,7 @@ def _settings(suite: DrivingSuite, town: Town, driver: Driver, backend: BackendC
     settings = {
         "policy_sha256": driver.digest,
         "backend": backend.name,
-        "backend_version": backend.version,
+        "quality": backend.quality,
         "seed": seed,
         "suite": declared,
         "tasks": [task.name for task in suite.tasks if task.name in (tasks or [task.name])],
@@ -71,49 +75,60 @@ def _write_results(folder: Path, index: dict[str, Any], episodes: list[ScoredEpi
     INDEX_FORMAT.write(folder / INDEX_NAME, index)
 
 
+def _new_index(town: Town, driver: Driver, identity: Identity, settings: dict[str, Any]) -> dict[str, Any]:
+    libraries = {name: metadata.version(name) for name in ("numpy", "numba", "onnxruntime")}
+    return {
+        "policy": driver.name,
+        "town": town.name,
+        **{name: settings[name] for name in ("policy_sha256", "backend", "seed")},
+        "backend_label": identity.label,
+        "versions": {"coach-ext": VERSION, identity.simulator: identity.version, "python": platform.python_version()}
+        | libraries,
+        "settings": settings | {"simulator": [identity.simulator, identity.version]},
+        "complete": False,
+    }
+
+
+def _play(
+    folder: Path, environment: DrivingEnvironment, driver: Driver, waiting: dict[int, Trial], label: str
+) -> Iterator[tuple[int, ScoredEpisode]]:
+    """Each episode with its number, once it is on disk."""
+    # The longest go first, so that few slots stand idle at the end.
+    episodes = sorted((trial.episode for trial in waiting.values()), key=lambda episode: -episode.time_limit_s)
+    finished_s = 0.0
+    with console.progress(label, sum(episode.time_limit_s for episode in episodes)) as update:
+        for result in results(play(environment, driver.actor(environment), episodes)):
+            number = result.episode.number
+            scored = score(waiting[number], result)
+            files.save_episode(files.episode_path(folder, number), scored)
+            yield number, scored
+            update(finished_s := finished_s + result.episode.time_limit_s)
+
+
 def run_benchmark(
     folder: Path, suite: DrivingSuite, driver: Driver, backend: BackendChoice, seed: int
 ) -> BenchmarkResult:
     town, planned = suite_town(suite), trials(suite, seed)
     settings = _settings(suite, town, driver, backend, seed)
-    with output_folder(folder, INDEX_NAME):
+    with output_folder(folder, INDEX_NAME), contextlib.ExitStack() as stack:
         _refuse_to_mix(folder, settings)
         paths = [files.episode_path(folder, number) for number in range(len(planned))]
         done = {number: files.load_episode(path) for number, path in enumerate(paths) if path.exists()}
+        waiting = {number: trial for number, trial in enumerate(planned) if number not in done}
         if done:
             console.say(f"Resuming: {len(done)} of {len(planned)} episodes are already done.")
-        libraries = {name: metadata.version(name) for name in ("numpy", "numba", "onnxruntime")}
-        index = {
-            "policy": driver.name,
-            "town": town.name,
-            **{name: settings[name] for name in ("policy_sha256", "backend", "seed")},
-            "backend_label": backend_label(backend.name),
-            "versions": {"coach-ext": VERSION, backend.name: backend.version, "python": platform.python_version()}
-            | libraries,
-            "settings": settings,
-            "total_episodes": len(planned),
-            "resumed_episodes": len(done),
-            "complete": False,
-        }
+        if waiting:
+            environment = stack.enter_context(backend.open(town, driver.pipelines, len(waiting), folder))
+            index = _new_index(town, driver, environment.backend.identity, settings)
+            _refuse_to_mix(folder, index["settings"])  # Only now is it known which simulator answers.
+            warn_if_foreign(driver.data_origin, environment.backend.identity)
+        else:
+            index = INDEX_FORMAT.read(folder / INDEX_NAME)
+        index |= {"total_episodes": len(planned), "resumed_episodes": len(done)}
         INDEX_FORMAT.write(folder / INDEX_NAME, index)
-        # The longest go first, so that few slots stand idle at the end.
-        waiting = sorted(
-            (trial.episode for trial in planned if trial.episode.number not in done),
-            key=lambda episode: -episode.time_limit_s,
-        )
         try:
             if waiting:
-                total_s, finished_s = sum(episode.time_limit_s for episode in waiting), 0.0
-                with (
-                    backend.open(town, driver.pipelines, len(waiting)) as environment,
-                    console.progress(f"{suite.name} in {town.name}", total_s) as update,
-                ):
-                    for result in results(play(environment, driver.actor(environment), waiting)):
-                        number = result.episode.number
-                        episode = score(planned[number], result)
-                        files.save_episode(paths[number], episode)
-                        done[number] = episode
-                        update(finished_s := finished_s + result.episode.time_limit_s)
+                done.update(_play(folder, environment, driver, waiting, f"{suite.name} in {town.name}"))
         finally:
             episodes = [done[number] for number in sorted(done)]
             _write_results(folder, index, episodes)

@@ -1,7 +1,7 @@
 """The `builtin` backend. A world depends only on its scene and its controls, never on the slot or its neighbours."""
 
 import functools
-import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,10 +17,10 @@ from coach_ext.driving.simulator.player import drive_player, measure_footprint
 from coach_ext.driving.simulator.scenery import build_scenery
 from coach_ext.driving.simulator.state import MIND, STATUS, Worlds
 from coach_ext.driving.town import Roads, Town
-from coach_ext.driving.world import HALF_LENGTH_M, HALF_WIDTH_M, OTHER, PLAYER, STEP_SECONDS, Scene, World
+from coach_ext.driving.world import HALF_LENGTH_M, HALF_WIDTH_M, OTHER, PLAYER, STEP_SECONDS, Identity, Scene, World
 
-#: Raised whenever the same scene and controls would give another episode or other pictures.
-SIMULATOR_VERSION = 1
+#: The version rises whenever the same scene and controls would give another episode or other pictures.
+IDENTITY = Identity("builtin", "1", "built-in simulator, not CARLA")
 MOST_OTHERS = 1000
 _CLEAR_OF_PLAYER_M = 12.0
 _WORLDS_PER_CALL = 16
@@ -33,7 +33,6 @@ class _Site:
     def __init__(self, town: Town) -> None:
         self.town = town
         self.ground = build_ground(town)
-        self.props = build_scenery(town, self.ground)
         self.pavements = walkers.build_pavements(town, self.ground)
         #: Where other cars can start, as (lane, distance along it).
         self.bays = np.array(
@@ -48,12 +47,17 @@ class _Site:
         nearest = lanes["first"] + self.bays[:, 1] / lanes["length"] * (lanes["last"] - lanes["first"])
         self.bay_places = town.points[nearest.astype(int), :2]
 
+
+class _Scenery:
+    def __init__(self, site: _Site, variant: int) -> None:
+        self._site, self.props = site, build_scenery(site.town, site.ground, variant)
+
     @functools.cached_property
     def renderer(self) -> Renderer:
-        return Renderer(self.town, self.ground, self.props)
+        return Renderer(self._site.town, self._site.ground, self.props)
 
 
-_site = functools.cache(_Site)
+_site, _scenery = functools.cache(_Site), functools.lru_cache(maxsize=4)(_Scenery)
 
 
 @kernel
@@ -91,6 +95,16 @@ def _step(
         status["steer"], status["throttle"], status["brake"] = controls[row, 0], controls[row, 1], controls[row, 2]
 
 
+@kernel
+def _measure(ground: Ground, player: np.void) -> None:
+    measure_footprint(ground, player)
+
+
+def measure_lane_shares(town: Town, player: np.void) -> None:
+    """Fill in a player's `offroad` and `other_lane`, for a backend that does not report them."""
+    _measure(_site(town).ground, player)
+
+
 def check_traffic(town: Town, cars: int, walker_count: int) -> None:
     """Raise InputError unless every scene with this much traffic can begin."""
     room = max(len(_site(town).bays) - 12, 0) if cars else 0
@@ -104,8 +118,11 @@ def check_traffic(town: Town, cars: int, walker_count: int) -> None:
 class Simulator:
     """Implements `Backend`. Each camera is rendered directly at the view and size of its space."""
 
+    identity = IDENTITY
+
     def __init__(self, town: Town, cameras: dict[str, Space], slots: int) -> None:
         self.slots, self._cameras, self._site = slots, cameras, _site(town)
+        self._sceneries: dict[int, _Scenery] = {}
         self._worlds = Worlds(
             np.zeros(slots, PLAYER),
             np.zeros(slots, STATUS),
@@ -118,6 +135,7 @@ class Simulator:
 
     def reset(self, slot: int, scene: Scene) -> None:
         site, worlds, random = self._site, self._worlds, np.random.default_rng(scene.seed)
+        self._sceneries[slot] = _scenery(site, scene.scenery)
         free = np.hypot(*(site.bay_places - scene.start[:2]).T) > _CLEAR_OF_PLAYER_M
         worlds.light_offsets_s[slot] = random.uniform(0, 12 * lights.TURN_S, len(site.town.junctions))
         bays = random.permutation(site.bays[free])[: scene.cars]
@@ -138,26 +156,49 @@ class Simulator:
         minds["offset"] = random.uniform(-0.5, 1.2, count)
         _begin(site.town.roads, site.ground, site.pavements, worlds, slot, bays)
 
-    def step(self, slots: np.ndarray, controls: np.ndarray) -> None:
+    def _rows_by_scenery(self, slots: np.ndarray) -> dict[_Scenery, list[int]]:
+        groups = defaultdict(list)
+        for row, slot in enumerate(slots.tolist()):
+            groups[self._sceneries[slot]].append(row)
+        return groups
+
+    def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
         site, controls = self._site, controls.astype(np.float64)
-        fixed = (_CAR_MODEL, site.town.roads, site.ground, site.props, site.pavements, self._worlds)
+        calls = [
+            (scenery.props, rows[first : first + _WORLDS_PER_CALL])
+            for scenery, rows in self._rows_by_scenery(slots).items()
+            for first in range(0, len(rows), _WORLDS_PER_CALL)
+        ]
 
-        def work(starts: Iterator[int]) -> None:
-            for start in starts:
-                rows = slice(start * _WORLDS_PER_CALL, (start + 1) * _WORLDS_PER_CALL)
-                _step(*fixed, slots[rows], controls[rows])
+        def work(numbers: Iterator[int]) -> None:
+            for props, rows in map(calls.__getitem__, numbers):
+                _step(
+                    _CAR_MODEL,
+                    site.town.roads,
+                    site.ground,
+                    props,
+                    site.pavements,
+                    self._worlds,
+                    slots[rows],
+                    controls[rows],
+                )
 
-        in_parallel(work, math.ceil(len(slots) / _WORLDS_PER_CALL))
+        in_parallel(work, len(calls))
+        return []
 
     def world(self, slot: int) -> World:
         worlds = self._worlds
         return World(worlds.players[slot], worlds.others[slot, : worlds.counts[slot]], worlds.lights[slot])
 
     def images(self, slots: np.ndarray) -> Batch:
-        if not self._cameras:
-            return {}
-        renderer, worlds = self._site.renderer, self._worlds
-        return {name: renderer.render(worlds, slots, space) for name, space in self._cameras.items()}
+        batch = {name: np.empty((len(slots), *space.shape), space.dtype) for name, space in self._cameras.items()}
+        for name, space in self._cameras.items():
+            for scenery, rows in self._rows_by_scenery(slots).items():
+                batch[name][rows] = scenery.renderer.render(self._worlds, slots[rows], space)
+        return batch
+
+    def footage(self, slot: int) -> None:
+        return None
 
     def close(self) -> None:
         """There is nothing to release."""

@@ -76,9 +76,9 @@ def style_of(town: Town) -> Style:
     return _OLD_TOWN if town.name == "Town02" else _SUBURB
 
 
-def build_scenery(town: Town, ground: Ground) -> np.ndarray:
-    """An array of PROP."""
-    random, style = np.random.default_rng(zlib.crc32(town.name.encode())), style_of(town)
+def build_scenery(town: Town, ground: Ground, variant: int) -> np.ndarray:
+    """An array of PROP. Each variant is another layout in the town's style."""
+    random, style = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style_of(town)
     props: list[_Prop] = [(*light[["x", "y", "yaw"]], 0.09, 0.09, 2.3, Kind.LIGHT_POLE, 0) for light in town.lights]
     for loop in outlines(ground, 0.7, 27.0):
         for x, y, yaw in loop:

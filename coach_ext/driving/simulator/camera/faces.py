@@ -127,4 +127,7 @@ def cast_shadows(ground: Ground, props: np.ndarray, sun_altitude_deg: float) -> 
     gaps = np.tile(smooth_noise(np.random.default_rng(3), 256, 256, 5) > 0.8, (rows // 256 + 1, columns // 256 + 1))
     foliage[gaps[:rows, :columns] & (foliage == 255)] = 40
     shade = np.maximum(solid, foliage)
-    return np.array([cv2.GaussianBlur(shade, (0, 0), 0.7 * 2**level) for level in range(BLUR_LEVELS)])
+    levels = [cv2.GaussianBlur(shade, (3, 3), 0)]
+    for level in range(1, BLUR_LEVELS):
+        levels.append(cv2.blur(levels[-1], (2 ** (level + 1) - 1,) * 2))
+    return np.array(levels)

@@ -16,9 +16,13 @@ FAR_M = 1000.0
 _RAIN_STREAKS = 160
 
 #: A view at one resolution. `left` and `top` are the first sample's centre. `samples` is 1 or 2 per pixel and axis.
+#: `reach` is the largest angle, seen from above, between the camera's heading and any of its rays.
 LENS = np.dtype(
     [
-        *((name, "f8") for name in ("left", "top", "step_x", "step_y", "forward_m", "up_m", "pitch", "yaw")),
+        *(
+            (name, "f8")
+            for name in ("left", "top", "step_x", "step_y", "forward_m", "right_m", "up_m", "pitch", "yaw", "reach")
+        ),
         ("samples", "i8"),
     ]
 )
@@ -37,11 +41,11 @@ def _eye(lens: np.void, player: np.void) -> Eye:
     yaw, level, rise = player["yaw"] + lens["yaw"], math.cos(lens["pitch"]), math.sin(lens["pitch"])
     cos, sin, origin = math.cos(yaw), math.sin(yaw), (0.0, 0.0, 0.0)
     forward, right, down = (cos * level, sin * level, rise), (-sin, cos, 0.0), (cos * rise, sin * rise, -level)
-    x = player["x"] + lens["forward_m"] * math.cos(player["yaw"])
-    y = player["y"] + lens["forward_m"] * math.sin(player["yaw"])
+    x = player["x"] + lens["forward_m"] * math.cos(player["yaw"]) - lens["right_m"] * math.sin(player["yaw"])
+    y = player["y"] + lens["forward_m"] * math.sin(player["yaw"]) + lens["right_m"] * math.cos(player["yaw"])
     first = plus(plus(forward, right, lens["left"]), down, lens["top"])
     per_column, per_row = plus(origin, right, lens["step_x"]), plus(origin, down, lens["step_y"])
-    return Eye((x, y, lens["up_m"]), forward, first, per_column, per_row, lens["samples"])
+    return Eye((x, y, lens["up_m"]), forward, first, per_column, per_row, lens["samples"], (cos, sin, lens["reach"]))
 
 
 @kernel

@@ -45,6 +45,8 @@ class Eye(NamedTuple):
     per_row: Vector
     #: Samples per pixel along each axis.
     samples: int
+    #: The wedge of the map that the picture shows: its middle direction (x, y), and its half angle.
+    wedge: Vector
 
 
 class Canvas(NamedTuple):
@@ -259,10 +261,10 @@ def clear(canvas: Canvas) -> None:
 @helper
 def _in_sight(eye: Eye, x: float, y: float, radius_m: float, farthest_m: float) -> bool:
     x, y = x - eye.position[0], y - eye.position[1]
-    ahead = x * eye.forward[0] + y * eye.forward[1]
-    aside = abs(y * eye.forward[0] - x * eye.forward[1])
-    # 1.5 is a little more than the tangent of half the field of view, as the pitched camera sees the horizon.
-    return aside < 1.5 * ahead + 2 * radius_m + 2 and x * x + y * y < farthest_m**2
+    cos, sin, half_angle = eye.wedge
+    ahead, aside = x * cos + y * sin, abs(y * cos - x * sin)
+    inside = half_angle > math.pi / 2 or aside * math.cos(half_angle) - ahead * math.sin(half_angle) < 1.5 * radius_m
+    return inside and x * x + y * y < farthest_m**2
 
 
 @helper

@@ -12,7 +12,7 @@ from coach_ext.core.spaces import Space, View
 from coach_ext.driving.compiled import in_parallel
 from coach_ext.driving.simulator.camera import faces, frame, paving, raster, textures, weather
 from coach_ext.driving.simulator.ground import Ground, smooth_noise
-from coach_ext.driving.simulator.scenery import style_of
+from coach_ext.driving.simulator.scenery import Style, style_of
 from coach_ext.driving.simulator.state import Worlds
 from coach_ext.driving.town import Town
 
@@ -23,7 +23,10 @@ _WIDEST_SUPERSAMPLED = 640
 
 def _lens(view: View, height: int, width: int, samples: int) -> np.void:
     step_x, step_y = (view.right - view.left) / (width * samples), (view.bottom - view.top) / (height * samples)
-    mount = (view.forward_m, view.up_m, math.radians(view.pitch_deg), math.radians(view.yaw_deg))
+    pitch, yaw = math.radians(view.pitch_deg), math.radians(view.yaw_deg)
+    least_ahead = min(math.cos(pitch) + down * math.sin(pitch) for down in (view.top, view.bottom))
+    reach = math.atan2(max(-view.left, view.right), least_ahead)
+    mount = (view.forward_m, view.right_m, view.up_m, pitch, yaw, reach)
     return np.array([(view.left + step_x / 2, view.top + step_y / 2, step_x, step_y, *mount, samples)], frame.LENS)[0]
 
 
@@ -60,12 +63,17 @@ def _grain() -> np.ndarray:
     return np.rint(np.array([*levels, 0 * noise]) * paving.GRAIN_UNIT).clip(-127, 127).astype(np.int8)
 
 
+@functools.cache
+def _atlas(style: Style) -> np.ndarray:
+    return _packed(textures.paint_atlas(style)).ravel()
+
+
 class Renderer:
     def __init__(self, town: Town, ground: Ground, props: np.ndarray) -> None:
         style = style_of(town)
         colours = np.array([style.asphalt, style.pavement, style.verge], np.float64)
         self._paving = paving.Paving(ground.corner, ground.surface, colours, _grain())
-        self._atlas, self._scenery = _packed(textures.paint_atlas(style)).ravel(), faces.static_faces(town, props)
+        self._atlas, self._scenery = _atlas(style), faces.static_faces(town, props)
         self._shadows = functools.cache(functools.partial(faces.cast_shadows, ground, props))
 
     def _backdrop(self, weather_id: int, view: View, height: int, width: int) -> frame.Backdrop:

@@ -1,0 +1,1 @@
+"""Private. What the real backends share: servers that are started, watched and restarted."""
