@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from coach_ext import InputError, load_preset
+from coach_ext import ImageAugmentation, InputError, load_preset
 from coach_ext.agents.demonstrations import Demonstrations
 from coach_ext.data.dataset import Store
 from coach_ext.graph.manager import plan_of
@@ -46,3 +46,29 @@ def test_a_missing_command_is_named(tmp_path):
     coach("convert", write_corl_file(tmp_path / "a.h5", 3), "-o", "out")
     with pytest.raises(InputError, match="'straight'"):
         demonstrations(tmp_path / "out")
+
+
+def test_steering_balance_draws_more_turning(dataset):
+    def turning(balance):
+        batch = demonstrations(dataset, f"agent_params.memory.steering_balance={balance}", 4000).batch(0)
+        return (np.abs(batch["action"][:, 0]) > 0.05).mean()
+
+    assert turning(1) > 2 * turning(0) > 0
+
+
+def test_augmentation_changes_training_pictures_only_and_repeats(dataset):
+    graph = load_preset(TINY_PRESET)
+    graph.agent_params.augmentation = ImageAugmentation(probability=1)
+    plan = plan_of(graph)
+    changed, plain = (
+        Demonstrations(Store(dataset), plan.pipelines, plan.contract.actions, plan.agent, 0),
+        demonstrations(dataset, batch_size=8),
+    )
+    assert [name for name, values in plain.batch(3).items() if not np.array_equal(values, changed.batch(3)[name])] == [
+        "forward_camera"
+    ]
+    np.testing.assert_array_equal(changed.batch(3)["forward_camera"], changed.batch(3)["forward_camera"])
+    errors = [data.validate(lambda batch: batch["forward_camera"][:, 0, 0]) for data in (changed, plain)]
+    assert [error.policy.tolist() for error in errors[0].values()] == [
+        error.policy.tolist() for error in errors[1].values()
+    ]

@@ -75,3 +75,13 @@ def test_a_policy_can_be_recorded(tmp_path, run):
     collect(tmp_path / "out", "", "--policy", run, frames=20)
     frame = open_dataset("out")[7]
     np.testing.assert_allclose(load_policy(run).act(frame), frame["action"], atol=1e-6)
+
+
+def test_scenery_layouts_change_the_pictures_and_not_the_driving(tmp_path):
+    one, two = (collect(tmp_path / str(count), f"env_params.recording.scenery_layouts={count}") for count in (1, 2))
+    np.testing.assert_array_equal(one.column("action"), two.column("action"))
+    same = [
+        np.array_equal(*(store.take("forward_camera", np.array([index])) for store in (one, two)))
+        for index in range(0, 320, 10)
+    ]
+    assert same == [True] * 16 + [False] * 16

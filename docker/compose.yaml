@@ -1,0 +1,66 @@
+# docker/evaluate.sh sets the variables and runs one of these profiles. No port is published.
+name: coach-ext
+
+x-evaluation: &evaluation
+  image: coach-ext
+  build:
+    context: ..
+    dockerfile: docker/Dockerfile
+  init: true
+  user: "${HOST_UID:-1000}:${HOST_GID:-1000}"
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  environment:
+    TOWN: "${TOWN:-Town02}"
+  volumes:
+    - { type: bind, source: "${POLICY:-./policy}", target: /policy, read_only: true }
+    - { type: bind, source: "${RESULTS:-./results}", target: /results }
+
+x-server: &server
+  # The evaluation waits for a crashed server to come back, and repeats the episode.
+  restart: "on-failure:20"
+  networks: [simulation]
+  environment:
+    NVIDIA_DRIVER_CAPABILITIES: all
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - { driver: nvidia, count: 1, capabilities: [gpu, graphics, display, utility, compute] }
+
+services:
+  builtin:
+    <<: *evaluation
+    profiles: [builtin]
+    network_mode: none
+    entrypoint: [/bin/sh, /usr/local/bin/entrypoint, evaluate]
+
+  carla08:
+    <<: *evaluation
+    profiles: [carla08]
+    networks: [simulation]
+    depends_on: [carla08-server]
+    entrypoint: [/bin/sh, /usr/local/bin/entrypoint, evaluate, --backend, carla08, --host, carla08-server, --timeout, "120"]
+
+  carla08-server:
+    <<: *server
+    profiles: [carla08]
+    image: carlasim/carla:0.8.4
+    command: [/bin/bash, CarlaUE4.sh, "/Game/Maps/${TOWN:-Town02}", -windowed, -benchmark, -fps=10, -world-port=2000]
+
+  carla09:
+    <<: *evaluation
+    profiles: [carla09]
+    networks: [simulation]
+    depends_on: [carla09-server]
+    entrypoint: [/bin/sh, /usr/local/bin/entrypoint, evaluate, --backend, carla09, --host, carla09-server, --timeout, "120"]
+
+  carla09-server:
+    <<: *server
+    profiles: [carla09]
+    image: carlasim/carla:0.9.16
+    command: [/bin/bash, CarlaUE4.sh, -RenderOffScreen, -nosound, -carla-rpc-port=2000]
+
+networks:
+  simulation:
+    internal: true

@@ -1,0 +1,330 @@
+"""The 0.8 client against `coach serve`, both on loopback. No real server has been met."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import os
+import shlex
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from google.protobuf import json_format
+
+from coach_ext import CarlaEnvironmentParameters, InputError, open_dataset
+from coach_ext.core.driving_spaces import camera_space
+from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.benchmark.folder import read_benchmark
+from coach_ext.driving.carla08 import client, messages
+from coach_ext.driving.carla08.measurements import from_message
+from coach_ext.driving.carla08.settings import Settings
+from coach_ext.driving.episode import Episode
+from coach_ext.driving.expert import Expert
+from coach_ext.driving.remote.connection import Request, match_lights
+from coach_ext.driving.remote.launcher import LOOPBACK, free_ports
+from coach_ext.driving.simulator.backend import Simulator
+from coach_ext.driving.town import baked_town
+from coach_ext.driving.world import Scene
+from coach_ext.environments.loop import play, results
+from coach_ext.filters.pipeline import Pipeline
+from tests.support import TINY_PRESET, coach, refusal, shared, train
+
+TOWN = baked_town("Town02")
+STRAIGHT = ("benchmark", "forward", "--town", "Town02", "--tasks", "straight", "--weathers", "1")
+
+
+@pytest.fixture(scope="module")
+def port():
+    number = free_ports(3)
+    command = [sys.executable, "-u", "-m", "coach_ext", "serve", "--town", "Town02", "--port", str(number)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert f"on 127.0.0.1, ports {number}" in process.stdout.readline()
+        yield number
+        process.terminate()
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 130
+
+
+@contextlib.contextmanager
+def raw_episode(port, settings, spot=19):
+    """The stream and control channels of a started episode."""
+    with contextlib.ExitStack() as stack:
+
+        def channel(offset):
+            opened = client._Channel(LOOPBACK, port + offset, 30)
+            stack.enter_context(opened.socket)
+            return opened
+
+        world = channel(0)
+        world.send(messages.RequestNewEpisode(ini_file=settings.to_ini()))
+        assert len(messages.SceneDescription.FromString(bytes(world.receive())).player_start_spots) == 83
+        world.send(messages.EpisodeStart(player_start_spot_index=spot))
+        assert messages.EpisodeReady.FromString(bytes(world.receive())).ready
+        yield channel(1), channel(2)
+
+
+def measurements(stream):
+    message = messages.Measurements.FromString(bytes(stream.receive()))
+    while stream.receive():
+        pass
+    return message
+
+
+def opened(port, cameras=()):
+    pipelines = {name: Pipeline(camera_space(name, 60, 80), {}) for name in cameras}
+    return BackendChoice.of(CarlaEnvironmentParameters(backend="carla08", port=port)).open(TOWN, pipelines, 1, Path())
+
+
+def test_a_real_servers_measurements_are_understood():
+    real = json.loads(shared("frames/episode_00000/measurements_00000.json").read_text())
+    town = baked_town("Town01")
+    for agent in real["nonPlayerAgents"]:
+        if light := agent.get("trafficLight"):
+            light["state"] = ["GREEN", "YELLOW", "RED"].index(light.get("state", "GREEN"))
+    message = json_format.ParseDict(real, messages.Measurements(), ignore_unknown_fields=True)
+    player, others, lights = from_message(town, message)
+    assert (
+        math.dist((player["x"], player["y"]), town.points[town.nearest_point(player[["x", "y", "yaw"]].item()), :2]) < 1
+    )
+    assert (~others["is_walker"]).sum() == sum("vehicle" in agent for agent in real["nonPlayerAgents"])
+    places = [
+        agent.traffic_light.transform.location for agent in message.non_player_agents if agent.HasField("traffic_light")
+    ]
+    assert sorted(match_lights(town, [(place.x, place.y) for place in places])) == list(range(36))
+    # Matched rightly, no junction has two lights that are not red.
+    assert np.bincount(town.lights["junction"], lights != 2).max() == 1
+
+
+def test_settings_survive_the_trip():
+    settings = Settings(
+        {name: camera_space(name) for name in ("left_camera", "depth", "segmentation")}, 14, 3, 4, 2**31 + 5
+    )
+    assert Settings.from_ini(settings.to_ini()) == settings
+    by_hand = (
+        "\ufeff; mine\r\n[CARLA/Sensor]\r\nSensors=a/b\r\nfov = 60 ; wide\r\n[CARLA/Sensor/a]\r\n ImageSizeX=30\r\n"
+    )
+    space = Settings.from_ini(by_hand).cameras["a/b"]
+    assert (space.shape[1], space.view.field_of_view_deg) == (30, 60)
+
+
+@pytest.mark.parametrize(
+    "line", ["SensorType=LIDAR_RAY_CAST", "ImageSizeX=99999", "FOV=nan", "RotationRoll=10", "PositionZ=-1"]
+)
+def test_a_sensor_that_cannot_be_served_is_refused(line):
+    with pytest.raises(InputError):
+        Settings.from_ini(f"[CARLA/Sensor]\nSensors=a\n[CARLA/Sensor/a]\n{line}")
+
+
+def test_the_world_arrives_as_the_simulator_has_it(port):
+    scene, cameras, slot = (
+        Scene(TOWN.spots[19], 6, 20, 30, 2**31 + 7),
+        ("forward_camera", "depth", "segmentation"),
+        np.zeros(1, int),
+    )
+    direct = Simulator(TOWN, {name: camera_space(name, 60, 80) for name in cameras}, 1)
+    direct.reset(0, scene)
+    direct.step(slot, np.zeros((1, 3)))
+    with opened(port, cameras) as environment:
+        served = environment.backend
+        served.reset(0, scene)
+        for _ in range(30):
+            for backend in (direct, served):
+                backend.step(slot, np.array([[-0.125, 0.75, 0]]))
+        for name in cameras:
+            np.testing.assert_allclose(served.images(slot)[name], direct.images(slot)[name], atol=1e-3)
+        assert served.world(0).player.item() == pytest.approx(direct.world(0).player.item(), abs=1e-4)
+        np.testing.assert_allclose(served.world(0).others["x"], direct.world(0).others["x"], atol=1e-4)
+        np.testing.assert_array_equal(served.world(0).lights, direct.world(0).lights)
+        (result,) = results(play(environment, Expert(environment), [Episode(scene, TOWN.spots[66], 200, True)]))
+    assert (result.outcome, result.reward) == ("arrived", 1)
+
+
+def test_the_autopilot_drives_on_and_on(port):
+    with raw_episode(port, Settings(cars=15, walkers=30, send_others=False)) as (stream, control):
+        distance_m = 0
+        for _ in range(2500):
+            own = (message := measurements(stream)).player_measurements
+            control.send(own.autopilot_control)
+            distance_m += own.forward_speed / 10
+            assert own.intersection_offroad < 0.3
+    assert distance_m > 600
+    assert (own.collision_vehicles, own.collision_other, message.game_timestamp, len(message.non_player_agents)) == (
+        0,
+        0,
+        249_900,
+        0,
+    )
+
+
+def test_without_synchronous_mode_the_world_does_not_wait(port):
+    with raw_episode(port, Settings(synchronous=False)) as (stream, control):
+        assert [measurements(stream).frame_number for _ in range(2)] == [0, 1]
+        control.send(messages.Control(throttle=1, steer=math.nan))
+        assert any(measurements(stream).player_measurements.forward_speed > 0 for _ in range(50))
+
+
+JUNK = [
+    b"",
+    b"\x05\x00",
+    struct.pack("<I", 2**31),
+    b"\x03\x00\x00\x00\xff\xff\xff",
+    b"\x03\x00\x00\x00\x0a\x09a",
+    b"GET / HTTP/1.1\r\n\r\n",
+]
+
+
+def test_bad_clients_do_not_bring_the_server_down(port):
+    with raw_episode(port, Settings()) as (stream, control), socket.create_connection((LOOPBACK, port)):
+        for junk in [*JUNK, messages.framed(messages.RequestNewEpisode(ini_file="no ini"))]:
+            for offset in range(3):
+                with socket.create_connection((LOOPBACK, port + offset), 30) as stranger, contextlib.suppress(OSError):
+                    stranger.sendall(junk)
+                    stranger.shutdown(socket.SHUT_WR)
+                    assert stranger.recv(1) == b""
+            measurements(stream)  # The episode in progress goes on.
+            control.send(messages.Control())
+    for junk in JUNK:
+        with raw_episode(port, Settings({"camera": camera_space()})) as (_, control):
+            control.socket.sendall(junk)
+    with raw_episode(port, Settings()) as (stream, _):
+        assert measurements(stream).frame_number == 0
+
+
+def test_a_benchmark_gives_builtins_results_and_is_never_labelled_carla(port, tmp_path):
+    coach(*STRAIGHT, "-o", "direct")
+    assert (
+        "through CARLA 0.8's protocol, not CARLA"
+        in coach(*STRAIGHT, "-o", "served", "--backend", "carla08", "--port", port).output
+    )
+    direct, served = (
+        [(episode.outcome, episode.summary["final_time"]) for episode in read_benchmark(tmp_path / name).episodes]
+        for name in ("direct", "served")
+    )
+    assert direct == served
+    assert "another backend" in refusal(*STRAIGHT, "-o", "served")
+
+
+def test_collect_and_training_with_periodic_evaluation(port, tmp_path, dataset):
+    flags = ("--backend", "carla08", "--port", port)
+    coach("collect", "-p", TINY_PRESET, "-o", "recorded", "--frames", 70, *flags)
+    assert (len(open_dataset("recorded")), open_dataset("recorded")[0]["forward_camera"].shape) == (70, (11, 25, 3))
+    run, outcome = train(tmp_path / "runs", dataset, "steps_between_evaluation_periods=TrainingSteps(3)", *flags, "-dm")
+    assert outcome.output.count("episodes in Town02 (built-in simulator through") == 2
+    assert list(run.glob("videos/*.mp4"))
+
+
+def test_the_wrong_server_is_refused_with_a_remedy(port, monkeypatch):
+    flags = ("-o", "out", "--backend", "carla08", "--port", port)
+    assert "runs Town02, and Town01 is needed" in refusal("benchmark", "forward", "--town", "Town01", *flags)
+    assert "--town" in refusal("benchmark", "forward", *flags)
+    assert "Add --backend" in refusal(*STRAIGHT, "-o", "out", "--port", port)
+    assert "check --host and --port" in coach(*STRAIGHT, *flags[:-1], free_ports(3), "--timeout", 0.3, status=1).errors
+    assert "Cannot listen" in refusal("serve", "--town", "Town02", "--port", port)
+    monkeypatch.setattr(client, "STEP_SECONDS", 0.05)
+    assert "-fps=10" in refusal(*STRAIGHT, *flags)
+
+
+def test_the_doctor(port, monkeypatch):
+    output = coach("doctor", "--backend", "carla08", "--port", port, "--town", "Town02").output
+    assert all(
+        f"ok    {subject}" in output for subject in ("Python", "TensorFlow", "GPU", "disk", "frames", "step and units")
+    )
+
+    def in_kilometres_per_hour(town, message):
+        message.player_measurements.forward_speed *= 3.6
+        return from_message(town, message)
+
+    monkeypatch.setattr(client, "from_message", in_kilometres_per_hour)
+    monkeypatch.setattr(client, "decode_image", lambda pixels, space: np.zeros(space.shape, np.uint8))
+    monkeypatch.setattr("coach_ext.cli.doctor._machine", list)
+    output = coach("doctor", "--backend", "carla08", "--port", port, "--town", "Town02", status=1).output
+    assert all(text in output for text in ("FAIL  frames", "-nullrhi", "FAIL  step and units", "km/h"))
+
+
+@pytest.fixture
+def carla_root(tmp_path, monkeypatch):
+    """A release whose script, like the real one, starts the server as its child. `pids` gets a line per server."""
+    root = tmp_path / "CARLA 0.8"
+    root.mkdir()
+    (root / "CarlaUE4.sh").write_text(
+        '#!/bin/sh\necho "$@"\nfor word; do case $word in -world-port=*) port=${word#*=};; esac; done\n'
+        f'{shlex.quote(sys.executable)} -m coach_ext serve --town "${{1##*/}}" --port "$port" &\n'
+        f"echo $! >> {shlex.quote(str(tmp_path / 'pids'))}\nwait\n"
+    )
+    (root / "CarlaUE4.sh").chmod(0o755)
+    monkeypatch.setenv("CARLA_ROOT", str(root))
+    return root
+
+
+def server_ids(folder):
+    return [int(line) for line in (folder / "pids").read_text().split()]
+
+
+def all_stop(folder):
+    def running(number):
+        return subprocess.run(["ps", "-o", "stat=", "-p", str(number)], capture_output=True, text=True).stdout[
+            :1
+        ] not in ("", "Z")
+
+    for _ in range(200):
+        if not any(map(running, server_ids(folder))):
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def test_two_servers_share_a_benchmark_through_a_crash_and_a_hang(carla_root, tmp_path, monkeypatch, port):
+    original, calls = client.Carla08Connection.step, iter(range(10**9))
+
+    def troubled(self, controls):
+        if fault := {400: (0, signal.SIGKILL), 900: (1, signal.SIGSTOP)}.get(next(calls)):
+            os.kill(server_ids(tmp_path)[fault[0]], fault[1])
+        return original(self, controls)
+
+    assert "CARLA_ROOT is set" in coach(*STRAIGHT, "-o", "direct").output
+    monkeypatch.setattr(client.Carla08Connection, "step", troubled)
+    errors = coach(*STRAIGHT, "-o", "shared", "--backend", "carla08", "-n", 2, "--timeout", 6).errors
+    assert errors.count("will be repeated") == 2
+    direct, served = (
+        [episode.summary["final_time"] for episode in read_benchmark(tmp_path / name).episodes]
+        for name in ("direct", "shared")
+    )
+    assert direct == served
+    logs = list(tmp_path.glob("shared/logs/CARLA_LOG_*.txt"))
+    assert len(logs) == len(server_ids(tmp_path)) == 4
+    assert "/Game/Maps/Town02 -carla-server -benchmark -fps=10" in logs[0].read_text()
+    assert all_stop(tmp_path)
+    with raw_episode(port, Settings()) as (stream, _):  # A server that is not ours lives on.
+        assert measurements(stream).frame_number == 0
+
+
+def test_a_killed_command_leaves_no_server_behind(carla_root, tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-m", "coach_ext", *STRAIGHT, "-o", "out", "--backend", "carla08"]
+    ) as process:
+        while not list(tmp_path.glob("out/episodes/*.npz")) and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    assert all_stop(tmp_path)
+
+
+def test_a_server_that_cannot_start_points_at_its_log(carla_root, tmp_path):
+    (carla_root / "CarlaUE4.sh").write_text("#!/bin/sh\necho no Vulkan\nexit 3\n")
+    assert "exited with status 3" in coach(*STRAIGHT, "-o", "out", "--backend", "carla08", status=1).errors
+    assert next(tmp_path.glob("out/logs/*")).read_text() == "no Vulkan\n"
+
+
+def test_quality_reaches_both_generations():
+    from coach_ext.driving.carla09.client import server_arguments
+
+    choice = BackendChoice.of(CarlaEnvironmentParameters(backend="carla08", quality="Low"))
+    request = Request(LOOPBACK, 3000, "Town01", {}, choice.quality, 1)
+    assert {"-quality-level=Low", "-carla-rpc-port=3000"} <= set(server_arguments(request))
+    assert "QualityLevel=Low" in dataclasses.replace(Settings(), quality=request.quality).to_ini()

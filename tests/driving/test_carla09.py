@@ -1,0 +1,135 @@
+"""The 0.9 client against a stand-in. No real server has been met."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from coach_ext import CarlaEnvironmentParameters, open_dataset
+from coach_ext.core.driving_spaces import camera_space
+from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.benchmark.folder import read_benchmark
+from coach_ext.driving.episode import Episode
+from coach_ext.driving.expert import Expert
+from coach_ext.driving.town import baked_town
+from coach_ext.driving.world import Scene
+from coach_ext.environments.loop import play, results
+from coach_ext.filters.pipeline import Pipeline
+from tests.support import TINY_PRESET, Constant, coach, refusal, shared, train
+
+carla = pytest.importorskip("carla")
+STAND_IN = Path(__file__).with_name("stand_in")
+TOWN = baked_town("Town02")
+BENCHMARK = ("benchmark", "forward", "--suite", TINY_PRESET, "--backend", "carla09", "-o")
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Call it to configure the stand-in; it returns a reader of the stand-in's journal."""
+    monkeypatch.setenv("PYTHONPATH", str(STAND_IN), prepend=os.pathsep)
+    monkeypatch.setenv("STAND_IN", str(tmp_path / "stand_in.json"))
+    journal, town = tmp_path / "journal", shared("towns/Town02.xodr")
+
+    def configure(**settings):
+        journal.unlink(missing_ok=True)
+        (tmp_path / "stand_in.json").write_text(json.dumps({"map": str(town), "journal": str(journal)} | settings))
+        return lambda event: [
+            entry for entry in map(json.loads, journal.read_text().splitlines()) if entry["event"] == event
+        ]
+
+    return configure
+
+
+def opened(backend, cameras=()):
+    pipelines = {name: Pipeline(camera_space(name, 60, 80), {}) for name in cameras}
+    return BackendChoice.of(CarlaEnvironmentParameters(backend=backend)).open(TOWN, pipelines, 1, Path())
+
+
+def test_the_stand_in_refuses_what_the_real_package_would(monkeypatch):
+    monkeypatch.syspath_prepend(STAND_IN)
+    from signatures import held_to
+
+    world = held_to(carla.World)(type("World", (), {"set_pedestrians_seed": lambda self, seed: seed}))()
+    assert world.set_pedestrians_seed(seed=3) == 3
+    for wrong in ({"seed": "3"}, {"value": 3}, {}):
+        with pytest.raises(TypeError, match="does not take"):
+            world.set_pedestrians_seed(**wrong)
+    with pytest.raises(AttributeError):
+        held_to(carla.World)(type("World", (), {"set_walker_seed": lambda self, seed: seed}))
+    sys.modules.pop("signatures")
+
+
+def test_pictures_collisions_and_lane_shares_equal_the_worlds_own(server):
+    server()
+    episode, cameras = (
+        Episode(Scene(TOWN.spots[66], weather=8), TOWN.spots[57], 20, True),
+        ("forward_camera", "depth", "segmentation"),
+    )
+    steps = []
+    for backend in ("carla09", "builtin"):
+        with opened(backend, cameras) as environment:
+            steps.append(list(play(environment, Constant(-0.1, 0.6, 0), [episode])))
+    ours, truth = (played[-1].finished[0] for played in steps)
+    assert ours.outcome == truth.outcome == "collided_other"
+    assert truth.trace["intersection_otherlane"].max() == truth.trace["intersection_offroad"].max() == 1
+    for name in ours.trace.dtype.names:  # They agree from the first step, so the car was in gear.
+        np.testing.assert_allclose(ours.trace[name], truth.trace[name], rtol=1e-4, atol=1e-3, err_msg=name)
+    for name in (*cameras, "measurements"):
+        assert np.abs(steps[0][30].observations[name].astype(float) - steps[1][30].observations[name]).mean() < 0.05
+
+
+def test_the_expert_drives_through_traffic_and_the_server_is_left_clean(server):
+    journal = server()
+    episodes = [Episode(Scene(TOWN.spots[19], 14, 15, 20, seed), TOWN.spots[66], 200, True) for seed in (5, 6)]
+    with opened("carla09") as environment:
+        found = list(results(play(environment, Expert(environment), episodes)))
+        assert environment.backend.world(0).others["is_walker"].tolist() == [False] * 15 + [True] * 20
+    assert [(result.outcome, result.reward, result.green_lights > 1) for result in found] == [("arrived", 1, True)] * 2
+    last = journal("episode")[-1]
+    assert (last["weather"], last["cars"], last["walkers"], last["seed"], last["crossing"] > 0) == (14, 15, 20, 6, True)
+    assert journal("settings")[-1] == {"event": "settings", "synchronous": False, "actors": 0}
+    assert not journal("traffic manager")[-1]["synchronous"]
+    assert journal("traffic manager")[-1]["port"] != 8000
+
+
+def test_another_version_is_refused(server):
+    server(version="0.9.15")
+    assert "The server is CARLA 0.9.15" in refusal(*BENCHMARK, "out")
+
+
+def test_a_native_crash_or_a_hang_repeats_the_episode(server, tmp_path):
+    server()
+    coach(*BENCHMARK, "calm")
+    journal = server(faults=[[35, "crash"], [36, "timeout"]])
+    errors = coach(*BENCHMARK, "stormy").errors
+    assert "client died" in errors
+    assert "time-out" in errors
+    assert len(journal("connect")) == 3
+    calm, stormy = (read_benchmark(tmp_path / name).episodes[0] for name in ("calm", "stormy"))
+    np.testing.assert_array_equal(calm.trace, stormy.trace)
+
+
+def test_repeats_are_bounded_and_nothing_is_scored(server, tmp_path):
+    server(faults=[[35, "timeout"]] * 9)
+    assert "lost 4 times in one episode" in coach(*BENCHMARK, "out", status=1).errors
+    assert not read_benchmark(tmp_path / "out").episodes
+
+
+def test_collect_and_training_with_periodic_evaluation(server, tmp_path, dataset):
+    journal = server(faults=[[50, "crash"]])
+    coach("collect", "-p", TINY_PRESET, "-o", "recorded", "--frames", 70, "--backend", "carla09", "--port", 3000)
+    frames = open_dataset("recorded")
+    assert (len(frames), frames[0]["forward_camera"].shape, journal("connect")[0]["port"]) == (70, (11, 25, 3), 3000)
+    assert max(frame["measurements"][0] for frame in frames) > 2
+    assert [
+        episode["frames"] for episode in json.loads((tmp_path / "recorded" / "manifest.json").read_text())["episodes"]
+    ] == [60, 10]
+    run, outcome = train(
+        tmp_path / "runs", dataset, "steps_between_evaluation_periods=TrainingSteps(3)", "--backend", "carla09", "-dm"
+    )
+    assert outcome.output.count("episodes in Town02 (CARLA 0.9.16)") == 2
+    assert "pictures come from builtin, and it drives in carla09" in outcome.errors
+    assert list(run.glob("videos/*.mp4"))
