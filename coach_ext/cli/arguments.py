@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, get_args
 
-from coach_ext.core.declared import declared_at
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.origins import declared_at
 from coach_ext.parameters.driving import Backend, CarlaEnvironmentParameters
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ def add_arguments(parser: Parser) -> None:
 
 def _suites(arguments: argparse.Namespace) -> dict[Path, DrivingSuite]:
     """By output folder."""
-    from coach_ext.core.declared import declared_at
+    from coach_ext.core.origins import declared_at
     from coach_ext.driving.town import BUILT_IN_TOWNS
     from coach_ext.loader.coach_spellings import town_name
     from coach_ext.loader.presets import OFFICIAL_SUITES, load_suite

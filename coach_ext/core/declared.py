@@ -1,10 +1,7 @@
 """The base of all that a preset declares: typed fields that refuse misspellings and remember where they were set."""
 
-import contextlib
-import contextvars
 import dataclasses
 import enum
-import inspect
 import math
 import os
 import types
@@ -15,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, datac
 import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.origins import current_origin
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,31 +31,9 @@ Positive = Annotated[float, Range("above 0", math.ulp(0))]
 Share = Annotated[float, Range("from 0 to 1", 0, 1)]
 Rate = Annotated[float, Range("from 0 to below 1", 0, math.nextafter(1, 0))]
 
-_stated_origin: contextvars.ContextVar[str | None] = contextvars.ContextVar("origin", default=None)
-
 
 class UnknownFieldError(InputError, AttributeError):
     """Also an AttributeError, so that `hasattr` and `copy` work."""
-
-
-@contextlib.contextmanager
-def declared_at(origin: str) -> Iterator[None]:
-    """Attribute what is declared meanwhile to `origin`, such as a command-line override, instead of a line of code."""
-    token = _stated_origin.set(origin)
-    try:
-        yield
-    finally:
-        _stated_origin.reset(token)
-
-
-def _current_origin() -> str:
-    # The stack is read only to word messages. No behaviour depends on who calls.
-    if stated := _stated_origin.get():
-        return stated
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("coach_ext", "dataclasses"):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}" if frame else "preset"
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
@@ -76,7 +52,7 @@ class Declared:
             if name not in cls.field_names():
                 raise cls._unknown(name)
         instance = super().__new__(cls)
-        vars(instance)["_origins"] = {"": _current_origin()}
+        vars(instance)["_origins"] = {"": current_origin()}
         return instance
 
     @classmethod
@@ -92,14 +68,16 @@ class Declared:
 
     @classmethod
     def _unknown(cls, name: str) -> UnknownFieldError:
-        return UnknownFieldError(unknown_name(f"{cls.__name__} field", name, [*cls.field_names(), *cls._aliases]))
+        error = UnknownFieldError(unknown_name(f"{cls.__name__} field", name, [*cls.field_names(), *cls._aliases]))
+        error.name = name
+        return error
 
     if not TYPE_CHECKING:  # Type checkers accept any attribute on a class that has these two.
 
         def __setattr__(self, name: str, value: Any) -> None:
             name = self.field_named(name)
             vars(self)[name] = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-            self._origins[name] = _current_origin()
+            self._origins[name] = current_origin()
 
         def __getattr__(self, name: str) -> Any:
             if name in self._aliases:
@@ -110,7 +88,7 @@ class Declared:
         """An error that points at the line which set `field`, or which made this object if `field` is empty."""
         origins = vars(self)["_origins"]
         subject = f"{type(self).__name__}.{field}" if field else type(self).__name__
-        return InputError(f"{origins.get(field, origins[''])}: {subject}: {message}")
+        return InputError(f"{origins.get(field, origins['']).of_keyword(field)}: {subject}: {message}")
 
     def check(self) -> None:
         """Raise `self.error(...)` for what annotations cannot express. The fields' types already hold."""

@@ -47,6 +47,10 @@ def read_lanes(path: Path) -> list[LaneRecord]:
         if _key(following) != _key(start):
             successors[_key(start)].append(_key(following))
         starts[_key(start)] = start
+    # The topology can leave out a lane that is linked to nothing.
+    for waypoint in sorted(road_map.generate_waypoints(_SAMPLE_SPACING_M), key=lambda item: -item.s * item.lane_id):
+        starts.setdefault(_key(waypoint), waypoint)
+        successors.setdefault(_key(waypoint), [])
     chains = _chains(starts, successors)
     if not chains:
         raise InputError(f'{path} has no driving lanes. Check that its lanes have type="driving".')

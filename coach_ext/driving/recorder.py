@@ -18,6 +18,7 @@ from coach_ext.core.spaces import Batch
 from coach_ext.data.manifest import Manifest
 from coach_ext.data.writer import DatasetWriter, writing_dataset
 from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.disturbance import Disturbance
 from coach_ext.driving.drivers import Driver, warn_if_foreign
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import Episode
@@ -35,28 +36,14 @@ _SHORTEST_SERVER_EPISODE_STEPS = 60
 _FEWEST_EPISODES = 32
 #: Episodes wait in memory until they end.
 _BUFFER_BYTES = 512 * 2**20
-_PULSE_SECONDS = (0.5, 2.0)
-
-
-def steering_noise(steps: int, conditions: RecordingParameters, random: np.random.Generator) -> np.ndarray:
-    """(steps,) of triangular pulses to either side, with pauses between them."""
-    noise, share = np.zeros(steps), conditions.steering_noise_share
-    mean_pause = np.mean(_PULSE_SECONDS) / STEP_SECONDS * (1 - share) / share if share else math.inf
-    start = random.exponential(mean_pause)
-    while start < steps:
-        length = random.uniform(*_PULSE_SECONDS) / STEP_SECONDS
-        height = conditions.steering_noise_peak * random.choice([-1, 1])
-        noise += np.interp(np.arange(steps), [start, start + length / 2, start + length], [0, height, 0])
-        start += length + random.exponential(mean_pause)
-    return noise
 
 
 class _Disturbed:
-    """Adds steering noise to a driver's actions, and keeps the driver's own as `labels`."""
+    """Adds noise to a driver's actions, and keeps the driver's own as `labels`."""
 
     def __init__(self, actor: Actor, environment: DrivingEnvironment, conditions: RecordingParameters) -> None:
         self._actor, self._environment, self._conditions = actor, environment, conditions
-        self._noise: dict[int, np.ndarray] = {}
+        self._noise: dict[int, Disturbance] = {}
         self.labels = np.empty(0)
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
@@ -66,8 +53,8 @@ class _Disturbed:
             referee = self._environment.referees[slot]
             if not referee.steps:
                 random = np.random.default_rng([referee.episode.scene.seed, 1])
-                self._noise[slot] = steering_noise(_LONGEST_EPISODE_STEPS, self._conditions, random)
-            actions[row, 0] += self._noise[slot][referee.steps]
+                self._noise[slot] = Disturbance(_LONGEST_EPISODE_STEPS, self._conditions, random)
+            actions[row] = self._noise[slot].apply(actions[row], referee.steps)
         return actions
 
 

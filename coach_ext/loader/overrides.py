@@ -4,8 +4,9 @@ import ast
 from typing import Any
 
 from coach_ext.core import schedules, steps
-from coach_ext.core.declared import Declared, declared_at
+from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.origins import declared_at
 from coach_ext.graph.manager import BasicRLGraphManager
 
 _CALLABLE = {

@@ -9,6 +9,7 @@ from typing import Any
 
 from coach_ext.core.declared import Declared, to_json
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.origins import Origin
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader import coach_spellings
 from coach_ext.loader.catalogue import shipped_presets
@@ -82,7 +83,8 @@ def _run(path: Path) -> dict[str, Any]:
         ) from None
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise InputError(f"{path}, line {lines[-1] if lines else 1}: {_explain(error, namespace)}") from error
+        origin = Origin(str(path), lines[-1] if lines else 1).of_keyword(getattr(error, "name", ""))
+        raise InputError(f"{origin}: {_explain(error, namespace)}") from error
     finally:
         sys.path.remove(folder)
     return namespace

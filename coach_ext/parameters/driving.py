@@ -99,8 +99,11 @@ class RecordingParameters(Declared):
     max_cars: Count = 60
     max_walkers: Count = 150
     #: Triangular pulses of 0.5 to 2 s are added to the steering, but not to the label, for this share of the time.
-    steering_noise_share: Share = 0.4
-    steering_noise_peak: Share = 0.25
+    steering_noise_share: Share = 0.5
+    #: The highest pulse. Each is 0.3 to 1 times this.
+    steering_noise_peak: Share = 0.8
+    #: For this share of the time, in spells of 1 to 4 s, the car drives on or slows down whatever the label says.
+    pedal_noise_share: Share = 0.3
     #: In the built-in simulator, how many layouts of buildings and trees the town's roads are shown in. With one, a
     #: network learns each junction by the houses round it.
     scenery_layouts: PositiveCount = 1

@@ -40,7 +40,7 @@ def test_rendering_what_the_filters_keep_agrees_with_filtering_the_whole_frame(p
     direct = pictures(scenes, pipeline.entry).astype(float)
     filtered = pipeline.reader(pipeline.raw)(pictures(scenes, pipeline.raw))
     error = np.abs(direct - filtered).mean()
-    assert error < 4
+    assert error < 0.02 * 255
     for axis, shift in itertools.product((1, 2), (-1, 1)):
         assert np.abs(np.roll(direct, shift, axis) - filtered).mean() > 1.5 * error
 

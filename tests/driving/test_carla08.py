@@ -139,7 +139,9 @@ def test_the_world_arrives_as_the_simulator_has_it(port):
                 backend.step(slot, np.array([[-0.125, 0.75, 0]]))
         for name in cameras:
             np.testing.assert_allclose(served.images(slot)[name], direct.images(slot)[name], atol=1e-3)
-        assert served.world(0).player.item() == pytest.approx(direct.world(0).player.item(), abs=1e-4)
+        expected = direct.world(0).player.copy()
+        expected["yaw"] = math.remainder(expected["yaw"], math.tau)
+        assert served.world(0).player.item() == pytest.approx(expected.item(), rel=1e-6, abs=1e-4)
         np.testing.assert_allclose(served.world(0).others["x"], direct.world(0).others["x"], atol=1e-4)
         np.testing.assert_array_equal(served.world(0).lights, direct.world(0).lights)
         (result,) = results(play(environment, Expert(environment), [Episode(scene, TOWN.spots[66], 200, True)]))

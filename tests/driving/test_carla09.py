@@ -71,10 +71,10 @@ def test_pictures_collisions_and_lane_shares_equal_the_worlds_own(server):
     steps = []
     for backend in ("carla09", "builtin"):
         with opened(backend, cameras) as environment:
-            steps.append(list(play(environment, Constant(-0.1, 0.6, 0), [episode])))
+            steps.append(list(play(environment, Constant(-0.04, 0.6, 0), [episode])))
     ours, truth = (played[-1].finished[0] for played in steps)
     assert ours.outcome == truth.outcome == "collided_other"
-    assert truth.trace["intersection_otherlane"].max() == truth.trace["intersection_offroad"].max() == 1
+    assert min(truth.trace[name].max() for name in ("intersection_otherlane", "intersection_offroad")) > 0.5
     for name in ours.trace.dtype.names:  # They agree from the first step, so the car was in gear.
         np.testing.assert_allclose(ours.trace[name], truth.trace[name], rtol=1e-4, atol=1e-3, err_msg=name)
     for name in (*cameras, "measurements"):

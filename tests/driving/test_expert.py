@@ -57,9 +57,10 @@ def test_forward_completes_no_route_that_needs_a_turn(name):
     ]
     assert len(arrived) >= 20
     for episode in arrived:
-        assert np.cos(
-            plan_route(town, episode.scene.start, episode.goal).points[:, 2] - episode.scene.start.yaw
-        ).min() > math.cos(0.2)
+        route = plan_route(town, episode.scene.start, episode.goal)
+        assert set(route.turns) <= {"straight"}
+        # One of Town02's straight routes ends in the first metres of a bend.
+        assert np.cos(route.points[:, 2] - episode.scene.start.yaw).min() > math.cos(math.radians(20))
 
 
 def test_in_dense_traffic_the_expert_yields_and_a_blind_one_crashes():

@@ -5,7 +5,7 @@ import pytest
 
 from coach_ext import RecordingParameters, load_policy, open_dataset
 from coach_ext.data.dataset import Store
-from coach_ext.driving.recorder import steering_noise
+from coach_ext.driving.disturbance import Disturbance
 from coach_ext.driving.simulator.backend import Simulator
 from tests.support import TINY_PRESET, coach, refusal
 
@@ -15,14 +15,18 @@ def collect(folder, overrides="", *flags, frames=320):
     return Store(folder)
 
 
-def test_noise_is_triangular_pulses_for_a_share_of_the_time():
-    noise = steering_noise(
-        20_000, RecordingParameters(steering_noise_share=0.3, steering_noise_peak=0.2), np.random.default_rng(0)
-    )
-    assert (noise != 0).mean() == pytest.approx(0.3, abs=0.03)
-    assert (noise.min(), noise.max()) == pytest.approx((-0.2, 0.2), abs=0.005)
-    assert np.abs(noise[noise != 0]).mean() == pytest.approx(0.1, abs=0.01)
-    assert not steering_noise(100, RecordingParameters(steering_noise_share=0), np.random.default_rng(0)).any()
+def disturbed(**conditions):
+    noise = Disturbance(20_000, RecordingParameters(**conditions), np.random.default_rng(0))
+    return np.array([noise.apply(np.array([0, 0.5, 0]), step) for step in range(20_000)])
+
+
+def test_noise_comes_in_pulses_for_a_share_of_the_time():
+    steer, throttle, brake = disturbed(steering_noise_share=0.3, steering_noise_peak=0.2, pedal_noise_share=0.4).T
+    assert ((steer != 0).mean(), (throttle != 0.5).mean()) == pytest.approx((0.3, 0.4), abs=0.04)
+    assert (steer.min(), steer.max()) == pytest.approx((-0.2, 0.2), abs=0.01)
+    assert np.abs(steer[steer != 0]).mean() == pytest.approx(0.065, abs=0.01)
+    assert set(zip(throttle, brake, strict=True)) == {(0.5, 0), (0.65, 0), (0, 0.15)}
+    assert (disturbed(steering_noise_share=0, pedal_noise_share=0) == [0, 0.5, 0]).all()
 
 
 def test_the_label_is_the_experts_action_not_the_disturbed_one(tmp_path, monkeypatch):
@@ -30,10 +34,12 @@ def test_the_label_is_the_experts_action_not_the_disturbed_one(tmp_path, monkeyp
     monkeypatch.setattr(
         Simulator, "step", lambda self, slots, controls: sent.append(controls) or original(self, slots, controls)
     )
-    labels = collect(tmp_path / "out", "env_params.recording.steering_noise_share=1", frames=1280).column("action")
+    changes = ("steering_noise_share=1", "steering_noise_peak=0.4", "pedal_noise_share=0")
+    overrides = "; ".join(f"env_params.recording.{change}" for change in changes)
+    labels = collect(tmp_path / "out", overrides, frames=1280).column("action")
     applied = np.stack(sent, axis=1).reshape(-1, 3)
     np.testing.assert_allclose(applied[:, 1:], labels[:, 1:])
-    assert np.abs(applied[:, 0] - labels[:, 0]).mean() == pytest.approx(0.125, abs=0.02)
+    assert np.abs(applied[:, 0] - labels[:, 0]).mean() == pytest.approx(0.13, abs=0.02)
     # The expert steers against the push of a moment ago.
     assert np.corrcoef((applied - labels)[:-3, 0], labels[3:, 0])[0, 1] < -0.2
 

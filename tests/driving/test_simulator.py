@@ -92,7 +92,7 @@ def test_outcomes():
 
 
 def test_red_lights_are_counted_and_do_not_fail_an_episode():
-    start, goal = TOWN.spots[42], TOWN.spots[48]
+    start, goal = TOWN.spots[43], TOWN.spots[47]
     start = Pose(*TOWN.points[TOWN.nearest_point(start)])
     episodes = [Episode(Scene(start, seed=seed), goal, 60, True, number=seed) for seed in range(12)]
     counts = {

@@ -26,6 +26,7 @@ def test_every_shipped_preset_is_listed_and_valid_without_a_dataset(name, tmp_pa
         ("agent = ", "from coach_ext import Dens; agent = ", "Did you mean 'Dense'"),
         ("agent = ", "coach.Conv2D; agent = ", "Did you mean 'Conv2d'"),
         ("agent = ", "from rl_coach.agents.ppo_agent import PPO; agent = ", "Its agents are"),
+        ("batch_size=8", "bach_size=8", "Did you mean 'batch_size'"),
         ("batch_size=8", "batch_size=8 8", "syntax"),
         ("batch_size=8", "batch_size=10", "10 does not divide among 4 classes. Use 8 or 12"),
         ("Conv2d(4, 3, 2)", "Conv2d(4, 12, 2)", "12x12 kernel does not fit the 11x25 image"),

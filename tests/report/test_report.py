@@ -38,7 +38,7 @@ def test_runs_and_benchmarks_share_one_self_contained_page(tmp_path, run):
     [
         ("basic_town01", ["Town01: 3 of 5 episodes failed", "100% [34-100] 2/2"]),
         ("corl2017_town01", ["CoRL2017", "straight", "training (Town01)"]),
-        ("town02_summary.csv", ["NoCrash", "Town02"]),
+        ("town02_summary.csv", ["Other suite", "Town02: 66 of 75 episodes failed"]),
         ("cil_town02_metrics.json", ["navigation_dynamic", "new town and weather (Town02)"]),
     ],
 )

@@ -11,6 +11,7 @@ from coach_ext.driving.simulator.ground import CELL_M, EDGE, Ground
 
 #: More than one step of full throttle gives, so that pushing against an obstacle is not a series of crashes.
 _PUSHING_SPEED_MPS = 0.6
+_CONTACT_HALVINGS = 7
 _FOOTPRINT_ROWS, _FOOTPRINT_COLUMNS = 5, 4
 
 
@@ -44,6 +45,17 @@ def _first_hit(player: np.void, before: tuple[float, float, float], boxes: np.nd
                 if deeper:
                     return index
     return -1
+
+
+@helper
+def _stop_at_contact(player: np.void, before: tuple[float, float, float], boxes: np.ndarray) -> None:
+    """Undo the part of the move from `before` that hits. A gap left open would give a run-up for a second crash."""
+    free, blocked = before, (player["x"], player["y"], player["yaw"])
+    for _ in range(_CONTACT_HALVINGS):
+        middle = ((free[0] + blocked[0]) / 2, (free[1] + blocked[1]) / 2, (free[2] + blocked[2]) / 2)
+        _swap_pose(player, middle)
+        free, blocked = (free, middle) if _first_hit(player, before, boxes) >= 0 else (middle, blocked)
+    _swap_pose(player, free)
 
 
 @helper
@@ -92,10 +104,10 @@ def drive_player(
             player["collision_pedestrians"] += record_impact(player, status, closing_speed)
         else:
             player["collision_vehicles"] += record_impact(player, status, closing_speed)
-        _swap_pose(player, before)
+        _stop_at_contact(player, before, others)
     elif _first_hit(player, before, props) >= 0:
         player["collision_other"] += record_impact(player, status, speed)
-        _swap_pose(player, before)
+        _stop_at_contact(player, before, props)
     elif speed > _PUSHING_SPEED_MPS:
         status["touching"] = False
     measure_footprint(ground, player)
