@@ -77,6 +77,14 @@ def test_a_collision_stops_the_car_and_adds_its_momentum_once(cars, walkers, tot
     assert (speeds[-1], player["collision_other"]) == (0, 0)
 
 
+def test_no_car_leaves_the_town():
+    episodes = [Episode(Scene(spot), Pose(*TOWN.points[0]), 60, number=index) for index, spot in enumerate(TOWN.spots)]
+    traces = np.concatenate([result.trace for result in drive(TOWN, episodes, lambda _: Constant(0, 1, 0))])
+    places = np.column_stack([traces["pos_x"], traces["pos_y"]])
+    beyond_m = np.maximum(TOWN.points[:, :2].min(axis=0) - places, places - TOWN.points[:, :2].max(axis=0))
+    assert 10 < beyond_m.max() < 14
+
+
 def test_outcomes():
     def outcome(*controls, **rules):
         (result,) = drive(TOWN, [Episode(Scene(START), TOWN.spots[57], **rules)], lambda _: Constant(*controls))

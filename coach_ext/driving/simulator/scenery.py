@@ -14,6 +14,8 @@ from coach_ext.driving.world import BOX_FIELDS
 
 STOREY_M = 3.2
 LOOKS = 6
+#: The official runner's maps end 14.3 m beyond the outermost lanes, and it crashes if the car leaves them.
+_TOWN_WALL_MARGIN_M, _TOWN_WALL_HEIGHT_M = 14.0, 2.0
 
 
 class Kind(enum.IntEnum):
@@ -98,7 +100,18 @@ def build_scenery(town: Town, ground: Ground, variant: int) -> np.ndarray:
                 props += _boundary(plot, random)
             if not built:
                 props += _trees(plot, style, ground, random)
-    return np.array(props + buildings, PROP)
+    return np.array(props + buildings + _town_wall(town), PROP)
+
+
+def _town_wall(town: Town) -> list[_Prop]:
+    west, north = town.points[:, :2].min(axis=0) - _TOWN_WALL_MARGIN_M
+    east, south = town.points[:, :2].max(axis=0) + _TOWN_WALL_MARGIN_M
+    corners = np.array([(west, north), (east, north), (east, south), (west, south), (west, north)])
+    return [
+        panel
+        for side in itertools.pairwise(corners)
+        for panel in _panels(geometry.resample(np.array(side), 20.0), Kind.WALL, _TOWN_WALL_HEIGHT_M)
+    ]
 
 
 def _building(plot: np.ndarray, style: Style, random: np.random.Generator) -> _Prop:
@@ -123,7 +136,10 @@ def _boundary(plot: np.ndarray, random: np.random.Generator) -> list[_Prop]:
     kind, height = (
         (Kind.FENCE, random.uniform(1.4, 2.4)) if random.random() < 0.6 else (Kind.WALL, random.uniform(0.7, 1.8))
     )
-    posts = geometry.resample(plot[:, :2], 4.0)
+    return _panels(geometry.resample(plot[:, :2], 4.0), kind, height)
+
+
+def _panels(posts: np.ndarray, kind: Kind, height: float) -> list[_Prop]:
     return [
         (
             *(first + second) / 2,
