@@ -8,7 +8,7 @@ import gymnasium
 from coach_ext.core.declared import UnknownFieldError
 from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import InputError, RunError, unknown_name
-from coach_ext.core.schedules import ConstantSchedule, ExponentialSchedule, LinearSchedule
+from coach_ext.core.schedules import ConstantSchedule, CosineSchedule, ExponentialSchedule, LinearSchedule
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase, TrainingSteps
 from coach_ext.core.version import VERSION as __version__
 from coach_ext.data.dataset import open_dataset
@@ -18,8 +18,10 @@ from coach_ext.filters.observation import (
     ObservationCropFilter,
     ObservationReductionBySubPartsNameFilter,
     ObservationRescaleToSizeFilter,
+    ObservationStackingFilter,
     ObservationToUInt8Filter,
 )
+from coach_ext.filters.pedals import AntiStall
 from coach_ext.filters.pipeline import InputFilter
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader.presets import load_preset
@@ -27,6 +29,7 @@ from coach_ext.parameters.agent import (
     AdditiveNoiseParameters,
     AlgorithmParameters,
     CILAgentParameters,
+    DAggerAgentParameters,
     MemoryParameters,
 )
 from coach_ext.parameters.driving import (
@@ -45,6 +48,7 @@ from coach_ext.parameters.network import (
     InputEmbedderParameters,
     NetworkParameters,
     RegressionHeadParameters,
+    ResNet,
     SpeedHeadParameters,
 )
 from coach_ext.parameters.schedule import ScheduleParameters
@@ -62,6 +66,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AdditiveNoiseParameters",
     "AlgorithmParameters",
+    "AntiStall",
     "BasicRLGraphManager",
     "BatchnormActivationDropout",
     "CILAgentParameters",
@@ -70,6 +75,8 @@ __all__ = [
     "CoRL2017",
     "ConstantSchedule",
     "Conv2d",
+    "CosineSchedule",
+    "DAggerAgentParameters",
     "Dense",
     "DrivingSuite",
     "DrivingTask",
@@ -91,10 +98,12 @@ __all__ = [
     "ObservationCropFilter",
     "ObservationReductionBySubPartsNameFilter",
     "ObservationRescaleToSizeFilter",
+    "ObservationStackingFilter",
     "ObservationToUInt8Filter",
     "Planner",
     "RecordingParameters",
     "RegressionHeadParameters",
+    "ResNet",
     "RunError",
     "RunPhase",
     "ScheduleParameters",

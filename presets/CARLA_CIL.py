@@ -1,4 +1,4 @@
-"""Conditional imitation learning with the network and recipe of Codevilla et al. (2018)."""
+"""Conditional imitation learning with the network of Codevilla et al. (2018)."""
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
@@ -7,8 +7,8 @@ STEPS = 2000
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
-    steps_between_evaluation_periods=coach.TrainingSteps(500),
-    evaluation_steps=coach.EnvironmentEpisodes(8),
+    steps_between_evaluation_periods=coach.TrainingSteps(STEPS // 2),
+    evaluation_steps=coach.EnvironmentEpisodes(12),
 )
 
 convolutions = [(32, 5, 2), (32, 3, 1), (64, 3, 2), (64, 3, 1), (128, 3, 2), (128, 3, 1), (256, 3, 1), (256, 3, 1)]
@@ -28,19 +28,23 @@ network = coach.NetworkParameters(
         coach.RegressionHeadParameters(
             scheme=head_layers,
             num_output_head_copies=4,  # follow, left, right, straight
-            loss_weight=0.95,
-            action_weights={"steer": 0.5, "throttle": 0.45, "brake": 0.05},
+            loss="huber",
+            huber_delta=0.2,
+            loss_weight=5,
+            action_weights={"steer": 1, "throttle": 0.25, "brake": 0.1},
         ),
         coach.SpeedHeadParameters(scheme=head_layers, loss_weight=0.05),
     ],
-    batch_size=120,
-    learning_rate=0.0002,
+    # For a budget of minutes. The paper has batches of 120 at a rate of 0.0002, for days on a GPU.
+    batch_size=48,
+    learning_rate=coach.CosineSchedule(0.0007, 0.00001, STEPS, warm_up_steps=50),
 )
 
-agent_params = coach.CILAgentParameters(network_wrappers={"main": network})
+agent_params = coach.CILAgentParameters(network_wrappers={"main": network}, augmentation=coach.ImageAugmentation())
 # datasets/convert_carla.py puts the CoRL2017 dataset here. Without it, the built-in simulator is recorded.
 agent_params.memory.default_dataset_path = "datasets/carla_cil"
 agent_params.memory.waiting_frame_weight = 0.2
+agent_params.memory.steering_balance = 0.5
 agent_params.input_filter.add_observation_filter(
     "forward_camera", "cropping", coach.ObservationCropFilter(crop_low=(115, 0, 0), crop_high=(510, -1, -1))
 )
@@ -49,7 +53,8 @@ agent_params.input_filter.add_observation_filter(
 )
 
 env_params = coach.CarlaEnvironmentParameters(
-    recording=coach.RecordingParameters(frames=60_000), experiment_suite=coach.CoRL2017("Town01")
+    recording=coach.RecordingParameters(frames=80_000, scenery_layouts=32),
+    experiment_suite=coach.CoRL2017("Town01", tasks=["navigation"]),
 )
 
 graph_manager = coach.BasicRLGraphManager(

@@ -3,7 +3,7 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
-STEPS = 3000
+STEPS = 4500
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
@@ -44,7 +44,7 @@ agent_params.input_filter.add_observation_filter(
 )
 
 env_params = coach.CarlaEnvironmentParameters(
-    recording=coach.RecordingParameters(frames=120_000, scenery_layouts=16),
+    recording=coach.RecordingParameters(frames=160_000, scenery_layouts=32),
     experiment_suite=coach.CoRL2017("Town01", tasks=["navigation", "navigation_dynamic"]),
     test_suite=coach.CoRL2017("Town02", weathers=[4, 14]),
 )

@@ -18,6 +18,12 @@ from coach_ext.environments.loop import play, results
 
 ROOT = Path(__file__).parents[1]
 TINY_PRESET = str(Path(__file__).with_name("tiny_preset.py"))
+#: For `tiny_preset_with`.
+DAGGER_LINES = (
+    "graph_manager.agent_params = coach.DAggerAgentParameters(",
+    "    network_wrappers=agent.network_wrappers, input_filter=agent.input_filter,",
+    "    steps_between_rounds=coach.TrainingSteps(2), frames_per_round=60)",
+)
 
 
 def shared(name):
@@ -58,6 +64,13 @@ def train(folder, dataset, overrides="", *flags, preset=TINY_PRESET, status=0):
     outcome = coach("-p", preset, "--dataset", dataset, "-ep", folder, "-cp", overrides, *flags, status=status)
     (run,) = set(folder.glob("*/*")) - before
     return run, outcome
+
+
+def tiny_preset_with(folder, *lines):
+    """The path of a copy that ends with these lines."""
+    path = folder / "changed.py"
+    path.write_text("\n".join([Path(TINY_PRESET).read_text(), *lines]))
+    return path
 
 
 def write_corl_file(path, frames=8, shade=0, codes=None, key="rgb"):

@@ -19,6 +19,7 @@ COMMANDS = {
     "collect": "record the expert or a policy into a dataset",
     "inspect": "show what is in a dataset",
     "benchmark": "run CoRL2017, NoCrash or your own suite",
+    "export": "write a policy as ONNX and Keras files",
     "report": "make one HTML page of runs and benchmarks",
     "serve": "serve the built-in simulator to CARLA 0.8 clients",
     "doctor": "check the set-up, and try a backend",

@@ -41,6 +41,7 @@ def add_arguments(parser: Parser) -> None:
     add_seed(parser, default=None)
     for (name, flag), what in zip(_SWITCHES.items(), ("MP4 videos", "GIFs", "TensorBoard logs"), strict=True):
         add(flag, f"--{name}", action="store_true", help=f"write {what}")
+    add("-onnx", "--export_onnx_graph", action="store_true", help="also export the best policy into the run folder")
     add("--print_networks_summary", action="store_true", help="print the filters and the network first")
     add("-c", "--use_cpu", action="store_true", help="use no GPU")
 
@@ -63,6 +64,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("No preset is given. Use -p NAME; `coach -l` lists the names.")
     if arguments.evaluate is not None and not arguments.restore:
         raise InputError("--evaluate needs a trained policy. Add -crd RUN or -crf FILE.")
+    if arguments.evaluate is not None and arguments.export_onnx_graph:
+        raise InputError("-onnx exports what a run trains, and --evaluate trains nothing. Use `coach export`.")
     if arguments.use_cpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     graph = changed_preset(arguments)
@@ -85,6 +88,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.restore,
         arguments.checkpoint_save_secs,
         _without_restore(arguments.words),
+        arguments.export_onnx_graph,
     )
     if arguments.evaluate is None:
         train(plan, options)

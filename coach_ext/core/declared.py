@@ -118,6 +118,21 @@ def to_json(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def from_json(value: Any, *modules: types.ModuleType) -> Any:
+    """The inverse of `to_json`, for the classes of these modules."""
+    if isinstance(value, list):
+        return [from_json(item, *modules) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {name: from_json(item, *modules) for name, item in value.items() if name != "class"}
+    if "class" not in value:
+        return fields
+    for kind in (getattr(module, value["class"], None) for module in modules):
+        if isinstance(kind, type) and issubclass(kind, Declared):
+            return kind(**fields)
+    raise InputError(f"This release has no {value['class']!r}. Upgrade coach-ext.")
+
+
 def _declared_in(value: Any) -> Iterator[Declared]:
     if isinstance(value, Declared):
         yield value

@@ -10,6 +10,8 @@ MEASUREMENTS = "measurements"
 COMMAND = "high_level_command"
 ACTION = "action"
 SPEED = "forward_speed"
+#: A network's output beside the action, where it has a speed head. In m/s.
+PREDICTED_SPEED = "predicted_speed"
 
 COMMAND_NAMES = ("follow", "left", "right", "straight")
 FOLLOW, LEFT, RIGHT, STRAIGHT = range(4)

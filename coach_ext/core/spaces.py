@@ -10,6 +10,9 @@ import numpy as np
 #: Arrays by name, with the same leading batch axis.
 Batch = dict[str, np.ndarray]
 
+#: Beside an environment's observations: for each row, whether it is the first of its episode.
+EPISODE_START = "episode_start"
+
 _EDGE_TOLERANCE = 1e-6
 
 
@@ -86,7 +89,7 @@ class Space:
 
     @property
     def is_colour_image(self) -> bool:
-        return self.kind == "image" and self.shape[2] == 3
+        return self.kind == "image" and self.shape[2] == 3 and not self.names
 
     def select(self, indices: list[int]) -> Self:
         """The vector made of these elements."""

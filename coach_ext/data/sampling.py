@@ -30,14 +30,15 @@ class BalancedSampler:
 
     def __init__(self, classes: Sequence[np.ndarray], weights: np.ndarray, batch_size: int, seed: int) -> None:
         """`classes` holds the frame indices of each class; `weights` has one entry per frame of the dataset."""
-        self._classes, self._per_class, self._seed = classes, batch_size // len(classes), seed
+        self._classes, self._seed = classes, seed
+        self._counts = [len(part) for part in np.array_split(range(batch_size), len(classes))]
         self._cumulative = [np.cumsum(weights[indices], dtype=np.float64) for indices in classes]
 
     def indices(self, number: int) -> np.ndarray:
         random = np.random.default_rng([self._seed, number])
         return np.concatenate(
             [
-                indices[np.searchsorted(cumulative, random.random(self._per_class) * cumulative[-1])]
-                for indices, cumulative in zip(self._classes, self._cumulative, strict=True)
+                indices[np.searchsorted(cumulative, random.random(count) * cumulative[-1])]
+                for indices, cumulative, count in zip(self._classes, self._cumulative, self._counts, strict=True)
             ]
         )

@@ -1,5 +1,6 @@
 """Who drives: a saved policy, or one of the scripted drivers."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 from coach_ext.core import console
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.driving.environment import DrivingEnvironment
+from coach_ext.driving.episode import EpisodeResult
 from coach_ext.driving.expert import Expert, ForwardDriver
 from coach_ext.driving.world import Identity
-from coach_ext.environments.loop import Actor
+from coach_ext.environments.loop import Actor, Step
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.policy.runtime import PolicyActor
 from coach_ext.policy.saved import SavedPolicy, read_policy
 
 _SCRIPTED: dict[str, Callable[[DrivingEnvironment], Actor]] = {
@@ -28,6 +31,16 @@ class Driver:
     actor: Callable[[DrivingEnvironment], Actor]
     pipelines: dict[str, Pipeline] = field(default_factory=dict)
     data_origin: str = ""
+
+
+def finished_in(step: Step[EpisodeResult], actor: Actor) -> list[EpisodeResult]:
+    """The step's results, with what only the driver knows."""
+    if not isinstance(actor, PolicyActor):
+        return list(step.finished.values())
+    return [
+        dataclasses.replace(result, anti_stall_steps=actor.anti_stall_steps(slot))
+        for slot, result in step.finished.items()
+    ]
 
 
 def warn_if_foreign(data_origin: str, identity: Identity) -> None:

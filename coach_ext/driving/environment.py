@@ -8,7 +8,7 @@ import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION_SPACE, COMMAND, MEASUREMENTS
 from coach_ext.core.errors import RunError
-from coach_ext.core.spaces import Batch
+from coach_ext.core.spaces import EPISODE_START, Batch
 from coach_ext.driving.episode import Episode, EpisodeResult
 from coach_ext.driving.planner import Navigator
 from coach_ext.driving.referee import Referee
@@ -39,6 +39,7 @@ class DrivingEnvironment:
         return self.backend.images(slots) | {
             MEASUREMENTS: np.array([[self.backend.world(slot).player["speed"]] for slot in slots], np.float32),
             COMMAND: np.array([self.navigator(slot).command for slot in slots], np.uint8),
+            EPISODE_START: np.array([not self.referees[slot].steps for slot in slots]),
         }
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, EpisodeResult]:

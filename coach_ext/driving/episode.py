@@ -51,6 +51,8 @@ class EpisodeResult:
     trace: np.ndarray
     #: From a backend that cannot replay, if asked for: per step a JPEG picture, the command and the speed.
     footage: Sequence[tuple[bytes, int, float]] = ()
+    #: The steps in which a policy's anti-stall rule changed the controls. None for a driver without the rule.
+    anti_stall_steps: int | None = None
 
 
 def controls_of(trace: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.errors import InputError
+from coach_ext.core.spaces import EPISODE_START
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.opendrive import load_town
 from coach_ext.driving.simulator.backend import Simulator, check_traffic
@@ -52,6 +53,7 @@ class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
 
     def _observe(self) -> dict[str, Any]:
         observation = {name: values[0] for name, values in self._environment.observe(_SLOTS).items()}
+        del observation[EPISODE_START]
         return observation | {driving.COMMAND: np.int64(observation[driving.COMMAND])}
 
     def reset(

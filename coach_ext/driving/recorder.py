@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from coach_ext.driving.episode import Episode
 from coach_ext.driving.suites import random_episodes
 from coach_ext.driving.town import Town
 from coach_ext.driving.world import STEP_SECONDS, Identity
-from coach_ext.environments.loop import Actor, play
+from coach_ext.environments.loop import play
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.driving import RecordingParameters
 
@@ -38,23 +39,43 @@ _FEWEST_EPISODES = 32
 _BUFFER_BYTES = 512 * 2**20
 
 
-class _Disturbed:
-    """Adds noise to a driver's actions, and keeps the driver's own as `labels`."""
+#: In a recording with a pupil, what the pupil would have done.
+PUPIL_ACTION = "pupil_action"
 
-    def __init__(self, actor: Actor, environment: DrivingEnvironment, conditions: RecordingParameters) -> None:
-        self._actor, self._environment, self._conditions = actor, environment, conditions
+
+@dataclass(frozen=True)
+class Pupil:
+    """Drives in the recorded driver's place, except in `teacher_share` of the steps."""
+
+    driver: Driver
+    teacher_share: float
+
+
+class _AtTheWheel:
+    """Sends the car a driver's or a pupil's actions with noise on them, and keeps their own as `labels`."""
+
+    def __init__(
+        self, environment: DrivingEnvironment, driver: Driver, pupil: Pupil | None, conditions: RecordingParameters
+    ) -> None:
+        self._environment, self._conditions = environment, conditions
+        self._actors = {ACTION: driver.actor(environment)}
+        self._actors |= {PUPIL_ACTION: pupil.driver.actor(environment)} if pupil else {}
+        self._teacher_share = pupil.teacher_share if pupil else 1.0
         self._noise: dict[int, Disturbance] = {}
-        self.labels = np.empty(0)
+        self._pupils_turn: dict[int, np.ndarray] = {}
+        self.labels: Batch = {}
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
-        self.labels = self._actor.act(observations, slots)
-        actions = self.labels.copy()
+        self.labels = {name: actor.act(observations, slots) for name, actor in self._actors.items()}
+        actions = np.empty_like(self.labels[ACTION])
         for row, slot in enumerate(slots.tolist()):
             referee = self._environment.referees[slot]
             if not referee.steps:
                 random = np.random.default_rng([referee.episode.scene.seed, 1])
                 self._noise[slot] = Disturbance(_LONGEST_EPISODE_STEPS, self._conditions, random)
-            actions[row] = self._noise[slot].apply(actions[row], referee.steps)
+                self._pupils_turn[slot] = random.random(_LONGEST_EPISODE_STEPS) >= self._teacher_share
+            wanted = self.labels[PUPIL_ACTION if self._pupils_turn[slot][referee.steps] else ACTION][row]
+            actions[row] = self._noise[slot].apply(wanted, referee.steps)
         return actions
 
 
@@ -68,7 +89,7 @@ def recording_source(
 
 def record(
     folder: Path, town: Town, pipelines: dict[str, Pipeline], conditions: RecordingParameters, driver: Driver,
-    backend: BackendChoice, seed: int,
+    backend: BackendChoice, seed: int, pupil: Pupil | None = None,
 ) -> Manifest:  # fmt: skip
     """Record each pipeline's entry, and the driver's action, until `folder` holds `conditions.frames` frames."""
     for name, pipeline in driver.pipelines.items():
@@ -77,6 +98,7 @@ def record(
     if conditions.scenery_layouts > 1 and backend.name != "builtin":
         console.say("Note: `scenery_layouts` is a setting of the built-in simulator, and has no effect on a server.")
     fields = {name: pipeline.entry for name, pipeline in pipelines.items()} | {ACTION: ACTION_SPACE}
+    fields |= {PUPIL_ACTION: ACTION_SPACE} if pupil else {}
     shortest = _SHORTEST_EPISODE_STEPS if backend.name == "builtin" else _SHORTEST_SERVER_EPISODE_STEPS
     steps = min(max(conditions.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
     slots = _BUFFER_BYTES // (steps * sum(space.size_bytes for space in fields.values()))
@@ -92,17 +114,11 @@ def record(
     )
     with backend.open(town, pipelines, slots, folder) as environment:
         warn_if_foreign(driver.data_origin, environment.backend.identity)
-        with writing_dataset(
-            folder, fields, recording_source(town, conditions, driver, environment.backend.identity, seed)
-        ) as writer:
-            _fill(
-                writer,
-                conditions.frames,
-                environment,
-                _Disturbed(driver.actor(environment), environment, conditions),
-                episodes,
-                steps,
-            )
+        source = recording_source(town, conditions, driver, environment.backend.identity, seed)
+        source |= {"pupil": pupil.driver.name, "teacher_share": pupil.teacher_share} if pupil else {}
+        with writing_dataset(folder, fields, source) as writer:
+            actor = _AtTheWheel(environment, driver, pupil, conditions)
+            _fill(writer, conditions.frames, environment, actor, episodes, steps)
     return writer.manifest
 
 
@@ -110,7 +126,7 @@ def _fill(
     writer: DatasetWriter,
     total: int,
     environment: DrivingEnvironment,
-    actor: _Disturbed,
+    actor: _AtTheWheel,
     episodes: Iterator[Episode],
     steps: int,
 ) -> None:
@@ -121,7 +137,7 @@ def _fill(
         # Each round plays as many episodes as would fill the dataset if none ended early.
         while (missing := total - writer.frames) > 0:
             for step in play(environment, actor, itertools.islice(fresh, math.ceil(missing / steps))):
-                columns = step.observations | {ACTION: actor.labels}
+                columns = step.observations | actor.labels
                 for row, slot in enumerate(step.slots.tolist()):
                     buffers[slot].append({name: columns[name][row].copy() for name in fields})
                     if not environment.referees[slot].steps:  # Its server was lost, and it has begun again.

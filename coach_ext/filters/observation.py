@@ -164,3 +164,29 @@ class ObservationReductionBySubPartsNameFilter(ObservationFilter):
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
         return batch[:, self._kept(space)]
+
+
+class ObservationStackingFilter(ObservationFilter):
+    """Joins the latest frames, `stride` steps apart and oldest first, on the last axis. It ends a chain.
+
+    Before an episode's start, its first frame is repeated.
+    """
+
+    stack_size: PositiveCount
+    stride: PositiveCount = 1
+
+    @property
+    def lags(self) -> tuple[int, ...]:
+        return tuple(range((self.stack_size - 1) * self.stride, -1, -self.stride))
+
+    def output_space(self, space: Space) -> Space:
+        if space.kind == "category":
+            raise self.error("", f"it stacks images and vectors, but gets the category [{space}]. Remove it.")
+        if space.kind == "image":
+            return dataclasses.replace(space, shape=(*space.shape[:2], space.shape[2] * self.stack_size))
+        names = tuple(f"{name}[-{lag}]" if lag else name for lag in self.lags for name in space.names)
+        return dataclasses.replace(space.select(list(range(space.shape[0])) * self.stack_size), names=names)
+
+    def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        """Nothing: whoever has the earlier frames joins them."""
+        return batch

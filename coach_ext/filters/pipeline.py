@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from coach_ext.core.declared import Declared, to_json
+from coach_ext.core.declared import Declared, from_json, to_json
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.filters import observation
-from coach_ext.filters.observation import ObservationFilter
+from coach_ext.filters.observation import ObservationFilter, ObservationStackingFilter
 
 Transform = Callable[[np.ndarray], np.ndarray]
 
@@ -31,21 +31,28 @@ class Pipeline:
     """The filters of one observation.
 
     `stages[i]` is the space that filter i gets, and the last stage is `output`. `entry` is the stage after the leading
-    filters that only crop and shrink: a simulator renders it directly, and a recording stores it.
+    filters that only crop and shrink: a simulator renders it directly, and a recording stores it. `frame` is the stage
+    before any stacking, and `lags` says how many steps ago each frame of a stack was seen.
     """
 
     def __init__(self, raw: Space, filters: dict[str, ObservationFilter]) -> None:
         self.filters = filters
         self.stages = [raw]
         self._entry_index = 0
+        self.lags: tuple[int, ...] = (0,)
         for index, step in enumerate(filters.values()):
+            if isinstance(step, ObservationStackingFilter):
+                if index < len(filters) - 1:
+                    raise step.error("", "other filters follow it. Add it last.")
+                self.lags = step.lags
             self.stages.append(step.output_space(self.stages[index]))
             if self._entry_index == index and step.only_reframes(self.stages[index]):
                 self._entry_index += 1
         self.raw, self.entry, self.output = raw, self.stages[self._entry_index], self.stages[-1]
+        self.frame = self.stages[-2] if len(self.lags) > 1 else self.output
 
     def reader(self, source: Space) -> Transform:
-        """A function from batches of `source` to batches of `output` that applies only the filters that remain.
+        """A function from batches of `source` to batches of `frame` that applies only the filters that remain.
 
         Raises InputError, with the reason as a clause, if `source` lacks something that the output needs.
         """
@@ -71,17 +78,8 @@ class Pipeline:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        filters = {name: _rebuild(step) for name, step in content["filters"].items()}
+        filters = {name: from_json(step, observation) for name, step in content["filters"].items()}
         return cls(Space.from_json(content["raw"]), filters)
-
-
-def _rebuild(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    kind = getattr(observation, value["class"], None)
-    if not (isinstance(kind, type) and issubclass(kind, Declared)):
-        raise InputError(f"This release has no filter {value['class']!r}. Upgrade coach-ext.")
-    return kind(**{name: _rebuild(item) for name, item in value.items() if name != "class"})
 
 
 def adapter(source: Space, target: Space) -> Transform:

@@ -7,8 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from coach_ext.core import schedules
+from coach_ext.core.declared import from_json, to_json
 from coach_ext.core.files import Format
+from coach_ext.core.spaces import Space
 from coach_ext.graph.run_folder import Row
+from coach_ext.parameters import network
 from coach_ext.policy.saved import SavedPolicy, read_member
 
 _FORMAT = Format("checkpoint", 1)
@@ -25,11 +29,14 @@ class Progress:
     episodes: int = 0
     heatup_steps: int = 0
     heatup_episodes: int = 0
+    #: Driven in DAgger's rounds. Schedules do not count them; a run's result adds them to its environment steps.
+    labelled_steps: int = 0
     seconds: float = 0.0
     #: What ranked the best policy: its evaluation reward, or without evaluation minus its validation error.
     best_score: float | None = None
     best_evaluation_reward: float | None = None
     best_training_steps: int | None = None
+    evaluations_since_best: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,12 +44,22 @@ class Checkpoint:
     progress: Progress
     curve: list[Row]
     state: dict[str, np.ndarray]
+    #: The network, and the filtered observations that it was laid out on.
+    network: network.NetworkParameters
+    spaces: dict[str, Space]
 
 
 def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) -> None:
     state = io.BytesIO()
     np.savez(state, allow_pickle=False, **checkpoint.state)
-    progress = _FORMAT.dumps({"progress": dataclasses.asdict(checkpoint.progress), "curve": checkpoint.curve})
+    progress = _FORMAT.dumps(
+        {
+            "progress": dataclasses.asdict(checkpoint.progress),
+            "curve": checkpoint.curve,
+            "network": to_json(checkpoint.network),
+            "spaces": {name: space.to_json() for name, space in checkpoint.spaces.items()},
+        }
+    )
     path.parent.mkdir(exist_ok=True)
     policy.write(path, {_PROGRESS_MEMBER: progress, _STATE_MEMBER: state.getvalue()})
 
@@ -50,4 +67,10 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
 def read_checkpoint(path: Path) -> Checkpoint:
     content = _FORMAT.loads(read_member(path, _PROGRESS_MEMBER), path)
     with np.load(io.BytesIO(read_member(path, _STATE_MEMBER))) as state:
-        return Checkpoint(Progress(**content["progress"]), content["curve"], dict(state))
+        return Checkpoint(
+            Progress(**content["progress"]),
+            content["curve"],
+            dict(state),
+            from_json(content["network"], network, schedules),
+            {name: Space.from_json(space) for name, space in content["spaces"].items()},
+        )

@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from coach_ext.agents.demonstrations import Admixture
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.data.dataset import Store
@@ -39,6 +40,14 @@ def find_dataset(plan: Plan, preset: str) -> Store:
         f"  coach collect -p {shlex.quote(preset)} -o {target} --frames 50000"
         + ("\nThen train with --dataset DATASET." if target == "DATASET" else "")
     )
+
+
+def mixed_datasets(plan: Plan) -> list[Admixture]:
+    memory = plan.agent.memory
+    try:
+        return [Admixture(Store(Path(path).expanduser()), weight) for path, weight in memory.mixed_datasets.items()]
+    except InputError as error:
+        raise memory.error("mixed_datasets", str(error)) from None
 
 
 def _default_dataset(path: Path, plan: Plan) -> Store:

@@ -11,7 +11,8 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.schedules import ConstantSchedule
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps
-from coach_ext.driving.benchmark.tables import rate
+from coach_ext.driving.benchmark.tables import anti_stall_share, rate
+from coach_ext.driving.drivers import finished_in
 from coach_ext.driving.episode import Episode, EpisodeResult
 from coach_ext.driving.referee import STALL_S
 from coach_ext.driving.suites import trials
@@ -41,11 +42,17 @@ class Evaluation:
     def success_rate(self) -> float:
         return float(np.mean([result.outcome == "arrived" for result in self.results]))
 
+    @property
+    def anti_stall(self) -> str | None:
+        """How often the rule fired, if the policy has it."""
+        counts = [result.anti_stall_steps for result in self.results if result.anti_stall_steps is not None]
+        return anti_stall_share(counts, sum(len(result.trace) for result in self.results)) if counts else None
+
     def __str__(self) -> str:
         return (
             f"reward {self.reward:.3f}, arrived in {self.success_rate:.0%} of {len(self.results)} episodes "
             f"in {self.town.name} ({self.identity.label})"
-        )
+        ) + (f"; the anti-stall rule fired in {self.anti_stall}" if self.anti_stall else "")
 
     def print_table(self) -> None:
         rows = []
@@ -55,6 +62,8 @@ class Evaluation:
             rows.append((task, rate(arrivals, len(group)), f"{np.mean([result.reward for result in group]):.3f}"))
         title = f"Evaluation in {self.town.name} ({self.identity.label})"
         console.table(title, ["task", "success [95% interval]", "reward"], rows)
+        if self.anti_stall:
+            console.say(f"The anti-stall rule fired in {self.anti_stall}.")
 
 
 def _episodes(plan: Plan, seed: int) -> Iterator[tuple[str, Episode]]:
@@ -83,7 +92,8 @@ def evaluate(
 ) -> Evaluation:
     town, exploration = plan.evaluation_town, plan.agent.exploration
     counts_steps = isinstance(length, EnvironmentSteps)
-    actor: Actor = policy.actor()
+    driver = policy.actor()
+    actor: Actor = driver
     if exploration.evaluation_noise:
         schedule, relative = (
             ConstantSchedule(exploration.evaluation_noise),
@@ -106,7 +116,7 @@ def evaluate(
         environment.keeps_footage = plan.films
         for step in play(environment, actor, episodes()):
             steps += len(step.slots)
-            results += step.finished.values()
+            results += finished_in(step, driver)
     return Evaluation(
         town, environment.backend.identity, sorted(results, key=lambda result: result.episode.number), tasks
     )

@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from coach_ext.agents.demonstrations import SIDE_CAMERAS
 from coach_ext.core import console
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.spaces import Space
 from coach_ext.core.steps import TrainingSteps
 from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.episode import Episode
@@ -18,7 +20,7 @@ from coach_ext.filters.pedals import PedalFilter
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.networks.layout import Layout, lay_out
 from coach_ext.parameters.agent import CILAgentParameters
-from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite, RecordingParameters
 from coach_ext.parameters.schedule import ScheduleParameters
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.contract import Contract
@@ -37,6 +39,21 @@ class Plan:
     layout: Layout
     contract: Contract
     test_suite: DrivingSuite | None
+
+    @property
+    def batch_pipelines(self) -> dict[str, Pipeline]:
+        """Those of a training batch: the policy's, and the speed, which a speed head learns."""
+        speed = {driving.MEASUREMENTS: self.pipelines[driving.MEASUREMENTS]} if self.layout.speed_heads else {}
+        return speed | self.contract.pipelines
+
+    @property
+    def batch_spaces(self) -> dict[str, Space]:
+        observations = {name: pipeline.output for name, pipeline in self.batch_pipelines.items()}
+        return observations | {driving.ACTION: self.contract.actions}
+
+    @property
+    def recording(self) -> RecordingParameters:
+        return self.environment.recording
 
     @property
     def films(self) -> bool:
@@ -60,14 +77,22 @@ def make_plan(
     network = agent.network_wrappers["main"]
     layout = lay_out(network, {name: pipeline.output for name, pipeline in pipelines.items()}, driving.ACTION_SPACE)
     _check_classes(agent, pipelines, layout)
-    if agent.augmentation and not any(space.is_colour_image for space in layout.inputs.values()):
+    if agent.augmentation and not any(pipelines[name].frame.is_colour_image for name in layout.inputs):
         raise agent.error("augmentation", "the network takes no colour image for it to change. Use None.")
     if not agent.algorithm.num_consecutive_playing_steps.num_steps:
         for name in ("improve_steps", "steps_between_evaluation_periods"):
             if not isinstance(getattr(schedule, name), TrainingSteps):
                 raise schedule.error(name, "this agent does not play while it trains. Count in TrainingSteps.")
+    if agent.memory.side_camera_share:
+        _check_side_cameras(agent, pipelines, layout)
     inputs = {name: pipelines[name] for name in (*layout.inputs, agent.memory.state_key_with_the_class_index)}
-    contract = Contract(inputs, driving.ACTION_SPACE, PedalFilter(environment.allow_braking))
+    if agent.anti_stall:
+        if not layout.speed_heads:
+            raise agent.error("anti_stall", "the rule asks a speed head. Add SpeedHeadParameters, or use None.")
+        inputs[driving.MEASUREMENTS] = pipelines[driving.MEASUREMENTS]
+    contract = Contract(
+        inputs, driving.ACTION_SPACE, PedalFilter(environment.allow_braking), anti_stall=agent.anti_stall
+    )
     backend = BackendChoice.of(environment)
     town = _checked_town(environment, backend)
     if not environment.allow_braking:
@@ -93,7 +118,23 @@ def _pipelines(agent: CILAgentParameters, environment: CarlaEnvironmentParameter
     for name, chain in chains.items():
         if name not in spaces:
             raise next(iter(chain.values()), agent.input_filter).error("", unknown_name("observation", name, spaces))
+    if agent.memory.side_camera_share:
+        chains = dict.fromkeys(SIDE_CAMERAS, chains.get(driving.CAMERA, {})) | chains
     return {name: Pipeline(space, chains.get(name, {})) for name, space in spaces.items()}
+
+
+def _check_side_cameras(agent: CILAgentParameters, pipelines: dict[str, Pipeline], layout: Layout) -> None:
+    def refuse(reason: str) -> InputError:
+        return agent.memory.error("side_camera_share", reason)
+
+    if [name for name, space in layout.inputs.items() if space.kind == "image"] != [driving.CAMERA]:
+        raise refuse(f"side cameras stand in for {driving.CAMERA}, which must be the network's only image. Use 0.")
+    forward = pipelines[driving.CAMERA]
+    for name in SIDE_CAMERAS:
+        if name not in pipelines:
+            raise refuse(f"there is no {name}. Add it to env_params.cameras, or use 0.")
+        if (pipelines[name].frame.shape, pipelines[name].lags) != (forward.frame.shape, forward.lags):
+            raise refuse(f"the filters of {name} give {pipelines[name].output}, not {forward.output}. Remove them.")
 
 
 def _check_classes(agent: CILAgentParameters, pipelines: dict[str, Pipeline], layout: Layout) -> None:

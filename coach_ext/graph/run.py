@@ -43,6 +43,7 @@ class RunOptions:
     checkpoint_seconds: float | None = None
     #: The command that was typed, without its restore flag, to print with a new one after an interruption.
     command: str | None = None
+    export: bool = False
 
 
 class Run:
@@ -61,7 +62,7 @@ class Run:
             progress.episodes,
             progress.training_steps,
             int(phase is RunPhase.HEATUP),
-            progress.environment_steps,
+            progress.environment_steps + progress.labelled_steps,
             progress.seconds,
         )
         self.curve.add(dict(zip(Curve.COUNTERS, counters, strict=True)) | signals)
@@ -75,7 +76,6 @@ class Run:
         facts = dataclasses.asdict(self.progress)
         kept = (
             "training_steps",
-            "environment_steps",
             "best_evaluation_reward",
             "best_training_steps",
             "seed",
@@ -83,11 +83,13 @@ class Run:
         )
         video = self.filming.latest
         result = {name: facts[name] for name in kept} | {
+            "environment_steps": self.progress.environment_steps + self.progress.labelled_steps,
             "status": status,
             "backend": self.plan.backend.name,
             "backend_label": self.identity.label,
             "last_evaluation_reward": self.evaluation and self.evaluation.reward,
             "last_success_rate": self.evaluation and self.evaluation.success_rate,
+            "last_anti_stall": self.evaluation and self.evaluation.anti_stall,
             "video": video and video.relative_to(self.folder).as_posix(),
         }
         run_folder.RESULT_FORMAT.write(self.folder / run_folder.RESULT_NAME, result)
@@ -142,7 +144,7 @@ def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str
     assert options.restore
     path = find_checkpoint(options.restore)
     policy = read_policy(path)
-    policy = SavedPolicy(dataclasses.replace(policy.contract, pedals=plan.contract.pedals), policy.model)
+    policy = policy.with_rules_of(plan.contract)
     length = EnvironmentSteps(least_steps) if least_steps else plan.schedule.evaluation_steps
     if not length.num_steps:
         raise plan.schedule.error("evaluation_steps", "it is 0, so there is nothing to do. Use --evaluate STEPS.")

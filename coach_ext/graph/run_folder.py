@@ -11,7 +11,8 @@ from coach_ext.core.files import Format
 
 CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
 PARAMETERS_NAME, RESULT_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "result.json", "log.txt"
-TEST_FOLDER = "benchmark"
+DIAGNOSIS_NAME, EXPORT_NAME = "diagnosis.npz", "model.onnx"
+TEST_FOLDER, ROUND_FOLDER = "benchmark", "rounds"
 PARAMETERS_FORMAT, RESULT_FORMAT = Format("parameter list", 1), Format("result", 1)
 Row = dict[str, float]
 

@@ -6,28 +6,33 @@ import math
 import shlex
 import shutil
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from coach_ext.agents.demonstrations import Demonstrations, ValidationError
+from coach_ext.agents.demonstrations import SIDE_CAMERAS, Admixture, Demonstrations, ValidationError
+from coach_ext.agents.diagnosis import diagnose
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import ACTION
-from coach_ext.core.errors import InputError, RunError
+from coach_ext.core.errors import RunError
 from coach_ext.core.files import replacing
 from coach_ext.core.steps import EnvironmentSteps, RunPhase, TrainingSteps
 from coach_ext.driving.drivers import warn_if_foreign
 from coach_ext.environments.exploration import NoisyActor, RandomActor
-from coach_ext.graph.checkpoints import Checkpoint, Progress, read_checkpoint, write_checkpoint
-from coach_ext.graph.datasets import find_dataset
+from coach_ext.graph.checkpoints import Checkpoint, Progress, write_checkpoint
+from coach_ext.graph.dagger import Rounds
+from coach_ext.graph.datasets import find_dataset, mixed_datasets
+from coach_ext.graph.export import export
 from coach_ext.graph.plan import Plan
 from coach_ext.graph.play import Player, heat_up
 from coach_ext.graph.run import Run, RunOptions, open_run
-from coach_ext.graph.run_folder import Row
+from coach_ext.graph.run_folder import DIAGNOSIS_NAME, EXPORT_NAME, Row
+from coach_ext.graph.start import find_start, load_start
+from coach_ext.parameters.agent import DAggerAgentParameters
 from coach_ext.parameters.schedule import Duration
 from coach_ext.policy.runtime import PolicyActor
-from coach_ext.policy.saved import BEST_NAME, CHECKPOINT_FOLDER, LAST_NAME, SavedPolicy, find_checkpoint
+from coach_ext.policy.saved import BEST_NAME, CHECKPOINT_FOLDER, LAST_NAME, SavedPolicy, read_policy
 
 if TYPE_CHECKING:
     from coach_ext.agents.cil import CILLearner
@@ -36,46 +41,60 @@ _MOST_STEPS_PER_ROW, _FEWEST_ROWS = 50, 50
 
 
 def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
-    restored_path = options.restore and find_checkpoint(options.restore, LAST_NAME)
-    restored = restored_path and read_checkpoint(restored_path)
-    progress = restored.progress if restored else Progress(0)
+    start, mixed = find_start(plan, options.restore), mixed_datasets(plan)
+    progress = start.restored.progress if start.restored else Progress(0)
     progress.seed = progress.seed if options.seed is None else options.seed
-    network = plan.agent.network_wrappers["main"]
     store = find_dataset(plan, options.preset)
-    wanted = {
-        name: pipeline
-        for name, pipeline in plan.pipelines.items()
-        if name in plan.contract.pipelines or pipeline.raw.kind != "image"
-    }
-    data = Demonstrations(store, wanted, plan.contract.actions, plan.agent, progress.seed)
+    sides = {name: plan.pipelines[name] for name in SIDE_CAMERAS if plan.agent.memory.side_camera_share}
+
+    def demonstrations(rounds: Sequence[Admixture]) -> Demonstrations:
+        return Demonstrations(
+            store,
+            plan.batch_pipelines,
+            plan.contract.actions,
+            plan.agent,
+            progress.seed,
+            admixtures=[*mixed, *rounds],
+            side_cameras=sides,
+        )
+
+    data = demonstrations([])
 
     from coach_ext.agents.cil import CILLearner  # Only now, so that no mistake waits for TensorFlow to load.
 
-    spaces = {name: pipeline.output for name, pipeline in wanted.items()} | {ACTION: plan.contract.actions}
-    learner = CILLearner(network, plan.layout, spaces, plan.agent.memory.state_key_with_the_class_index, progress.seed)
-    if restored:
-        try:
-            learner.restore(restored.state)
-        except InputError as error:
-            raise InputError(f"{restored_path} cannot be restored: {error}.") from None
-
+    network, command_key = plan.agent.network_wrappers["main"], plan.agent.memory.state_key_with_the_class_index
+    learner = CILLearner(network, plan.layout, plan.batch_spaces, command_key, progress.seed)
+    load_start(start, learner, plan)
     with open_run(plan, options, progress) as run:
-        training = _Training(run, learner, data, options)
-        if restored and restored_path:
-            training.carry_over(restored, restored_path)
+        training = _Training(run, learner, data, demonstrations, options)
+        if start.restored and start.path:
+            training.carry_over(start.restored, start.path)
         console.say(
             f"Training {plan.layout.trainable_weights:,} weights on {data.training_frames:,} frames "
-            f"of {store.folder}, in {run.folder}."
+            f"of {', '.join(str(item.folder) for item in (store, *(part.store for part in mixed)))}, in {run.folder}."
         )
         training.follow_schedule()
+        if diagnosis := diagnose(data, read_policy(run.folder)):
+            diagnosis.write(run.folder / DIAGNOSIS_NAME)
+        if options.export:
+            export(run.folder, run.folder / EXPORT_NAME)
         run.test()
         return run.finish()
 
 
 class _Training:
-    def __init__(self, run: Run, learner: "CILLearner", data: Demonstrations, options: RunOptions) -> None:
-        self._run, self._learner, self._data, self._options = run, learner, data, options
+    def __init__(
+        self,
+        run: Run,
+        learner: "CILLearner",
+        data: Demonstrations,
+        with_rounds: Callable[[Sequence[Admixture]], Demonstrations],
+        options: RunOptions,
+    ) -> None:
+        self._run, self._learner, self._options = run, learner, options
+        self._data, self._with_rounds = data, with_rounds
         self._plan, self._progress = run.plan, run.progress
+        self._rounds = Rounds(run, run.plan.agent) if isinstance(run.plan.agent, DAggerAgentParameters) else None
         source = data.store.manifest.source
         self._contract = dataclasses.replace(
             run.plan.contract,
@@ -88,17 +107,20 @@ class _Training:
         self._signals: list[Row] = []
 
     def carry_over(self, restored: Checkpoint, path: Path) -> None:
-        """Continue an earlier run's curve and, if the whole run was given, keep its best policy."""
-        console.say(f"Restored {path}, at training step {restored.progress.training_steps:,}.")
+        """Continue an earlier run's curve and rounds and, if the whole run was given, keep its best policy."""
+        progress = self._progress
+        console.say(f"Restored {path}, at training step {progress.training_steps:,}.")
         for row in restored.curve:
             self._run.curve.add(row)
         earlier_best = path.with_name(BEST_NAME)
         if path != self._options.restore and earlier_best.exists():
             _copy(earlier_best, self._best)
         else:
-            self._progress.best_score = self._progress.best_evaluation_reward = self._progress.best_training_steps = (
-                None
-            )
+            progress.best_score = progress.best_evaluation_reward = progress.best_training_steps = None
+            progress.evaluations_since_best = 0
+        if self._rounds:
+            self._rounds.carry_over(path.resolve().parents[1])
+            self._data = self._with_rounds(self._rounds.admixtures(len(self._data.store)))
 
     def follow_schedule(self) -> None:
         plan, progress = self._plan, self._progress
@@ -107,7 +129,7 @@ class _Training:
             if not progress.training_steps and not progress.environment_steps:
                 heat_up(self._run, RandomActor(plan.contract.actions, random))
             explorer = NoisyActor(
-                PolicyActor(self._contract, self._learner.predict),
+                PolicyActor(self._contract, self._learner.outputs),
                 plan.contract.actions,
                 exploration.noise_schedule,
                 random,
@@ -115,8 +137,7 @@ class _Training:
                 steps=progress.environment_steps - progress.heatup_steps,
             )
             with contextlib.closing(Player(self._run, explorer, RunPhase.TRAIN)) as player:
-                self._improve(player)
-            errors = self._assess()
+                errors = self._improve(player)
         except KeyboardInterrupt:
             progress.training_steps = self._learner.steps
             self._save(self._policy())
@@ -153,11 +174,14 @@ class _Training:
             return progress.environment_steps - progress.heatup_steps
         return progress.episodes - progress.heatup_episodes
 
-    def _improve(self, player: Player) -> None:
+    def _improve(self, player: Player) -> dict[str, ValidationError]:
+        """Returns the errors of the last assessment."""
         total, period = self._plan.schedule.improve_steps, self._plan.schedule.steps_between_evaluation_periods
         steps_per_row = min(max(total.num_steps // _FEWEST_ROWS, 1), _MOST_STEPS_PER_ROW)
         with console.progress("Training", total.num_steps, self._count(total)) as update:
             while self._count(total) < total.num_steps:
+                if self._rounds and self._rounds.is_due():
+                    self._drive_round(self._rounds)
                 periods = self._count(period) // period.num_steps
                 player.play(self._plan.agent.algorithm.num_consecutive_playing_steps)
                 self._train_once()
@@ -165,9 +189,18 @@ class _Training:
                 if len(self._signals) >= steps_per_row:
                     self._run.log(self._mean_signals())
                 if self._count(period) // period.num_steps > periods and self._count(total) < total.num_steps:
-                    self._assess()
+                    errors, patience = self._assess(), self._plan.schedule.early_stopping_patience
+                    if patience and self._progress.evaluations_since_best >= patience:
+                        console.say(f"Stopping early: {patience} evaluations in a row brought no improvement.")
+                        return errors
                 elif time.monotonic() - self._saved_at > (self._options.checkpoint_seconds or math.inf):
                     self._save(self._policy())
+        return self._assess()
+
+    def _drive_round(self, rounds: Rounds) -> None:
+        self._save(policy := self._policy())  # So that an interrupted round resumes with the policy that began it.
+        rounds.drive(policy)
+        self._data = self._with_rounds(rounds.admixtures(len(self._data.store)))
 
     def _train_once(self) -> None:
         signals = self._learner.train(self._data.batch(self._progress.training_steps))
@@ -181,13 +214,16 @@ class _Training:
 
     def _mean_signals(self) -> Row:
         signals, self._signals = self._signals, []
-        return {f"{name}/Mean": float(np.mean([row[name] for row in signals])) for name in next(iter(signals), ())}
+        names = {name: None for row in signals for name in row}
+        return {f"{name}/Mean": float(np.mean([row[name] for row in signals if name in row])) for name in names}
 
     def _policy(self) -> SavedPolicy:
         return SavedPolicy(self._contract, self._learner.export())
 
     def _save(self, policy: SavedPolicy) -> None:
-        write_checkpoint(self._last, policy, Checkpoint(self._progress, self._run.curve.rows, self._learner.state()))
+        network, spaces = self._plan.agent.network_wrappers["main"], self._plan.batch_spaces
+        checkpoint = Checkpoint(self._progress, self._run.curve.rows, self._learner.state(), network, spaces)
+        write_checkpoint(self._last, policy, checkpoint)
         self._saved_at = time.monotonic()
 
     def _assess(self) -> dict[str, ValidationError]:
@@ -208,6 +244,9 @@ class _Training:
         run.log(row)
         score = row.get("Evaluation Reward", -row.get("Validation Error", 0.0))
         best = progress.best_score is None or score >= progress.best_score
+        progress.evaluations_since_best += 1
+        if progress.best_score is None or score > progress.best_score:
+            progress.evaluations_since_best = 0
         if best:
             progress.best_score, progress.best_training_steps = score, progress.training_steps
             progress.best_evaluation_reward = row.get("Evaluation Reward")

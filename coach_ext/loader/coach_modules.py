@@ -52,6 +52,7 @@ _RL_COACH = {
         observation.ObservationReductionBySubPartsNameFilter
     ),
     "filters.observation.observation_rescale_to_size_filter": _named(observation.ObservationRescaleToSizeFilter),
+    "filters.observation.observation_stacking_filter": _named(observation.ObservationStackingFilter),
     "filters.observation.observation_to_uint8_filter": _named(observation.ObservationToUInt8Filter),
     "graph_managers.basic_rl_graph_manager": _named(BasicRLGraphManager),
     "graph_managers.graph_manager": _named(schedule.ScheduleParameters),

@@ -18,6 +18,7 @@ _CALLABLE = {
         schedules.ConstantSchedule,
         schedules.LinearSchedule,
         schedules.ExponentialSchedule,
+        schedules.CosineSchedule,
     )
 }
 _ROOTS = ("schedule_params", "agent_params", "env_params", "vis_params", "visualization_parameters")

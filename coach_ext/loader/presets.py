@@ -94,7 +94,7 @@ def _explain(error: Exception, namespace: dict[str, Any]) -> str:
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach.agents."):
-        return f"coach-ext does not have Coach's {error.name}. Its agents are: CILAgentParameters."
+        return f"coach-ext does not have Coach's {error.name}. Its agents are CIL and DAgger; see `coach -l`."
     if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach"):
         return unknown_name("module", error.name, MODULE_NAMES)
     if isinstance(error, ImportError) and error.name == "coach_ext":

@@ -10,12 +10,10 @@ from coach_ext.networks.network import Tensor
 _OPSET = 17
 
 
-def to_onnx(function: Callable[[dict[str, Tensor]], Tensor], inputs: dict[str, Space]) -> bytes:
-    """The model has one input per space, of any batch size, and the output "action"."""
+def to_onnx(function: Callable[[dict[str, Tensor]], dict[str, Tensor]], inputs: dict[str, Space]) -> bytes:
+    """The model has one input per space, of any batch size, and the function's outputs by name."""
     signature = [tf.TensorSpec((None, *space.shape), space.dtype, name=name) for name, space in inputs.items()]
-    traced = tf.function(
-        lambda *values: {"action": function(dict(zip(inputs, values, strict=True)))}, signature, autograph=False
-    )
+    traced = tf.function(lambda *values: function(dict(zip(inputs, values, strict=True))), signature, autograph=False)
     with native_output_held_back():
         import tf2onnx
 

@@ -41,4 +41,10 @@ with native_output_held_back():
             tf.config.experimental.set_memory_growth(_gpu, True)
 tf.get_logger().setLevel(logging.ERROR)
 
-__all__ = ["keras", "native_output_held_back", "tf"]
+
+def training_devices() -> list[str]:
+    """Every GPU; or else every logical processor, of which there is one unless the program has asked for more."""
+    return [device.name for device in tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")]
+
+
+__all__ = ["keras", "native_output_held_back", "tf", "training_devices"]

@@ -1,11 +1,13 @@
 """A network's layers, shapes and size, worked out without TensorFlow so that a misfit is reported before any work."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
 from coach_ext.core.driving_spaces import MEASUREMENTS, SPEED
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import Space
+from coach_ext.networks import resnet_layout
 from coach_ext.parameters.network import (
     BatchnormActivationDropout,
     Block,
@@ -15,17 +17,19 @@ from coach_ext.parameters.network import (
     Layer,
     NetworkParameters,
     RegressionHeadParameters,
+    ResNet,
     SpeedHeadParameters,
 )
 
 Shape = tuple[int, ...]
+_GROUP_NAMES = {"branch": "branches", "speed head": "speed heads"}
 
 
 @dataclass(frozen=True)
 class Stage:
     """A layer, if any, and what follows it, with every default filled in."""
 
-    layer: Conv2d | Dense | None
+    layer: Conv2d | Dense | ResNet | None
     batchnorm: bool
     activation: str
     dropout_rate: float
@@ -37,6 +41,8 @@ class Stage:
         if isinstance(self.layer, Conv2d):
             size = self.layer.kernel_size
             words.append(f"conv {self.layer.num_filters} {size}x{size}/{self.layer.strides}")
+        elif isinstance(self.layer, ResNet):
+            words.append(f"ResNet-{self.layer.depth}{', pretrained' * bool(self.layer.weights)}")
         elif self.layer:
             words.append(f"dense {self.layer.units}")
         words += ["batch norm"] * self.batchnorm + [self.activation] * (self.activation != "none")
@@ -64,6 +70,8 @@ class Layout:
     middleware: Stack
     branches: list[tuple[RegressionHeadParameters, Stack]]
     speed_heads: list[tuple[SpeedHeadParameters, Stack]]
+    #: Keys of `stacks`.
+    frozen: frozenset[str] = frozenset()
 
     def stacks(self) -> dict[str, Stack]:
         return {
@@ -75,7 +83,21 @@ class Layout:
 
     @property
     def trainable_weights(self) -> int:
-        return sum(stage.trainable_weights for stack in self.stacks().values() for stage in stack.stages)
+        return sum(
+            stage.trainable_weights
+            for name, stack in self.stacks().items()
+            if name not in self.frozen
+            for stage in stack.stages
+        )
+
+    def pretrained(self) -> dict[str, ResNet]:
+        """By block."""
+        return {
+            name: stage.layer
+            for name, stack in self.embedders.items()
+            for stage in stack.stages
+            if isinstance(stage.layer, ResNet) and stage.layer.weights
+        }
 
 
 def lay_out(network: NetworkParameters, spaces: dict[str, Space], actions: Space) -> Layout:
@@ -99,11 +121,27 @@ def lay_out(network: NetworkParameters, spaces: dict[str, Space], actions: Space
             branches.append((head, _head_stack(head, middleware.size, actions.shape[0])))
         elif head.embedder not in embedders:
             raise head.error("embedder", unknown_name("embedder", head.embedder, embedders))
-        elif SPEED not in spaces[MEASUREMENTS].names:
-            raise head.error("", f"the filters drop {SPEED}, which this head predicts. Keep it.")
+        elif MEASUREMENTS not in spaces or SPEED not in spaces[MEASUREMENTS].names:
+            raise head.error("", f"it predicts {SPEED}, which the filtered observations lack. Remove the head.")
         else:
             speed_heads.append((head, _head_stack(head, embedders[head.embedder].size, 1)))
-    return Layout({name: spaces[name] for name in embedders}, scales, embedders, middleware, branches, speed_heads)
+    layout = Layout({name: spaces[name] for name in embedders}, scales, embedders, middleware, branches, speed_heads)
+    layout = dataclasses.replace(layout, frozen=_frozen_blocks(network, layout))
+    if not layout.trainable_weights:
+        raise network.error("frozen", "nothing is left to train. Leave a block out.")
+    return layout
+
+
+def _frozen_blocks(network: NetworkParameters, layout: Layout) -> frozenset[str]:
+    groups: dict[str, list[str]] = {}
+    for name in layout.stacks():
+        groups.setdefault(_GROUP_NAMES.get(name.rpartition(" ")[0], name), []).append(name)
+    for name in network.frozen:
+        if name not in groups:
+            raise network.error("frozen", unknown_name("block", name, groups))
+        if not network.initial_policy and name not in layout.pretrained():
+            raise network.error("frozen", f"{name!r} would keep its random weights. Set initial_policy.")
+    return frozenset(block for name in network.frozen for block in groups[name])
 
 
 def _head_stack(head: Head, inputs: int, outputs: int) -> Stack:
@@ -119,6 +157,12 @@ def _stack(block: Block, input_shape: Shape, default: list[Layer]) -> Stack:
         if isinstance(layer, BatchnormActivationDropout):
             activation, weights = layer.activation_function or "none", 2 * shape[-1] * layer.batchnorm
             stages.append(Stage(None, layer.batchnorm, activation, layer.dropout_rate, shape, weights))
+            continue
+        if isinstance(layer, ResNet):
+            if shape[2:] != (3,):
+                raise layer.error("", f"it takes one RGB image, and gets {'x'.join(map(str, shape))}. Put it first.")
+            shape = (resnet_layout.feature_count(layer.depth),)
+            stages.append(Stage(layer, False, "none", 0.0, shape, resnet_layout.trainable_weights(layer.depth)))
             continue
         # A scheme that spells out what follows a layer gets nothing more from its block.
         inherited = Block(activation_function="none") if isinstance(following, BatchnormActivationDropout) else block

@@ -1,15 +1,32 @@
 """Builds a layout as Keras models."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from coach_ext.core.driving_spaces import ACTION, PREDICTED_SPEED
+from coach_ext.core.spaces import Space
 from coach_ext.networks.framework import keras, tf
 from coach_ext.networks.layout import Layout, Stack
-from coach_ext.parameters.network import Conv2d, Dense
+from coach_ext.networks.resnet import assign_resnet, build_resnet
+from coach_ext.parameters.network import Conv2d, Dense, ResNet
 
 #: Keras's 0.99 would leave the statistics stale through the first evaluations of a short run.
 _BATCH_NORM_MOMENTUM = 0.95
 
 Tensor = Any
+
+
+@contextlib.contextmanager
+def _dtype_policy(name: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
 
 
 def _build(stack: Stack) -> keras.Model:
@@ -21,13 +38,15 @@ def _build(stack: Stack) -> keras.Model:
             values = layers.Conv2D(layer.num_filters, layer.kernel_size, layer.strides, use_bias=bias)(values)
         elif isinstance(layer, Dense):
             values = layers.Dense(layer.units, use_bias=bias)(layers.Flatten()(values))
+        elif isinstance(layer, ResNet):
+            values = build_resnet(layer.depth, values.shape[1:])(values)
         if stage.batchnorm:
             values = layers.BatchNormalization(momentum=_BATCH_NORM_MOMENTUM)(values)
         if stage.activation != "none":
             values = layers.Activation(stage.activation)(values)
         if stage.dropout_rate:
             values = layers.Dropout(stage.dropout_rate)(values)
-    return keras.Model(inputs, layers.Flatten()(values))
+    return keras.Model(inputs, layers.Flatten(dtype="float32")(values))
 
 
 def rescale_gradient(values: Tensor, factor: float) -> Tensor:
@@ -36,34 +55,86 @@ def rescale_gradient(values: Tensor, factor: float) -> Tensor:
 
 
 class Network:
-    """One Keras model per block, so that a learner can send each head only the rows that are its own."""
+    """One Keras model per block, so that a learner can send each head only the rows that are its own.
 
-    def __init__(self, layout: Layout) -> None:
+    The methods take tensors, or Keras's symbolic ones.
+    """
+
+    def __init__(self, layout: Layout, mixed_precision: bool = False) -> None:
         self.layout = layout
-        self.embedders = {name: _build(stack) for name, stack in layout.embedders.items()}
-        self.middleware = _build(layout.middleware)
-        self.branches = [_build(stack) for _, stack in layout.branches]
-        self.speed_heads = [_build(stack) for _, stack in layout.speed_heads]
-        models = [*self.embedders.values(), self.middleware, *self.branches, *self.speed_heads]
-        #: Also batch-norm statistics and dropout's random state.
-        self.variables = [variable for model in models for variable in model.variables]
-        self.trainable_variables = [variable for model in models for variable in model.trainable_variables]
+        with _dtype_policy("mixed_float16" if mixed_precision else "float32"):
+            self.blocks = {name: _build(stack) for name, stack in layout.stacks().items()}
+        for name in layout.frozen:
+            self.blocks[name].trainable = False  # Which also stops its batch norm from learning statistics.
+        models = iter(self.blocks.values())
+        self.embedders = {name: next(models) for name in layout.embedders}
+        self.middleware = next(models)
+        self.branches = [next(models) for _ in layout.branches]
+        self.speed_heads = list(models)
+        self.trainable_variables = [variable for model in self.blocks.values() for variable in model.trainable_weights]
 
-    def features(self, observations: dict[str, Tensor], training: bool) -> tuple[dict[str, Tensor], Tensor]:
+    def weights(self) -> dict[str, keras.Variable]:
+        """With batch-norm statistics, as "<block>/<index>"."""
+        return {
+            f"{name}/{index}": variable
+            for name, model in self.blocks.items()
+            for index, variable in enumerate(model.weights)
+        }
+
+    def random_states(self) -> list[keras.Variable]:
+        """Those of the dropout layers."""
+        weights = set(map(id, self.weights().values()))
+        return [
+            variable for model in self.blocks.values() for variable in model.variables if id(variable) not in weights
+        ]
+
+    def load_blocks(self, weights: Mapping[str, Any]) -> list[str]:
+        """Take each block that `weights` holds in the same shapes, and return their names."""
+        own, loaded = self.weights(), []
+        for block in self.blocks:
+            ours, theirs = (
+                {name: tuple(value.shape) for name, value in group.items() if name.rpartition("/")[0] == block}
+                for group in (own, weights)
+            )
+            if ours == theirs:
+                loaded.append(block)
+                for name in ours:
+                    own[name].assign(weights[name])
+        return loaded
+
+    def load_resnet(self, block: str, tensors: Mapping[str, np.ndarray]) -> None:
+        (model,) = (layer for layer in self.blocks[block].layers if isinstance(layer, keras.Model))
+        assign_resnet(model, self.layout.pretrained()[block].depth, tensors)
+
+    def features(self, observations: Mapping[str, Tensor], training: bool) -> tuple[dict[str, Tensor], Tensor]:
         """Each embedder's output, and the middleware's."""
-        embeddings = {}
+        embeddings, ops = {}, keras.ops
         for name, embedder in self.embedders.items():
             space, values = self.layout.inputs[name], observations[name]
             if space.kind == "category":
-                values = tf.one_hot(tf.cast(values, tf.int64), len(space.names))
-            embeddings[name] = embedder(tf.cast(values, tf.float32) * (1 / self.layout.scales[name]), training=training)
-        return embeddings, self.middleware(tf.concat(list(embeddings.values()), axis=1), training=training)
+                values = ops.one_hot(ops.cast(values, "int64"), len(space.names))
+            embeddings[name] = embedder(ops.cast(values, "float32") * (1 / self.layout.scales[name]), training=training)
+        return embeddings, self.middleware(ops.concatenate(list(embeddings.values()), axis=1), training=training)
 
-    def act(self, observations: dict[str, Tensor], commands: Tensor) -> Tensor:
-        """(batch, actions) from the branch of each row's command. A single branch answers to every command."""
-        _, features = self.features(observations, training=False)
-        outputs = [branch(features, training=False) for branch in self.branches]
-        if len(outputs) == 1:
-            return outputs[0]
-        chosen = tf.one_hot(tf.cast(commands, tf.int64), len(outputs))
-        return tf.reduce_sum(tf.stack(outputs, axis=1) * chosen[:, :, None], axis=1)
+    def act(self, observations: Mapping[str, Tensor], commands: Tensor) -> dict[str, Tensor]:
+        """The action of each row's command, and the first speed head's estimate. One branch answers every command."""
+        ops, (embeddings, features) = keras.ops, self.features(observations, training=False)
+        actions = [branch(features, training=False) for branch in self.branches]
+        outputs = {ACTION: actions[0]}
+        if len(actions) > 1:
+            chosen = ops.expand_dims(ops.one_hot(ops.cast(commands, "int64"), len(actions)), 2)
+            outputs[ACTION] = ops.sum(ops.stack(actions, axis=1) * chosen, axis=1)
+        for (head, _), model in zip(self.layout.speed_heads[:1], self.speed_heads, strict=False):
+            speeds = model(embeddings[head.embedder], training=False) * head.speed_scale_mps
+            outputs[PREDICTED_SPEED] = ops.squeeze(speeds, 1)
+        return outputs
+
+    def as_model(self, inputs: Mapping[str, Space], command_key: str) -> keras.Model:
+        """`act` as one model of Keras's own layers, which loads without coach-ext."""
+        unused = set() if len(self.branches) > 1 else {command_key} - self.embedders.keys()
+        values = {
+            name: keras.Input(space.shape, dtype=space.dtype, name=name)
+            for name, space in inputs.items()
+            if name not in unused
+        }
+        return keras.Model(values, self.act(values, values.get(command_key)))

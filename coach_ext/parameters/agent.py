@@ -3,11 +3,12 @@
 from dataclasses import KW_ONLY, field
 from pathlib import Path
 
-from coach_ext.core.declared import Declared, NonNegative, PositiveCount, Rate, Share
+from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rate, Share
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.schedules import ConstantSchedule, Schedule
-from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps
+from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 from coach_ext.filters.augmentation import ImageAugmentation
+from coach_ext.filters.pedals import AntiStall
 from coach_ext.filters.pipeline import InputFilter
 from coach_ext.parameters.network import NetworkParameters
 
@@ -30,6 +31,8 @@ class MemoryParameters(Declared):
     load_memory_from_file_path: str | Path | None = None
     #: Used when no dataset is named, and recorded in the built-in simulator if it is absent.
     default_dataset_path: str | Path | None = None
+    #: Further datasets, each with its chance of supplying a frame, next to 1 for the main one. They are not validated.
+    mixed_datasets: dict[str | Path, Positive] = field(default_factory=dict)
     state_key_with_the_class_index: str = "high_level_command"
     num_classes: PositiveCount = 4
     #: The share of episodes held out, when the dataset marks none for validation.
@@ -38,6 +41,10 @@ class MemoryParameters(Declared):
     waiting_frame_weight: Share = 1.0
     #: Within each class, 0 draws steering angles as they were recorded, and 1 draws all ranges of them equally often.
     steering_balance: Share = 0.0
+    #: The share of a batch that shows the left or the right camera in the forward camera's place.
+    side_camera_share: Share = 0.0
+    #: How far such a frame's label steers back towards the middle.
+    side_camera_steering: Share = 0.3
 
     def check(self) -> None:
         if self.waiting_frame_weight == 0:
@@ -63,6 +70,8 @@ class CILAgentParameters(Declared):
     input_filter: InputFilter = field(default_factory=InputFilter)
     #: Applied to the colour images of training batches, after the filters.
     augmentation: ImageAugmentation | None = None
+    #: Saved with the policy. It needs a speed head.
+    anti_stall: AntiStall | None = None
 
     def check(self) -> None:
         for name in self.network_wrappers:
@@ -70,3 +79,20 @@ class CILAgentParameters(Declared):
                 raise self.error("network_wrappers", unknown_name("network", name, ["main"]))
         if not self.network_wrappers:
             raise self.error("network_wrappers", "it is empty. Add {'main': NetworkParameters()}.")
+
+
+class DAggerAgentParameters(CILAgentParameters):
+    """Dataset aggregation (Ross et al., 2011): CIL, with rounds in which the policy drives and the expert labels."""
+
+    _: KW_ONLY
+    steps_between_rounds: TrainingSteps = field(default_factory=lambda: TrainingSteps(500))
+    frames_per_round: PositiveCount = 10_000
+    #: The share of a round's steps in which the expert's action is carried out: the paper's beta, by round from 0.
+    expert_share: Schedule = field(default_factory=lambda: ConstantSchedule(0.0))
+    #: A frame of a round is 1 + this x the policy's error in it (summed over actions, at most 1) times as likely.
+    error_weight: NonNegative = 0.0
+
+    def check(self) -> None:
+        super().check()
+        if not self.steps_between_rounds.num_steps:
+            raise self.error("steps_between_rounds", "nothing would be trained between rounds. Use 1 or more.")

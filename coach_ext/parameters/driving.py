@@ -104,8 +104,8 @@ class RecordingParameters(Declared):
     steering_noise_peak: Share = 0.8
     #: For this share of the time, in spells of 1 to 4 s, the car drives on or slows down whatever the label says.
     pedal_noise_share: Share = 0.3
-    #: In the built-in simulator, how many layouts of buildings and trees the town's roads are shown in. With one, a
-    #: network learns each junction by the houses round it.
+    #: In the built-in simulator, in how many layouts of buildings, trees and colours the roads are shown. With one,
+    #: a network learns each junction by the houses round it.
     scenery_layouts: PositiveCount = 1
 
     def check(self) -> None:

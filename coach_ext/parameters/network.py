@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
+from pathlib import Path
 from typing import Literal
 
 from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rate
 from coach_ext.core.schedules import Schedule
 
 Activation = Literal["relu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "none"]
-Loss = Literal["l2", "l1"]
+Loss = Literal["l2", "l1", "huber"]
 
 
 class _WeightedLayer(Declared):
@@ -42,7 +43,16 @@ class BatchnormActivationDropout(Declared):
     dropout_rate: Rate = 0.0
 
 
-Layer = Conv2d | Dense | BatchnormActivationDropout
+class ResNet(Declared):
+    """The residual network of He et al. (2016), up to its average pooling. It takes RGB values from 0 to 1."""
+
+    depth: Literal[18, 34, 50]
+    _: KW_ONLY
+    #: "imagenet" for timm's resnet<depth>.a1_in1k, "hf:<repository>" for another, or such a model's .safetensors file.
+    weights: str | Path | None = None
+
+
+Layer = Conv2d | Dense | BatchnormActivationDropout | ResNet
 
 
 class Block(Declared):
@@ -74,9 +84,15 @@ class Head(Block):
 
     _: KW_ONLY
     loss: Loss = "l2"
+    #: The error at which the Huber loss turns from quadratic to linear.
+    huber_delta: Positive = 0.1
     loss_weight: NonNegative = 1.0
     #: Scales the gradient that this head sends into the layers below it, but not the head's own.
     rescale_gradient_from_head_by_factor: NonNegative = 1.0
+
+    def check(self) -> None:
+        if self.loss != "huber" and self.huber_delta != Head.huber_delta:
+            raise self.error("huber_delta", f"the loss is {self.loss!r}. Set loss='huber', or leave this out.")
 
 
 class RegressionHeadParameters(Head):
@@ -112,6 +128,12 @@ class NetworkParameters(Declared):
     adam_optimizer_beta1: Rate = 0.9
     adam_optimizer_beta2: Rate = 0.99
     optimizer_epsilon: Positive = 0.0001
+    #: A run folder or checkpoint to fine-tune. Each block that has its name and shapes starts from its weights.
+    initial_policy: str | Path | None = None
+    #: Blocks that are not trained: an embedder's name, "middleware", "branches" or "speed heads".
+    frozen: Sequence[str] = ()
+    #: Compute in float16, which is faster on a GPU only. Weights and saved policies stay float32.
+    mixed_precision: bool = False
 
     def heads(self) -> list[RegressionHeadParameters | SpeedHeadParameters]:
         """One item per head that is built: copies are written out."""
@@ -120,6 +142,10 @@ class NetworkParameters(Declared):
             for head in self.heads_parameters
             for _ in range(head.num_output_head_copies if isinstance(head, RegressionHeadParameters) else 1)
         ]
+
+    @property
+    def branch_count(self) -> int:
+        return sum(isinstance(head, RegressionHeadParameters) for head in self.heads())
 
     def check(self) -> None:
         if not self.input_embedders_parameters:

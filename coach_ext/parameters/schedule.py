@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, field
 
-from coach_ext.core.declared import Declared
+from coach_ext.core.declared import Declared, PositiveCount
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 
 Duration = TrainingSteps | EnvironmentSteps | EnvironmentEpisodes
@@ -17,6 +17,8 @@ class ScheduleParameters(Declared):
     steps_between_evaluation_periods: Duration = field(default_factory=lambda: TrainingSteps(500))
     #: Episodes are always finished, so a number of steps is a minimum. With 0, validation error picks the best policy.
     evaluation_steps: EnvironmentSteps | EnvironmentEpisodes = field(default_factory=lambda: EnvironmentEpisodes(5))
+    #: Stop after this many evaluations in a row that are no better than the best.
+    early_stopping_patience: PositiveCount | None = None
 
     def check(self) -> None:
         if self.steps_between_evaluation_periods.num_steps == 0:

@@ -4,14 +4,16 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Self
 
+from coach_ext.core.declared import from_json, to_json
 from coach_ext.core.spaces import Space
-from coach_ext.filters.pedals import PedalFilter
+from coach_ext.filters import pedals
+from coach_ext.filters.pedals import AntiStall, PedalFilter
 from coach_ext.filters.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
 class Contract:
-    #: One per input of the network.
+    #: One per input of the network or of the anti-stall rule.
     pipelines: dict[str, Pipeline]
     actions: Space
     pedals: PedalFilter
@@ -19,6 +21,7 @@ class Contract:
     data_spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
     #: The simulator that the training data comes from, if known.
     data_origin: str = ""
+    anti_stall: AntiStall | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -27,6 +30,7 @@ class Contract:
             "pedals": dataclasses.asdict(self.pedals),
             "data_spaces": {name: space.to_json() for name, space in self.data_spaces.items()},
             "data_origin": self.data_origin,
+            "anti_stall": to_json(self.anti_stall),
         }
 
     @classmethod
@@ -37,4 +41,5 @@ class Contract:
             PedalFilter(**content["pedals"]),
             {name: Space.from_json(space) for name, space in content["data_spaces"].items()},
             content["data_origin"],
+            from_json(content.get("anti_stall"), pedals),
         )

@@ -1,18 +1,21 @@
 """Acting: filters, a network, and the limits of the controls."""
 
 import dataclasses
+import functools
 import math
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.machine import core_count
-from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.policy.contract import Contract
 
-NetworkFunction = Callable[[Batch], np.ndarray]
+NetworkFunction = Callable[[Batch], Batch]
 
 
 class OnnxNetwork:
@@ -26,34 +29,76 @@ class OnnxNetwork:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._names = [item.name for item in self._session.get_inputs()]
+        self.output_names = [item.name for item in self._session.get_outputs()]
 
-    def __call__(self, batch: Batch) -> np.ndarray:
-        return self._session.run(None, {name: batch[name] for name in self._names})[0]
+    def __call__(self, batch: Batch) -> Batch:
+        outputs = self._session.run(None, {name: batch[name] for name in self._names})
+        return dict(zip(self.output_names, outputs, strict=True))
+
+
+class _History:
+    """Each slot's latest frames of one observation."""
+
+    def __init__(self, lags: tuple[int, ...]) -> None:
+        self._lags = lags
+        self._frames: dict[int, deque[np.ndarray]] = {}
+
+    def stacked(self, frames: np.ndarray, slots: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        if len(self._lags) == 1:
+            return frames
+        stacks = []
+        for frame, slot, start in zip(frames, slots.tolist(), starts, strict=True):
+            if start:
+                self._frames[slot] = deque(maxlen=self._lags[0] + 1)
+            kept = self._frames[slot]
+            kept.append(frame.copy())
+            stacks.append(np.concatenate([kept[max(len(kept) - 1 - lag, 0)] for lag in self._lags], axis=-1))
+        return np.stack(stacks)
+
+
+def controls(contract: Contract, inputs: Batch, outputs: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """The network's outputs as the car gets them, and for each row whether the anti-stall rule changed it."""
+    space = contract.actions
+    actions = contract.pedals.apply(outputs[ACTION].clip(space.low, space.high).astype(space.dtype), space)
+    if not contract.anti_stall:
+        return actions, np.zeros(len(actions), bool)
+    speeds = inputs[MEASUREMENTS][:, contract.pipelines[MEASUREMENTS].output.names.index(SPEED)]
+    return contract.anti_stall.apply(actions, space, speeds, outputs[PREDICTED_SPEED])
 
 
 class PolicyActor:
-    """Acts on batches whose spaces are `sources`: by default the pipelines' entries, which a backend delivers."""
-
-    def __init__(
-        self, contract: Contract, network: NetworkFunction, sources: Mapping[str, Space] | None = None
-    ) -> None:
+    def __init__(self, contract: Contract, network: NetworkFunction) -> None:
         self._contract, self._network = contract, network
-        self._readers = {
-            name: pipeline.reader(sources[name] if sources else pipeline.entry)
-            for name, pipeline in contract.pipelines.items()
-        }
+        self._reader = functools.lru_cache(32)(lambda name, source: contract.pipelines[name].reader(source))
+        self._histories = {name: _History(pipeline.lags) for name, pipeline in contract.pipelines.items()}
+        self._anti_stall_steps: Counter[int] = Counter()
 
-    def act(self, observations: Batch, slots: np.ndarray | None = None) -> np.ndarray:
-        space = self._contract.actions
-        actions = self._network({name: read(observations[name]) for name, read in self._readers.items()})
-        return self._contract.pedals.apply(actions.clip(space.low, space.high).astype(space.dtype), space)
+    def anti_stall_steps(self, slot: int) -> int | None:
+        """How often the rule has fired in the slot's episode. None if the policy does not have it."""
+        return self._anti_stall_steps[slot] if self._contract.anti_stall else None
+
+    def act(self, observations: Batch, slots: np.ndarray, sources: Mapping[str, Space] | None = None) -> np.ndarray:
+        """`sources` are the observations' spaces: by default the pipelines' entries, which a backend delivers."""
+        starts, inputs = observations[EPISODE_START], {}
+        for name, pipeline in self._contract.pipelines.items():
+            frames = self._reader(name, sources[name] if sources else pipeline.entry)(observations[name])
+            inputs[name] = self._histories[name].stacked(frames, slots, starts)
+        actions, fired = controls(self._contract, inputs, self._network(inputs))
+        for slot in slots[starts].tolist():
+            del self._anti_stall_steps[slot]
+        self._anti_stall_steps.update(slots[fired].tolist())
+        return actions
 
 
 class Policy:
     """A trained driver. It runs on ONNX Runtime, without TensorFlow."""
 
     def __init__(self, contract: Contract, network: NetworkFunction) -> None:
-        self._contract, self._network = contract, network
+        self._contract, self._actor, self._at_start = contract, PolicyActor(contract, network), True
+
+    def reset(self) -> None:
+        """Begin a new episode. Only a policy that stacks frames needs to be told."""
+        self._at_start = True
 
     def act(self, observation: Mapping[str, Any]) -> np.ndarray:
         """(steer, throttle, brake) for one frame, given as `open_dataset` gives it.
@@ -71,12 +116,14 @@ class Policy:
             else:
                 values, sources[name] = _checked(name, observation[name], pipeline.raw), pipeline.raw
             batch[name] = values[None]
-        return PolicyActor(self._contract, self._network, sources).act(batch)[0]
+        batch[EPISODE_START], self._at_start = np.array([self._at_start]), False
+        return self._actor.act(batch, np.zeros(1, int), sources)[0]
 
     def _image_space(self, name: str, image: np.ndarray) -> Space:
         """An array does not say what it shows, so its shape must: exactly if it can, or else by its proportions."""
         pipeline = self._contract.pipelines[name]
-        known = [pipeline.raw, self._contract.data_spaces.get(name, pipeline.entry), pipeline.entry, *pipeline.stages]
+        known = [pipeline.raw, self._contract.data_spaces.get(name, pipeline.entry), pipeline.entry]
+        known += pipeline.stages[: pipeline.stages.index(pipeline.frame) + 1]
         known = [space for space in known if (space.shape[2:], space.dtype) == (image.shape[2:], image.dtype)]
         fits = [space for space in known if space.shape == image.shape] + [
             space

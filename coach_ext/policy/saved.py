@@ -1,5 +1,6 @@
 """A policy as one zip file. A checkpoint is the same file with further members, so it also opens as a policy."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -8,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from coach_ext.core.driving_spaces import MEASUREMENTS, PREDICTED_SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format, replacing
 from coach_ext.policy.contract import Contract
@@ -29,6 +31,18 @@ class SavedPolicy:
 
     def actor(self) -> PolicyActor:
         return PolicyActor(self.contract, OnnxNetwork(self.model))
+
+    def with_rules_of(self, contract: Contract) -> "SavedPolicy":
+        """The same network, under another contract's pedal and anti-stall rules."""
+        pipelines = self.contract.pipelines
+        if contract.anti_stall:
+            if PREDICTED_SPEED not in OnnxNetwork(self.model).output_names:
+                raise contract.anti_stall.error("", "the policy was trained without a speed head. Use None.")
+            pipelines = {MEASUREMENTS: contract.pipelines[MEASUREMENTS]} | pipelines
+        changed = dataclasses.replace(
+            self.contract, pipelines=pipelines, pedals=contract.pedals, anti_stall=contract.anti_stall
+        )
+        return SavedPolicy(changed, self.model)
 
     def write(self, path: Path, further_members: Mapping[str, bytes | str]) -> None:
         members = {

@@ -28,7 +28,7 @@ _PANELS = {
 }
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=130, metadata={"Software": None})
     return content.getvalue()
@@ -59,7 +59,7 @@ def learning_curves(runs: Sequence[RunRecord]) -> bytes:
             ylim=(0, 1.05 if column == "Evaluation Reward" else None),
         )
         axes.spines[["top", "right"]].set_visible(False)
-    return _png(figure)
+    return png(figure)
 
 
 def _path(episode: ScoredEpisode, town: Town) -> np.ndarray | None:
@@ -106,4 +106,4 @@ def town_map(town: Town, episodes: Sequence[ScoredEpisode]) -> bytes | None:
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-    return _png(figure)
+    return png(figure)

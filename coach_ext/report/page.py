@@ -14,7 +14,7 @@ from coach_ext.driving.benchmark import tables
 from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.driving.opendrive import load_town
 from coach_ext.driving.town import Town
-from coach_ext.report import figures
+from coach_ext.report import diagnosis_figures, figures
 from coach_ext.report.failures import can_replay, failure_clips
 from coach_ext.report.sources import BenchmarkRecord, find_sources
 
@@ -36,6 +36,17 @@ def write_report(paths: Sequence[Path], output: Path, videos_per_town: int) -> N
         runs=sources.runs,
         colours=figures.RUN_COLOURS,
         curves=sources.runs and figures.learning_curves(sources.runs),
+        diagnoses=[
+            {
+                "name": run.name,
+                "actions": ", ".join(run.diagnosis.action_names),
+                "controls": diagnosis_figures.controls(run.diagnosis),
+                "worst": diagnosis_figures.worst_frames(run.diagnosis),
+                "saliency": diagnosis_figures.saliency(run.diagnosis),
+            }
+            for run in sources.runs
+            if run.diagnosis
+        ],
         comparisons=_side_by_side(sources.benchmarks),
         benchmarks=[
             {

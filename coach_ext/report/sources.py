@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from coach_ext.agents.diagnosis import Diagnosis
 from coach_ext.core.errors import InputError
 from coach_ext.core.text_tables import read_numbers
 from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.driving.benchmark.official_files import METRICS_NAME, SUMMARY_NAME
-from coach_ext.graph.run_folder import CURVE_NAME, RESULT_FORMAT, RESULT_NAME, TEST_FOLDER
+from coach_ext.graph.run_folder import CURVE_NAME, DIAGNOSIS_NAME, RESULT_FORMAT, RESULT_NAME, TEST_FOLDER
 
 STEP_COLUMN = "Training Iter"
 CURVE_COLUMNS = ("Loss/Mean", "Validation Error", "Constant Error", "Evaluation Reward", "Success Rate")
@@ -24,6 +25,7 @@ class RunRecord:
     name: str
     result: dict[str, Any]
     curve: dict[str, np.ndarray]
+    diagnosis: Diagnosis | None
 
 
 @dataclass
@@ -97,7 +99,8 @@ def find_sources(paths: Sequence[Path]) -> Sources:
     for path, name in zip(found, _short_names(found), strict=True):
         if (path / RESULT_NAME).is_file():
             curve = read_numbers(path / CURVE_NAME, [STEP_COLUMN], CURVE_COLUMNS, blanks=True)
-            sources.runs.append(RunRecord(name, RESULT_FORMAT.read(path / RESULT_NAME), curve))
+            diagnosis = Diagnosis.read(path / DIAGNOSIS_NAME) if (path / DIAGNOSIS_NAME).exists() else None
+            sources.runs.append(RunRecord(name, RESULT_FORMAT.read(path / RESULT_NAME), curve, diagnosis))
             if (path / TEST_FOLDER / INDEX_NAME).is_file() and path / TEST_FOLDER not in found:
                 sources.add_benchmark(name, read_benchmark(path / TEST_FOLDER))
         else:

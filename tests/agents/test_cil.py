@@ -1,5 +1,10 @@
+import functools
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from scipy.special import huber
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
@@ -9,6 +14,7 @@ from coach_ext.core.spaces import Space
 from coach_ext.networks.framework import tf
 from coach_ext.networks.layout import lay_out
 from coach_ext.policy.runtime import OnnxNetwork
+from tests.support import ROOT
 
 SPACES = {
     "forward_camera": Space("image", (6, 6, 3), "uint8"),
@@ -67,7 +73,7 @@ def test_a_tiny_network_learns_to_follow_commands():
     for step in range(300):
         learner.train(batch(step))
     np.testing.assert_allclose(learner.predict(fresh), fresh["action"], atol=0.08)
-    np.testing.assert_allclose(OnnxNetwork(learner.export())(fresh), learner.predict(fresh), atol=1e-5)
+    np.testing.assert_allclose(OnnxNetwork(learner.export())(fresh)["action"], learner.predict(fresh), atol=1e-5)
 
 
 def test_gradient_flows_through_the_active_branch_only():
@@ -87,7 +93,9 @@ def test_one_head_answers_every_command_unless_the_command_is_an_input():
     assert not np.allclose(told.predict(data), told.predict(other))
 
 
-@pytest.mark.parametrize(("name", "penalty"), [("l2", np.square), ("l1", np.abs)])
+@pytest.mark.parametrize(
+    ("name", "penalty"), [("l2", np.square), ("l1", np.abs), ("huber", functools.partial(huber, 0.1))]
+)
 def test_the_loss_is_weighted_by_head_and_by_action(name, penalty):
     learner = make(head={"loss": name, "loss_weight": 3, "action_weights": {"brake": 0, "steer": 2}})
     errors = penalty(learner.predict(batch()) - batch()["action"])
@@ -199,3 +207,55 @@ def test_the_layout_counts_what_keras_builds():
         "batch norm, tanh",
     ]
     assert network.embedders["forward_camera"].output_shape == (None, 7)
+
+
+def test_the_huber_delta():
+    wide, squared = make(head={"loss": "huber", "huber_delta": 100}), make(head={"loss": "l2"})
+    assert loss(wide) == pytest.approx(loss(squared) / 2, rel=1e-4)
+    with pytest.raises(coach.InputError, match="Set loss='huber'"):
+        make(head={"huber_delta": 1})
+
+
+def test_the_cosine_schedule():
+    schedule = coach.CosineSchedule(1, 0.2, 1000, warm_up_steps=3)
+    values = [schedule.value(step) for step in (0, 1, 3, 500, 1000, 5000)]
+    assert values == pytest.approx([0.25, 0.5, 1, 0.6, 0.2, 0.2], abs=1e-3)
+
+
+def test_mixed_precision_computes_in_float16_and_exports_float32():
+    mixed, plain = make(mixed_precision=True), make()
+    assert {layer.compute_dtype for layer in mixed.network.middleware.layers if layer.weights} == {"float16"}
+    assert {layer.compute_dtype for layer in plain.network.middleware.layers} == {"float32"}
+    before = mixed.predict(batch())
+    for step in range(20):
+        signals = [learner.train(batch(step)) for learner in (mixed, plain)]
+    assert signals[0] == pytest.approx(signals[1], rel=0.1)
+    assert mixed.steps == 20
+    assert np.abs(mixed.predict(batch()) - before).max() > 0.2
+    np.testing.assert_allclose(OnnxNetwork(mixed.export())(batch())["action"], mixed.predict(batch()), atol=1e-5)
+
+
+MIRRORED = """
+import sys
+import numpy as np
+from coach_ext.networks.framework import tf
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
+)
+from tests.agents.test_cil import OnnxNetwork, batch, make
+first, second = make(), make()
+assert len(first.network.trainable_variables[0].value.values) == 3
+first.train(batch(0))
+second.restore(first.state())
+signals = [second.train(batch(step)) for step in (1, 2)][-1]
+actions = OnnxNetwork(second.export())(batch())["action"]
+np.savez(sys.argv[1], actions=actions, signals=list(signals.values()))
+"""
+
+
+def test_three_mirrored_devices_train_as_one_does(tmp_path):
+    subprocess.run([sys.executable, "-c", MIRRORED, tmp_path / "found.npz"], cwd=ROOT, check=True)
+    found, learner = np.load(tmp_path / "found.npz"), make()
+    signals = [learner.train(batch(step)) for step in range(3)][-1]
+    np.testing.assert_allclose(found["signals"], list(signals.values()), rtol=1e-3)
+    np.testing.assert_allclose(found["actions"], learner.predict(batch()), atol=1e-4)

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from coach_ext import ImageAugmentation, InputError, load_preset
-from coach_ext.agents.demonstrations import Demonstrations
+from coach_ext import ImageAugmentation, InputError, ObservationStackingFilter, load_preset, open_dataset
+from coach_ext.agents.demonstrations import Admixture, Demonstrations
 from coach_ext.data.dataset import Store
 from coach_ext.graph.manager import plan_of
-from tests.support import TINY_PRESET, coach, write_corl_file
+from tests.support import TINY_PRESET, coach, refusal, train, write_corl_file
 
 
 def demonstrations(folder, overrides="", batch_size=400):
@@ -72,3 +72,67 @@ def test_augmentation_changes_training_pictures_only_and_repeats(dataset):
     assert [error.policy.tolist() for error in errors[0].values()] == [
         error.policy.tolist() for error in errors[1].values()
     ]
+
+
+def converted(folder, *shades, frames=8):
+    for shade in shades:
+        write_corl_file(folder / "source" / f"{shade:03}.h5", frames, shade)
+    coach("convert", folder / "source", "-o", folder / "dataset")
+    return Store(folder / "dataset")
+
+
+def test_datasets_are_mixed_by_weight_whatever_their_size(tmp_path):
+    plan = plan_of(load_preset(TINY_PRESET, "agent_params.network_wrappers['main'].batch_size=4000"))
+    main, other = converted(tmp_path / "a", 0, 10, frames=40), converted(tmp_path / "b", 200)
+    mixed = [Admixture(other, 3, emphasis=np.array([1, 1, 1, 1, 4, 4, 4, 4]))]
+    data = Demonstrations(main, plan.pipelines, plan.contract.actions, plan.agent, 0, admixtures=mixed)
+    shades = data.batch(0)["forward_camera"][:, 0, 0, 0]
+    assert ((shades >= 200).mean(), (shades >= 204).mean()) == pytest.approx((0.75, 0.6), abs=0.03)
+    assert np.concatenate(list(data.validation.values())).max() < len(main)
+
+
+def test_a_preset_names_its_mixed_datasets(tmp_path, dataset):
+    other = converted(tmp_path, 0).folder
+    overrides = "evaluation_steps=EnvironmentEpisodes(0); agent_params.memory.mixed_datasets={%r: 2}"
+    assert f"of {dataset}, {other}" in train(tmp_path / "runs", dataset, overrides % str(other))[1].output
+    assert "mixed_datasets: lost does not exist" in refusal("-p", TINY_PRESET, "-cp", overrides % "lost")
+
+
+def test_a_stack_reaches_back_to_its_episodes_start_and_is_augmented_alike(tmp_path):
+    graph, store = load_preset(TINY_PRESET), converted(tmp_path, 0, 100)
+    for name in ("forward_camera", "measurements"):
+        graph.agent_params.input_filter.add_observation_filter(name, "stack", ObservationStackingFilter(3, stride=2))
+    graph.agent_params.augmentation = ImageAugmentation(probability=1, masks=9)
+    plan = plan_of(graph)
+    data = Demonstrations(store, plan.pipelines, plan.contract.actions, plan.agent, 0)
+    plain = data.read(np.array([7, 8, 11]))
+    assert plain["forward_camera"][:, 0, 0, ::3].tolist() == [[3, 5, 7], [100, 100, 100], [100, 101, 103]]
+    np.testing.assert_allclose(plain["measurements"], [[3, 5, 7], [0, 0, 0], [0, 1, 3]], atol=1e-5)
+    assert plan.pipelines["measurements"].output.names == ("forward_speed[-4]", "forward_speed[-2]", "forward_speed")
+    pictures = data.batch(0)["forward_camera"].astype(int)
+    assert np.abs(pictures[..., :3] - pictures[..., 6:]).max() < 10 < pictures.std(axis=(1, 2)).max()
+
+
+def test_side_cameras_stand_in_with_corrected_steering(tmp_path):
+    overrides = [
+        "agent_params.memory.side_camera_share=0.5; agent_params.memory.side_camera_steering=0.25",
+        "agent_params.network_wrappers['main'].batch_size=400",
+        "env_params.cameras=['forward_camera', 'left_camera', 'right_camera']",
+    ]
+    assert "Add it to env_params.cameras" in refusal("check", TINY_PRESET, "-cp", overrides[0])
+    coach("collect", "-p", TINY_PRESET, "-o", "three", "-cp", ";".join(overrides))
+    plan, frames = plan_of(load_preset(TINY_PRESET, overrides)), open_dataset("three")
+    sides = {name: plan.pipelines[name] for name in ("left_camera", "right_camera")}
+    data = Demonstrations(
+        Store(tmp_path / "three"), plan.batch_pipelines, plan.contract.actions, plan.agent, 0, side_cameras=sides
+    )
+    recorded = {
+        frame[name].tobytes(): (name, frame["action"][0]) for frame in frames for name in plan.environment.cameras
+    }
+    batch, shifts = data.batch(0), {}
+    for picture, action in zip(batch["forward_camera"], batch["action"], strict=True):
+        name, steering = recorded[picture.tobytes()]
+        shifts.setdefault(name, []).append(action[0] - steering)
+    expected = {"forward_camera": 0, "left_camera": 0.25, "right_camera": -0.25}
+    assert {name: np.median(values) for name, values in shifts.items()} == pytest.approx(expected, abs=1e-6)
+    assert len(shifts["forward_camera"]) == pytest.approx(200, abs=30)

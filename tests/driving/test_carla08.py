@@ -34,7 +34,7 @@ from coach_ext.driving.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
-from tests.support import TINY_PRESET, coach, refusal, shared, train
+from tests.support import DAGGER_LINES, TINY_PRESET, coach, refusal, shared, tiny_preset_with, train
 
 TOWN = baked_town("Town02")
 STRAIGHT = ("benchmark", "forward", "--town", "Town02", "--tasks", "straight", "--weathers", "1")
@@ -217,7 +217,9 @@ def test_collect_and_training_with_periodic_evaluation(port, tmp_path, dataset):
     flags = ("--backend", "carla08", "--port", port)
     coach("collect", "-p", TINY_PRESET, "-o", "recorded", "--frames", 70, *flags)
     assert (len(open_dataset("recorded")), open_dataset("recorded")[0]["forward_camera"].shape) == (70, (11, 25, 3))
-    run, outcome = train(tmp_path / "runs", dataset, "steps_between_evaluation_periods=TrainingSteps(3)", *flags, "-dm")
+    overrides, dagger = "steps_between_evaluation_periods=TrainingSteps(3)", tiny_preset_with(tmp_path, *DAGGER_LINES)
+    run, outcome = train(tmp_path / "runs", dataset, overrides, *flags, "-dm", preset=dagger)
+    assert [len(open_dataset(folder)) for folder in run.glob("rounds/*")] == [60, 60]
     assert outcome.output.count("episodes in Town02 (built-in simulator through") == 2
     assert list(run.glob("videos/*.mp4"))
 

@@ -18,7 +18,7 @@ from coach_ext.driving.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
-from tests.support import TINY_PRESET, Constant, coach, refusal, shared, train
+from tests.support import DAGGER_LINES, TINY_PRESET, Constant, coach, refusal, shared, tiny_preset_with, train
 
 carla = pytest.importorskip("carla")
 STAND_IN = Path(__file__).with_name("stand_in")
@@ -127,9 +127,10 @@ def test_collect_and_training_with_periodic_evaluation(server, tmp_path, dataset
     assert [
         episode["frames"] for episode in json.loads((tmp_path / "recorded" / "manifest.json").read_text())["episodes"]
     ] == [60, 10]
-    run, outcome = train(
-        tmp_path / "runs", dataset, "steps_between_evaluation_periods=TrainingSteps(3)", "--backend", "carla09", "-dm"
-    )
+    overrides = "steps_between_evaluation_periods=TrainingSteps(3); improve_steps=TrainingSteps(4)"
+    dagger = tiny_preset_with(tmp_path, *DAGGER_LINES)
+    run, outcome = train(tmp_path / "runs", dataset, overrides, "--backend", "carla09", "-dm", preset=dagger)
+    assert [len(open_dataset(folder)) for folder in run.glob("rounds/*")] == [60]
     assert outcome.output.count("episodes in Town02 (CARLA 0.9.16)") == 2
     assert "pictures come from builtin, and it drives in carla09" in outcome.errors
     assert list(run.glob("videos/*.mp4"))

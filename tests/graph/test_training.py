@@ -110,12 +110,45 @@ def test_checkpoints_between_evaluations(tmp_path, dataset, monkeypatch):
 
     saved, clock = [], iter(range(0, 10**6, 4))
     monkeypatch.setattr(training, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))}))
-    monkeypatch.setattr(
-        training, "write_checkpoint", lambda path, policy, state: saved.append(state.progress.training_steps)
-    )
-    monkeypatch.setattr(training, "_copy", lambda *paths: None)
+    original = training.write_checkpoint
+
+    def watched(path, policy, checkpoint):
+        saved.append(checkpoint.progress.training_steps)
+        original(path, policy, checkpoint)
+
+    monkeypatch.setattr(training, "write_checkpoint", watched)
     train(tmp_path, dataset, NO_EVALUATION + "improve_steps=TrainingSteps(4)", "-s", 10)
     assert saved == [3, 4]
+
+
+def test_early_stopping(tmp_path, dataset):
+    overrides = (
+        "steps_between_evaluation_periods=TrainingSteps(1); early_stopping_patience=2;"
+        "agent_params.network_wrappers['main'].learning_rate=ConstantSchedule(0);"
+        "agent_params.network_wrappers['main'].middleware_parameters.batchnorm=False"
+    )
+    stopped, outcome = train(tmp_path, dataset, NO_EVALUATION + overrides)
+    assert (result(stopped)["training_steps"], result(stopped)["status"]) == (3, "finished")
+    assert "Stopping early" in outcome.output
+
+
+def test_fine_tuning_keeps_frozen_blocks_and_starts_others_anew(tmp_path, dataset, run):
+    network = "agent_params.network_wrappers['main']"
+    start = f"{NO_EVALUATION} {network}.initial_policy={str(run)!r};"
+    tuned, _ = train(tmp_path, dataset, f"{start} {network}.frozen=['forward_camera', 'middleware']")
+    before, after = (read_checkpoint(folder / "checkpoint" / "best.ckpt").state for folder in (run, tuned))
+    changed = {name.split("/")[0] for name in before if name in after and not np.array_equal(before[name], after[name])}
+    assert changed - {"dropout", "optimiser"} == {"measurements", "branch 0", "branch 1", "branch 2", "branch 3"}
+
+    other = f"{start} {network}.middleware_parameters.scheme[0].units=9;"
+    assert "Not taken from it: middleware, branch 0" in train(tmp_path, dataset, other)[1].output
+    for overrides, message in (
+        (f"{other} {network}.frozen=['branches']", "has no 'branch 0' of this shape"),
+        (f"{start} {network}.frozen=['midleware']", "Did you mean 'middleware'"),
+        (f"{network}.frozen=['middleware']", "would keep its random weights"),
+        (f"{network}.initial_policy='nowhere'", "nowhere does not exist"),
+    ):
+        assert message in refusal("-p", TINY_PRESET, "--dataset", dataset, "-cp", overrides)
 
 
 def test_another_network_is_not_restored(dataset, run):
@@ -169,6 +202,10 @@ def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path,
         "env_params.recording.frames=320",
     ]
     short.append("agent_params.network_wrappers['main'].batch_size=8")
+    short += ["env_params.recording.scenery_layouts=1", "agent_params.memory.validation_share=0"]
+    if name == "CARLA_CILRS":  # Neither a download nor minutes.
+        layer = "agent_params.network_wrappers['main'].input_embedders_parameters['forward_camera'].scheme[0]"
+        short += [f"{layer}.weights=None", f"{layer}.depth=18"]
     for suite in ("experiment_suite", "test_suite") if graph.env_params.test_suite else ("experiment_suite",):
         short += [f"env_params.{suite}.time_limit_speed_mps=1e6", f"env_params.{suite}.extra_time_s=0.5"]
     output = coach("-p", name, "-cp", ";".join(short)).output

@@ -41,10 +41,11 @@ def test_an_action_does_not_depend_on_its_batch(run, dataset):
     batch = {
         name: np.array([frame[name] for frame in frames], np.uint8 if "command" in name else None) for name in frames[0]
     }
-    together = actor.act(batch)
+    batch["episode_start"], slots = np.ones(len(frames), bool), np.arange(len(frames))
+    together = actor.act(batch, slots)
     for size in (1, 2, 7):
         np.testing.assert_array_equal(
-            actor.act({name: values[-size:] for name, values in batch.items()}), together[-size:]
+            actor.act({name: values[-size:] for name, values in batch.items()}, slots[:size]), together[-size:]
         )
 
 

@@ -18,12 +18,12 @@ from coach_ext.driving.benchmark import folder as files
 from coach_ext.driving.benchmark.folder import INDEX_FORMAT, INDEX_NAME, BenchmarkResult
 from coach_ext.driving.benchmark.official_files import write_official_files
 from coach_ext.driving.benchmark.scored import ScoredEpisode, score
-from coach_ext.driving.drivers import Driver, warn_if_foreign
+from coach_ext.driving.drivers import Driver, finished_in, warn_if_foreign
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.suites import Trial, suite_town, trials
 from coach_ext.driving.town import Town
 from coach_ext.driving.world import Identity
-from coach_ext.environments.loop import play, results
+from coach_ext.environments.loop import play
 from coach_ext.parameters.driving import DrivingSuite
 
 
@@ -67,7 +67,7 @@ def _write_results(folder: Path, index: dict[str, Any], episodes: list[ScoredEpi
     index["complete"] = len(episodes) == index["total_episodes"]
     index["episodes"] = [
         {"task": episode.task, "weather": episode.weather, "outcome": episode.outcome}
-        | {name: episode.details[name] for name in ("route", "reward")}
+        | {name: episode.details[name] for name in ("route", "reward", "anti_stall_steps") if name in episode.details}
         for episode in episodes
     ]
     if episodes:
@@ -95,9 +95,9 @@ def _play(
     """Each episode with its number, once it is on disk."""
     # The longest go first, so that few slots stand idle at the end.
     episodes = sorted((trial.episode for trial in waiting.values()), key=lambda episode: -episode.time_limit_s)
-    finished_s = 0.0
+    finished_s, actor = 0.0, driver.actor(environment)
     with console.progress(label, sum(episode.time_limit_s for episode in episodes)) as update:
-        for result in results(play(environment, driver.actor(environment), episodes)):
+        for result in (found for step in play(environment, actor, episodes) for found in finished_in(step, actor)):
             number = result.episode.number
             scored = score(waiting[number], result)
             files.save_episode(files.episode_path(folder, number), scored)

@@ -92,6 +92,8 @@ def score(trial: Trial, result: EpisodeResult) -> ScoredEpisode:
         result.green_lights,
     )
     details = {"route": trial.route_index, "reward": result.reward, "scene": vars(episode.scene), "goal": episode.goal}
+    if result.anti_stall_steps is not None:
+        details["anti_stall_steps"] = result.anti_stall_steps
     return ScoredEpisode(
         trial.task, result.outcome, dict(zip(SUMMARY_COLUMNS, values, strict=True)), result.trace, details
     )

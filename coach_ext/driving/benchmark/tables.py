@@ -83,6 +83,16 @@ def _distances(episodes: Episodes) -> list[str]:
     return [*cells, f"{red} of {red + green}" if red + green else _UNKNOWN]
 
 
+def anti_stall_share(counts: Sequence[int], steps: int) -> str:
+    """`counts` has one entry per episode."""
+    return f"{sum(counts) / steps:.2%} of steps, in {sum(map(bool, counts))} of {len(counts)} episodes"
+
+
+def _anti_stall(episodes: Episodes) -> str:
+    steps = sum(len(episode.trace) for episode in episodes if episode.trace is not None)
+    return anti_stall_share([episode.details["anti_stall_steps"] for episode in episodes], steps) if steps else _UNKNOWN
+
+
 def benchmark_tables(results: Sequence[BenchmarkResult]) -> list[Table]:
     """For one driver, suite and backend, in any number of towns. The last table is the paper's."""
     columns = by_condition(results)
@@ -101,7 +111,9 @@ def benchmark_tables(results: Sequence[BenchmarkResult]) -> list[Table]:
 
     labels = ["kilometres driven", *_INFRACTION_NAMES.values(), "lights run at red"]
     distances = [list(row) for row in zip(labels, *map(_distances, columns.values()), strict=True)]
+    has_rule = any("anti_stall_steps" in episode.details for episode in episodes)
     return [
+        *([by_task("the anti-stall rule fired in", _anti_stall)] if has_rule else []),
         Table(f"{subject}: kilometres between infractions (count)", ["", *columns], distances),
         by_task("failures", _outcomes),
         by_task("success without any collision [95% interval]", _clean_success),

@@ -14,7 +14,7 @@ from coach_ext.driving.simulator import lights, traffic, walkers
 from coach_ext.driving.simulator.camera.renderer import Renderer
 from coach_ext.driving.simulator.ground import Ground, build_ground
 from coach_ext.driving.simulator.player import drive_player, measure_footprint
-from coach_ext.driving.simulator.scenery import build_scenery
+from coach_ext.driving.simulator.scenery import build_scenery, style_of
 from coach_ext.driving.simulator.state import MIND, STATUS, Worlds
 from coach_ext.driving.town import Roads, Town
 from coach_ext.driving.world import HALF_LENGTH_M, HALF_WIDTH_M, OTHER, PLAYER, STEP_SECONDS, Identity, Scene, World
@@ -51,10 +51,11 @@ class _Site:
 class _Scenery:
     def __init__(self, site: _Site, variant: int) -> None:
         self._site, self.props = site, build_scenery(site.town, site.ground, variant)
+        self._style = style_of(site.town, variant)
 
     @functools.cached_property
     def renderer(self) -> Renderer:
-        return Renderer(self._site.town, self._site.ground, self.props)
+        return Renderer(self._site.town, self._site.ground, self.props, self._style)
 
 
 _site, _scenery = functools.cache(_Site), functools.lru_cache(maxsize=4)(_Scenery)

@@ -74,13 +74,34 @@ _OLD_TOWN = Style(
 )
 
 
-def style_of(town: Town) -> Style:
-    return _OLD_TOWN if town.name == "Town02" else _SUBURB
+def style_of(town: Town, variant: int = 0) -> Style:
+    """Variant 0 is the town's own. The others are drawn at random, for recordings."""
+    if not variant:
+        return _OLD_TOWN if town.name == "Town02" else _SUBURB
+    random = np.random.default_rng(variant)
+
+    def colour(level: float, tint: float) -> tuple[int, int, int]:
+        red, green, blue = np.clip(level + random.uniform(-tint, tint, 3), 0, 255).astype(int).tolist()
+        return red, green, blue
+
+    road = random.uniform(85, 150)
+    return Style(
+        storeys=(int(random.integers(1, 3)), int(random.integers(3, 8))),
+        setback_m=(0.5, random.uniform(2, 8)),
+        built_share=random.uniform(0.3, 0.9),
+        tree_share=random.uniform(0.2, 0.7),
+        asphalt=colour(road, 5),
+        pavement=colour(road + random.uniform(10, 55), 8),
+        verge=colour(random.uniform(60, 130), 30),
+        facades=tuple(colour(random.uniform(80, 220), 50) for _ in range(LOOKS)),
+        fence=colour(random.uniform(40, 180), 15),
+        wall=colour(random.uniform(70, 190), 25),
+    )
 
 
 def build_scenery(town: Town, ground: Ground, variant: int) -> np.ndarray:
-    """An array of PROP. Each variant is another layout in the town's style."""
-    random, style = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style_of(town)
+    """An array of PROP. Each variant is another layout, in a style of its own."""
+    random, style = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style_of(town, variant)
     props: list[_Prop] = [(*light[["x", "y", "yaw"]], 0.09, 0.09, 2.3, Kind.LIGHT_POLE, 0) for light in town.lights]
     for loop in outlines(ground, 0.7, 27.0):
         for x, y, yaw in loop:

@@ -12,7 +12,7 @@ from coach_ext.core.spaces import Space, View
 from coach_ext.driving.compiled import in_parallel
 from coach_ext.driving.simulator.camera import faces, frame, paving, raster, textures, weather
 from coach_ext.driving.simulator.ground import Ground, smooth_noise
-from coach_ext.driving.simulator.scenery import Style, style_of
+from coach_ext.driving.simulator.scenery import Style
 from coach_ext.driving.simulator.state import Worlds
 from coach_ext.driving.town import Town
 
@@ -63,14 +63,13 @@ def _grain() -> np.ndarray:
     return np.rint(np.array([*levels, 0 * noise]) * paving.GRAIN_UNIT).clip(-127, 127).astype(np.int8)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4)
 def _atlas(style: Style) -> np.ndarray:
     return _packed(textures.paint_atlas(style)).ravel()
 
 
 class Renderer:
-    def __init__(self, town: Town, ground: Ground, props: np.ndarray) -> None:
-        style = style_of(town)
+    def __init__(self, town: Town, ground: Ground, props: np.ndarray, style: Style) -> None:
         colours = np.array([style.asphalt, style.pavement, style.verge], np.float64)
         self._paving = paving.Paving(ground.corner, ground.surface, colours, _grain())
         self._atlas, self._scenery = _atlas(style), faces.static_faces(town, props)

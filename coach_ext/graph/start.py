@@ -1,0 +1,60 @@
+"""The weights that a run begins with: a checkpoint's, a saved policy's, pretrained ones, or none."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from coach_ext.core import console
+from coach_ext.core.errors import InputError
+from coach_ext.graph.checkpoints import Checkpoint, read_checkpoint
+from coach_ext.graph.plan import Plan
+from coach_ext.networks.pretrained import read_pretrained
+from coach_ext.policy.saved import LAST_NAME, find_checkpoint
+
+if TYPE_CHECKING:
+    from coach_ext.agents.cil import CILLearner
+
+
+@dataclass(frozen=True)
+class Start:
+    #: The file of `restored` or of `initial`.
+    path: Path | None = None
+    restored: Checkpoint | None = None
+    initial: Checkpoint | None = None
+    pretrained: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+
+
+def find_start(plan: Plan, restore: Path | None) -> Start:
+    """Reads all that is needed, so that a missing file is reported before any work."""
+    if restore:
+        path = find_checkpoint(restore, LAST_NAME)
+        return Start(path, restored=read_checkpoint(path))
+    network = plan.agent.network_wrappers["main"]
+    pretrained = {name: read_pretrained(layer) for name, layer in plan.layout.pretrained().items()}
+    if not network.initial_policy:
+        return Start(pretrained=pretrained)
+    try:
+        path = find_checkpoint(Path(network.initial_policy).expanduser())
+        return Start(path, initial=read_checkpoint(path), pretrained=pretrained)
+    except InputError as error:
+        raise network.error("initial_policy", str(error)) from None
+
+
+def load_start(start: Start, learner: "CILLearner", plan: Plan) -> None:
+    if start.restored:
+        try:
+            learner.restore(start.restored.state)
+        except InputError as error:
+            raise InputError(f"{start.path} cannot be restored: {error}.") from None
+    for block, tensors in start.pretrained.items():
+        learner.network.load_resnet(block, tensors)
+    if start.initial:
+        network, loaded = plan.agent.network_wrappers["main"], learner.network.load_blocks(start.initial.state)
+        fresh = [name for name in plan.layout.stacks() if name not in loaded]
+        if stuck := sorted(plan.layout.frozen.intersection(fresh) - start.pretrained.keys()):
+            raise network.error("frozen", f"{start.path} has no {stuck[0]!r} of this shape. Match it, or train it.")
+        if not any(learner.network.blocks[name].weights for name in loaded):
+            raise network.error("initial_policy", f"no block of {start.path} fits this network. Use its own preset.")
+        console.say(f"Fine-tuning {start.path}." + (f" Not taken from it: {', '.join(fresh)}." if fresh else ""))

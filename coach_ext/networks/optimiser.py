@@ -1,0 +1,76 @@
+"""Adam as one compiled step, on one device or mirrored on several, with loss scaling for float16."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from coach_ext.core.schedules import Schedule
+from coach_ext.core.spaces import Batch
+from coach_ext.networks.framework import keras, tf, training_devices
+from coach_ext.networks.network import Tensor
+from coach_ext.parameters.network import NetworkParameters
+
+
+def distribution() -> tf.distribute.Strategy:
+    devices = training_devices()
+    return tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
+
+
+class Optimiser:
+    def __init__(
+        self,
+        parameters: NetworkParameters,
+        strategy: tf.distribute.Strategy,
+        variables: Sequence[keras.Variable],
+        loss: Callable[[dict[str, Tensor]], Tensor],
+    ) -> None:
+        """`variables` were made in the strategy's scope. `loss` is a mean over the rows of a batch."""
+        self._rate, self._strategy, self._trained, self._loss = parameters.learning_rate, strategy, variables, loss
+        self._scales_loss = parameters.mixed_precision
+        with strategy.scope():
+            self._adam = keras.optimizers.Adam(
+                beta_1=parameters.adam_optimizer_beta1,
+                beta_2=parameters.adam_optimizer_beta2,
+                epsilon=parameters.optimizer_epsilon,
+            )
+            self._applier = keras.optimizers.LossScaleOptimizer(self._adam) if self._scales_loss else self._adam
+            self._applier.build(variables)
+        # Adam's own count leaves out the steps that loss scaling skips.
+        self._steps = keras.Variable(0, dtype="int64", trainable=False)
+        self.variables = [self._steps, *self._applier.variables]
+        self._compiled = tf.function(self._update, autograph=False)
+
+    @property
+    def steps(self) -> int:
+        return int(self._steps.numpy())
+
+    def _update_replica(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        context = tf.distribute.get_replica_context()
+        replica, count = context.replica_id_in_sync_group, context.num_replicas_in_sync
+        # Every n-th row, since rows are sorted by command and each replica needs all of them.
+        rows = {name: values[replica::count] for name, values in batch.items()} if count > 1 else batch
+        share = next(iter(map(_length, rows.values()))) / next(iter(map(_length, batch.values())))
+        with tf.GradientTape() as tape:
+            loss = self._loss(rows) * share
+            scaled = self._applier.scale_loss(loss)
+        gradients = tape.gradient(scaled, self._trained)
+        summed = context.all_reduce("sum", gradients) if count > 1 else gradients
+        norm = tf.linalg.global_norm(summed) / self._applier.scale_loss(1.0)
+        self._applier.apply(gradients, self._trained)
+        return loss, norm / count
+
+    def _update(self, batch: dict[str, Tensor], learning_rate: Tensor) -> list[Tensor]:
+        self._adam.learning_rate = learning_rate
+        self._steps.assign_add(1)
+        return [self._strategy.reduce("sum", part, None) for part in self._strategy.run(self._update_replica, (batch,))]
+
+    def update(self, batch: Batch) -> dict[str, float]:
+        """One step. Returns signals under Coach's names."""
+        rate = self._rate.value(self.steps) if isinstance(self._rate, Schedule) else self._rate
+        loss, norm = map(float, self._compiled(batch, tf.constant(rate, tf.float32)))
+        signals = {"Loss": loss, "Learning Rate": rate}
+        # Loss scaling finds its scale by overflowing now and then, and skips such a step.
+        return signals if self._scales_loss and not math.isfinite(norm) else signals | {"Grads (unclipped)": norm}
+
+
+def _length(values: Tensor) -> Tensor:
+    return tf.cast(tf.shape(values)[0], tf.float32)

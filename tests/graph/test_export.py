@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from coach_ext import load_policy
+from coach_ext.core.driving_spaces import camera_space
+from coach_ext.driving.simulator.backend import Simulator
+from coach_ext.driving.town import baked_town
+from coach_ext.driving.world import Scene
+from coach_ext.networks.framework import keras
+from coach_ext.policy import standalone
+from tests.graph.test_training import result
+from tests.support import TINY_PRESET, coach, refusal, tiny_preset_with, train
+
+TOWN = baked_town("Town02")
+RICH_LINES = (
+    "graph_manager.env_params.cameras = ['forward_camera', 'depth']",
+    "network.input_embedders_parameters['depth'] = coach.InputEmbedderParameters(scheme=[coach.Dense(3)])",
+    "network.heads_parameters.append(coach.SpeedHeadParameters(scheme=[], speed_scale_mps=1))",
+    "agent.anti_stall = coach.AntiStall(above_predicted_speed_mps=1e-3, below_speed_mps=1, throttle=0.9)",
+    "add = agent.input_filter.add_observation_filter",
+    "add('depth', 'shrink', coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((6, 8, 1))))",
+    "add('depth', 'bytes', coach.ObservationToUInt8Filter(0, 50))",
+    "add('measurements', 'keep', coach.ObservationReductionBySubPartsNameFilter(['forward_speed']))",
+    "add('measurements', 'stack', coach.ObservationStackingFilter(2))",
+    "add('forward_camera', 'stack', coach.ObservationStackingFilter(2))",
+)
+
+
+@pytest.fixture(scope="module")
+def frames():
+    """Four whole frames of each camera, with speeds and commands."""
+    simulator = Simulator(TOWN, {name: camera_space(name) for name in ("forward_camera", "depth")}, 4)
+    for slot in range(4):
+        simulator.reset(slot, Scene(TOWN.spots[10 * slot], weather=3 * slot, cars=30))
+    speeds = np.array([[0], [5], [0.5], [7]], np.float32)
+    return simulator.images(np.arange(4)) | {"measurements": speeds, "high_level_command": np.arange(4)}
+
+
+@pytest.fixture(scope="module")
+def rich_run(tmp_path_factory):
+    """With stacks, a second camera, every filter, and the anti-stall rule."""
+    folder = tmp_path_factory.mktemp("rich")
+    preset = tiny_preset_with(folder, *RICH_LINES)
+    coach("collect", "-p", preset, "-o", folder / "data")
+    return train(folder / "runs", folder / "data", "improve_steps=TrainingSteps(30)", "-onnx", preset=preset)[0]
+
+
+def exported_actions(path, inputs):
+    session = onnxruntime.InferenceSession(path)
+    return session.run(["action"], {item.name: inputs[item.name] for item in session.get_inputs()})[0]
+
+
+def test_the_file_gives_the_policys_controls_from_whole_frames(run, frames):
+    assert "batchx600x800x3" in coach("export", run, "-o", "new folder/driver.onnx").output
+    policy = load_policy(run)
+    expected = [policy.act({name: values[row] for name, values in frames.items()}) for row in range(4)]
+    np.testing.assert_allclose(exported_actions("new folder/driver.onnx", frames), expected, atol=1e-3)
+    assert np.ptp(expected, axis=0).max() > 0.05
+    model = keras.saving.load_model("new folder/driver.keras")
+    assert set(model.input) == {"forward_camera", "measurements", "high_level_command"}
+
+
+def test_stacks_and_the_anti_stall_rule_are_inside(rich_run, frames):
+    policy = load_policy(rich_run)
+    expected = [policy.act({name: values[row] for name, values in frames.items()}) for row in range(4)]
+    pairs = [[0, 0], [0, 1], [1, 2], [2, 3]]
+    stacked = frames | {name: frames[name][pairs] for name in ("forward_camera", "measurements")}
+    np.testing.assert_allclose(exported_actions(rich_run / "model.onnx", stacked), expected, atol=1e-3)
+    assert [action[1] >= 0.9 for action in expected] == [True, False, True, False]
+    policy.reset()
+    np.testing.assert_array_equal(policy.act({name: values[0] for name, values in frames.items()}), expected[0])
+
+
+def test_results_say_how_often_the_anti_stall_rule_fired(rich_run, run, tmp_path):
+    assert "of steps, in 1 of 1 episodes" in result(rich_run)["last_anti_stall"]
+    assert "anti-stall rule fired" in coach("benchmark", rich_run, "--suite", TINY_PRESET, "-o", "with").output
+    (episode,) = json.loads((tmp_path / "with" / "benchmark.json").read_text())["episodes"]
+    assert 0 < episode["anti_stall_steps"] < 20
+    assert "anti-stall" not in coach("benchmark", run, "--suite", TINY_PRESET, "-o", "without").output
+    assert "asks a speed head" in refusal("check", tiny_preset_with(tmp_path, RICH_LINES[3]))
+
+
+def test_a_graph_that_differs_from_the_keras_model_is_not_written(run, tmp_path, monkeypatch):
+    original = standalone._resize_matrices
+    monkeypatch.setattr(standalone, "_resize_matrices", lambda *spaces: [part[::-1] for part in original(*spaces)])
+    assert "differs from the Keras model" in coach("export", run, "-o", "wrong.onnx", status=1).errors
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_overwritten_unasked(run, tmp_path):
+    (tmp_path / "mine.keras").write_text("mine")
+    assert "--force" in refusal("export", run, "-o", "mine.onnx")
+    assert "does not end in .onnx" in refusal("export", run, "-o", "mine.keras")
+    assert (tmp_path / "mine.keras").read_text() == "mine"
+    coach("export", run, "-o", "mine.onnx", "--force")
+    assert (tmp_path / "mine.keras").read_bytes()[:2] == b"PK"
