@@ -13,7 +13,7 @@ from pathlib import Path
 import coach_ext as coach
 from coach_ext.driving.benchmark.folder import read_benchmark
 
-_SEEDS, _STEPS = (0, 1, 2), 3000
+_SEEDS, _STEPS = (0, 1, 2), 5000
 _TASKS = ("navigation", "navigation_dynamic")
 Graph = coach.BasicRLGraphManager
 
@@ -31,7 +31,8 @@ def _command_input(graph: Graph) -> None:
 
 
 def _without_noise(graph: Graph) -> None:
-    graph.env_params.recording.steering_noise_share = graph.env_params.recording.pedal_noise_share = 0
+    assert graph.env_params
+    graph.env_params.recording = graph.env_params.recording.without_noise()
     graph.agent_params.memory.default_dataset_path = f"{graph.agent_params.memory.default_dataset_path}_without_noise"
 
 
@@ -47,6 +48,7 @@ def _without_speed_head(graph: Graph) -> None:
 def _with_dagger(graph: Graph) -> None:
     fields = {field.name: getattr(graph.agent_params, field.name) for field in dataclasses.fields(graph.agent_params)}
     between = coach.TrainingSteps(-(-graph.schedule_params.improve_steps.num_steps // 4))
+    assert graph.env_params
     frames = graph.env_params.recording.frames // 8
     graph.agent_params = coach.DAggerAgentParameters(
         **fields, steps_between_rounds=between, frames_per_round=frames, error_weight=5
@@ -72,8 +74,9 @@ def variant(name: str, folder: Path, steps: int) -> Graph:
         evaluation_steps=coach.EnvironmentEpisodes(0),
     )
     graph.vis_params = coach.VisualizationParameters()
+    assert graph.env_params
     graph.env_params.test_suite = coach.CoRL2017("Town02", tasks=_TASKS, weathers=[4, 14])
-    graph.agent_params.network_wrappers["main"].learning_rate = coach.LinearSchedule(0.002, 0.00005, steps)
+    graph.agent_params.network_wrappers["main"].learning_rate = coach.CosineSchedule(0.002, 0.00002, steps, 100)
     graph.agent_params.memory.default_dataset_path = folder / "dataset"
     VARIANTS[name](graph)
     return graph

@@ -3,7 +3,7 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
-STEPS = 4500
+STEPS = 8000
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
@@ -23,13 +23,16 @@ network = coach.NetworkParameters(
         coach.RegressionHeadParameters(
             scheme=[Dense(64)],
             num_output_head_copies=4,
-            loss="l1",
+            loss="huber",
+            huber_delta=0.3,
+            loss_weight=4,
             action_weights={"steer": 1, "throttle": 0.25, "brake": 0.1},
         ),
         coach.SpeedHeadParameters(scheme=[Dense(64)], loss="l1", loss_weight=0.1, speed_scale_mps=8),
     ],
-    batch_size=120,
-    learning_rate=coach.LinearSchedule(0.002, 0.00005, STEPS),
+    batch_size=64,
+    learning_rate=coach.CosineSchedule(0.002, 0.00002, STEPS, warm_up_steps=100),
+    optimizer_epsilon=1e-6,
 )
 
 agent_params = coach.CILAgentParameters(network_wrappers={"main": network}, augmentation=coach.ImageAugmentation())
@@ -44,7 +47,8 @@ agent_params.input_filter.add_observation_filter(
 )
 
 env_params = coach.CarlaEnvironmentParameters(
-    recording=coach.RecordingParameters(frames=160_000, scenery_layouts=32),
+    # The sunset comes twice, as its long shadows hide side streets.
+    recording=coach.RecordingParameters(frames=160_000, scenery_layouts=32, weathers=[1, 8, 3, 6, 8]),
     experiment_suite=coach.CoRL2017("Town01", tasks=["navigation", "navigation_dynamic"]),
     test_suite=coach.CoRL2017("Town02", weathers=[4, 14]),
 )

@@ -17,7 +17,7 @@ COMMANDS = {
     "check": "validate a preset, and print its filters, shapes and size",
     "convert": "turn a recording into a dataset",
     "collect": "record the expert or a policy into a dataset",
-    "inspect": "show what is in a dataset",
+    "inspect": "show what is in a dataset, and what looks wrong",
     "benchmark": "run CoRL2017, NoCrash or your own suite",
     "export": "write a policy as ONNX and Keras files",
     "report": "make one HTML page of runs and benchmarks",
@@ -125,6 +125,10 @@ def changed_preset(arguments: argparse.Namespace) -> "BasicRLGraphManager":
     environment = graph.env_params
     if not isinstance(environment, CarlaEnvironmentParameters):
         graph.validate()
+        for field, flag in (_BACKEND_FLAGS | {"level": "-lvl"}).items():
+            if getattr(arguments, field) is not None:
+                raise InputError(f"{arguments.preset} has no environment, so {flag} has no use. Leave it out.")
+        return graph
     apply_backend(arguments, environment)
     graph.validate()
     if arguments.level:

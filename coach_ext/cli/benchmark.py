@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
     for suite in suites.values():
         suite.validate()
         check_suite(suite, backend)
-    driver = find_driver(arguments.policy)
+    driver = find_driver(arguments.policy, backend)
     results = [run_benchmark(folder, suite, driver, backend, arguments.seed) for folder, suite in suites.items()]
     for table in benchmark_tables(results):
         console.table(*table)

@@ -22,11 +22,14 @@ def run(arguments: argparse.Namespace) -> None:
     from coach_ext.driving.recorder import record
     from coach_ext.graph.manager import plan_of
 
-    plan, driver = plan_of(changed_preset(arguments)), find_driver(arguments.policy)
-    conditions = plan.environment.recording
+    plan = plan_of(changed_preset(arguments))
+    driver = find_driver(arguments.policy, plan.driving.backend)
+    conditions = plan.driving.environment.recording
     conditions.frames = arguments.frames or conditions.frames
-    manifest = record(arguments.output, plan.town, plan.pipelines, conditions, driver, plan.backend, arguments.seed)
+    manifest = record(
+        arguments.output, plan.driving.town, plan.pipelines, conditions, driver, plan.driving.backend, arguments.seed
+    )
     console.say(
         f"{arguments.output} holds {sum(manifest.shard_frames):,} frames in {len(manifest.episodes):,} episodes "
-        f"of {plan.town.name} ({manifest.source['label']})."
+        f"of {plan.driving.town.name} ({manifest.source['label']})."
     )

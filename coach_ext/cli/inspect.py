@@ -1,39 +1,89 @@
-"""Show what is in a dataset."""
+"""Show what is in a dataset or a recording, and what looks wrong with it."""
 
 import argparse
+import contextlib
 import json
+import math
+import sys
+from typing import TYPE_CHECKING, Any
 
-from coach_ext.cli.arguments import Parser, path
+from coach_ext.cli.arguments import Parser, path, whole_number
 from coach_ext.core import console
+from coach_ext.core.errors import InputError
+
+if TYPE_CHECKING:
+    from coach_ext.data.dataset import Store
+
+_BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*#@"
+_MOST_ROWS = 20
+_SUFFIXES = {"sheet": (".png", ".jpg"), "video": (".mp4", ".gif")}
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("dataset", type=path)
-    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    add = parser.add_argument
+    add("dataset", type=path, help="a dataset, or a recording to convert first")
+    add("--json", action="store_true", help="print JSON instead of tables")
+    add("--sheet", type=path, metavar="FILE.png", help="write a contact sheet of frames from all over it")
+    add("--video", type=path, metavar="FILE.mp4", help="write a video of one episode")
+    add("--episode", type=whole_number(0), metavar="N", help="which one, from 0 (default: the longest)")
+    add("--force", action="store_true", help="replace those files if they exist")
 
 
-def run(arguments: argparse.Namespace) -> None:
-    from coach_ext.data.dataset import Store
-    from coach_ext.data.summary import summarise
+def _histogram(counts: list[int]) -> str:
+    bars = _BARS if "utf" in (sys.stdout.encoding or "utf-8").lower() else _PLAIN_BARS
+    return "|" + "".join(bars[math.ceil(count / max(counts) * (len(bars) - 1))] for count in counts) + "|"
 
-    store = Store(arguments.dataset)
-    summary = summarise(store)
-    if arguments.json:
-        print(json.dumps(summary, indent=2))
-        return
-    frames = summary["frames"]
+
+def _print(store: "Store", summary: dict[str, Any]) -> None:
+    frames, skipped = summary["frames"], summary["skipped"]
     console.say(
         f"{frames:,} frames in {summary['episodes']:,} episodes; "
         f"{summary['validation_frames']:,} frames are marked for validation."
     )
     console.say("Source: " + ", ".join(f"{name} {value}" for name, value in summary["source"].items()))
-    console.table("Fields", ["name", "space"], list(store.fields.items()))
-    commands = [(name, f"{count:,}", f"{count / frames:.1%}") for name, count in summary["commands"].items()]
-    console.table("Commands", ["name", "frames", "share"], commands)
+    console.table("Fields", ["name", "space"], [(name, str(space)[:100]) for name, space in store.fields.items()])
+    for field, counts in summary["categories"].items():
+        rows = [(name, f"{count:,}", f"{count / frames:.1%}") for name, count in counts.items()]
+        console.table(field, ["value", "frames", "share"], rows[:_MOST_ROWS])
     values = [
-        (name, *(f"{value:.3f}" for value in figures.values())) for name, figures in summary["statistics"].items()
+        (name, *(f"{figures[key]:.3f}" for key in ("min", "mean", "max")), _histogram(figures["histogram"]))
+        for name, figures in summary["statistics"].items()
     ]
-    console.table("Values", ["name", "least", "mean", "most"], values)
-    console.say(f"Files skipped, whole or in part: {len(summary['skipped'])}.")
-    for entry in summary["skipped"]:
+    console.table("Values", ["name", "least", "mean", "most", "histogram, from least to most"], values)
+    console.say(f"Skipped, whole or in part: {len(skipped):,}." + " --json lists all." * (len(skipped) > _MOST_ROWS))
+    for entry in skipped[:_MOST_ROWS]:
         console.say(f"  {entry['file']}: {entry['reason']}")
+    for warning in summary["warnings"]:
+        console.say(f"Warning: {warning}")
+
+
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    if arguments.episode is not None and not arguments.video:
+        raise InputError("--episode chooses what --video shows. Add --video FILE.mp4.")
+    for flag, suffixes in _SUFFIXES.items():
+        if (file := getattr(arguments, flag)) and file.suffix not in suffixes:
+            raise InputError(f"--{flag} writes {' or '.join(suffixes)} files. End {file} so.")
+        if file and (file.is_dir() or (file.exists() and not arguments.force)):
+            raise InputError(f"{file} exists. Choose another name, or replace a file with --force.")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from coach_ext.data import pictures
+    from coach_ext.data.convert import open_any
+    from coach_ext.data.summary import summarise
+
+    _check_outputs(arguments)
+    with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
+        store = open_any(arguments.dataset)
+        if arguments.video:
+            lengths = [episode.frames for episode in store.manifest.episodes]
+            episode = lengths.index(max(lengths)) if arguments.episode is None else arguments.episode
+            pictures.write_episode_video(store, episode, arguments.video)
+            console.say(f"Video of episode {episode}: {arguments.video}")
+        if arguments.sheet:
+            pictures.write_contact_sheet(store, arguments.sheet)
+            console.say(f"Contact sheet: {arguments.sheet}")
+    if arguments.json:
+        print(json.dumps(summarise(store), indent=2))
+    else:
+        _print(store, summarise(store))

@@ -20,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
     add("-p", "--preset", help="a shipped preset's name, or file.py[:variable]")
     add("-l", "--list", action="store_true", help="list the shipped presets")
     add("--version", action="version", version=f"coach-ext {VERSION}")
-    add("--dataset", type=path, help="train on this dataset")
+    add("--dataset", type=path, help="train on this dataset, or on a recording in any format of `coach convert`")
     add_preset_changes(parser)
     add("-e", "--experiment_name", metavar="NAME", help="default: the preset's name")
     add("-ep", "--experiment_path", type=path, default="experiments", metavar="FOLDER", help="default: experiments")
@@ -44,6 +44,12 @@ def add_arguments(parser: Parser) -> None:
     add("-onnx", "--export_onnx_graph", action="store_true", help="also export the best policy into the run folder")
     add("--print_networks_summary", action="store_true", help="print the filters and the network first")
     add("-c", "--use_cpu", action="store_true", help="use no GPU")
+    add = parser.add_argument_group("recording yourself").add_argument
+    add(
+        "--play", action="store_true", help="drive in the preset's town, or play -lvl's Gymnasium id, with the keyboard"
+    )
+    add("-o", "--output", type=path, metavar="DATASET", help="default: datasets/<name>_play")
+    add("--fps", type=whole_number(1), help="steps a second (default: real time)")
 
 
 def _without_restore(words: list[str]) -> str:
@@ -55,10 +61,25 @@ def _without_restore(words: list[str]) -> str:
     return shlex.join(["coach", *kept])
 
 
+def _check_play_flags(arguments: argparse.Namespace) -> None:
+    if not arguments.play and (arguments.output or arguments.fps):
+        raise InputError("-o and --fps belong to --play. A run's folder is chosen with -e and -ep.")
+    if arguments.play and (arguments.dataset or arguments.restore or arguments.evaluate is not None):
+        raise InputError(
+            "--play trains and evaluates nothing. Leave --dataset, -crd and --evaluate out; -o names its dataset."
+        )
+
+
 def run(arguments: argparse.Namespace) -> None:
     if arguments.list:
         for name, file in shipped_presets().items():
             console.say(f"{name:<16} {summary_line(file)}")
+        return
+    _check_play_flags(arguments)
+    if arguments.play:
+        from coach_ext.cli import play
+
+        play.run(arguments)
         return
     if not arguments.preset:
         raise InputError("No preset is given. Use -p NAME; `coach -l` lists the names.")

@@ -13,8 +13,12 @@ SPEED = "forward_speed"
 #: A network's output beside the action, where it has a speed head. In m/s.
 PREDICTED_SPEED = "predicted_speed"
 
+_UNKNOWN_MOUNT = {"forward_m": 0.0, "up_m": 0.0, "pitch_deg": 0.0}
+
 COMMAND_NAMES = ("follow", "left", "right", "straight")
 FOLLOW, LEFT, RIGHT, STRAIGHT = range(4)
+#: CARLA 0.8's codes. 0 is "goal reached", which the CIL paper's agent treats as following the lane.
+CARLA_COMMANDS = {0: FOLLOW, 2: FOLLOW, 3: LEFT, 4: RIGHT, 5: STRAIGHT}
 
 MEASUREMENT_SPACE = Space("vector", (1,), "float32", names=(SPEED,), units=("m/s",))
 COMMAND_SPACE = Space("category", (), "uint8", names=COMMAND_NAMES)
@@ -48,6 +52,11 @@ def camera_space(camera: str = CAMERA, height: int = 600, width: int = 800) -> S
     kind = {CameraTypes.DEPTH.value: "depth", CameraTypes.SEGMENTATION.value: "label"}.get(camera, "colour")
     view = View.centred(height, width, 100, forward_m=2.0, up_m=1.4, pitch_deg=-15.0, yaw_deg=yaw_deg)
     return image_space(kind, height, width, view)
+
+
+def foreign_camera_space(height: int, width: int, channels: int = 3) -> Space:
+    """A picture from a camera whose mounting is unknown. Its height of 0 keeps it from passing for any other."""
+    return Space("image", (height, width, channels), "uint8", view=View.centred(height, width, 90, **_UNKNOWN_MOUNT))
 
 
 def corl2017_image_space() -> Space:

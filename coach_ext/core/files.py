@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,3 +95,16 @@ def output_folder(path: Path, marker: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextlib.contextmanager
+def scratch_folder(beside: Path, purpose: str) -> Iterator[Path]:
+    """An empty folder on the same disk as `beside`. What a killed command left in it is cleared by the next."""
+    folder = beside.resolve().with_name(f".{beside.resolve().name}.{purpose}")
+    with output_folder(folder, "content"):
+        shutil.rmtree(folder / "content", ignore_errors=True)
+        (folder / "content").mkdir()
+        try:
+            yield folder / "content"
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

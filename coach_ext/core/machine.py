@@ -1,6 +1,12 @@
 """What this process may use."""
 
+import math
 import os
+
+
+def memory_bytes() -> float:
+    """Infinite where the system does not say."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
 
 
 def core_count() -> int:

@@ -40,6 +40,10 @@ class View:
         return cls(-half_width, half_width, -half_height, half_height, **mount)
 
     @property
+    def is_centred(self) -> bool:
+        return max(abs(self.left + self.right), abs(self.top + self.bottom)) < _EDGE_TOLERANCE
+
+    @property
     def field_of_view_deg(self) -> float:
         """Horizontal, for a centred view."""
         return round(math.degrees(2 * math.atan(self.right)), 6)
@@ -70,7 +74,7 @@ class View:
 class Space:
     """One observation or action, without the batch axis.
 
-    An image is (height, width, channels). A vector has a name and a unit per element, and may have bounds.
+    An image is (height, width, channels). A vector of any shape may have a name, a unit and bounds per element.
     A category is a scalar index into `names`.
     """
 
@@ -102,6 +106,8 @@ class Space:
 
     def __str__(self) -> str:
         if self.kind == "image":
+            return f"{'x'.join(map(str, self.shape))} {self.dtype}"
+        if not self.names:
             return f"{'x'.join(map(str, self.shape))} {self.dtype}"
         units = self.units or ("",) * len(self.names)
         return ", ".join(f"{name} ({unit})" if unit else name for name, unit in zip(self.names, units, strict=True))

@@ -1,11 +1,11 @@
-"""Reads tables of numbers as people and spreadsheets save them."""
+"""Reads tables as people and spreadsheets save them."""
 
 import codecs
 import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,29 +13,37 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 #: Titles and notes may stand above the header.
-_HEADER_WITHIN_LINES = 20
+HEADER_WITHIN_LINES = 20
+LARGEST_TEXT_BYTES = 256 * 2**20
 _TRUTH = {"true": 1.0, "false": 0.0}
+#: Its line number, and its cells.
+TextRow = tuple[int, list[str]]
 
 
-def read_text(path: Path) -> str:
+def decode(content: bytes) -> str:
     """UTF-8 or UTF-16, with or without a byte-order mark; anything else is taken as Windows-1252."""
-    content = path.read_bytes()
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", "replace")
     try:
         return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
+    except UnicodeDecodeError as error:
+        return content.decode("utf-8-sig" if error.end == len(content) else "cp1252", "replace")
 
 
-def _plain(name: str) -> str:
+def read_text(path: Path) -> str:
+    if path.stat().st_size > LARGEST_TEXT_BYTES:
+        raise InputError(f"{path} is larger than {LARGEST_TEXT_BYTES >> 20} MB, the limit for text. Split it.")
+    return decode(path.read_bytes())
+
+
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and cells, without blank rows and comments."""
+def text_rows(path: Path, text: str, separator: str) -> Iterator[TextRow]:
+    """Without blank rows and comments."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -45,12 +53,43 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
         raise InputError(f"{path}, line {reader.line_num}: {error}. Save it as a plain CSV file.") from None
 
 
-def _number(cell: str, decimal_comma: bool) -> float:
+def has_decimal_commas(cells: Iterable[str], separator: str) -> bool:
+    """Where commas separate cells, one inside a number could also group thousands; that of "0,5" cannot."""
+    return separator != "," or any(
+        re.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))", cell.strip()) for cell in cells if "," in cell
+    )
+
+
+def parse_number(cell: str, decimal_comma: bool) -> float:
+    """Raises ValueError for anything but a finite number."""
     text = cell.strip().replace("\N{MINUS SIGN}", "-")
     value = _TRUTH[text.lower()] if text.lower() in _TRUTH else float(text.replace(",", ".") if decimal_comma else text)
-    if not math.isfinite(value):
+    if not math.isfinite(value) or "_" in text:
         raise ValueError(cell)
     return value
+
+
+def ends_in_mid_number(text: str, rows: Sequence[TextRow]) -> bool:
+    """Whether the text stops without a line end, in a number that has lost digits, judging by those above it."""
+    if not text[-1:].strip() or len(rows) < 2:
+        return False
+    *above, last = (cells[-1].strip() for _, cells in rows[-6:])
+    if not re.fullmatch(r"[-+\d.,eE]+", last):
+        return False
+    return bool(re.search(r"([.,]|[eE][-+]?0?|^-)$", last)) or len(last) <= min(map(len, above)) - 2
+
+
+def find_header(path: Path, text: str, required: Sequence[str]) -> tuple[list[str], list[TextRow], str]:
+    """The first row with these columns, the rows below it, and their separator."""
+    nearest = list(required)
+    for separator in SEPARATORS:
+        rows = text_rows(path, text, separator)
+        for _, (_, header) in zip(range(HEADER_WITHIN_LINES), rows, strict=False):
+            missing = [name for name in required if plain_name(name) not in map(plain_name, header)]
+            if not missing:
+                return header, [row for row in rows if row[1] != header], separator  # Joined files repeat it.
+            nearest = min(nearest, missing, key=len)
+    raise InputError(f"{path} has no header with the columns {', '.join(nearest)}. Check that it is the right file.")
 
 
 def read_numbers(
@@ -60,39 +99,26 @@ def read_numbers(
 
     A last line that was cut off is left out, with a warning.
     """
-    text = read_text(path)
-    wanted = {_plain(name): name for name in (*required, *optional)}
-    nearest: list[str] = list(required)
-    for separator in _SEPARATORS:
-        rows = _rows(path, text, separator)
-        for _, (_, header) in zip(range(_HEADER_WITHIN_LINES), rows, strict=False):
-            names = [wanted.get(_plain(cell)) for cell in header]
-            missing = [name for name in required if name not in names]
-            if not missing:
-                return _read_body(path, header, names, list(rows), separator, blanks)
-            nearest = min(nearest, missing, key=len)
-    raise InputError(f"{path} has no header with the columns {', '.join(nearest)}. Check that it is the right file.")
+    header, rows, separator = find_header(path, read_text(path), required)
+    if rows and not blanks and is_short(rows[-1][1], header):
+        console.warn(f"{path}, line {rows.pop()[0]}, is cut off and is left out.")
+    return number_columns(path, header, rows, separator, (*required, *optional), blanks=blanks)
 
 
-def _read_body(
-    path: Path,
-    header: list[str],
-    names: list[str | None],
-    rows: list[tuple[int, list[str]]],
-    separator: str,
-    blanks: bool,
+def is_short(cells: Sequence[str], header: Sequence[str]) -> bool:
+    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+    return len(cells) < width or not cells[width - 1].strip()
+
+
+def number_columns(
+    path: Path, header: list[str], rows: Sequence[TextRow], separator: str, wanted: Sequence[str], *, blanks: bool
 ) -> dict[str, np.ndarray]:
+    spellings = {plain_name(name): name for name in wanted}
+    names = [spellings.get(plain_name(cell)) for cell in header]
     places = {name: index for index, name in enumerate(names) if name}
     if twice := [name for name in places if names.count(name) > 1]:
         raise InputError(f"{path} has the column {twice[0]} twice. Remove one.")
-    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
-    rows = [(line, row) for line, row in rows if row != header]  # Joined files repeat it.
-    if rows and not blanks and (len(rows[-1][1]) < width or not rows[-1][1][width - 1].strip()):
-        console.warn(f"{path}, line {rows.pop()[0]}, is cut off and is left out.")
-    # Where commas separate cells, one inside a number could also group thousands; "0,5" cannot.
-    decimal_comma = separator != "," or any(
-        re.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))", cell.strip()) for _, row in rows for cell in row if "," in cell
-    )
+    decimal_comma = has_decimal_commas((cell for _, row in rows for cell in row), separator)
     columns = {name: np.full(len(rows), np.nan) for name in places}
     for position, (line, row) in enumerate(rows):
         if any(cell.strip() for cell in row[len(header) :]):
@@ -101,9 +127,9 @@ def _read_body(
             cell = row[index] if index < len(row) else ""
             try:
                 if cell.strip() or not blanks:
-                    columns[name][position] = _number(cell, decimal_comma)
+                    columns[name][position] = parse_number(cell, decimal_comma)
             except ValueError:
                 raise InputError(
-                    f"{path}, line {line}: {name} is {cell!r}, not a number. Mend or remove the line."
+                    f"{path}, line {line}: {name} is {cell[:40]!r}, not a number. Mend or remove the line."
                 ) from None
     return columns

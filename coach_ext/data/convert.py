@@ -1,64 +1,163 @@
-"""Turns a recording into a dataset."""
+"""Recognises a recording, and turns it into a dataset."""
 
 import contextlib
-import itertools
+import dataclasses
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
-from coach_ext.data.importers import corl2017
-from coach_ext.data.importers.sources import DamagedArchiveError, SourceFile, source_files
-from coach_ext.data.manifest import Manifest
+from coach_ext.core.files import scratch_folder
+from coach_ext.data.dataset import Store
+from coach_ext.data.importers import (
+    archives,
+    coach_csv,
+    coach_pickle,
+    coiltraine,
+    corl2017,
+    donkeycar,
+    driving_log,
+    minari_dataset,
+    rllib_json,
+)
+from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError
+from coach_ext.data.manifest import MANIFEST_NAME, Manifest, Skipped, is_dataset
 from coach_ext.data.writer import DatasetWriter, writing_dataset
 
+#: Each has NAME, OPTIONS, `find(tree)` for the files that show its format, and `read(tree, those files, options)`.
+#: The first that finds any is taken. So the most distinctive come first: a project's folder also holds model.h5.
+_IMPORTERS = (minari_dataset, donkeycar, coiltraine, coach_csv, driving_log, corl2017, rllib_json, coach_pickle)
+CONVERTED_FOLDER = Path("datasets", "converted")
+_MOST_WARNINGS = 10
 
-def convert(source: Path, target: Path) -> Manifest:
-    """Convert the files of `source` that `target` does not hold yet."""
+
+def _recognise(source: Path, tree: Tree) -> tuple[ModuleType, list[Path]]:
+    for importer in _IMPORTERS:
+        if found := importer.find(tree):
+            return importer, found
+    known = ", ".join(importer.NAME for importer in _IMPORTERS)
+    raise InputError(f"{source} holds no recording in a known format. Give the folder or archive of one of: {known}.")
+
+
+def _check_options(importer: ModuleType, options: Options) -> None:
+    for name, value in vars(options).items():
+        if value is not None and name not in importer.OPTIONS:
+            raise InputError(f"--{name.replace('_', '-')} has no use for the format {importer.NAME}. Leave it out.")
+
+
+@contextlib.contextmanager
+def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[str, Recording, list[Skipped]]]:
+    """The format's name, the recording, and what was left out in unpacking it."""
+    if not archives.is_archive(source):
+        tree = Tree.of(source)
+        importer, found = _recognise(source, tree)
+        _check_options(importer, options)
+        yield importer.NAME, importer.read(tree, found, options), []
+    elif corl2017.fills_archive(source):
+        _check_options(corl2017, options)
+        yield corl2017.NAME, corl2017.read_archive(source, options), []
+    else:
+        with scratch_folder(target, "unpacked") as folder:
+            skipped = archives.unpack(source, folder)
+            try:
+                importer, found = _recognise(source, tree := Tree.of(folder, unpacked=True))
+                _check_options(importer, options)
+                yield importer.NAME, importer.read(tree, found, options), skipped
+            except InputError as error:
+                damage = f" Also, {skipped[-1].file}: {skipped[-1].reason}." if skipped else ""
+                raise InputError(str(error).replace(str(folder), str(source)) + damage) from None
+
+
+def convert(source: Path, target: Path, options: Options | None = None) -> Manifest:
+    """Convert what `target` does not hold yet of `source`."""
+    options = options or Options()
     if not source.exists():
         raise InputError(f"{source} does not exist. Give the recording's folder or archive.")
-    files = source_files(source, corl2017.SUFFIXES)
-    try:
-        first = next(files, None)
-    except DamagedArchiveError:
-        raise InputError(f"{source} is not a readable tar archive. Download it again, or unpack it.") from None
-    if not first:
-        raise InputError(f"{source} holds no recording in a known format. Known: {corl2017.NAME} (.h5 files).")
-    console.say(f"Reading {source} as {corl2017.NAME}: {corl2017.ASSUMPTIONS}.")
-    with writing_dataset(
-        target,
-        corl2017.FIELDS,
-        {"format": corl2017.NAME, "simulator": corl2017.SIMULATOR, "path": str(source.resolve())},
-    ) as writer:
-        if writer.manifest.parts:
-            console.say(f"Resuming: {len(writer.manifest.parts):,} files are already converted.")
-        with console.progress("Converting", 1.0) as update:
-            try:
-                for file in itertools.chain([first], files):
-                    _convert_file(file, writer)
-                    update(file.progress)
-            except DamagedArchiveError as error:
-                writer.skip(source.name, f"the archive is cut off or damaged ({error}); nothing after that was read")
-        if not writer.frames:
-            example = writer.manifest.skipped[0]
-            writer.manifest.parts.clear()
-            raise InputError(f"{source} has no usable frame ({example.file}: {example.reason}). Check the recording.")
+    if is_dataset(source):
+        raise InputError(f"{source} is a dataset already. Train on it with --dataset, or export it with --to minari.")
+    with _opened(source, target, options) as (name, recording, skipped):
+        console.say(f"Reading {source} as {name}{': ' * bool(recording.notes)}{'; '.join(recording.notes)}.")
+        description = {"format": name, "simulator": recording.simulator or name, "path": str(source.resolve())}
+        description |= {key: value for key, value in dataclasses.asdict(options).items() if value is not None}
+        with writing_dataset(target, recording.fields, description) as writer:
+            if writer.manifest.parts:
+                console.say(f"Resuming: {writer.frames:,} frames are already converted.")
+            writer.manifest.skipped += skipped
+            _convert_parts(source, recording, writer)
     return writer.manifest
 
 
-def _convert_file(file: SourceFile, writer: DatasetWriter) -> None:
-    if file.name in writer.manifest.parts:
-        if writer.manifest.parts[file.name] != file.size_bytes:
-            console.warn(f"{file.name} has changed since it was converted. To take the new one, use a new folder.")
-        return
-    with contextlib.ExitStack() as stack:
+def _convert_parts(source: Path, recording: Recording, writer: DatasetWriter) -> None:
+    manifest, changed = writer.manifest, []
+    with console.progress("Converting", 1.0) as update:
         try:
-            content = stack.enter_context(file.open())
-        except (FileNotFoundError, PermissionError) as error:
-            writer.skip(file.name, f"cannot be opened: {error.strerror}")
-            return
+            for part in recording.parts:
+                if part.name not in manifest.parts:
+                    _convert_part(part, writer)
+                elif manifest.parts[part.name] != part.signature:
+                    changed.append(part.name)
+                update(part.progress)
+        except archives.DamagedArchiveError as error:
+            writer.skip(source.name, error.reason)
+    if changed:
+        console.warn(
+            f"{source} has changed since it was converted ({changed[0]}). To take the change, use a new folder."
+        )
+    if not writer.frames:
+        cause = f"{manifest.skipped[0].file}: {manifest.skipped[0].reason}" if manifest.skipped else "it is empty"
+        manifest.parts.clear()
+        raise InputError(f"{source} has no usable frame ({cause}). Check the recording.")
+
+
+def _convert_part(part: Part, writer: DatasetWriter) -> None:
+    try:
+        with writer.part(part.name, part.signature):
+            part.write(writer)
+    except UnusableError as error:
+        writer.skip(part.name, str(error))
+
+
+def report(folder: Path, manifest: Manifest) -> None:
+    _warn_of(manifest.skipped, folder)
+    console.say(
+        f"{folder} holds {sum(manifest.shard_frames):,} frames in {len(manifest.episodes):,} episodes. "
+        f"Skipped, whole or in part: {len(manifest.skipped):,}."
+    )
+
+
+def _warn_of(skipped: Sequence[Skipped], folder: Path) -> None:
+    for entry in skipped[:_MOST_WARNINGS]:
+        console.warn(f"skipped {entry.file}: {entry.reason}")
+    if len(skipped) > _MOST_WARNINGS:
+        console.warn(f"{len(skipped) - _MOST_WARNINGS:,} more were skipped. `coach inspect {folder} --json` lists all.")
+
+
+def open_any(path: Path) -> Store:
+    """A dataset; or a recording, which is converted once for as long as its files stay the same."""
+    if is_dataset(path) or not path.exists():
+        return Store(path)
+    files = Tree.of(path).files if path.is_dir() else [path, *_beside(path)]
+    own = CONVERTED_FOLDER.resolve()
+    facts = [
+        (str(file.resolve()), (status := file.stat()).st_size, status.st_mtime_ns) for file in files if file.exists()
+    ]
+    digest = hashlib.sha256(ascii([fact for fact in facts if not Path(fact[0]).is_relative_to(own)]).encode())
+    target = CONVERTED_FOLDER / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', path.resolve().name)[:40]}-{digest.hexdigest()[:10]}"
+    if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
         try:
-            with writer.part(file.name, file.size_bytes):
-                if left_out := corl2017.convert_file(file.name, content, writer):
-                    writer.skip(file.name, left_out)
-        except corl2017.UnusableFileError as error:
-            writer.skip(file.name, str(error))
+            report(target, convert(path, target))
+        except InputError as error:
+            if "--" not in str(error):
+                raise
+            raise InputError(f"{error} That is a flag of `coach convert`, so convert the recording first.") from None
+    return Store(target)
+
+
+def _beside(path: Path) -> list[Path]:
+    """The folders next to a table, whose times change when pictures are added to them or removed."""
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        return []
+    return [folder for name in ("IMG", "images") if (folder := path.with_name(name)).is_dir()]

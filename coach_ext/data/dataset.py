@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from coach_ext.core.errors import InputError
-from coach_ext.data.manifest import MANIFEST_NAME, Manifest, array_path
+from coach_ext.data.manifest import Manifest, array_path, is_dataset
 
 #: Each map holds a file descriptor, and macOS allows a process 256.
 _OPEN_MAPS = 160
@@ -20,7 +20,7 @@ class Store:
     """Random access to the fields of a finished dataset."""
 
     def __init__(self, folder: Path) -> None:
-        if not (folder / MANIFEST_NAME).is_file():
+        if not is_dataset(folder):
             cause = "is not a dataset" if folder.exists() else "does not exist"
             raise InputError(f"{folder} {cause}. Make a dataset with `coach convert` or `coach collect`.")
         self.folder, self.manifest = folder, Manifest.read(folder)
@@ -93,6 +93,6 @@ def open_dataset(path: str | os.PathLike[str]) -> Sequence[dict[str, Any]]:
     """The frames of a dataset, each a dict, read from disk when asked for.
 
     A driving frame has `forward_camera` (RGB, uint8), `measurements` (first: forward speed, m/s), `high_level_command`
-    (0 follow, 1 left, 2 right, 3 straight) and `action` (steer, throttle, brake).
+    (0 follow, 1 left, 2 right, 3 straight) and `action` (steer, throttle, brake). What a recording lacks is absent.
     """
     return Frames(Store(Path(path).expanduser()))

@@ -26,6 +26,8 @@ class EpisodeEntry:
 class Skipped:
     file: str
     reason: str
+    #: The stored part that it was left out of, if that is not `file` itself.
+    part: str | None = None
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Manifest:
     complete: bool = False
     shard_frames: list[int] = field(default_factory=list)
     episodes: list[EpisodeEntry] = field(default_factory=list)
-    #: The parts of the source that are stored, with their sizes in bytes.
+    #: The parts of the source that are stored, each with its size in bytes or a checksum.
     parts: dict[str, int] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
 
@@ -60,6 +62,14 @@ class Manifest:
                 f"{path} is damaged ({error}). Restore it from a copy, or make the dataset again."
             ) from None
         return manifest
+
+
+def is_dataset(folder: Path) -> bool:
+    """Finished or not, sound or not. A Donkeycar tub has a manifest.json too."""
+    if not (folder / MANIFEST_NAME).is_file():
+        return False
+    with (folder / MANIFEST_NAME).open("rb") as file:
+        return b"coach-ext" in file.read(100) or array_path(folder, 0, "").parent.exists()
 
 
 def array_path(folder: Path, shard: int, name: str) -> Path:

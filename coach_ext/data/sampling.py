@@ -6,17 +6,31 @@ import numpy as np
 
 from coach_ext.data.manifest import EpisodeEntry
 
+_LARGEST_EPISODE_SHARE, _VALIDATION_BLOCKS = 0.1, 4
+
 
 def validation_mask(episodes: Sequence[EpisodeEntry], share: float) -> np.ndarray:
     """Per frame, whether it is held out: the episodes that the recording marks, or else a share of all episodes.
 
-    Whole episodes, because neighbouring frames are nearly the same picture.
+    Whole episodes, because neighbouring frames are nearly the same picture. Where one episode is too large a part of
+    the whole for that, evenly spaced blocks of consecutive frames take their place.
     """
+    lengths = [episode.frames for episode in episodes]
     held_out = np.array([episode.split == "validation" for episode in episodes])
-    if held_out.all() or not held_out.any():
-        count = min(int(np.ceil(share * len(episodes))), len(episodes) - 1)
-        held_out = np.random.default_rng(0).permutation(len(episodes)) < count
-    return np.repeat(held_out, [episode.frames for episode in episodes])
+    if held_out.any() and not held_out.all():
+        return np.repeat(held_out, lengths)
+    if max(lengths) > _LARGEST_EPISODE_SHARE * sum(lengths):
+        return _blocks(sum(lengths), share)
+    count = min(int(np.ceil(share * len(episodes))), len(episodes) - 1)
+    return np.repeat(np.random.default_rng(0).permutation(len(episodes)) < count, lengths)
+
+
+def _blocks(frames: int, share: float) -> np.ndarray:
+    held_out = np.zeros(frames, bool)
+    for stretch in np.array_split(held_out, _VALIDATION_BLOCKS):
+        count = min(round(share * len(stretch)), max(len(stretch) - 1, 0))
+        stretch[(len(stretch) - count) // 2 :][:count] = True
+    return held_out
 
 
 def levelling_weights(values: np.ndarray, weights: np.ndarray, edges: Sequence[float], strength: float) -> np.ndarray:

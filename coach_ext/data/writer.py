@@ -1,6 +1,7 @@
 """Streams frames into a dataset folder, in constant memory, so that an interruption loses only the last seconds."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import time
@@ -64,6 +65,7 @@ class DatasetWriter:
         self.manifest, self._folder = manifest, folder
         self._arrays: dict[str, _GrowingArray] = {}
         self._pending: list[EpisodeEntry] = []
+        self._continues = False
         self._committed_at = time.monotonic()
 
     @property
@@ -71,17 +73,22 @@ class DatasetWriter:
         return sum(self.manifest.shard_frames)
 
     @contextlib.contextmanager
-    def part(self, name: str, size_bytes: int = 0) -> Iterator[None]:
+    def part(self, name: str, signature: int = 0) -> Iterator[None]:
         self._open_shard()
         manifest, self._pending = self.manifest, []
-        episodes_before, frames_before = len(manifest.episodes), manifest.shard_frames[-1]
+        self._continues, last = False, max(len(manifest.episodes) - 1, 0)
+        episodes_before, frames_before = manifest.episodes[last:], manifest.shard_frames[-1]
         try:
             yield
-            manifest.episodes += self._pending
+            added = list(self._pending)
+            if self._continues:
+                joined = manifest.episodes[-1].frames + added.pop(0).frames
+                manifest.episodes[-1] = dataclasses.replace(manifest.episodes[-1], frames=joined)
+            manifest.episodes += added
             manifest.shard_frames[-1] += sum(episode.frames for episode in self._pending)
-            manifest.parts[name] = size_bytes
+            manifest.parts[name] = signature
         except BaseException:
-            del manifest.episodes[episodes_before:]
+            manifest.episodes[last:] = episodes_before
             manifest.shard_frames[-1] = frames_before
             manifest.parts.pop(name, None)
             for array in self._arrays.values():
@@ -93,6 +100,12 @@ class DatasetWriter:
     def begin_episode(self, source: str, split: Split | None = None) -> None:
         self._pending.append(EpisodeEntry(0, source, split))
 
+    def continue_episode(self, source: str) -> None:
+        """Like `begin_episode`, but if the last part ended with an episode of this source, add to that."""
+        if not self._pending:
+            self._continues = bool(self.manifest.episodes) and self.manifest.episodes[-1].source == source
+        self.begin_episode(source)
+
     def append(self, batch: Batch) -> None:
         """Add frames to the episode that was begun last."""
         (count,) = {len(batch[name]) for name in self._arrays}
@@ -100,8 +113,8 @@ class DatasetWriter:
             array.append(batch[name])
         self._pending[-1].frames += count
 
-    def skip(self, file: str, reason: str) -> None:
-        self.manifest.skipped.append(Skipped(file, reason))
+    def skip(self, file: str, reason: str, part: str | None = None) -> None:
+        self.manifest.skipped.append(Skipped(file, reason, part))
 
     def commit(self) -> None:
         # The manifest goes last, so it never counts frames that the disk lacks.
@@ -141,12 +154,12 @@ def writing_dataset(folder: Path, fields: dict[str, Space], source: dict[str, An
                 "Choose another folder, or delete that one."
             )
         # What could not be stored is tried again, and reported again if need be.
-        manifest.skipped = [entry for entry in manifest.skipped if entry.file in manifest.parts]
+        manifest.skipped = [entry for entry in manifest.skipped if (entry.part or entry.file) in manifest.parts]
         manifest.complete = False
         writer = DatasetWriter(folder, manifest)
         try:
             yield writer
-            manifest.complete = True
+            manifest.complete = writer.frames > 0
         finally:
             with contextlib.closing(writer):
                 writer.commit()

@@ -8,7 +8,7 @@ import numpy as np
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.parameters.driving import RecordingParameters
 
-_STEERING_PULSE_SECONDS, _PEDAL_PULSE_SECONDS = (0.5, 2.0), (1.0, 4.0)
+_STEERING_PULSE_SECONDS, _PEDAL_PULSE_SECONDS, _STRAIGHT_ON_SECONDS = (0.5, 2.0), (1.0, 4.0), (0.5, 1.5)
 #: Throttle and brake that hold cruising speed, and that slow the car gently.
 _DRIVING_ON, _SLOWING = (0.65, 0.0), (0.0, 0.15)
 _DRIVING_ON_SHARE = 0.7
@@ -27,7 +27,7 @@ def _pulses(
 
 
 class Disturbance:
-    """One episode's noise: triangular pulses added to the steering, and spells in which the pedals are taken over."""
+    """One episode's noise: pulses added to the steering, and spells in which the pedals or the wheel are held."""
 
     def __init__(self, steps: int, conditions: RecordingParameters, random: np.random.Generator) -> None:
         self._steering, self._pedals = np.zeros(steps), np.full((steps, 2), np.nan)
@@ -37,8 +37,12 @@ class Disturbance:
         # Without these, speed alone predicts the controls: a network that arrives too fast does not turn or stop.
         for start, end in _pulses(steps, conditions.pedal_noise_share, _PEDAL_PULSE_SECONDS, random):
             self._pedals[round(start) : round(end)] = _DRIVING_ON if random.random() < _DRIVING_ON_SHARE else _SLOWING
+        # Pulses alone never make the car late for a turn, so a network that begins one late would give it up.
+        self._steers = np.ones(steps, bool)
+        for start, end in _pulses(steps, conditions.straight_on_share, _STRAIGHT_ON_SECONDS, random):
+            self._steers[round(start) : round(end)] = False
 
     def apply(self, controls: np.ndarray, step: int) -> np.ndarray:
         """(steer, throttle, brake) as the car gets them."""
         pedals = controls[1:] if np.isnan(self._pedals[step, 0]) else self._pedals[step]
-        return np.array([controls[0] + self._steering[step], *pedals])
+        return np.array([(controls[0] + self._steering[step]) * self._steers[step], *pedals])

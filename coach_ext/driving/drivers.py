@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import EpisodeResult
 from coach_ext.driving.expert import Expert, ForwardDriver
@@ -51,15 +53,28 @@ def warn_if_foreign(data_origin: str, identity: Identity) -> None:
         )
 
 
+def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice) -> None:
+    """A policy cloned from a recording alone may have other cameras or controls than a car in a town."""
+    views = [item.raw.view for item in policy.contract.pipelines.values() if item.raw.kind == "image"]
+    if policy.contract.actions != ACTION_SPACE or not all(view and view.up_m for view in views):
+        raise InputError(
+            f"{name} learnt from another vehicle's camera or controls, so it cannot drive in a town. "
+            "Use `coach export` or `coach_ext.load_policy` to run it on its own vehicle."
+        )
+    if backend.name != "builtin" and not all(view and view.is_centred for view in views):
+        raise InputError(f"{name} takes cropped pictures, which a server cannot send. Train it with an environment.")
+
+
 def policy_driver(name: str, policy: SavedPolicy) -> Driver:
     contract = policy.contract
     return Driver(name, policy.digest, lambda environment: policy.actor(), contract.pipelines, contract.data_origin)
 
 
-def find_driver(name_or_path: str) -> Driver:
+def find_driver(name_or_path: str, backend: BackendChoice | None = None) -> Driver:
     if name_or_path in _SCRIPTED:
         return Driver(name_or_path, name_or_path, _SCRIPTED[name_or_path])
     path = Path(name_or_path).expanduser()
     if not path.exists() and name_or_path.isidentifier():
         raise InputError(f"{unknown_name('driver', name_or_path, _SCRIPTED)} A run folder or a .ckpt file also serves.")
-    return policy_driver(name_or_path, read_policy(path))
+    check_drivable(name_or_path, policy := read_policy(path), backend or BackendChoice())
+    return policy_driver(name_or_path, policy)

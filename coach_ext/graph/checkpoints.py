@@ -36,6 +36,9 @@ class Progress:
     best_score: float | None = None
     best_evaluation_reward: float | None = None
     best_training_steps: int | None = None
+    #: The best policy's, and the constant predictor's: means over the commands and the actions.
+    best_validation_error: float | None = None
+    constant_validation_error: float | None = None
     evaluations_since_best: int = 0
 
 

@@ -64,7 +64,7 @@ class Rounds:
         number = progress.training_steps // agent.steps_between_rounds.num_steps
         # The policy's own mistakes take the place of noise.
         conditions = dataclasses.replace(
-            plan.recording, frames=agent.frames_per_round, steering_noise_share=0.0, pedal_noise_share=0.0
+            plan.driving.environment.recording.without_noise(), frames=agent.frames_per_round
         )
         pupil = Pupil(
             policy_driver(f"the policy of step {progress.training_steps}", policy),
@@ -72,7 +72,16 @@ class Rounds:
         )
         folder, seed = self._folder(self._run.folder, progress.training_steps), f"{progress.seed}, round {number}"
         expert = find_driver("expert")
-        record(folder, plan.town, plan.pipelines, conditions, expert, plan.backend, zlib.crc32(seed.encode()), pupil)
+        record(
+            folder,
+            plan.driving.town,
+            plan.pipelines,
+            conditions,
+            expert,
+            plan.driving.backend,
+            zlib.crc32(seed.encode()),
+            pupil,
+        )
         console.say(
             f"Round {number}: the expert labelled {conditions.frames:,} frames; "
             f"the policy's mean error in them was {_errors(Store(folder)).mean():.3f}."

@@ -68,11 +68,11 @@ class Evaluation:
 
 def _episodes(plan: Plan, seed: int) -> Iterator[tuple[str, Episode]]:
     """Endless. A suite's tasks take turns, last first, as suites run from easy to hard."""
-    suite = plan.environment.experiment_suite
+    suite = plan.driving.environment.experiment_suite
     if suite is None:
         yield from zip(
             itertools.repeat("random routes"),
-            plan.random_episodes(seed, "evaluation"),
+            plan.driving.random_episodes(seed, "evaluation"),
         )
         return
     random = np.random.default_rng(seed)
@@ -90,7 +90,7 @@ def _episodes(plan: Plan, seed: int) -> Iterator[tuple[str, Episode]]:
 def evaluate(
     plan: Plan, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes, seed: int, log_folder: Path
 ) -> Evaluation:
-    town, exploration = plan.evaluation_town, plan.agent.exploration
+    town, exploration = plan.driving.evaluation_town, plan.agent.exploration
     counts_steps = isinstance(length, EnvironmentSteps)
     driver = policy.actor()
     actor: Actor = driver
@@ -112,7 +112,7 @@ def evaluate(
             yield dataclasses.replace(episode, patience_s=STALL_S, number=len(tasks) - 1)
 
     slots = length.num_steps // (_TYPICAL_EPISODE_STEPS if counts_steps else 1)
-    with plan.backend.open(town, policy.contract.pipelines, slots, log_folder) as environment:
+    with plan.driving.backend.open(town, policy.contract.pipelines, slots, log_folder) as environment:
         environment.keeps_footage = plan.films
         for step in play(environment, actor, episodes()):
             steps += len(step.slots)

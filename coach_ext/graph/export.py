@@ -91,7 +91,7 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
         keras_file.write_bytes(content)
     rows = [
         (name, "x".join(map(str, ("batch", *input_type(pipeline)[0]))), input_type(pipeline)[1])
-        for name, pipeline in contract.pipelines.items()
+        for name, pipeline in contract.inputs.items()
     ]
     console.table(f"Inputs of {target}", ["name", "shape", "type"], rows)
     console.say(f"Its output is {ACTION}: {contract.actions}. It is within {difference:.1g} of {keras_path}.")

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from coach_ext.core.steps import RunPhase
+from coach_ext.core.video import write_video
 from coach_ext.driving.episode import EpisodeResult
 from coach_ext.driving.simulator.camera.weather import WEATHERS
 from coach_ext.driving.town import Town
-from coach_ext.driving.video import shots_of, write_video
+from coach_ext.driving.video import shots_of
 from coach_ext.parameters.visualization import VideoCandidate, VisualizationParameters
 
 #: Among equally good episodes, one of about this length makes the best film.

@@ -21,7 +21,8 @@ class BasicRLGraphManager(Declared):
     _aliases: ClassVar[dict[str, str]] = {"visualization_parameters": "vis_params"}
 
     agent_params: CILAgentParameters
-    env_params: CarlaEnvironmentParameters
+    #: None trains on a dataset alone: the network takes its fields, and validation error picks the best policy.
+    env_params: CarlaEnvironmentParameters | None
     schedule_params: ScheduleParameters = field(default_factory=ScheduleParameters)
     vis_params: VisualizationParameters = field(default_factory=VisualizationParameters)
     #: Names the experiment when nothing else does. `load_preset` fills it in from the file's name.

@@ -1,26 +1,22 @@
-"""Checks a preset as a whole, and works out all that follows from it. No dataset and no TensorFlow are needed."""
+"""Checks a preset as a whole, and works out all that follows from it. No TensorFlow is needed."""
 
-import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from coach_ext.agents.demonstrations import SIDE_CAMERAS
 from coach_ext.core import console
 from coach_ext.core import driving_spaces as driving
+from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Space
 from coach_ext.core.steps import TrainingSteps
-from coach_ext.driving.backends import BackendChoice
-from coach_ext.driving.episode import Episode
-from coach_ext.driving.opendrive import load_town
-from coach_ext.driving.simulator.backend import check_traffic
-from coach_ext.driving.suites import check_suite, random_episodes, suite_town
-from coach_ext.driving.town import Town
-from coach_ext.filters.pedals import PedalFilter
+from coach_ext.data.convert import open_any
+from coach_ext.filters.pedals import PedalFilter, has_pedals
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.graph.setting import Setting, make_setting
 from coach_ext.networks.layout import Layout, lay_out
-from coach_ext.parameters.agent import CILAgentParameters
-from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite, RecordingParameters
+from coach_ext.parameters.agent import CILAgentParameters, DAggerAgentParameters
+from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.parameters.schedule import ScheduleParameters
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.contract import Contract
@@ -29,16 +25,20 @@ from coach_ext.policy.contract import Contract
 @dataclass(frozen=True)
 class Plan:
     agent: CILAgentParameters
-    environment: CarlaEnvironmentParameters
     schedule: ScheduleParameters
     visualization: VisualizationParameters
-    town: Town
-    backend: BackendChoice
-    #: For every observation of the environment, whether the network takes it or not.
+    #: For every observation, whether the network takes it or not.
     pipelines: dict[str, Pipeline]
     layout: Layout
     contract: Contract
-    test_suite: DrivingSuite | None
+    #: None for a preset without an environment.
+    setting: Setting | None
+
+    @property
+    def driving(self) -> Setting:
+        if not self.setting:
+            raise InputError("This preset has no environment to drive in. Use one that has, such as CARLA_CIL_Lite.")
+        return self.setting
 
     @property
     def batch_pipelines(self) -> dict[str, Pipeline]:
@@ -52,30 +52,21 @@ class Plan:
         return observations | {driving.ACTION: self.contract.actions}
 
     @property
-    def recording(self) -> RecordingParameters:
-        return self.environment.recording
-
-    @property
     def films(self) -> bool:
         return self.visualization.dump_mp4 or self.visualization.dump_gifs
 
-    @property
-    def evaluation_town(self) -> Town:
-        return suite_town(self.environment.experiment_suite) if self.environment.experiment_suite else self.town
-
-    def random_episodes(self, seed: int, purpose: str) -> Iterator[Episode]:
-        conditions, from_spots = self.environment.recording, self.backend.starts_at_spots_only
-        return random_episodes(self.town, conditions, seed, purpose, from_spots=from_spots)
-
 
 def make_plan(
-    agent: CILAgentParameters, environment: CarlaEnvironmentParameters, schedule: ScheduleParameters,
+    agent: CILAgentParameters, environment: CarlaEnvironmentParameters | None, schedule: ScheduleParameters,
     visualization: VisualizationParameters,
 ) -> Plan:  # fmt: skip
     """The parameters are valid one by one."""
-    pipelines = _pipelines(agent, environment)
-    network = agent.network_wrappers["main"]
-    layout = lay_out(network, {name: pipeline.output for name, pipeline in pipelines.items()}, driving.ACTION_SPACE)
+    if not environment:
+        _check_nothing_drives(agent, schedule, visualization)
+    spaces = _environment_spaces(environment) if environment else _dataset_spaces(agent)
+    actions = spaces.pop(driving.ACTION)
+    pipelines = _pipelines(agent, spaces)
+    layout = lay_out(agent.network_wrappers["main"], {name: item.output for name, item in pipelines.items()}, actions)
     _check_classes(agent, pipelines, layout)
     if agent.augmentation and not any(pipelines[name].frame.is_colour_image for name in layout.inputs):
         raise agent.error("augmentation", "the network takes no colour image for it to change. Use None.")
@@ -87,33 +78,69 @@ def make_plan(
         _check_side_cameras(agent, pipelines, layout)
     inputs = {name: pipelines[name] for name in (*layout.inputs, agent.memory.state_key_with_the_class_index)}
     if agent.anti_stall:
-        if not layout.speed_heads:
-            raise agent.error("anti_stall", "the rule asks a speed head. Add SpeedHeadParameters, or use None.")
+        if not layout.speed_heads or not has_pedals(actions):
+            raise agent.error("anti_stall", "the rule asks a speed head, and works both pedals. Add one, or use None.")
         inputs[driving.MEASUREMENTS] = pipelines[driving.MEASUREMENTS]
+    pedals = PedalFilter(environment.allow_braking if environment else True)
     contract = Contract(
-        inputs, driving.ACTION_SPACE, PedalFilter(environment.allow_braking), anti_stall=agent.anti_stall
+        inputs,
+        actions,
+        pedals,
+        anti_stall=agent.anti_stall,
+        needs_command=len(layout.branches) > 1 or driving.COMMAND in layout.inputs,
     )
-    backend = BackendChoice.of(environment)
-    town = _checked_town(environment, backend)
-    if not environment.allow_braking:
-        console.warn("allow_braking is False, so the braking that the policy learns is discarded. Set it to True.")
     plan = Plan(
-        agent, environment, schedule, visualization, town, backend, pipelines, layout, contract, environment.test_suite
+        agent, schedule, visualization, pipelines, layout, contract, make_setting(environment) if environment else None
     )
-    if plan.films and backend.name != "builtin" and driving.CAMERA not in inputs:
+    if plan.films and plan.driving.backend.name != "builtin" and driving.CAMERA not in inputs:
         raise visualization.error(
             "", f"a server's videos show {driving.CAMERA}, which the network does not take. Switch them off."
         )
-    if plan.test_suite and backend.has_one_town and suite_town(plan.test_suite) is not plan.evaluation_town:
-        console.say(f"Note: a running 0.8 server has one town, so {plan.test_suite.town} is left to `coach benchmark`.")
-        return dataclasses.replace(plan, test_suite=None)
     return plan
 
 
-def _pipelines(agent: CILAgentParameters, environment: CarlaEnvironmentParameters) -> dict[str, Pipeline]:
+def _environment_spaces(environment: CarlaEnvironmentParameters) -> dict[str, Space]:
     size = (environment.camera_height, environment.camera_width)
-    spaces = {str(camera): driving.camera_space(camera, *size) for camera in environment.cameras}
-    spaces |= {driving.MEASUREMENTS: driving.MEASUREMENT_SPACE, driving.COMMAND: driving.COMMAND_SPACE}
+    return {str(camera): driving.camera_space(camera, *size) for camera in environment.cameras} | {
+        driving.MEASUREMENTS: driving.MEASUREMENT_SPACE,
+        driving.COMMAND: driving.COMMAND_SPACE,
+        driving.ACTION: driving.ACTION_SPACE,
+    }
+
+
+def _dataset_spaces(agent: CILAgentParameters) -> dict[str, Space]:
+    """The named dataset's fields. Until one is there, a car's stand in, so that the preset can be checked."""
+    named = agent.memory.load_memory_from_file_path
+    if not named or not Path(named).expanduser().exists():
+        return _environment_spaces(CarlaEnvironmentParameters(cameras=list(driving.CameraTypes)))
+    fields = open_any(Path(named).expanduser()).fields
+    if driving.COMMAND not in fields or "steer" not in fields.get(driving.ACTION, driving.COMMAND_SPACE).names:
+        raise InputError(f"{named} is not a recording of driving: it has {', '.join(fields)}. Give one that is.")
+    return dict(fields)
+
+
+def _check_nothing_drives(
+    agent: CILAgentParameters, schedule: ScheduleParameters, visualization: VisualizationParameters
+) -> None:
+    wishes: list[tuple[Declared, str, object, str]] = [
+        (schedule, "evaluation_steps", schedule.evaluation_steps.num_steps, "Use EnvironmentEpisodes(0)"),
+        (schedule, "heatup_steps", schedule.heatup_steps.num_steps, "Leave it out"),
+        (
+            agent.algorithm,
+            "num_consecutive_playing_steps",
+            agent.algorithm.num_consecutive_playing_steps.num_steps,
+            "Leave it out",
+        ),
+        (agent.memory, "default_dataset_path", agent.memory.default_dataset_path, "Use load_memory_from_file_path"),
+        (agent, "", isinstance(agent, DAggerAgentParameters), "Use CILAgentParameters"),
+        (visualization, "", visualization.dump_mp4 or visualization.dump_gifs, "Switch the videos off"),
+    ]
+    for holder, name, wanted, remedy in wishes:
+        if wanted:
+            raise holder.error(name, f"this needs an environment, and the preset has none. {remedy}.")
+
+
+def _pipelines(agent: CILAgentParameters, spaces: dict[str, Space]) -> dict[str, Pipeline]:
     chains = agent.input_filter.observation_filters
     for name, chain in chains.items():
         if name not in spaces:
@@ -132,7 +159,7 @@ def _check_side_cameras(agent: CILAgentParameters, pipelines: dict[str, Pipeline
     forward = pipelines[driving.CAMERA]
     for name in SIDE_CAMERAS:
         if name not in pipelines:
-            raise refuse(f"there is no {name}. Add it to env_params.cameras, or use 0.")
+            raise refuse(f"there is no {name}. Add it to env_params.cameras, if the preset has them, or use 0.")
         if (pipelines[name].frame.shape, pipelines[name].lags) != (forward.frame.shape, forward.lags):
             raise refuse(f"the filters of {name} give {pipelines[name].output}, not {forward.output}. Remove them.")
 
@@ -159,22 +186,6 @@ def _check_classes(agent: CILAgentParameters, pipelines: dict[str, Pipeline], la
             "heads_parameters",
             f"there are {len(layout.branches)} regression heads. Declare {count}, one per command, or 1 for them all.",
         )
-
-
-def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoice) -> Town:
-    for suite in filter(None, (environment.experiment_suite, environment.test_suite)):
-        check_suite(suite, backend)
-    default = environment.experiment_suite.town if environment.experiment_suite else "Town01"
-    try:
-        town = load_town(environment.level or default)
-        backend.check(town, [])
-    except InputError as error:
-        raise environment.error("level", str(error)) from None
-    try:
-        check_traffic(town, environment.recording.max_cars, environment.recording.max_walkers)
-    except InputError as error:
-        raise environment.recording.error("max_cars", str(error)) from None
-    return town
 
 
 def describe(plan: Plan) -> None:

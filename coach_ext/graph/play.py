@@ -18,15 +18,15 @@ class Player:
     def _steps(self) -> Generator[bool, None, None]:
         run, plan = self._run, self._run.plan
         purpose = f"{self._phase.value} from step {run.progress.environment_steps}"
-        episodes = plan.random_episodes(run.progress.seed, purpose)
-        with plan.backend.open(plan.town, plan.contract.pipelines, 1, run.folder) as environment:
+        episodes = plan.driving.random_episodes(run.progress.seed, purpose)
+        with plan.driving.backend.open(plan.driving.town, plan.contract.pipelines, 1, run.folder) as environment:
             environment.keeps_footage = plan.films
             for step in play(environment, self._actor, episodes):
                 run.progress.environment_steps += 1
                 for result in step.finished.values():
                     run.progress.episodes += 1
                     run.log({"Episode Length": len(result.trace), "Training Reward": result.reward}, self._phase)
-                    run.filming.offer(plan.town, self._phase, [result])
+                    run.filming.offer(plan.driving.town, self._phase, [result])
                 yield bool(step.finished)
 
     def play(self, length: EnvironmentSteps | EnvironmentEpisodes) -> None:

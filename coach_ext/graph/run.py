@@ -14,7 +14,8 @@ from coach_ext.core.driving_spaces import COMMAND_NAMES
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
 from coach_ext.driving.benchmark.runner import run_benchmark
 from coach_ext.driving.benchmark.tables import benchmark_tables
-from coach_ext.driving.drivers import policy_driver, warn_if_foreign
+from coach_ext.driving.drivers import check_drivable, policy_driver, warn_if_foreign
+from coach_ext.driving.world import Identity
 from coach_ext.graph import run_folder
 from coach_ext.graph.checkpoints import Progress
 from coach_ext.graph.evaluation import Evaluation, evaluate
@@ -23,6 +24,7 @@ from coach_ext.graph.plan import Plan, describe
 from coach_ext.graph.run_folder import Curve, Row
 from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
 
+_NOWHERE = Identity("", "", "held-out frames only")
 _SIGNALS = [
     *(f"{name}/Mean" for name in ("Loss", "Learning Rate", "Grads (unclipped)")),
     *("Episode Length", "Training Reward", "Evaluation Reward", "Success Rate", "Validation Error", "Constant Error"),
@@ -49,7 +51,9 @@ class RunOptions:
 class Run:
     def __init__(self, plan: Plan, folder: Path, progress: Progress) -> None:
         self.plan, self.folder, self.progress = plan, folder, progress
-        self.identity = plan.backend.identify(plan.evaluation_town, folder)
+        self.identity = (
+            plan.setting.backend.identify(plan.setting.evaluation_town, folder) if plan.setting else _NOWHERE
+        )
         self.curve = Curve(folder, _SIGNALS, plan.visualization.tensorboard)
         self.filming = Filming(folder, plan.visualization, self.identity.label)
         self.evaluation: Evaluation | None = None
@@ -78,6 +82,8 @@ class Run:
             "training_steps",
             "best_evaluation_reward",
             "best_training_steps",
+            "best_validation_error",
+            "constant_validation_error",
             "seed",
             "seconds",
         )
@@ -85,7 +91,7 @@ class Run:
         result = {name: facts[name] for name in kept} | {
             "environment_steps": self.progress.environment_steps + self.progress.labelled_steps,
             "status": status,
-            "backend": self.plan.backend.name,
+            "backend": self.plan.setting and self.plan.setting.backend.name,
             "backend_label": self.identity.label,
             "last_evaluation_reward": self.evaluation and self.evaluation.reward,
             "last_success_rate": self.evaluation and self.evaluation.success_rate,
@@ -97,11 +103,11 @@ class Run:
 
     def test(self) -> None:
         """Run the preset's test suite, if it has one, with the best policy. Otherwise show the last evaluation."""
-        if suite := self.plan.test_suite:
+        if suite := self.plan.setting and self.plan.setting.test_suite:
             driver = policy_driver(str(self.folder), read_policy(self.folder))
             console.say(f"Testing the best policy, from step {self.progress.best_training_steps:,}, in {suite.town}.")
             result = run_benchmark(
-                self.folder / run_folder.TEST_FOLDER, suite, driver, self.plan.backend, self.progress.seed
+                self.folder / run_folder.TEST_FOLDER, suite, driver, self.plan.driving.backend, self.progress.seed
             )
             for table in benchmark_tables([result]):
                 console.table(*table)
@@ -120,7 +126,7 @@ def open_run(plan: Plan, options: RunOptions, progress: Progress) -> Iterator[Ru
     folder = run_folder.create_run_folder(options.experiment_path, options.experiment_name)
     declared = {
         "agent_params": plan.agent,
-        "env_params": plan.environment,
+        "env_params": plan.setting and plan.setting.environment,
         "schedule_params": plan.schedule,
         "vis_params": plan.visualization,
     }
@@ -144,6 +150,7 @@ def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str
     assert options.restore
     path = find_checkpoint(options.restore)
     policy = read_policy(path)
+    check_drivable(str(path), policy, plan.driving.backend)
     policy = policy.with_rules_of(plan.contract)
     length = EnvironmentSteps(least_steps) if least_steps else plan.schedule.evaluation_steps
     if not length.num_steps:

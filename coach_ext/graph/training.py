@@ -102,7 +102,8 @@ class _Training:
             data_origin=source.get("simulator", ""),
         )
         self._last, self._best = (run.folder / CHECKPOINT_FOLDER / name for name in (LAST_NAME, BEST_NAME))
-        warn_if_foreign(self._contract.data_origin, run.identity)
+        if run.plan.setting:
+            warn_if_foreign(self._contract.data_origin, run.identity)
         self._saved_at = time.monotonic()
         self._signals: list[Row] = []
 
@@ -161,9 +162,14 @@ class _Training:
                 for name, error in errors.items()
             ]
             console.table(
-                "Mean absolute error on held-out episodes: last policy / constant predictor",
+                "Mean absolute error on held-out frames: last policy / constant predictor",
                 ["command", "frames", *names],
                 rows,
+            )
+        if not plan.schedule.evaluation_steps.num_steps and progress.best_validation_error is not None:
+            console.say(
+                f"The best policy, from step {progress.best_training_steps:,}, has a validation error of "
+                f"{progress.best_validation_error:.3f} (constant predictor {progress.constant_validation_error:.3f})."
             )
 
     def _count(self, unit: Duration) -> int:
@@ -250,6 +256,8 @@ class _Training:
         if best:
             progress.best_score, progress.best_training_steps = score, progress.training_steps
             progress.best_evaluation_reward = row.get("Evaluation Reward")
+            progress.best_validation_error = row.get("Validation Error")
+            progress.constant_validation_error = row.get("Constant Error")
         self._save(policy)
         if best:
             _copy(self._last, self._best)

@@ -42,7 +42,7 @@ def load_suite(name: str) -> DrivingSuite:
     graph = namespace.get(variable or "graph_manager")
     if isinstance(graph, BasicRLGraphManager) and (variable or "suite" not in namespace):
         graph.validate()
-        if suite := graph.env_params.test_suite or graph.env_params.experiment_suite:
+        if suite := graph.env_params and (graph.env_params.test_suite or graph.env_params.experiment_suite):
             return suite
     return _pick(namespace, path, variable or "suite", DrivingSuite)
 

@@ -1,9 +1,10 @@
 """The driving environment, how demonstrations are recorded in it, and the suites that a policy is tested on."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from coach_ext.core.declared import Count, Declared, NonNegative, Positive, PositiveCount, Range, Share
 from coach_ext.core.driving_spaces import CameraTypes
@@ -104,9 +105,14 @@ class RecordingParameters(Declared):
     steering_noise_peak: Share = 0.8
     #: For this share of the time, in spells of 1 to 4 s, the car drives on or slows down whatever the label says.
     pedal_noise_share: Share = 0.3
+    #: For this share of the time, in spells of 0.5 to 1.5 s, the wheel is held straight.
+    straight_on_share: Share = 0.3
     #: In the built-in simulator, in how many layouts of buildings, trees and colours the roads are shown. With one,
     #: a network learns each junction by the houses round it.
     scenery_layouts: PositiveCount = 1
+
+    def without_noise(self) -> Self:
+        return dataclasses.replace(self, steering_noise_share=0.0, pedal_noise_share=0.0, straight_on_share=0.0)
 
     def check(self) -> None:
         if not self.weathers:

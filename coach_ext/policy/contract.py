@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from coach_ext.core.declared import from_json, to_json
+from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.spaces import Space
 from coach_ext.filters import pedals
 from coach_ext.filters.pedals import AntiStall, PedalFilter
@@ -22,6 +23,13 @@ class Contract:
     #: The simulator that the training data comes from, if known.
     data_origin: str = ""
     anti_stall: AntiStall | None = None
+    #: Whether the network has branches, or takes the command as an input.
+    needs_command: bool = True
+
+    @property
+    def inputs(self) -> dict[str, Pipeline]:
+        """The observations that have a say in the action."""
+        return {name: item for name, item in self.pipelines.items() if name != COMMAND or self.needs_command}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -31,6 +39,7 @@ class Contract:
             "data_spaces": {name: space.to_json() for name, space in self.data_spaces.items()},
             "data_origin": self.data_origin,
             "anti_stall": to_json(self.anti_stall),
+            "needs_command": self.needs_command,
         }
 
     @classmethod
@@ -42,4 +51,5 @@ class Contract:
             {name: Space.from_json(space) for name, space in content["data_spaces"].items()},
             content["data_origin"],
             from_json(content.get("anti_stall"), pedals),
+            content.get("needs_command", True),
         )

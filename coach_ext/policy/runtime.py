@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, PREDICTED_SPEED, SPEED
+from coach_ext.core.driving_spaces import ACTION, COMMAND, FOLLOW, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
@@ -104,10 +104,13 @@ class Policy:
         """(steer, throttle, brake) for one frame, given as `open_dataset` gives it.
 
         The image is RGB: a whole frame from the preset's camera, at any size, or one that is already cropped as the
-        training data or the network's input is. The command is its index or its name.
+        training data or the network's input is. The command is its index or its name, and may be left
+        out for a network that ignores it.
         """
         batch, sources = {}, {}
         for name, pipeline in self._contract.pipelines.items():
+            if name == COMMAND and name not in observation and not self._contract.needs_command:
+                observation = {**observation, COMMAND: FOLLOW}
             if name not in observation:
                 raise InputError(f"The observation lacks {name!r}. This policy needs {list(self._contract.pipelines)}.")
             if pipeline.raw.kind == "image":

@@ -122,7 +122,7 @@ def standalone_model(policy: SavedPolicy) -> bytes:
     contract, graph = policy.contract, _Graph()
     network = compose.add_prefix(onnx.load_from_string(policy.model), _NETWORK)
     inputs = []
-    for name, pipeline in contract.pipelines.items():
+    for name, pipeline in contract.inputs.items():
         shape, dtype = input_type(pipeline)
         inputs.append(helper.make_tensor_value_info(name, _type_of(dtype), ["batch", *shape], str(pipeline.raw)))
         _add_input(graph, name, pipeline)

@@ -62,7 +62,7 @@ def worst_frames(diagnosis: Diagnosis) -> bytes | None:
 
 
 def saliency(diagnosis: Diagnosis) -> bytes | None:
-    """Each picture is tinted red in proportion to its own strongest response."""
+    """Each picture is tinted cyan in proportion to its own strongest response."""
     tinted = []
     for picture, strength in zip(diagnosis.saliency_pictures, diagnosis.saliency, strict=True):
         padded = np.pad(strength / max(strength.max(), 1e-9), 1, "edge").astype(np.float32)
@@ -72,5 +72,5 @@ def saliency(diagnosis: Diagnosis) -> bytes | None:
             np.linspace(0, padded.shape[1] - 1, width), np.linspace(0, padded.shape[0] - 1, height)
         )
         share = 0.75 * cv2.remap(padded, across.astype("f4"), down.astype("f4"), cv2.INTER_LINEAR)[..., None]
-        tinted.append((picture * (1 - share) + share * np.array([255, 0, 0])).astype(np.uint8))
+        tinted.append((picture * (1 - share) + share * np.array([0, 255, 255])).astype(np.uint8))
     return _gallery(diagnosis, diagnosis.saliency_rows, np.array(tinted))

@@ -37,7 +37,13 @@ def png(figure: Figure) -> bytes:
 def learning_curves(runs: Sequence[RunRecord]) -> bytes:
     """Runs are told apart by RUN_COLOURS; the page has the legend."""
     figure = Figure((11, 3.1), layout="constrained")
-    for axes, (column, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
+    panels = {
+        column: title
+        for column, title in _PANELS.items()
+        if any(np.isfinite(run.curve.get(column, np.nan)).any() for run in runs)
+    }
+    for place, (column, title) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), place)
         for number, run in enumerate(runs):
             lines = {column: "-" if column == "Loss/Mean" else "o-"} | (
                 {"Constant Error": ":"} if column == "Validation Error" else {}

@@ -127,7 +127,9 @@ def test_side_cameras_stand_in_with_corrected_steering(tmp_path):
         Store(tmp_path / "three"), plan.batch_pipelines, plan.contract.actions, plan.agent, 0, side_cameras=sides
     )
     recorded = {
-        frame[name].tobytes(): (name, frame["action"][0]) for frame in frames for name in plan.environment.cameras
+        frame[name].tobytes(): (name, frame["action"][0])
+        for frame in frames
+        for name in plan.driving.environment.cameras
     }
     batch, shifts = data.batch(0), {}
     for picture, action in zip(batch["forward_camera"], batch["action"], strict=True):

@@ -110,7 +110,7 @@ def test_a_cut_off_archive_keeps_what_it_has_and_is_completed_later(recording):
 def test_refusals(recording, tmp_path):
     assert "does not exist" in refusal("convert", "absent", "-o", "out")
     (tmp_path / "junk.tar.gz").write_bytes(b"<html>")
-    assert "not a readable tar" in refusal("convert", "junk.tar.gz", "-o", "out")
+    assert "not a readable tar or zip" in refusal("convert", "junk.tar.gz", "-o", "out")
     (tmp_path / "bad.h5").touch()
     assert "no usable frame" in refusal("convert", "bad.h5", "-o", "out")
     coach("convert", recording, "-o", "out")

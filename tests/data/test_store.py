@@ -82,3 +82,9 @@ def test_batches_are_balanced_weighted_and_repeatable():
     assert (batch >= 990).sum() == 2000
     assert (batch < 495).sum() / 2000 == pytest.approx(1 / 11, abs=0.02)
     assert batch.tolist() == sampler.indices(7).tolist() != sampler.indices(8).tolist()
+
+
+def test_a_long_recording_is_validated_on_contiguous_blocks():
+    mask = validation_mask([EpisodeEntry(997, ""), EpisodeEntry(3, "")], 0.2)
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    assert edges.tolist() == [[100, 150], [350, 400], [600, 650], [850, 900]]

@@ -21,12 +21,15 @@ def disturbed(**conditions):
 
 
 def test_noise_comes_in_pulses_for_a_share_of_the_time():
-    steer, throttle, brake = disturbed(steering_noise_share=0.3, steering_noise_peak=0.2, pedal_noise_share=0.4).T
+    steer, throttle, brake = disturbed(
+        steering_noise_share=0.3, steering_noise_peak=0.2, pedal_noise_share=0.4, straight_on_share=0
+    ).T
     assert ((steer != 0).mean(), (throttle != 0.5).mean()) == pytest.approx((0.3, 0.4), abs=0.04)
     assert (steer.min(), steer.max()) == pytest.approx((-0.2, 0.2), abs=0.01)
     assert np.abs(steer[steer != 0]).mean() == pytest.approx(0.065, abs=0.01)
     assert set(zip(throttle, brake, strict=True)) == {(0.5, 0), (0.65, 0), (0, 0.15)}
     assert (disturbed(steering_noise_share=0, pedal_noise_share=0) == [0, 0.5, 0]).all()
+    assert (disturbed(steering_noise_share=1, straight_on_share=0.4)[:, 0] == 0).mean() == pytest.approx(0.4, abs=0.04)
 
 
 def test_the_label_is_the_experts_action_not_the_disturbed_one(tmp_path, monkeypatch):
@@ -34,7 +37,7 @@ def test_the_label_is_the_experts_action_not_the_disturbed_one(tmp_path, monkeyp
     monkeypatch.setattr(
         Simulator, "step", lambda self, slots, controls: sent.append(controls) or original(self, slots, controls)
     )
-    changes = ("steering_noise_share=1", "steering_noise_peak=0.4", "pedal_noise_share=0")
+    changes = ("steering_noise_share=1", "steering_noise_peak=0.4", "pedal_noise_share=0", "straight_on_share=0")
     overrides = "; ".join(f"env_params.recording.{change}" for change in changes)
     labels = collect(tmp_path / "out", overrides, frames=1280).column("action")
     applied = np.stack(sent, axis=1).reshape(-1, 3)

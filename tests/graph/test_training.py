@@ -193,7 +193,7 @@ def test_an_absent_dataset_that_was_named_is_an_error(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", shipped_presets())
+@pytest.mark.parametrize("name", [name for name in shipped_presets() if load_preset(name).env_params])
 def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path, name):
     graph = load_preset(name)
     short = [

@@ -40,7 +40,7 @@ graph_manager = BasicRLGraphManager(agent_params=agent, env_params=town)
 def test_the_spellings_of_the_last_release(tmp_path):
     (tmp_path / "old.py").write_text(RELEASE_SPELLINGS)
     plan = plan_of(load_preset("old.py"))
-    assert (list(plan.layout.inputs), plan.town.name) == (["forward_camera"], "Town02")
+    assert (list(plan.layout.inputs), plan.driving.town.name) == (["forward_camera"], "Town02")
     assert [str(stage) for stage in plan.layout.branches[3][1].stages] == ["dense 5", "tanh, dropout 0.5", "dense 3"]
     assert "coach convert RECORDING -o buffer.p" in refusal("-p", "old.py")
     assert "Use True" in refusal("check", "old.py", "-cp", "env_params.separate_actions_for_throttle_and_brake=False")

@@ -1,21 +1,25 @@
 """Reads the HDF5 layout of the CoRL2017 imitation-learning dataset (Codevilla et al., 2018)."""
 
 import contextlib
+import functools
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import IO
 
 import h5py
 import numpy as np
 
 from coach_ext.core import driving_spaces as driving
+from coach_ext.data.importers import archives
+from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError
 from coach_ext.data.manifest import Split
 from coach_ext.data.writer import DatasetWriter
 
 NAME = "CoRL2017 HDF5"
-SIMULATOR = "carla08"
-SUFFIXES = (".h5", ".hdf5")
-ASSUMPTIONS = "speed is in km/h, and is stored as m/s"
+OPTIONS = {"speed_unit"}
 FIELDS = {
     driving.CAMERA: driving.corl2017_image_space(),
     driving.MEASUREMENTS: driving.MEASUREMENT_SPACE,
@@ -25,13 +29,10 @@ FIELDS = {
 
 _IMAGE_KEYS = ("rgb", "images_center")
 _CONTROL_COLUMNS, _SPEED_COLUMN, _COMMAND_COLUMN = slice(0, 3), 10, 24
-#: 0 is "goal reached", which the paper's agent treats as following the lane.
-_COMMANDS = {0: driving.FOLLOW, 2: driving.FOLLOW, 3: driving.LEFT, 4: driving.RIGHT, 5: driving.STRAIGHT}
-_CHUNK_FRAMES = 200
-
-
-class UnusableFileError(Exception):
-    """The file is damaged, or is not in this layout."""
+#: Minari's file has the same ending.
+_FILE_NAME = r"(?!main_data\.hdf5).*\.(h5|hdf5)"
+_NOTE_NAME = r"[^.]*|.*\.(txt|md|pdf)"
+_CHUNK_FRAMES, _SNIFFED_FILES = 200, 5
 
 
 @contextlib.contextmanager
@@ -39,8 +40,8 @@ def _reading() -> Iterator[None]:
     # Only around reads: an OSError from writing, such as a full disk, is no fault of the source.
     try:
         yield
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
-        raise UnusableFileError(f"unreadable HDF5: {error}") from None
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError) as error:
+        raise UnusableError(f"unreadable HDF5: {error}") from None
 
 
 def _split_of(name: str) -> Split | None:
@@ -51,15 +52,15 @@ def _split_of(name: str) -> Split | None:
 def _arrays(file: h5py.File) -> tuple[h5py.Dataset, np.ndarray]:
     images, targets = next((file[key] for key in _IMAGE_KEYS if key in file), None), file.get("targets")
     if not isinstance(images, h5py.Dataset) or not isinstance(targets, h5py.Dataset):
-        raise UnusableFileError(f"it needs the arrays `rgb` and `targets`, and has {sorted(file)}")
+        raise UnusableError(f"it needs the arrays `rgb` and `targets`, and has {sorted(file)}")
     if images.shape[1:] != FIELDS[driving.CAMERA].shape or images.dtype != np.uint8:
-        raise UnusableFileError(f"its images are {images.shape} {images.dtype}, not (n, 88, 200, 3) uint8")
+        raise UnusableError(f"its images are {images.shape} {images.dtype}, not (n, 88, 200, 3) uint8")
     if targets.ndim != 2 or targets.shape[1] <= _COMMAND_COLUMN or not 0 < len(targets) == len(images):
-        raise UnusableFileError(f"its targets are {targets.shape}, where {len(images)} images need ({len(images)}, 28)")
+        raise UnusableError(f"its targets are {targets.shape}, where {len(images)} images need ({len(images)}, 28)")
     return images, targets[:, : _COMMAND_COLUMN + 1].astype(np.float32)
 
 
-def convert_file(name: str, content: IO[bytes], writer: DatasetWriter) -> str | None:
+def convert_file(name: str, content: IO[bytes], writer: DatasetWriter, speed_factor: float) -> str | None:
     """Store the usable frames, each unbroken run as an episode. Returns what was left out, if anything."""
     with _reading():
         file = h5py.File(content, "r")
@@ -67,7 +68,7 @@ def convert_file(name: str, content: IO[bytes], writer: DatasetWriter) -> str | 
         with _reading():
             images, targets = _arrays(file)
         codes = targets[:, _COMMAND_COLUMN]
-        known = np.isin(codes, list(_COMMANDS))
+        known = np.isin(codes, list(driving.CARLA_COMMANDS))
         finite = np.isfinite(targets[:, _CONTROL_COLUMNS]).all(axis=1) & np.isfinite(targets[:, _SPEED_COLUMN])
         for start, end in np.flatnonzero(np.diff(known & finite, prepend=False, append=False)).reshape(-1, 2):
             writer.begin_episode(name, _split_of(name))
@@ -78,11 +79,69 @@ def convert_file(name: str, content: IO[bytes], writer: DatasetWriter) -> str | 
                 writer.append(
                     {
                         driving.CAMERA: pictures,
-                        driving.MEASUREMENTS: targets[rows, _SPEED_COLUMN, None] / 3.6,
-                        driving.COMMAND: np.array([_COMMANDS[int(code)] for code in codes[rows]]),
+                        driving.MEASUREMENTS: targets[rows, _SPEED_COLUMN, None] * speed_factor,
+                        driving.COMMAND: np.array([driving.CARLA_COMMANDS[int(code)] for code in codes[rows]]),
                         driving.ACTION: targets[rows, _CONTROL_COLUMNS],
                     }
                 )
     causes = [f"unknown command code {code:g}" for code in np.unique(codes[~known])[:3]]
     causes += [] if finite.all() else ["a control or speed that is not a number"]
     return f"{(~(known & finite)).sum()} of {len(codes)} frames left out: {', '.join(causes)}" if causes else None
+
+
+_File = tuple[str, int, float, Callable[[], AbstractContextManager[IO[bytes]]]]
+
+
+def _recording(files: Iterable[_File], options: Options) -> Recording:
+    factor, note = options.speed_factor("km/h")
+
+    def write(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], writer: DatasetWriter) -> None:
+        with opener() as content:
+            if left_out := convert_file(name, content, writer, factor):
+                writer.skip(name, left_out)
+
+    parts = (Part(name, size, functools.partial(write, name, opener), done) for name, size, done, opener in files)
+    return Recording(FIELDS, parts, [note], "carla08")
+
+
+def _opened(path: Path) -> IO[bytes]:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise UnusableError(f"cannot be opened: {error.strerror}") from None
+
+
+def find(tree: Tree) -> list[Path]:
+    return tree.named(_FILE_NAME)
+
+
+def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    files = (
+        (
+            tree.name_of(path),
+            path.stat().st_size if path.exists() else 0,
+            number / len(paths),
+            functools.partial(_opened, path),
+        )
+        for number, path in enumerate(paths, 1)
+    )
+    return _recording(files, options)
+
+
+def _is_named(member: archives.Member, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, member.name.rpartition("/")[2], re.IGNORECASE))
+
+
+def fills_archive(path: Path) -> bool:
+    """Whether its first files, notes apart, are all HDF5. One alone could be a trained model beside a recording."""
+    found: list[bool] = []
+    with contextlib.suppress(archives.DamagedArchiveError):
+        files = (member for member in archives.members(path) if not _is_named(member, _NOTE_NAME))
+        found.extend(_is_named(member, _FILE_NAME) for member in itertools.islice(files, _SNIFFED_FILES))
+    return bool(found) and all(found)
+
+
+def read_archive(path: Path, options: Options) -> Recording:
+    """One file at a time, since the public dataset unpacks to 39 GB."""
+    wanted = (member for member in archives.members(path) if member.open and _is_named(member, _FILE_NAME))
+    return _recording(((member.name, member.size_bytes, member.progress, member.spooled) for member in wanted), options)

@@ -1,0 +1,199 @@
+"""What the formats share that keep a record and picture files per frame."""
+
+import functools
+import itertools
+import math
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from coach_ext.core import driving_spaces as driving
+from coach_ext.core.errors import InputError
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.data.importers.recording import Part, Recording, Tree, UnusableError
+from coach_ext.data.writer import DatasetWriter
+
+LARGEST_PICTURE_SIDE = 4096
+SIDE_CAMERAS = (driving.CameraTypes.LEFT.value, driving.CameraTypes.RIGHT.value)
+_PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+_ROWS_PER_PART, _SAMPLED_ROWS = 200, 60
+#: A side camera is kept if this share of the sampled frames has it. The other frames are then skipped.
+_LEAST_SIDE_SHARE = 0.9
+#: How far rounding may carry a control past its bounds.
+_SLACK = 1e-3
+_FASTEST_MPS = 1e4
+
+
+@dataclass(frozen=True)
+class Frame:
+    pictures: Mapping[str, Path]
+    #: In the order of the recording's action space.
+    action: Sequence[float]
+    speed_mps: float = 0.0
+    command: int = driving.FOLLOW
+
+
+class Row(NamedTuple):
+    file: Path
+    #: Where in the file, such as "line 7"; empty if the file is this one record.
+    place: str
+    #: It may raise UnusableError.
+    frame: Callable[[], Frame]
+    #: Rows belong to one episode as long as this stays the same and none is skipped.
+    episode: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    actions: Space
+    has_speed: bool
+    notes: list[str] = field(default_factory=list)
+    #: From a camera's name and its pictures' height and width.
+    camera: Callable[[str, int, int], Space] = lambda name, height, width: driving.foreign_camera_space(height, width)
+    simulator: str = ""
+
+
+def unusable(reason: str) -> Callable[[], Frame]:
+    def fail() -> Frame:
+        raise UnusableError(reason)
+
+    return fail
+
+
+def number(record: Mapping[str, Any], key: str, default: float | None = None) -> float:
+    """A value of a JSON record."""
+    value = record.get(key, default)
+    if not isinstance(value, int | float) or not -1e30 < value < 1e30:
+        raise UnusableError(f"{key} is {str(value)[:40] if key in record else 'missing'}, where a number is needed")
+    return float(value)
+
+
+def is_within(value: float, low: float, high: float) -> bool:
+    return low - _SLACK <= value <= high + _SLACK
+
+
+class _PictureError(UnusableError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(reason)
+        self.path = path
+
+
+def _picture(path: Path) -> np.ndarray:
+    """RGB. Pillow, since OpenCV fills a cut-off JPEG with grey and reports nothing."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_PICTURE_FORMATS) as image:
+            if max(image.size) > LARGEST_PICTURE_SIDE:
+                raise _PictureError(path, f"the picture is over {LARGEST_PICTURE_SIDE} pixels on a side")
+            return np.asarray(image.convert("RGB"))
+    except FileNotFoundError:
+        raise _PictureError(path, "the picture is missing") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise _PictureError(path, "the picture is damaged") from None
+
+
+def _columns(row: Row, fields: dict[str, Space]) -> Batch:
+    """A batch of one."""
+    frame, actions = row.frame(), fields[driving.ACTION]
+    for name, value, low, high in zip(actions.names, frame.action, actions.low, actions.high, strict=True):
+        if not is_within(value, low, high):
+            raise UnusableError(f"{name} is {value:g}, outside {low:g} to {high:g}")
+    if not math.fabs(frame.speed_mps) < _FASTEST_MPS:
+        raise UnusableError(f"the speed is {frame.speed_mps:g} m/s")
+    values: dict[str, Any] = {
+        driving.ACTION: frame.action,
+        driving.MEASUREMENTS: [frame.speed_mps],
+        driving.COMMAND: frame.command,
+    }
+    for name in (name for name, space in fields.items() if space.kind == "image"):
+        if name not in frame.pictures:
+            raise UnusableError(f"it names no picture for {name}")
+        values[name] = _picture(frame.pictures[name])
+        if values[name].shape != fields[name].shape:
+            raise _PictureError(frame.pictures[name], f"the picture's size is not that of the others, {fields[name]}")
+    return {name: np.asarray(values[name])[None] for name in fields}
+
+
+def _cameras(tree: Tree, rows: Sequence[Row], layout: Layout) -> tuple[dict[str, Space], list[str]]:
+    """Each camera at its commonest size among some frames from all over the recording, and notes on those left out."""
+    sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in (driving.CAMERA, *SIDE_CAMERAS)}
+    named, trouble = set(), ""
+    for index in np.random.default_rng(0).permutation(len(rows)).tolist():
+        try:
+            pictures = rows[index].frame().pictures
+            sizes[driving.CAMERA][_picture(pictures[driving.CAMERA]).shape[:2]] += 1
+        except UnusableError as error:
+            trouble = trouble or ": ".join(_describe(tree, rows[index], error))
+            continue
+        for name in pictures.keys() & SIDE_CAMERAS:
+            named.add(name)
+            try:
+                sizes[name][_picture(pictures[name]).shape[:2]] += 1
+            except UnusableError:
+                continue
+        if sizes[driving.CAMERA].total() >= _SAMPLED_ROWS:
+            break
+    if not sizes[driving.CAMERA]:
+        raise InputError(f"{tree.root} has no usable frame ({trouble or 'it lists none'}). Check the recording.")
+    # One broken picture must not cost a short recording its side cameras.
+    least = max(min(_LEAST_SIDE_SHARE * sizes[driving.CAMERA].total(), sizes[driving.CAMERA].total() - 1), 1)
+    kept = {
+        name: layout.camera(name, *found.most_common(1)[0][0])
+        for name, found in sizes.items()
+        if found.total() >= least
+    }
+    absent = sorted(named - kept.keys())
+    return kept, [f"{' and '.join(absent)} left out, as their pictures are missing"] * bool(absent)
+
+
+def _describe(tree: Tree, row: Row, error: UnusableError) -> tuple[str, str]:
+    """The file to blame, and the reason."""
+    if isinstance(error, _PictureError):
+        return tree.name_of(error.path), f"{error} ({', '.join(filter(None, (tree.name_of(row.file), row.place)))})"
+    return tree.name_of(row.file), ": ".join(filter(None, (row.place, str(error))))
+
+
+def _write(tree: Tree, rows: Sequence[Row], first: int, part: str, writer: DatasetWriter) -> None:
+    episode = None
+    # The row before the part is read again, to see whether its episode goes on.
+    for index in range(max(first - 1, 0), min(first + _ROWS_PER_PART, len(rows))):
+        row = rows[index]
+        try:
+            columns = _columns(row, writer.manifest.fields)
+        except UnusableError as error:
+            episode = None
+            if index >= first:
+                writer.skip(*_describe(tree, row, error), part)
+            continue
+        if index == first and row.episode == episode:
+            writer.continue_episode(row.episode)
+        elif index >= first and row.episode != episode:
+            writer.begin_episode(row.episode)
+        if index >= first:
+            writer.append(columns)
+        episode = row.episode
+
+
+def _parts(tree: Tree, rows: Sequence[Row]) -> Iterator[Part]:
+    for first in range(0, len(rows), _ROWS_PER_PART):
+        own, name = rows[first : first + _ROWS_PER_PART], f"frames from {first}"
+        files = [
+            (tree.name_of(path), path.stat().st_size)
+            for path, _ in itertools.groupby(row.file for row in own)
+            if path.exists()
+        ]
+        write = functools.partial(_write, tree, rows, first, name)
+        yield Part(name, zlib.crc32(ascii(files).encode()), write, (first + len(own)) / len(rows))
+
+
+def camera_recording(tree: Tree, rows: Sequence[Row], layout: Layout) -> Recording:
+    cameras, notes = _cameras(tree, rows, layout)
+    fields = cameras | ({driving.MEASUREMENTS: driving.MEASUREMENT_SPACE} if layout.has_speed else {})
+    fields |= {driving.COMMAND: driving.COMMAND_SPACE, driving.ACTION: layout.actions}
+    return Recording(fields, _parts(tree, rows), layout.notes + notes, layout.simulator)

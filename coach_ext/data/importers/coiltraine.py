@@ -1,0 +1,66 @@
+"""Reads the episode folders of CARLA's data collector, which COiLTRAiNE and the CARLA100 dataset use."""
+
+import dataclasses
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core import driving_spaces as driving
+from coach_ext.core.spaces import Space
+from coach_ext.data.importers.camera_logs import SIDE_CAMERAS, Frame, Layout, Row, camera_recording, number
+from coach_ext.data.importers.json_records import read_record
+from coach_ext.data.importers.recording import Options, Recording, Tree, UnusableError
+
+NAME = "COiLTRAiNE episodes"
+OPTIONS = {"speed_unit"}
+_PREFIXES = dict(zip((driving.CAMERA, *SIDE_CAMERAS), ("CentralRGB", "LeftRGB", "RightRGB"), strict=True))
+
+
+def find(tree: Tree) -> list[Path]:
+    return tree.named(r"measurements_[0-9]{1,18}\.json")
+
+
+def _speed(record: dict[str, Any]) -> float:
+    if isinstance(player := record.get("playerMeasurements"), dict):
+        return number(player, "forwardSpeed", 0)  # Protobuf leaves zeros out.
+    if "velocity_x" not in record:
+        raise UnusableError("it has neither playerMeasurements nor a velocity")
+    pitch, yaw = (math.radians(number(record, f"rotation_{axis}")) for axis in ("pitch", "yaw"))
+    x, y, z = (number(record, f"velocity_{axis}") for axis in "xyz")
+    return math.cos(pitch) * (x * math.cos(yaw) + y * math.sin(yaw)) + z * math.sin(pitch)
+
+
+def _frame(path: Path, speed_factor: float, files: set[Path]) -> Frame:
+    record, index = read_record(path), path.stem.rpartition("_")[2]
+    code = number(record, "directions")
+    if code not in driving.CARLA_COMMANDS:
+        raise UnusableError(f"unknown command code {code:g}")
+    if record.keys().isdisjoint(driving.ACTION_SPACE.names):
+        raise UnusableError("it has no controls")
+    pictures = {}
+    for camera, prefix in _PREFIXES.items():
+        png, jpeg = (path.with_name(f"{prefix}_{index}{suffix}") for suffix in (".png", ".jpg"))
+        pictures[camera] = jpeg if jpeg in files else png
+    action = [number(record, name, 0) for name in driving.ACTION_SPACE.names]
+    return Frame(pictures, action, _speed(record) * speed_factor, driving.CARLA_COMMANDS[int(code)])
+
+
+def _camera(name: str, height: int, width: int) -> Space:
+    whole, cropped = driving.camera_space(name), driving.corl2017_image_space()
+    assert whole.view
+    assert cropped.view
+    if (height, width) == cropped.shape[:2]:
+        return dataclasses.replace(cropped, view=dataclasses.replace(cropped.view, yaw_deg=whole.view.yaw_deg))
+    return whole if (height, width) == whole.shape[:2] else driving.foreign_camera_space(height, width)
+
+
+def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    factor, note = options.speed_factor("m/s")
+    rows, jpegs = [], set(tree.named(r".*\.jpg"))
+    for position, path in enumerate(paths):
+        # The difference stays the same along frames that are numbered without a gap.
+        episode = f"{tree.name_of(path.parent)}, offset {int(path.stem.rpartition('_')[2]) - position}"
+        rows.append(Row(path, "", functools.partial(_frame, path, factor, jpegs), episode))
+    notes = [note, "pictures of 88x200 or 600x800 are from the benchmark's cameras"]
+    return camera_recording(tree, rows, Layout(driving.ACTION_SPACE, True, notes, _camera, "carla08"))

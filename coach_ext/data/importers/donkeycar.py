@@ -1,0 +1,87 @@
+"""Reads Donkeycar's tubs: version 1, with a file per record, and version 2, with catalogues."""
+
+import functools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core.driving_spaces import CAMERA
+from coach_ext.core.errors import InputError
+from coach_ext.core.spaces import Space
+from coach_ext.core.text_tables import read_text
+from coach_ext.data.importers.camera_logs import Frame, Layout, Row, camera_recording, number, unusable
+from coach_ext.data.importers.json_records import numbered_lines, parse_record, read_record
+from coach_ext.data.importers.recording import Options, Recording, Tree, UnusableError
+
+NAME = "Donkeycar tub"
+OPTIONS: set[str] = set()
+#: A negative throttle reverses.
+_ACTIONS = Space("vector", (2,), "float32", names=("steer", "throttle"), low=(-1.0, -1.0), high=(1.0, 1.0))
+_MANIFEST_LINES = 5
+
+
+def find(tree: Tree) -> list[Path]:
+    return tree.named(r"catalog_[0-9]+\.catalog|record_[0-9]{1,18}\.json")
+
+
+def _frame(record: dict[str, Any], folder: Path) -> Frame:
+    if (mode := record.get("user/mode") or "user") != "user":
+        raise UnusableError(f"the autopilot drove (mode {str(mode)[:20]!r}), so the user's controls are no label")
+    if not isinstance(name := record.get("cam/image_array"), str):
+        raise UnusableError("it names no picture")
+    picture = folder / name.replace("\\", "/").rpartition("/")[2]
+    return Frame({CAMERA: picture}, [number(record, "user/angle"), number(record, "user/throttle")])
+
+
+@functools.lru_cache(maxsize=4)
+def _index_set(path: Path, modified_ns: int) -> frozenset[int]:
+    text = read_text(path)
+    try:
+        if path.name == "exclude.json":
+            return frozenset(map(int, json.loads(text)))
+        lines = [line for line in text.splitlines() if line.strip()]
+        return frozenset(map(int, json.loads(lines[_MANIFEST_LINES - 1])["deleted_indexes"]))
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        raise InputError(
+            f"{path} is damaged, so it is not known which records were deleted. Restore it, or remove it to take all."
+        ) from None
+
+
+def _deleted(path: Path) -> frozenset[int]:
+    return _index_set(path, path.stat().st_mtime_ns) if path.is_file() else frozenset()
+
+
+def _records(path: Path) -> Iterator[tuple[str, float, dict[str, Any] | UnusableError]]:
+    """Each record's place in the file, its index in the tub, and its content or what is wrong with it."""
+    for line, text in numbered_lines(path) if path.suffix == ".catalog" else [(0, "")]:
+        place = f"line {line}" if line else ""
+        try:
+            record = parse_record(text) if line else read_record(path)
+            yield place, number(record, "_index") if line else int(path.stem.rpartition("_")[2]), record
+        except UnusableError as error:
+            yield place, -1, error
+
+
+def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    rows: list[Row] = []
+    deleted_count = 0
+    for path in paths:
+        newer = path.suffix == ".catalog"
+        deleted = _deleted(path.with_name("manifest.json" if newer else "exclude.json"))
+        for place, index, record in _records(path):
+            if isinstance(record, UnusableError):
+                rows.append(Row(path, place, unusable(str(record)), ""))
+            elif index in deleted:
+                deleted_count += 1
+            else:
+                # The offset stays the same along records that are numbered without a gap.
+                session = f"{tree.name_of(path.parent)}, session {record.get('_session_id', 0)}"
+                episode = f"{session}, offset {index - len(rows):.0f}"
+                folder = path.with_name("images") if newer else path.parent
+                rows.append(Row(path, place, functools.partial(_frame, record, folder), episode))
+    notes = [
+        "it has no speed, brake or commands",
+        *[f"{deleted_count:,} records that were deleted are left out"] * bool(deleted_count),
+    ]
+    return camera_recording(tree, rows, Layout(_ACTIONS, False, notes, simulator="a Donkeycar"))

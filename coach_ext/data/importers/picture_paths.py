@@ -1,0 +1,71 @@
+"""Finds the pictures that a table names by paths from another machine."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+
+from coach_ext.data.importers.recording import Tree, is_clutter
+
+_PICTURE_NAME = re.compile(r".*\.(jpe?g|png|bmp|webp)", re.IGNORECASE | re.DOTALL)
+_USUAL_FOLDERS = ("IMG", "images")
+
+
+def is_picture_path(cell: str) -> bool:
+    return bool(_PICTURE_NAME.fullmatch(_cleaned(cell)))
+
+
+def _cleaned(cell: str) -> str:
+    return cell.strip().strip("'\"").replace("\\", "/")
+
+
+def _folded(name: str) -> str:
+    """Windows ignores case, and macOS takes accents apart."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class PictureFinder:
+    """Each folder that the table names is matched to one folder here, so a missing picture never finds a namesake."""
+
+    def __init__(self, tree: Tree, table: Path, cells: Collection[str]) -> None:
+        self._tree, self._home = tree, table.parent
+        self._entries = functools.cache(self._list)
+        names: dict[str, set[str]] = {}
+        for folder, _, name in (_cleaned(cell).rpartition("/") for cell in cells if is_picture_path(cell)):
+            names.setdefault(folder, set()).add(_folded(name))
+        self._folders = {folder: self._match(folder, held, len(names) == 1) for folder, held in names.items()}
+
+    def _list(self, folder: Path) -> dict[str, Path]:
+        try:
+            return {_folded(path.name): path for path in folder.iterdir() if not is_clutter(path.name)}
+        except (OSError, ValueError):
+            return {}
+
+    def _below(self, folder: Path, parts: list[str]) -> Path | None:
+        for part in parts:
+            if not (found := self._entries(folder).get(_folded(part))):
+                return None
+            folder = found
+        return folder
+
+    def _match(self, written: str, names: set[str], is_only_folder: bool) -> Path | None:
+        """The longest end of the path that exists beside the table; or else the path as it is written."""
+        parts = [part for part in written.split("/") if part not in ("", ".")]
+        starts = (self._home, self._tree.root)
+        candidates = [self._below(start, parts[first:]) for first in range(len(parts)) for start in starts]
+        candidates += [] if self._tree.unpacked else [self._home / written]
+        if is_only_folder:  # It may have been renamed.
+            candidates += [self._home, *(self._below(self._home, [name]) for name in _USUAL_FOLDERS)]
+            others = [path for path in self._entries(self._home).values() if path.is_dir() and self._holds(path, names)]
+            candidates += others if len(others) == 1 else []
+        return next((folder for folder in candidates if folder and self._holds(folder, names)), None)
+
+    def _holds(self, folder: Path, names: set[str]) -> bool:
+        return not names.isdisjoint(self._entries(folder))
+
+    def path(self, cell: str) -> Path:
+        """A path that does not exist, if the picture is not found."""
+        written, _, name = _cleaned(cell).rpartition("/")
+        folder = self._folders.get(written)
+        return self._entries(folder).get(_folded(name), folder / name) if folder else self._home / "(not found)" / name

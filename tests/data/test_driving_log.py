@@ -1,0 +1,166 @@
+import csv
+import io
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from coach_ext import open_dataset
+from coach_ext.data.importers import camera_logs
+from tests.data.recordings import FRAMES, inspect, steering, udacity, udacity_rows, write_picture
+from tests.support import coach, refusal
+
+HEADER = ["center", "left", "right", "steering", "throttle", "brake", "speed"]
+CLEAN = [[20 * index, 20 * index + 8, steering(index), 0.5, 0, (10.12345 + index) * 0.44704] for index in range(FRAMES)]
+
+
+def values(path="out"):
+    return np.array(
+        [
+            [frame["forward_camera"].mean(), frame["right_camera"].mean(), *frame["action"], *frame["measurements"]]
+            for frame in open_dataset(path)
+        ]
+    )
+
+
+@settings(max_examples=120)
+@given(
+    prefix=st.sampled_from(["", "IMG/", "./IMG/", "/Users/Zoë Doe/data/IMG/", "C:\\Users\\José, Jr\\sim\\img\\"]),
+    separator=st.sampled_from([",", ", ", ";", "\t", "|"]),
+    header=st.sampled_from([[], [HEADER], [["My second lap"], [], [name.title() for name in HEADER]]]),
+    decimal=st.sampled_from(".,"),
+    quoted=st.booleans(),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r", "\n\n", "\r\r\n"]),
+    tail=st.sampled_from([None, "", "\n\n"]),
+)
+def test_every_way_of_saving_a_log_gives_the_same_frames(
+    tmp_path_factory, prefix, separator, header, decimal, quoted, encoding, line_end, tail
+):
+    folder = tmp_path_factory.mktemp("log")
+    rows = [[*row[:3], *(cell.replace(".", decimal) for cell in row[3:])] for row in udacity_rows(folder, prefix)]
+    text = line_end.join(separator.join(f'"{cell}"' if quoted else cell for cell in row) for row in header + rows)
+    (folder / "driving_log.csv").write_bytes((text if tail is None else text + line_end + tail).encode(encoding))
+    (folder / "._driving_log.csv").write_bytes(b"\0\5\26\7")
+    coach("convert", folder, "-o", out := tmp_path_factory.mktemp("out"))
+    np.testing.assert_allclose(values(out), CLEAN, atol=1e-5)
+
+
+@given(
+    st.lists(st.tuples(st.floats(-1, 1), st.floats(0, 1), st.floats(0, 60)), min_size=1, max_size=5),
+    st.permutations(range(4)),
+)
+def test_numbers_survive_in_any_order_of_columns(tmp_path_factory, records, order):
+    folder, text = tmp_path_factory.mktemp("log"), io.StringIO()
+    write_picture(folder / "a.png", 9)
+    rows = [["Image path", "Steering angle", "Throttle", "Speed (km/h)"], *(["a.png", *record] for record in records)]
+    csv.writer(text).writerows([row[index] for index in order] for row in rows)
+    (folder / "log.csv").write_text(text.getvalue())
+    coach("convert", folder, "-o", out := tmp_path_factory.mktemp("out"))
+    found = [[*frame["action"], frame["measurements"][0] * 3.6] for frame in open_dataset(out)]
+    np.testing.assert_allclose(found, records, atol=1e-4)
+
+
+def test_a_cut_off_last_line_is_counted_wherever_it_ends(tmp_path):
+    whole = udacity(tmp_path).read_text()
+    last_line = whole.splitlines()[-1]
+    for kept in [3, 40, *range(len(last_line) - 20, len(last_line) - 1)]:
+        (tmp_path / "driving_log.csv").write_text(whole[: whole.index(last_line) + kept])
+        coach("convert", "driving_log.csv", "-o", out := f"out{kept}")
+        np.testing.assert_allclose(values(out), CLEAN[:-1], atol=1e-5)
+        assert [entry["reason"][:6] for entry in inspect(out)["skipped"]] == ["line 8"]
+
+
+def test_missing_and_broken_pictures_are_skipped_and_split_the_episode(tmp_path, monkeypatch):
+    monkeypatch.setattr(camera_logs, "_ROWS_PER_PART", 2)
+    udacity(tmp_path)
+    (tmp_path / "IMG" / "center_3.jpg").unlink()
+    (tmp_path / "IMG" / "left_4.jpg").write_bytes((tmp_path / "IMG" / "left_4.jpg").read_bytes()[:-5])
+    write_picture(tmp_path / "IMG" / "center_0.jpg", 0, (5, 5))
+    assert "center_3.jpg: the picture is missing (driving_log.csv, line 4)" in coach("convert", ".", "-o", "out").errors
+    np.testing.assert_allclose(values(), [CLEAN[index] for index in (1, 2, 5, 6, 7)], atol=1e-5)
+    coach("convert", ".", "-o", "out")
+    assert [entry["file"] for entry in inspect()["skipped"]] == [
+        "IMG/center_0.jpg",
+        "IMG/center_3.jpg",
+        "IMG/left_4.jpg",
+    ]
+    assert inspect()["episodes"] == 2
+
+
+def test_absent_side_cameras_are_left_out(tmp_path):
+    rows = udacity_rows(tmp_path)
+    (tmp_path / "log.csv").write_text("".join(",".join([row[0], "", "", *row[3:]]) + "\n" for row in rows))
+    coach("convert", "log.csv", "-o", "out")
+    assert set(inspect()["fields"]) == {"forward_camera", "measurements", "high_level_command", "action"}
+    assert inspect()["frames"] == FRAMES
+
+
+def test_pictures_are_found_under_other_spellings_but_never_in_another_folder(tmp_path):
+    write_picture(tmp_path / "run1" / "0.png", 1)
+    write_picture(tmp_path / "run1" / unicodedata.normalize("NFD", "É.PNG"), 2)
+    (tmp_path / "log.csv").write_text("image,steer\nD:\\Run1\\0.png,0\nD:\\Run1\\é.png,0\nrun2/0.png,0\n", "utf-8")
+    coach("convert", "log.csv", "-o", "out")
+    assert [frame["forward_camera"].mean() for frame in open_dataset("out")] == [1, 2]
+    assert len(inspect()["skipped"]) == 1
+
+
+def test_a_column_mapping_with_units_commands_and_episodes(tmp_path):
+    udacity_rows(tmp_path)
+    (tmp_path / "mine.csv").write_text(
+        "t;Bild;Lenkung;v;Befehl;Runde\n0;center_0.jpg;-12,5;36;Left;a\n1;center_1.jpg;25;18;follow;b\n"
+        "2;center_2.jpg;0;0;reverse;b\n3;center_3.jpg;;0;left;b\n"
+    )
+    assert "--columns" in refusal("convert", "mine.csv", "-o", "out")
+    flags = ("--columns", "image=bild,steer=3,speed=v,command=Befehl,episode=Runde", "--speed-unit", "km/h")
+    assert "line 2: steer is -12,5, outside -1 to 1" in refusal("convert", "mine.csv", "-o", "out", *flags)
+    coach("convert", "mine.csv", "-o", "out", *flags, "--full-lock", "-25")
+    found = [[*frame["action"], *frame["measurements"], frame["high_level_command"]] for frame in open_dataset("out")]
+    assert (found, inspect()["episodes"]) == ([[0.5, 10, 1], [-1, 5, 0]], 2)
+    assert [entry["reason"] for entry in inspect()["skipped"]] == [
+        "line 4: unknown command 'reverse'",
+        "line 5: it has no steer",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("codes", "commands"), [("2453", [0, 2, 3, 1]), ("0123", [0, 1, 2, 3]), ("2332", None), ("1450", None)]
+)
+def test_command_numbers_are_read_only_where_they_are_clear(tmp_path, codes, commands):
+    write_picture(tmp_path / "a.png", 0)
+    (tmp_path / "log.csv").write_text("image,steer,command\n" + "".join(f"a.png,0,{code}\n" for code in codes))
+    if commands:
+        coach("convert", "log.csv", "-o", "out")
+        assert [frame["high_level_command"] for frame in open_dataset("out")] == commands
+    else:
+        assert "log.csv, line 2: the commands" in refusal("convert", "log.csv", "-o", "out")
+
+
+@pytest.mark.parametrize(
+    ("numbers", "message"),
+    [
+        ("0,1,0,0,5", "can be read as 0 1 0 0.5 or as 0.1 0 0 5"),
+        ("left,0,0,1", "steer is 'left'"),
+        ("0,7,7,7,7,7,7,7,7", "more than 7 cells"),
+    ],
+)
+def test_what_is_ambiguous_stops_with_its_line(tmp_path, numbers, message):
+    lines = udacity(tmp_path).read_text().splitlines()
+    lines[2] = ",".join([*lines[2].split(",")[:3], numbers])
+    (tmp_path / "driving_log.csv").write_text("\n".join(lines))
+    errors = refusal("convert", "driving_log.csv", "-o", "out")
+    assert ("driving_log.csv, line 3" in errors, message in errors) == (True, True)
+
+
+def test_several_logs(tmp_path):
+    for name in ("lap 1", "lap 2"):
+        udacity(tmp_path / "laps" / name)
+    coach("convert", "laps", "-o", "out")
+    assert (inspect()["frames"], inspect()["episodes"]) == (2 * FRAMES, 2)
+    shutil.copy("laps/lap 1/driving_log.csv", "laps/lap 1/backup.csv")
+    assert "may list the same frames" in refusal("convert", "laps", "-o", "other")
+    shutil.rmtree("laps/lap 2/IMG")
+    assert "the picture is missing" in refusal("convert", "laps/lap 2", "-o", "other")
