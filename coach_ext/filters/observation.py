@@ -173,6 +173,7 @@ class ObservationStackingFilter(ObservationFilter):
     """
 
     stack_size: PositiveCount
+    _: dataclasses.KW_ONLY
     stride: PositiveCount = 1
 
     @property

@@ -31,10 +31,10 @@ class Player:
         self._environment, self._folder = environment, folder
         command = [sys.executable, "-m", "coach_ext", "--play", "-o", folder, *words]
         self._process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-        self.do("search", "--sync", "--onlyvisible", "--name", "coach: ", "windowfocus", "--sync")
+        self.do("search", "--sync", "--onlyvisible", "--class", ".", "windowfocus", "--sync")
 
     def do(self, *words):
-        subprocess.run(["xdotool", *words], env=self._environment, check=True, capture_output=True, timeout=180)
+        subprocess.run(["xdotool", *words], env=self._environment, check=True, capture_output=True, timeout=120)
 
     def wait_until(self, condition):
         for _ in range(3600):
