@@ -91,6 +91,14 @@ def test_missing_and_broken_pictures_are_skipped_and_split_the_episode(tmp_path,
     assert inspect()["episodes"] == 2
 
 
+@pytest.mark.parametrize("header", [[], [HEADER]])
+def test_an_empty_column_is_ignored(tmp_path, header):
+    rows = header + udacity_rows(tmp_path)
+    (tmp_path / "log.csv").write_text("".join(",".join(["", *row[:4], "", *row[4:]]) + "\n" for row in rows))
+    coach("convert", "log.csv", "-o", "out")
+    np.testing.assert_allclose(values(), CLEAN, atol=1e-5)
+
+
 def test_absent_side_cameras_are_left_out(tmp_path):
     rows = udacity_rows(tmp_path)
     (tmp_path / "log.csv").write_text("".join(",".join([row[0], "", "", *row[3:]]) + "\n" for row in rows))

@@ -1,5 +1,6 @@
 """What the formats share that keep a record and picture files per frame."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -70,6 +71,8 @@ def unusable(reason: str) -> Callable[[], Frame]:
 def number(record: Mapping[str, Any], key: str, default: float | None = None) -> float:
     """A value of a JSON record."""
     value = record.get(key, default)
+    with contextlib.suppress(ValueError):
+        value = float(value) if isinstance(value, str) else value
     if not isinstance(value, int | float) or not -1e30 < value < 1e30:
         raise UnusableError(f"{key} is {str(value)[:40] if key in record else 'missing'}, where a number is needed")
     return float(value)

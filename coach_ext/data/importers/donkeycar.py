@@ -26,8 +26,8 @@ def find(tree: Tree) -> list[Path]:
 
 
 def _frame(record: dict[str, Any], folder: Path) -> Frame:
-    if (mode := record.get("user/mode") or "user") != "user":
-        raise UnusableError(f"the autopilot drove (mode {str(mode)[:20]!r}), so the user's controls are no label")
+    if (mode := str(record.get("user/mode") or "user").strip().lower()) != "user":
+        raise UnusableError(f"the autopilot drove (mode {mode[:20]!r}), so the user's controls are no label")
     if not isinstance(name := record.get("cam/image_array"), str):
         raise UnusableError("it names no picture")
     picture = folder / name.replace("\\", "/").rpartition("/")[2]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +89,19 @@ def _udacity_cells(path: Path, line: int, cells: list[str], separator: str) -> l
     return pictures + numbers
 
 
+def _without_empty_columns(header: list[str], rows: list[TextRow]) -> tuple[list[str], list[TextRow]]:
+    """Without a header, the two after the first picture's stay: they are those of absent side cameras."""
+    used = {index for cells in (header, *(cells for _, cells in rows)) for index, cell in enumerate(cells) if cell}
+    for _, cells in [] if header else rows[:1]:
+        first = next(index for index, cell in enumerate(cells) if is_picture_path(cell))
+        used.update(range(first, first + len(_CAMERAS)))
+
+    def kept(cells: list[str]) -> list[str]:
+        return [cell for index, cell in enumerate(cells) if index in used]
+
+    return kept(header), [(line, kept(cells)) for line, cells in rows]
+
+
 def _read_log(path: Path, options: Options) -> _Log:
     text, columns = tables.read_text(path), options.columns or {}
     separator = _separator(path, text) or ","
@@ -107,6 +121,8 @@ def _read_log(path: Path, options: Options) -> _Log:
     start = next((index + 1 for index, row in enumerate(rows[:first]) if row[1] is header), first)
     rows = [row for row in rows[start:] if not header or row[1] != header]
     cut_off = tables.ends_in_mid_number(text, rows)
+    if not any(column.isdecimal() for column in columns.values()):
+        header, rows = _without_empty_columns(header, rows)
 
     roles = tuple(map(log_columns.role_of, filter(None, header)))
     is_udacity = not columns and (not header or roles == log_columns.UDACITY_ROLES)
@@ -117,8 +133,8 @@ def _read_log(path: Path, options: Options) -> _Log:
             log_columns.places_of_roles(path, [], {})
     else:
         places = log_columns.places_of_roles(path, header, columns)
-    widths = sorted(len(cells) for _, cells in rows)
-    width = len(places) if is_udacity else len(header) or widths[len(widths) // 2]
+    widths = [len(cells) for _, cells in rows] or [0]
+    width = len(places) if is_udacity else len(header) or statistics.median_high(widths)
     if max(places.values()) >= width:
         raise InputError(
             f"{path} has {width} columns, so there is no column {max(places.values()) + 1}. Check --columns."
