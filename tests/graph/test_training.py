@@ -106,17 +106,17 @@ def test_the_python_interface_and_the_seed(tmp_path, dataset, run):
 
 
 def test_checkpoints_between_evaluations(tmp_path, dataset, monkeypatch):
-    from coach_ext.graph import training
+    from coach_ext.graph import trainer
 
     saved, clock = [], iter(range(0, 10**6, 4))
-    monkeypatch.setattr(training, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))}))
-    original = training.write_checkpoint
+    monkeypatch.setattr(trainer, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))}))
+    original = trainer.write_checkpoint
 
     def watched(path, policy, checkpoint):
         saved.append(checkpoint.progress.training_steps)
         original(path, policy, checkpoint)
 
-    monkeypatch.setattr(training, "write_checkpoint", watched)
+    monkeypatch.setattr(trainer, "write_checkpoint", watched)
     train(tmp_path, dataset, NO_EVALUATION + "improve_steps=TrainingSteps(4)", "-s", 10)
     assert saved == [3, 4]
 
