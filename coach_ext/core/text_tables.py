@@ -43,14 +43,14 @@ def plain_name(name: str) -> str:
 
 
 def text_rows(path: Path, text: str, separator: str) -> Iterator[TextRow]:
-    """Without blank rows and comments."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row) and not row[0].startswith("# "):
-                yield reader.line_num, row
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Save it as a plain CSV file.") from None
+    """Without blank rows and comments. Each line is a row, so that a stray quotation mark cannot swallow others."""
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        try:
+            row = next(csv.reader([line.rstrip("\n")], delimiter=separator, skipinitialspace=True), [])
+        except csv.Error as error:
+            raise InputError(f"{path}, line {number}: {error}. Save it as a plain CSV file.") from None
+        if any(cell.strip() for cell in row) and not row[0].startswith("# "):
+            yield number, row
 
 
 def has_decimal_commas(cells: Iterable[str], separator: str) -> bool:

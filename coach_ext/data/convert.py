@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
@@ -27,7 +28,8 @@ from coach_ext.data.importers.recording import Options, Part, Recording, Tree, U
 from coach_ext.data.manifest import MANIFEST_NAME, Manifest, Skipped, is_dataset
 from coach_ext.data.writer import DatasetWriter, writing_dataset
 
-#: Each has NAME, OPTIONS, `find(tree)` for the files that show its format, and `read(tree, those files, options)`.
+#: Each has NAME, OPTIONS, and `find(tree)` for the files that show its format. Given the tree, those files and the
+#: options, `inputs` lists every file that has a say in the result, and `read` gives the Recording.
 #: The first that finds any is taken. So the most distinctive come first: a project's folder also holds model.h5.
 _IMPORTERS = (minari_dataset, donkeycar, coiltraine, coach_csv, driving_log, corl2017, rllib_json, coach_pickle)
 CONVERTED_FOLDER = Path("datasets", "converted")
@@ -42,6 +44,32 @@ def _recognise(source: Path, tree: Tree) -> tuple[ModuleType, list[Path]]:
     raise InputError(f"{source} holds no recording in a known format. Give the folder or archive of one of: {known}.")
 
 
+def _revision(source: Path, options: Options) -> str:
+    """Changes when a file that the conversion would read does."""
+    files = [source]
+    if not archives.is_archive(source):
+        importer, found = _recognise(source, tree := Tree.of(source))
+        files = importer.inputs(tree, found, options)
+    digest = hashlib.sha256(ascii(source.resolve()).encode())
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):  # A file that is missing counts by its absence.
+            status = file.stat()
+            digest.update(ascii((file.name, status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()[:10]
+
+
+def _read(source: Path, tree: Tree, options: Options) -> tuple[str, Recording]:
+    importer, found = _recognise(source, tree)
+    _check_options(importer, options)
+    for other in _IMPORTERS[_IMPORTERS.index(importer) + 1 : _IMPORTERS.index(corl2017)]:
+        with contextlib.suppress(InputError):
+            for path in other.find(tree)[:1]:
+                console.warn(
+                    f"{tree.name_of(path)} is in another format ({other.NAME}), and is left out. Convert it by itself."
+                )
+    return importer.NAME, importer.read(tree, found, options)
+
+
 def _check_options(importer: ModuleType, options: Options) -> None:
     for name, value in vars(options).items():
         if value is not None and name not in importer.OPTIONS:
@@ -52,10 +80,7 @@ def _check_options(importer: ModuleType, options: Options) -> None:
 def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[str, Recording, list[Skipped]]]:
     """The format's name, the recording, and what was left out in unpacking it."""
     if not archives.is_archive(source):
-        tree = Tree.of(source)
-        importer, found = _recognise(source, tree)
-        _check_options(importer, options)
-        yield importer.NAME, importer.read(tree, found, options), []
+        yield *_read(source, Tree.of(source), options), []
     elif corl2017.fills_archive(source):
         _check_options(corl2017, options)
         yield corl2017.NAME, corl2017.read_archive(source, options), []
@@ -63,9 +88,7 @@ def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[str,
         with scratch_folder(target, "unpacked") as folder:
             skipped = archives.unpack(source, folder)
             try:
-                importer, found = _recognise(source, tree := Tree.of(folder, unpacked=True))
-                _check_options(importer, options)
-                yield importer.NAME, importer.read(tree, found, options), skipped
+                yield *_read(source, Tree.of(folder, unpacked=True), options), skipped
             except InputError as error:
                 damage = f" Also, {skipped[-1].file}: {skipped[-1].reason}." if skipped else ""
                 raise InputError(str(error).replace(str(folder), str(source)) + damage) from None
@@ -82,12 +105,27 @@ def convert(source: Path, target: Path, options: Options | None = None) -> Manif
         console.say(f"Reading {source} as {name}{': ' * bool(recording.notes)}{'; '.join(recording.notes)}.")
         description = {"format": name, "simulator": recording.simulator or name, "path": str(source.resolve())}
         description |= {key: value for key, value in dataclasses.asdict(options).items() if value is not None}
+        if name != corl2017.NAME:  # Its parts are whole files, so a recording that has grown can be continued.
+            description["revision"] = _revision(source, options)
+            _refuse_another_revision(source, target, description)
         with writing_dataset(target, recording.fields, description) as writer:
             if writer.manifest.parts:
                 console.say(f"Resuming: {writer.frames:,} frames are already converted.")
             writer.manifest.skipped += skipped
             _convert_parts(source, recording, writer)
     return writer.manifest
+
+
+def _refuse_another_revision(source: Path, target: Path, description: dict[str, Any]) -> None:
+    earlier = Manifest.read(target) if is_dataset(target) else None
+    if (
+        earlier
+        and earlier.parts
+        and earlier.source != description == earlier.source | {"revision": description["revision"]}
+    ):
+        raise InputError(
+            f"{source} has changed since {target} was made from it. Delete that, or choose another folder."
+        )
 
 
 def _convert_parts(source: Path, recording: Recording, writer: DatasetWriter) -> None:
@@ -97,7 +135,7 @@ def _convert_parts(source: Path, recording: Recording, writer: DatasetWriter) ->
             for part in recording.parts:
                 if part.name not in manifest.parts:
                     _convert_part(part, writer)
-                elif manifest.parts[part.name] != part.signature:
+                elif manifest.parts[part.name] != part.size_bytes:
                     changed.append(part.name)
                 update(part.progress)
         except archives.DamagedArchiveError as error:
@@ -114,7 +152,7 @@ def _convert_parts(source: Path, recording: Recording, writer: DatasetWriter) ->
 
 def _convert_part(part: Part, writer: DatasetWriter) -> None:
     try:
-        with writer.part(part.name, part.signature):
+        with writer.part(part.name, part.size_bytes):
             part.write(writer)
     except UnusableError as error:
         writer.skip(part.name, str(error))
@@ -139,25 +177,13 @@ def open_any(path: Path) -> Store:
     """A dataset; or a recording, which is converted once for as long as its files stay the same."""
     if is_dataset(path) or not path.exists():
         return Store(path)
-    files = Tree.of(path).files if path.is_dir() else [path, *_beside(path)]
-    own = CONVERTED_FOLDER.resolve()
-    facts = [
-        (str(file.resolve()), (status := file.stat()).st_size, status.st_mtime_ns) for file in files if file.exists()
-    ]
-    digest = hashlib.sha256(ascii([fact for fact in facts if not Path(fact[0]).is_relative_to(own)]).encode())
-    target = CONVERTED_FOLDER / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', path.resolve().name)[:40]}-{digest.hexdigest()[:10]}"
-    if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
-        try:
+    try:
+        name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:40]
+        target = CONVERTED_FOLDER / f"{name}-{_revision(path, Options())}"
+        if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
             report(target, convert(path, target))
-        except InputError as error:
-            if "--" not in str(error):
-                raise
-            raise InputError(f"{error} That is a flag of `coach convert`, so convert the recording first.") from None
+    except InputError as error:
+        if not re.search(r" --[a-z]", str(error)):
+            raise
+        raise InputError(f"{error} That is a flag of `coach convert`, so convert the recording first.") from None
     return Store(target)
-
-
-def _beside(path: Path) -> list[Path]:
-    """The folders next to a table, whose times change when pictures are added to them or removed."""
-    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        return []
-    return [folder for name in ("IMG", "images") if (folder := path.with_name(name)).is_dir()]

@@ -38,7 +38,7 @@ class Manifest:
     complete: bool = False
     shard_frames: list[int] = field(default_factory=list)
     episodes: list[EpisodeEntry] = field(default_factory=list)
-    #: The parts of the source that are stored, each with its size in bytes or a checksum.
+    #: The parts of the source that are stored, with their sizes in bytes where they are files.
     parts: dict[str, int] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
 

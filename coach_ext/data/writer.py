@@ -73,7 +73,7 @@ class DatasetWriter:
         return sum(self.manifest.shard_frames)
 
     @contextlib.contextmanager
-    def part(self, name: str, signature: int = 0) -> Iterator[None]:
+    def part(self, name: str, size_bytes: int = 0) -> Iterator[None]:
         self._open_shard()
         manifest, self._pending = self.manifest, []
         self._continues, last = False, max(len(manifest.episodes) - 1, 0)
@@ -86,7 +86,7 @@ class DatasetWriter:
                 manifest.episodes[-1] = dataclasses.replace(manifest.episodes[-1], frames=joined)
             manifest.episodes += added
             manifest.shard_frames[-1] += sum(episode.frames for episode in self._pending)
-            manifest.parts[name] = signature
+            manifest.parts[name] = size_bytes
         except BaseException:
             manifest.episodes[last:] = episodes_before
             manifest.shard_frames[-1] = frames_before

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from coach_ext import open_dataset
 from coach_ext.data.importers import camera_logs
 from tests.data.recordings import FRAMES, inspect, steering, udacity, udacity_rows, write_picture
-from tests.support import coach, refusal
+from tests.support import coach, refusal, shared
 
 HEADER = ["center", "left", "right", "steering", "throttle", "brake", "speed"]
 CLEAN = [[20 * index, 20 * index + 8, steering(index), 0.5, 0, (10.12345 + index) * 0.44704] for index in range(FRAMES)]
@@ -135,7 +136,8 @@ def test_a_column_mapping_with_units_commands_and_episodes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("codes", "commands"), [("2453", [0, 2, 3, 1]), ("0123", [0, 1, 2, 3]), ("2332", None), ("1450", None)]
+    ("codes", "commands"),
+    [("2453", [0, 2, 3, 1]), ("0123", [0, 1, 2, 3]), ("2332", None), (["-1", "0", "1"], None), ("1450", None)],
 )
 def test_command_numbers_are_read_only_where_they_are_clear(tmp_path, codes, commands):
     write_picture(tmp_path / "a.png", 0)
@@ -150,7 +152,6 @@ def test_command_numbers_are_read_only_where_they_are_clear(tmp_path, codes, com
 @pytest.mark.parametrize(
     ("numbers", "message"),
     [
-        ("0,1,0,0,5", "can be read as 0 1 0 0.5 or as 0.1 0 0 5"),
         ("left,0,0,1", "steer is 'left'"),
         ("0,7,7,7,7,7,7,7,7", "more than 7 cells"),
     ],
@@ -172,3 +173,74 @@ def test_several_logs(tmp_path):
     assert "may list the same frames" in refusal("convert", "laps", "-o", "other")
     shutil.rmtree("laps/lap 2/IMG")
     assert "the picture is missing" in refusal("convert", "laps/lap 2", "-o", "other")
+
+
+def log_with(folder, text, pictures=("a.png",)):
+    for shade, name in enumerate(pictures):
+        write_picture(folder / name, shade)
+    (folder / "log.csv").write_text(text)
+    return folder / "log.csv"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (",".join([*HEADER[:5], "reverse", "speed_kmh"]) + "\na.png,a.png,a.png,0.5,0,1,36\n", [[0.5, 0, 1, 10]]),
+        (",".join(HEADER) + "\na.png,,,0.5,0,1,10\n", [[0.5, 0, 1, 4.4704]]),
+        ('image,steer,note\na.png,0.5,"bump\na.png,1,\n', [[0.5], [1]]),
+        ("image,steer,throttle,reverse\na.png,0.5,1,True\n", [[0.5, 1]]),
+        ("# image,steer\na.png,0.5\n# a.png,1\n", [[0.5]]),
+        ("image,steer,brake,speed\na.png,0.5,,\n", [[0.5]]),
+        ("image,steer\na.png,0.5\nImage,Steering\na.png,1\n", [[0.5], [1]]),
+        ("a.png,,,0,0,0,1,407884E-06\na.png,,,0,1,0,0,5\na.png,,,-0,5,1,0,20\n", [[0, 0, 0, 0], [-0.5, 1, 0, 8.9408]]),
+    ],
+)
+def test_what_columns_mean(tmp_path, text, expected):
+    (tmp_path / "notes.txt").write_text("The loss after 3 epochs is in loss.png\n")
+    coach("convert", log_with(tmp_path, text).parent, "-o", "out")
+    found = [[*frame["action"], *frame.get("measurements", ())] for frame in open_dataset("out")]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert ["two ways" in entry["reason"] for entry in inspect()["skipped"]] == [True] * ("0,1,0,0,5" in text)
+
+
+def test_a_second_header_with_other_columns_stops(tmp_path):
+    log = log_with(tmp_path, "image,steer,throttle\na.png,0,1\nimage,throttle,steer\na.png,1,0\n")
+    assert "line 3, is a header with other columns" in refusal("convert", log, "-o", "out")
+
+
+def test_merged_folders_serve_only_if_their_names_differ(tmp_path):
+    log = log_with(tmp_path, "image,steer\n/a/frames/0.png,0\n/b/frames/1.png,0\n", ["IMG/0.png", "IMG/1.png"])
+    coach("convert", log, "-o", "out")
+    assert [frame["forward_camera"].mean() for frame in open_dataset("out")] == [0, 1]
+    log.write_text("image,steer\n/a/IMG/0.png,0\n/b/IMG/0.png,1\n")
+    assert "names 0.png in both" in refusal("convert", log, "-o", "other")
+
+
+def test_a_zip_with_unflagged_names_and_pictures_above_the_log(tmp_path):
+    (tmp_path / "all" / "labels").mkdir(parents=True)
+    (tmp_path / "all" / "frames").mkdir()
+    Image.fromarray(np.full((4, 4), 5000, np.uint16)).save("all/frames/vidXXo.png")
+    (tmp_path / "all" / "labels" / "log.csv").write_text("image,steer\n../frames/vidéo.png,0\n", "utf-8")
+    archive = tmp_path / shutil.make_archive("packed", "zip", ".", "all")
+    archive.write_bytes(archive.read_bytes().replace(b"vidXXo", "vidéo".encode()))
+    coach("convert", archive, "-o", "out")
+    assert open_dataset("out")[0]["forward_camera"].mean() == 5000 // 256
+
+
+def test_a_changed_recording_is_never_mixed_with_its_earlier_state(tmp_path):
+    log = log_with(tmp_path, "image,steer\nframes/0.png,0\nframes/1.png,0\n", ["frames/0.png"])
+    coach("convert", log, "-o", "out")
+    assert inspect(log)["frames"] == 1
+    write_picture(tmp_path / "frames" / "1.png", 1)
+    assert "has changed since" in refusal("convert", log, "-o", "out")
+    assert inspect(log)["frames"] == 2
+    coach("inspect", ".", "--sheet", "sheet.png")
+    assert "Reading" not in coach("inspect", ".").output
+
+
+def test_the_real_log_with_decimal_commas(tmp_path):
+    rows = [line.split(",") for line in shared("udacity/driving_log.csv").read_text().splitlines()]
+    log = log_with(tmp_path, "".join(f"a.png,,,{','.join(row[3:]).replace('.', ',')}\n" for row in rows))
+    coach("convert", log, "-o", "out")
+    found = [[*frame["action"], frame["measurements"][0] / 0.44704] for frame in open_dataset("out")]
+    np.testing.assert_allclose(found, [list(map(float, row[3:])) for row in rows], rtol=1e-5)

@@ -55,6 +55,18 @@ def test_a_tubs_deleted_records_stay_deleted_and_the_autopilots_are_no_labels(tm
     assert inspect()["fields"]["action"]["names"] == ["steer", "throttle"]
 
 
+def test_what_a_folder_loses_or_leaves_out_is_named(tmp_path):
+    catalogue = recordings.tub_v2(tmp_path / "all" / "tub")
+    recordings.udacity(tmp_path / "all" / "lap")
+    manifest = catalogue.with_name("manifest.json")
+    manifest.write_text(manifest.read_text().replace('{"deleted', '{"paths": ["catalog_9.catalog"], "deleted'))
+    catalogue.unlink()
+    errors = coach("convert", "all", "-o", "out").errors
+    assert all(text in errors for text in ("lap/driving_log.csv is in another format", "catalogue is missing"))
+    manifest.unlink()
+    assert "has no manifest.json" in coach("convert", "all/tub", "-o", "other").errors
+
+
 def test_coiltraines_speed_commands_and_view(tmp_path):
     file = recordings.coiltraine(tmp_path / "data")
     turned = {"velocity_x": 0, "velocity_y": -5, "velocity_z": 0, "rotation_pitch": 0, "rotation_yaw": -90}

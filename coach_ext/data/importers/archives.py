@@ -21,7 +21,7 @@ from coach_ext.data.manifest import Skipped
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 _MOST_MEMBERS = 5_000_000
 _LONGEST_NAME_BYTES, _LONGEST_PATH_BYTES = 255, 1000
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES, _UTF8_FLAG = 2**20, 0x800
 _READ_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 
 
@@ -90,11 +90,20 @@ def _tar_members(path: Path) -> Iterator[Member]:
             raise EOFError("its end is missing")
 
 
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """Some archivers write UTF-8 without the flag that says so."""
+    with contextlib.suppress(UnicodeError):
+        return entry.filename if entry.flag_bits & _UTF8_FLAG else entry.filename.encode("cp437").decode()
+    return entry.filename
+
+
 def _zip_members(path: Path) -> Iterator[Member]:
     with _reading(), zipfile.ZipFile(path) as archive:
         entries = [entry for entry in archive.infolist() if not entry.filename.endswith(("/", "\\"))]
         for number, entry in enumerate(entries, 1):
-            yield Member(entry.filename, entry.file_size, number / len(entries), functools.partial(archive.open, entry))
+            yield Member(
+                _zip_name(entry), entry.file_size, number / len(entries), functools.partial(archive.open, entry)
+            )
 
 
 def members(path: Path) -> Iterator[Member]:

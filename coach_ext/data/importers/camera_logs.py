@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import itertools
 import math
 import warnings
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -94,6 +92,8 @@ def _picture(path: Path) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_PICTURE_FORMATS) as image:
             if max(image.size) > LARGEST_PICTURE_SIDE:
                 raise _PictureError(path, f"the picture is over {LARGEST_PICTURE_SIDE} pixels on a side")
+            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white.
+                return np.dstack([np.asarray(image) >> 8] * 3).astype(np.uint8)
             return np.asarray(image.convert("RGB"))
     except FileNotFoundError:
         raise _PictureError(path, "the picture is missing") from None
@@ -185,14 +185,8 @@ def _write(tree: Tree, rows: Sequence[Row], first: int, part: str, writer: Datas
 
 def _parts(tree: Tree, rows: Sequence[Row]) -> Iterator[Part]:
     for first in range(0, len(rows), _ROWS_PER_PART):
-        own, name = rows[first : first + _ROWS_PER_PART], f"frames from {first}"
-        files = [
-            (tree.name_of(path), path.stat().st_size)
-            for path, _ in itertools.groupby(row.file for row in own)
-            if path.exists()
-        ]
-        write = functools.partial(_write, tree, rows, first, name)
-        yield Part(name, zlib.crc32(ascii(files).encode()), write, (first + len(own)) / len(rows))
+        name, progress = f"frames from {first}", min((first + _ROWS_PER_PART) / len(rows), 1)
+        yield Part(name, functools.partial(_write, tree, rows, first, name), progress)
 
 
 def camera_recording(tree: Tree, rows: Sequence[Row], layout: Layout) -> Recording:

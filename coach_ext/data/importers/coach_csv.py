@@ -63,6 +63,10 @@ def _trajectories(path: Path, name: str) -> list[Trajectory]:
     ] + flawed
 
 
+def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+    return paths
+
+
 def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     trajectories = [trajectory for path in paths for trajectory in _trajectories(path, tree.name_of(path))]
     notes = ["it does not say how episodes ended, so none counts as terminated", "rows with no action are not frames"]

@@ -128,6 +128,10 @@ def _driving(trajectory: Trajectory, speed_factor: float) -> Iterator[Trajectory
         yield Trajectory(name, part, None if known else f"{rows.stop - rows.start} frames have an unknown command code")
 
 
+def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+    return paths
+
+
 def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     if sum(path.stat().st_size for path in paths) > memory_bytes() / 2:
         raise InputError(

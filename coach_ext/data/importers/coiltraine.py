@@ -21,6 +21,10 @@ def find(tree: Tree) -> list[Path]:
     return tree.named(r"measurements_[0-9]{1,18}\.json")
 
 
+def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+    return paths + tree.named(f"({'|'.join(_PREFIXES.values())})_.*")
+
+
 def _speed(record: dict[str, Any]) -> float:
     if isinstance(player := record.get("playerMeasurements"), dict):
         return number(player, "forwardSpeed", 0)  # Protobuf leaves zeros out.

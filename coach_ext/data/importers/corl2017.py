@@ -100,7 +100,7 @@ def _recording(files: Iterable[_File], options: Options) -> Recording:
             if left_out := convert_file(name, content, writer, factor):
                 writer.skip(name, left_out)
 
-    parts = (Part(name, size, functools.partial(write, name, opener), done) for name, size, done, opener in files)
+    parts = (Part(name, functools.partial(write, name, opener), done, size) for name, size, done, opener in files)
     return Recording(FIELDS, parts, [note], "carla08")
 
 
@@ -113,6 +113,10 @@ def _opened(path: Path) -> IO[bytes]:
 
 def find(tree: Tree) -> list[Path]:
     return tree.named(_FILE_NAME)
+
+
+def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+    return paths
 
 
 def read(tree: Tree, paths: list[Path], options: Options) -> Recording:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from coach_ext.core import console
 from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
@@ -25,6 +26,11 @@ def find(tree: Tree) -> list[Path]:
     return tree.named(r"catalog_[0-9]+\.catalog|record_[0-9]{1,18}\.json")
 
 
+def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+    folders = {folder for path in paths for folder in (path.parent, path.with_name("images"))}
+    return paths + [path for path in tree.named(r".*\.jpg|manifest\.json|exclude\.json") if path.parent in folders]
+
+
 def _frame(record: dict[str, Any], folder: Path) -> Frame:
     if (mode := str(record.get("user/mode") or "user").strip().lower()) != "user":
         raise UnusableError(f"the autopilot drove (mode {mode[:20]!r}), so the user's controls are no label")
@@ -34,22 +40,24 @@ def _frame(record: dict[str, Any], folder: Path) -> Frame:
     return Frame({CAMERA: picture}, [number(record, "user/angle"), number(record, "user/throttle")])
 
 
-@functools.lru_cache(maxsize=4)
-def _index_set(path: Path, modified_ns: int) -> frozenset[int]:
+def _bookkeeping(folder: Path, newer: bool) -> tuple[set[int], list[Path]]:
+    """The indices of the records that were deleted, and the catalogues that the tub lists and lacks."""
+    path = folder / ("manifest.json" if newer else "exclude.json")
+    if not path.is_file():
+        if newer:
+            console.warn(f"The tub {folder.name} has no manifest.json, so records that were deleted are taken too.")
+        return set(), []
     text = read_text(path)
     try:
-        if path.name == "exclude.json":
-            return frozenset(map(int, json.loads(text)))
-        lines = [line for line in text.splitlines() if line.strip()]
-        return frozenset(map(int, json.loads(lines[_MANIFEST_LINES - 1])["deleted_indexes"]))
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        if not newer:
+            return set(map(int, json.loads(text))), []
+        content = json.loads([line for line in text.splitlines() if line.strip()][_MANIFEST_LINES - 1])
+        listed = [folder / Path(name).name for name in content.get("paths", ())]
+        return set(map(int, content["deleted_indexes"])), [file for file in listed if not file.exists()]
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         raise InputError(
             f"{path} is damaged, so it is not known which records were deleted. Restore it, or remove it to take all."
         ) from None
-
-
-def _deleted(path: Path) -> frozenset[int]:
-    return _index_set(path, path.stat().st_mtime_ns) if path.is_file() else frozenset()
 
 
 def _records(path: Path) -> Iterator[tuple[str, float, dict[str, Any] | UnusableError]]:
@@ -65,14 +73,16 @@ def _records(path: Path) -> Iterator[tuple[str, float, dict[str, Any] | Unusable
 
 def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     rows: list[Row] = []
-    deleted_count = 0
+    deleted_count, deleted_in = 0, {}
     for path in paths:
         newer = path.suffix == ".catalog"
-        deleted = _deleted(path.with_name("manifest.json" if newer else "exclude.json"))
+        if path.parent not in deleted_in:
+            deleted_in[path.parent], lost = _bookkeeping(path.parent, newer)
+            rows += [Row(file, "", unusable("the catalogue is missing, with all its records"), "") for file in lost]
         for place, index, record in _records(path):
             if isinstance(record, UnusableError):
                 rows.append(Row(path, place, unusable(str(record)), ""))
-            elif index in deleted:
+            elif index in deleted_in[path.parent]:
                 deleted_count += 1
             else:
                 # The offset stays the same along records that are numbered without a gap.

@@ -15,7 +15,7 @@ ROLES = {
     "right_image": "right right_image",
     "steer": "steer steering steering_angle angle",
     "throttle": "throttle gas",
-    "brake": "brake reverse",
+    "brake": "brake",
     "speed": "speed velocity forward_speed",
     "command": "command high_level_command directions",
     "episode": "episode episode_id",
@@ -23,13 +23,20 @@ ROLES = {
 #: The simulator of Udacity's course writes no header.
 UDACITY_ROLES = ("image", "left_image", "right_image", "steer", "throttle", "brake", "speed")
 _UNIT_ENDINGS = {"m/s": ("m_s", "mps"), "km/h": ("km_h", "kmh", "kph", "kmph"), "mph": ("mph",)}
+#: As programs write them: no needless zero, and one digit before the point where there is an exponent.
+_PLAIN_NUMBER = r"-?((0|[1-9][0-9]*)(\.[0-9]*[1-9])?|[1-9](\.[0-9]*[1-9])?[eE][-+]?[0-9]{1,2})"
 _EXAMPLE = 'Name them by header or by number, for example --columns "image=frame,steer=3"'
 
 
-def check_roles(columns: Mapping[str, str]) -> None:
-    for role in columns:
-        if role not in ROLES:
-            raise InputError(f"--columns: {unknown_name('role', role, ROLES)}")
+def unclear_columns(path: Path, roles: Sequence[str]) -> InputError:
+    return InputError(f"{path}: it is not clear which columns hold {' and '.join(roles)}. {_EXAMPLE}.")
+
+
+def is_udacity_header(header: Sequence[str]) -> bool:
+    """Many of its users call the brake's column "reverse", which in any other log is a gear."""
+    return (
+        tuple("brake" if plain_name(cell) == "reverse" else role_of(cell) for cell in header if cell) == UDACITY_ROLES
+    )
 
 
 def unit_in(header_cell: str) -> str | None:
@@ -48,6 +55,8 @@ def places_of_roles(path: Path, header: Sequence[str], columns: Mapping[str, str
     """By role, the column's index. `columns` overrides what the header suggests."""
     places, names = {}, [plain_name(cell) for cell in header]
     for role, column in columns.items():
+        if role not in ROLES:
+            raise InputError(f"--columns: {unknown_name('role', role, ROLES)}")
         if names.count(plain_name(column)) == 1:
             places[role] = names.index(plain_name(column))
         elif column.isdecimal() and int(column) > 0:
@@ -63,20 +72,20 @@ def places_of_roles(path: Path, header: Sequence[str], columns: Mapping[str, str
                 raise InputError(f"{path}: {header[places[found]]!r} and {cell!r} could both be {found}. {_EXAMPLE}.")
             places[found] = index
     if missing := [role for role in ("image", "steer") if role not in places]:
-        raise InputError(f"{path}: it is not clear which columns hold {' and '.join(missing)}. {_EXAMPLE}.")
+        raise unclear_columns(path, missing)
     return places
 
 
 def command_codes(path: Path, cells: Mapping[str, int]) -> dict[str, int]:
     """From each known spelling in the column to our index. `cells` gives the first line of each spelling."""
     codes = {cell: COMMAND_NAMES.index(cell.lower()) for cell in cells if cell.lower() in COMMAND_NAMES}
-    numbers = {cell: int(match[1]) for cell in cells if (match := re.fullmatch(r"([0-9])([.,]0+)?", cell))}
+    numbers = {cell: int(match[1]) for cell in cells if (match := re.fullmatch(r"(-?[0-9])([.,]0+)?", cell))}
     found = set(numbers.values())
     ours, carlas = 1 in found, bool(found & {4, 5})
-    if ours == carlas and found - {0}:
+    if (ours == carlas and found - {0}) or min(found, default=0) < 0:
         line = min(cells[cell] for cell, value in numbers.items() if value)
         raise InputError(
-            f"{path}, line {line}: the commands {sorted(found)} could count from 0, or from 2 as CARLA's do. "
+            f"{path}, line {line}: the commands {sorted(found)} do not clearly count from 0, or from 2 as CARLA's do. "
             f"Write their names instead: {', '.join(COMMAND_NAMES)}."
         )
     meanings = CARLA_COMMANDS if carlas else dict(enumerate(range(len(COMMAND_NAMES))))
@@ -93,7 +102,7 @@ def rejoined_numbers(pieces: Sequence[str], bounds: Sequence[tuple[float, float]
     readings = []
     for count in (1, 2):
         text = ".".join(pieces[:count])
-        written_so = re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?([eE][-+]?[0-9]{1,2})?", text)
+        written_so = re.fullmatch(_PLAIN_NUMBER, text)
         if len(pieces) >= count and written_so and bounds[0][0] <= float(text) <= bounds[0][1]:
             readings += [[text, *rest] for rest in rejoined_numbers(pieces[count:], bounds[1:])]
     return readings

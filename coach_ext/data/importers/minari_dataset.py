@@ -45,6 +45,10 @@ def find(tree: Tree) -> list[Path]:
     return sorted(folder for folder in folders if (folder / "metadata.json").is_file())
 
 
+def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+    return [path for path in tree.files if path.is_relative_to(paths[0])]
+
+
 def _open(folder: Path) -> tuple[Any, dict[str, Space], str]:
     metadata = read_record(folder / "metadata.json")
     # Without them Minari would make the environment, and so import whatever the file names.
@@ -90,7 +94,7 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
             f"{paths[0]} cannot be read as a Minari dataset ({cause}). Download or make it again."
         ) from None
     parts = (
-        Part(f"episode {index}", 0, functools.partial(_write, storage, index), (index + 1) / count)
+        Part(f"episode {index}", functools.partial(_write, storage, index), (index + 1) / count)
         for index in range(count)
     )
     return Recording(fields, parts, simulator=simulator)

@@ -1,11 +1,13 @@
 """Finds the pictures that a table names by paths from another machine."""
 
 import functools
+import os
 import re
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
+from coach_ext.core.errors import InputError
 from coach_ext.data.importers.recording import Tree, is_clutter
 
 _PICTURE_NAME = re.compile(r".*\.(jpe?g|png|bmp|webp)", re.IGNORECASE | re.DOTALL)
@@ -34,7 +36,16 @@ class PictureFinder:
         names: dict[str, set[str]] = {}
         for folder, _, name in (_cleaned(cell).rpartition("/") for cell in cells if is_picture_path(cell)):
             names.setdefault(folder, set()).add(_folded(name))
-        self._folders = {folder: self._match(folder, held, len(names) == 1) for folder, held in names.items()}
+        has_namesakes = sum(map(len, names.values())) > len(set().union(*names.values()))
+        self._folders = {folder: self._match(folder, held, has_namesakes) for folder, held in names.items()}
+        claimed: dict[tuple[Path, str], str] = {}
+        for written, found in self._folders.items() if has_namesakes else ():
+            for name in names[written] if found else ():
+                if found and (other := claimed.setdefault((found, name), written)) != written:
+                    raise InputError(
+                        f"{table} names {name} in both {other!r} and {written!r}, and both are taken for {found}. "
+                        "Put each folder beside the log, under its own name."
+                    )
 
     def _list(self, folder: Path) -> dict[str, Path]:
         try:
@@ -49,13 +60,14 @@ class PictureFinder:
             folder = found
         return folder
 
-    def _match(self, written: str, names: set[str], is_only_folder: bool) -> Path | None:
+    def _match(self, written: str, names: set[str], has_namesakes: bool) -> Path | None:
         """The longest end of the path that exists beside the table; or else the path as it is written."""
         parts = [part for part in written.split("/") if part not in ("", ".")]
         starts = (self._home, self._tree.root)
         candidates = [self._below(start, parts[first:]) for first in range(len(parts)) for start in starts]
-        candidates += [] if self._tree.unpacked else [self._home / written]
-        if is_only_folder:  # It may have been renamed.
+        as_written = Path(os.path.normpath(self._home / written))
+        candidates += [as_written] if not self._tree.unpacked or as_written.is_relative_to(self._tree.root) else []
+        if not has_namesakes:  # The folder may have been renamed, or merged with others.
             candidates += [self._home, *(self._below(self._home, [name]) for name in _USUAL_FOLDERS)]
             others = [path for path in self._entries(self._home).values() if path.is_dir() and self._holds(path, names)]
             candidates += others if len(others) == 1 else []

@@ -39,12 +39,12 @@ class Part(NamedTuple):
     """What is stored whole or not at all, and not again when a conversion resumes."""
 
     name: str
-    #: A size or a checksum, which shows whether the source has changed since.
-    signature: int
     #: Adds the frames. It may raise UnusableError.
     write: Callable[[DatasetWriter], None]
     #: How far through the recording this part ends, from 0 to 1.
     progress: float
+    #: For a part that is a file of its own, to show whether that has changed since.
+    size_bytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,10 @@ def _pieces(batch: dict[str, Any]) -> Iterator[tuple[str, bool, dict[str, np.nda
         yield name, bool(ends[rows[-1]]), {field: column[rows] for field, column in columns.items()}
 
 
+def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+    return paths
+
+
 def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     trajectories: list[Trajectory] = []
     unfinished: dict[str, Trajectory] = {}

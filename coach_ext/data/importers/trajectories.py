@@ -73,11 +73,6 @@ def write_trajectory(trajectory: Trajectory, writer: DatasetWriter) -> None:
 
 def parts_of(trajectories: Sequence[Trajectory]) -> list[Part]:
     return [
-        Part(
-            item.name,
-            len(item.columns.get(ACTION, ())),
-            functools.partial(write_trajectory, item),
-            number / len(trajectories),
-        )
+        Part(item.name, functools.partial(write_trajectory, item), number / len(trajectories))
         for number, item in enumerate(trajectories, 1)
     ]
