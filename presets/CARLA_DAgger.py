@@ -30,6 +30,7 @@ network = coach.NetworkParameters(
     ],
     batch_size=64,
     learning_rate=coach.CosineSchedule(0.002, 0.00002, STEPS, warm_up_steps=100),
+    optimizer_epsilon=1e-6,
 )
 
 agent_params = coach.DAggerAgentParameters(
@@ -52,7 +53,9 @@ agent_params.input_filter.add_observation_filter(
 )
 
 env_params = coach.CarlaEnvironmentParameters(
-    recording=coach.RecordingParameters(frames=128_000, scenery_layouts=32, max_cars=110, max_walkers=300),
+    recording=coach.RecordingParameters(
+        frames=128_000, scenery_layouts=32, weathers=[1, 8, 3, 6, 8], max_cars=110, max_walkers=300
+    ),
     experiment_suite=coach.NoCrash("Town01", tasks=["regular", "dense"]),
 )
 
