@@ -18,38 +18,46 @@ _TASKS = ("navigation", "navigation_dynamic")
 Graph = coach.BasicRLGraphManager
 
 
+def _agent(graph: Graph) -> coach.CILAgentParameters:
+    assert isinstance(graph.agent_params, coach.CILAgentParameters)
+    return graph.agent_params
+
+
+def _town(graph: Graph) -> coach.CarlaEnvironmentParameters:
+    assert isinstance(graph.env_params, coach.CarlaEnvironmentParameters)
+    return graph.env_params
+
+
 def _no_command(graph: Graph) -> None:
-    head = graph.agent_params.network_wrappers["main"].heads_parameters[0]
+    head = _agent(graph).network_wrappers["main"].heads_parameters[0]
     assert isinstance(head, coach.RegressionHeadParameters)
     head.num_output_head_copies = 1
 
 
 def _command_input(graph: Graph) -> None:
     _no_command(graph)
-    embedders = graph.agent_params.network_wrappers["main"].input_embedders_parameters
+    embedders = _agent(graph).network_wrappers["main"].input_embedders_parameters
     embedders["high_level_command"] = coach.InputEmbedderParameters(scheme=[coach.Dense(32)])
 
 
 def _without_noise(graph: Graph) -> None:
-    assert graph.env_params
-    graph.env_params.recording = graph.env_params.recording.without_noise()
-    graph.agent_params.memory.default_dataset_path = f"{graph.agent_params.memory.default_dataset_path}_without_noise"
+    _town(graph).recording = _town(graph).recording.without_noise()
+    _agent(graph).memory.default_dataset_path = f"{_agent(graph).memory.default_dataset_path}_without_noise"
 
 
 def _without_augmentation(graph: Graph) -> None:
-    graph.agent_params.augmentation = None
+    _agent(graph).augmentation = None
 
 
 def _without_speed_head(graph: Graph) -> None:
-    network = graph.agent_params.network_wrappers["main"]
+    network = _agent(graph).network_wrappers["main"]
     network.heads_parameters = network.heads_parameters[:1]
 
 
 def _with_dagger(graph: Graph) -> None:
     fields = {field.name: getattr(graph.agent_params, field.name) for field in dataclasses.fields(graph.agent_params)}
     between = coach.TrainingSteps(-(-graph.schedule_params.improve_steps.num_steps // 4))
-    assert graph.env_params
-    frames = graph.env_params.recording.frames // 8
+    frames = _town(graph).recording.frames // 8
     graph.agent_params = coach.DAggerAgentParameters(
         **fields, steps_between_rounds=between, frames_per_round=frames, error_weight=5
     )
@@ -74,10 +82,9 @@ def variant(name: str, folder: Path, steps: int) -> Graph:
         evaluation_steps=coach.EnvironmentEpisodes(0),
     )
     graph.vis_params = coach.VisualizationParameters()
-    assert graph.env_params
-    graph.env_params.test_suite = coach.CoRL2017("Town02", tasks=_TASKS, weathers=[4, 14])
-    graph.agent_params.network_wrappers["main"].learning_rate = coach.CosineSchedule(0.002, 0.00002, steps, 100)
-    graph.agent_params.memory.default_dataset_path = folder / "dataset"
+    _town(graph).test_suite = coach.CoRL2017("Town02", tasks=_TASKS, weathers=[4, 14])
+    _agent(graph).network_wrappers["main"].learning_rate = coach.CosineSchedule(0.002, 0.00002, steps, 100)
+    _agent(graph).memory.default_dataset_path = folder / "dataset"
     VARIANTS[name](graph)
     return graph
 

@@ -3,11 +3,11 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
-STEPS = 1500
+STEPS = 6000
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
-    steps_between_evaluation_periods=coach.TrainingSteps(STEPS // 2),
+    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
     evaluation_steps=coach.EnvironmentEpisodes(12),
 )
 
@@ -36,8 +36,9 @@ network = coach.NetworkParameters(
         coach.SpeedHeadParameters(scheme=head_layers, loss_weight=0.05),
     ],
     # For a budget of minutes. The paper has batches of 120 at a rate of 0.0002, for days on a GPU.
-    batch_size=48,
-    learning_rate=coach.CosineSchedule(0.0007, 0.00001, STEPS, warm_up_steps=50),
+    batch_size=32,
+    learning_rate=coach.CosineSchedule(0.0007, 0.00001, STEPS, warm_up_steps=100),
+    optimizer_epsilon=1e-6,
 )
 
 agent_params = coach.CILAgentParameters(network_wrappers={"main": network}, augmentation=coach.ImageAugmentation())
@@ -53,7 +54,7 @@ agent_params.input_filter.add_observation_filter(
 )
 
 env_params = coach.CarlaEnvironmentParameters(
-    recording=coach.RecordingParameters(frames=80_000, scenery_layouts=32),
+    recording=coach.RecordingParameters(frames=100_000, scenery_layouts=32, weathers=[1, 8, 3, 6, 8]),
     experiment_suite=coach.CoRL2017("Town01", tasks=["navigation"]),
 )
 

@@ -7,7 +7,8 @@ STEPS = 15_000
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
-    steps_between_evaluation_periods=coach.TrainingSteps(STEPS // 3),
+    # Only at the end: 24 episodes are too few to tell a late policy from an earlier and worse one.
+    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
     evaluation_steps=coach.EnvironmentEpisodes(24),
 )
 

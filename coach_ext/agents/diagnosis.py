@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from coach_ext.agents.demonstrations import Demonstrations
+from coach_ext.agents.drives import Drives
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format, replacing
@@ -92,7 +92,7 @@ def _pictures(images: np.ndarray) -> np.ndarray:
     )
 
 
-def diagnose(data: Demonstrations, policy: SavedPolicy) -> Diagnosis | None:
+def diagnose(data: Drives, policy: SavedPolicy) -> Diagnosis | None:
     """None if no frame is held out."""
     frames = np.concatenate(list(data.validation.values()))
     if not len(frames):

@@ -112,7 +112,9 @@ def add_preset_changes(parser: Parser) -> None:
         "-cp", "--custom_parameter", action="append", default=[], metavar="'PATH=VALUE; ...'",
         help="change preset fields, e.g. \"improve_steps=TrainingSteps(4)\"",
     )  # fmt: skip
-    parser.add_argument("-lvl", "--level", help="the town: Town01, Town02 or an OpenDRIVE file")
+    parser.add_argument(
+        "-lvl", "--level", help="Town01, Town02 or an OpenDRIVE file; a Gymnasium id, module:Class, or a game"
+    )
     add_backend(parser)
 
 
@@ -125,9 +127,13 @@ def changed_preset(arguments: argparse.Namespace) -> "BasicRLGraphManager":
     environment = graph.env_params
     if not isinstance(environment, CarlaEnvironmentParameters):
         graph.validate()
-        for field, flag in (_BACKEND_FLAGS | {"level": "-lvl"}).items():
+        for field, flag in (_BACKEND_FLAGS | ({} if environment else {"level": "-lvl"})).items():
             if getattr(arguments, field) is not None:
-                raise InputError(f"{arguments.preset} has no environment, so {flag} has no use. Leave it out.")
+                lacks = "no driving simulator" if environment else "no environment"
+                raise InputError(f"{arguments.preset} has {lacks}, so {flag} has no use. Leave it out.")
+        if arguments.level:
+            with declared_at(f"-lvl {arguments.level}"):
+                graph.choose_level(arguments.level)
         return graph
     apply_backend(arguments, environment)
     graph.validate()

@@ -7,8 +7,12 @@ import shlex
 from coach_ext.cli.arguments import COMMANDS, Parser, add_preset_changes, add_seed, changed_preset, path, whole_number
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
+from coach_ext.core.origins import declared_at
 from coach_ext.core.version import VERSION
+from coach_ext.graph.manager import BasicRLGraphManager, plan_of
 from coach_ext.loader.catalogue import shipped_presets, summary_line
+from coach_ext.parameters.agent import CILAgentParameters
+from coach_ext.parameters.cloning import BCAgentParameters
 
 _RESTORE_FLAGS = ("-crd", "--checkpoint_restore_dir", "-crf", "--checkpoint_restore_file")
 _SWITCHES = {"dump_mp4": "-dm", "dump_gifs": "-dg", "tensorboard": "-tb"}
@@ -21,6 +25,7 @@ def add_arguments(parser: Parser) -> None:
     add("-l", "--list", action="store_true", help="list the shipped presets")
     add("--version", action="version", version=f"coach-ext {VERSION}")
     add("--dataset", type=path, help="train on this dataset, or on a recording in any format of `coach convert`")
+    add("--expert", type=path, metavar="RUN", help="outside the town, clone this run folder or checkpoint")
     add_preset_changes(parser)
     add("-e", "--experiment_name", metavar="NAME", help="default: the preset's name")
     add("-ep", "--experiment_path", type=path, default="experiments", metavar="FOLDER", help="default: experiments")
@@ -41,12 +46,19 @@ def add_arguments(parser: Parser) -> None:
     add_seed(parser, default=None)
     for (name, flag), what in zip(_SWITCHES.items(), ("MP4 videos", "GIFs", "TensorBoard logs"), strict=True):
         add(flag, f"--{name}", action="store_true", help=f"write {what}")
+    add("-r", "--render", action="store_true", help="show a Gymnasium or PettingZoo environment in its window")
+    add("-v", "--verbosity", choices=("low", "high"), help="high prints the action and the reward of its every step")
+    add(
+        "-asc", "--apply_stop_condition", action="store_true", help="stop when the preset's reward threshold is reached"
+    )
     add("-onnx", "--export_onnx_graph", action="store_true", help="also export the best policy into the run folder")
     add("--print_networks_summary", action="store_true", help="print the filters and the network first")
     add("-c", "--use_cpu", action="store_true", help="use no GPU")
     add = parser.add_argument_group("recording yourself").add_argument
     add(
-        "--play", action="store_true", help="drive in the preset's town, or play -lvl's Gymnasium id, with the keyboard"
+        "--play",
+        action="store_true",
+        help="drive or play in the preset's environment, or -lvl's Gymnasium id, by keyboard",
     )
     add("-o", "--output", type=path, metavar="DATASET", help="default: datasets/<name>_play")
     add("--fps", type=whole_number(1), help="steps a second (default: real time)")
@@ -70,10 +82,36 @@ def _check_play_flags(arguments: argparse.Namespace) -> None:
         )
 
 
+def _apply_flags(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> None:
+    agent, threshold = graph.agent_params, graph.preset_validation_params.min_reward_threshold
+    if arguments.dataset:
+        if not isinstance(agent, CILAgentParameters | BCAgentParameters):
+            raise InputError(
+                f"{arguments.preset} clones nothing, so --dataset has no use. Try CartPole_BC or Dataset_BC."
+            )
+        agent.memory.load_memory_from_file_path = arguments.dataset
+    if arguments.expert:
+        if not isinstance(agent, BCAgentParameters):
+            raise InputError(
+                f"{arguments.preset} takes no saved policy as its expert. Leave --expert out, or try CartPole_BC."
+            )
+        with declared_at("--expert"):
+            agent.expert = arguments.expert
+    if arguments.apply_stop_condition:
+        if threshold is None:
+            raise InputError('-asc needs a reward to stop at, and none is declared. Use -cp "stop_at_reward=100".')
+        with declared_at("-asc"):
+            graph.schedule_params.stop_at_reward = threshold
+    for name in (*_SWITCHES, "print_networks_summary", "render", "verbosity"):
+        if value := getattr(arguments, name):
+            with declared_at(f"--{name}"):
+                setattr(graph.vis_params, name, value)
+
+
 def run(arguments: argparse.Namespace) -> None:
     if arguments.list:
         for name, file in shipped_presets().items():
-            console.say(f"{name:<16} {summary_line(file)}")
+            console.say(f"{name:<21} {summary_line(file)}")
         return
     _check_play_flags(arguments)
     if arguments.play:
@@ -90,13 +128,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.use_cpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     graph = changed_preset(arguments)
-    if arguments.dataset:
-        graph.agent_params.memory.load_memory_from_file_path = arguments.dataset
-    for name in (*_SWITCHES, "print_networks_summary"):
-        if getattr(arguments, name):
-            setattr(graph.vis_params, name, True)
+    _apply_flags(arguments, graph)
 
-    from coach_ext.graph.manager import plan_of
     from coach_ext.graph.run import RunOptions, evaluate_only
     from coach_ext.graph.training import train
 

@@ -110,12 +110,15 @@ def to_json(value: Any) -> Any:
     if isinstance(value, Declared):
         return {"class": type(value).__name__} | {name: to_json(getattr(value, name)) for name in value.field_names()}
     if isinstance(value, Mapping):
-        return {key: to_json(item) for key, item in value.items()}
+        return {str(key): to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
     if isinstance(value, enum.Enum | np.generic):
         return value.value if isinstance(value, enum.Enum) else value.item()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if value is None or isinstance(value, str | int | float):
+        return value if not isinstance(value, float) or math.isfinite(value) else str(value)
+    # A function or an environment's argument is only described.
+    return os.fspath(value) if isinstance(value, os.PathLike) else getattr(value, "__qualname__", None) or repr(value)
 
 
 def from_json(value: Any, *modules: types.ModuleType) -> Any:
@@ -144,6 +147,8 @@ def _declared_in(value: Any) -> Iterator[Declared]:
 def _mismatch(value: Any, hint: Any) -> str | None:
     """Why `value` does not fit the annotation, or None if it does."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any:
+        return None
     wrong = f"expected {_describe(hint)}, got {value!r}."
     if origin is Annotated:
         return wrong if _mismatch(value, arguments[0]) or not arguments[1].low <= value <= arguments[1].high else None

@@ -52,3 +52,7 @@ class CosineSchedule(Schedule):
         left = (1 + math.cos(math.pi * min(step / self.decay_steps, 1))) / 2
         warmth = min((step + 1) / (self.warm_up_steps + 1), 1)
         return warmth * (self.final_value + (self.initial_value - self.final_value) * left)
+
+
+def value_at(setting: float | Schedule, step: int) -> float:
+    return setting.value(step) if isinstance(setting, Schedule) else setting

@@ -95,6 +95,16 @@ class Space:
     def is_colour_image(self) -> bool:
         return self.kind == "image" and self.shape[2] == 3 and not self.names
 
+    @property
+    def is_discrete(self) -> bool:
+        """Whether its values are counted or chosen, rather than measured."""
+        return np.dtype(self.dtype).kind in "biu"
+
+    def errors(self, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """(batch, elements): the distance between two batches of actions, which between two choices is 0 or 1."""
+        differences = found != wanted if self.is_discrete else np.abs(found - wanted)
+        return differences.reshape(len(differences), math.prod(self.shape)).astype(np.float32)
+
     def select(self, indices: list[int]) -> Self:
         """The vector made of these elements."""
         parts: dict[str, Any] = {
@@ -105,10 +115,10 @@ class Space:
         return dataclasses.replace(self, shape=(len(indices),), **parts)
 
     def __str__(self) -> str:
-        if self.kind == "image":
-            return f"{'x'.join(map(str, self.shape))} {self.dtype}"
-        if not self.names:
-            return f"{'x'.join(map(str, self.shape))} {self.dtype}"
+        if self.kind == "image" or not self.names:
+            return f"{'x'.join(map(str, self.shape)) or 'one'} {self.dtype}"
+        if self.kind == "category" and self.names == tuple(map(str, range(len(self.names)))):
+            return f"0 to {len(self.names) - 1}"
         units = self.units or ("",) * len(self.names)
         return ", ".join(f"{name} ({unit})" if unit else name for name, unit in zip(self.names, units, strict=True))
 

@@ -13,7 +13,6 @@ from coach_ext.core.errors import RunError
 from coach_ext.core.files import replacing
 
 WIDTH, HEIGHT = 480, 304
-_FRAMES_PER_SECOND = 10
 _PANEL_HEIGHT = 48
 _WHITE, _GREY, _GREEN, _RED, _BLUE = (255, 255, 255), (96, 96, 96), (90, 210, 110), (240, 90, 80), (110, 170, 255)
 #: Where a bar's zero lies, as a share of its length; how much of it a value of 1 fills; and its colour.
@@ -36,7 +35,8 @@ def draw_text(image: np.ndarray, text: str, x: int, y: int, size: float) -> None
 def annotate(shot: Shot, caption: str) -> np.ndarray:
     """(HEIGHT, WIDTH, 3): the picture, as large as fits, over a panel of instruments."""
     frame, (rows, columns, _) = np.zeros((HEIGHT, WIDTH, 3), np.uint8), shot.image.shape
-    scale = min(WIDTH / columns, HEIGHT / rows)
+    # The panel may cover a bonnet, but not the bottom of a game.
+    scale = min(WIDTH / columns, (HEIGHT if shot.controls else HEIGHT - _PANEL_HEIGHT) / rows)
     height, width = max(round(rows * scale), 1), max(round(columns * scale), 1)
     left, top = (WIDTH - width) // 2, HEIGHT - _PANEL_HEIGHT
     picture = cv2.resize(shot.image, (width, height), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
@@ -57,7 +57,7 @@ def annotate(shot: Shot, caption: str) -> np.ndarray:
     return frame
 
 
-def write_video(path: Path, shots: Iterable[Shot], caption: str) -> None:
+def write_video(path: Path, shots: Iterable[Shot], caption: str, frames_per_second: float = 10) -> None:
     """An H.264 .mp4 that browsers play, or a .gif."""
     if path.suffix == ".gif":
         options = {"codec": "gif", "pix_fmt_out": "pal8", "quality": None}
@@ -70,7 +70,7 @@ def write_video(path: Path, shots: Iterable[Shot], caption: str) -> None:
         encoder = imageio_ffmpeg.write_frames(
             str(partial.resolve()),
             (WIDTH, HEIGHT),
-            fps=_FRAMES_PER_SECOND,
+            fps=frames_per_second,
             output_params=output,
             ffmpeg_log_level="error",
             **options,

@@ -64,6 +64,10 @@ class Manifest:
         return manifest
 
 
+def read_if_there(folder: Path) -> Manifest | None:
+    return Manifest.read(folder) if (folder / MANIFEST_NAME).exists() else None
+
+
 def is_dataset(folder: Path) -> bool:
     """Finished or not, sound or not. A Donkeycar tub has a manifest.json too."""
     if not (folder / MANIFEST_NAME).is_file():

@@ -1,6 +1,5 @@
 """The fields of a recording that is not of driving: observations, the action, the reward and how an episode ended."""
 
-import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -37,13 +36,17 @@ def array_space(shape: tuple[int, ...], dtype: np.dtype) -> Space:
     return Space("vector", shape, dtype.name)
 
 
+def field_name(key: object) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", str(key))[:80]
+
+
 def flattened(value: Any, name: str = OBSERVATION) -> dict[str, Any]:
     """The leaves of nested dicts and tuples, or of such Gymnasium spaces, under names that can be file names."""
     if not isinstance(value, Mapping | tuple | gymnasium.spaces.Tuple):
         return {name: value}
     leaves: dict[str, Any] = {}
     for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-        word = re.sub(r"[^A-Za-z0-9_-]", "_", str(key))[:80]
+        word = field_name(key)
         stands_alone = name == OBSERVATION and isinstance(key, str) and word not in ("", ACTION, *OUTCOME_FIELDS)
         inner = flattened(item, word if stands_alone else f"{name}.{word}")
         if clashes := inner.keys() & leaves.keys():
@@ -52,7 +55,7 @@ def flattened(value: Any, name: str = OBSERVATION) -> dict[str, Any]:
     return leaves
 
 
-def _leaf_space(name: str, space: gymnasium.Space) -> Space:
+def leaf_space(name: str, space: gymnasium.Space) -> Space:
     if isinstance(space, gymnasium.spaces.Discrete):
         return category(int(space.n), int(space.start))
     if space.shape is None or space.dtype is None or space.dtype.kind not in "biuf":
@@ -60,15 +63,21 @@ def _leaf_space(name: str, space: gymnasium.Space) -> Space:
             f"A dataset holds arrays of numbers, and {name} is a {type(space).__name__}. Encode it as such."
         )
     found = array_space(space.shape, space.dtype)
-    if found.kind == "vector" and isinstance(space, gymnasium.spaces.Box) and space.is_bounded():
-        low, high = (tuple(bound.ravel().astype(float).tolist()) for bound in (space.low, space.high))
-        return dataclasses.replace(found, low=low, high=high)
-    return found
+    if isinstance(space, gymnasium.spaces.MultiDiscrete):
+        bounds = space.start, space.start + space.nvec - 1
+    elif isinstance(space, gymnasium.spaces.MultiBinary):
+        bounds = np.zeros(space.shape), np.ones(space.shape)
+    elif found.kind == "vector" and isinstance(space, gymnasium.spaces.Box) and space.is_bounded():
+        bounds = space.low, space.high
+    else:
+        return found
+    low, high = (tuple(bound.ravel().astype(float).tolist()) for bound in bounds)
+    return Space("vector", space.shape, space.dtype.name, low=low, high=high)
 
 
 def fields_of(observations: gymnasium.Space, actions: gymnasium.Space) -> dict[str, Space]:
     leaves = flattened(observations) | flattened(actions, ACTION)
-    return {name: _leaf_space(name, space) for name, space in leaves.items()} | OUTCOME_FIELDS
+    return {name: leaf_space(name, space) for name, space in leaves.items()} | OUTCOME_FIELDS
 
 
 def gymnasium_space(space: Space) -> gymnasium.Space:

@@ -14,7 +14,7 @@ import numpy as np
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.data.manifest import MANIFEST_NAME, EpisodeEntry, Manifest, Skipped, Split, array_path
+from coach_ext.data.manifest import MANIFEST_NAME, EpisodeEntry, Manifest, Skipped, Split, array_path, read_if_there
 
 SHARD_BYTES = 256 * 2**20
 _COMMIT_SECONDS = 2.0
@@ -144,8 +144,8 @@ def writing_dataset(folder: Path, fields: dict[str, Space], source: dict[str, An
     """Begin a dataset, or continue one from the same source. It opens for reading once the block has succeeded."""
     source = json.loads(json.dumps(source))
     with output_folder(folder, MANIFEST_NAME):
-        manifest = Manifest.read(folder) if (folder / MANIFEST_NAME).exists() else Manifest(fields, source)
-        if not manifest.parts:
+        manifest = read_if_there(folder)
+        if not manifest or not manifest.parts:
             manifest = Manifest(fields, source)
         if (manifest.fields, manifest.source) != (fields, source):
             changed = [key for key in manifest.source | source if manifest.source.get(key) != source.get(key)]

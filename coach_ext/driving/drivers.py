@@ -55,6 +55,10 @@ def warn_if_foreign(data_origin: str, identity: Identity) -> None:
 
 def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice) -> None:
     """A policy cloned from a recording alone may have other cameras or controls than a car in a town."""
+    if policy.contract.task:
+        raise InputError(
+            f"{name} is not a driver. Evaluate it with its own preset: coach -p PRESET -crd RUN --evaluate"
+        )
     views = [item.raw.view for item in policy.contract.pipelines.values() if item.raw.kind == "image"]
     if policy.contract.actions != ACTION_SPACE or not all(view and view.up_m for view in views):
         raise InputError(

@@ -54,6 +54,10 @@ class EpisodeResult:
     #: The steps in which a policy's anti-stall rule changed the controls. None for a driver without the rule.
     anti_stall_steps: int | None = None
 
+    @property
+    def steps(self) -> int:
+        return len(self.trace)
+
 
 def controls_of(trace: np.ndarray) -> np.ndarray:
     """(steps, 3) of steer, throttle and brake."""

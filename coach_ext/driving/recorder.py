@@ -13,7 +13,7 @@ import numpy as np
 
 from coach_ext.core import console
 from coach_ext.core.declared import to_json
-from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE
+from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE, PUPIL_ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.manifest import Manifest
@@ -37,10 +37,6 @@ _SHORTEST_SERVER_EPISODE_STEPS = 60
 _FEWEST_EPISODES = 32
 #: Episodes wait in memory until they end.
 _BUFFER_BYTES = 512 * 2**20
-
-
-#: In a recording with a pupil, what the pupil would have done.
-PUPIL_ACTION = "pupil_action"
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,42 @@
 
 import numpy as np
 
-from coach_ext.core.schedules import Schedule
+from coach_ext.core.schedules import ConstantSchedule, Schedule
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.environments.loop import Actor
+from coach_ext.parameters.agent import AdditiveNoiseParameters, AgentParameters
+from coach_ext.parameters.teachers import EGreedyParameters
 
 
 class RandomActor:
-    """Draws each action uniformly within its bounds."""
+    """Draws each action evenly within its bounds, or without bounds from the standard normal."""
 
     def __init__(self, space: Space, random: np.random.Generator) -> None:
         self._space, self._random = space, random
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
-        return self._random.uniform(self._space.low, self._space.high, (len(slots), *self._space.shape)).astype("f4")
+        space, shape = self._space, (len(slots), *self._space.shape)
+        if space.is_discrete:
+            return self._random.integers(np.add(space.high, 1) if space.high else len(space.names), size=shape)
+        drawn = self._random.uniform(space.low, space.high, shape) if space.low else self._random.normal(size=shape)
+        return drawn.astype(space.dtype)
+
+
+class EpsilonGreedyActor:
+    """Replaces another actor's action by a random one, with a chance that advances by one per action, from `steps`."""
+
+    def __init__(
+        self, actor: Actor, space: Space, schedule: Schedule, random: np.random.Generator, *, steps: int = 0
+    ) -> None:
+        self._actor, self._schedule, self._random, self._steps = actor, schedule, random, steps
+        self._chance = RandomActor(space, random)
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        actions = self._actor.act(observations, slots)
+        if (replaced := self._random.random(len(slots)) < self._schedule.value(self._steps)).any():
+            actions[replaced] = self._chance.act(observations, slots[replaced])
+        self._steps += len(slots)
+        return actions
 
 
 class NoisyActor:
@@ -38,3 +61,18 @@ class NoisyActor:
         self._steps += len(slots)
         noisy = self._random.normal(self._actor.act(observations, slots), deviation)
         return noisy.clip(self._space.low, self._space.high).astype("f4")
+
+
+def exploring(
+    actor: Actor, agent: AgentParameters, space: Space, random: np.random.Generator, steps: int | None
+) -> Actor:
+    """The actor with the agent's exploration, if it has any: after so many steps, or with None that of evaluation."""
+    match getattr(agent, "exploration", None):
+        case AdditiveNoiseParameters() as noise if steps is not None or noise.evaluation_noise:
+            schedule = ConstantSchedule(noise.evaluation_noise) if steps is None else noise.noise_schedule
+            relative = noise.noise_as_percentage_from_action_space
+            return NoisyActor(actor, space, schedule, random, relative=relative, steps=steps or 0)
+        case EGreedyParameters() as greedy:
+            schedule = ConstantSchedule(greedy.evaluation_epsilon) if steps is None else greedy.epsilon_schedule
+            return EpsilonGreedyActor(actor, space, schedule, random, steps=steps or 0)
+    return actor

@@ -10,6 +10,8 @@ from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.data import transitions
 from coach_ext.environments.keyboard import Played
+from coach_ext.environments.levels import level_name, make_level
+from coach_ext.parameters.tasks import GymEnvironmentParameters
 
 _ARROWS = {"left": "a", "right": "d", "up": "w", "down": "s"}
 #: Other codes are those of the key's character. The arrows have SDL 1's, which older environments still give.
@@ -83,12 +85,9 @@ def _controls(environment: gymnasium.Env) -> _Controls:
 class GymGame:
     """Implements `Game`."""
 
-    def __init__(self, name: str, seed: int) -> None:
-        try:
-            self._environment = gymnasium.make(name, render_mode="rgb_array")
-        except (gymnasium.error.Error, ImportError, TypeError) as error:
-            raise InputError(f"-lvl {name}: {error} A town is Town01, Town02 or a .xodr file.") from None
-        environment, self._seed = self._environment, seed
+    def __init__(self, parameters: GymEnvironmentParameters, seed: int) -> None:
+        self._environment = environment = make_level(parameters, "rgb_array")
+        name, self._seed = level_name(parameters), seed
         self._choose, self.help = _controls(environment)
         self.fields = transitions.fields_of(environment.observation_space, environment.action_space)
         self.source = {"simulator": name, "driver": "a person", "seed": seed}

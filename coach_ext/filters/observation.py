@@ -132,6 +132,21 @@ class ObservationToUInt8Filter(ObservationFilter):
         return (space.dtype, self.input_low, self.input_high) == ("uint8", 0, 255)
 
 
+class ObservationRGBToYFilter(ObservationFilter):
+    """Turns a colour image grey, with one channel."""
+
+    WEIGHTS: ClassVar[tuple[float, ...]] = (0.299, 0.587, 0.114)
+
+    def output_space(self, space: Space) -> Space:
+        if not space.is_colour_image:
+            raise self.error("", f"it filters colour images, but gets [{space}]. Move or remove it.")
+        return dataclasses.replace(space, shape=(*space.shape[:2], 1))
+
+    def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        grey = batch @ np.array(self.WEIGHTS, np.float32)[:, None]
+        return (np.rint(grey) if space.dtype == "uint8" else grey).astype(space.dtype)
+
+
 class _ReductionMethod(enum.StrEnum):
     Keep = "keep"
     Discard = "discard"
@@ -181,8 +196,8 @@ class ObservationStackingFilter(ObservationFilter):
         return tuple(range((self.stack_size - 1) * self.stride, -1, -self.stride))
 
     def output_space(self, space: Space) -> Space:
-        if space.kind == "category":
-            raise self.error("", f"it stacks images and vectors, but gets the category [{space}]. Remove it.")
+        if space.kind != "image" and len(space.shape) != 1:
+            raise self.error("", f"it stacks images and vectors, but gets the {space.kind} [{space}]. Remove it.")
         if space.kind == "image":
             return dataclasses.replace(space, shape=(*space.shape[:2], space.shape[2] * self.stack_size))
         names = tuple(f"{name}[-{lag}]" if lag else name for lag in self.lags for name in space.names)

@@ -90,6 +90,10 @@ def adapter(source: Space, target: Space) -> Transform:
         raise InputError(f"it is a {source.kind}, not a {target.kind}")
     if source.kind == "image":
         return _reframer(source, target)
+    if source.kind == "vector" and not (source.names and target.names):
+        if source.shape != target.shape:
+            raise InputError(f"it has [{source}] where [{target}] is needed")
+        return lambda batch: batch.astype(target.dtype)
     have, want = (target, source) if source.kind == "category" else (source, target)
     if missing := [name for name in want.names if name not in have.names]:
         raise InputError(f"it has [{source}] where [{target}] is needed, and {missing[0]!r} has no counterpart")
@@ -104,6 +108,8 @@ def adapter(source: Space, target: Space) -> Transform:
 def _reframer(source: Space, target: Space) -> Transform:
     if (source.shape[2], source.dtype) != (target.shape[2], target.dtype):
         raise InputError(f"its images are {source}, which cannot become {target}")
+    if not source.view and not target.view:
+        raise InputError(f"its images are {source}, and the filters take {target}")
     edges = source.view and target.view and source.view.locate(target.view)
     if not edges:
         raise InputError(

@@ -32,6 +32,8 @@ class Progress:
     #: Driven in DAgger's rounds. Schedules do not count them; a run's result adds them to its environment steps.
     labelled_steps: int = 0
     seconds: float = 0.0
+    #: The part of `seconds` that went on validation, evaluation, videos and checkpoints.
+    evaluation_seconds: float = 0.0
     #: What ranked the best policy: its evaluation reward, or without evaluation minus its validation error.
     best_score: float | None = None
     best_evaluation_reward: float | None = None
@@ -40,6 +42,25 @@ class Progress:
     best_validation_error: float | None = None
     constant_validation_error: float | None = None
     evaluations_since_best: int = 0
+    #: When an evaluation first reached the preset's reward threshold.
+    episodes_to_threshold: int | None = None
+    #: How many rows the replay has been given.
+    replay_rows: int = 0
+
+    def rank(self, signals: Row, threshold: float | None) -> bool:
+        """Take note of an evaluation, and say whether its policy is the best. Of equals, the later is."""
+        reward = signals.get("Evaluation Reward")
+        score = -signals.get("Validation Error", 0.0) if reward is None else reward
+        if self.episodes_to_threshold is None and reward is not None and threshold is not None and reward >= threshold:
+            self.episodes_to_threshold = self.episodes
+        improved = self.best_score is None or score > self.best_score
+        self.evaluations_since_best = 0 if improved else self.evaluations_since_best + 1
+        if not improved and score != self.best_score:
+            return False
+        self.best_score, self.best_training_steps, self.best_evaluation_reward = score, self.training_steps, reward
+        self.best_validation_error = signals.get("Validation Error")
+        self.constant_validation_error = signals.get("Constant Error")
+        return True
 
 
 @dataclass(frozen=True)
@@ -47,8 +68,8 @@ class Checkpoint:
     progress: Progress
     curve: list[Row]
     state: dict[str, np.ndarray]
-    #: The network, and the filtered observations that it was laid out on.
-    network: network.NetworkParameters
+    #: The network, if any, and the filtered observations that it was laid out on.
+    network: network.NetworkParameters | None
     spaces: dict[str, Space]
 
 
@@ -59,7 +80,7 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
         {
             "progress": dataclasses.asdict(checkpoint.progress),
             "curve": checkpoint.curve,
-            "network": to_json(checkpoint.network),
+            "network": to_json(checkpoint.network and checkpoint.network.resolved()),
             "spaces": {name: space.to_json() for name, space in checkpoint.spaces.items()},
         }
     )

@@ -12,7 +12,7 @@ from coach_ext.core.files import replacing
 from coach_ext.core.spaces import Batch
 from coach_ext.filters.observation import resize
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.graph.checkpoints import read_checkpoint
+from coach_ext.graph.checkpoints import Checkpoint, read_checkpoint
 from coach_ext.networks.layout import lay_out
 from coach_ext.policy.contract import Contract
 from coach_ext.policy.runtime import OnnxNetwork, controls
@@ -44,6 +44,8 @@ def _filtered(pipeline: Pipeline, values: np.ndarray) -> np.ndarray:
 
 def _largest_difference(contract: Contract, found: np.ndarray, inputs: Batch, outputs: Batch) -> float:
     """The pedal rules have thresholds, so an output within a hair of one may fall on either side."""
+    if contract.task:
+        return float(contract.actions.errors(controls(contract, inputs, outputs)[0], found).max())
     nudge = _TOLERANCE / 10 * np.array([name == "brake" for name in contract.actions.names])
     nudged = [
         {name: values + sign * (nudge if name == ACTION else nudge.max()) for name, values in outputs.items()}
@@ -51,6 +53,23 @@ def _largest_difference(contract: Contract, found: np.ndarray, inputs: Batch, ou
     ]
     differences = [np.abs(controls(contract, inputs, variant)[0] - found).max(axis=1) for variant in nudged]
     return float(np.min(differences, axis=0).max())
+
+
+def _keras_file(checkpoint: Checkpoint, contract: Contract, inputs: Batch) -> tuple[bytes, Batch]:
+    """Its content, and what the model that is loaded from it makes of the inputs."""
+    from coach_ext.networks.framework import keras
+    from coach_ext.networks.network import Network
+
+    assert checkpoint.network
+    layout = lay_out(checkpoint.network, checkpoint.spaces, contract.task or contract.actions)
+    network = Network(layout)
+    network.load_blocks(checkpoint.state)
+    command = {} if contract.task else {COMMAND: contract.pipelines[COMMAND].output}
+    with tempfile.TemporaryDirectory() as folder:
+        network.as_model(layout.inputs | command, next(iter(command), None)).save(saved := Path(folder, "model.keras"))
+        reloaded, content = keras.saving.load_model(saved), saved.read_bytes()
+    outputs = reloaded({name: inputs[name] for name in reloaded.input}, training=False)
+    return content, {name: np.asarray(values) for name, values in outputs.items()}
 
 
 def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
@@ -64,21 +83,12 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
     file = find_checkpoint(source)
     policy, checkpoint, random = read_policy(file), read_checkpoint(file), np.random.default_rng(0)
     contract, model = policy.contract, standalone_model(policy)
-
-    from coach_ext.networks.framework import keras
-    from coach_ext.networks.network import Network
-
-    spaces = {name: pipeline.output for name, pipeline in contract.pipelines.items()}
-    layout = lay_out(checkpoint.network, checkpoint.spaces, contract.actions)
-    network = Network(layout)
-    network.load_blocks(checkpoint.state)
     raw = {name: _trial_input(pipeline, random) for name, pipeline in contract.pipelines.items()}
     inputs = {name: _filtered(pipeline, raw[name]) for name, pipeline in contract.pipelines.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        network.as_model(layout.inputs | {COMMAND: spaces[COMMAND]}, COMMAND).save(saved := Path(folder, "model.keras"))
-        reloaded, content = keras.saving.load_model(saved), saved.read_bytes()
-    outputs = reloaded({name: inputs[name] for name in reloaded.input}, training=False)
-    outputs = {name: np.asarray(values) for name, values in outputs.items()}
+    # A table has no Keras form, so it is held to the saved policy.
+    content, outputs = (
+        _keras_file(checkpoint, contract, inputs) if checkpoint.network else (None, OnnxNetwork(policy.model)(inputs))
+    )
     difference = _largest_difference(contract, OnnxNetwork(model)(raw)[ACTION], inputs, outputs)
     if not difference <= _TOLERANCE:
         raise RunError(
@@ -86,12 +96,17 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
             "Use `coach_ext.load_policy`, and report this with the preset."
         )
     target.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(target) as onnx_file, replacing(keras_path) as keras_file:
+    with replacing(target) as onnx_file:
         onnx_file.write_bytes(model)
-        keras_file.write_bytes(content)
+        if content:
+            with replacing(keras_path) as keras_file:
+                keras_file.write_bytes(content)
     rows = [
         (name, "x".join(map(str, ("batch", *input_type(pipeline)[0]))), input_type(pipeline)[1])
         for name, pipeline in contract.inputs.items()
     ]
     console.table(f"Inputs of {target}", ["name", "shape", "type"], rows)
-    console.say(f"Its output is {ACTION}: {contract.actions}. It is within {difference:.1g} of {keras_path}.")
+    console.say(
+        f"Its output is {ACTION}: {contract.actions}. "
+        f"It is within {difference:.1g} of {keras_path if content else file}."
+    )

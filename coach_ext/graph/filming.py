@@ -7,14 +7,8 @@ from pathlib import Path
 
 from coach_ext.core.steps import RunPhase
 from coach_ext.core.video import write_video
-from coach_ext.driving.episode import EpisodeResult
-from coach_ext.driving.simulator.camera.weather import WEATHERS
-from coach_ext.driving.town import Town
-from coach_ext.driving.video import shots_of
+from coach_ext.graph.setting import Result, Setting
 from coach_ext.parameters.visualization import VideoCandidate, VisualizationParameters
-
-#: Among equally good episodes, one of about this length makes the best film.
-_IDEAL_STEPS = 700
 
 
 class Filming:
@@ -26,19 +20,16 @@ class Filming:
         self._episodes = 0
         self.latest: Path | None = None
 
-    def offer(self, town: Town, phase: RunPhase, results: Iterable[EpisodeResult]) -> None:
+    def offer(self, setting: Setting, phase: RunPhase, results: Iterable[Result]) -> None:
         """Episodes that were played at once have no order, so the best goes first: only it can be a new best."""
-        for result in sorted(
-            results, key=lambda item: (-item.reward, not item.episode.scene.cars, abs(len(item.trace) - _IDEAL_STEPS))
-        ):
+        for result in sorted(results, key=lambda item: (-item.reward, setting.film_rank(item))):
             self._episodes += 1
             if not self._passes(phase, result.reward):
                 continue
             name = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}_episode-{self._episodes}_score-{result.reward:.2f}"
-            caption = f"{town.name}, {WEATHERS[result.episode.scene.weather].name} ({self._label})"
             for folder, suffix in reversed(self._outputs):
                 self.latest = folder / (name + suffix)
-                write_video(self.latest, shots_of(town, result), caption)
+                write_video(self.latest, *setting.film(phase, result, self._label))
 
     def _passes(self, phase: RunPhase, reward: float) -> bool:
         for index, rule in enumerate(self._rules):

@@ -1,32 +1,36 @@
 """The object that a preset ends with."""
 
+import copy
 import os
 from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from coach_ext.core.declared import Declared
-from coach_ext.parameters.agent import CILAgentParameters
+from coach_ext.environments.levels import level_name
+from coach_ext.parameters.agent import AgentParameters
+from coach_ext.parameters.cloning import BCAgentParameters, Experiment
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
-from coach_ext.parameters.schedule import ScheduleParameters
+from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
+from coach_ext.parameters.tasks import GymEnvironmentParameters
 from coach_ext.parameters.visualization import VisualizationParameters
 
 if TYPE_CHECKING:
     from coach_ext.graph.plan import Plan
 
 
-class BasicRLGraphManager(Declared):
+class BasicRLGraphManager(Experiment):
     """One agent in one environment, on a schedule."""
 
     _aliases: ClassVar[dict[str, str]] = {"visualization_parameters": "vis_params"}
 
-    agent_params: CILAgentParameters
+    agent_params: AgentParameters
     #: None trains on a dataset alone: the network takes its fields, and validation error picks the best policy.
-    env_params: CarlaEnvironmentParameters | None
+    env_params: CarlaEnvironmentParameters | GymEnvironmentParameters | None
     schedule_params: ScheduleParameters = field(default_factory=ScheduleParameters)
     vis_params: VisualizationParameters = field(default_factory=VisualizationParameters)
     #: Names the experiment when nothing else does. `load_preset` fills it in from the file's name.
     name: str | None = None
+    preset_validation_params: PresetValidationParameters = field(default_factory=PresetValidationParameters)
 
     def improve(
         self,
@@ -49,10 +53,33 @@ class BasicRLGraphManager(Declared):
         )
         return train(plan_of(self), options)
 
+    def train_as_teacher(self, level: str, folder: Path) -> Path:
+        if not isinstance(self.env_params, GymEnvironmentParameters):
+            raise self.error("env_params", "an expert's preset trains in a task. Use GymEnvironmentParameters.")
+        teacher = copy.deepcopy(self)
+        teacher.choose_level(level)
+        return Path(teacher.improve(experiment_path=folder.parent, experiment_name=folder.name)["run_folder"])
+
+    def choose_level(self, level: str) -> None:
+        """As -lvl does for a task. A target, or an expert that is not a preset, belongs to the level before."""
+        environment, agent = self.env_params, self.agent_params
+        assert isinstance(environment, GymEnvironmentParameters)
+        if (
+            environment.level
+            and level_name(environment).lower() != environment.levels.get(level.lower(), level).lower()
+        ):
+            self.preset_validation_params = PresetValidationParameters()
+            self.schedule_params.stop_at_reward = None
+            if isinstance(agent, BCAgentParameters) and not isinstance(agent.expert, Experiment):
+                agent.expert = None
+        environment.level = level
+
 
 def plan_of(graph: BasicRLGraphManager) -> "Plan":
     """Validate everything, once."""
     graph.validate()
-    from coach_ext.graph.plan import make_plan  # Declaring a preset should not load the simulator.
+    from coach_ext.graph.planning import make_plan  # Declaring a preset should not load the simulator.
 
-    return make_plan(graph.agent_params, graph.env_params, graph.schedule_params, graph.vis_params)
+    return make_plan(
+        graph.agent_params, graph.env_params, graph.schedule_params, graph.vis_params, graph.preset_validation_params
+    )

@@ -12,24 +12,20 @@ from coach_ext.core import console
 from coach_ext.core.declared import to_json
 from coach_ext.core.driving_spaces import COMMAND_NAMES
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
-from coach_ext.driving.benchmark.runner import run_benchmark
-from coach_ext.driving.benchmark.tables import benchmark_tables
-from coach_ext.driving.drivers import check_drivable, policy_driver, warn_if_foreign
-from coach_ext.driving.world import Identity
 from coach_ext.graph import run_folder
 from coach_ext.graph.checkpoints import Progress
-from coach_ext.graph.evaluation import Evaluation, evaluate
+from coach_ext.graph.evaluation import evaluate
 from coach_ext.graph.filming import Filming
 from coach_ext.graph.plan import Plan, describe
 from coach_ext.graph.run_folder import Curve, Row
+from coach_ext.graph.setting import Evaluation
 from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
 
-_NOWHERE = Identity("", "", "held-out frames only")
 _SIGNALS = [
     *(f"{name}/Mean" for name in ("Loss", "Learning Rate", "Grads (unclipped)")),
     *("Episode Length", "Training Reward", "Evaluation Reward", "Success Rate", "Validation Error", "Constant Error"),
-    *(f"{kind} Error/{command}" for command in COMMAND_NAMES for kind in ("Validation", "Constant")),
 ]
+_DRIVING_SIGNALS = [f"{kind} Error/{command}" for command in COMMAND_NAMES for kind in ("Validation", "Constant")]
 
 
 @dataclass(frozen=True)
@@ -49,14 +45,16 @@ class RunOptions:
 
 
 class Run:
-    def __init__(self, plan: Plan, folder: Path, progress: Progress) -> None:
+    def __init__(self, plan: Plan, folder: Path, progress: Progress, data_origin: str) -> None:
         self.plan, self.folder, self.progress = plan, folder, progress
-        self.identity = (
-            plan.setting.backend.identify(plan.setting.evaluation_town, folder) if plan.setting else _NOWHERE
-        )
-        self.curve = Curve(folder, _SIGNALS, plan.visualization.tensorboard)
-        self.filming = Filming(folder, plan.visualization, self.identity.label)
+        #: What must stand beside every score.
+        self.label = plan.setting.identify(folder, data_origin) if plan.setting else "held-out frames only"
+        signals = _SIGNALS + ([] if plan.contract.task else _DRIVING_SIGNALS)
+        self.curve = Curve(folder, signals, plan.visualization.tensorboard)
+        self.filming = Filming(folder, plan.visualization, self.label)
         self.evaluation: Evaluation | None = None
+        #: What the test on fresh episodes found, for result.json.
+        self.verdict: dict[str, Any] = {}
         self._started = time.monotonic() - progress.seconds
 
     def log(self, signals: Row, phase: RunPhase = RunPhase.TRAIN) -> None:
@@ -68,13 +66,23 @@ class Run:
             int(phase is RunPhase.HEATUP),
             progress.environment_steps + progress.labelled_steps,
             progress.seconds,
+            progress.seconds - progress.evaluation_seconds,
         )
         self.curve.add(dict(zip(Curve.COUNTERS, counters, strict=True)) | signals)
 
+    @contextlib.contextmanager
+    def not_training(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.progress.evaluation_seconds += time.monotonic() - began
+
     def evaluate(self, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes) -> Row:
-        self.evaluation = evaluation = evaluate(self.plan, policy, length, self.progress.seed, self.folder)
-        self.filming.offer(evaluation.town, RunPhase.TEST, evaluation.results)
-        return {"Evaluation Reward": evaluation.reward, "Success Rate": evaluation.success_rate}
+        with self.not_training():
+            self.evaluation = found = evaluate(self.plan, policy, length, self.progress.seed, self.folder, self.label)
+            self.filming.offer(self.plan.place, RunPhase.TEST, found.results)
+        return {"Evaluation Reward": found.reward} | (
+            {} if found.success_rate is None else {"Success Rate": found.success_rate}
+        )
 
     def write_result(self, status: str) -> dict[str, Any]:
         facts = dataclasses.asdict(self.progress)
@@ -91,28 +99,17 @@ class Run:
         result = {name: facts[name] for name in kept} | {
             "environment_steps": self.progress.environment_steps + self.progress.labelled_steps,
             "status": status,
-            "backend": self.plan.setting and self.plan.setting.backend.name,
-            "backend_label": self.identity.label,
+            "backend": self.plan.setting and self.plan.setting.backend_name,
+            "backend_label": self.label,
             "last_evaluation_reward": self.evaluation and self.evaluation.reward,
             "last_success_rate": self.evaluation and self.evaluation.success_rate,
             "last_anti_stall": self.evaluation and self.evaluation.anti_stall,
             "video": video and video.relative_to(self.folder).as_posix(),
+            "training_seconds": self.progress.seconds - self.progress.evaluation_seconds,
+            **self.verdict,
         }
         run_folder.RESULT_FORMAT.write(self.folder / run_folder.RESULT_NAME, result)
         return result | {"run_folder": str(self.folder)}
-
-    def test(self) -> None:
-        """Run the preset's test suite, if it has one, with the best policy. Otherwise show the last evaluation."""
-        if suite := self.plan.setting and self.plan.setting.test_suite:
-            driver = policy_driver(str(self.folder), read_policy(self.folder))
-            console.say(f"Testing the best policy, from step {self.progress.best_training_steps:,}, in {suite.town}.")
-            result = run_benchmark(
-                self.folder / run_folder.TEST_FOLDER, suite, driver, self.plan.driving.backend, self.progress.seed
-            )
-            for table in benchmark_tables([result]):
-                console.table(*table)
-        elif self.evaluation:
-            self.evaluation.print_table()
 
     def finish(self) -> dict[str, Any]:
         console.say(f"Run folder: {self.folder}")
@@ -122,19 +119,22 @@ class Run:
 
 
 @contextlib.contextmanager
-def open_run(plan: Plan, options: RunOptions, progress: Progress) -> Iterator[Run]:
+def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: str) -> Iterator[Run]:
     folder = run_folder.create_run_folder(options.experiment_path, options.experiment_name)
     declared = {
         "agent_params": plan.agent,
         "env_params": plan.setting and plan.setting.environment,
         "schedule_params": plan.schedule,
         "vis_params": plan.visualization,
+        "preset_validation_params": plan.target,
     }
     run_folder.PARAMETERS_FORMAT.write(
         folder / run_folder.PARAMETERS_NAME, {"preset": options.preset} | to_json(declared)
     )
-    run = Run(plan, folder, progress)
-    with console.copied_to(folder / run_folder.LOG_NAME), contextlib.closing(run.curve):
+    with (
+        console.copied_to(folder / run_folder.LOG_NAME),
+        contextlib.closing((run := Run(plan, folder, progress, data_origin)).curve),
+    ):
         if plan.visualization.print_networks_summary:
             describe(plan)
         run.write_result("running")
@@ -143,21 +143,21 @@ def open_run(plan: Plan, options: RunOptions, progress: Progress) -> Iterator[Ru
         except BaseException as error:
             run.write_result("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
             raise
+        finally:
+            if plan.setting:
+                plan.setting.close()
 
 
 def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str, Any]:
     """Evaluate the restored policy for at least so many steps, or with 0 for the preset's evaluation."""
     assert options.restore
     path = find_checkpoint(options.restore)
-    policy = read_policy(path)
-    check_drivable(str(path), policy, plan.driving.backend)
-    policy = policy.with_rules_of(plan.contract)
+    policy = plan.place.admit(str(path), read_policy(path), plan.contract)
     length = EnvironmentSteps(least_steps) if least_steps else plan.schedule.evaluation_steps
     if not length.num_steps:
         raise plan.schedule.error("evaluation_steps", "it is 0, so there is nothing to do. Use --evaluate STEPS.")
-    with open_run(plan, options, Progress(options.seed or 0)) as run:
+    with open_run(plan, options, Progress(options.seed or 0), policy.contract.data_origin) as run:
         console.say(f"Evaluating {path}.")
-        warn_if_foreign(policy.contract.data_origin, run.identity)
         signals = run.evaluate(policy, length)
         run.log(signals)
         run.progress.best_evaluation_reward = signals["Evaluation Reward"]

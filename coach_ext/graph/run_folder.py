@@ -12,7 +12,7 @@ from coach_ext.core.files import Format
 CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
 PARAMETERS_NAME, RESULT_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "result.json", "log.txt"
 DIAGNOSIS_NAME, EXPORT_NAME = "diagnosis.npz", "model.onnx"
-TEST_FOLDER, ROUND_FOLDER = "benchmark", "rounds"
+TEST_FOLDER, ROUND_FOLDER, REPLAY_FOLDER = "benchmark", "rounds", "replay"
 PARAMETERS_FORMAT, RESULT_FORMAT = Format("parameter list", 1), Format("result", 1)
 Row = dict[str, float]
 
@@ -41,7 +41,7 @@ def create_run_folder(root: Path, name: str) -> Path:
 class Curve:
     """The run's signals, written at once to the CSV and, if asked for, to TensorBoard."""
 
-    COUNTERS = ("Episode #", "Training Iter", "In Heatup", "Total steps", "Wall-Clock Time")
+    COUNTERS = ("Episode #", "Training Iter", "In Heatup", "Total steps", "Wall-Clock Time", "Training Time")
 
     def __init__(self, folder: Path, signals: list[str], tensorboard: bool) -> None:
         self.rows: list[Row] = []

@@ -1,58 +1,113 @@
-"""Where a preset drives: its environment, checked, with the town and the backend that follow from it."""
+"""Where a preset's agent acts: what a run needs of the town, or of a Gymnasium or PettingZoo task."""
 
-import dataclasses
-from collections.abc import Iterator
+import abc
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from coach_ext.core import console
-from coach_ext.core.errors import InputError
-from coach_ext.driving.backends import BackendChoice
-from coach_ext.driving.episode import Episode
-from coach_ext.driving.opendrive import load_town
-from coach_ext.driving.simulator.backend import check_traffic
-from coach_ext.driving.suites import check_suite, random_episodes, suite_town
-from coach_ext.driving.town import Town
-from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.core.steps import RunPhase
+from coach_ext.core.video import Shot
+from coach_ext.environments.loop import Actor, BatchEnvironment, Step
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.policy.contract import Contract
+from coach_ext.policy.saved import SavedPolicy
+
+
+class Result(Protocol):
+    """A finished episode."""
+
+    @property
+    def reward(self) -> float: ...
+
+    @property
+    def steps(self) -> int: ...
+
+
+class Film(NamedTuple):
+    shots: Iterable[Shot]
+    caption: str
+    frames_per_second: float
 
 
 @dataclass(frozen=True)
-class Setting:
-    environment: CarlaEnvironmentParameters
-    town: Town
-    backend: BackendChoice
-    test_suite: DrivingSuite | None
+class Evaluation:
+    label: str
+    #: In the order in which they began.
+    results: list[Any]
 
     @property
-    def evaluation_town(self) -> Town:
-        return suite_town(self.environment.experiment_suite) if self.environment.experiment_suite else self.town
+    def reward(self) -> float:
+        return float(np.mean([result.reward for result in self.results]))
 
-    def random_episodes(self, seed: int, purpose: str) -> Iterator[Episode]:
-        conditions, from_spots = self.environment.recording, self.backend.starts_at_spots_only
-        return random_episodes(self.town, conditions, seed, purpose, from_spots=from_spots)
+    @property
+    def success_rate(self) -> float | None:
+        return None
+
+    @property
+    def anti_stall(self) -> str | None:
+        """How often the rule fired, if the policy has it."""
+        return None
+
+    def __str__(self) -> str:
+        rewards = [result.reward for result in self.results]
+        spread = f" (from {min(rewards):.4g} to {max(rewards):.4g})" if len(rewards) > 1 else ""
+        return f"reward {self.reward:.4g}{spread} in {len(rewards):,} episode{'s' * (len(rewards) > 1)} of {self.label}"
+
+    def print_table(self) -> None:
+        console.say(f"Last evaluation: {self}.")
 
 
-def make_setting(environment: CarlaEnvironmentParameters) -> Setting:
-    backend, tests = BackendChoice.of(environment), environment.test_suite
-    setting = Setting(environment, _checked_town(environment, backend), backend, tests)
-    if not environment.allow_braking:
-        console.warn("allow_braking is False, so the braking that the policy learns is discarded. Set it to True.")
-    if tests and backend.has_one_town and suite_town(tests) is not setting.evaluation_town:
-        console.say(f"Note: a running 0.8 server has one town, so {tests.town} is left to `coach benchmark`.")
-        return dataclasses.replace(setting, test_suite=None)
-    return setting
+class Setting(abc.ABC):
+    #: The preset's `env_params`.
+    environment: Any
 
+    @property
+    @abc.abstractmethod
+    def backend_name(self) -> str: ...
 
-def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoice) -> Town:
-    for suite in filter(None, (environment.experiment_suite, environment.test_suite)):
-        check_suite(suite, backend)
-    default = environment.experiment_suite.town if environment.experiment_suite else "Town01"
-    try:
-        town = load_town(environment.level or default)
-        backend.check(town, [])
-    except InputError as error:
-        raise environment.error("level", str(error)) from None
-    try:
-        check_traffic(town, environment.recording.max_cars, environment.recording.max_walkers)
-    except InputError as error:
-        raise environment.recording.error("max_cars", str(error)) from None
-    return town
+    @property
+    def playing_slots(self) -> int:
+        """How many episodes are played at once in training."""
+        return 1
+
+    @abc.abstractmethod
+    def identify(self, log_folder: Path, data_origin: str) -> str:
+        """What must stand beside every score. Warns if a policy's data comes from elsewhere."""
+
+    @abc.abstractmethod
+    def open(
+        self, pipelines: Mapping[str, Pipeline], phase: RunPhase, wanted_slots: int, log_folder: Path
+    ) -> AbstractContextManager[BatchEnvironment[Any, Any]]: ...
+
+    @abc.abstractmethod
+    def random_episodes(self, seed: int, purpose: str) -> Iterator[Any]:
+        """Endless."""
+
+    def evaluation_episodes(self, seed: int) -> Iterator[Any]:
+        """Endless, and numbered from 0."""
+        return self.random_episodes(seed, "evaluation")
+
+    def finished_in(self, step: Step[Any], policy: Actor) -> list[Any]:
+        return list(step.finished.values())
+
+    def evaluation(self, label: str, results: list[Any], seed: int) -> Evaluation:
+        return Evaluation(label, results)
+
+    @abc.abstractmethod
+    def admit(self, name: str, policy: SavedPolicy, contract: Contract) -> SavedPolicy:
+        """The policy as it acts under the preset's contract. Raises InputError if it cannot act here."""
+
+    @abc.abstractmethod
+    def film(self, phase: RunPhase, result: Any, label: str) -> Film: ...
+
+    def film_rank(self, result: Any) -> tuple[float, ...]:
+        """Among equally good episodes, the lowest makes the best film."""
+        return ()
+
+    def close(self) -> None:  # noqa: B027
+        """Release what a run has kept open."""

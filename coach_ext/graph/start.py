@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from coach_ext.agents.agent import Agent
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.graph.checkpoints import Checkpoint, read_checkpoint
@@ -14,7 +15,7 @@ from coach_ext.networks.pretrained import read_pretrained
 from coach_ext.policy.saved import LAST_NAME, find_checkpoint
 
 if TYPE_CHECKING:
-    from coach_ext.agents.cil import CILLearner
+    from coach_ext.networks.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ def find_start(plan: Plan, restore: Path | None) -> Start:
     if restore:
         path = find_checkpoint(restore, LAST_NAME)
         return Start(path, restored=read_checkpoint(path))
-    network = plan.agent.network_wrappers["main"]
+    if not (network := plan.network):
+        return Start()
     pretrained = {name: read_pretrained(layer) for name, layer in plan.layout.pretrained().items()}
     if not network.initial_policy:
         return Start(pretrained=pretrained)
@@ -42,19 +44,22 @@ def find_start(plan: Plan, restore: Path | None) -> Start:
         raise network.error("initial_policy", str(error)) from None
 
 
-def load_start(start: Start, learner: "CILLearner", plan: Plan) -> None:
+def load_start(start: Start, agent: Agent, plan: Plan) -> None:
     if start.restored:
         try:
-            learner.restore(start.restored.state)
+            agent.restore(start.restored.state)
         except InputError as error:
             raise InputError(f"{start.path} cannot be restored: {error}.") from None
+    if not (parameters := plan.network):
+        return
+    network = cast("Learner", agent.model).network
     for block, tensors in start.pretrained.items():
-        learner.network.load_resnet(block, tensors)
+        network.load_resnet(block, tensors)
     if start.initial:
-        network, loaded = plan.agent.network_wrappers["main"], learner.network.load_blocks(start.initial.state)
+        loaded = network.load_blocks(start.initial.state)
         fresh = [name for name in plan.layout.stacks() if name not in loaded]
         if stuck := sorted(plan.layout.frozen.intersection(fresh) - start.pretrained.keys()):
-            raise network.error("frozen", f"{start.path} has no {stuck[0]!r} of this shape. Match it, or train it.")
-        if not any(learner.network.blocks[name].weights for name in loaded):
-            raise network.error("initial_policy", f"no block of {start.path} fits this network. Use its own preset.")
+            raise parameters.error("frozen", f"{start.path} has no {stuck[0]!r} of this shape. Match it, or train it.")
+        if not any(network.blocks[name].weights for name in loaded):
+            raise parameters.error("initial_policy", f"no block of {start.path} fits this network. Use its own preset.")
         console.say(f"Fine-tuning {start.path}." + (f" Not taken from it: {', '.join(fresh)}." if fresh else ""))

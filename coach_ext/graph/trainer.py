@@ -1,67 +1,46 @@
-"""The schedule of a training run: heat up, train, evaluate at intervals, and keep the best and the last."""
+"""The schedule of a training run: heat up, play and train, evaluate at intervals, and keep the best and the last."""
 
 import contextlib
-import dataclasses
 import math
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from coach_ext.agents.demonstrations import Admixture, Demonstrations, ValidationError
+from coach_ext.agents.agent import Agent, ValidationError
 from coach_ext.core import console
 from coach_ext.core.errors import RunError
 from coach_ext.core.files import replacing
+from coach_ext.core.spaces import Space
 from coach_ext.core.steps import EnvironmentSteps, RunPhase, TrainingSteps
-from coach_ext.driving.drivers import warn_if_foreign
-from coach_ext.environments.exploration import NoisyActor, RandomActor
+from coach_ext.data.replay import Rollout
+from coach_ext.environments.exploration import RandomActor, exploring
 from coach_ext.graph.checkpoints import Checkpoint, write_checkpoint
 from coach_ext.graph.dagger import Rounds
 from coach_ext.graph.play import Player, heat_up
 from coach_ext.graph.run import Run, RunOptions
-from coach_ext.graph.run_folder import Row
-from coach_ext.parameters.agent import DAggerAgentParameters
+from coach_ext.graph.run_folder import REPLAY_FOLDER, Row
 from coach_ext.parameters.schedule import Duration
 from coach_ext.policy.runtime import PolicyActor
 from coach_ext.policy.saved import BEST_NAME, CHECKPOINT_FOLDER, LAST_NAME, SavedPolicy
-
-if TYPE_CHECKING:
-    from coach_ext.agents.cil import CILLearner
 
 _MOST_STEPS_PER_ROW, _FEWEST_ROWS = 50, 50
 
 
 class Trainer:
-    def __init__(
-        self,
-        run: Run,
-        learner: "CILLearner",
-        data: Demonstrations,
-        with_rounds: Callable[[Sequence[Admixture]], Demonstrations],
-        options: RunOptions,
-    ) -> None:
-        self._run, self._learner, self._options = run, learner, options
-        self._data, self._with_rounds = data, with_rounds
+    def __init__(self, run: Run, agent: Agent, rounds: Rounds | None, options: RunOptions) -> None:
+        self._run, self._agent, self._rounds, self._options = run, agent, rounds, options
         self._plan, self._progress = run.plan, run.progress
-        self._rounds = Rounds(run, run.plan.agent) if isinstance(run.plan.agent, DAggerAgentParameters) else None
-        source = data.store.manifest.source
-        self._contract = dataclasses.replace(
-            run.plan.contract,
-            data_spaces=data.store.fields,
-            data_origin=source.get("simulator", ""),
-        )
         self._last, self._best = (run.folder / CHECKPOINT_FOLDER / name for name in (LAST_NAME, BEST_NAME))
-        if run.plan.setting:
-            warn_if_foreign(self._contract.data_origin, run.identity)
+        # A rollout is used up by each training step, so there is nothing of it to keep.
+        self._kept_replay = None if isinstance(agent.replay, Rollout) else agent.replay
         self._saved_at = time.monotonic()
         self._signals: list[Row] = []
 
     def carry_over(self, restored: Checkpoint, path: Path) -> None:
-        """Continue an earlier run's curve and rounds and, if the whole run was given, keep its best policy."""
+        """Continue an earlier run's curve, replay and rounds and, if the whole run was given, keep its best policy."""
         progress = self._progress
         console.say(f"Restored {path}, at training step {progress.training_steps:,}.")
         for row in restored.curve:
@@ -72,29 +51,26 @@ class Trainer:
         else:
             progress.best_score = progress.best_evaluation_reward = progress.best_training_steps = None
             progress.evaluations_since_best = 0
+        if self._kept_replay:
+            self._kept_replay.restore(
+                path.with_name(REPLAY_FOLDER), progress.replay_rows, self._last.with_name(REPLAY_FOLDER)
+            )
         if self._rounds:
             self._rounds.carry_over(path.resolve().parents[1])
-            self._data = self._with_rounds(self._rounds.admixtures(len(self._data.store)))
 
     def follow_schedule(self) -> None:
-        plan, progress = self._plan, self._progress
-        random, exploration = np.random.default_rng([progress.seed, progress.environment_steps]), plan.agent.exploration
+        plan, progress, agent = self._plan, self._progress, self._agent
+        random, actions = np.random.default_rng([progress.seed, progress.environment_steps]), plan.contract.actions
         try:
             if not progress.training_steps and not progress.environment_steps:
-                heat_up(self._run, RandomActor(plan.contract.actions, random))
-            explorer = NoisyActor(
-                PolicyActor(self._contract, self._learner.outputs),
-                plan.contract.actions,
-                exploration.noise_schedule,
-                random,
-                relative=exploration.noise_as_percentage_from_action_space,
-                steps=progress.environment_steps - progress.heatup_steps,
-            )
-            with contextlib.closing(Player(self._run, explorer, RunPhase.TRAIN)) as player:
+                heat_up(self._run, RandomActor(actions, random), agent.replay)
+            actor = PolicyActor(agent.contract, lambda batch: agent.playing_outputs(batch, random))
+            explorer = exploring(actor, plan.agent, actions, random, progress.environment_steps - progress.heatup_steps)
+            with contextlib.closing(Player(self._run, explorer, RunPhase.TRAIN, agent.replay)) as player:
                 errors = self._improve(player)
         except KeyboardInterrupt:
-            progress.training_steps = self._learner.steps
-            self._save(self._policy())
+            progress.training_steps = agent.model.steps
+            self._save()
             command = self._options.command or f"coach -p {shlex.quote(self._options.preset)}"
             console.say(
                 f"Saved at step {progress.training_steps:,}. To resume:\n"
@@ -102,23 +78,7 @@ class Trainer:
             )
             raise
         if errors:
-            names = plan.contract.actions.names
-            rows = [
-                [
-                    name,
-                    error.frames,
-                    *(
-                        f"{own:.3f} / {constant:.3f}"
-                        for own, constant in zip(error.policy, error.constant, strict=True)
-                    ),
-                ]
-                for name, error in errors.items()
-            ]
-            console.table(
-                "Mean absolute error on held-out frames: last policy / constant predictor",
-                ["command", "frames", *names],
-                rows,
-            )
+            _print_errors(errors, actions)
         if not plan.schedule.evaluation_steps.num_steps and progress.best_validation_error is not None:
             console.say(
                 f"The best policy, from step {progress.best_training_steps:,}, has a validation error of "
@@ -140,7 +100,8 @@ class Trainer:
         with console.progress("Training", total.num_steps, self._count(total)) as update:
             while self._count(total) < total.num_steps:
                 if self._rounds and self._rounds.is_due():
-                    self._drive_round(self._rounds)
+                    # Saved first, so that an interrupted round resumes with the policy that began it.
+                    self._rounds.play(self._save())
                 periods = self._count(period) // period.num_steps
                 player.play(self._plan.agent.algorithm.num_consecutive_playing_steps)
                 self._train_once()
@@ -148,21 +109,24 @@ class Trainer:
                 if len(self._signals) >= steps_per_row:
                     self._run.log(self._mean_signals())
                 if self._count(period) // period.num_steps > periods and self._count(total) < total.num_steps:
-                    errors, patience = self._assess(), self._plan.schedule.early_stopping_patience
-                    if patience and self._progress.evaluations_since_best >= patience:
-                        console.say(f"Stopping early: {patience} evaluations in a row brought no improvement.")
+                    errors = self._assess()
+                    if reason := self._reason_to_stop():
+                        console.say(f"Stopping early: {reason}.")
                         return errors
                 elif time.monotonic() - self._saved_at > (self._options.checkpoint_seconds or math.inf):
-                    self._save(self._policy())
+                    self._save()
         return self._assess()
 
-    def _drive_round(self, rounds: Rounds) -> None:
-        self._save(policy := self._policy())  # So that an interrupted round resumes with the policy that began it.
-        rounds.drive(policy)
-        self._data = self._with_rounds(rounds.admixtures(len(self._data.store)))
+    def _reason_to_stop(self) -> str | None:
+        patience, enough = self._plan.schedule.early_stopping_patience, self._plan.schedule.stop_at_reward
+        if patience and self._progress.evaluations_since_best >= patience:
+            return f"{patience} evaluations in a row brought no improvement"
+        if enough is not None and self._run.evaluation and self._run.evaluation.reward >= enough:
+            return f"the reward has reached {enough:g}"
+        return None
 
     def _train_once(self) -> None:
-        signals = self._learner.train(self._data.batch(self._progress.training_steps))
+        signals = self._agent.train(self._progress.environment_steps)
         if not all(map(math.isfinite, signals.values())):
             raise RunError(
                 f"The loss stopped being a number at step {self._progress.training_steps + 1:,}. Lower the learning "
@@ -177,18 +141,29 @@ class Trainer:
         return {f"{name}/Mean": float(np.mean([row[name] for row in signals if name in row])) for name in names}
 
     def _policy(self) -> SavedPolicy:
-        return SavedPolicy(self._contract, self._learner.export())
+        with self._run.not_training():
+            return SavedPolicy(self._agent.contract, self._agent.model.export())
 
-    def _save(self, policy: SavedPolicy) -> None:
-        network, spaces = self._plan.agent.network_wrappers["main"], self._plan.batch_spaces
-        checkpoint = Checkpoint(self._progress, self._run.curve.rows, self._learner.state(), network, spaces)
-        write_checkpoint(self._last, policy, checkpoint)
+    def _save(self, policy: SavedPolicy | None = None) -> SavedPolicy:
+        plan, policy, replay = self._plan, policy or self._policy(), self._kept_replay
+        with self._run.not_training():
+            if replay:  # First, so that no checkpoint counts rows that the disk lacks.
+                replay.save(self._last.with_name(REPLAY_FOLDER))
+                self._progress.replay_rows = replay.count
+            checkpoint = Checkpoint(
+                self._progress, self._run.curve.rows, self._agent.state(), plan.network, plan.batch_spaces
+            )
+            write_checkpoint(self._last, policy, checkpoint)
+            if replay:
+                replay.prune(self._last.with_name(REPLAY_FOLDER))
         self._saved_at = time.monotonic()
+        return policy
 
     def _assess(self) -> dict[str, ValidationError]:
         """Validate, evaluate, and save."""
         run, progress, policy = self._run, self._progress, self._policy()
-        errors, row, words = self._data.validate(self._learner.predict), self._mean_signals(), []
+        with run.not_training():
+            errors, row, words = self._agent.validate(), self._mean_signals(), []
         if errors:
             for kind, field in (("Validation", "policy"), ("Constant", "constant")):
                 means = {f"{kind} Error/{name}": float(getattr(error, field).mean()) for name, error in errors.items()}
@@ -201,22 +176,36 @@ class Trainer:
             row |= run.evaluate(policy, self._plan.schedule.evaluation_steps)
             words.append(str(run.evaluation))
         run.log(row)
-        score = row.get("Evaluation Reward", -row.get("Validation Error", 0.0))
-        best = progress.best_score is None or score >= progress.best_score
-        progress.evaluations_since_best += 1
-        if progress.best_score is None or score > progress.best_score:
-            progress.evaluations_since_best = 0
-        if best:
-            progress.best_score, progress.best_training_steps = score, progress.training_steps
-            progress.best_evaluation_reward = row.get("Evaluation Reward")
-            progress.best_validation_error = row.get("Validation Error")
-            progress.constant_validation_error = row.get("Constant Error")
+        is_best = progress.rank(row, self._plan.target.min_reward_threshold)
         self._save(policy)
-        if best:
+        if is_best:
             _copy(self._last, self._best)
         run.write_result("running")
-        console.say(f"Step {progress.training_steps:,}: {'; '.join(words) or 'saved'}")
+        played = f" ({progress.environment_steps:,} played)" if self._agent.replay else ""
+        console.say(f"Step {progress.training_steps:,}{played}: {'; '.join(words) or 'saved'}")
         return errors
+
+
+def _print_errors(errors: dict[str, ValidationError], actions: Space) -> None:
+    named = actions.kind == "vector" and actions.names
+    names = (
+        actions.names
+        if named
+        else [f"action[{index}]" for index in range(actions.shape[0])]
+        if actions.shape
+        else ["action"]
+    )
+    rows = [
+        [
+            name,
+            error.frames,
+            *(f"{own:.3f} / {constant:.3f}" for own, constant in zip(error.policy, error.constant, strict=True)),
+        ]
+        for name, error in errors.items()
+    ]
+    measure = "Share of wrong actions" if actions.is_discrete else "Mean absolute error"
+    header = ["" if "all" in errors else "command", "frames", *names]
+    console.table(f"{measure} on held-out frames: last policy / constant predictor", header, rows)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -10,7 +10,8 @@ from coach_ext.core import driving_spaces, schedules, steps
 from coach_ext.filters import observation, pipeline
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader import coach_spellings as old
-from coach_ext.parameters import driving, network, schedule, visualization
+from coach_ext.loader import coach_tasks as old_tasks
+from coach_ext.parameters import driving, network, schedule, teachers, visualization
 
 _SUITES_MODULE = "carla.driving_benchmark.experiment_suites"
 _DUMP_FILTERS = (
@@ -25,16 +26,23 @@ def _named(*members: Any) -> dict[str, Any]:
 
 
 _RL_COACH = {
+    "agents.bc_agent": _named(old_tasks.BCAgentParameters),
     "agents.cil_agent": _named(old.CILAgentParameters),
+    "agents.ddqn_agent": _named(old_tasks.DDQNAgentParameters),
+    "agents.dqn_agent": _named(old_tasks.DQNAgentParameters),
     "architectures.embedder_parameters": _named(old.InputEmbedderParameters),
-    "architectures.head_parameters": _named(network.RegressionHeadParameters),
+    "architectures.head_parameters": _named(
+        network.RegressionHeadParameters, network.QHeadParameters, network.DuelingQHeadParameters
+    ),
     "architectures.layers": _named(old.Conv2d, old.Dense, network.BatchnormActivationDropout),
     "architectures.middleware_parameters": _named(old.FCMiddlewareParameters),
     "architectures.tensorflow_components.architecture": _named(old.Conv2d, old.Dense),
     "architectures.tensorflow_components.embedders.embedder": _named(old.InputEmbedderParameters),
     "architectures.tensorflow_components.heads.cil_head": _named(network.RegressionHeadParameters),
     "architectures.tensorflow_components.middlewares.fc_middleware": _named(old.FCMiddlewareParameters),
-    "base_parameters": _named(old.VisualizationParameters),
+    "base_parameters": _named(
+        old.VisualizationParameters, old_tasks.PresetValidationParameters, old_tasks.MiddlewareScheme
+    ),
     "core_types": _named(
         steps.TrainingSteps,
         steps.EnvironmentSteps,
@@ -44,19 +52,27 @@ _RL_COACH = {
         *_DUMP_FILTERS,
     ),
     "environments.carla_environment": _named(old.CarlaEnvironmentParameters, driving_spaces.CameraTypes),
-    "environments.environment": {kind.__name__.replace("Filter", "Method"): kind for kind in _DUMP_FILTERS},
+    "environments.environment": {kind.__name__.replace("Filter", "Method"): kind for kind in _DUMP_FILTERS}
+    | _named(old_tasks.SingleLevelSelection),
+    "environments.gym_environment": _named(old_tasks.GymVectorEnvironment, old_tasks.Atari)
+    | {"atari_deterministic_v4": old_tasks.atari_deterministic_v4},
     "exploration_policies.additive_noise": _named(old.AdditiveNoiseParameters),
+    "exploration_policies.e_greedy": _named(teachers.EGreedyParameters),
     "filters.filter": _named(pipeline.InputFilter),
     "filters.observation.observation_crop_filter": _named(observation.ObservationCropFilter),
     "filters.observation.observation_reduction_by_sub_parts_name_filter": _named(
         observation.ObservationReductionBySubPartsNameFilter
     ),
     "filters.observation.observation_rescale_to_size_filter": _named(observation.ObservationRescaleToSizeFilter),
+    "filters.observation.observation_rgb_to_y_filter": _named(observation.ObservationRGBToYFilter),
     "filters.observation.observation_stacking_filter": _named(observation.ObservationStackingFilter),
     "filters.observation.observation_to_uint8_filter": _named(observation.ObservationToUInt8Filter),
     "graph_managers.basic_rl_graph_manager": _named(BasicRLGraphManager),
     "graph_managers.graph_manager": _named(schedule.ScheduleParameters),
     "logger": {"screen": old.Screen()},
+    "memories.memory": _named(old_tasks.MemoryGranularity),
+    "memories.non_episodic.experience_replay": _named(teachers.ExperienceReplayParameters),
+    "memories.non_episodic.prioritized_experience_replay": _named(teachers.PrioritizedExperienceReplayParameters),
     "schedules": _named(schedules.ConstantSchedule, schedules.LinearSchedule, schedules.ExponentialSchedule),
     "spaces": _named(observation.ImageObservationSpace),
     "utilities.carla_dataset_to_replay_buffer": _named(old.create_dataset),
@@ -75,6 +91,8 @@ def _modules() -> dict[str, types.ModuleType]:
             if depth > 1:
                 setattr(modules[path.rpartition(".")[0]], parts[depth - 1], module)
         vars(modules[name]).update(members)
+    # A preset may change this object, so each gets its own.
+    vars(modules["rl_coach.environments.gym_environment"])["atari_schedule"] = old_tasks.atari_schedule()
     # Only the leaf is supplied, so `import carla` still finds today's package.
     modules[_SUITES_MODULE] = types.ModuleType(_SUITES_MODULE)
     vars(modules[_SUITES_MODULE]).update(_named(driving.CoRL2017))

@@ -11,6 +11,7 @@ from coach_ext.core.declared import NonNegative
 from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError
 from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.loader.coach_tasks import plain_replay_size
 from coach_ext.parameters import agent, driving, network, visualization
 
 #: What the 2018 `dropout=True` was meant to do: the CIL paper's rate, on dense layers.
@@ -57,7 +58,7 @@ class NetworkParameters(network.NetworkParameters):
     loss_weights: Sequence[NonNegative] | None = None
     rescale_gradient_from_head_by_factor: Sequence[NonNegative] | None = None
 
-    def heads(self) -> list[network.RegressionHeadParameters | network.SpeedHeadParameters]:
+    def heads(self) -> list[network.Head]:
         heads = super().heads()
         for name, field in (("loss_weights", "loss_weight"), ("rescale_gradient_from_head_by_factor",) * 2):
             if (values := getattr(self, name)) is not None:
@@ -139,8 +140,9 @@ def town_name(level: str) -> str:
 
 
 def rename(graph: BasicRLGraphManager) -> None:
-    """Give Coach's names for towns and for the suite's camera today's spelling. Misfits are left to validation."""
+    """Respell Coach's towns, the suite's camera and the replay's size. Misfits are left to validation."""
     environment, parameters = graph.env_params, graph.agent_params
+    plain_replay_size(parameters)
     if not isinstance(environment, CarlaEnvironmentParameters) or not isinstance(parameters, agent.CILAgentParameters):
         return
     if isinstance(environment.level, str) and environment.level.lower() in _LEVELS:

@@ -21,7 +21,14 @@ _CALLABLE = {
         schedules.CosineSchedule,
     )
 }
-_ROOTS = ("schedule_params", "agent_params", "env_params", "vis_params", "visualization_parameters")
+_ROOTS = (
+    "schedule_params",
+    "agent_params",
+    "env_params",
+    "vis_params",
+    "preset_validation_params",
+    "visualization_parameters",
+)
 _EXAMPLE = """for example: -cp "improve_steps=TrainingSteps(4); env_params.level='Town02'\""""
 
 
@@ -53,7 +60,7 @@ def _locate(graph: BasicRLGraphManager, node: ast.expr) -> tuple[Any, Any]:
         if node.id in _ROOTS:
             return graph, node.id
         if node.id not in graph.schedule_params.field_names():
-            raise InputError(unknown_name("field", node.id, [*graph.schedule_params.field_names(), *_ROOTS[:4]]))
+            raise InputError(unknown_name("field", node.id, [*graph.schedule_params.field_names(), *_ROOTS[:-1]]))
         return graph.schedule_params, node.id
     if not isinstance(node, ast.Attribute | ast.Subscript):
         raise InputError("a path is made of field names and [keys] only.")

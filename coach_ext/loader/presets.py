@@ -15,9 +15,10 @@ from coach_ext.loader import coach_spellings
 from coach_ext.loader.catalogue import shipped_presets
 from coach_ext.loader.coach_modules import MODULE_NAMES, coach_imports
 from coach_ext.loader.overrides import apply_overrides
-from coach_ext.parameters.driving import CoRL2017, DrivingSuite, NoCrash
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, CoRL2017, DrivingSuite, NoCrash
 
 OFFICIAL_SUITES = {"CoRL2017": CoRL2017, "NoCrash": NoCrash}
+_AGENTS = "CIL, behaviour cloning, DAgger, DQN (double, dueling), n-step actor-critic, tabular Q-learning and random"
 
 
 def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = ()) -> BasicRLGraphManager:
@@ -42,7 +43,8 @@ def load_suite(name: str) -> DrivingSuite:
     graph = namespace.get(variable or "graph_manager")
     if isinstance(graph, BasicRLGraphManager) and (variable or "suite" not in namespace):
         graph.validate()
-        if suite := graph.env_params and (graph.env_params.test_suite or graph.env_params.experiment_suite):
+        town = graph.env_params if isinstance(graph.env_params, CarlaEnvironmentParameters) else None
+        if suite := town and (town.test_suite or town.experiment_suite):
             return suite
     return _pick(namespace, path, variable or "suite", DrivingSuite)
 
@@ -94,7 +96,7 @@ def _explain(error: Exception, namespace: dict[str, Any]) -> str:
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach.agents."):
-        return f"coach-ext does not have Coach's {error.name}. Its agents are CIL and DAgger; see `coach -l`."
+        return f"coach-ext does not have Coach's {error.name}. Its agents are {_AGENTS}; see `coach -l`."
     if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach"):
         return unknown_name("module", error.name, MODULE_NAMES)
     if isinstance(error, ImportError) and error.name == "coach_ext":

@@ -5,7 +5,10 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from coach_ext.core.spaces import Batch
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Off by default on AMD processors, where it makes convolutional training 1.6 times as fast.
@@ -47,4 +50,31 @@ def training_devices() -> list[str]:
     return [device.name for device in tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")]
 
 
-__all__ = ["keras", "native_output_held_back", "tf", "training_devices"]
+def compiled(
+    function: Callable[[dict[str, Any]], Any], *, fused: bool, reduce_retracing: bool = False
+) -> Callable[[Batch], Any]:
+    """A function of named tensors as one of named arrays.
+
+    `fused` is XLA, which saves the overhead of small operations, but makes a processor's convolutions slow.
+    """
+    if not fused:
+        return tf.function(function, autograph=False, reduce_retracing=reduce_retracing)
+    traces: dict[tuple[Any, ...], Any] = {}
+
+    def call(batch: Batch) -> Any:
+        # A trace is called directly, since tf.function takes longer to find it than a small network to run.
+        key = tuple((name, values.shape, values.dtype) for name, values in batch.items())
+        tensors = list(map(tf.constant, batch.values()))
+        if key in traces:
+            return traces[key](*tensors)
+        flat = tf.function(
+            lambda *parts: function(dict(zip(batch, parts, strict=True))), autograph=False, jit_compile=True
+        )
+        with native_output_held_back():  # XLA announces itself.
+            traces[key] = flat.get_concrete_function(*tensors)
+            return traces[key](*tensors)
+
+    return call
+
+
+__all__ = ["compiled", "keras", "native_output_held_back", "tf", "training_devices"]

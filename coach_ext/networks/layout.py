@@ -1,75 +1,60 @@
 """A network's layers, shapes and size, worked out without TensorFlow so that a misfit is reported before any work."""
 
 import dataclasses
-import math
 from dataclasses import dataclass
 
 from coach_ext.core.driving_spaces import MEASUREMENTS, SPEED
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import Space
-from coach_ext.networks import resnet_layout
+from coach_ext.data.task import ACTING, Task
+from coach_ext.data.transitions import OBSERVATION, field_name
+from coach_ext.networks.stacks import Stack, block_stack, head_stack
 from coach_ext.parameters.network import (
-    BatchnormActivationDropout,
-    Block,
     Conv2d,
     Dense,
+    DuelingQHeadParameters,
     Head,
+    InputEmbedderParameters,
     Layer,
     NetworkParameters,
+    PolicyHeadParameters,
+    QHeadParameters,
     RegressionHeadParameters,
     ResNet,
     SpeedHeadParameters,
+    VHeadParameters,
 )
 
-Shape = tuple[int, ...]
+#: The heads of a task's network. In a team, the first is followed by each agent's name.
+POLICY_HEAD, Q_HEAD, VALUE_HEAD = "policy head", "Q head", "value head"
 _GROUP_NAMES = {"branch": "branches", "speed head": "speed heads"}
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A layer, if any, and what follows it, with every default filled in."""
-
-    layer: Conv2d | Dense | ResNet | None
-    batchnorm: bool
-    activation: str
-    dropout_rate: float
-    shape: Shape
-    trainable_weights: int
-
-    def __str__(self) -> str:
-        words = []
-        if isinstance(self.layer, Conv2d):
-            size = self.layer.kernel_size
-            words.append(f"conv {self.layer.num_filters} {size}x{size}/{self.layer.strides}")
-        elif isinstance(self.layer, ResNet):
-            words.append(f"ResNet-{self.layer.depth}{', pretrained' * bool(self.layer.weights)}")
-        elif self.layer:
-            words.append(f"dense {self.layer.units}")
-        words += ["batch norm"] * self.batchnorm + [self.activation] * (self.activation != "none")
-        return ", ".join(words + [f"dropout {self.dropout_rate}"] * bool(self.dropout_rate))
-
-
-@dataclass(frozen=True)
-class Stack:
-    """The stages of one block. Its output is flattened to `size` values."""
-
-    input_shape: Shape
-    stages: list[Stage]
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.stages[-1].shape if self.stages else self.input_shape)
+class TaskHead:
+    parameters: Head
+    stack: Stack
+    #: What it chooses from. None for a head that only values the state.
+    actions: Space | None
+    #: The embedders that feed this head alone, beside the middleware.
+    own_embedders: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A driver has branches, and perhaps speed heads. A task's network has `heads`."""
+
     inputs: dict[str, Space]
     #: What each input is divided by.
     scales: dict[str, float]
     embedders: dict[str, Stack]
     middleware: Stack
-    branches: list[tuple[RegressionHeadParameters, Stack]]
-    speed_heads: list[tuple[SpeedHeadParameters, Stack]]
+    #: The embedders that feed the middleware.
+    shared: list[str]
+    branches: list[tuple[RegressionHeadParameters, Stack]] = dataclasses.field(default_factory=list)
+    speed_heads: list[tuple[SpeedHeadParameters, Stack]] = dataclasses.field(default_factory=list)
+    heads: dict[str, TaskHead] = dataclasses.field(default_factory=dict)
+    is_team: bool = False
     #: Keys of `stacks`.
     frozen: frozenset[str] = frozenset()
 
@@ -79,7 +64,14 @@ class Layout:
             "middleware": self.middleware,
             **{f"branch {index}": stack for index, (_, stack) in enumerate(self.branches)},
             **{f"speed head {index}": stack for index, (_, stack) in enumerate(self.speed_heads)},
+            **{name: head.stack for name, head in self.heads.items()},
         }
+
+    @property
+    def is_light(self) -> bool:
+        """Whether this is a task's network of dense layers, whose time goes on calls rather than on arithmetic."""
+        layers = [stage.layer for stack in self.embedders.values() for stage in stack.stages]
+        return bool(self.heads) and not any(isinstance(layer, Conv2d | ResNet) for layer in layers)
 
     @property
     def trainable_weights(self) -> int:
@@ -100,93 +92,100 @@ class Layout:
         }
 
 
-def lay_out(network: NetworkParameters, spaces: dict[str, Space], actions: Space) -> Layout:
-    """`spaces` are the observations after filtering."""
-    embedders, scales = {}, {}
-    for name, embedder in sorted(network.input_embedders_parameters.items()):
+def lay_out(network: NetworkParameters, spaces: dict[str, Space], actions: Space | Task) -> Layout:
+    """`spaces` are the observations after filtering. `actions` are a driver's, or else the whole task."""
+    declared, embedders, scales = network.input_embedders_parameters, {}, {}
+    if isinstance(actions, Task) and OBSERVATION in declared and OBSERVATION not in spaces:
+        declared = _for_each_part(declared, [name for name in spaces if name in actions.observations])
+    for name, embedder in sorted(declared.items()):
         if name not in spaces:
             raise embedder.error("", unknown_name("observation", name, spaces))
         space = spaces[name]
         image = space.kind == "image"
         default: list[Layer] = [Conv2d(32, 8, 4), Conv2d(64, 4, 2), Conv2d(64, 3, 1)] if image else [Dense(256)]
-        embedders[name] = _stack(embedder, space.shape or (len(space.names),), default)
+        shape = (len(space.names),) if space.kind == "category" else space.shape or (1,)
+        embedders[name] = block_stack(embedder, shape, default)
         scales[name] = embedder.input_rescaling or (255.0 if image and space.dtype == "uint8" else 1.0)
-    middleware = _stack(network.middleware_parameters, (sum(stack.size for stack in embedders.values()),), [Dense(512)])
-
-    branches, speed_heads = [], []
-    for head in network.heads():
-        if isinstance(head, RegressionHeadParameters):
-            for name in head.action_weights.keys() - set(actions.names):
-                raise head.error("action_weights", unknown_name("action", name, actions.names))
-            branches.append((head, _head_stack(head, middleware.size, actions.shape[0])))
-        elif head.embedder not in embedders:
-            raise head.error("embedder", unknown_name("embedder", head.embedder, embedders))
-        elif MEASUREMENTS not in spaces or SPEED not in spaces[MEASUREMENTS].names:
-            raise head.error("", f"it predicts {SPEED}, which the filtered observations lack. Remove the head.")
-        else:
-            speed_heads.append((head, _head_stack(head, embedders[head.embedder].size, 1)))
-    layout = Layout({name: spaces[name] for name in embedders}, scales, embedders, middleware, branches, speed_heads)
+    shared = list(embedders)
+    if isinstance(actions, Task):
+        own = {name for agent in actions.agents for name in actions.own_observations(agent, embedders)}
+        if not (shared := [name for name in embedders if name not in own]):
+            raise network.error("input_embedders_parameters", "nothing feeds the shared encoder. Add one for 'state'.")
+    middleware = block_stack(
+        network.middleware_parameters, (sum(embedders[name].size for name in shared),), [Dense(512)]
+    )
+    layout = Layout({name: spaces[name] for name in embedders}, scales, embedders, middleware, shared)
+    if isinstance(actions, Task):
+        layout = dataclasses.replace(layout, heads=_task_heads(network, layout, actions), is_team=bool(actions.agents))
+    else:
+        layout = _with_driving_heads(network, layout, spaces, actions)
     layout = dataclasses.replace(layout, frozen=_frozen_blocks(network, layout))
     if not layout.trainable_weights:
         raise network.error("frozen", "nothing is left to train. Leave a block out.")
     return layout
 
 
+def _for_each_part(
+    declared: dict[str, InputEmbedderParameters], parts: list[str]
+) -> dict[str, InputEmbedderParameters]:
+    """Where the observation has parts, its embedder stands for each part that has none of its own."""
+    named = {name: embedder for name, embedder in declared.items() if name != OBSERVATION}
+    return {name: declared[OBSERVATION] for name in parts if name != ACTING} | named
+
+
+def _with_driving_heads(network: NetworkParameters, trunk: Layout, spaces: dict[str, Space], actions: Space) -> Layout:
+    branches, speed_heads = [], []
+    for head in network.heads():
+        if isinstance(head, RegressionHeadParameters):
+            for name in head.action_weights.keys() - set(actions.names):
+                raise head.error("action_weights", unknown_name("action", name, actions.names))
+            branches.append((head, head_stack(head, trunk.middleware.size, actions.shape[0])))
+            continue
+        assert isinstance(head, SpeedHeadParameters)
+        if head.embedder not in trunk.embedders:
+            raise head.error("embedder", unknown_name("embedder", head.embedder, trunk.embedders))
+        if MEASUREMENTS not in spaces or SPEED not in spaces[MEASUREMENTS].names:
+            raise head.error("", f"it predicts {SPEED}, which the filtered observations lack. Remove the head.")
+        speed_heads.append((head, head_stack(head, trunk.embedders[head.embedder].size, 1)))
+    return dataclasses.replace(trunk, branches=branches, speed_heads=speed_heads)
+
+
+def _task_heads(network: NetworkParameters, trunk: Layout, task: Task) -> dict[str, TaskHead]:
+    heads: dict[str, TaskHead] = {}
+
+    def add(name: str, head: Head, actions: Space | None, own: tuple[str, ...] = ()) -> None:
+        if name in heads:
+            raise network.error("heads_parameters", f"there is more than one {name}. Keep one.")
+        inputs = trunk.middleware.size + sum(trunk.embedders[embedder].size for embedder in own)
+        outputs = 1 if not actions else len(actions.names) if actions.is_discrete else actions.shape[0]
+        heads[name] = TaskHead(head, head_stack(head, inputs, outputs), actions, own)
+
+    for head in network.heads():
+        if isinstance(head, PolicyHeadParameters):
+            if task.actions.is_discrete and head.loss != Head.loss:
+                raise head.error("loss", "discrete actions are learnt by cross-entropy. Leave it out.")
+            for agent, actions in task.agents.items():
+                own = tuple(task.own_observations(agent, trunk.embedders))
+                add(f"{POLICY_HEAD} {field_name(agent)}", head, actions, own)
+            if not task.agents:
+                add(POLICY_HEAD, head, task.actions)
+        elif isinstance(head, QHeadParameters):
+            add(Q_HEAD, head, task.actions)
+        if isinstance(head, VHeadParameters | DuelingQHeadParameters):
+            add(VALUE_HEAD, head, None)
+    if not heads:
+        raise network.error("heads_parameters", "it is empty. Add a head.")
+    return heads
+
+
 def _frozen_blocks(network: NetworkParameters, layout: Layout) -> frozenset[str]:
     groups: dict[str, list[str]] = {}
     for name in layout.stacks():
-        groups.setdefault(_GROUP_NAMES.get(name.rpartition(" ")[0], name), []).append(name)
+        group = "heads" if name in layout.heads else _GROUP_NAMES.get(name.rpartition(" ")[0], name)
+        groups.setdefault(group, []).append(name)
     for name in network.frozen:
         if name not in groups:
             raise network.error("frozen", unknown_name("block", name, groups))
         if not network.initial_policy and name not in layout.pretrained():
             raise network.error("frozen", f"{name!r} would keep its random weights. Set initial_policy.")
     return frozenset(block for name in network.frozen for block in groups[name])
-
-
-def _head_stack(head: Head, inputs: int, outputs: int) -> Stack:
-    hidden = _stack(head, (inputs,), [Dense(256), Dense(256)])
-    output = Stage(Dense(outputs), False, "none", 0.0, (outputs,), (hidden.size + 1) * outputs)
-    return Stack(hidden.input_shape, [*hidden.stages, output])
-
-
-def _stack(block: Block, input_shape: Shape, default: list[Layer]) -> Stack:
-    scheme = default if block.scheme is None else list(block.scheme)
-    stages, shape = [], input_shape
-    for layer, following in zip(scheme, [*scheme[1:], None], strict=False):
-        if isinstance(layer, BatchnormActivationDropout):
-            activation, weights = layer.activation_function or "none", 2 * shape[-1] * layer.batchnorm
-            stages.append(Stage(None, layer.batchnorm, activation, layer.dropout_rate, shape, weights))
-            continue
-        if isinstance(layer, ResNet):
-            if shape[2:] != (3,):
-                raise layer.error("", f"it takes one RGB image, and gets {'x'.join(map(str, shape))}. Put it first.")
-            shape = (resnet_layout.feature_count(layer.depth),)
-            stages.append(Stage(layer, False, "none", 0.0, shape, resnet_layout.trainable_weights(layer.depth)))
-            continue
-        # A scheme that spells out what follows a layer gets nothing more from its block.
-        inherited = Block(activation_function="none") if isinstance(following, BatchnormActivationDropout) else block
-        batchnorm = inherited.batchnorm if layer.batchnorm is None else layer.batchnorm
-        dropout_rate = inherited.dropout_rate if layer.dropout_rate is None else layer.dropout_rate
-        if isinstance(layer, Conv2d):
-            fan_in, shape = layer.kernel_size**2 * shape[-1], _convolved(layer, shape, block)
-        else:
-            fan_in, shape = math.prod(shape), (layer.units,)
-        # Batch norm has a scale and a shift, and makes the layer's bias redundant.
-        weights = (fan_in + (2 if batchnorm else 1)) * shape[-1]
-        activation = layer.activation_function or inherited.activation_function
-        stages.append(Stage(layer, batchnorm, activation, dropout_rate, shape, weights))
-    return Stack(input_shape, stages)
-
-
-def _convolved(layer: Conv2d, shape: Shape, block: Block) -> Shape:
-    culprit = block if block.scheme is None else layer
-    if len(shape) != 3:
-        raise culprit.error("", f"a convolution needs an image, and gets a vector of {shape[0]}. Use Dense here.")
-    if layer.kernel_size > min(shape[:2]):
-        raise culprit.error(
-            "",
-            f"a {layer.kernel_size}x{layer.kernel_size} kernel does not fit the {shape[0]}x{shape[1]} image that "
-            "reaches it. Use a larger image, smaller strides or fewer convolutions.",
-        )
-    return (*((size - layer.kernel_size) // layer.strides + 1 for size in shape[:2]), layer.num_filters)

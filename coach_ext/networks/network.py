@@ -9,8 +9,9 @@ import numpy as np
 from coach_ext.core.driving_spaces import ACTION, PREDICTED_SPEED
 from coach_ext.core.spaces import Space
 from coach_ext.networks.framework import keras, tf
-from coach_ext.networks.layout import Layout, Stack
+from coach_ext.networks.layout import Layout
 from coach_ext.networks.resnet import assign_resnet, build_resnet
+from coach_ext.networks.stacks import Stack
 from coach_ext.parameters.network import Conv2d, Dense, ResNet
 
 #: Keras's 0.99 would leave the statistics stale through the first evaluations of a short run.
@@ -70,7 +71,7 @@ class Network:
         self.embedders = {name: next(models) for name in layout.embedders}
         self.middleware = next(models)
         self.branches = [next(models) for _ in layout.branches]
-        self.speed_heads = list(models)
+        self.speed_heads = [next(models) for _ in layout.speed_heads]
         self.trainable_variables = [variable for model in self.blocks.values() for variable in model.trainable_weights]
 
     def weights(self) -> dict[str, keras.Variable]:
@@ -113,10 +114,34 @@ class Network:
             space, values = self.layout.inputs[name], observations[name]
             if space.kind == "category":
                 values = ops.one_hot(ops.cast(values, "int64"), len(space.names))
+            elif not space.shape:
+                values = ops.expand_dims(values, 1)
             embeddings[name] = embedder(ops.cast(values, "float32") * (1 / self.layout.scales[name]), training=training)
-        return embeddings, self.middleware(ops.concatenate(list(embeddings.values()), axis=1), training=training)
+        shared = ops.concatenate([embeddings[name] for name in self.layout.shared], axis=1)
+        return embeddings, self.middleware(shared, training=training)
 
-    def act(self, observations: Mapping[str, Tensor], commands: Tensor) -> dict[str, Tensor]:
+    def head_outputs(self, observations: Mapping[str, Tensor], training: bool) -> dict[str, Tensor]:
+        """Of a task's network, by head."""
+        (embeddings, features), outputs = self.features(observations, training), {}
+        for name, head in self.layout.heads.items():
+            inputs = keras.ops.concatenate([features, *(embeddings[own] for own in head.own_embedders)], axis=1)
+            factor = head.parameters.rescale_gradient_from_head_by_factor if training else 1
+            outputs[name] = self.blocks[name](rescale_gradient(inputs, factor), training=training)
+        return outputs
+
+    def act(self, observations: Mapping[str, Tensor], command_key: str | None) -> dict[str, Tensor]:
+        """What a saved policy computes."""
+        if not self.layout.heads:
+            return self._drive(observations, observations.get(command_key or ""))
+        ops, outputs, choices = keras.ops, self.head_outputs(observations, training=False), []
+        for name, head in self.layout.heads.items():
+            if head.actions:  # Keras's argmax uses bit operations that ONNX lacks, so top_k stands in.
+                choices.append(ops.top_k(outputs[name], 1)[1] if head.actions.is_discrete else outputs[name])
+        joined = ops.concatenate(choices, axis=1)
+        one_choice = not self.layout.is_team and "int" in keras.backend.standardize_dtype(joined.dtype)
+        return {ACTION: ops.squeeze(joined, 1) if one_choice else joined}
+
+    def _drive(self, observations: Mapping[str, Tensor], commands: Tensor) -> dict[str, Tensor]:
         """The action of each row's command, and the first speed head's estimate. One branch answers every command."""
         ops, (embeddings, features) = keras.ops, self.features(observations, training=False)
         actions = [branch(features, training=False) for branch in self.branches]
@@ -129,7 +154,7 @@ class Network:
             outputs[PREDICTED_SPEED] = ops.squeeze(speeds, 1)
         return outputs
 
-    def as_model(self, inputs: Mapping[str, Space], command_key: str) -> keras.Model:
+    def as_model(self, inputs: Mapping[str, Space], command_key: str | None) -> keras.Model:
         """`act` as one model of Keras's own layers, which loads without coach-ext."""
         unused = set() if len(self.branches) > 1 else {command_key} - self.embedders.keys()
         values = {
@@ -137,4 +162,4 @@ class Network:
             for name, space in inputs.items()
             if name not in unused
         }
-        return keras.Model(values, self.act(values, values.get(command_key)))
+        return keras.Model(values, self.act(values, command_key))

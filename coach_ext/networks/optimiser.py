@@ -3,11 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 
-from coach_ext.core.schedules import Schedule
+import numpy as np
+
+from coach_ext.core.schedules import value_at
 from coach_ext.core.spaces import Batch
-from coach_ext.networks.framework import keras, tf, training_devices
+from coach_ext.networks.framework import compiled, keras, tf, training_devices
 from coach_ext.networks.network import Tensor
 from coach_ext.parameters.network import NetworkParameters
+
+_RATE = "learning rate:"
 
 
 def distribution() -> tf.distribute.Strategy:
@@ -22,6 +26,8 @@ class Optimiser:
         strategy: tf.distribute.Strategy,
         variables: Sequence[keras.Variable],
         loss: Callable[[dict[str, Tensor]], Tensor],
+        *,
+        fused: bool = False,
     ) -> None:
         """`variables` were made in the strategy's scope. `loss` is a mean over the rows of a batch."""
         self._rate, self._strategy, self._trained, self._loss = parameters.learning_rate, strategy, variables, loss
@@ -31,13 +37,14 @@ class Optimiser:
                 beta_1=parameters.adam_optimizer_beta1,
                 beta_2=parameters.adam_optimizer_beta2,
                 epsilon=parameters.optimizer_epsilon,
+                global_clipnorm=parameters.clip_gradients,
             )
             self._applier = keras.optimizers.LossScaleOptimizer(self._adam) if self._scales_loss else self._adam
             self._applier.build(variables)
         # Adam's own count leaves out the steps that loss scaling skips.
         self._steps = keras.Variable(0, dtype="int64", trainable=False)
         self.variables = [self._steps, *self._applier.variables]
-        self._compiled = tf.function(self._update, autograph=False)
+        self._compiled = compiled(self._update, fused=fused)
 
     @property
     def steps(self) -> int:
@@ -58,15 +65,17 @@ class Optimiser:
         self._applier.apply(gradients, self._trained)
         return loss, norm / count
 
-    def _update(self, batch: dict[str, Tensor], learning_rate: Tensor) -> list[Tensor]:
-        self._adam.learning_rate = learning_rate
+    def _update(self, inputs: dict[str, Tensor]) -> Tensor:
+        batch = dict(inputs)
+        self._adam.learning_rate = batch.pop(_RATE)
         self._steps.assign_add(1)
-        return [self._strategy.reduce("sum", part, None) for part in self._strategy.run(self._update_replica, (batch,))]
+        parts = self._strategy.run(self._update_replica, (batch,))
+        return tf.stack([self._strategy.reduce("sum", part, None) for part in parts])
 
     def update(self, batch: Batch) -> dict[str, float]:
         """One step. Returns signals under Coach's names."""
-        rate = self._rate.value(self.steps) if isinstance(self._rate, Schedule) else self._rate
-        loss, norm = map(float, self._compiled(batch, tf.constant(rate, tf.float32)))
+        rate = value_at(self._rate, self.steps)
+        loss, norm = map(float, self._compiled(batch | {_RATE: np.array(rate, np.float32)}).numpy())
         signals = {"Loss": loss, "Learning Rate": rate}
         # Loss scaling finds its scale by overflowing now and then, and skips such a step.
         return signals if self._scales_loss and not math.isfinite(norm) else signals | {"Grads (unclipped)": norm}

@@ -1,9 +1,9 @@
 """The network: an embedder per observation, their outputs joined in the middleware, and heads on top."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rate
 from coach_ext.core.schedules import Schedule
@@ -80,7 +80,10 @@ class FCMiddlewareParameters(Block):
 
 
 class Head(Block):
-    """A scheme, by default Dense(256) twice, and then a linear output layer."""
+    """A scheme, and then a linear output layer."""
+
+    #: The dense layers of the default scheme.
+    default_units: ClassVar[tuple[int, ...]] = ()
 
     _: KW_ONLY
     loss: Loss = "l2"
@@ -91,12 +94,14 @@ class Head(Block):
     rescale_gradient_from_head_by_factor: NonNegative = 1.0
 
     def check(self) -> None:
-        if self.loss != "huber" and self.huber_delta != Head.huber_delta:
+        if self.loss != "huber" and self.huber_delta != type(self).huber_delta:
             raise self.error("huber_delta", f"the loss is {self.loss!r}. Set loss='huber', or leave this out.")
 
 
 class RegressionHeadParameters(Head):
     """Predicts the action. Each copy is a branch; the branches answer to the commands in order."""
+
+    default_units = (256, 256)
 
     _: KW_ONLY
     num_output_head_copies: PositiveCount = 1
@@ -107,9 +112,33 @@ class RegressionHeadParameters(Head):
 class SpeedHeadParameters(Head):
     """Predicts the forward speed, in units of `speed_scale_mps`, from one embedder's output alone."""
 
+    default_units = (256, 256)
+
     _: KW_ONLY
     embedder: str = "forward_camera"
     speed_scale_mps: Positive = 25.0
+
+
+class PolicyHeadParameters(Head):
+    """Gives a continuous action, or a discrete action's logits, whose loss is the cross-entropy."""
+
+
+class VHeadParameters(Head):
+    """Gives the value of the state."""
+
+
+class QHeadParameters(Head):
+    """Gives the value of each action."""
+
+    _: KW_ONLY
+    loss: Loss = "huber"
+    huber_delta: Positive = 1.0
+
+
+class DuelingQHeadParameters(QHeadParameters):
+    """Has its scheme twice: for the state's value, and for each action's advantage (Wang et al., 2016)."""
+
+    default_units = (512,)
 
 
 class NetworkParameters(Declared):
@@ -120,7 +149,7 @@ class NetworkParameters(Declared):
         default_factory=lambda: {"forward_camera": InputEmbedderParameters(), "measurements": InputEmbedderParameters()}
     )
     middleware_parameters: FCMiddlewareParameters = field(default_factory=FCMiddlewareParameters)
-    heads_parameters: Sequence[RegressionHeadParameters | SpeedHeadParameters] = field(
+    heads_parameters: Sequence[Head] = field(
         default_factory=lambda: [RegressionHeadParameters(num_output_head_copies=4)]
     )
     batch_size: PositiveCount = 32
@@ -128,20 +157,31 @@ class NetworkParameters(Declared):
     adam_optimizer_beta1: Rate = 0.9
     adam_optimizer_beta2: Rate = 0.99
     optimizer_epsilon: Positive = 0.0001
+    #: The longest that a step's gradient may be, over all weights.
+    clip_gradients: Positive | None = None
     #: A run folder or checkpoint to fine-tune. Each block that has its name and shapes starts from its weights.
     initial_policy: str | Path | None = None
-    #: Blocks that are not trained: an embedder's name, "middleware", "branches" or "speed heads".
+    #: Blocks that are not trained: an embedder's name, "middleware", "branches", "speed heads" or "heads".
     frozen: Sequence[str] = ()
     #: Compute in float16, which is faster on a GPU only. Weights and saved policies stay float32.
     mixed_precision: bool = False
 
-    def heads(self) -> list[RegressionHeadParameters | SpeedHeadParameters]:
+    def heads(self) -> list[Head]:
         """One item per head that is built: copies are written out."""
         return [
             head
             for head in self.heads_parameters
             for _ in range(head.num_output_head_copies if isinstance(head, RegressionHeadParameters) else 1)
         ]
+
+    def resolved(self) -> "NetworkParameters":
+        """The same network in this class's own fields, whatever a subclass has added to spell it."""
+        heads = [
+            replace(head, num_output_head_copies=1) if isinstance(head, RegressionHeadParameters) else head
+            for head in self.heads()
+        ]
+        fields: dict[str, Any] = {name: getattr(self, name) for name in NetworkParameters.field_names()}
+        return replace(NetworkParameters(**fields), heads_parameters=heads)
 
     @property
     def branch_count(self) -> int:
@@ -150,3 +190,9 @@ class NetworkParameters(Declared):
     def check(self) -> None:
         if not self.input_embedders_parameters:
             raise self.error("input_embedders_parameters", "the network has no input. Add an embedder.")
+
+
+def task_network(*heads: Head) -> dict[str, NetworkParameters]:
+    """The default `network_wrappers` of an agent that does not drive."""
+    embedders = {"observation": InputEmbedderParameters()}
+    return {"main": NetworkParameters(input_embedders_parameters=embedders, heads_parameters=list(heads))}

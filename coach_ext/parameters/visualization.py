@@ -3,6 +3,7 @@
 import abc
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
 
 from coach_ext.core.declared import Declared, PositiveCount
 from coach_ext.core.steps import RunPhase
@@ -55,3 +56,10 @@ class VisualizationParameters(Declared):
     )
     tensorboard: bool = False
     print_networks_summary: bool = False
+    #: Outside the town: show one copy of the environment in its own window; print each step's action and reward.
+    render: bool = False
+    verbosity: Literal["low", "high"] = "low"
+
+    @property
+    def films(self) -> bool:
+        return self.dump_mp4 or self.dump_gifs

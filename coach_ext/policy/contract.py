@@ -7,6 +7,7 @@ from typing import Any, Self
 from coach_ext.core.declared import from_json, to_json
 from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.spaces import Space
+from coach_ext.data.task import Task
 from coach_ext.filters import pedals
 from coach_ext.filters.pedals import AntiStall, PedalFilter
 from coach_ext.filters.pipeline import Pipeline
@@ -17,7 +18,7 @@ class Contract:
     #: One per input of the network or of the anti-stall rule.
     pipelines: dict[str, Pipeline]
     actions: Space
-    pedals: PedalFilter
+    pedals: PedalFilter = dataclasses.field(default_factory=PedalFilter)
     #: The fields of the training data, so that its frames are recognised when they are given to the policy.
     data_spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
     #: The simulator that the training data comes from, if known.
@@ -25,6 +26,8 @@ class Contract:
     anti_stall: AntiStall | None = None
     #: Whether the network has branches, or takes the command as an input.
     needs_command: bool = True
+    #: None for a driver.
+    task: Task | None = None
 
     @property
     def inputs(self) -> dict[str, Pipeline]:
@@ -40,7 +43,7 @@ class Contract:
             "data_origin": self.data_origin,
             "anti_stall": to_json(self.anti_stall),
             "needs_command": self.needs_command,
-        }
+        } | ({"task": self.task.to_json()} if self.task else {})
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -52,4 +55,5 @@ class Contract:
             content["data_origin"],
             from_json(content.get("anti_stall"), pedals),
             content.get("needs_command", True),
+            Task.from_json(content["task"]) if "task" in content else None,
         )

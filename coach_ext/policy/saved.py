@@ -13,7 +13,8 @@ from coach_ext.core.driving_spaces import MEASUREMENTS, PREDICTED_SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format, replacing
 from coach_ext.policy.contract import Contract
-from coach_ext.policy.runtime import OnnxNetwork, Policy, PolicyActor
+from coach_ext.policy.runtime import OnnxNetwork, PolicyActor
+from coach_ext.policy.single import Policy
 
 CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = "checkpoint", "best.ckpt", "last.ckpt"
 _FORMAT = Format("policy", 1)

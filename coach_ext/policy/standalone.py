@@ -1,57 +1,30 @@
 """A saved policy as one ONNX graph: the filters, the network, the limits of the controls and the pedal rules."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import compose, helper, numpy_helper
+from onnx import compose, helper
 
 from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
-from coach_ext.core.version import VERSION
 from coach_ext.filters import observation
 from coach_ext.filters.pedals import LIGHTEST_BRAKE, has_pedals
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.policy.contract import Contract
+from coach_ext.policy.onnx_graph import Graph
 from coach_ext.policy.saved import SavedPolicy
 
 _NETWORK = "network/"
-
-
-def _type_of(dtype: str) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 def input_type(pipeline: Pipeline) -> tuple[tuple[int, ...], str]:
     """The shape, after the batch axis, and the dtype of a graph input. A stack has its frames on an axis of its own."""
     stack = (len(pipeline.lags),) if len(pipeline.lags) > 1 else ()
     return (*stack, *pipeline.raw.shape), "int64" if pipeline.raw.kind == "category" else pipeline.raw.dtype
-
-
-class _Graph:
-    """Values are named by strings. Any other operand becomes a constant: int64 if it is whole, else float32."""
-
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def _constant(self, value: Any) -> str:
-        array = np.asarray(value)
-        array = array.astype({"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64))
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
-        return str(self.constants[-1].name)
-
-    def __call__(self, operator: str, *operands: Any, output: str = "", **attributes: Any) -> str:
-        names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        output = output or f"{operator.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def cast(self, value: str, dtype: str, output: str = "") -> str:
-        return self("Cast", value, to=_type_of(dtype), output=output)
 
 
 def _resize_matrices(space: Space, result: Space) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +36,7 @@ def _resize_matrices(space: Space, result: Space) -> tuple[np.ndarray, np.ndarra
     return rows, columns
 
 
-def _filtered(graph: _Graph, value: str, step: observation.ObservationFilter, space: Space, result: Space) -> str:
+def _filtered(graph: Graph, value: str, step: observation.ObservationFilter, space: Space, result: Space) -> str:
     """Values are float32 between the filters, and are rounded wherever the space is one of whole numbers."""
     match step:
         case observation.ObservationCropFilter():
@@ -77,6 +50,9 @@ def _filtered(graph: _Graph, value: str, step: observation.ObservationFilter, sp
         case observation.ObservationToUInt8Filter():
             scaled = graph("Mul", graph("Sub", value, float(step.input_low)), 255 / (step.input_high - step.input_low))
             return graph("Clip", graph("Round", scaled), 0.0, 255.0)
+        case observation.ObservationRGBToYFilter():
+            value = graph("MatMul", value, np.array(step.WEIGHTS)[:, None])
+            return graph("Round", value) if result.dtype == "uint8" else value
         case observation.ObservationReductionBySubPartsNameFilter():
             return graph("Gather", value, [space.names.index(name) for name in result.names], axis=1)
         case observation.ObservationStackingFilter():
@@ -87,21 +63,26 @@ def _filtered(graph: _Graph, value: str, step: observation.ObservationFilter, sp
     raise InputError(f"ONNX cannot hold the filter {type(step).__name__}. Use `coach_ext.load_policy` instead.")
 
 
-def _add_input(graph: _Graph, name: str, pipeline: Pipeline) -> None:
+def _add_input(graph: Graph, name: str, pipeline: Pipeline) -> None:
     value = graph("Reshape", graph.cast(name, "float32"), [-1, *pipeline.raw.shape])
     for step, space, result in zip(pipeline.filters.values(), pipeline.stages, pipeline.stages[1:], strict=False):
         value = _filtered(graph, value, step, space, result)
     graph.cast(value, pipeline.output.dtype, _NETWORK + name)
 
 
-def _add_controls(graph: _Graph, contract: Contract) -> None:
+def _add_controls(graph: Graph, contract: Contract) -> None:
     """As `runtime.controls`."""
     space, rule = contract.actions, contract.anti_stall
 
     def column(value: str, names: Sequence[str], name: str) -> str:
         return graph("Gather", value, [names.index(name)], axis=1)
 
-    actions = graph("Min", graph("Max", _NETWORK + ACTION, np.array(space.low, "f4")), np.array(space.high, "f4"))
+    actions = graph.cast(_NETWORK + ACTION, "float32")
+    if space.low:
+        actions = graph("Min", graph("Max", actions, np.array(space.low, "f4")), np.array(space.high, "f4"))
+    if contract.task:
+        graph.cast(actions, space.dtype, ACTION)
+        return
     parts = {name: column(actions, space.names, name) for name in space.names}
     if has_pedals(space):
         pressed = graph("GreaterOrEqual", parts["brake"], graph("Max", parts["throttle"], LIGHTEST_BRAKE))
@@ -119,24 +100,16 @@ def _add_controls(graph: _Graph, contract: Contract) -> None:
 
 def standalone_model(policy: SavedPolicy) -> bytes:
     """The inputs are the policy's unfiltered observations, by name. The output is "action"."""
-    contract, graph = policy.contract, _Graph()
+    contract, graph = policy.contract, Graph()
     network = compose.add_prefix(onnx.load_from_string(policy.model), _NETWORK)
-    inputs = []
+    inputs = {}
     for name, pipeline in contract.inputs.items():
         shape, dtype = input_type(pipeline)
-        inputs.append(helper.make_tensor_value_info(name, _type_of(dtype), ["batch", *shape], str(pipeline.raw)))
+        inputs[name] = dataclasses.replace(pipeline.raw, shape=shape, dtype=dtype)
         _add_input(graph, name, pipeline)
     graph.nodes += network.graph.node
+    graph.constants += network.graph.initializer
     _add_controls(graph, contract)
-    actions = contract.actions
-    output = helper.make_tensor_value_info(ACTION, _type_of("float32"), ["batch", *actions.shape], str(actions))
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", inputs, [output], [*graph.constants, *network.graph.initializer]),
-        opset_imports=network.opset_import,
-        ir_version=network.ir_version,
-        producer_name="coach-ext",
-        producer_version=VERSION,
-    )
+    model = graph.model(inputs, contract.actions, network.opset_import)
     helper.set_model_props(model, {"coach_ext_policy": json.dumps(contract.to_json())})
-    onnx.checker.check_model(model)
     return bytes(model.SerializeToString())

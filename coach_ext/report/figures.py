@@ -58,12 +58,8 @@ def learning_curves(runs: Sequence[RunRecord]) -> bytes:
                     color=RUN_COLOURS[number % len(RUN_COLOURS)],
                     markersize=4,
                 )
-        axes.set(
-            title=title,
-            xlabel="training steps",
-            xlim=(0, None),
-            ylim=(0, 1.05 if column == "Evaluation Reward" else None),
-        )
+        axes.set(title=title, xlabel="training steps", xlim=(0, None))
+        axes.set_ylim(bottom=min(axes.get_ylim()[0], 0) if axes.dataLim.ymin < 0 else 0)
         axes.spines[["top", "right"]].set_visible(False)
     return png(figure)
 

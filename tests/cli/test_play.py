@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from coach_ext import open_dataset
+from coach_ext import GymEnvironmentParameters, open_dataset
 from coach_ext.environments import gym_game
 from tests.support import TINY_PRESET, refusal
 
@@ -99,7 +99,7 @@ def test_playing_a_gymnasium_environment_twice_adds_to_the_dataset(display, tmp_
     ],
 )
 def test_keys_become_actions(name, presses):
-    game = gym_game.GymGame(name, 0)
+    game = gym_game.GymGame(GymEnvironmentParameters(name), 0)
     game.begin(0)
     assert [np.asarray(game.step(keys).frame["action"]).tolist() for keys, _ in presses] == [
         action for _, action in presses
@@ -117,3 +117,22 @@ def test_refusals(monkeypatch):
     assert "cannot open a window" in refusal("-p", TINY_PRESET, "--play")
     assert "Add -p PRESET" in refusal("--play")
     assert "belong to --play" in refusal("-p", TINY_PRESET, "-o", "out")
+
+
+def test_a_shown_environment_outlives_evaluations_and_videos(display):
+    short = "heatup_steps=EnvironmentSteps(4); improve_steps=TrainingSteps(4); steps_between_evaluation_periods=TrainingSteps(2)"
+    changes = f"{short}; evaluation_steps=EnvironmentEpisodes(1); env_params.max_episode_steps=4"
+    command = [
+        sys.executable,
+        "-m",
+        "coach_ext",
+        "-p",
+        "CartPole_DQN",
+        "-lvl",
+        "CartPole-v0",
+        "-r",
+        "-dm",
+        "-cp",
+        changes,
+    ]
+    assert "Video: " in subprocess.run(command, env=display, check=True, capture_output=True, text=True).stdout

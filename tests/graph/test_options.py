@@ -88,5 +88,9 @@ def test_video_rules(tmp_path, run, monkeypatch, rules, filmed):
     monkeypatch.setattr(filming, "write_video", lambda path, *rest: names.append(path.stem))
     camera = filming.Filming(tmp_path, coach.VisualizationParameters(dump_mp4=True, video_dump_filters=rules), "")
     for phase, rewards in ((RunPhase.TRAIN, [0.9]), (RunPhase.TEST, [0.1, 0.2]), (RunPhase.TEST, [0.5, 0.5])):
-        camera.offer(found.town, phase, [dataclasses.replace(found.results[0], reward=reward) for reward in rewards])
+        camera.offer(
+            plan_of(load_preset(TINY_PRESET)).setting,
+            phase,
+            [dataclasses.replace(found.results[0], reward=reward) for reward in rewards],
+        )
     assert [float(name.rpartition("-")[2]) for name in names] == filmed

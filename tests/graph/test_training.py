@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from coach_ext import load_preset, open_dataset
 from coach_ext.agents.cil import CILLearner
-from coach_ext.graph import evaluation
+from coach_ext.graph import setting
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.run_folder import CURVE_NAME
 from coach_ext.loader.catalogue import shipped_presets
@@ -65,7 +65,7 @@ def test_videos_play(run):
 def test_the_best_checkpoint_outlives_a_worse_one_and_a_resume(tmp_path, dataset, monkeypatch):
     rewards = {}
     monkeypatch.setattr(
-        evaluation.Evaluation,
+        setting.Evaluation,
         "reward",
         property(lambda self: rewards.setdefault(id(self), (self, 0.9 / (1 + len(rewards))))[1]),
     )
@@ -193,7 +193,7 @@ def test_an_absent_dataset_that_was_named_is_an_error(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_presets() if load_preset(name).env_params])
+@pytest.mark.parametrize("name", [name for name in shipped_presets() if name.startswith("CARLA")])
 def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path, name):
     graph = load_preset(name)
     short = [

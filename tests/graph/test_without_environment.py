@@ -54,7 +54,7 @@ def test_what_needs_an_environment_is_refused(tmp_path, tub):
         (["-p", "Driving_BC", "--dataset", tub, "-dm"], "Switch the videos off"),
         (["-p", "Driving_BC", "--dataset", tub, "--backend", "builtin"], "--backend has no use"),
         (["-p", "Driving_BC", "-cp", "evaluation_steps=EnvironmentEpisodes(1)"], "needs an environment"),
-        (["collect", "-p", "Driving_BC", "-o", "out"], "no environment to drive in"),
+        (["collect", "-p", "Driving_BC", "-o", "out"], "no environment to act in"),
         (["-p", TINY_PRESET, "--dataset", tub], "from another camera"),
     ):
         assert message in refusal(*words)

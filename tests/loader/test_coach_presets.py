@@ -37,6 +37,67 @@ graph_manager = BasicRLGraphManager(agent_params=agent, env_params=town)
 """
 
 
+DQN_SPELLINGS = """
+from rl_coach.agents.ddqn_agent import DDQNAgentParameters
+from rl_coach.base_parameters import MiddlewareScheme, PresetValidationParameters
+from rl_coach.environments.environment import SingleLevelSelection
+from rl_coach.environments.gym_environment import GymVectorEnvironment, atari_schedule
+from rl_coach.graph_managers.basic_rl_graph_manager import BasicRLGraphManager
+from rl_coach.memories.memory import MemoryGranularity
+
+agent = DDQNAgentParameters()
+agent.memory.max_size = (MemoryGranularity.Transitions, 77)
+agent.network_wrappers["main"].replace_mse_with_huber_loss = False
+agent.network_wrappers["main"].middleware_parameters.scheme = MiddlewareScheme.Empty
+atari_schedule.heatup_steps.num_steps -= 49_990
+levels = GymVectorEnvironment(level=SingleLevelSelection({"pole": "CartPole-v0"}))
+target = PresetValidationParameters(test=True)
+graph_manager = BasicRLGraphManager(agent, levels, atari_schedule, preset_validation_params=target)
+"""
+
+
+def released(name):
+    if not (folder := os.environ.get("COACH_PRESETS")):
+        pytest.skip("set COACH_PRESETS to the rl_coach/presets folder of rl-coach-slim 1.0.1")
+    return f"{folder}/{name}.py"
+
+
+def test_the_spellings_of_dqn(tmp_path):
+    (tmp_path / "old.py").write_text(DQN_SPELLINGS)
+    assert "Give one with -lvl: pole" in refusal("check", "old.py")
+    plan = plan_of(load_preset("old.py", "env_params.level='pole'"))
+    assert (plan.agent.memory.max_size, plan.agent.algorithm.double_q, plan.schedule.heatup_steps.num_steps) == (
+        77,
+        True,
+        10,
+    )
+    assert (plan.layout.heads["Q head"].parameters.loss, plan.layout.middleware.stages) == ("l2", [])
+    coach(
+        "-p",
+        "old.py",
+        "-lvl",
+        "pole",
+        "-onnx",
+        "-cp",
+        "improve_steps=TrainingSteps(2); evaluation_steps=EnvironmentSteps(5)",
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["CartPole_DQN", "CartPole_Dueling_DDQN", "Atari_DQN", "Atari_DDQN_with_PER", "Atari_Dueling_DDQN"]
+)
+def test_coachs_dqn_presets_run_unchanged(name):
+    shorter = (
+        "heatup_steps=EnvironmentSteps(9); improve_steps=TrainingSteps(2); evaluation_steps=EnvironmentEpisodes(1)"
+    )
+    level = ["-lvl", "pong"] * name.startswith("Atari")
+    assert "Step 2 " in coach("-p", released(name), *level, "-cp", f"{shorter}; env_params.max_episode_steps=9").output
+
+
+def test_a_preset_for_another_agent_gets_the_list_of_ours():
+    assert "DQN (double, dueling)" in refusal("-p", released("CartPole_ClippedPPO"))
+
+
 def test_the_spellings_of_the_last_release(tmp_path):
     (tmp_path / "old.py").write_text(RELEASE_SPELLINGS)
     plan = plan_of(load_preset("old.py"))
@@ -62,16 +123,14 @@ def test_the_2018_preset_means_what_it_says():
 
 @pytest.mark.parametrize("release", ["2018", "1.0.1"])
 def test_coachs_own_preset_trains_and_evaluates_unchanged(tmp_path, release):
-    path = shared("coach/CARLA_CIL_2018.py") if release == "2018" else os.environ.get("COACH_CIL_PRESET")
-    if not path:
-        pytest.skip("set COACH_CIL_PRESET to the CARLA_CIL.py of rl-coach-slim 1.0.1")
+    path = shared("coach/CARLA_CIL_2018.py") if release == "2018" else released("CARLA_CIL")
     coach("convert", write_corl_file(tmp_path / "data.h5"), "-o", "datasets/carla_train_set_replay_buffer.p")
     shorter = (
         "improve_steps=TrainingSteps(1); evaluation_steps=EnvironmentEpisodes(1);"
         "agent_params.network_wrappers['main'].batch_size=8;"
         "env_params.experiment_suite.time_limit_speed_mps=1e6; env_params.experiment_suite.extra_time_s=1"
     )
-    coach("-p", path, "-cp", shorter, "-e", "old")
+    coach("-p", path, "-cp", shorter, "-e", "old", "-onnx")
     (run,) = tmp_path.glob("experiments/old/*")
     assert json.loads((run / "result.json").read_text())["best_evaluation_reward"] is not None
     assert np.isfinite(load_policy(run).act(open_dataset("datasets/carla_train_set_replay_buffer.p")[0])).all()

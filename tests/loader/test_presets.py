@@ -13,7 +13,7 @@ SOURCE = Path(TINY_PRESET).read_text()
 @pytest.mark.parametrize("name", shipped_presets())
 def test_every_shipped_preset_is_listed_and_valid_without_a_dataset(name, tmp_path):
     assert name in coach("-l").output
-    assert "trainable weights" in coach("check", name).output
+    assert "Actions: " in coach("check", name).output
     assert not list(tmp_path.iterdir())
 
 

@@ -1,0 +1,162 @@
+"""What an agent has lived through: a ring of single frames, stacked when they are drawn, and saved piece by piece."""
+
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.errors import InputError
+from coach_ext.core.files import link_or_copy, replacing
+from coach_ext.core.spaces import EPISODE_START, Batch, Space
+from coach_ext.data.transitions import OUTCOME_FIELDS, REWARD, TERMINATED
+from coach_ext.filters.pipeline import Pipeline
+
+#: Before an observation's name: its value after the action.
+NEXT = "next:"
+_PREVIOUS = "previous:"
+_PIECE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Experience:
+    """One step in several slots. An episode that was only cut short is not `terminated`."""
+
+    slots: np.ndarray
+    observations: Batch
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    next_observations: Batch
+
+
+def row_bytes(pipelines: Mapping[str, Pipeline], actions: Space) -> int:
+    return sum(space.size_bytes for space in _fields(pipelines, actions).values())
+
+
+def _fields(pipelines: Mapping[str, Pipeline], actions: Space) -> dict[str, Space]:
+    frames = {name: pipeline.frame for name, pipeline in pipelines.items()}
+    return frames | OUTCOME_FIELDS | {ACTION: actions, _PREVIOUS: Space("vector", (), "int64")}
+
+
+class Replay:
+    """A row is a frame, the number of the row before it in its episode, and the step that led from there to here.
+
+    Rows are numbered from the first that was ever added, and never change. An episode's first is no transition.
+    """
+
+    def __init__(self, pipelines: Mapping[str, Pipeline], actions: Space, capacity: int) -> None:
+        self._pipelines, self.capacity = pipelines, capacity
+        self._readers = {name: pipeline.reader(pipeline.raw) for name, pipeline in pipelines.items()}
+        self._columns = {
+            name: np.zeros((capacity, *space.shape), space.dtype) for name, space in _fields(pipelines, actions).items()
+        }
+        self._piece_rows = max(_PIECE_BYTES // row_bytes(pipelines, actions), 1)
+        self._latest: dict[int, int] = {}
+        #: The rows from `oldest` up to `count` are here.
+        self.oldest = self.count = self._saved = 0
+
+    def _append(self, slots: np.ndarray, observations: Batch, step: Batch) -> None:
+        rows = np.arange(self.count, self.count + len(slots))
+        places = rows % self.capacity
+        for name, values in ({name: read(observations[name]) for name, read in self._readers.items()} | step).items():
+            self._columns[name][places] = values
+        self._latest.update(zip(slots.tolist(), rows.tolist(), strict=True))
+        self.count += len(slots)
+        self.oldest = max(self.oldest, self.count - self.capacity)
+
+    def add(self, experience: Experience) -> None:
+        slots, starts = experience.slots, experience.observations[EPISODE_START]
+        if starts.any():
+            first = {name: experience.observations[name][starts] for name in self._pipelines}
+            self._append(slots[starts], first, {_PREVIOUS: np.array(-1)})
+        step = {ACTION: experience.actions, REWARD: experience.rewards, TERMINATED: experience.terminated}
+        previous = np.array([self._latest[slot] for slot in slots.tolist()])
+        self._append(slots, experience.next_observations, step | {_PREVIOUS: previous})
+
+    def previous(self, rows: np.ndarray) -> np.ndarray:
+        return self._columns[_PREVIOUS][rows % self.capacity]
+
+    def is_transition(self, rows: np.ndarray) -> np.ndarray:
+        return self.previous(rows) >= self.oldest
+
+    def draw(self, random: np.random.Generator, size: int) -> np.ndarray:
+        """Evenly, with replacement. There must be a transition."""
+        rows = random.integers(self.oldest, self.count, size)
+        while (unfit := ~self.is_transition(rows)).any():
+            rows[unfit] = random.integers(self.oldest, self.count, unfit.sum())
+        return rows
+
+    def _observation(self, name: str, rows: np.ndarray) -> np.ndarray:
+        column, lags = self._columns[name], self._pipelines[name].lags
+        chain = [rows]
+        for _ in range(lags[0]):
+            chain.append(np.where(self.is_transition(chain[-1]), self.previous(chain[-1]), chain[-1]))
+        frames = [column[chain[lag] % self.capacity] for lag in lags]
+        return np.concatenate(frames, axis=-1) if len(frames) > 1 else frames[0]
+
+    def transitions(self, rows: np.ndarray) -> Batch:
+        """Each filtered observation, also after NEXT, and the action, the reward and whether it terminated."""
+        batch = {name: self._columns[name][rows % self.capacity] for name in (ACTION, REWARD, TERMINATED)}
+        for prefix, own in (("", self.previous(rows)), (NEXT, rows)):
+            batch |= {prefix + name: self._observation(name, own) for name in self._pipelines}
+        return batch
+
+    def save(self, folder: Path) -> None:
+        """Write the rows that have not been written yet."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for first in range(max(self._saved, self.oldest), self.count, self._piece_rows):
+            end = min(first + self._piece_rows, self.count)
+            places = np.arange(first, end) % self.capacity
+            with replacing(folder / f"{first:012}-{end:012}.npz") as partial, partial.open("wb") as file:
+                np.savez(file, *(column[places] for column in self._columns.values()))
+            self._saved = end
+
+    def prune(self, folder: Path) -> None:
+        """Delete the pieces whose rows have all left the ring. Only a checkpoint before the last could use them."""
+        for path, _, end in _pieces(folder):
+            if end <= self.oldest:
+                path.unlink()
+
+    def restore(self, source: Path, count: int, folder: Path) -> None:
+        """Read the rows before `count`, as far back as `source` has them without a gap, and keep them in `folder`."""
+        self.oldest = self.count = self._saved = count
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, first, end in reversed(_pieces(source)):
+            if end == self.oldest and count - end < self.capacity:
+                self.oldest = max(first, count - self.capacity)
+                self._read_piece(path, np.arange(self.oldest, end) % self.capacity)
+                link_or_copy(path, folder / path.name)
+        if count - self.oldest < min(count, self.capacity):
+            console.warn(f"{source} has {count - self.oldest:,} of the replay's frames. Training goes on with those.")
+
+    def _read_piece(self, path: Path, places: np.ndarray) -> None:
+        try:
+            with np.load(path) as piece:
+                for column, values in zip(self._columns.values(), piece.values(), strict=True):
+                    column[places] = values[-len(places) :]
+        except (zipfile.BadZipFile, ValueError, EOFError) as error:
+            raise InputError(f"{path} is damaged ({error}). Delete it, to go on without its frames.") from None
+
+
+class Rollout(Replay):
+    """Holds only what has been played since the last training step, and the frames that its stacks reach back to."""
+
+    def __init__(self, pipelines: Mapping[str, Pipeline], actions: Space, steps: int) -> None:
+        """`steps` are played between two training steps, so there are at most as many slots."""
+        longest_lag = max(pipeline.lags[0] for pipeline in pipelines.values())
+        super().__init__(pipelines, actions, 2 * steps * (longest_lag + 2))
+        self._taken = 0
+
+    def take(self) -> np.ndarray:
+        """The transitions since the last call, in order."""
+        rows, self._taken = np.arange(self._taken, self.count), self.count
+        return rows[self.is_transition(rows)]
+
+
+def _pieces(folder: Path) -> list[tuple[Path, int, int]]:
+    """Each with its first row and its end, in order."""
+    return [(path, int(path.stem[:12]), int(path.stem[13:])) for path in sorted(folder.glob("[0-9]*-[0-9]*.npz"))]
