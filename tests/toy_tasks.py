@@ -16,6 +16,10 @@ OBSERVATIONS = {
     "shifted": (spaces.Discrete(3, start=-1), lambda cue: cue - 1),
     "multi_discrete": (spaces.MultiDiscrete([2, 3]), lambda cue: np.array([1, cue])),
     "multi_binary": (spaces.MultiBinary(3), lambda cue: np.eye(3, dtype=np.int8)[cue]),
+    "goal": (
+        spaces.Dict({"observation": spaces.Discrete(1), "desired_goal": spaces.Discrete(3)}),
+        lambda cue: {"observation": 0, "desired_goal": cue},
+    ),
     "dict": (
         spaces.Dict({"the cue": spaces.Discrete(3), "Rest": spaces.Tuple([spaces.Box(0, 1, (2, 2))])}),
         lambda cue: {"the cue": cue, "Rest": (np.ones((2, 2), np.float32),)},
@@ -73,8 +77,7 @@ class Relay(pettingzoo.ParallelEnv):
 
     def __init__(self, continuous=False, with_state=True):
         self._actions = spaces.Box(0, 2, (1,)) if continuous else spaces.Discrete(3)
-        if with_state:
-            self.state_space = spaces.Box(0, 1, (2,))
+        self._with_state = with_state
 
     def observation_space(self, agent):
         return spaces.Box(0, 1, (1,))
@@ -83,7 +86,7 @@ class Relay(pettingzoo.ParallelEnv):
         return self._actions
 
     def state(self):
-        return self._cues
+        return self._cues if self._with_state else super().state()
 
     def _next(self):
         self._cues = self._random.integers(2, size=2).astype(np.float32)

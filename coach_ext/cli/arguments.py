@@ -121,6 +121,7 @@ def add_preset_changes(parser: Parser) -> None:
 def changed_preset(arguments: argparse.Namespace) -> "BasicRLGraphManager":
     """The preset, with the changes of `add_preset_changes` applied."""
     from coach_ext.loader.coach_spellings import town_name
+    from coach_ext.loader.overrides import apply_overrides
     from coach_ext.loader.presets import OFFICIAL_SUITES, load_preset
 
     graph = load_preset(arguments.preset, arguments.custom_parameter)
@@ -134,6 +135,8 @@ def changed_preset(arguments: argparse.Namespace) -> "BasicRLGraphManager":
         if arguments.level:
             with declared_at(f"-lvl {arguments.level}"):
                 graph.choose_level(arguments.level)
+            for text in arguments.custom_parameter:  # Again: a new level drops the preset's targets, not the user's.
+                apply_overrides(graph, text)
         return graph
     apply_backend(arguments, environment)
     graph.validate()

@@ -11,7 +11,7 @@ from coach_ext.core.origins import declared_at
 from coach_ext.core.version import VERSION
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
 from coach_ext.loader.catalogue import shipped_presets, summary_line
-from coach_ext.parameters.agent import CILAgentParameters
+from coach_ext.parameters.agent import CILAgentParameters, RoundParameters
 from coach_ext.parameters.cloning import BCAgentParameters
 
 _RESTORE_FLAGS = ("-crd", "--checkpoint_restore_dir", "-crf", "--checkpoint_restore_file")
@@ -95,6 +95,8 @@ def _apply_flags(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> N
             raise InputError(
                 f"{arguments.preset} takes no saved policy as its expert. Leave --expert out, or try CartPole_BC."
             )
+        if arguments.dataset and not isinstance(agent, RoundParameters):
+            raise InputError("With --dataset, only DAgger has anything to ask --expert. Leave one of them out.")
         with declared_at("--expert"):
             agent.expert = arguments.expert
     if arguments.apply_stop_condition:

@@ -118,7 +118,9 @@ def to_json(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value if not isinstance(value, float) or math.isfinite(value) else str(value)
     # A function or an environment's argument is only described.
-    return os.fspath(value) if isinstance(value, os.PathLike) else getattr(value, "__qualname__", None) or repr(value)
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
 
 
 def from_json(value: Any, *modules: types.ModuleType) -> Any:

@@ -121,9 +121,13 @@ class Replay:
             if end <= self.oldest:
                 path.unlink()
 
+    def begin_at(self, count: int) -> None:
+        """Be empty, and number the next row so."""
+        self.oldest = self.count = self._saved = count
+
     def restore(self, source: Path, count: int, folder: Path) -> None:
         """Read the rows before `count`, as far back as `source` has them without a gap, and keep them in `folder`."""
-        self.oldest = self.count = self._saved = count
+        self.begin_at(count)
         folder.mkdir(parents=True, exist_ok=True)
         for path, first, end in reversed(_pieces(source)):
             if end == self.oldest and count - end < self.capacity:

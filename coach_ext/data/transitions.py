@@ -1,5 +1,6 @@
 """The fields of a recording that is not of driving: observations, the action, the reward and how an episode ended."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -57,7 +58,8 @@ def flattened(value: Any, name: str = OBSERVATION) -> dict[str, Any]:
 
 def leaf_space(name: str, space: gymnasium.Space) -> Space:
     if isinstance(space, gymnasium.spaces.Discrete):
-        return category(int(space.n), int(space.start))
+        found, first = category(int(space.n), int(space.start)), float(space.start)
+        return found if found.names else dataclasses.replace(found, low=(first,), high=(first + int(space.n) - 1,))
     if space.shape is None or space.dtype is None or space.dtype.kind not in "biuf":
         raise InputError(
             f"A dataset holds arrays of numbers, and {name} is a {type(space).__name__}. Encode it as such."

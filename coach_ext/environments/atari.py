@@ -1,6 +1,5 @@
 """Atari games as Mnih et al. (2015) played them."""
 
-import re
 from typing import Any
 
 import ale_py
@@ -9,21 +8,20 @@ import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.environments.copies import LESSON
-from coach_ext.parameters.tasks import AtariEnvironmentParameters
+from coach_ext.parameters.tasks import ATARI_ID, AtariEnvironmentParameters
 
 _MOST_FRAMES = 108_000
 #: The chance that a frame repeats the action before, in the versions of an id that have it.
 _STICKY = {"0": 0.25, "5": 0.25}
-_ID = re.compile(r"(?:ALE/)?(?P<game>.*?)(?:Deterministic|NoFrameskip)?(?:-v(?P<version>[0-9]))?")
 
 
 def make_atari(level: str, parameters: AtariEnvironmentParameters, keywords: dict[str, Any]) -> gymnasium.Env:
-    found = _ID.fullmatch(level)
+    found = ATARI_ID.fullmatch(level)
     assert found
     if found["game"].endswith("-ram"):
         raise InputError("ids no longer choose the RAM. Name the game alone, and set observation_type='ram'")
     games = {name.replace("_", ""): name for name in ale_py.roms.get_all_rom_ids()}
-    if not (game := games.get(found["game"].replace("_", "").lower())):
+    if not (game := games.get(parameters.key_of(level))):
         raise InputError(unknown_name("game", found["game"], games.values()))
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     settings = {

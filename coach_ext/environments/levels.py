@@ -2,18 +2,19 @@
 
 import contextlib
 import importlib
-import importlib.util
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 
 from coach_ext.core.errors import InputError, missing_extra, unknown_name
 from coach_ext.data.task import Task
+from coach_ext.environments.exploration import RandomActor
 from coach_ext.parameters.tasks import (
     AtariEnvironmentParameters,
     GymEnvironmentParameters,
@@ -31,20 +32,23 @@ def level_name(parameters: GymEnvironmentParameters) -> str:
     if not parameters.level:
         choices = f": {', '.join(parameters.levels)}" if parameters.levels else ""
         raise parameters.error("level", f"none is chosen. Give one with -lvl{choices}.")
-    return parameters.levels.get(parameters.level.lower(), parameters.level)
+    return parameters.full_name(parameters.level)
 
 
 def _imported(module: str) -> Any:
-    if not module.endswith(".py"):
-        sys.path.append(".")  # A command, unlike `python`, does not look in the present folder.
-        try:
-            return importlib.import_module(module)
-        finally:
-            sys.path.remove(".")
-    specification = importlib.util.spec_from_file_location(Path(module).stem, Path(module).expanduser())
-    assert specification and specification.loader
-    specification.loader.exec_module(loaded := importlib.util.module_from_spec(specification))
-    return loaded
+    """A module's name, which may be in the present folder, or the path of its file."""
+    folder = Path.cwd()
+    if module.endswith(".py"):
+        path = Path(module).expanduser().resolve(strict=True)
+        folder, module = path.parent, path.stem
+        if getattr(sys.modules.get(module), "__file__", str(path)) != str(path):
+            raise InputError(f"another module is called {module!r}. Rename the file")
+    sys.path.insert(0, str(folder))
+    try:
+        importlib.invalidate_caches()
+        return importlib.import_module(module)
+    finally:
+        sys.path.remove(str(folder))
 
 
 def _constructor(level: str) -> Callable[..., Any]:
@@ -127,19 +131,28 @@ def make_level(parameters: GymEnvironmentParameters, render_mode: str | None = N
     return environment
 
 
-def examine(parameters: GymEnvironmentParameters) -> tuple[str, Task]:
-    """What is really made, and its spaces. It is reset once, so that a broken one is found before any work."""
+class Examination(NamedTuple):
+    #: Of what is really made.
+    name: str
+    task: Task
+    #: False for a plain Gymnasium environment that nothing cuts short.
+    is_limited: bool
+
+
+def examine(parameters: GymEnvironmentParameters) -> Examination:
+    """It is reset and stepped once, so that a broken one is found before any work."""
     with contextlib.closing(make_level(parameters)) as environment, _explained(parameters):
         try:
-            _, info = environment.reset(seed=0)
+            observation, _ = environment.reset(seed=0)
         except (TypeError, ValueError) as error:
             raise InputError(f"its reset(seed=0) gives no (observation, info) ({error}). Perhaps {_OLD_GYM}") from None
-        if not isinstance(info, dict):
-            raise InputError(f"its reset gives no (observation, info), so {_OLD_GYM}")
-        team = (
-            getattr(environment.unwrapped, "task", None)
-            if isinstance(parameters, PettingZooEnvironmentParameters)
-            else None
-        )
-        name = environment.spec.id if environment.spec else level_name(parameters)
-        return name, team or Task.of(environment.observation_space, environment.action_space)
+        if isinstance(parameters, PettingZooEnvironmentParameters):
+            task = environment.get_wrapper_attr("task")
+        else:
+            task = Task.of(environment.observation_space, environment.action_space)
+        action = RandomActor(task.actions, np.random.default_rng(0)).act({}, np.zeros(1, int))[0]
+        if len(environment.step(task.native_action(action, observation))) != 5:
+            raise InputError(f"its step does not give five values, so {_OLD_GYM}")
+        spec, plain = environment.spec, type(parameters) is GymEnvironmentParameters
+        limited = not plain or parameters.max_episode_steps or (spec and spec.max_episode_steps)
+        return Examination(spec.id if spec else level_name(parameters), task, bool(limited))

@@ -26,7 +26,7 @@ class Expert:
     name: str
     #: What tells it from any other.
     digest: str
-    actor: Callable[[Copies], Actor]
+    actor: Callable[[Copies, np.random.Generator], Actor]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def record_task(
         console.progress("Recording", frames, writer.frames) as update,
     ):
         random = np.random.default_rng([source["seed"], writer.frames])
-        actor = _Turns(expert.actor(environment), pupil or RandomActor(actions, random), expert_share, random)
+        actor = _Turns(expert.actor(environment, random), pupil or RandomActor(actions, random), expert_share, random)
         stored, buffers = writer.manifest.parts, defaultdict[int, list[Batch]](list)
         episodes = (item for item in task_episodes(source["seed"], "recording") if _part(item.number) not in stored)
         for step in play(environment, actor, episodes) if writer.frames < frames else ():

@@ -22,11 +22,15 @@ class Team(gymnasium.Env):
         self._spaces = {agent: environment.observation_space(agent) for agent in environment.possible_agents}
         if {STATE, ACTING} & self._spaces.keys():
             raise InputError(f"no agent may be called {STATE!r} or {ACTING!r}. Rename it")
-        self._has_state = hasattr(environment, "state_space")
-        size = sum(map(gymnasium.spaces.flatdim, self._spaces.values()))
-        state = environment.state_space if self._has_state else gymnasium.spaces.Box(-np.inf, np.inf, (size,))
+        environment.reset(seed=0)
+        try:
+            self._has_state, shape = True, np.shape(environment.state())
+        except NotImplementedError:
+            self._has_state, shape = False, (sum(map(gymnasium.spaces.flatdim, self._spaces.values())),)
+        state = getattr(environment, "state_space", None) if self._has_state else None
         self.task = Task.of_team(
-            {str(agent): space for agent, space in self._spaces.items()} | {STATE: state},
+            {str(agent): space for agent, space in self._spaces.items()}
+            | {STATE: state or gymnasium.spaces.Box(-np.inf, np.inf, shape)},
             {str(agent): environment.action_space(agent) for agent in self._spaces},
         )
 

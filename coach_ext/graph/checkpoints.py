@@ -4,6 +4,7 @@ import dataclasses
 import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,8 @@ class Progress:
     episodes_to_threshold: int | None = None
     #: How many rows the replay has been given.
     replay_rows: int = 0
+    #: A task's level and settings, under which the best policy and the replay hold.
+    conditions: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def rank(self, signals: Row, threshold: float | None) -> bool:
         """Take note of an evaluation, and say whether its policy is the best. Of equals, the later is."""

@@ -1,10 +1,11 @@
 """The object that a preset ends with."""
 
 import copy
+import dataclasses
 import os
 from dataclasses import field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from coach_ext.environments.levels import level_name
 from coach_ext.parameters.agent import AgentParameters
@@ -53,21 +54,19 @@ class BasicRLGraphManager(Experiment):
         )
         return train(plan_of(self), options)
 
-    def train_as_teacher(self, level: str, folder: Path) -> Path:
+    def moved_to(self, environment: GymEnvironmentParameters) -> Self:
         if not isinstance(self.env_params, GymEnvironmentParameters):
             raise self.error("env_params", "an expert's preset trains in a task. Use GymEnvironmentParameters.")
-        teacher = copy.deepcopy(self)
-        teacher.choose_level(level)
-        return Path(teacher.improve(experiment_path=folder.parent, experiment_name=folder.name)["run_folder"])
+        moved = copy.deepcopy(self)
+        moved.choose_level(level_name(environment))
+        moved.env_params = dataclasses.replace(environment, num_envs=self.env_params.num_envs)
+        return moved
 
     def choose_level(self, level: str) -> None:
         """As -lvl does for a task. A target, or an expert that is not a preset, belongs to the level before."""
         environment, agent = self.env_params, self.agent_params
         assert isinstance(environment, GymEnvironmentParameters)
-        if (
-            environment.level
-            and level_name(environment).lower() != environment.levels.get(level.lower(), level).lower()
-        ):
+        if environment.level and environment.key_of(environment.level) != environment.key_of(level):
             self.preset_validation_params = PresetValidationParameters()
             self.schedule_params.stop_at_reward = None
             if isinstance(agent, BCAgentParameters) and not isinstance(agent.expert, Experiment):

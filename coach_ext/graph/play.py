@@ -48,6 +48,11 @@ class Player:
 
 
 def heat_up(run: Run, actor: Actor, replay: Replay | None) -> None:
-    with contextlib.closing(Player(run, actor, RunPhase.HEATUP, replay)) as player:
-        player.play(run.plan.schedule.heatup_steps)
-    run.progress.heatup_steps, run.progress.heatup_episodes = run.progress.environment_steps, run.progress.episodes
+    """Play what is left of it."""
+    progress, length = run.progress, run.plan.schedule.heatup_steps
+    done = progress.heatup_steps if isinstance(length, EnvironmentSteps) else progress.heatup_episodes
+    try:
+        with contextlib.closing(Player(run, actor, RunPhase.HEATUP, replay)) as player:
+            player.play(type(length)(max(length.num_steps - done, 0)))
+    finally:
+        progress.heatup_steps, progress.heatup_episodes = progress.environment_steps, progress.episodes

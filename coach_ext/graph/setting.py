@@ -75,6 +75,11 @@ class Setting(abc.ABC):
         """How many episodes are played at once in training."""
         return 1
 
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """As plain data, what a resumed run must share for its earlier scores and experience to hold."""
+        return {}
+
     @abc.abstractmethod
     def identify(self, log_folder: Path, data_origin: str) -> str:
         """What must stand beside every score. Warns if a policy's data comes from elsewhere."""

@@ -1,5 +1,6 @@
 """Works out and checks what an agent sees in a Gymnasium or PettingZoo task, or in a recording of one."""
 
+import dataclasses
 from pathlib import Path
 
 from coach_ext.core import console
@@ -29,6 +30,8 @@ from coach_ext.parameters.teachers import (
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.contract import Contract
 
+_STEP_LIMIT = 10_000
+
 
 def task_inputs(
     agent: AgentParameters, environment: GymEnvironmentParameters | None, schedule: ScheduleParameters,
@@ -36,7 +39,11 @@ def task_inputs(
 ) -> Inputs:  # fmt: skip
     setting = None
     if environment:
-        setting = TaskSetting(environment, *examine(environment), visualization)
+        found = examine(environment)
+        if not found.is_limited:  # Or an evaluation would wait for ever on a policy that goes round in circles.
+            console.say(f"Note: {found.name} has no max_episode_steps, so episodes are cut at {_STEP_LIMIT:,} steps.")
+            environment = dataclasses.replace(environment, max_episode_steps=_STEP_LIMIT)
+        setting = TaskSetting(environment, found.name, found.task, visualization)
         if visualization.films:
             make_level(environment, "rgb_array").close()
     task = setting.task if setting else _dataset_task(agent)

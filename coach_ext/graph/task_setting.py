@@ -46,14 +46,12 @@ class TaskSetting(Setting):
     def identify(self, log_folder: Path, data_origin: str) -> str:
         return self.level
 
-    def source(self, seed: int) -> dict[str, Any]:
-        """What a dataset's manifest says of a recording here."""
-        kept = {
-            name: value
-            for name, value in to_json(self.environment).items()
-            if name not in ("class", "level", "levels", "num_envs")
+    @property
+    def conditions(self) -> dict[str, Any]:
+        left_out = ("class", "level", "levels", "num_envs")
+        return {"simulator": self.level} | {
+            name: value for name, value in to_json(self.environment).items() if name not in left_out
         }
-        return {"simulator": self.level, "seed": seed} | kept
 
     def _drawing(self, mode: str, purpose: str) -> gymnasium.Env:
         """It stays open until the run ends, since closing one pygame environment takes the display from the others."""

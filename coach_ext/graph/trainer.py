@@ -36,6 +36,7 @@ class Trainer:
         self._last, self._best = (run.folder / CHECKPOINT_FOLDER / name for name in (LAST_NAME, BEST_NAME))
         # A rollout is used up by each training step, so there is nothing of it to keep.
         self._kept_replay = None if isinstance(agent.replay, Rollout) else agent.replay
+        self._conditions = run.plan.setting.conditions if run.plan.setting else {}
         self._saved_at = time.monotonic()
         self._signals: list[Row] = []
 
@@ -46,12 +47,16 @@ class Trainer:
         for row in restored.curve:
             self._run.curve.add(row)
         earlier_best = path.with_name(BEST_NAME)
-        if path != self._options.restore and earlier_best.exists():
+        if moved := progress.conditions != self._conditions:
+            console.warn("It was trained in another environment, so its best policy and any replay are left behind.")
+        if path != self._options.restore and earlier_best.exists() and not moved:
             _copy(earlier_best, self._best)
         else:
             progress.best_score = progress.best_evaluation_reward = progress.best_training_steps = None
             progress.evaluations_since_best = 0
-        if self._kept_replay:
+        if self._kept_replay and moved:
+            self._kept_replay.begin_at(progress.replay_rows)
+        elif self._kept_replay:
             self._kept_replay.restore(
                 path.with_name(REPLAY_FOLDER), progress.replay_rows, self._last.with_name(REPLAY_FOLDER)
             )
@@ -60,9 +65,10 @@ class Trainer:
 
     def follow_schedule(self) -> None:
         plan, progress, agent = self._plan, self._progress, self._agent
+        progress.conditions = self._conditions
         random, actions = np.random.default_rng([progress.seed, progress.environment_steps]), plan.contract.actions
         try:
-            if not progress.training_steps and not progress.environment_steps:
+            if not progress.training_steps:
                 heat_up(self._run, RandomActor(actions, random), agent.replay)
             actor = PolicyActor(agent.contract, lambda batch: agent.playing_outputs(batch, random))
             explorer = exploring(actor, plan.agent, actions, random, progress.environment_steps - progress.heatup_steps)

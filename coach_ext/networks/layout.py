@@ -95,7 +95,7 @@ class Layout:
 def lay_out(network: NetworkParameters, spaces: dict[str, Space], actions: Space | Task) -> Layout:
     """`spaces` are the observations after filtering. `actions` are a driver's, or else the whole task."""
     declared, embedders, scales = network.input_embedders_parameters, {}, {}
-    if isinstance(actions, Task) and OBSERVATION in declared and OBSERVATION not in spaces:
+    if isinstance(actions, Task) and OBSERVATION in declared:
         declared = _for_each_part(declared, [name for name in spaces if name in actions.observations])
     for name, embedder in sorted(declared.items()):
         if name not in spaces:

@@ -4,20 +4,24 @@ import abc
 from collections.abc import Callable
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from coach_ext.core.declared import Declared, PositiveCount, Share
 from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.parameters.agent import DatasetParameters, NetworkAgentParameters, RoundParameters
 from coach_ext.parameters.network import NetworkParameters, PolicyHeadParameters, task_network
+from coach_ext.parameters.tasks import GymEnvironmentParameters
 
 
 class Experiment(Declared, abc.ABC):
     """A whole preset, as `load_preset` returns it."""
 
     @abc.abstractmethod
-    def train_as_teacher(self, level: str, folder: Path) -> Path:
-        """Train on this level, in a new run folder inside `folder`, and return that."""
+    def moved_to(self, environment: GymEnvironmentParameters) -> Self:
+        """A copy that acts in this environment, with its own number of copies."""
+
+    @abc.abstractmethod
+    def improve(self, *, experiment_path: Path, experiment_name: str) -> dict[str, Any]: ...
 
 
 class BCAgentParameters(NetworkAgentParameters):

@@ -1,9 +1,12 @@
 """Environments that are not the town."""
 
+import re
 from dataclasses import KW_ONLY, field
 from typing import Any, Literal
 
 from coach_ext.core.declared import Count, Declared, PositiveCount
+
+ATARI_ID = re.compile(r"(?:ALE/)?(?P<game>.*?)(?:Deterministic|NoFrameskip)?(?:-v(?P<version>[0-9]))?", re.DOTALL)
 
 
 class GymEnvironmentParameters(Declared):
@@ -19,6 +22,13 @@ class GymEnvironmentParameters(Declared):
     #: How many copies play side by side in training, so that the network acts on a batch.
     num_envs: PositiveCount = 1
 
+    def full_name(self, level: str) -> str:
+        return self.levels.get(level.lower(), level)
+
+    def key_of(self, level: str) -> str:
+        """The same for all names of one level."""
+        return self.full_name(level)
+
 
 class AtariEnvironmentParameters(GymEnvironmentParameters):
     """A game of ale-py, by its name or any of its old ids. Without filters, the screen is 84x84, grey, stacked by 4."""
@@ -32,6 +42,11 @@ class AtariEnvironmentParameters(GymEnvironmentParameters):
     #: These two change only what a teacher learns from. Scores are the game's own, over all lives.
     clip_rewards: bool = True
     life_loss_terminates: bool = True
+
+    def key_of(self, level: str) -> str:
+        found = ATARI_ID.fullmatch(self.full_name(level))
+        assert found
+        return found["game"].replace("_", "").lower()
 
 
 class PettingZooEnvironmentParameters(GymEnvironmentParameters):

@@ -146,11 +146,11 @@ def test_bins_and_their_bounds():
 @pytest.mark.parametrize("kind", ["discrete", "shifted", "multi_discrete", "multi_binary", "dict"])
 def test_a_table_learns_from_every_kind_of_observation(kind):
     parameters = toy.tabular()
-    parameters.bins, parameters.bounds = 2, {"observation": [(-1, 1)]} if kind == "shifted" else {}
+    parameters.bins = 2
     assert toy.preset(parameters, kind=kind).improve()["best_evaluation_reward"] == 5
 
 
-@pytest.mark.parametrize("kind", ["discrete", "shifted", "multi_discrete"])
+@pytest.mark.parametrize("kind", ["goal", "shifted", "multi_discrete"])
 def test_a_network_learns_from_the_other_kinds_too(kind):
     assert toy.preset(toy.dqn(), kind=kind).improve()["best_evaluation_reward"] == 5
 

@@ -120,7 +120,8 @@ def test_refusals(monkeypatch):
 
 
 def test_a_shown_environment_outlives_evaluations_and_videos(display):
-    short = "heatup_steps=EnvironmentSteps(4); improve_steps=TrainingSteps(4); steps_between_evaluation_periods=TrainingSteps(2)"
+    short = "heatup_steps=EnvironmentSteps(4); improve_steps=TrainingSteps(4)"
+    short += "; steps_between_evaluation_periods=TrainingSteps(2)"
     changes = f"{short}; evaluation_steps=EnvironmentEpisodes(1); env_params.max_episode_steps=4"
     command = [
         sys.executable,

@@ -18,6 +18,10 @@ OLD_INTERFACE = """
 import gymnasium
 class Old(gymnasium.Env):
     def reset(self): return 0
+class Half(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    def reset(self, seed): return 0, {}
+    def step(self, action): return 0, 0, False, {}
 """
 
 
@@ -34,10 +38,16 @@ def test_ids_old_and_short(level, name):
     assert examine(coach_ext.GymEnvironmentParameters(level, levels={"pole": "CartPole-v1"}))[0] == name
 
 
-@pytest.mark.parametrize("level", ["my_task:Cue", "my_task.py:Cue"])
-def test_a_class_in_the_present_folder(level):
-    Path("my_task.py").write_text("from tests.toy_tasks import Cue")
-    assert "Actions: 0 to 2" in coach("check", "CartPole_DQN", "-lvl", level).output
+@pytest.mark.parametrize(
+    ("file", "level"), [("task_a.py", "task_a:Cue"), ("my tasks/task_b.py", "my tasks/task_b.py:Cue")]
+)
+def test_a_class_in_a_file_with_a_sibling(file, level):
+    (path := Path(file)).parent.mkdir(exist_ok=True)
+    path.with_name(f"{path.stem}_sibling.py").write_text("from tests.toy_tasks import Cue")
+    path.write_text(f"from {path.stem}_sibling import Cue")
+    output = coach("check", "CartPole_DQN", "-lvl", level).output
+    assert "Actions: 0 to 2" in output
+    assert "episodes are cut at 10,000 steps" in output
 
 
 @pytest.mark.parametrize(
@@ -50,9 +60,11 @@ def test_a_class_in_the_present_folder(level):
         ("tests.toy_tasks:Relay", "not a gymnasium.Env"),
         ("old.py:Old", "written for the old `gym`"),
         ("interface.py:Old", "written for the old `gym`"),
+        ("interface.py:Half", "written for the old `gym`"),
     ],
 )
 def test_a_level_that_cannot_be_made(level, message):
+    sys.modules.pop("interface", None)
     Path("old.py").write_text(OLD_GYM)
     Path("interface.py").write_text(OLD_INTERFACE)
     assert message in (errors := refusal("check", "CartPole_DQN", "-lvl", level))
@@ -83,6 +95,7 @@ def atari(level="breakout", **fields):
 def test_the_names_of_a_game(level, sticky):
     game = atari(level).unwrapped
     assert (game._game, game.ale.getFloat("repeat_action_probability")) == ("space_invaders", sticky)
+    assert coach_ext.AtariEnvironmentParameters().key_of(level) == "spaceinvaders"
     assert "Did you mean 'breakout'" in refusal("check", "Atari_DQN", "-lvl", "brakeout")
 
 

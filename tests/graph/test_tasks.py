@@ -125,6 +125,55 @@ def test_a_preset_as_the_expert_is_trained_once():
         outputs.append(outcome.output)
         shutil.rmtree("demonstrations")
     assert ["trained first" in output for output in outputs] == [True, False]
+    _, result, outcome = run_toy(f"preset(cloning({TABLE}), kind='discrete')")
+    assert (result["best_evaluation_reward"], "trained first" in outcome.output) == (5, True)
+
+
+def test_an_edited_expert_records_anew_and_a_random_one_follows_the_seed():
+    for action in (0, 1):
+        assert "records 200 frames" in run_toy(f"preset(cloning(lambda observation: {action}), steps=1)")[2].output
+    for seed in "12":
+        coach("collect", "-p", "toy.py", "--policy", "random", "-o", seed, "--frames", 20, "--seed", seed)
+    assert len({tuple(frame["action"] for frame in coach_ext.open_dataset(seed)) for seed in "12"}) == 2
+
+
+def test_another_environment_leaves_the_best_policy_and_the_replay_behind():
+    agent = "dqn(memory=coach.PrioritizedExperienceReplayParameters(max_size=99))"
+    first, *_ = run_toy(f"preset({agent}, steps=60)")
+    folder, result, outcome = run_toy(
+        f"preset({agent}, steps=61)", "-crd", first, "-cp", "env_params.max_episode_steps=1"
+    )
+    assert ("another environment" in outcome.errors, result["best_training_steps"]) == (True, 61)
+    assert [len(np.load(path)["arr_0"]) for path in folder.glob("checkpoint/replay/*")] == [8]
+
+
+def test_a_new_level_keeps_the_users_own_target():
+    words = "improve_steps=TrainingSteps(9); steps_between_evaluation_periods=TrainingSteps(1); stop_at_reward=-1"
+    coach(
+        "-p",
+        "FrozenLake_TabularQ",
+        "-lvl",
+        "FrozenLake8x8-v1",
+        "-cp",
+        words,
+        "-cp",
+        "evaluation_steps=EnvironmentSteps(1)",
+    )
+    assert toy.last_run()[1]["training_steps"] == 1
+
+
+def test_an_interrupted_heat_up_is_finished(monkeypatch):
+    file, calls, step = toy.preset_file("preset(dqn(), steps=1)"), iter(range(10**6)), toy.Cue.step
+
+    def interrupted(self, action):
+        if next(calls) == 11:
+            raise KeyboardInterrupt
+        return step(self, action)
+
+    monkeypatch.setattr(toy.Cue, "step", interrupted)
+    coach("-p", file, "-cp", "heatup_steps=EnvironmentSteps(30)", status=130)
+    coach("-p", file, "-cp", "heatup_steps=EnvironmentSteps(30)", "-crd", toy.last_run()[0])
+    assert toy.last_run()[1]["environment_steps"] == 30 + 4
 
 
 def test_experts_that_do_not_fit(run):
