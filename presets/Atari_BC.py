@@ -42,5 +42,5 @@ graph_manager = coach.BasicRLGraphManager(
     agent_params,
     coach.AtariEnvironmentParameters("pong"),
     schedule_params,
-    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-10),
+    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-15),
 )

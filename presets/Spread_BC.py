@@ -55,5 +55,5 @@ graph_manager = coach.BasicRLGraphManager(
     coach.PettingZooEnvironmentParameters("mpe2.simple_spread_v4"),
     schedule_params,
     # 90% of the way from a random team to the expert.
-    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-9.9, test_episodes=1000),
+    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-9.5, test_episodes=1000),
 )

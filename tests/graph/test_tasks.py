@@ -228,7 +228,7 @@ def test_a_table_exports_without_a_keras_file():
     ("preset", "recording"), [("CartPole_BC", "rllib/cartpole_large.json"), ("Dataset_BC", "coach/doom_basic.tar.gz")]
 )
 def test_cloning_other_peoples_recordings(preset, recording):
-    coach("-p", preset, "--dataset", shared(recording), "-cp", "improve_steps=TrainingSteps(100)")
+    coach("-p", preset, "--dataset", shared(recording), "-cp", "improve_steps=TrainingSteps(300)")
     (folder, result), (converted,) = toy.last_run(), Path("datasets/converted").glob("[!.]*")
     assert result["best_validation_error"] < result["constant_validation_error"]
     assert coach_ext.load_policy(folder).act(coach_ext.open_dataset(converted)[0]) in range(8)
