@@ -3,7 +3,7 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
-STEPS = 6000
+STEPS = 3600
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),

@@ -8,6 +8,7 @@ from coach_ext.cli.arguments import COMMANDS, Parser, add_preset_changes, add_se
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
+from coach_ext.core.steps import EnvironmentEpisodes
 from coach_ext.core.version import VERSION
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
 from coach_ext.loader.catalogue import shipped_presets, summary_line
@@ -103,7 +104,10 @@ def _apply_flags(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> N
         if threshold is None:
             raise InputError('-asc needs a reward to stop at, and none is declared. Use -cp "stop_at_reward=100".')
         with declared_at("-asc"):
-            graph.schedule_params.stop_at_reward = threshold
+            schedule, episodes = graph.schedule_params, graph.preset_validation_params.test_episodes
+            schedule.stop_at_reward = threshold
+            if isinstance(schedule.evaluation_steps, EnvironmentEpisodes):  # One lucky episode must not end the run.
+                schedule.evaluation_steps = EnvironmentEpisodes(max(schedule.evaluation_steps.num_steps, episodes))
     for name in (*_SWITCHES, "print_networks_summary", "render", "verbosity"):
         if value := getattr(arguments, name):
             with declared_at(f"--{name}"):

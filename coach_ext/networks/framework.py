@@ -61,18 +61,21 @@ def compiled(
         return tf.function(function, autograph=False, reduce_retracing=reduce_retracing)
     traces: dict[tuple[Any, ...], Any] = {}
 
+    def run(trace: Any, batch: Batch) -> Any:
+        # Past tf.function's matching of arguments, which takes longer than a small network.
+        outputs = trace.inference_fn.call_flat(*map(tf.constant, batch.values()), *trace.captured_inputs)
+        return tf.nest.pack_sequence_as(trace.structured_outputs, outputs)
+
     def call(batch: Batch) -> Any:
-        # A trace is called directly, since tf.function takes longer to find it than a small network to run.
         key = tuple((name, values.shape, values.dtype) for name, values in batch.items())
-        tensors = list(map(tf.constant, batch.values()))
         if key in traces:
-            return traces[key](*tensors)
+            return run(traces[key], batch)
         flat = tf.function(
             lambda *parts: function(dict(zip(batch, parts, strict=True))), autograph=False, jit_compile=True
         )
         with native_output_held_back():  # XLA announces itself.
-            traces[key] = flat.get_concrete_function(*tensors)
-            return traces[key](*tensors)
+            traces[key] = flat.get_concrete_function(*map(tf.constant, batch.values()))
+            return run(traces[key], batch)
 
     return call
 

@@ -19,6 +19,20 @@ def distribution() -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
 
 
+class _UncorrectedAdam(keras.optimizers.Adam):
+    """Leaves the correction for the moments' bias to the learning rate. XLA would redo its powers for every weight."""
+
+    def correction(self, step: int) -> float:
+        return float(math.sqrt(1 - self.beta_2 ** (step + 1)) / (1 - self.beta_1 ** (step + 1)))
+
+    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        index = self._get_variable_index(variable)
+        mean, square = self._momentums[index], self._velocities[index]
+        self.assign_add(mean, (gradient - mean) * (1 - self.beta_1))
+        self.assign_add(square, (tf.square(gradient) - square) * (1 - self.beta_2))
+        self.assign_sub(variable, mean * learning_rate / (tf.sqrt(square) + self.epsilon))
+
+
 class Optimiser:
     def __init__(
         self,
@@ -33,7 +47,8 @@ class Optimiser:
         self._rate, self._strategy, self._trained, self._loss = parameters.learning_rate, strategy, variables, loss
         self._scales_loss = parameters.mixed_precision
         with strategy.scope():
-            self._adam = keras.optimizers.Adam(
+            self._adam = (_UncorrectedAdam if fused else keras.optimizers.Adam)(
+                name="adam",
                 beta_1=parameters.adam_optimizer_beta1,
                 beta_2=parameters.adam_optimizer_beta2,
                 epsilon=parameters.optimizer_epsilon,
@@ -74,8 +89,9 @@ class Optimiser:
 
     def update(self, batch: Batch) -> dict[str, float]:
         """One step. Returns signals under Coach's names."""
-        rate = value_at(self._rate, self.steps)
-        loss, norm = map(float, self._compiled(batch | {_RATE: np.array(rate, np.float32)}).numpy())
+        rate = value_at(self._rate, steps := self.steps)
+        corrected = rate * self._adam.correction(steps) if isinstance(self._adam, _UncorrectedAdam) else rate
+        loss, norm = map(float, self._compiled(batch | {_RATE: np.array(corrected, np.float32)}).numpy())
         signals = {"Loss": loss, "Learning Rate": rate}
         # Loss scaling finds its scale by overflowing now and then, and skips such a step.
         return signals if self._scales_loss and not math.isfinite(norm) else signals | {"Grads (unclipped)": norm}

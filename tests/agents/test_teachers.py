@@ -12,6 +12,8 @@ from coach_ext.data.replay import Experience
 from coach_ext.graph.agents import make_agent
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.manager import plan_of
+from coach_ext.networks.framework import keras, tf
+from coach_ext.networks.optimiser import Optimiser
 from tests import toy_tasks as toy
 from tests.support import refusal
 
@@ -99,6 +101,21 @@ def test_gradients_can_be_clipped():
 
     assert first_moment(0.001) == pytest.approx(0.1 * 0.001, rel=0.01)
     assert first_moment(None) > 0.001
+
+
+def test_the_fused_optimiser_is_keras_adam():
+    found = []
+    for fused in (True, False):
+        weights = keras.Variable([1.0, -2.0])
+        optimiser = Optimiser(
+            coach.NetworkParameters(learning_rate=0.1), tf.distribute.get_strategy(), [weights],
+            lambda batch, weights=weights: tf.reduce_sum((batch["x"] * weights) ** 2), fused=fused,
+        )  # fmt: skip
+        for _ in range(8):
+            optimiser.update({"x": np.float32([[1, 3]])})
+        found.append(weights.numpy())
+    np.testing.assert_allclose(*found, rtol=1e-4)
+    assert found[0][0] < 0.5
 
 
 def test_returns_stop_at_a_termination_and_go_on_from_the_value_at_any_other_end():

@@ -52,6 +52,7 @@ def test_the_threshold_is_tested_on_fresh_episodes_and_can_stop_a_run():
     target = "steps_between_evaluation_periods=TrainingSteps(20); preset_validation_params.min_reward_threshold="
     _, result, outcome = run_toy(TABLE, "-asc", "-cp", target + "5; preset_validation_params.test_episodes=33")
     assert (result["passed"], result["test_reward"], result["training_steps"] < 200) == (True, 5, True)
+    assert "in 20 episodes" not in outcome.output
     assert "in 33 episodes" in outcome.output
     for rest in ("6", "5; preset_validation_params.max_episodes_to_achieve_reward=1"):
         _, result, outcome = run_toy(TABLE, "-cp", target + rest)
