@@ -3,27 +3,25 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
-STEPS = 3600
+STEPS = 11_000
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
     steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
-    evaluation_steps=coach.EnvironmentEpisodes(12),
+    evaluation_steps=coach.EnvironmentEpisodes(24),
 )
 
 convolutions = [(32, 5, 2), (32, 3, 1), (64, 3, 2), (64, 3, 1), (128, 3, 2), (128, 3, 1), (256, 3, 1), (256, 3, 1)]
 image_layers = [Conv2d(*sizes, batchnorm=True) for sizes in convolutions]
-image_layers += [Dense(512, dropout_rate=0.3), Dense(512, dropout_rate=0.3)]
-head_layers = [Dense(256, dropout_rate=0.5), Dense(256)]
+image_layers += [Dense(512), Dense(512)]
+head_layers = [Dense(256), Dense(256)]
 
 network = coach.NetworkParameters(
     input_embedders_parameters={
         "forward_camera": coach.InputEmbedderParameters(scheme=image_layers),
-        "measurements": coach.InputEmbedderParameters(
-            scheme=[Dense(128), Dense(128)], dropout_rate=0.5, input_rescaling=25
-        ),
+        "measurements": coach.InputEmbedderParameters(scheme=[Dense(128), Dense(128)], input_rescaling=8),
     },
-    middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(512)], dropout_rate=0.5),
+    middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(512)]),
     heads_parameters=[
         coach.RegressionHeadParameters(
             scheme=head_layers,
@@ -33,11 +31,12 @@ network = coach.NetworkParameters(
             loss_weight=5,
             action_weights={"steer": 1, "throttle": 0.25, "brake": 0.1},
         ),
-        coach.SpeedHeadParameters(scheme=head_layers, loss_weight=0.05),
+        coach.SpeedHeadParameters(scheme=head_layers, loss="l1", loss_weight=0.1, speed_scale_mps=8),
     ],
-    # For a budget of minutes. The paper has batches of 120 at a rate of 0.0002, for days on a GPU.
-    batch_size=32,
-    learning_rate=coach.CosineSchedule(0.0007, 0.00001, STEPS, warm_up_steps=100),
+    # For an hour on a laptop, in which a frame is seen twice. The paper has batches of 120 and dropout of 0.3 to 0.5 on
+    # the dense layers, for days on a GPU.
+    batch_size=16,
+    learning_rate=coach.CosineSchedule(0.00025, 0.000005, STEPS, warm_up_steps=100),
     optimizer_epsilon=1e-6,
 )
 
