@@ -36,5 +36,5 @@ $(BIN)/python:
 
 .venv/.everything: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing coach-ext and its extras into .venv. TensorFlow is large, so this takes a few minutes."
-	$(INSTALL) '.[atari,carla,minari,multiagent,pretrained,dev]'
+	$(INSTALL) '.[atari,carla,minari,mujoco,multiagent,pretrained,ray,dev]'
 	@touch $@ .venv/.core

@@ -43,6 +43,7 @@ from coach_ext.parameters.driving import (
     NoCrash,
     RecordingParameters,
 )
+from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.parameters.network import (
     BatchnormActivationDropout,
     Conv2d,
@@ -124,6 +125,7 @@ __all__ = [
     "LinearSchedule",
     "MaxDumpFilter",
     "MemoryParameters",
+    "NESAgentParameters",
     "NetworkParameters",
     "NoCrash",
     "ObservationCropFilter",

@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import settings
 
-from tests.support import TINY_PRESET, coach, train
+from tests.support import ROOT, TINY_PRESET, coach, train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -27,3 +30,12 @@ def run(tmp_path_factory, dataset):
     return train(tmp_path_factory.mktemp("runs"), dataset, overrides, "-dm", "-dg", "-tb", "--print_networks_summary")[
         0
     ]
+
+
+@pytest.fixture(scope="module")
+def two_nodes():
+    """The cluster's process, with its `address`."""
+    command = [sys.executable, "-m", "tests.two_nodes"]
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        process.address = process.stdout.readline().strip()
+        yield process

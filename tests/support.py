@@ -15,6 +15,7 @@ from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.expert import Expert
 from coach_ext.driving.simulator.backend import Simulator
 from coach_ext.environments.loop import play, results
+from coach_ext.graph.checkpoints import read_checkpoint
 
 ROOT = Path(__file__).parents[1]
 TINY_PRESET = str(Path(__file__).with_name("tiny_preset.py"))
@@ -32,6 +33,11 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"needs ../shared/data/{name}")
     return path
+
+
+def last_state(run):
+    """The last checkpoint's arrays, of a run folder or of what `improve` returned."""
+    return read_checkpoint(Path(run["run_folder"] if isinstance(run, dict) else run, "checkpoint", "last.ckpt")).state
 
 
 def csv_rows(path):

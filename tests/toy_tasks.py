@@ -1,6 +1,9 @@
 """Tasks that are learnt in moments, and presets for them."""
 
+import contextlib
 import json
+import os
+import signal
 from pathlib import Path
 
 import gymnasium
@@ -51,10 +54,26 @@ class Cue(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         self._steps, reward = self._steps + 1, max(1 - abs(np.sum(action) - self._cue), 0)
-        return self._next(), reward, self._steps == 5, False, {}
+        return self._next(), reward, self._steps == 5, False, {"cue": self._cue}
 
     def render(self):
         return np.full((20, 30, 3), 100 * self._cue, np.uint8)
+
+
+class Mortal(Cue):
+    """Kills the first process that resets it for the `last_reset`th time, and leaves the file `grave`."""
+
+    def __init__(self, grave, last_reset):
+        super().__init__()
+        self._grave, self._resets_left = Path(grave), last_reset
+
+    def reset(self, **keywords):
+        self._resets_left -= 1
+        if not self._resets_left and "ray" in Path("/proc/self/cmdline").read_text()[:5]:
+            with contextlib.suppress(FileExistsError):
+                self._grave.touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+        return super().reset(**keywords)
 
 
 class Endless(gymnasium.Env):
@@ -141,6 +160,11 @@ def actor_critic():
     return agent
 
 
+def evolution(**fields):
+    network = _network(coach.PolicyHeadParameters(), learning_rate=0.1)
+    return coach.NESAgentParameters(network_wrappers=network, **{"population_size": 16, "sigma": 0.3} | fields)
+
+
 def tabular():
     agent = coach.TabularQAgentParameters()
     agent.algorithm.discount, agent.algorithm.num_consecutive_playing_steps = 0.1, coach.EnvironmentSteps(8)
@@ -167,7 +191,8 @@ def preset(agent, level="Cue", steps=200, **keywords):
         steps_between_evaluation_periods=coach.TrainingSteps(steps),
         evaluation_steps=coach.EnvironmentEpisodes(20),
     )
-    environment = kind(f"{__name__}:{level}", additional_simulator_parameters=keywords, num_envs=2)
+    environment = kind(f"{__name__}:{level}", additional_simulator_parameters=keywords)
+    environment.num_envs = 1 if isinstance(agent, coach.NESAgentParameters) else 2
     return coach.BasicRLGraphManager(agent, environment, schedule)
 
 

@@ -11,6 +11,9 @@ from coach_ext.core.spaces import Batch
 from coach_ext.data.replay import Replay
 from coach_ext.policy.contract import Contract
 
+#: Signals by which an agent that plays on its own says how much.
+STEPS_PLAYED, EPISODES_PLAYED = "steps played:", "episodes played:"
+
 
 @dataclass(frozen=True)
 class ValidationError:
@@ -50,10 +53,12 @@ class Agent(abc.ABC):
     contract: Contract
     model: Model
     replay: Replay | None = None
+    #: What `train` returns beside the optimiser's signals. Each is a column of the curve.
+    signals: tuple[str, ...] = ()
 
     @abc.abstractmethod
     def train(self, environment_steps: int) -> dict[str, float]:
-        """One training step. Returns signals under Coach's names."""
+        """One training step, or several. Returns signals under Coach's names."""
 
     def playing_outputs(self, batch: Batch, random: np.random.Generator) -> Batch:
         """The action in training, before the preset's exploration."""

@@ -17,9 +17,11 @@ class CILLearner(Learner):
     """`spaces` describes a batch: the filtered observations and the action. A batch holds every command."""
 
     def __init__(
-        self, parameters: NetworkParameters, layout: Layout, spaces: dict[str, Space], command_key: str, seed: int
-    ) -> None:
-        super().__init__(parameters, layout, seed, self.loss, command=(command_key, spaces[command_key]), mirrored=True)
+        self, parameters: NetworkParameters, layout: Layout, spaces: dict[str, Space], command_key: str, seed: int,
+        *, mirrored: bool = True,
+    ) -> None:  # fmt: skip
+        command = command_key, spaces[command_key]
+        super().__init__(parameters, layout, seed, self.loss, command=command, mirrored=mirrored)
         self._spaces, self._branch_key = spaces, command_key
 
     def loss(self, batch: dict[str, Tensor]) -> Tensor:

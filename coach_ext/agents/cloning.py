@@ -14,8 +14,10 @@ from coach_ext.parameters.network import NetworkParameters
 
 
 class CloningLearner(Learner):
-    def __init__(self, parameters: NetworkParameters, layout: Layout, task: Task, seed: int) -> None:
-        super().__init__(parameters, layout, seed, self.loss, mirrored=True)
+    def __init__(
+        self, parameters: NetworkParameters, layout: Layout, task: Task, seed: int, *, mirrored: bool = True
+    ) -> None:
+        super().__init__(parameters, layout, seed, self.loss, mirrored=mirrored)
         self._task = task
 
     def loss(self, batch: dict[str, Tensor]) -> Tensor:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn, get_args
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.origins import declared_at
 from coach_ext.parameters.driving import Backend, CarlaEnvironmentParameters
+from coach_ext.workers.cluster import Cluster
 
 if TYPE_CHECKING:
     from coach_ext.graph.manager import BasicRLGraphManager
@@ -19,6 +20,7 @@ COMMANDS = {
     "collect": "record the expert or a policy into a dataset",
     "inspect": "show what is in a dataset, and what looks wrong",
     "benchmark": "run CoRL2017, NoCrash or your own suite",
+    "sweep": "tune a preset's fields on Ray",
     "export": "write a policy as ONNX and Keras files",
     "report": "make one HTML page of runs and benchmarks",
     "serve": "serve the built-in simulator to CARLA 0.8 clients",
@@ -29,7 +31,6 @@ _BACKEND_FLAGS = {
     "backend": "--backend",
     "host": "--host",
     "port": "--port",
-    "num_servers": "-n",
     "server_timeout_s": "--timeout",
 }
 
@@ -78,32 +79,49 @@ def add_seed(parser: Parser, default: int | None = 0) -> None:
     parser.add_argument("--seed", type=whole_number(0, 2**32 - 1), default=default, help="random seed (default: 0)")
 
 
-def add_backend(parser: Parser) -> None:
-    add = parser.add_argument_group("simulator").add_argument
+def add_experiment(parser: Parser) -> None:
+    add = parser.add_argument
+    add("-e", "--experiment_name", metavar="NAME", help="default: after the preset")
+    add("-ep", "--experiment_path", type=path, default="experiments", metavar="FOLDER", help="default: experiments")
+
+
+def add_backend(parser: Parser, *, workers: bool = True) -> None:
+    add = parser.add_argument_group("simulator and workers" if workers else "simulator").add_argument
     add("--backend", choices=get_args(Backend), help="default: the preset's, or builtin")
     add("--host", help="a running server (default: start one from $CARLA_ROOT if that is set, or else 127.0.0.1)")
     add("--port", type=lambda text: list(map(port_number, comma_list(text))), help="its port (2000), or a comma list")
     add(
-        "-n",
-        "--num_workers",
-        dest="num_servers",
-        type=whole_number(1),
-        metavar="N",
-        help="start N servers from $CARLA_ROOT",
-    )
-    add(
         "--timeout", dest="server_timeout_s", type=float, metavar="SECONDS", help="how long a server may be silent (20)"
     )
+    add(
+        "-n", "--num_workers", type=whole_number(1), metavar="N",
+        help="on a real CARLA, start N servers from $CARLA_ROOT" + "; otherwise, work on N Ray workers" * workers,
+    )  # fmt: skip
+    if workers:
+        add(
+            "--address", metavar="HOST:PORT", help="work on this Ray cluster; `auto` finds the one that this node is in"
+        )
+
+
+def cluster_of(arguments: argparse.Namespace, environment: object) -> Cluster | None:
+    """None where nothing asks for Ray. With a real CARLA and no address, -n counts servers."""
+    has_servers = isinstance(environment, CarlaEnvironmentParameters) and environment.backend != "builtin"
+    if arguments.address or (arguments.num_workers and not has_servers):
+        return Cluster(arguments.address, arguments.num_workers)
+    return None
 
 
 def apply_backend(arguments: argparse.Namespace, environment: CarlaEnvironmentParameters) -> None:
     if arguments.backend == "builtin":  # A preset's server is then beside the point.
-        for field in _BACKEND_FLAGS:
+        for field in (*_BACKEND_FLAGS, "num_servers"):
             setattr(environment, field, getattr(CarlaEnvironmentParameters, field))
     for field, flag in _BACKEND_FLAGS.items():
         if (value := getattr(arguments, field)) is not None:
             with declared_at(flag):
                 setattr(environment, field, value)
+    if arguments.num_workers and not ("address" in arguments and cluster_of(arguments, environment)):
+        with declared_at("-n"):
+            environment.num_servers = arguments.num_workers
     environment.validate()
 
 

@@ -3,7 +3,16 @@
 import argparse
 from pathlib import Path
 
-from coach_ext.cli.arguments import Parser, add_backend, add_seed, apply_backend, comma_list, path, whole_number
+from coach_ext.cli.arguments import (
+    Parser,
+    add_backend,
+    add_seed,
+    apply_backend,
+    cluster_of,
+    comma_list,
+    path,
+    whole_number,
+)
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
@@ -56,6 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
     from coach_ext.driving.benchmark.tables import benchmark_tables
     from coach_ext.driving.drivers import find_driver
     from coach_ext.driving.suites import check_suite
+    from coach_ext.workers.pool import open_pool
 
     environment = CarlaEnvironmentParameters()
     apply_backend(arguments, environment)
@@ -66,7 +76,12 @@ def run(arguments: argparse.Namespace) -> None:
         suite.validate()
         check_suite(suite, backend)
     driver = find_driver(arguments.policy, backend)
-    results = [run_benchmark(folder, suite, driver, backend, arguments.seed) for folder, suite in suites.items()]
+    if cluster := cluster_of(arguments, environment):
+        backend.check_for_workers()
+    with open_pool(cluster) as pool:
+        results = [
+            run_benchmark(folder, suite, driver, backend, arguments.seed, pool) for folder, suite in suites.items()
+        ]
     for table in benchmark_tables(results):
         console.table(*table)
     console.say(f"Results: {arguments.output}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from coach_ext.cli.arguments import Parser, add_preset_changes, changed_preset
+from coach_ext.cli.arguments import Parser, add_preset_changes, changed_preset, cluster_of
 from coach_ext.core import console
 
 
@@ -14,7 +14,11 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.graph.manager import plan_of
 
-    plan = plan_of(changed_preset(arguments))
+    plan = plan_of(graph := changed_preset(arguments))
+    if cluster := cluster_of(arguments, graph.env_params):
+        from coach_ext.graph.agents import check_cluster
+
+        check_cluster(plan, cluster)
     from coach_ext.graph.plan import describe
 
     describe(plan)

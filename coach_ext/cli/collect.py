@@ -2,7 +2,7 @@
 
 import argparse
 
-from coach_ext.cli.arguments import Parser, add_preset_changes, add_seed, changed_preset, path, whole_number
+from coach_ext.cli.arguments import Parser, add_preset_changes, add_seed, changed_preset, cluster_of, path, whole_number
 from coach_ext.core import console
 
 
@@ -22,9 +22,14 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.graph.manager import plan_of
     from coach_ext.graph.recording import recorder_of
+    from coach_ext.workers.pool import open_pool
 
-    recorder = recorder_of(plan_of(changed_preset(arguments)), arguments.policy)
-    manifest = recorder.record(arguments.output, arguments.frames or recorder.frames, arguments.seed)
+    plan = plan_of(graph := changed_preset(arguments))
+    recorder = recorder_of(plan, arguments.policy)
+    if (cluster := cluster_of(arguments, graph.env_params)) and not plan.contract.task:
+        plan.driving.backend.check_for_workers()
+    with open_pool(cluster) as pool:
+        manifest = recorder.record(arguments.output, arguments.frames or recorder.frames, arguments.seed, pool)
     source = manifest.source
     place = f"{source['town']} ({source['label']})" if "town" in source else source["simulator"]
     frames, episodes = sum(manifest.shard_frames), len(manifest.episodes)

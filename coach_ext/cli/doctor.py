@@ -29,7 +29,7 @@ _TENSORFLOW_PROBE = (
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("--town", default="Town01", help="where to drive (default: Town01)")
-    add_backend(parser)
+    add_backend(parser, workers=False)
 
 
 def _machine() -> Iterator[Finding]:

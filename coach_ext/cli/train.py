@@ -4,7 +4,18 @@ import argparse
 import os
 import shlex
 
-from coach_ext.cli.arguments import COMMANDS, Parser, add_preset_changes, add_seed, changed_preset, path, whole_number
+from coach_ext.cli.arguments import (
+    COMMANDS,
+    Parser,
+    add_experiment,
+    add_preset_changes,
+    add_seed,
+    changed_preset,
+    cluster_of,
+    path,
+    whole_number,
+)
+from coach_ext.cli.sources import add_sources, apply_sources
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
@@ -12,8 +23,6 @@ from coach_ext.core.steps import EnvironmentEpisodes
 from coach_ext.core.version import VERSION
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
 from coach_ext.loader.catalogue import shipped_presets, summary_line
-from coach_ext.parameters.agent import CILAgentParameters, RoundParameters
-from coach_ext.parameters.cloning import BCAgentParameters
 
 _RESTORE_FLAGS = ("-crd", "--checkpoint_restore_dir", "-crf", "--checkpoint_restore_file")
 _SWITCHES = {"dump_mp4": "-dm", "dump_gifs": "-dg", "tensorboard": "-tb"}
@@ -25,11 +34,9 @@ def add_arguments(parser: Parser) -> None:
     add("-p", "--preset", help="a shipped preset's name, or file.py[:variable]")
     add("-l", "--list", action="store_true", help="list the shipped presets")
     add("--version", action="version", version=f"coach-ext {VERSION}")
-    add("--dataset", type=path, help="train on this dataset, or on a recording in any format of `coach convert`")
-    add("--expert", type=path, metavar="RUN", help="outside the town, clone this run folder or checkpoint")
+    add_sources(parser)
     add_preset_changes(parser)
-    add("-e", "--experiment_name", metavar="NAME", help="default: the preset's name")
-    add("-ep", "--experiment_path", type=path, default="experiments", metavar="FOLDER", help="default: experiments")
+    add_experiment(parser)
     restore = parser.add_mutually_exclusive_group()
     restore.add_argument(*_RESTORE_FLAGS[:2], dest="restore", type=path, metavar="RUN", help="continue this run")
     restore.add_argument(
@@ -77,6 +84,8 @@ def _without_restore(words: list[str]) -> str:
 def _check_play_flags(arguments: argparse.Namespace) -> None:
     if not arguments.play and (arguments.output or arguments.fps):
         raise InputError("-o and --fps belong to --play. A run's folder is chosen with -e and -ep.")
+    if arguments.play and (arguments.num_workers or arguments.address):
+        raise InputError("--play has one player, so it needs no workers. Leave -n and --address out.")
     if arguments.play and (arguments.dataset or arguments.restore or arguments.evaluate is not None):
         raise InputError(
             "--play trains and evaluates nothing. Leave --dataset, -crd and --evaluate out; -o names its dataset."
@@ -84,22 +93,8 @@ def _check_play_flags(arguments: argparse.Namespace) -> None:
 
 
 def _apply_flags(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> None:
-    agent, threshold = graph.agent_params, graph.preset_validation_params.min_reward_threshold
-    if arguments.dataset:
-        if not isinstance(agent, CILAgentParameters | BCAgentParameters):
-            raise InputError(
-                f"{arguments.preset} clones nothing, so --dataset has no use. Try CartPole_BC or Dataset_BC."
-            )
-        agent.memory.load_memory_from_file_path = arguments.dataset
-    if arguments.expert:
-        if not isinstance(agent, BCAgentParameters):
-            raise InputError(
-                f"{arguments.preset} takes no saved policy as its expert. Leave --expert out, or try CartPole_BC."
-            )
-        if arguments.dataset and not isinstance(agent, RoundParameters):
-            raise InputError("With --dataset, only DAgger has anything to ask --expert. Leave one of them out.")
-        with declared_at("--expert"):
-            agent.expert = arguments.expert
+    apply_sources(arguments, graph)
+    threshold = graph.preset_validation_params.min_reward_threshold
     if arguments.apply_stop_condition:
         if threshold is None:
             raise InputError('-asc needs a reward to stop at, and none is declared. Use -cp "stop_at_reward=100".')
@@ -149,7 +144,10 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.checkpoint_save_secs,
         _without_restore(arguments.words),
         arguments.export_onnx_graph,
+        cluster_of(arguments, graph.env_params),
     )
+    if options.cluster and arguments.evaluate is not None:
+        raise InputError("--evaluate runs in one process. Leave -n and --address out, or use `coach benchmark`.")
     if arguments.evaluate is None:
         train(plan, options)
     else:

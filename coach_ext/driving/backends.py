@@ -88,6 +88,13 @@ class BackendChoice:
         if self.starts_at_spots_only and not set(starts) <= set(town.spots):
             raise InputError("CARLA 0.8 starts only at its numbered spots. Give each route's start as an index.")
 
+    def check_for_workers(self) -> None:
+        if self.name != "builtin":
+            raise InputError(
+                "Ray's workers drive in the built-in simulator only. For several CARLA servers, leave --address out, "
+                "and list them with --port or start them with -n."
+            )
+
     def identify(self, town: Town, log_folder: Path) -> Identity:
         """Which simulator answers. For a real backend this also shows, before any work, that one does."""
         if self.name == "builtin":

@@ -53,6 +53,9 @@ class EpisodeResult:
     footage: Sequence[tuple[bytes, int, float]] = ()
     #: The steps in which a policy's anti-stall rule changed the controls. None for a driver without the rule.
     anti_stall_steps: int | None = None
+    #: How far the car got, as a share of the route and along it.
+    completion: float = 0.0
+    progress_m: float = 0.0
 
     @property
     def steps(self) -> int:

@@ -1,10 +1,11 @@
 """Records a driver into a dataset, while noise pushes the car off its line so that recoveries are shown."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE, PUPIL_ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.manifest import Manifest
+from coach_ext.data.recorded import Recorded, is_stored
 from coach_ext.data.writer import DatasetWriter, writing_dataset
 from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.disturbance import Disturbance
@@ -29,6 +31,7 @@ from coach_ext.driving.world import STEP_SECONDS, Identity
 from coach_ext.environments.loop import play
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.driving import RecordingParameters
+from coach_ext.workers.pool import Pool, Work
 
 _SHORTEST_EPISODE_STEPS, _LONGEST_EPISODE_STEPS = 10, 400
 #: A server takes seconds to begin an episode, and CARLA 0.8's car then stands for 25 steps.
@@ -37,6 +40,7 @@ _SHORTEST_SERVER_EPISODE_STEPS = 60
 _FEWEST_EPISODES = 32
 #: Episodes wait in memory until they end.
 _BUFFER_BYTES = 512 * 2**20
+_MOST_EPISODES_PER_TASK = 8
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ def recording_source(
 
 def record(
     folder: Path, town: Town, pipelines: dict[str, Pipeline], conditions: RecordingParameters, driver: Driver,
-    backend: BackendChoice, seed: int, pupil: Pupil | None = None,
+    backend: BackendChoice, seed: int, pupil: Pupil | None = None, pool: Pool | None = None,
 ) -> Manifest:  # fmt: skip
     """Record each pipeline's entry, and the driver's action, until `folder` holds `conditions.frames` frames."""
     for name, pipeline in driver.pipelines.items():
@@ -113,34 +117,47 @@ def record(
         source = recording_source(town, conditions, driver, environment.backend.identity, seed)
         source |= {"pupil": pupil.driver.name, "teacher_share": pupil.teacher_share} if pupil else {}
         with writing_dataset(folder, fields, source) as writer:
-            actor = _AtTheWheel(environment, driver, pupil, conditions)
-            _fill(writer, conditions.frames, environment, actor, episodes, steps)
+            recorder = _Recorder(town, pipelines, conditions, driver, pupil, backend, folder, list(fields))
+            # Small enough for every worker to get some, and for a task's frames to wait in memory.
+            per_task = max(min(slots // 8, math.ceil(conditions.frames / steps / 8), _MOST_EPISODES_PER_TASK), 1)
+            drive = pool.spread(recorder, per_task) if pool else functools.partial(recorder.drive_in, environment)
+            _fill(writer, conditions.frames, drive, episodes, steps)
     return writer.manifest
 
 
-def _fill(
-    writer: DatasetWriter,
-    total: int,
-    environment: DrivingEnvironment,
-    actor: _AtTheWheel,
-    episodes: Iterator[Episode],
-    steps: int,
-) -> None:
-    fields = writer.manifest.fields
-    fresh = (episode for episode in episodes if f"episode {episode.number}" not in writer.manifest.parts)
-    buffers: dict[int, list[Batch]] = defaultdict(list)
+@dataclass(frozen=True)
+class _Recorder:
+    town: Town
+    pipelines: dict[str, Pipeline]
+    conditions: RecordingParameters
+    driver: Driver
+    pupil: Pupil | None
+    backend: BackendChoice
+    folder: Path
+    fields: list[str]
+
+    def drive_in(self, environment: DrivingEnvironment, episodes: Iterable[Episode]) -> Generator[Recorded, None, None]:
+        actor = _AtTheWheel(environment, self.driver, self.pupil, self.conditions)
+        buffers: dict[int, list[Batch]] = defaultdict(list)
+        for step in play(environment, actor, episodes):
+            columns = step.observations | actor.labels
+            for row, slot in enumerate(step.slots.tolist()):
+                buffers[slot].append({name: columns[name][row].copy() for name in self.fields})
+                if not environment.referees[slot].steps:  # Its server was lost, and it has begun again.
+                    buffers[slot].clear()
+            for slot, result in step.finished.items():
+                yield Recorded.of(result.episode.number, buffers.pop(slot))
+
+    def __call__(self, episodes: list[Episode]) -> Generator[Recorded, None, None]:
+        with self.backend.open(self.town, self.pipelines, len(episodes), self.folder) as environment:
+            yield from self.drive_in(environment, episodes)
+
+
+def _fill(writer: DatasetWriter, total: int, drive: Work[Recorded], episodes: Iterator[Episode], steps: int) -> None:
+    fresh = (episode for episode in episodes if not is_stored(writer, episode.number))
     with console.progress("Recording", total, writer.frames) as update:
         # Each round plays as many episodes as would fill the dataset if none ended early.
         while (missing := total - writer.frames) > 0:
-            for step in play(environment, actor, itertools.islice(fresh, math.ceil(missing / steps))):
-                columns = step.observations | actor.labels
-                for row, slot in enumerate(step.slots.tolist()):
-                    buffers[slot].append({name: columns[name][row].copy() for name in fields})
-                    if not environment.referees[slot].steps:  # Its server was lost, and it has begun again.
-                        buffers[slot].clear()
-                for slot, result in step.finished.items():
-                    if frames := buffers.pop(slot)[: total - writer.frames]:
-                        with writer.part(part := f"episode {result.episode.number}"):
-                            writer.begin_episode(part)
-                            writer.append({name: np.stack([frame[name] for frame in frames]) for name in fields})
-                update(writer.frames + sum(map(len, buffers.values())))
+            for recorded in drive(itertools.islice(fresh, math.ceil(missing / steps))):
+                recorded.store(writer, total)
+                update(writer.frames)

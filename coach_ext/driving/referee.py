@@ -94,8 +94,11 @@ class Referee:
 
     def _result(self, outcome: Outcome) -> EpisodeResult:
         trace = np.array(self._rows, TRACE)
-        reward = 1.0 if outcome == "arrived" else self.completion
+        reward = completion = 1.0 if outcome == "arrived" else self.completion
         reward *= infractions.RED_LIGHT_REWARD_FACTOR**self._red_lights
         for name, count in infractions.count_infractions(trace).items():
             reward *= infractions.RULES[name].reward_factor ** count
-        return EpisodeResult(self.episode, outcome, reward, self._red_lights, self._green_lights, trace, self.footage)
+        return EpisodeResult(
+            self.episode, outcome, reward, self._red_lights, self._green_lights, trace, self.footage,
+            completion=completion, progress_m=completion * self._route_m,
+        )  # fmt: skip

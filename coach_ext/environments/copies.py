@@ -24,6 +24,8 @@ LESSON = "coach_ext_lesson"
 class TaskEpisode(NamedTuple):
     seed: int
     number: int
+    #: Cuts it short before the environment would.
+    most_steps: int | None = None
 
 
 def task_episodes(seed: int, purpose: str) -> Iterator[TaskEpisode]:
@@ -39,6 +41,7 @@ class TaskResult:
     #: As the environment took them.
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
+    infos: list[dict[str, Any]] = field(default_factory=list)
     terminated: bool = False
 
     @property
@@ -110,11 +113,12 @@ class Copies:
                 raise RunError(f"The environment gave the reward {reward}, in step {result.steps + 1}. Mend it.")
             result.actions.append(action)
             result.rewards.append(reward)
+            result.infos.append(dict(info))
             self._rewards[slot], self._terminated[slot] = info.get(LESSON, (reward, result.terminated))
             self._see(slot, observation, at_start=False)
             if self._narrates:
                 console.say(f"Episode {result.episode.number}, step {result.steps}: action {action}, reward {reward:g}")
-            if result.terminated or truncated:
+            if result.terminated or truncated or result.steps == result.episode.most_steps:
                 finished[slot] = result
         return finished
 

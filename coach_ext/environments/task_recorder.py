@@ -1,23 +1,23 @@
-"""Records an expert in a Gymnasium or PettingZoo task into a dataset."""
+"""Plays an expert in a Gymnasium or PettingZoo task, for a recording."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
-from coach_ext.core.spaces import Batch
-from coach_ext.data.manifest import Manifest
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.data.recorded import Recorded
 from coach_ext.data.transitions import OUTCOME_FIELDS, REWARD, TERMINATED
-from coach_ext.data.writer import DatasetWriter, writing_dataset
-from coach_ext.environments.copies import Copies, TaskResult, task_episodes
+from coach_ext.environments.copies import Copies, TaskEpisode, TaskResult
 from coach_ext.environments.exploration import RandomActor
 from coach_ext.environments.loop import Actor, play
 from coach_ext.filters.pipeline import Pipeline
+
+_MOST_SLOTS = 8
 
 
 @dataclass(frozen=True)
@@ -55,50 +55,44 @@ class _Turns:
         return actions
 
 
-def record_task(
-    folder: Path, environment: Copies, pipelines: Mapping[str, Pipeline], frames: int, expert: Expert,
-    source: dict[str, Any], *, expert_share: float = 1.0, pupil: Actor | None = None,
-) -> Manifest:  # fmt: skip
-    """Record each pipeline's entry and the expert's action, until `folder` holds `frames`.
+@dataclass(frozen=True)
+class Demonstrator:
+    """Plays episodes, and gives each pipeline's entry and the expert's action in them."""
 
-    Outside `expert_share` of the steps the pupil acts, or without one, chance. `source` has the "seed".
-    """
-    actions = environment.task.actions
-    fields = {name: pipeline.entry for name, pipeline in pipelines.items()} | OUTCOME_FIELDS | {ACTION: actions}
-    fields |= {PUPIL_ACTION: actions} if pupil else {}
-    readers = {name: pipeline.entry_reader() for name, pipeline in pipelines.items()}
-    with (
-        writing_dataset(folder, fields, source | {"driver": expert.digest, "expert_share": expert_share}) as writer,
-        console.progress("Recording", frames, writer.frames) as update,
-    ):
-        random = np.random.default_rng([source["seed"], writer.frames])
-        actor = _Turns(expert.actor(environment, random), pupil or RandomActor(actions, random), expert_share, random)
-        stored, buffers = writer.manifest.parts, defaultdict[int, list[Batch]](list)
-        episodes = (item for item in task_episodes(source["seed"], "recording") if _part(item.number) not in stored)
-        for step in play(environment, actor, episodes) if writer.frames < frames else ():
-            columns = {name: read(step.observations[name]) for name, read in readers.items()} | actor.labels
-            for row, slot in enumerate(step.slots.tolist()):
-                buffers[slot].append({name: values[row] for name, values in columns.items() if name in fields})
-            full = writer.frames + sum(map(len, buffers.values())) >= frames
-            for slot in list(buffers) if full else step.finished:
-                _store(writer, environment.playing[slot], buffers.pop(slot)[: frames - writer.frames])
-            if full:
-                break
-            update(writer.frames)
-    return writer.manifest
+    #: From a number of slots.
+    copies: Callable[[int], Copies]
+    pipelines: Mapping[str, Pipeline]
+    expert: Expert
+    #: Outside this share of the steps the pupil acts, or without one, chance.
+    expert_share: float
+    pupil: Actor | None
+
+    def fields(self, actions: Space) -> dict[str, Space]:
+        fields = {name: pipeline.entry for name, pipeline in self.pipelines.items()} | OUTCOME_FIELDS
+        return fields | {ACTION: actions} | ({PUPIL_ACTION: actions} if self.pupil else {})
+
+    def __call__(self, episodes: Iterable[TaskEpisode], seed: int, most_frames: int) -> Generator[Recorded, None, None]:
+        """Episodes that are under way at `most_frames` are cut there."""
+        readers = {name: pipeline.entry_reader() for name, pipeline in self.pipelines.items()}
+        first = next(episodes := iter(episodes))
+        random, buffers, played = np.random.default_rng([seed, first.number]), defaultdict[int, list[Batch]](list), 0
+        # Fewer copies for a short recording, so that its episodes are whole.
+        with self.copies(min(most_frames // 2000 + 1, _MOST_SLOTS)) as copies:
+            other = self.pupil or RandomActor(copies.task.actions, random)
+            actor = _Turns(self.expert.actor(copies, random), other, self.expert_share, random)
+            for step in play(copies, actor, itertools.chain([first], episodes)):
+                columns = {name: read(step.observations[name]) for name, read in readers.items()} | actor.labels
+                for row, slot in enumerate(step.slots.tolist()):
+                    buffers[slot].append({name: values[row] for name, values in columns.items()})
+                played += len(step.slots)
+                for slot in list(buffers) if played >= most_frames else step.finished:
+                    yield _recorded(copies.playing[slot], buffers.pop(slot))
+                if played >= most_frames:
+                    return
 
 
-def _part(number: int) -> str:
-    return f"episode {number}"
-
-
-def _store(writer: DatasetWriter, result: TaskResult, frames: list[Batch]) -> None:
-    if not frames:
-        return
-    terminated = (np.arange(len(frames)) == result.steps - 1) & bool(result.terminated)
-    with writer.part(part := _part(result.episode.number)):
-        writer.begin_episode(part)
-        writer.append(
-            {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}
-            | {REWARD: np.array(result.rewards[: len(frames)]), TERMINATED: terminated}
-        )
+def _recorded(result: TaskResult, frames: list[Batch]) -> Recorded:
+    recorded = Recorded.of(result.episode.number, frames)
+    terminated = (np.arange(result.steps) == result.steps - 1) & bool(result.terminated)
+    recorded.columns.update({REWARD: np.array(result.rewards), TERMINATED: terminated})
+    return recorded

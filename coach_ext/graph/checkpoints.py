@@ -16,8 +16,14 @@ from coach_ext.graph.run_folder import Row
 from coach_ext.parameters import network
 from coach_ext.policy.saved import SavedPolicy, read_member
 
+FITNESS = "Evaluation Fitness"
 _FORMAT = Format("checkpoint", 1)
 _PROGRESS_MEMBER, _STATE_MEMBER = "training.json", "training.npz"
+
+
+def score_of(signals: Row) -> float:
+    """What ranks a policy: its fitness, or else its evaluation reward, or else minus its validation error."""
+    return signals.get(FITNESS, signals.get("Evaluation Reward", -signals.get("Validation Error", 0.0)))
 
 
 @dataclass
@@ -35,7 +41,7 @@ class Progress:
     seconds: float = 0.0
     #: The part of `seconds` that went on validation, evaluation, videos and checkpoints.
     evaluation_seconds: float = 0.0
-    #: What ranked the best policy: its evaluation reward, or without evaluation minus its validation error.
+    #: By `score_of`.
     best_score: float | None = None
     best_evaluation_reward: float | None = None
     best_training_steps: int | None = None
@@ -52,8 +58,7 @@ class Progress:
 
     def rank(self, signals: Row, threshold: float | None) -> bool:
         """Take note of an evaluation, and say whether its policy is the best. Of equals, the later is."""
-        reward = signals.get("Evaluation Reward")
-        score = -signals.get("Validation Error", 0.0) if reward is None else reward
+        reward, score = signals.get("Evaluation Reward"), score_of(signals)
         if self.episodes_to_threshold is None and reward is not None and threshold is not None and reward >= threshold:
             self.episodes_to_threshold = self.episodes
         improved = self.best_score is None or score > self.best_score

@@ -14,13 +14,16 @@ from coach_ext.graph.town_setting import town_setting
 from coach_ext.networks.layout import Layout, lay_out
 from coach_ext.parameters.agent import CILAgentParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
+from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.contract import Contract
 
 
 def driving_inputs(
-    agent: CILAgentParameters, environment: CarlaEnvironmentParameters | None, visualization: VisualizationParameters
-) -> Inputs:
+    driver: CILAgentParameters | NESAgentParameters, environment: CarlaEnvironmentParameters | None,
+    visualization: VisualizationParameters,
+) -> Inputs:  # fmt: skip
+    agent = driver if isinstance(driver, CILAgentParameters) else _as_cloned(driver)
     refuse_wishes(
         [
             (visualization, "render", visualization.render, "Film it with -dm, or drive in it with --play"),
@@ -61,6 +64,13 @@ def driving_inputs(
             "", f"a server's videos show {driving.CAMERA}, which the network does not take. Switch them off."
         )
     return Inputs(pipelines, layout, contract, setting)
+
+
+def _as_cloned(agent: NESAgentParameters) -> CILAgentParameters:
+    """An evolved driver sees and acts as a cloned one does."""
+    cloned = CILAgentParameters(network_wrappers=agent.network_wrappers, input_filter=agent.input_filter)
+    cloned.check()
+    return cloned
 
 
 def _environment_spaces(environment: CarlaEnvironmentParameters) -> dict[str, Space]:

@@ -24,12 +24,14 @@ class Filming:
         """Episodes that were played at once have no order, so the best goes first: only it can be a new best."""
         for result in sorted(results, key=lambda item: (-item.reward, setting.film_rank(item))):
             self._episodes += 1
-            if not self._passes(phase, result.reward):
-                continue
-            name = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}_episode-{self._episodes}_score-{result.reward:.2f}"
-            for folder, suffix in reversed(self._outputs):
-                self.latest = folder / (name + suffix)
-                write_video(self.latest, *setting.film(phase, result, self._label))
+            if self._passes(phase, result.reward):
+                self.film(setting, phase, result)
+
+    def film(self, setting: Setting, phase: RunPhase, result: Result) -> None:
+        name = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}_episode-{self._episodes}_score-{result.reward:.2f}"
+        for folder, suffix in reversed(self._outputs):
+            self.latest = folder / (name + suffix)
+            write_video(self.latest, *setting.film(phase, result, self._label))
 
     def _passes(self, phase: RunPhase, reward: float) -> bool:
         for index, rule in enumerate(self._rules):

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from coach_ext.environments.levels import level_name
 from coach_ext.parameters.agent import AgentParameters
-from coach_ext.parameters.cloning import BCAgentParameters, Experiment
+from coach_ext.parameters.cloning import BCAgentParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
+from coach_ext.parameters.experiment import Experiment
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.tasks import GymEnvironmentParameters
 from coach_ext.parameters.visualization import VisualizationParameters
+from coach_ext.workers.cluster import Cluster
 
 if TYPE_CHECKING:
     from coach_ext.graph.plan import Plan
@@ -32,6 +34,8 @@ class BasicRLGraphManager(Experiment):
     #: Names the experiment when nothing else does. `load_preset` fills it in from the file's name.
     name: str | None = None
     preset_validation_params: PresetValidationParameters = field(default_factory=PresetValidationParameters)
+    #: What `coach sweep` tries when it is given no --space: lines of -cp, whose values may be drawn or calculated.
+    search_space: str = ""
 
     def improve(
         self,
@@ -40,9 +44,12 @@ class BasicRLGraphManager(Experiment):
         experiment_name: str | None = None,
         seed: int | None = None,
         restore: str | os.PathLike[str] | None = None,
+        workers: int | None = None,
+        address: str | None = None,
     ) -> dict[str, Any]:
         """Train and evaluate in a new run folder, continuing the run folder or checkpoint `restore` if given.
 
+        `workers` and `address` are -n and --address.
         Returns the content of result.json, and the folder under "run_folder".
         """
         from coach_ext.graph.run import RunOptions
@@ -50,11 +57,14 @@ class BasicRLGraphManager(Experiment):
 
         name = self.name or "experiment"
         options = RunOptions(
-            name, Path(experiment_path), experiment_name or name, seed, Path(restore) if restore else None
-        )
+            name, Path(experiment_path), experiment_name or name, seed, Path(restore) if restore else None,
+            cluster=Cluster(address, workers) if workers or address else None,
+        )  # fmt: skip
         return train(plan_of(self), options)
 
-    def moved_to(self, environment: GymEnvironmentParameters) -> Self:
+    def moved_to(self, environment: Any) -> Self:
+        if not isinstance(environment, GymEnvironmentParameters):
+            return self
         if not isinstance(self.env_params, GymEnvironmentParameters):
             raise self.error("env_params", "an expert's preset trains in a task. Use GymEnvironmentParameters.")
         moved = copy.deepcopy(self)

@@ -8,6 +8,7 @@ from coach_ext.core import console
 from coach_ext.data.manifest import Manifest
 from coach_ext.graph.plan import Plan
 from coach_ext.policy.saved import SavedPolicy
+from coach_ext.workers.pool import Pool
 
 #: Not the run's seed: every run shares the default dataset.
 DEFAULT_SEED = 0
@@ -22,7 +23,7 @@ class Recorder(abc.ABC):
         """Record the preset's default dataset, unless it is there already, and return its folder."""
 
     @abc.abstractmethod
-    def record(self, folder: Path, frames: int, seed: int) -> Manifest: ...
+    def record(self, folder: Path, frames: int, seed: int, pool: Pool | None = None) -> Manifest: ...
 
     @abc.abstractmethod
     def record_round(

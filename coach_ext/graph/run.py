@@ -3,23 +3,26 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from coach_ext.agents.population import mean_fitness
 from coach_ext.core import console
 from coach_ext.core.declared import to_json
 from coach_ext.core.driving_spaces import COMMAND_NAMES
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
 from coach_ext.graph import run_folder
-from coach_ext.graph.checkpoints import Progress
+from coach_ext.graph.checkpoints import FITNESS, Progress
 from coach_ext.graph.evaluation import evaluate
 from coach_ext.graph.filming import Filming
 from coach_ext.graph.plan import Plan, describe
 from coach_ext.graph.run_folder import Curve, Row
 from coach_ext.graph.setting import Evaluation
+from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
+from coach_ext.workers.cluster import Cluster
 
 _SIGNALS = [
     *(f"{name}/Mean" for name in ("Loss", "Learning Rate", "Grads (unclipped)")),
@@ -42,14 +45,23 @@ class RunOptions:
     #: The command that was typed, without its restore flag, to print with a new one after an interruption.
     command: str | None = None
     export: bool = False
+    cluster: Cluster | None = None
+    #: In place of a new one under the experiment's name.
+    folder: Path | None = None
+    saves_replay: bool = True
+    #: Called after each evaluation has been saved.
+    watcher: Callable[["Run"], None] | None = None
 
 
 class Run:
-    def __init__(self, plan: Plan, folder: Path, progress: Progress, data_origin: str) -> None:
+    def __init__(
+        self, plan: Plan, folder: Path, progress: Progress, data_origin: str, own_signals: Sequence[str]
+    ) -> None:
         self.plan, self.folder, self.progress = plan, folder, progress
         #: What must stand beside every score.
         self.label = plan.setting.identify(folder, data_origin) if plan.setting else "held-out frames only"
         signals = _SIGNALS + ([] if plan.contract.task else _DRIVING_SIGNALS)
+        signals += [f"{name}/Mean" for name in own_signals] + [FITNESS] * isinstance(plan.agent, NESAgentParameters)
         self.curve = Curve(folder, signals, plan.visualization.tensorboard)
         self.filming = Filming(folder, plan.visualization, self.label)
         self.evaluation: Evaluation | None = None
@@ -80,14 +92,16 @@ class Run:
         with self.not_training():
             self.evaluation = found = evaluate(self.plan, policy, length, self.progress.seed, self.folder, self.label)
             self.filming.offer(self.plan.place, RunPhase.TEST, found.results)
-        return {"Evaluation Reward": found.reward} | (
-            {} if found.success_rate is None else {"Success Rate": found.success_rate}
-        )
+        row = {"Evaluation Reward": found.reward}
+        if isinstance(agent := self.plan.agent, NESAgentParameters) and agent.fitness:
+            row[FITNESS] = mean_fitness(agent, list(map(self.plan.place.summary, found.results)))
+        return row | ({} if found.success_rate is None else {"Success Rate": found.success_rate})
 
     def write_result(self, status: str) -> dict[str, Any]:
         facts = dataclasses.asdict(self.progress)
         kept = (
             "training_steps",
+            "best_score",
             "best_evaluation_reward",
             "best_training_steps",
             "best_validation_error",
@@ -119,8 +133,11 @@ class Run:
 
 
 @contextlib.contextmanager
-def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: str) -> Iterator[Run]:
-    folder = run_folder.create_run_folder(options.experiment_path, options.experiment_name)
+def open_run(
+    plan: Plan, options: RunOptions, progress: Progress, data_origin: str, signals: Sequence[str] = ()
+) -> Iterator[Run]:
+    """`signals` are the agent's own."""
+    folder = options.folder or run_folder.create_run_folder(options.experiment_path, options.experiment_name)
     declared = {
         "agent_params": plan.agent,
         "env_params": plan.setting and plan.setting.environment,
@@ -133,7 +150,7 @@ def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: s
     )
     with (
         console.copied_to(folder / run_folder.LOG_NAME),
-        contextlib.closing((run := Run(plan, folder, progress, data_origin)).curve),
+        contextlib.closing((run := Run(plan, folder, progress, data_origin, signals)).curve),
     ):
         if plan.visualization.print_networks_summary:
             describe(plan)
@@ -141,7 +158,7 @@ def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: s
         try:
             yield run
         except BaseException as error:
-            run.write_result("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+            run.write_result({KeyboardInterrupt: "interrupted", SystemExit: "stopped"}.get(type(error), "failed"))
             raise
         finally:
             if plan.setting:

@@ -14,6 +14,7 @@ from coach_ext.core.steps import RunPhase
 from coach_ext.core.video import Shot
 from coach_ext.environments.loop import Actor, BatchEnvironment, Step
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.parameters.evolution import EpisodeSummary
 from coach_ext.policy.contract import Contract
 from coach_ext.policy.saved import SavedPolicy
 
@@ -96,6 +97,12 @@ class Setting(abc.ABC):
     def evaluation_episodes(self, seed: int) -> Iterator[Any]:
         """Endless, and numbered from 0."""
         return self.random_episodes(seed, "evaluation")
+
+    @abc.abstractmethod
+    def shortened(self, episode: Any, most_steps: int | None) -> Any: ...
+
+    @abc.abstractmethod
+    def summary(self, result: Any) -> EpisodeSummary: ...
 
     def finished_in(self, step: Step[Any], policy: Actor) -> list[Any]:
         return list(step.finished.values())

@@ -19,6 +19,7 @@ from coach_ext.graph.task_setting import TaskSetting
 from coach_ext.networks.layout import lay_out
 from coach_ext.parameters.agent import AgentParameters, NetworkAgentParameters
 from coach_ext.parameters.cloning import BCAgentParameters
+from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.parameters.schedule import ScheduleParameters
 from coach_ext.parameters.tasks import AtariEnvironmentParameters, GymEnvironmentParameters
 from coach_ext.parameters.teachers import (
@@ -53,7 +54,7 @@ def task_inputs(
         layout = lay_out(agent.network_wrappers["main"], {name: item.output for name, item in pipelines.items()}, task)
     seen = {name: pipelines[name] for name in (layout.inputs if layout else pipelines)}
     contract = Contract(seen, task.actions, task=task)
-    if environment and not isinstance(agent, BCAgentParameters | RandomAgentParameters):
+    if environment and not isinstance(agent, BCAgentParameters | RandomAgentParameters | NESAgentParameters):
         _check_teacher(agent, environment, schedule, contract)
     return Inputs(pipelines, layout, contract, setting)
 

@@ -1,27 +1,30 @@
 """Recording in a Gymnasium or PettingZoo task, and finding the expert for it."""
 
+import contextlib
 import functools
-import hashlib
-import json
 from pathlib import Path
 
 from coach_ext.core import console
 from coach_ext.core.declared import to_json
 from coach_ext.core.errors import InputError
 from coach_ext.data.manifest import Manifest, read_if_there
+from coach_ext.data.recorded import is_stored
 from coach_ext.data.transitions import field_name
+from coach_ext.data.writer import writing_dataset
+from coach_ext.environments.copies import task_episodes
 from coach_ext.environments.exploration import RandomActor
 from coach_ext.environments.loop import Actor
-from coach_ext.environments.task_recorder import Expert, ScriptedActor, record_task
+from coach_ext.environments.task_recorder import Demonstrator, Expert, ScriptedActor
 from coach_ext.graph.plan import Plan
+from coach_ext.graph.prerequisites import mark_of, preset_mark, trained_run
 from coach_ext.graph.recording import DEFAULT_SEED, Recorder, warn_if_outdated
-from coach_ext.graph.run_folder import RESULT_FORMAT, RESULT_NAME
 from coach_ext.graph.task_setting import TaskSetting
-from coach_ext.parameters.cloning import BCAgentParameters, Experiment
+from coach_ext.parameters.cloning import BCAgentParameters
+from coach_ext.parameters.experiment import Experiment
 from coach_ext.policy.saved import SavedPolicy, read_policy
+from coach_ext.workers.pool import Pool
 
-_SLOTS = 8
-_TEACHERS = Path("datasets", "teachers")
+_EPISODES_PER_TASK = 8
 
 
 class TaskRecorder(Recorder):
@@ -46,7 +49,9 @@ class TaskRecorder(Recorder):
             return Expert(
                 f"the function {to_json(named)}", self._mark, lambda copies, random: ScriptedActor(copies, named)
             )
-        path = self._teacher(named) if isinstance(named, Experiment) else Path(named).expanduser()
+        path = (
+            trained_run(named, self._setting, "expert") if isinstance(named, Experiment) else Path(named).expanduser()
+        )
         policy = self._setting.admit(str(path), read_policy(path), self._plan.contract)
         return Expert(f"the policy of {path}", policy.digest, lambda copies, random: policy.actor())
 
@@ -54,27 +59,12 @@ class TaskRecorder(Recorder):
     def _mark(self) -> str:
         """Changes with the expert, and is known before a preset is trained."""
         if isinstance(named := self._named, Experiment):
-            text = json.dumps(to_json(named.moved_to(self._setting.environment)))
-        elif callable(named):
-            code = getattr(named, "__code__", None)
-            constants = [item for item in code.co_consts if isinstance(item, str | int | float)] if code else []
-            text = repr((to_json(named), code and code.co_code, constants))
-        else:
-            text = self._expert.digest
-        return hashlib.sha256(text.encode()).hexdigest()[:8]
-
-    def _teacher(self, preset: Experiment) -> Path:
-        """The latest finished run of the expert's preset in this environment. It is trained if there is none."""
-        name = getattr(preset, "name", None) or "teacher"
-        folder = _TEACHERS / f"{field_name(f'{name}-{self._setting.level}')}-{self._mark}"
-        for path in sorted(folder.glob(f"*/{RESULT_NAME}"), key=lambda found: -found.stat().st_mtime):
-            if (result := RESULT_FORMAT.read(path))["status"] == "finished":
-                if result.get("passed") is False:
-                    console.warn(f"The teacher {path.parent} missed its reward threshold. Give a better with --expert.")
-                return path.parent
-        console.say(f"The expert is the preset {name}, so that is trained first, and kept in {folder}.")
-        teacher = preset.moved_to(self._setting.environment)
-        return Path(teacher.improve(experiment_path=folder.parent, experiment_name=folder.name)["run_folder"])
+            return preset_mark(named, self._setting)
+        if not callable(named):
+            return mark_of(self._expert.digest)
+        code = getattr(named, "__code__", None)
+        constants = [item for item in code.co_consts if isinstance(item, str | int | float)] if code else []
+        return mark_of(repr((to_json(named), code and code.co_code, constants)))
 
     def prepare(self) -> None:
         console.say(f"The expert of the rounds is {self._expert.name}.")
@@ -94,17 +84,30 @@ class TaskRecorder(Recorder):
         return path
 
     def _record(
-        self, folder: Path, frames: int, seed: int, expert_share: float, pupil: Actor | None = None
+        self,
+        folder: Path,
+        frames: int,
+        seed: int,
+        expert_share: float,
+        pupil: Actor | None = None,
+        pool: Pool | None = None,
     ) -> Manifest:
-        expert, source = self._expert, self._setting.conditions | {"seed": seed}
-        # Fewer copies for a short recording, so that its episodes are whole.
-        with self._setting.copies(min(frames // 2000 + 1, _SLOTS)) as copies:
-            return record_task(
-                folder, copies, self._plan.pipelines, frames, expert, source, expert_share=expert_share, pupil=pupil
-            )
+        demonstrator = Demonstrator(self._setting.copies, self._plan.pipelines, self._expert, expert_share, pupil)
+        demonstrate = pool.spread(demonstrator, _EPISODES_PER_TASK) if pool else demonstrator
+        source = self._setting.conditions | {"seed": seed, "driver": self._expert.digest, "expert_share": expert_share}
+        with (
+            writing_dataset(folder, demonstrator.fields(self._plan.contract.actions), source) as writer,
+            console.progress("Recording", frames, writer.frames) as update,
+        ):
+            episodes = (item for item in task_episodes(seed, "recording") if not is_stored(writer, item.number))
+            with contextlib.closing(demonstrate(episodes, seed, frames - writer.frames)) as played:
+                while writer.frames < frames:
+                    next(played).store(writer, frames)
+                    update(writer.frames)
+        return writer.manifest
 
-    def record(self, folder: Path, frames: int, seed: int) -> Manifest:
-        return self._record(folder, frames, seed, 1 - self._agent.demonstration_noise)
+    def record(self, folder: Path, frames: int, seed: int, pool: Pool | None = None) -> Manifest:
+        return self._record(folder, frames, seed, 1 - self._agent.demonstration_noise, pool=pool)
 
     def record_round(
         self, folder: Path, frames: int, seed: int, pupil: SavedPolicy, name: str, expert_share: float

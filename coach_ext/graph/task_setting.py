@@ -18,6 +18,7 @@ from coach_ext.environments.copies import Copies, TaskEpisode, TaskResult, task_
 from coach_ext.environments.levels import make_level
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.graph.setting import Film, Setting
+from coach_ext.parameters.evolution import EpisodeSummary
 from coach_ext.parameters.tasks import GymEnvironmentParameters
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.contract import Contract
@@ -76,6 +77,12 @@ class TaskSetting(Setting):
 
     def random_episodes(self, seed: int, purpose: str) -> Iterator[TaskEpisode]:
         return task_episodes(seed, purpose)
+
+    def shortened(self, episode: TaskEpisode, most_steps: int | None) -> TaskEpisode:
+        return episode._replace(most_steps=most_steps)
+
+    def summary(self, result: TaskResult) -> EpisodeSummary:
+        return EpisodeSummary(result.reward, result.steps, result.infos)
 
     def admit(self, name: str, policy: SavedPolicy, contract: Contract) -> SavedPolicy:
         own = policy.contract

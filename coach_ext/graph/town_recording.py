@@ -12,6 +12,7 @@ from coach_ext.driving.simulator.backend import IDENTITY
 from coach_ext.graph.plan import Plan
 from coach_ext.graph.recording import DEFAULT_SEED, Recorder, warn_if_outdated
 from coach_ext.policy.saved import SavedPolicy
+from coach_ext.workers.pool import Pool
 
 
 class TownRecorder(Recorder):
@@ -35,9 +36,9 @@ class TownRecorder(Recorder):
         record(path, town, self._pipelines, conditions, self._driver, BackendChoice("builtin"), DEFAULT_SEED)
         return path
 
-    def record(self, folder: Path, frames: int, seed: int) -> Manifest:
+    def record(self, folder: Path, frames: int, seed: int, pool: Pool | None = None) -> Manifest:
         conditions = dataclasses.replace(self._conditions, frames=frames)
-        return record(folder, self._town, self._pipelines, conditions, self._driver, self._backend, seed)
+        return record(folder, self._town, self._pipelines, conditions, self._driver, self._backend, seed, pool=pool)
 
     def record_round(
         self, folder: Path, frames: int, seed: int, pupil: SavedPolicy, name: str, expert_share: float

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from coach_ext.driving.benchmark.tables import anti_stall_share, rate
 from coach_ext.driving.drivers import check_drivable, finished_in, warn_if_foreign
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import Episode, EpisodeResult
+from coach_ext.driving.infractions import count_infractions
 from coach_ext.driving.opendrive import load_town
 from coach_ext.driving.referee import STALL_S
 from coach_ext.driving.simulator.backend import check_traffic
@@ -28,6 +30,7 @@ from coach_ext.environments.loop import Actor, Step
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.graph.setting import Evaluation, Film, Setting
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.parameters.evolution import EpisodeSummary
 from coach_ext.policy.contract import Contract
 from coach_ext.policy.saved import SavedPolicy
 
@@ -121,6 +124,15 @@ class TownSetting(Setting):
     def evaluation_episodes(self, seed: int) -> Iterator[Episode]:
         for number, (_, episode) in enumerate(self._trials(seed)):
             yield dataclasses.replace(episode, patience_s=STALL_S, number=number)
+
+    def shortened(self, episode: Episode, most_steps: int | None) -> Episode:
+        limit_s = min(episode.time_limit_s, ((most_steps or np.inf) - 0.5) * STEP_SECONDS)
+        return dataclasses.replace(episode, time_limit_s=limit_s, patience_s=STALL_S)
+
+    def summary(self, result: EpisodeResult) -> EpisodeSummary:
+        totals: dict[str, Any] = {"arrived": result.outcome == "arrived"} | count_infractions(result.trace)
+        totals |= {name: getattr(result, name) for name in ("outcome", "completion", "progress_m", "red_lights")}
+        return EpisodeSummary(result.reward, result.steps, [totals])
 
     def finished_in(self, step: Step[EpisodeResult], policy: Actor) -> list[EpisodeResult]:
         return finished_in(step, policy)

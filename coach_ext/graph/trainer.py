@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coach_ext.agents.agent import Agent, ValidationError
+from coach_ext.agents.agent import EPISODES_PLAYED, STEPS_PLAYED, Agent, ValidationError
 from coach_ext.core import console
 from coach_ext.core.errors import RunError
 from coach_ext.core.files import replacing
@@ -17,11 +17,12 @@ from coach_ext.core.spaces import Space
 from coach_ext.core.steps import EnvironmentSteps, RunPhase, TrainingSteps
 from coach_ext.data.replay import Rollout
 from coach_ext.environments.exploration import RandomActor, exploring
-from coach_ext.graph.checkpoints import Checkpoint, write_checkpoint
+from coach_ext.graph.checkpoints import FITNESS, Checkpoint, write_checkpoint
 from coach_ext.graph.dagger import Rounds
 from coach_ext.graph.play import Player, heat_up
 from coach_ext.graph.run import Run, RunOptions
 from coach_ext.graph.run_folder import REPLAY_FOLDER, Row
+from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.parameters.schedule import Duration
 from coach_ext.policy.runtime import PolicyActor
 from coach_ext.policy.saved import BEST_NAME, CHECKPOINT_FOLDER, LAST_NAME, SavedPolicy
@@ -35,8 +36,9 @@ class Trainer:
         self._plan, self._progress = run.plan, run.progress
         self._last, self._best = (run.folder / CHECKPOINT_FOLDER / name for name in (LAST_NAME, BEST_NAME))
         # A rollout is used up by each training step, so there is nothing of it to keep.
-        self._kept_replay = None if isinstance(agent.replay, Rollout) else agent.replay
+        self._kept_replay = None if isinstance(agent.replay, Rollout) or not options.saves_replay else agent.replay
         self._conditions = run.plan.setting.conditions if run.plan.setting else {}
+        self._evolves = isinstance(run.plan.agent, NESAgentParameters)
         self._saved_at = time.monotonic()
         self._signals: list[Row] = []
 
@@ -54,12 +56,12 @@ class Trainer:
         else:
             progress.best_score = progress.best_evaluation_reward = progress.best_training_steps = None
             progress.evaluations_since_best = 0
-        if self._kept_replay and moved:
-            self._kept_replay.begin_at(progress.replay_rows)
-        elif self._kept_replay:
+        if self._kept_replay and not moved:
             self._kept_replay.restore(
                 path.with_name(REPLAY_FOLDER), progress.replay_rows, self._last.with_name(REPLAY_FOLDER)
             )
+        elif self._agent.replay and not isinstance(self._agent.replay, Rollout):
+            self._agent.replay.begin_at(progress.replay_rows)
         if self._rounds:
             self._rounds.carry_over(path.resolve().parents[1])
 
@@ -70,6 +72,8 @@ class Trainer:
         try:
             if not progress.training_steps:
                 heat_up(self._run, RandomActor(actions, random), agent.replay)
+                if self._evolves:  # So that the best policy is never worse than the one that is refined.
+                    self._assess()
             actor = PolicyActor(agent.contract, lambda batch: agent.playing_outputs(batch, random))
             explorer = exploring(actor, plan.agent, actions, random, progress.environment_steps - progress.heatup_steps)
             with contextlib.closing(Player(self._run, explorer, RunPhase.TRAIN, agent.replay)) as player:
@@ -138,7 +142,9 @@ class Trainer:
                 f"The loss stopped being a number at step {self._progress.training_steps + 1:,}. Lower the learning "
                 f"rate. Earlier checkpoints in {self._run.folder} are unchanged."
             )
-        self._progress.training_steps += 1
+        self._progress.training_steps = self._agent.model.steps
+        self._progress.environment_steps += int(signals.pop(STEPS_PLAYED, 0))
+        self._progress.episodes += int(signals.pop(EPISODES_PLAYED, 0))
         self._signals.append(signals)
 
     def _mean_signals(self) -> Row:
@@ -180,15 +186,17 @@ class Trainer:
         if self._plan.schedule.evaluation_steps.num_steps:
             self._save(policy)  # A simulator that fails must not cost the training.
             row |= run.evaluate(policy, self._plan.schedule.evaluation_steps)
-            words.append(str(run.evaluation))
+            words += [*([f"fitness {row[FITNESS]:.4g}"] if FITNESS in row else []), str(run.evaluation)]
         run.log(row)
         is_best = progress.rank(row, self._plan.target.min_reward_threshold)
         self._save(policy)
         if is_best:
             _copy(self._last, self._best)
         run.write_result("running")
-        played = f" ({progress.environment_steps:,} played)" if self._agent.replay else ""
+        played = f" ({progress.environment_steps:,} played)" if self._agent.replay or self._evolves else ""
         console.say(f"Step {progress.training_steps:,}{played}: {'; '.join(words) or 'saved'}")
+        if self._options.watcher:
+            self._options.watcher(run)
         return errors
 
 

@@ -1,5 +1,6 @@
 """A training run from start to end: its agent and first weights, the schedule, and what follows it."""
 
+import contextlib
 from typing import Any
 
 from coach_ext.agents.agent import Agent
@@ -7,7 +8,7 @@ from coach_ext.agents.diagnosis import diagnose
 from coach_ext.agents.drives import Drives
 from coach_ext.agents.imitation import Imitation
 from coach_ext.core import console
-from coach_ext.graph.agents import make_agent
+from coach_ext.graph.agents import check_cluster, make_agent
 from coach_ext.graph.checkpoints import Progress
 from coach_ext.graph.dagger import Rounds
 from coach_ext.graph.export import export
@@ -23,15 +24,22 @@ from coach_ext.policy.saved import read_policy
 
 
 def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
+    if options.cluster:
+        check_cluster(plan, options.cluster)
+    with contextlib.ExitStack() as held:
+        return _train(plan, options, held)
+
+
+def _train(plan: Plan, options: RunOptions, held: contextlib.ExitStack) -> dict[str, Any]:
     start = find_start(plan, options.restore)
     progress = start.restored.progress if start.restored else Progress(0)
     progress.seed = progress.seed if options.seed is None else options.seed
     if recorder := recorder_of(plan) if isinstance(plan.agent, RoundParameters) else None:
         recorder.prepare()
-    agent = make_agent(plan, options.preset, progress.seed)
+    agent = make_agent(plan, options, progress.seed, held)
     load_start(start, agent, plan)
     data = agent.data if isinstance(agent, Imitation) else None
-    with open_run(plan, options, progress, agent.contract.data_origin) as run:
+    with open_run(plan, options, progress, agent.contract.data_origin, agent.signals) as run:
         rounds = None
         if recorder and isinstance(plan.agent, RoundParameters) and isinstance(agent, Imitation):
             rounds = Rounds(run, plan.agent, agent, recorder)

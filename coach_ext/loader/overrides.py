@@ -32,13 +32,24 @@ _ROOTS = (
 _EXAMPLE = """for example: -cp "improve_steps=TrainingSteps(4); env_params.level='Town02'\""""
 
 
-def apply_overrides(graph: BasicRLGraphManager, text: str) -> None:
+def statements_of(text: str, source: str = "-cp") -> list[ast.stmt]:
     try:
-        statements = ast.parse("\n".join(line.strip() for line in text.splitlines())).body
+        return ast.parse("\n".join(line.strip() for line in text.splitlines())).body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f"-cp {text!r} cannot be read ({error}). Put text in quotes, {_EXAMPLE}") from None
-    for statement in statements:
-        origin = f"-cp {ast.unparse(statement)}"
+        raise InputError(f"{source} {text!r} cannot be read ({error}). Put text in quotes, {_EXAMPLE}") from None
+
+
+def value_at_path(graph: BasicRLGraphManager, node: ast.expr) -> Any:
+    holder, key = _locate(graph, node)
+    if isinstance(holder, dict) and key not in holder:
+        raise InputError(unknown_name("key", key, holder))
+    return getattr(holder, key) if isinstance(holder, Declared) else holder[key]
+
+
+def apply_overrides(graph: BasicRLGraphManager, text: str, source: str = "-cp") -> None:
+    """`source` is for messages."""
+    for statement in statements_of(text, source):
+        origin = f"{source} {ast.unparse(statement)}"
         try:
             if not isinstance(statement, ast.Assign) or len(statement.targets) != 1:
                 raise InputError(f"expected path=value, {_EXAMPLE}")
@@ -64,10 +75,7 @@ def _locate(graph: BasicRLGraphManager, node: ast.expr) -> tuple[Any, Any]:
         return graph.schedule_params, node.id
     if not isinstance(node, ast.Attribute | ast.Subscript):
         raise InputError("a path is made of field names and [keys] only.")
-    parent, name = _locate(graph, node.value)
-    if isinstance(parent, dict) and name not in parent:
-        raise InputError(unknown_name("key", name, parent))
-    holder = getattr(parent, name) if isinstance(parent, Declared) else parent[name]
+    holder = value_at_path(graph, node.value)
     if isinstance(node, ast.Attribute) and isinstance(holder, Declared):
         return holder, holder.field_named(node.attr)
     if isinstance(node, ast.Subscript):

@@ -18,7 +18,7 @@ from coach_ext.loader.overrides import apply_overrides
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, CoRL2017, DrivingSuite, NoCrash
 
 OFFICIAL_SUITES = {"CoRL2017": CoRL2017, "NoCrash": NoCrash}
-_AGENTS = "CIL, behaviour cloning, DAgger, DQN (double, dueling), n-step actor-critic, tabular Q-learning and random"
+_AGENTS = "CIL, behaviour cloning, DAgger, DQN (double, dueling), actor-critic, SAC, MBPO, NES, tabular Q and random"
 
 
 def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = ()) -> BasicRLGraphManager:

@@ -33,14 +33,3 @@ def to_onnx(
         logging.getLogger("tf2onnx").setLevel(logging.ERROR)
         model, _ = tf2onnx.convert.from_function(traced, signature, opset=_OPSET)
     return bytes(model.SerializeToString())
-
-
-def with_weights(model: bytes, weights: Mapping[str, keras.Variable]) -> bytes:
-    """Freeze the present values into a model's open weights. That takes a hundredth of a conversion's time."""
-    import onnx
-
-    filled = onnx.load_from_string(model)
-    for item in [item for item in filled.graph.input if item.name in weights]:
-        filled.graph.input.remove(item)
-        filled.graph.initializer.append(onnx.numpy_helper.from_array(weights[item.name].numpy(), item.name))
-    return bytes(filled.SerializeToString())

@@ -67,6 +67,11 @@ class Layout:
             **{name: head.stack for name, head in self.heads.items()},
         }
 
+    def acting_blocks(self) -> list[str]:
+        """Those that have a say in the action."""
+        idle = (VALUE_HEAD, *(f"speed head {index}" for index in range(len(self.speed_heads))))
+        return [name for name in self.stacks() if name not in idle]
+
     @property
     def is_light(self) -> bool:
         """Whether this is a task's network of dense layers, whose time goes on calls rather than on arithmetic."""
@@ -161,6 +166,13 @@ def _task_heads(network: NetworkParameters, trunk: Layout, task: Task) -> dict[s
         heads[name] = TaskHead(head, head_stack(head, inputs, outputs), actions, own)
 
     for head in network.heads():
+        if isinstance(head, RegressionHeadParameters | SpeedHeadParameters):
+            raise head.error("", "it is a driver's head. Outside the town, use PolicyHeadParameters.")
+        if isinstance(head, QHeadParameters) and task.actions.kind != "category":
+            raise head.error(
+                "",
+                f"it chooses one of a few actions, and this task's are [{task.actions}]. Use another level or agent.",
+            )
         if isinstance(head, PolicyHeadParameters):
             if task.actions.is_discrete and head.loss != Head.loss:
                 raise head.error("loss", "discrete actions are learnt by cross-entropy. Leave it out.")
@@ -173,8 +185,8 @@ def _task_heads(network: NetworkParameters, trunk: Layout, task: Task) -> dict[s
             add(Q_HEAD, head, task.actions)
         if isinstance(head, VHeadParameters | DuelingQHeadParameters):
             add(VALUE_HEAD, head, None)
-    if not heads:
-        raise network.error("heads_parameters", "it is empty. Add a head.")
+    if not any(head.actions for head in heads.values()):
+        raise network.error("heads_parameters", "no head gives the action. Add one.")
     return heads
 
 

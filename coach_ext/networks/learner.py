@@ -1,17 +1,18 @@
 """A network with its optimiser: turns batches into weights, by the loss that an algorithm gives it."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.networks.export import to_onnx, with_weights
+from coach_ext.networks.export import to_onnx
 from coach_ext.networks.framework import compiled, keras, tf
 from coach_ext.networks.layout import Layout
 from coach_ext.networks.network import Network, Tensor
+from coach_ext.networks.open_model import OpenModel
 from coach_ext.networks.optimiser import Optimiser, distribution
 from coach_ext.parameters.network import Head, NetworkParameters
 
@@ -30,12 +31,15 @@ class Learner:
         parameters: NetworkParameters,
         layout: Layout,
         seed: int,
-        loss: Callable[[dict[str, Tensor]], Tensor],
+        loss: Callable[[dict[str, Tensor]], Tensor] | None,
         *,
         command: tuple[str, Space] | None = None,
         mirrored: bool = False,
     ) -> None:
-        """`loss` is a mean over a batch's rows. `command` picks a driver's branch. `mirrored` uses every GPU."""
+        """`command` picks a driver's branch. `mirrored` uses every GPU.
+
+        `loss` is a mean over a batch's rows, or None for an algorithm that brings its own gradients.
+        """
         keras.utils.set_random_seed(seed)
         self._command_key = command and command[0]
         self._inputs = layout.inputs | dict([command] if command else [])
@@ -43,7 +47,7 @@ class Learner:
         with strategy.scope():
             self.network = Network(layout, parameters.mixed_precision)
         fused = layout.is_light and not parameters.mixed_precision
-        self._optimiser = Optimiser(parameters, strategy, self.network.trainable_variables, loss, fused=fused)
+        self.optimiser = Optimiser(parameters, strategy, self.network.trainable_variables, loss, fused=fused)
         # What acts and is saved is float32 on one device, so any other network gets a plain twin.
         plain = not parameters.mixed_precision and strategy.num_replicas_in_sync == 1
         self._acting, self._acting_steps = self.network if plain else Network(layout), -1
@@ -56,11 +60,11 @@ class Learner:
 
     @property
     def steps(self) -> int:
-        return self._optimiser.steps
+        return self.optimiser.steps
 
     def train(self, batch: Batch) -> dict[str, float]:
         """One update. Returns signals under Coach's names."""
-        return self._optimiser.update(batch)
+        return self.optimiser.update(batch)
 
     def _act(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         return self._acting.act(batch, self._command_key)
@@ -85,18 +89,24 @@ class Learner:
     def predict(self, batch: Batch) -> np.ndarray:
         return self.outputs(batch)[ACTION]
 
+    def open_model(self, weights: Sequence[keras.Variable]) -> OpenModel:
+        """The present network as ONNX, in which these of its weights are left open."""
+        named = {f"weights.{index}": variable for index, variable in enumerate(weights)}
+        return OpenModel(to_onnx(self._act, self._inputs, named), tuple(named))
+
     @functools.cached_property
-    def _open_model(self) -> tuple[bytes, dict[str, keras.Variable]]:
-        weights = {f"weights.{index}": variable for index, variable in enumerate(self._acting.weights().values())}
-        return to_onnx(self._act, self._inputs, weights), weights
+    def _all_open(self) -> OpenModel:
+        return self.open_model(list(self._acting.weights().values()))
 
     def export(self) -> bytes:
         self._refresh_twin()
+        if not self.network.layout.is_light:
+            return to_onnx(self._act, self._inputs)
         # Converting a light network anew would take longer than the training between two evaluations.
-        return with_weights(*self._open_model) if self.network.layout.is_light else to_onnx(self._act, self._inputs)
+        return self._all_open.filled([variable.numpy() for variable in self._acting.weights().values()])
 
     def _variables(self) -> dict[str, keras.Variable]:
-        groups = {"dropout": self.network.random_states(), "optimiser": self._optimiser.variables}
+        groups = {"dropout": self.network.random_states(), "optimiser": self.optimiser.variables}
         numbered = {
             f"{group}/{index}": variable for group, members in groups.items() for index, variable in enumerate(members)
         }

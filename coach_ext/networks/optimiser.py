@@ -11,6 +11,7 @@ from coach_ext.networks.framework import compiled, keras, tf, training_devices
 from coach_ext.networks.network import Tensor
 from coach_ext.parameters.network import NetworkParameters
 
+LOSS, LEARNING_RATE, GRADIENT_NORM = "Loss", "Learning Rate", "Grads (unclipped)"
 _RATE = "learning rate:"
 
 
@@ -39,7 +40,7 @@ class Optimiser:
         parameters: NetworkParameters,
         strategy: tf.distribute.Strategy,
         variables: Sequence[keras.Variable],
-        loss: Callable[[dict[str, Tensor]], Tensor],
+        loss: Callable[[dict[str, Tensor]], Tensor] | None,
         *,
         fused: bool = False,
     ) -> None:
@@ -60,12 +61,14 @@ class Optimiser:
         self._steps = keras.Variable(0, dtype="int64", trainable=False)
         self.variables = [self._steps, *self._applier.variables]
         self._compiled = compiled(self._update, fused=fused)
+        self._compiled_descent = compiled(self._descend, fused=fused)
 
     @property
     def steps(self) -> int:
         return int(self._steps.numpy())
 
     def _update_replica(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        assert self._loss
         context = tf.distribute.get_replica_context()
         replica, count = context.replica_id_in_sync_group, context.num_replicas_in_sync
         # Every n-th row, since rows are sorted by command and each replica needs all of them.
@@ -80,21 +83,42 @@ class Optimiser:
         self._applier.apply(gradients, self._trained)
         return loss, norm / count
 
-    def _update(self, inputs: dict[str, Tensor]) -> Tensor:
-        batch = dict(inputs)
-        self._adam.learning_rate = batch.pop(_RATE)
-        self._steps.assign_add(1)
+    def step(self, batch: dict[str, Tensor], rate: Tensor) -> Tensor:
+        """One step inside a compiled function, at one of `next_rates`. Returns the loss and the gradient's norm."""
+        self._begin_step(rate)
         parts = self._strategy.run(self._update_replica, (batch,))
         return tf.stack([self._strategy.reduce("sum", part, None) for part in parts])
 
+    def _begin_step(self, rate: Tensor) -> None:
+        self._adam.learning_rate = rate
+        self._steps.assign_add(1)
+
+    def next_rates(self, count: int) -> np.ndarray:
+        steps = range(done := self.steps, done + count)
+        correction = self._adam.correction if isinstance(self._adam, _UncorrectedAdam) else lambda step: 1
+        return np.array([value_at(self._rate, step) * correction(step) for step in steps], np.float32)
+
+    def _update(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.step({name: values for name, values in inputs.items() if name != _RATE}, inputs[_RATE][0])
+
     def update(self, batch: Batch) -> dict[str, float]:
         """One step. Returns signals under Coach's names."""
-        rate = value_at(self._rate, steps := self.steps)
-        corrected = rate * self._adam.correction(steps) if isinstance(self._adam, _UncorrectedAdam) else rate
-        loss, norm = map(float, self._compiled(batch | {_RATE: np.array(corrected, np.float32)}).numpy())
-        signals = {"Loss": loss, "Learning Rate": rate}
+        rate = value_at(self._rate, self.steps)
+        loss, norm = map(float, self._compiled(batch | {_RATE: self.next_rates(1)}).numpy())
+        signals = {LOSS: loss, LEARNING_RATE: rate}
         # Loss scaling finds its scale by overflowing now and then, and skips such a step.
-        return signals if self._scales_loss and not math.isfinite(norm) else signals | {"Grads (unclipped)": norm}
+        return signals if self._scales_loss and not math.isfinite(norm) else signals | {GRADIENT_NORM: norm}
+
+    def _descend(self, inputs: dict[str, Tensor]) -> Tensor:
+        self._begin_step(inputs[_RATE][0])
+        gradients = [inputs[str(index)] for index in range(len(self._trained))]
+        self._adam.apply(gradients, self._trained)
+        return tf.linalg.global_norm(gradients)
+
+    def descend(self, gradients: Sequence[np.ndarray]) -> dict[str, float]:
+        """One step down a gradient that was found elsewhere. It needs one device and float32."""
+        rate, named = value_at(self._rate, self.steps), {str(index): part for index, part in enumerate(gradients)}
+        return {LEARNING_RATE: rate, GRADIENT_NORM: float(self._compiled_descent(named | {_RATE: self.next_rates(1)}))}
 
 
 def _length(values: Tensor) -> Tensor:

@@ -1,27 +1,15 @@
 """Behaviour cloning on Gymnasium and PettingZoo tasks."""
 
-import abc
 from collections.abc import Callable
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from coach_ext.core.declared import Declared, PositiveCount, Share
+from coach_ext.core.declared import PositiveCount, Share
 from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.parameters.agent import DatasetParameters, NetworkAgentParameters, RoundParameters
+from coach_ext.parameters.experiment import Experiment
 from coach_ext.parameters.network import NetworkParameters, PolicyHeadParameters, task_network
-from coach_ext.parameters.tasks import GymEnvironmentParameters
-
-
-class Experiment(Declared, abc.ABC):
-    """A whole preset, as `load_preset` returns it."""
-
-    @abc.abstractmethod
-    def moved_to(self, environment: GymEnvironmentParameters) -> Self:
-        """A copy that acts in this environment, with its own number of copies."""
-
-    @abc.abstractmethod
-    def improve(self, *, experiment_path: Path, experiment_name: str) -> dict[str, Any]: ...
 
 
 class BCAgentParameters(NetworkAgentParameters):

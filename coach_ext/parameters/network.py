@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rate
 from coach_ext.core.schedules import Schedule
+from coach_ext.parameters.experiment import Experiment
 
 Activation = Literal["relu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "none"]
 Loss = Literal["l2", "l1", "huber"]
@@ -159,8 +160,9 @@ class NetworkParameters(Declared):
     optimizer_epsilon: Positive = 0.0001
     #: The longest that a step's gradient may be, over all weights.
     clip_gradients: Positive | None = None
-    #: A run folder or checkpoint to fine-tune. Each block that has its name and shapes starts from its weights.
-    initial_policy: str | Path | None = None
+    #: A run folder or checkpoint to fine-tune, or a preset, which is trained first. Each block that has its name and
+    #: shapes starts from its weights.
+    initial_policy: str | Path | Experiment | None = None
     #: Blocks that are not trained: an embedder's name, "middleware", "branches", "speed heads" or "heads".
     frozen: Sequence[str] = ()
     #: Compute in float16, which is faster on a GPU only. Weights and saved policies stay float32.
@@ -181,6 +183,8 @@ class NetworkParameters(Declared):
             for head in self.heads()
         ]
         fields: dict[str, Any] = {name: getattr(self, name) for name in NetworkParameters.field_names()}
+        if isinstance(self.initial_policy, Experiment):
+            fields["initial_policy"] = "a preset"
         return replace(NetworkParameters(**fields), heads_parameters=heads)
 
     @property

@@ -21,7 +21,9 @@ from coach_ext.report.sources import BenchmarkRecord, find_sources
 _SIGNATURE = '<meta name="generator" content="coach-ext'
 
 
-def write_report(paths: Sequence[Path], output: Path, videos_per_town: int) -> None:
+def write_report(
+    paths: Sequence[Path], output: Path, videos_per_town: int, leading: Sequence[tables.Table] = ()
+) -> None:
     if output.is_dir() or (output.exists() and _SIGNATURE.encode() not in output.read_bytes()[:500]):
         raise InputError(f"{output} exists and is not an earlier report. Choose another file with -o.")
     sources = find_sources(paths)
@@ -33,6 +35,7 @@ def write_report(paths: Sequence[Path], output: Path, videos_per_town: int) -> N
     }
     page = environment.get_template("page.html").render(
         version=VERSION,
+        leading=leading,
         runs=sources.runs,
         colours=figures.RUN_COLOURS,
         curves=sources.runs and figures.learning_curves(sources.runs),

@@ -69,7 +69,7 @@ def _is_source(path: Path) -> bool:
 def _below(path: Path, depth: int) -> list[Path]:
     if _is_source(path):
         return [path]
-    children = sorted(child for child in path.iterdir() if child.is_dir()) if depth else []
+    children = sorted(child for child in path.iterdir() if child.is_dir() and child.name[0] != ".") if depth else []
     return [found for child in children for found in _below(child, depth - 1)]
 
 
@@ -83,12 +83,12 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
 
 
 def find_sources(paths: Sequence[Path]) -> Sources:
-    """A path is a run, a benchmark, a log of the official runner, or a folder with such up to two levels down."""
+    """A path is a run, a benchmark, a log of the official runner, or a folder with such up to three levels down."""
     found: list[Path] = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give a run folder, a benchmark folder or a log.")
-        if not (inside := _below(path, 2)):
+        if not (inside := _below(path, 3)):
             raise InputError(f"{path} holds no run, benchmark or log of the official runner. Give the folder of one.")
         found += [
             item.parent if item.name in (RESULT_NAME, INDEX_NAME) or item.with_name(INDEX_NAME).exists() else item

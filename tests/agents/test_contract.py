@@ -38,6 +38,7 @@ CASES = {
     "DQN": (lambda: toy.preset(toy.dqn()), (5, 5)),
     "double, dueling, prioritised DQN": (lambda: toy.preset(rainbow(), kind="dict"), (5, 5)),
     "actor-critic": (lambda: toy.preset(toy.actor_critic(), kind="multi_binary"), (5, 5)),
+    "NES": (lambda: toy.preset(toy.evolution(episodes_per_candidate=3), steps=30, kind="discrete"), (5, 5)),
     "tabular Q": (lambda: toy.preset(toy.tabular()), (5, 5)),
     "random": (lambda: toy.preset(coach.RandomAgentParameters(), steps=1), (1, 2.4)),
     "cloning": (lambda: toy.preset(toy.cloning()), (5, 5)),

@@ -1,9 +1,11 @@
 """Runs a suite into a folder, and resumes it there."""
 
 import contextlib
+import functools
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,9 @@ from coach_ext.driving.town import Town
 from coach_ext.driving.world import Identity
 from coach_ext.environments.loop import play
 from coach_ext.parameters.driving import DrivingSuite
+from coach_ext.workers.pool import Pool, Work
+
+_EPISODES_PER_TASK = 12
 
 
 def _settings(suite: DrivingSuite, town: Town, driver: Driver, backend: BackendChoice, seed: int) -> dict[str, Any]:
@@ -89,24 +94,42 @@ def _new_index(town: Town, driver: Driver, identity: Identity, settings: dict[st
     }
 
 
+@dataclass(frozen=True)
+class _Examiner:
+    town: Town
+    driver: Driver
+    backend: BackendChoice
+    folder: Path
+
+    def play_in(
+        self, environment: DrivingEnvironment, waiting: Iterable[Trial]
+    ) -> Generator[tuple[int, ScoredEpisode], None, None]:
+        """Each episode with its number."""
+        by_number, actor = {trial.episode.number: trial for trial in waiting}, self.driver.actor(environment)
+        for step in play(environment, actor, [trial.episode for trial in by_number.values()]):
+            for result in finished_in(step, actor):
+                yield result.episode.number, score(by_number[result.episode.number], result)
+
+    def __call__(self, waiting: list[Trial]) -> Generator[tuple[int, ScoredEpisode], None, None]:
+        with self.backend.open(self.town, self.driver.pipelines, len(waiting), self.folder) as environment:
+            yield from self.play_in(environment, waiting)
+
+
 def _play(
-    folder: Path, environment: DrivingEnvironment, driver: Driver, waiting: dict[int, Trial], label: str
+    folder: Path, examine: Work[tuple[int, ScoredEpisode]], waiting: dict[int, Trial], label: str
 ) -> Iterator[tuple[int, ScoredEpisode]]:
     """Each episode with its number, once it is on disk."""
     # The longest go first, so that few slots stand idle at the end.
-    episodes = sorted((trial.episode for trial in waiting.values()), key=lambda episode: -episode.time_limit_s)
-    finished_s, actor = 0.0, driver.actor(environment)
-    with console.progress(label, sum(episode.time_limit_s for episode in episodes)) as update:
-        for result in (found for step in play(environment, actor, episodes) for found in finished_in(step, actor)):
-            number = result.episode.number
-            scored = score(waiting[number], result)
+    ordered, finished_s = sorted(waiting.values(), key=lambda trial: -trial.episode.time_limit_s), 0.0
+    with console.progress(label, sum(trial.episode.time_limit_s for trial in ordered)) as update:
+        for number, scored in examine(ordered):
             files.save_episode(files.episode_path(folder, number), scored)
             yield number, scored
-            update(finished_s := finished_s + result.episode.time_limit_s)
+            update(finished_s := finished_s + waiting[number].episode.time_limit_s)
 
 
 def run_benchmark(
-    folder: Path, suite: DrivingSuite, driver: Driver, backend: BackendChoice, seed: int
+    folder: Path, suite: DrivingSuite, driver: Driver, backend: BackendChoice, seed: int, pool: Pool | None = None
 ) -> BenchmarkResult:
     town, planned = suite_town(suite), trials(suite, seed)
     settings = _settings(suite, town, driver, backend, seed)
@@ -128,7 +151,14 @@ def run_benchmark(
         INDEX_FORMAT.write(folder / INDEX_NAME, index)
         try:
             if waiting:
-                done.update(_play(folder, environment, driver, waiting, f"{suite.name} in {town.name}"))
+                examiner = _Examiner(town, driver, backend, folder)
+                # The environment that is open already spares a real server its second start.
+                examine = (
+                    pool.spread(examiner, _EPISODES_PER_TASK)
+                    if pool
+                    else functools.partial(examiner.play_in, environment)
+                )
+                done.update(_play(folder, examine, waiting, f"{suite.name} in {town.name}"))
         finally:
             episodes = [done[number] for number in sorted(done)]
             _write_results(folder, index, episodes)

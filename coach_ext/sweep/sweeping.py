@@ -1,0 +1,116 @@
+"""A sweep from its first check to its ranking."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from coach_ext.core import console
+from coach_ext.core.errors import InputError
+from coach_ext.core.files import output_folder
+from coach_ext.driving.benchmark.tables import Table
+from coach_ext.graph.datasets import find_dataset
+from coach_ext.graph.manager import BasicRLGraphManager, plan_of
+from coach_ext.graph.recording import recorder_of
+from coach_ext.graph.start import find_start
+from coach_ext.parameters.agent import CILAgentParameters, RoundParameters
+from coach_ext.parameters.cloning import BCAgentParameters
+from coach_ext.parameters.visualization import SelectedPhaseOnlyDumpFilter
+from coach_ext.report.page import write_report
+from coach_ext.sweep.folder import INDEX_NAME, REPORT_NAME, Sweep, Trial, short_names
+from coach_ext.sweep.trial import Keeping, TrialRun, drop_last_checkpoint
+from coach_ext.sweep.tuning import Scheduling, tune_trials
+from coach_ext.sweep.upload import Upload
+from coach_ext.workers.cluster import Cluster
+
+#: The curves of more could not be told apart.
+_MOST_IN_REPORT = 8
+
+
+def prepared(
+    trials: Sequence[Trial], make_graph: Callable[[str], BasicRLGraphManager], preset: str, keeping: Keeping
+) -> list[BasicRLGraphManager]:
+    """Each trial's preset. All are checked; then what they share and would race for is recorded or trained."""
+    graphs, plans = [make_graph(trial.overrides) for trial in trials], []
+    for trial, graph in zip(trials, graphs, strict=True):
+        if keeping.video_frequency:
+            graph.vis_params.dump_mp4, graph.vis_params.video_dump_filters = True, [SelectedPhaseOnlyDumpFilter([])]
+        try:
+            plans.append(plan_of(graph))
+        except InputError as error:
+            raise InputError(f"{trial.name} ({trial.overrides or 'the preset as it is'}): {error}") from None
+    for plan in plans:
+        find_start(plan, None)
+        if isinstance(plan.agent, RoundParameters):
+            recorder_of(plan).prepare()
+        if isinstance(plan.agent, CILAgentParameters | BCAgentParameters):
+            find_dataset(plan, plan.agent.memory, preset)
+    return graphs
+
+
+def ranked(sweep: Sweep) -> list[Trial]:
+    """By the score of each one's best policy. Of equals, the one that needed fewer steps."""
+
+    def rank(trial: Trial) -> tuple[bool, float, int]:
+        result = sweep.result(trial)
+        score = result.get("best_score")
+        return trial.status == "failed" or score is None, -(score or 0), result.get("best_training_steps") or 0
+
+    return sorted(sweep.trials, key=rank)
+
+
+def ranking(sweep: Sweep) -> Table:
+    trials, results = ranked(sweep), list(map(sweep.result, sweep.trials))
+    names = short_names([path for path in trials[0].values if path != "seed"])
+    rows = []
+    for place, trial in enumerate(trials, 1):
+        result = sweep.result(trial)
+        score = "-" if result.get("best_score") is None else f"{result['best_score']:.4g}"
+        steps = f"{result.get('training_steps', 0):,}"
+        rows.append(
+            [str(place), trial.name, score, trial.status, steps, str(trial.seed), *map(trial.values.__getitem__, names)]
+        )
+    labels = sorted({result["backend_label"] for result in results if result})
+    header = ["", "trial", "best score", "status", "steps", "seed", *names.values()]
+    return Table(f"Trials ({'; '.join(labels) or 'none has begun'})", header, rows)
+
+
+def run_sweep(
+    sweep: Sweep, graphs: Sequence[BasicRLGraphManager], preset: str, cluster: Cluster, scheduling: Scheduling,
+    keeping: Keeping, upload_target: str | None,
+) -> Path | None:  # fmt: skip
+    """Trials that have failed are tried again. Returns the report, if any trial got far enough for one."""
+
+    def on_end(trial: Trial) -> None:
+        sweep.write()
+        if not keeping.checkpoint_at_end and trial.status != "failed":
+            drop_last_checkpoint(sweep.folder / trial.name)
+        score, done = sweep.result(trial).get("best_score"), sum(item.status != "waiting" for item in sweep.trials)
+        outcome = (
+            f": {trial.error}" if trial.error else "." if score is None else f", with a best score of {score:.4g}."
+        )
+        console.say(f"[{done}/{len(sweep.trials)}] {trial.name} {trial.status}{outcome}")
+        if upload:
+            upload.send(trial.name, INDEX_NAME)
+
+    with output_folder(sweep.folder, INDEX_NAME):
+        upload = Upload(upload_target, sweep.folder) if upload_target else None
+        for trial in sweep.trials:
+            if trial.status == "failed":
+                trial.status, trial.error = "waiting", None
+        sweep.write()
+        runs = [
+            TrialRun(
+                graph, preset, sweep.folder.resolve() / trial.name, trial.seed, keeping, scheduling.extra_cpus,
+                trial.status != "waiting",
+            )
+            for trial, graph in zip(sweep.trials, graphs, strict=True)
+        ]  # fmt: skip
+        if upload:
+            upload.send(*(run.folder.name for run in runs if run.has_ended))
+        if not all(run.has_ended for run in runs):
+            tune_trials(sweep, runs, cluster, scheduling, on_end)
+        begun = [sweep.folder / trial.name for trial in ranked(sweep) if sweep.result(trial)]
+        if begun:
+            write_report(begun[:_MOST_IN_REPORT], sweep.folder / REPORT_NAME, 0, [ranking(sweep)])
+        if upload:
+            upload.send(REPORT_NAME, INDEX_NAME)
+    return sweep.folder / REPORT_NAME if begun else None
