@@ -35,6 +35,7 @@ from coach_ext.parameters.agent import (
     MemoryParameters,
 )
 from coach_ext.parameters.cloning import BCAgentParameters, BCDAggerAgentParameters
+from coach_ext.parameters.continuous import DynamicsParameters, MBPOAgentParameters, SACAgentParameters
 from coach_ext.parameters.driving import (
     CarlaEnvironmentParameters,
     CoRL2017,
@@ -56,6 +57,7 @@ from coach_ext.parameters.network import (
     QHeadParameters,
     RegressionHeadParameters,
     ResNet,
+    SACPolicyHeadParameters,
     SpeedHeadParameters,
     VHeadParameters,
 )
@@ -109,6 +111,7 @@ __all__ = [
     "DrivingSuite",
     "DrivingTask",
     "DuelingQHeadParameters",
+    "DynamicsParameters",
     "EGreedyParameters",
     "EnvironmentEpisodes",
     "EnvironmentSteps",
@@ -123,6 +126,7 @@ __all__ = [
     "InputError",
     "InputFilter",
     "LinearSchedule",
+    "MBPOAgentParameters",
     "MaxDumpFilter",
     "MemoryParameters",
     "NESAgentParameters",
@@ -146,6 +150,8 @@ __all__ = [
     "ResNet",
     "RunError",
     "RunPhase",
+    "SACAgentParameters",
+    "SACPolicyHeadParameters",
     "ScheduleParameters",
     "SelectedPhaseOnlyDumpFilter",
     "SpeedHeadParameters",

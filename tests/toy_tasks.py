@@ -160,6 +160,23 @@ def actor_critic():
     return agent
 
 
+def soft(kind=coach.SACAgentParameters, **fields):
+    network = _network(coach.SACPolicyHeadParameters(), batch_size=64)
+    agent = kind(network_wrappers=network, critic_units=(32, 32), **fields)
+    agent.algorithm.discount, agent.algorithm.initial_temperature, agent.algorithm.target_entropy = 0.1, 0.1, -2
+    agent.algorithm.num_consecutive_training_steps, agent.algorithm.num_consecutive_playing_steps = (
+        10,
+        coach.EnvironmentSteps(4),
+    )
+    return agent
+
+
+def model_based(**fields):
+    dynamics = coach.DynamicsParameters(ensemble_size=3, elites=2, units=(32, 32), learning_rate=0.01, batch_size=32)
+    fields = {"rollouts_per_fit": 500, "steps_between_fits": coach.EnvironmentSteps(60), "retained_fits": 1} | fields
+    return soft(coach.MBPOAgentParameters, dynamics=dynamics, **fields)
+
+
 def evolution(**fields):
     network = _network(coach.PolicyHeadParameters(), learning_rate=0.1)
     return coach.NESAgentParameters(network_wrappers=network, **{"population_size": 16, "sigma": 0.3} | fields)

@@ -96,6 +96,12 @@ class Space:
         return self.kind == "image" and self.shape[2] == 3 and not self.names
 
     @property
+    def centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of a vector with bounds: centre + reach x (-1 to 1) covers it."""
+        low, high = np.array([self.low, self.high], np.float32)
+        return (high + low) / 2, (high - low) / 2
+
+    @property
     def is_discrete(self) -> bool:
         """Whether its values are counted or chosen, rather than measured."""
         return np.dtype(self.dtype).kind in "biu"

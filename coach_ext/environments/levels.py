@@ -21,7 +21,7 @@ from coach_ext.parameters.tasks import (
     PettingZooEnvironmentParameters,
 )
 
-_EXTRAS = {"ale_py": "atari", "pettingzoo": "multiagent", "mpe2": "multiagent"}
+_EXTRAS = {"ale_py": "atari", "mujoco": "mujoco", "pettingzoo": "multiagent", "mpe2": "multiagent"}
 _OLD_GYM = (
     "it is written for the old `gym`, which is no longer maintained. Port it to Gymnasium, or wrap it with Shimmy's "
     "GymV21CompatibilityV0"
@@ -111,7 +111,8 @@ def _explained(parameters: GymEnvironmentParameters) -> Iterator[None]:
             warnings.filterwarnings("ignore", ".*is out of date")
             yield
     except Exception as error:
-        package = error.name if isinstance(error, ModuleNotFoundError) else ""
+        missing = error.__cause__ if isinstance(error, gymnasium.error.DependencyNotInstalled) else error
+        package = missing.name if isinstance(missing, ModuleNotFoundError) else ""
         if package in _EXTRAS:
             raise missing_extra(_EXTRAS[package], level) from None
         reason = (

@@ -19,6 +19,7 @@ from coach_ext.graph.run import RunOptions
 from coach_ext.parameters import teachers
 from coach_ext.parameters.agent import CILAgentParameters
 from coach_ext.parameters.cloning import BCAgentParameters
+from coach_ext.parameters.continuous import MBPOAgentParameters, SACAgentParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.workers.cluster import Cluster
@@ -81,6 +82,14 @@ def make_agent(plan: Plan, options: RunOptions, seed: int, held: contextlib.Exit
             from coach_ext.agents.actor_critic import ActorCritic
 
             return ActorCritic(parameters, plan.contract, plan.layout, seed)
+        case MBPOAgentParameters():
+            from coach_ext.agents.mbpo import MBPO
+
+            return MBPO(parameters, plan.contract, plan.layout, seed)
+        case SACAgentParameters():
+            from coach_ext.agents.sac import SAC
+
+            return SAC(parameters, plan.contract, plan.layout, seed)
         case teachers.TabularQAgentParameters():
             from coach_ext.agents.tabular_q import TabularQ
 

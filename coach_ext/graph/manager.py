@@ -36,6 +36,8 @@ class BasicRLGraphManager(Experiment):
     preset_validation_params: PresetValidationParameters = field(default_factory=PresetValidationParameters)
     #: What `coach sweep` tries when it is given no --space: lines of -cp, whose values may be drawn or calculated.
     search_space: str = ""
+    #: By level, a preset whose agent, environment, schedule and target replace these when that level is chosen.
+    level_presets: dict[str, Experiment] = field(default_factory=dict)
 
     def improve(
         self,
@@ -70,6 +72,7 @@ class BasicRLGraphManager(Experiment):
         moved = copy.deepcopy(self)
         moved.choose_level(level_name(environment))
         moved.env_params = dataclasses.replace(environment, num_envs=self.env_params.num_envs)
+        moved.level_presets = {}
         return moved
 
     def choose_level(self, level: str) -> None:
@@ -82,11 +85,36 @@ class BasicRLGraphManager(Experiment):
             if isinstance(agent, BCAgentParameters) and not isinstance(agent.expert, Experiment):
                 agent.expert = None
         environment.level = level
+        self.follow_level()
+
+    def _level_preset(self) -> "BasicRLGraphManager | None":
+        """The one for the present level, unless it has been taken over already."""
+        environment = self.env_params
+        if not isinstance(environment, GymEnvironmentParameters) or not isinstance(environment.level, str):
+            return None
+        for level, preset in self.level_presets.items():
+            if environment.key_of(level) == environment.key_of(environment.level):
+                assert isinstance(preset, BasicRLGraphManager)
+                return None if preset.env_params is environment else preset
+        return None
+
+    def follow_level(self) -> bool:
+        """Take over the present level's own settings, and say whether there were any to take."""
+        if preset := self._level_preset():
+            assert isinstance(preset.env_params, GymEnvironmentParameters) and isinstance(
+                self.env_params, GymEnvironmentParameters
+            )
+            preset.env_params.level = self.env_params.level
+            for name in ("agent_params", "env_params", "schedule_params", "preset_validation_params"):
+                setattr(self, name, getattr(preset, name))
+        return bool(preset)
 
 
 def plan_of(graph: BasicRLGraphManager) -> "Plan":
     """Validate everything, once."""
     graph.validate()
+    if graph._level_preset():
+        raise graph.error("level_presets", "the level has settings of its own. Choose it with choose_level, or -lvl.")
     from coach_ext.graph.planning import make_plan  # Declaring a preset should not load the simulator.
 
     return make_plan(

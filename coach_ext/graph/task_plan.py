@@ -19,6 +19,7 @@ from coach_ext.graph.task_setting import TaskSetting
 from coach_ext.networks.layout import lay_out
 from coach_ext.parameters.agent import AgentParameters, NetworkAgentParameters
 from coach_ext.parameters.cloning import BCAgentParameters
+from coach_ext.parameters.continuous import SACAgentParameters
 from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.parameters.schedule import ScheduleParameters
 from coach_ext.parameters.tasks import AtariEnvironmentParameters, GymEnvironmentParameters
@@ -99,10 +100,16 @@ def _check_teacher(
     agent: AgentParameters, environment: GymEnvironmentParameters, schedule: ScheduleParameters, contract: Contract
 ) -> None:
     algorithm, playing = agent.algorithm, agent.algorithm.num_consecutive_playing_steps.num_steps
-    if contract.actions.kind != "category":
+    if isinstance(agent, SACAgentParameters):
+        for name, pipeline in contract.pipelines.items():
+            if pipeline.output.kind != "vector":
+                raise agent.error(
+                    "", f"its critics take numbers, and {name} is [{pipeline.output}]. Use another level."
+                )
+    elif contract.actions.kind != "category":
         raise agent.error(
             "",
-            f"it chooses one of a few actions, and this task's are [{contract.actions}]. Use another level or agent.",
+            f"it chooses one of a few actions, and these are [{contract.actions}]. Use another level, SAC or NES.",
         )
     if not playing:
         raise algorithm.error("num_consecutive_playing_steps", "this agent learns from its play. Use 1 or more.")
@@ -125,7 +132,7 @@ def _check_teacher(
         from coach_ext.agents.tabular_q import Grid
 
         Grid(agent, contract)
-    if isinstance(agent, DQNAgentParameters):
+    if isinstance(agent, DQNAgentParameters | SACAgentParameters):
         if agent.memory.max_size < (least := 2 * environment.num_envs):
             raise agent.memory.error("max_size", f"it cannot hold one step of each copy. Use {least} or more.")
         if (size := agent.memory.max_size * row_bytes(contract.pipelines, contract.actions)) > memory_bytes() * 0.8:

@@ -25,7 +25,11 @@ def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = (
     """The graph manager of a shipped preset's name, or of `file.py` or `file.py:variable`. `overrides` are as -cp's."""
     path, variable = _find(os.fspath(name))
     graph = _pick(_run(path), path, variable or "graph_manager", BasicRLGraphManager)
-    for text in [overrides] if isinstance(overrides, str) else overrides:
+    texts = [overrides] if isinstance(overrides, str) else overrides
+    graph.follow_level()
+    for text in texts:
+        apply_overrides(graph, text)
+    for text in texts if graph.follow_level() else ():  # They have chosen another level, and hold for it too.
         apply_overrides(graph, text)
     coach_spellings.rename(graph)
     graph.name = graph.name or path.stem

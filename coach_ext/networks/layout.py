@@ -21,6 +21,7 @@ from coach_ext.parameters.network import (
     QHeadParameters,
     RegressionHeadParameters,
     ResNet,
+    SACPolicyHeadParameters,
     SpeedHeadParameters,
     VHeadParameters,
 )
@@ -163,6 +164,7 @@ def _task_heads(network: NetworkParameters, trunk: Layout, task: Task) -> dict[s
             raise network.error("heads_parameters", f"there is more than one {name}. Keep one.")
         inputs = trunk.middleware.size + sum(trunk.embedders[embedder].size for embedder in own)
         outputs = 1 if not actions else len(actions.names) if actions.is_discrete else actions.shape[0]
+        outputs *= 2 if isinstance(head, SACPolicyHeadParameters) else 1
         heads[name] = TaskHead(head, head_stack(head, inputs, outputs), actions, own)
 
     for head in network.heads():
@@ -171,7 +173,7 @@ def _task_heads(network: NetworkParameters, trunk: Layout, task: Task) -> dict[s
         if isinstance(head, QHeadParameters) and task.actions.kind != "category":
             raise head.error(
                 "",
-                f"it chooses one of a few actions, and this task's are [{task.actions}]. Use another level or agent.",
+                f"it chooses one of a few actions, and these are [{task.actions}]. Use another level, SAC or NES.",
             )
         if isinstance(head, PolicyHeadParameters):
             if task.actions.is_discrete and head.loss != Head.loss:
@@ -181,6 +183,13 @@ def _task_heads(network: NetworkParameters, trunk: Layout, task: Task) -> dict[s
                 add(f"{POLICY_HEAD} {field_name(agent)}", head, actions, own)
             if not task.agents:
                 add(POLICY_HEAD, head, task.actions)
+        elif isinstance(head, SACPolicyHeadParameters):
+            if task.actions.is_discrete or task.agents or not task.actions.low:
+                raise head.error(
+                    "",
+                    f"it needs one agent's bounded real actions, not [{task.actions}]. Use another level or agent.",
+                )
+            add(POLICY_HEAD, head, task.actions)
         elif isinstance(head, QHeadParameters):
             add(Q_HEAD, head, task.actions)
         if isinstance(head, VHeadParameters | DuelingQHeadParameters):

@@ -105,6 +105,10 @@ class Learner:
         # Converting a light network anew would take longer than the training between two evaluations.
         return self._all_open.filled([variable.numpy() for variable in self._acting.weights().values()])
 
+    def keep(self, group: str, variables: Sequence[keras.Variable]) -> None:
+        """Save and restore these too."""
+        self.further_variables |= {f"{group}/{index}": variable for index, variable in enumerate(variables)}
+
     def _variables(self) -> dict[str, keras.Variable]:
         groups = {"dropout": self.network.random_states(), "optimiser": self.optimiser.variables}
         numbered = {

@@ -12,7 +12,7 @@ from coach_ext.networks.framework import keras, tf
 from coach_ext.networks.layout import Layout
 from coach_ext.networks.resnet import assign_resnet, build_resnet
 from coach_ext.networks.stacks import Stack
-from coach_ext.parameters.network import Conv2d, Dense, ResNet
+from coach_ext.parameters.network import Conv2d, Dense, ResNet, SACPolicyHeadParameters
 
 #: Keras's 0.99 would leave the statistics stale through the first evaluations of a short run.
 _BATCH_NORM_MOMENTUM = 0.95
@@ -135,7 +135,10 @@ class Network:
             return self._drive(observations, observations.get(command_key or ""))
         ops, outputs, choices = keras.ops, self.head_outputs(observations, training=False), []
         for name, head in self.layout.heads.items():
-            if head.actions:  # Keras's argmax uses bit operations that ONNX lacks, so top_k stands in.
+            if head.actions and isinstance(head.parameters, SACPolicyHeadParameters):
+                centre, reach = head.actions.centre_and_reach
+                choices.append(ops.tanh(outputs[name][:, : len(centre)]) * reach + centre)
+            elif head.actions:  # Keras's argmax uses bit operations that ONNX lacks, so top_k stands in.
                 choices.append(ops.top_k(outputs[name], 1)[1] if head.actions.is_discrete else outputs[name])
         joined = ops.concatenate(choices, axis=1)
         one_choice = not self.layout.is_team and "int" in keras.backend.standardize_dtype(joined.dtype)

@@ -73,7 +73,7 @@ class Optimiser:
         replica, count = context.replica_id_in_sync_group, context.num_replicas_in_sync
         # Every n-th row, since rows are sorted by command and each replica needs all of them.
         rows = {name: values[replica::count] for name, values in batch.items()} if count > 1 else batch
-        share = next(iter(map(_length, rows.values()))) / next(iter(map(_length, batch.values())))
+        share = _length(next(iter(rows.values()))) / _length(next(iter(batch.values()))) if count > 1 else 1.0
         with tf.GradientTape() as tape:
             loss = self._loss(rows) * share
             scaled = self._applier.scale_loss(loss)

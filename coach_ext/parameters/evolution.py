@@ -32,6 +32,7 @@ class NESAgentParameters(NetworkAgentParameters):
     head_kinds = (
         network.PolicyHeadParameters,
         network.QHeadParameters,
+        network.SACPolicyHeadParameters,
         network.RegressionHeadParameters,
         network.SpeedHeadParameters,
         network.VHeadParameters,

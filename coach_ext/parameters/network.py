@@ -124,6 +124,15 @@ class PolicyHeadParameters(Head):
     """Gives a continuous action, or a discrete action's logits, whose loss is the cross-entropy."""
 
 
+class SACPolicyHeadParameters(Head):
+    """Gives the mean and the log deviation of a Gaussian, which tanh squashes into the action's bounds."""
+
+    def check(self) -> None:
+        for name in ("loss", "huber_delta", "loss_weight"):
+            if getattr(self, name) != getattr(Head, name):
+                raise self.error(name, "SAC has a loss of its own. Leave it out.")
+
+
 class VHeadParameters(Head):
     """Gives the value of the state."""
 

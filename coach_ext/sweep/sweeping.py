@@ -29,11 +29,12 @@ def prepared(
     trials: Sequence[Trial], make_graph: Callable[[str], BasicRLGraphManager], preset: str, keeping: Keeping
 ) -> list[BasicRLGraphManager]:
     """Each trial's preset. All are checked; then what they share and would race for is recorded or trained."""
-    graphs, plans = [make_graph(trial.overrides) for trial in trials], []
-    for trial, graph in zip(trials, graphs, strict=True):
-        if keeping.video_frequency:
-            graph.vis_params.dump_mp4, graph.vis_params.video_dump_filters = True, [SelectedPhaseOnlyDumpFilter([])]
+    graphs, plans = [], []
+    for trial in trials:
         try:
+            graphs.append(graph := make_graph(trial.overrides))
+            if keeping.video_frequency:  # No episode passes, since `TrialRun` chooses them.
+                graph.vis_params.dump_mp4, graph.vis_params.video_dump_filters = True, [SelectedPhaseOnlyDumpFilter([])]
             plans.append(plan_of(graph))
         except InputError as error:
             raise InputError(f"{trial.name} ({trial.overrides or 'the preset as it is'}): {error}") from None

@@ -43,11 +43,12 @@ def private_nodes() -> Iterator[None]:
     """Nodes that are started meanwhile listen on loopback, and have no dashboard process.
 
     Ray starts that process even when the dashboard and the statistics are off, and it then asks the metadata addresses
-    of three clouds where it runs. Neither this nor loopback on Linux has a public option.
+    of three clouds where it runs. Neither this nor loopback on Linux has a public option. Workers also keep
+    this process's priority, where Ray's own would let any other program starve them.
     """
     import_ray()
     with (
-        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_worker_niceness="0"),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         mock.patch("ray._private.services.start_api_server", return_value=("", None)),
     ):
@@ -83,7 +84,9 @@ def connected(cluster: Cluster) -> Iterator[Any]:
         "_temp_dir": cluster.temp_folder and str(cluster.temp_folder.resolve()),
     }
     on_termination = signal.getsignal(signal.SIGTERM)
-    with contextlib.nullcontext() if cluster.address else private_nodes():
+    # Ray would also exchange a loopback address for this machine's outer one.
+    is_private = not cluster.address or cluster.address.startswith(("127.", "localhost:", "[::1]:"))
+    with private_nodes() if is_private else contextlib.nullcontext():
         try:
             try:
                 where = {"address": cluster.address} if cluster.address else local

@@ -39,6 +39,8 @@ CASES = {
     "double, dueling, prioritised DQN": (lambda: toy.preset(rainbow(), kind="dict"), (5, 5)),
     "actor-critic": (lambda: toy.preset(toy.actor_critic(), kind="multi_binary"), (5, 5)),
     "NES": (lambda: toy.preset(toy.evolution(episodes_per_candidate=3), steps=30, kind="discrete"), (5, 5)),
+    "SAC": (lambda: toy.preset(toy.soft(), steps=800, continuous=True), (4.3, 5)),
+    "MBPO": (lambda: toy.preset(toy.model_based(), steps=800, continuous=True), (4.3, 5)),
     "tabular Q": (lambda: toy.preset(toy.tabular()), (5, 5)),
     "random": (lambda: toy.preset(coach.RandomAgentParameters(), steps=1), (1, 2.4)),
     "cloning": (lambda: toy.preset(toy.cloning()), (5, 5)),

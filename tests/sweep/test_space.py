@@ -37,9 +37,11 @@ def test_a_value_may_depend_on_a_helper_on_an_earlier_line_and_on_the_preset():
         {RATE} = CosineSchedule(agent_params.sigma / 3, 0, decay_steps=improve_steps.num_steps)
         """
     )
-    assert found[1].overrides == (
-        f"agent_params.population_size=8; improve_steps=TrainingSteps(80); {RATE}=CosineSchedule(0.1, 0, decay_steps=80)"
-    )
+    assert found[1].overrides.split("; ") == [
+        "agent_params.population_size=8",
+        "improve_steps=TrainingSteps(80)",
+        f"{RATE}=CosineSchedule(0.1, 0, decay_steps=80)",
+    ]
 
 
 def test_repetitions_of_a_plain_grid_differ_in_their_seed():

@@ -77,7 +77,10 @@ def test_evolution_ends_with_the_same_weights_when_a_worker_is_killed_in_mid_gen
         (("-p", "CartPole_DQN", "-n", 2), "trains in one process"),
         (("-p", TINY_PRESET, "-n", 3), "Use 12 or more"),
         (("-p", TINY_PRESET, "--address", "auto"), "Say how many with -n"),
-        (("benchmark", "expert", "-o", "x", "--backend", "carla08", "--address", "auto"), "built-in simulator only"),
+        (
+            ("benchmark", "expert", "-o", "x", "--town", "Town01", "--backend", "carla08", "--address", "auto"),
+            "built-in simulator only",
+        ),
     ],
 )
 def test_what_workers_cannot_do_is_refused(words, message):
