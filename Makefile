@@ -2,8 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+# pip compiles no bytecode for an editable install, and without it each command starts half a second later.
+COMPILE := $(BIN)/python -m compileall -q coach_ext
 
-.PHONY: install demo test lint constraints
+.PHONY: install demo test test-slow lint constraints
 
 install: .venv/.everything
 
@@ -11,7 +13,10 @@ demo: .venv/.core
 	$(BIN)/coach -p CARLA_CIL_Lite
 
 test: .venv/.everything
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-slow: .venv/.everything
+	$(BIN)/python -m pytest -m slow
 
 lint: .venv/.everything
 	$(BIN)/ruff check .
@@ -32,9 +37,11 @@ $(BIN)/python:
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing coach-ext into .venv. TensorFlow is large, so this takes a few minutes."
 	$(INSTALL) .
+	$(COMPILE)
 	@touch $@
 
 .venv/.everything: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing coach-ext and its extras into .venv. TensorFlow is large, so this takes a few minutes."
 	$(INSTALL) '.[atari,carla,minari,mujoco,multiagent,pretrained,ray,dev]'
+	$(COMPILE)
 	@touch $@ .venv/.core

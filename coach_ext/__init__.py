@@ -16,6 +16,7 @@ from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.filters.observation import (
     ImageObservationSpace,
     ObservationCropFilter,
+    ObservationFilter,
     ObservationReductionBySubPartsNameFilter,
     ObservationRescaleToSizeFilter,
     ObservationRGBToYFilter,
@@ -69,6 +70,7 @@ from coach_ext.parameters.tasks import (
 )
 from coach_ext.parameters.teachers import (
     ActorCriticAgentParameters,
+    CustomAgentParameters,
     DQNAgentParameters,
     EGreedyParameters,
     ExperienceReplayParameters,
@@ -104,6 +106,7 @@ __all__ = [
     "ConstantSchedule",
     "Conv2d",
     "CosineSchedule",
+    "CustomAgentParameters",
     "DAggerAgentParameters",
     "DQNAgentParameters",
     "DatasetParameters",
@@ -133,6 +136,7 @@ __all__ = [
     "NetworkParameters",
     "NoCrash",
     "ObservationCropFilter",
+    "ObservationFilter",
     "ObservationRGBToYFilter",
     "ObservationReductionBySubPartsNameFilter",
     "ObservationRescaleToSizeFilter",

@@ -143,12 +143,25 @@ def _network(*heads, **fields):
     }
 
 
+def custom():
+    return Bandit(network_wrappers=_network(coach.QHeadParameters()))
+
+
 def dqn(head=None, double=False, memory=None):
     agent = coach.DQNAgentParameters(network_wrappers=_network(head or coach.QHeadParameters()))
     agent.algorithm.discount, agent.algorithm.double_q = 0.5, double
     agent.algorithm.num_steps_between_copying_online_weights_to_target = coach.TrainingSteps(20)
     agent.memory = memory or coach.ExperienceReplayParameters(max_size=500)
     return agent
+
+
+class Bandit(coach.CustomAgentParameters):
+    def loss(self, network, target, batch):
+        from keras import ops
+
+        return ops.square(
+            ops.take_along_axis(network(batch.observations)["q"], batch.actions[:, None], 1)[:, 0] - batch.rewards
+        )
 
 
 def actor_critic():

@@ -14,7 +14,11 @@ from coach_ext.networks.framework import keras, tf
 from coach_ext.networks.layout import Q_HEAD, VALUE_HEAD, Layout
 from coach_ext.networks.learner import Learner, penalty
 from coach_ext.networks.network import Network, Tensor
-from coach_ext.parameters.teachers import DQNAgentParameters, PrioritizedExperienceReplayParameters
+from coach_ext.parameters.teachers import (
+    CustomAgentParameters,
+    DQNAgentParameters,
+    PrioritizedExperienceReplayParameters,
+)
 from coach_ext.policy.contract import Contract
 
 _WEIGHTS, _PRIORITIES, _COUNTS = "importance:", "priorities", "counts"
@@ -31,7 +35,9 @@ class DQN(Agent):
     model: Learner
     replay: Replay
 
-    def __init__(self, parameters: DQNAgentParameters, contract: Contract, layout: Layout, seed: int) -> None:
+    def __init__(
+        self, parameters: DQNAgentParameters | CustomAgentParameters, contract: Contract, layout: Layout, seed: int
+    ) -> None:
         self._parameters, self.contract, self._seed = parameters, contract, seed
         network, memory = parameters.network_wrappers["main"], parameters.memory
         self._batch_size = network.batch_size
@@ -52,6 +58,13 @@ class DQN(Agent):
             target.assign(online)
 
     def loss(self, batch: dict[str, Tensor]) -> Tensor:
+        losses, errors = self.losses_and_errors(batch)
+        self._errors.assign(errors)
+        return tf.reduce_mean(batch.get(_WEIGHTS, 1.0) * losses)
+
+    def losses_and_errors(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Of each row. The errors set the priorities."""
+        assert isinstance(self._parameters, DQNAgentParameters)
         online, algorithm = self.model.network, self._parameters.algorithm
         after = {name: batch[NEXT + name] for name in online.layout.inputs}
         next_values = _action_values(self._target, after, training=False)
@@ -60,9 +73,8 @@ class DQN(Agent):
         targets = batch[REWARD] + algorithm.discount * tf.where(batch[TERMINATED], 0.0, next_value)
         values = tf.gather(_action_values(online, batch, training=True), batch[ACTION], batch_dims=1)
         errors = values - tf.stop_gradient(targets)
-        self._errors.assign(errors)
         head = online.layout.heads[Q_HEAD].parameters
-        return head.loss_weight * tf.reduce_mean(batch.get(_WEIGHTS, 1.0) * penalty(head, errors))
+        return head.loss_weight * penalty(head, errors), errors
 
     def train(self, environment_steps: int) -> dict[str, float]:
         steps, memory = self.model.steps, self._parameters.memory

@@ -48,8 +48,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from coach_ext.data.convert import convert, open_any, report
+    from coach_ext.data.convert import convert, report
     from coach_ext.data.minari_export import export_minari
+    from coach_ext.data.opening import open_any
 
     options = Options(arguments.speed_unit, arguments.columns, arguments.full_lock)
     if not arguments.to:

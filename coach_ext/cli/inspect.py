@@ -69,7 +69,7 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.data import pictures
-    from coach_ext.data.convert import open_any
+    from coach_ext.data.opening import open_any
     from coach_ext.data.summary import summarise
 
     _check_outputs(arguments)

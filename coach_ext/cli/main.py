@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from coach_ext.cli.arguments import COMMANDS, Parser
 from coach_ext.core import console
-from coach_ext.core.errors import InputError, RunError, unknown_name
+from coach_ext.core.errors import InputError, RunError, explained, unknown_name
 
 
 def _run(words: list[str]) -> int | None:
@@ -41,7 +41,7 @@ def main(words: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (RunError, OSError) as error:
-        console.complain(f"Failed: {error}")
+        console.complain(f"Failed: {explained(error) if isinstance(error, OSError) else error}")
         return 1
     except KeyboardInterrupt:
         console.complain("Interrupted. What was finished is saved.")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rich import box
-from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
@@ -58,6 +57,8 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -
 @contextlib.contextmanager
 def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[float], None]]:
     """A bar with the time left, or off a terminal a line at times. Yields a function that takes the amount done."""
+    from rich import progress as bars
+
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

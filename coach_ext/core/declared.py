@@ -1,12 +1,11 @@
 """The base of all that a preset declares: typed fields that refuse misspellings and remember where they were set."""
 
 import dataclasses
-import enum
 import math
-import os
 import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, dataclass_transform
 
 import numpy as np
@@ -43,9 +42,18 @@ class Declared:
     __dataclass_fields__: ClassVar[dict[str, Any]]
     #: Other names that fields answer to.
     _aliases: ClassVar[dict[str, str]] = {}
+    #: Whether users' subclasses are stored in policies and checkpoints, which then name them as "module:Class".
+    _is_extensible: ClassVar[bool] = False
+    _stored_name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls)
+        cls._stored_name = cls.__name__
+        if cls._is_extensible and (module := cls.__module__).partition(".")[0] != "coach_ext":
+            # A preset or a script runs under a name by which it cannot be imported.
+            cls._stored_name = (
+                f"{Path(current_origin().source).stem if module.startswith('__') else module}:{cls.__name__}"
+            )
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         for name in keywords:
@@ -103,39 +111,6 @@ class Declared:
             for child in _declared_in(value):
                 child.validate()
         self.check()
-
-
-def to_json(value: Any) -> Any:
-    """Plain data for a declared value, with each object's class under "class"."""
-    if isinstance(value, Declared):
-        return {"class": type(value).__name__} | {name: to_json(getattr(value, name)) for name in value.field_names()}
-    if isinstance(value, Mapping):
-        return {str(key): to_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_json(item) for item in value]
-    if isinstance(value, enum.Enum | np.generic):
-        return value.value if isinstance(value, enum.Enum) else value.item()
-    if value is None or isinstance(value, str | int | float):
-        return value if not isinstance(value, float) or math.isfinite(value) else str(value)
-    # A function or an environment's argument is only described.
-    if callable(value):
-        return getattr(value, "__qualname__", type(value).__qualname__)
-    return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
-
-
-def from_json(value: Any, *modules: types.ModuleType) -> Any:
-    """The inverse of `to_json`, for the classes of these modules."""
-    if isinstance(value, list):
-        return [from_json(item, *modules) for item in value]
-    if not isinstance(value, dict):
-        return value
-    fields = {name: from_json(item, *modules) for name, item in value.items() if name != "class"}
-    if "class" not in value:
-        return fields
-    for kind in (getattr(module, value["class"], None) for module in modules):
-        if isinstance(kind, type) and issubclass(kind, Declared):
-            return kind(**fields)
-    raise InputError(f"This release has no {value['class']!r}. Upgrade coach-ext.")
 
 
 def _declared_in(value: Any) -> Iterator[Declared]:

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from coach_ext.core.errors import InputError
 from coach_ext.core.version import VERSION
 
@@ -31,6 +29,14 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def make_parent(path: Path) -> None:
+    """For an output that a user has named."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {path.parent}: {error.strerror}. Choose another folder.") from None
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
@@ -82,6 +88,8 @@ class Format:
 @contextlib.contextmanager
 def output_folder(path: Path, marker: str) -> Iterator[None]:
     """Hold a folder as its only writer. It must be new, empty, or ours, which the file `marker` shows."""
+    import filelock  # It loads asyncio, which commands that only read need not wait for.
+
     if path.is_file():
         raise InputError(f"{path} is a file, and the output is a folder. Move it away, or choose another path.")
     strangers = [

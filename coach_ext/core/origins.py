@@ -45,6 +45,6 @@ def current_origin() -> Origin:
     if stated := _stated.get():
         return Origin(stated)
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("coach_ext", "dataclasses"):
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("coach_ext", "dataclasses", "abc"):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno) if frame else Origin("preset")

@@ -173,10 +173,8 @@ def _warn_of(skipped: Sequence[Skipped], folder: Path) -> None:
         console.warn(f"{len(skipped) - _MOST_WARNINGS:,} more were skipped. `coach inspect {folder} --json` lists all.")
 
 
-def open_any(path: Path) -> Store:
-    """A dataset; or a recording, which is converted once for as long as its files stay the same."""
-    if is_dataset(path) or not path.exists():
-        return Store(path)
+def open_converted(path: Path) -> Store:
+    """A recording, which is converted once for as long as its files stay the same."""
     try:
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:40]
         target = CONVERTED_FOLDER / f"{name}-{_revision(path, Options())}"

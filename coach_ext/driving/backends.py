@@ -4,31 +4,24 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import SERVER_LOG_FOLDER
-from coach_ext.driving.carla08 import client as carla08
-from coach_ext.driving.carla09 import client as carla09
-from coach_ext.driving.environment import DrivingEnvironment
-from coach_ext.driving.remote.backend import RemoteBackend
-from coach_ext.driving.remote.connection import Request
 from coach_ext.driving.remote.launcher import LOOPBACK, server_script
-from coach_ext.driving.remote.station import Launch, Station
-from coach_ext.driving.simulator.backend import IDENTITY, Simulator
+from coach_ext.driving.simulator.facts import IDENTITY
 from coach_ext.driving.town import BUILT_IN_TOWNS, Town, baked_town
 from coach_ext.driving.world import Identity, Pose
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
 
+if TYPE_CHECKING:
+    from coach_ext.driving.environment import DrivingEnvironment
+
 #: Enough cars at once to keep the cores busy and a network's batches efficient.
 _MOST_SLOTS = 64
 _DEFAULT_PORT = 2000
-_CLIENTS: dict[str, tuple[Any, Any]] = {
-    "carla08": (carla08.Carla08Connection, carla08.server_arguments),
-    "carla09": (carla09.Carla09Connection, carla09.server_arguments),
-}
 
 
 @dataclass(frozen=True)
@@ -55,7 +48,9 @@ class BackendChoice:
                 console.say("Note: `quality` is a setting of real CARLA, and has no effect on the built-in simulator.")
             return cls()
         if name == "carla09":
-            carla09.require_package()
+            from coach_ext.driving.carla09.client import require_package
+
+            require_package()
         quality, timeout_s = str(parameters.quality or "Epic"), parameters.server_timeout_s
         if root and parameters.host is None and parameters.port is None:
             return cls(
@@ -104,13 +99,23 @@ class BackendChoice:
 
     def open(
         self, town: Town, pipelines: Mapping[str, Pipeline], wanted_slots: int, log_folder: Path
-    ) -> DrivingEnvironment:
+    ) -> "DrivingEnvironment":
         """The environment has a camera for each image among `pipelines`, and delivers it as that pipeline's entry."""
+        # Imported here, so that checking a preset loads no kernels.
+        from coach_ext.driving.carla08 import client as carla08
+        from coach_ext.driving.carla09 import client as carla09
+        from coach_ext.driving.environment import DrivingEnvironment
+        from coach_ext.driving.remote.backend import RemoteBackend
+        from coach_ext.driving.remote.connection import Request
+        from coach_ext.driving.remote.station import Launch, Station
+        from coach_ext.driving.simulator.backend import Simulator
+
         cameras = {name: pipeline for name, pipeline in pipelines.items() if pipeline.raw.kind == "image"}
         if self.name == "builtin":
             entries = {name: pipeline.entry for name, pipeline in cameras.items()}
             return DrivingEnvironment(town, Simulator(town, entries, min(max(wanted_slots, 1), _MOST_SLOTS)))
-        connect, arguments = _CLIENTS[self.name]
+        connect = carla08.Carla08Connection if self.name == "carla08" else carla09.Carla09Connection
+        arguments = (carla08 if self.name == "carla08" else carla09).server_arguments
         launch = Launch(self.script, arguments, log_folder / SERVER_LOG_FOLDER) if self.script else None
         frames = {name: pipeline.raw for name, pipeline in cameras.items()}
         stations = [

@@ -1,28 +1,33 @@
 """Who drives: a saved policy, or one of the scripted drivers."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.driving.backends import BackendChoice
-from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import EpisodeResult
-from coach_ext.driving.expert import Expert, ForwardDriver
 from coach_ext.driving.world import Identity
 from coach_ext.environments.loop import Actor, Step
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.policy.runtime import PolicyActor
 from coach_ext.policy.saved import SavedPolicy, read_policy
 
-_SCRIPTED: dict[str, Callable[[DrivingEnvironment], Actor]] = {
-    "expert": Expert,
-    "blind_expert": lambda environment: Expert(environment, blind=True),
-    "forward": lambda environment: ForwardDriver(),
-}
+if TYPE_CHECKING:
+    from coach_ext.driving.environment import DrivingEnvironment
+
+_SCRIPTED = ("expert", "blind_expert", "forward")
+
+
+def _scripted(name: str, environment: "DrivingEnvironment") -> Actor:
+    from coach_ext.driving.expert import Expert, ForwardDriver
+
+    return ForwardDriver() if name == "forward" else Expert(environment, blind=name == "blind_expert")
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Driver:
     name: str
     #: What tells this driver from any other: a policy's SHA-256, or a scripted driver's name.
     digest: str
-    actor: Callable[[DrivingEnvironment], Actor]
+    actor: Callable[["DrivingEnvironment"], Actor]
     pipelines: dict[str, Pipeline] = field(default_factory=dict)
     data_origin: str = ""
 
@@ -76,7 +81,7 @@ def policy_driver(name: str, policy: SavedPolicy) -> Driver:
 
 def find_driver(name_or_path: str, backend: BackendChoice | None = None) -> Driver:
     if name_or_path in _SCRIPTED:
-        return Driver(name_or_path, name_or_path, _SCRIPTED[name_or_path])
+        return Driver(name_or_path, name_or_path, functools.partial(_scripted, name_or_path))
     path = Path(name_or_path).expanduser()
     if not path.exists() and name_or_path.isidentifier():
         raise InputError(f"{unknown_name('driver', name_or_path, _SCRIPTED)} A run folder or a .ckpt file also serves.")

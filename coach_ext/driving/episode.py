@@ -8,6 +8,8 @@ import numpy as np
 
 from coach_ext.driving.world import COLLISION_FIELDS, Pose, Scene
 
+#: A car that has stood this long when time runs out has stalled. No red light lasts as long.
+STALL_S = 25.0
 Outcome = Literal["arrived", "timed_out", "stalled", "collided_vehicle", "collided_pedestrian", "collided_other"]
 
 #: One row per step: the controls that were sent, and the state that followed. The names are the official runner's.

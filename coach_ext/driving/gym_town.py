@@ -12,7 +12,8 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import EPISODE_START
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.opendrive import load_town
-from coach_ext.driving.simulator.backend import Simulator, check_traffic
+from coach_ext.driving.simulator.backend import Simulator
+from coach_ext.driving.simulator.facts import check_traffic
 from coach_ext.driving.suites import random_episodes
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.parameters.driving import RecordingParameters

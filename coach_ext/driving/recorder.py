@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from coach_ext.core import console
-from coach_ext.core.declared import to_json
 from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE, PUPIL_ACTION
 from coach_ext.core.errors import InputError
+from coach_ext.core.plain import to_json
 from coach_ext.core.spaces import Batch
 from coach_ext.data.manifest import Manifest
 from coach_ext.data.recorded import Recorded, is_stored

@@ -7,15 +7,13 @@ import numpy as np
 
 from coach_ext.driving import infractions
 from coach_ext.driving.compiled import kernel
-from coach_ext.driving.episode import TRACE, Episode, EpisodeResult, Outcome
+from coach_ext.driving.episode import STALL_S, TRACE, Episode, EpisodeResult, Outcome
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.planner import Navigator
 from coach_ext.driving.town import Town
 from coach_ext.driving.world import COLLISION_FIELDS, RED, STEP_SECONDS, World
 
 ARRIVAL_RADIUS_M = 2.0
-#: A car that has stood this long when time runs out has stalled. No red light lasts as long.
-STALL_S = 25.0
 _STANDING_SPEED_MPS = 0.2
 _COLLISION_OUTCOMES: tuple[Outcome, ...] = ("collided_vehicle", "collided_pedestrian", "collided_other")
 #: NoCrash fails an episode when a total rises by more than this in one step.

@@ -13,7 +13,7 @@ from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.opendrive import load_town
 from coach_ext.driving.route import plan_route, shortest_route
-from coach_ext.driving.simulator.backend import check_traffic
+from coach_ext.driving.simulator.facts import check_traffic
 from coach_ext.driving.town import Town
 from coach_ext.driving.world import Pose, Scene
 from coach_ext.parameters.driving import DrivingSuite, DrivingTask, RecordingParameters

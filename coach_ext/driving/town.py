@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from coach_ext.core.driving_spaces import FOLLOW, LEFT, RIGHT, STRAIGHT
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.driving import geometry
+from coach_ext.driving import polylines
 from coach_ext.driving.world import Pose
 
 BAKED_FOLDER = Path(__file__).with_name("towns")
@@ -84,7 +83,12 @@ class Town:
         self.roads = _build_roads(self.records)
         self.points, self.lanes, _, self.junctions, self.lights = self.roads
         self.lane_of_point = np.repeat(np.arange(len(self.lanes)), self.lanes["last"] - self.lanes["first"] + 1)
-        self._tree = KDTree(_search_key(*self.points.T))
+
+    @functools.cached_property
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        return KDTree(_search_key(*self.points.T))
 
     @functools.cached_property
     def digest(self) -> str:
@@ -140,8 +144,8 @@ def _search_key(x: Any, y: Any, yaw: Any) -> np.ndarray:
 
 
 def _build_roads(records: Sequence[LaneRecord]) -> Roads:
-    outlines = [geometry.resample(np.array(record.points), POINT_SPACING_M) for record in records]
-    lines = [np.column_stack([outline, geometry.headings(outline)]) for outline in outlines]
+    outlines = [polylines.resample(np.array(record.points), POINT_SPACING_M) for record in records]
+    lines = [np.column_stack([outline, polylines.headings(outline)]) for outline in outlines]
     lanes = np.zeros(len(records), LANE)
     lanes["last"] = np.cumsum([len(line) for line in lines]) - 1
     lanes["first"] = lanes["last"] - [len(line) - 1 for line in lines]
@@ -173,5 +177,5 @@ def _build_roads(records: Sequence[LaneRecord]) -> Roads:
 
 def _meeting_point(poses: np.ndarray) -> np.ndarray:
     """The point nearest to all the lines through (n, 3) poses; where they are parallel, the one nearest their mean."""
-    mean, normals = poses[:, :2].mean(axis=0), geometry.rightward(poses[:, 2])
+    mean, normals = poses[:, :2].mean(axis=0), polylines.rightward(poses[:, 2])
     return mean + np.linalg.lstsq(normals, ((poses[:, :2] - mean) * normals).sum(axis=1), rcond=0.05)[0]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from coach_ext.core import console
 from coach_ext.core.errors import InputError, missing_extra, unknown_name
 from coach_ext.data.task import Task
 from coach_ext.environments.exploration import RandomActor
@@ -72,12 +73,21 @@ def _newest_id(level: str) -> str:
     return level
 
 
+def _mujoco_warning(text: str) -> None:
+    """MuJoCo's own handler leaves a log file in the present folder, even for a notice about Gymnasium's models."""
+    if "deprecated" not in text:
+        console.warn(f"MuJoCo: {text}")
+
+
 def _gymnasium(level: str, keywords: dict[str, Any]) -> Any:
     if ":" not in level or re.search(r"-v[0-9]+$", level):
         module, _, level = level.rpartition(":")
         if module or level.startswith("ALE/"):
             _imported(module or "ale_py")
-        return gymnasium.make(_newest_id(level), max_episode_steps=keywords.pop("max_episode_steps", None), **keywords)
+        level = _newest_id(level)
+        if level in gymnasium.registry and "mujoco" in str(gymnasium.registry[level].entry_point):
+            importlib.import_module("mujoco").set_mju_user_warning(_mujoco_warning)
+        return gymnasium.make(level, max_episode_steps=keywords.pop("max_episode_steps", None), **keywords)
     limit = keywords.pop("max_episode_steps", None)
     environment = _constructor(level)(**keywords)
     if not isinstance(environment, gymnasium.Env):
@@ -111,8 +121,7 @@ def _explained(parameters: GymEnvironmentParameters) -> Iterator[None]:
             warnings.filterwarnings("ignore", ".*is out of date")
             yield
     except Exception as error:
-        missing = error.__cause__ if isinstance(error, gymnasium.error.DependencyNotInstalled) else error
-        package = missing.name if isinstance(missing, ModuleNotFoundError) else ""
+        package = error.name if isinstance(error, ModuleNotFoundError) else ""
         if package in _EXTRAS:
             raise missing_extra(_EXTRAS[package], level) from None
         reason = (

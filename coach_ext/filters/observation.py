@@ -26,7 +26,9 @@ def resize(images: np.ndarray, height: int, width: int, space: Space) -> np.ndar
 
 
 class ObservationFilter(Declared, abc.ABC):
-    """A stateless transformation of one observation."""
+    """A stateless transformation of one observation. A preset may define its own."""
+
+    _is_extensible = True
 
     @abc.abstractmethod
     def output_space(self, space: Space) -> Space:

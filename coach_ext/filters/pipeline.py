@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from coach_ext.core.declared import Declared, from_json, to_json
+from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
+from coach_ext.core.plain import from_json, to_json
 from coach_ext.core.spaces import Space
 from coach_ext.filters import observation
 from coach_ext.filters.observation import ObservationFilter, ObservationStackingFilter

@@ -78,6 +78,10 @@ def make_agent(plan: Plan, options: RunOptions, seed: int, held: contextlib.Exit
             from coach_ext.agents.dqn import DQN
 
             return DQN(parameters, plan.contract, plan.layout, seed)
+        case teachers.CustomAgentParameters():
+            from coach_ext.agents.custom import CustomAgent
+
+            return CustomAgent(parameters, plan.contract, plan.layout, seed)
         case teachers.ActorCriticAgentParameters():
             from coach_ext.agents.actor_critic import ActorCritic
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from coach_ext.core import schedules
-from coach_ext.core.declared import from_json, to_json
 from coach_ext.core.files import Format
+from coach_ext.core.plain import from_json, to_json
 from coach_ext.core.spaces import Space
 from coach_ext.graph.run_folder import Row
 from coach_ext.parameters import network

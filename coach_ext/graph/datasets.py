@@ -5,8 +5,8 @@ from pathlib import Path
 
 from coach_ext.agents.demonstrations import Admixture
 from coach_ext.core.errors import InputError
-from coach_ext.data.convert import open_any
 from coach_ext.data.dataset import Store
+from coach_ext.data.opening import open_any
 from coach_ext.graph.plan import Plan
 from coach_ext.graph.recording import recorder_of
 from coach_ext.parameters.agent import DatasetParameters

@@ -6,7 +6,7 @@ from coach_ext.agents.drives import SIDE_CAMERAS
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Space
-from coach_ext.data.convert import open_any
+from coach_ext.data.opening import open_any
 from coach_ext.filters.pedals import PedalFilter, has_pedals
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.graph.plan import Inputs, make_pipelines, refuse_wishes

@@ -8,7 +8,7 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, COMMAND
 from coach_ext.core.errors import InputError, RunError
-from coach_ext.core.files import replacing
+from coach_ext.core.files import make_parent, replacing
 from coach_ext.core.spaces import Batch
 from coach_ext.filters.observation import resize
 from coach_ext.filters.pipeline import Pipeline
@@ -81,6 +81,7 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
         if path.is_dir() or (path.exists() and not overwrite):
             raise InputError(f"{path} exists. Choose another name with -o, or replace a file with --force.")
     file = find_checkpoint(source)
+    make_parent(target)
     policy, checkpoint, random = read_policy(file), read_checkpoint(file), np.random.default_rng(0)
     contract, model = policy.contract, standalone_model(policy)
     raw = {name: _trial_input(pipeline, random) for name, pipeline in contract.pipelines.items()}
@@ -95,7 +96,6 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
             f"The ONNX graph differs from the Keras model by {difference:.3g}, so nothing was written. "
             "Use `coach_ext.load_policy`, and report this with the preset."
         )
-    target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as onnx_file:
         onnx_file.write_bytes(model)
         if content:

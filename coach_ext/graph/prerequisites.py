@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from coach_ext.core import console
-from coach_ext.core.declared import to_json
+from coach_ext.core.plain import to_json
 from coach_ext.data.transitions import field_name
 from coach_ext.graph.run_folder import RESULT_FORMAT, RESULT_NAME
 from coach_ext.graph.setting import Setting

@@ -10,8 +10,8 @@ from typing import Any
 
 from coach_ext.agents.population import mean_fitness
 from coach_ext.core import console
-from coach_ext.core.declared import to_json
 from coach_ext.core.driving_spaces import COMMAND_NAMES
+from coach_ext.core.plain import to_json
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
 from coach_ext.graph import run_folder
 from coach_ext.graph.checkpoints import FITNESS, Progress

@@ -9,7 +9,7 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.machine import memory_bytes
 from coach_ext.core.spaces import Space
 from coach_ext.data import transitions
-from coach_ext.data.convert import open_any
+from coach_ext.data.opening import open_any
 from coach_ext.data.replay import row_bytes
 from coach_ext.data.task import ACTING, Task
 from coach_ext.environments.levels import examine, make_level
@@ -24,6 +24,7 @@ from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.parameters.schedule import ScheduleParameters
 from coach_ext.parameters.tasks import AtariEnvironmentParameters, GymEnvironmentParameters
 from coach_ext.parameters.teachers import (
+    CustomAgentParameters,
     DQNAgentParameters,
     RandomAgentParameters,
     RolloutAlgorithmParameters,
@@ -132,7 +133,7 @@ def _check_teacher(
         from coach_ext.agents.tabular_q import Grid
 
         Grid(agent, contract)
-    if isinstance(agent, DQNAgentParameters | SACAgentParameters):
+    if isinstance(agent, DQNAgentParameters | SACAgentParameters | CustomAgentParameters):
         if agent.memory.max_size < (least := 2 * environment.num_envs):
             raise agent.memory.error("max_size", f"it cannot hold one step of each copy. Use {least} or more.")
         if (size := agent.memory.max_size * row_bytes(contract.pipelines, contract.actions)) > memory_bytes() * 0.8:

@@ -5,8 +5,8 @@ import functools
 from pathlib import Path
 
 from coach_ext.core import console
-from coach_ext.core.declared import to_json
 from coach_ext.core.errors import InputError
+from coach_ext.core.plain import to_json
 from coach_ext.data.manifest import Manifest, read_if_there
 from coach_ext.data.recorded import is_stored
 from coach_ext.data.transitions import field_name

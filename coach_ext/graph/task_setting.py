@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from coach_ext.core.declared import to_json
 from coach_ext.core.errors import InputError
+from coach_ext.core.plain import to_json
 from coach_ext.core.spaces import Space
 from coach_ext.core.steps import RunPhase
 from coach_ext.core.video import Shot

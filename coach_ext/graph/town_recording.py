@@ -8,7 +8,7 @@ from coach_ext.data.manifest import Manifest, read_if_there
 from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.drivers import find_driver, policy_driver
 from coach_ext.driving.recorder import Pupil, record, recording_source
-from coach_ext.driving.simulator.backend import IDENTITY
+from coach_ext.driving.simulator.facts import IDENTITY
 from coach_ext.graph.plan import Plan
 from coach_ext.graph.recording import DEFAULT_SEED, Recorder, warn_if_outdated
 from coach_ext.policy.saved import SavedPolicy

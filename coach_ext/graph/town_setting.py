@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,16 +15,12 @@ from coach_ext.core.steps import RunPhase
 from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.benchmark.tables import anti_stall_share, rate
 from coach_ext.driving.drivers import check_drivable, finished_in, warn_if_foreign
-from coach_ext.driving.environment import DrivingEnvironment
-from coach_ext.driving.episode import Episode, EpisodeResult
+from coach_ext.driving.episode import STALL_S, Episode, EpisodeResult
 from coach_ext.driving.infractions import count_infractions
 from coach_ext.driving.opendrive import load_town
-from coach_ext.driving.referee import STALL_S
-from coach_ext.driving.simulator.backend import check_traffic
-from coach_ext.driving.simulator.camera.weather import WEATHERS
+from coach_ext.driving.simulator.facts import check_traffic
 from coach_ext.driving.suites import check_suite, random_episodes, suite_town, trials
 from coach_ext.driving.town import Town
-from coach_ext.driving.video import shots_of
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.loop import Actor, Step
 from coach_ext.filters.pipeline import Pipeline
@@ -33,6 +29,9 @@ from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuit
 from coach_ext.parameters.evolution import EpisodeSummary
 from coach_ext.policy.contract import Contract
 from coach_ext.policy.saved import SavedPolicy
+
+if TYPE_CHECKING:
+    from coach_ext.driving.environment import DrivingEnvironment
 
 _IDEAL_FILM_STEPS = 700
 
@@ -96,7 +95,7 @@ class TownSetting(Setting):
 
     def open(
         self, pipelines: Mapping[str, Pipeline], phase: RunPhase, wanted_slots: int, log_folder: Path
-    ) -> DrivingEnvironment:
+    ) -> "DrivingEnvironment":
         environment = self.backend.open(self._town_of(phase), pipelines, wanted_slots, log_folder)
         environment.keeps_footage = self.films
         return environment
@@ -146,6 +145,9 @@ class TownSetting(Setting):
         return policy.with_rules_of(contract)
 
     def film(self, phase: RunPhase, result: EpisodeResult, label: str) -> Film:
+        from coach_ext.driving.simulator.camera.weather import WEATHERS
+        from coach_ext.driving.video import shots_of
+
         town, weather = self._town_of(phase), WEATHERS[result.episode.scene.weather]
         return Film(shots_of(town, result), f"{town.name}, {weather.name} ({label})", 1 / STEP_SECONDS)
 

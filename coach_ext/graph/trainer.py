@@ -81,11 +81,11 @@ class Trainer:
         except KeyboardInterrupt:
             progress.training_steps = agent.model.steps
             self._save()
-            command = self._options.command or f"coach -p {shlex.quote(self._options.preset)}"
-            console.say(
-                f"Saved at step {progress.training_steps:,}. To resume:\n"
-                f"  {command} -crd {shlex.quote(str(self._run.folder))}"
-            )
+            self._say_how_to_resume(f"Saved at step {progress.training_steps:,}.")
+            raise
+        except OSError:
+            if self._last.exists():
+                self._say_how_to_resume("The last checkpoint is unharmed.")
             raise
         if errors:
             _print_errors(errors, actions)
@@ -94,6 +94,10 @@ class Trainer:
                 f"The best policy, from step {progress.best_training_steps:,}, has a validation error of "
                 f"{progress.best_validation_error:.3f} (constant predictor {progress.constant_validation_error:.3f})."
             )
+
+    def _say_how_to_resume(self, opening: str) -> None:
+        command = self._options.command or f"coach -p {shlex.quote(self._options.preset)}"
+        console.say(f"{opening} To resume:\n  {command} -crd {shlex.quote(str(self._run.folder))}")
 
     def _count(self, unit: Duration) -> int:
         progress = self._progress

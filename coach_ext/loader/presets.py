@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from coach_ext.core.declared import Declared, to_json
+from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.origins import Origin
+from coach_ext.core.plain import to_json
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader import coach_spellings
 from coach_ext.loader.catalogue import shipped_presets

@@ -194,6 +194,8 @@ def _task_heads(network: NetworkParameters, trunk: Layout, task: Task) -> dict[s
             add(Q_HEAD, head, task.actions)
         if isinstance(head, VHeadParameters | DuelingQHeadParameters):
             add(VALUE_HEAD, head, None)
+    if {POLICY_HEAD, Q_HEAD} <= heads.keys():
+        raise network.error("heads_parameters", "a policy head and a Q head would both give the action. Keep one.")
     if not any(head.actions for head in heads.values()):
         raise network.error("heads_parameters", "no head gives the action. Add one.")
     return heads

@@ -19,6 +19,8 @@ from coach_ext.parameters.network import Head, NetworkParameters
 
 def penalty(head: Head, errors: Tensor) -> Tensor:
     """The head's loss of each error, without its weight."""
+    if (own := head.penalty(errors)) is not None:
+        return own
     if head.loss == "huber":
         quadratic = tf.minimum(tf.abs(errors), head.huber_delta)
         return quadratic * (tf.abs(errors) - quadratic / 2)

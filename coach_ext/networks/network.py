@@ -47,6 +47,7 @@ def _build(stack: Stack) -> keras.Model:
             values = layers.Activation(stage.activation)(values)
         if stage.dropout_rate:
             values = layers.Dropout(stage.dropout_rate)(values)
+    values = stack.activate(values) if stack.activate else values
     return keras.Model(inputs, layers.Flatten(dtype="float32")(values))
 
 

@@ -1,7 +1,9 @@
 """One block's layers, with their shapes and sizes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from coach_ext.networks import resnet_layout
 from coach_ext.parameters.network import BatchnormActivationDropout, Block, Conv2d, Dense, Head, Layer, ResNet
@@ -39,6 +41,8 @@ class Stack:
 
     input_shape: Shape
     stages: list[Stage]
+    #: A head's, for its last layer.
+    activate: Callable[[Any], Any] | None = None
 
     @property
     def size(self) -> int:
@@ -48,7 +52,7 @@ class Stack:
 def head_stack(head: Head, inputs: int, outputs: int) -> Stack:
     hidden = block_stack(head, (inputs,), [Dense(units) for units in head.default_units])
     output = Stage(Dense(outputs), False, "none", 0.0, (outputs,), (hidden.size + 1) * outputs)
-    return Stack(hidden.input_shape, [*hidden.stages, output])
+    return Stack(hidden.input_shape, [*hidden.stages, output], head.activate)
 
 
 def block_stack(block: Block, input_shape: Shape, default: list[Layer]) -> Stack:

@@ -81,8 +81,9 @@ class FCMiddlewareParameters(Block):
 
 
 class Head(Block):
-    """A scheme, and then a linear output layer."""
+    """A scheme, and then a linear output layer. A preset's subclass of a head may override `activate` and `penalty`."""
 
+    _is_extensible = True
     #: The dense layers of the default scheme.
     default_units: ClassVar[tuple[int, ...]] = ()
 
@@ -93,6 +94,14 @@ class Head(Block):
     loss_weight: NonNegative = 1.0
     #: Scales the gradient that this head sends into the layers below it, but not the head's own.
     rescale_gradient_from_head_by_factor: NonNegative = 1.0
+
+    def activate(self, outputs: Any) -> Any:
+        """From the linear layer's (rows, outputs) to a tensor of that shape, by `keras.ops`."""
+        return outputs
+
+    def penalty(self, errors: Any) -> Any:
+        """The loss of each error, by `keras.ops`. None is the one that `loss` names."""
+        return None
 
     def check(self) -> None:
         if self.loss != "huber" and self.huber_delta != type(self).huber_delta:

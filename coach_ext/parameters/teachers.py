@@ -1,7 +1,9 @@
 """The agents that learn from rewards, and the one that does not learn."""
 
+import abc
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
+from typing import Any
 
 from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Share
 from coach_ext.core.schedules import ConstantSchedule, LinearSchedule, Schedule
@@ -43,7 +45,7 @@ class PrioritizedExperienceReplayParameters(ExperienceReplayParameters):
     epsilon: Positive = 1e-6
 
 
-class DQNAlgorithmParameters(AlgorithmParameters):
+class ReplayAlgorithmParameters(AlgorithmParameters):
     _: KW_ONLY
     num_consecutive_playing_steps: EnvironmentSteps | EnvironmentEpisodes = field(
         default_factory=lambda: EnvironmentSteps(4)
@@ -52,12 +54,16 @@ class DQNAlgorithmParameters(AlgorithmParameters):
     num_steps_between_copying_online_weights_to_target: EnvironmentSteps | TrainingSteps = field(
         default_factory=lambda: EnvironmentSteps(10_000)
     )
-    #: The online network chooses the next action, and the target network values it (van Hasselt et al., 2016).
-    double_q: bool = False
 
     def check(self) -> None:
         if not self.num_steps_between_copying_online_weights_to_target.num_steps:
             raise self.error("num_steps_between_copying_online_weights_to_target", "it is 0. Use 1 or more.")
+
+
+class DQNAlgorithmParameters(ReplayAlgorithmParameters):
+    _: KW_ONLY
+    #: The online network chooses the next action, and the target network values it (van Hasselt et al., 2016).
+    double_q: bool = False
 
 
 class DQNAgentParameters(NetworkAgentParameters):
@@ -70,6 +76,26 @@ class DQNAgentParameters(NetworkAgentParameters):
     algorithm: DQNAlgorithmParameters = field(default_factory=DQNAlgorithmParameters)
     memory: ExperienceReplayParameters = field(default_factory=ExperienceReplayParameters)
     exploration: EGreedyParameters = field(default_factory=EGreedyParameters)
+
+
+class CustomAgentParameters(NetworkAgentParameters, abc.ABC):
+    """The base of a preset's own agent: a loss over replayed transitions. All else is as for DQN."""
+
+    head_kinds = (QHeadParameters, PolicyHeadParameters, VHeadParameters)
+
+    _: KW_ONLY
+    network_wrappers: dict[str, NetworkParameters] = field(default_factory=lambda: task_network(QHeadParameters()))
+    algorithm: ReplayAlgorithmParameters = field(default_factory=ReplayAlgorithmParameters)
+    memory: ExperienceReplayParameters = field(default_factory=ExperienceReplayParameters)
+    exploration: EGreedyParameters = field(default_factory=EGreedyParameters)
+
+    @abc.abstractmethod
+    def loss(self, network: Any, target: Any, batch: Any) -> Any:
+        """Each row's loss, by `keras.ops`.
+
+        `batch` has `observations`, `actions`, `rewards`, `terminated` and `next_observations`. The network and its
+        lagging copy take observations, and give their heads' outputs under "q", "policy" and "value".
+        """
 
 
 class RolloutAlgorithmParameters(AlgorithmParameters):
@@ -101,7 +127,7 @@ class ActorCriticAgentParameters(NetworkAgentParameters):
     def check(self) -> None:
         super().check()
         network = self.network_wrappers["main"]
-        if {type(head) for head in network.heads_parameters} != set(self.head_kinds):
+        if not all(any(isinstance(head, kind) for head in network.heads_parameters) for kind in self.head_kinds):
             raise network.error("heads_parameters", "it needs one PolicyHeadParameters and one VHeadParameters.")
         if network.batch_size != NetworkParameters.batch_size:
             raise network.error("batch_size", "a batch is what was just played. Set num_consecutive_playing_steps.")

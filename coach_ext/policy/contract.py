@@ -4,8 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Self
 
-from coach_ext.core.declared import from_json, to_json
 from coach_ext.core.driving_spaces import COMMAND
+from coach_ext.core.plain import from_json, to_json
 from coach_ext.core.spaces import Space
 from coach_ext.data.task import Task
 from coach_ext.filters import pedals

@@ -12,8 +12,8 @@ from coach_ext.core.video import write_video
 from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.driving.benchmark.scored import ScoredEpisode
 from coach_ext.driving.episode import controls_of
-from coach_ext.driving.simulator.backend import IDENTITY
 from coach_ext.driving.simulator.camera.weather import WEATHERS
+from coach_ext.driving.simulator.facts import IDENTITY
 from coach_ext.driving.town import Town
 from coach_ext.driving.video import replay
 from coach_ext.driving.world import STEP_SECONDS

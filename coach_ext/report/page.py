@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from coach_ext.core.errors import InputError
-from coach_ext.core.files import write_text
+from coach_ext.core.files import make_parent, write_text
 from coach_ext.core.version import VERSION
 from coach_ext.driving.benchmark import tables
 from coach_ext.driving.benchmark.folder import BenchmarkResult
@@ -27,6 +27,7 @@ def write_report(
     if output.is_dir() or (output.exists() and _SIGNATURE.encode() not in output.read_bytes()[:500]):
         raise InputError(f"{output} exists and is not an earlier report. Choose another file with -o.")
     sources = find_sources(paths)
+    make_parent(output)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -61,7 +62,6 @@ def write_report(
             for record in sources.benchmarks
         ],
     )
-    output.parent.mkdir(parents=True, exist_ok=True)
     write_text(output, page)
 
 

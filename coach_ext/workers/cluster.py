@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from coach_ext.core.errors import InputError, RunError, missing_extra
 
@@ -46,6 +45,8 @@ def private_nodes() -> Iterator[None]:
     of three clouds where it runs. Neither this nor loopback on Linux has a public option. Workers also keep
     this process's priority, where Ray's own would let any other program starve them.
     """
+    from unittest import mock
+
     import_ray()
     with (
         mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_worker_niceness="0"),

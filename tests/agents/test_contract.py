@@ -41,6 +41,7 @@ CASES = {
     "NES": (lambda: toy.preset(toy.evolution(episodes_per_candidate=3), steps=30, kind="discrete"), (5, 5)),
     "SAC": (lambda: toy.preset(toy.soft(), steps=800, continuous=True), (4.3, 5)),
     "MBPO": (lambda: toy.preset(toy.model_based(), steps=800, continuous=True), (4.3, 5)),
+    "a preset's own": (lambda: toy.preset(toy.custom()), (5, 5)),
     "tabular Q": (lambda: toy.preset(toy.tabular()), (5, 5)),
     "random": (lambda: toy.preset(coach.RandomAgentParameters(), steps=1), (1, 2.4)),
     "cloning": (lambda: toy.preset(toy.cloning()), (5, 5)),
@@ -58,7 +59,8 @@ CASES = {
 
 def test_every_agent_has_a_case():
     public = {kind for name in coach.__all__ if isinstance(kind := getattr(coach, name), type)}
-    assert {type(make().agent_params) for make, _ in CASES.values()} == {
+    kinds = {type(make().agent_params) for make, _ in CASES.values()}
+    assert kinds - {toy.Bandit} | {toy.Bandit.__base__} == {
         kind for kind in public if issubclass(kind, AgentParameters)
     }
 

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks import ablation
 from coach_ext import load_preset
-from coach_ext.core.declared import to_json
+from coach_ext.core.plain import to_json
 from coach_ext.graph.manager import plan_of
 from tests.support import TINY_PRESET
 

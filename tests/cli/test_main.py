@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from coach_ext.cli.arguments import COMMANDS
@@ -25,3 +28,22 @@ def test_every_command_is_listed_and_has_help(command):
 def test_wrong_input_gets_one_line(words, message):
     (line,) = refusal(*words).splitlines()
     assert message in line
+
+
+def test_commands_that_only_read_load_nothing_heavy(dataset):
+    commands = [
+        ["-l"],
+        ["check", "CARLA_CIL"],
+        ["check", "CARLA_CIL_NES"],
+        ["check", "CartPole_BC"],
+        ["inspect", str(dataset)],
+    ]
+    heavy = {"tensorflow", "numba", "scipy", "ray", "h5py", "onnxruntime", "asyncio"}
+    program = f"""
+import sys
+from coach_ext.cli.main import main
+assert not any(map(main, {commands}))
+assert not (loaded := sys.modules.keys() & {heavy}), loaded
+"""
+    outcome = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (outcome.returncode, outcome.stderr) == (0, "")

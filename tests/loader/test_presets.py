@@ -1,3 +1,4 @@
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -13,7 +14,10 @@ SOURCE = Path(TINY_PRESET).read_text()
 @pytest.mark.parametrize("name", shipped_presets())
 def test_every_shipped_preset_is_listed_and_valid_without_a_dataset(name, tmp_path):
     assert name in coach("-l").output
-    assert "Actions: " in coach("check", name).output
+    if name == "Mario_NES" and not importlib.util.find_spec("gym_super_mario_bros"):
+        assert "pip install gym-super-mario-bros" in refusal("check", name)
+    else:
+        assert "Actions: " in coach("check", name).output
     assert not list(tmp_path.iterdir())
 
 

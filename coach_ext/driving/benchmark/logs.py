@@ -19,8 +19,7 @@ from coach_ext.driving.benchmark.official_files import (
     SUMMARY_NAME,
 )
 from coach_ext.driving.benchmark.scored import END_COLLISION_COLUMNS, KEY_COLUMNS, SUMMARY_COLUMNS, ScoredEpisode
-from coach_ext.driving.episode import TRACE
-from coach_ext.driving.referee import STALL_S
+from coach_ext.driving.episode import STALL_S, TRACE
 from coach_ext.driving.town import BUILT_IN_TOWNS, baked_town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.parameters.driving import CoRL2017, DrivingSuite, NoCrash

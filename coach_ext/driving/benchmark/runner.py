@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from coach_ext.core import console
-from coach_ext.core.declared import to_json
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
+from coach_ext.core.plain import to_json
 from coach_ext.core.version import VERSION
 from coach_ext.driving.backends import BackendChoice
 from coach_ext.driving.benchmark import folder as files

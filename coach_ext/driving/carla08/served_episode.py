@@ -14,7 +14,8 @@ from coach_ext.driving.carla08.settings import Settings, post_processing
 from coach_ext.driving.expert import Pilot
 from coach_ext.driving.planner import Navigator
 from coach_ext.driving.remote.connection import encode_image
-from coach_ext.driving.simulator.backend import IDENTITY, Simulator
+from coach_ext.driving.simulator.backend import Simulator
+from coach_ext.driving.simulator.facts import IDENTITY
 from coach_ext.driving.town import Town
 from coach_ext.driving.world import STEP_SECONDS, Pose, Scene
 

@@ -6,22 +6,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.driving.car import CarModel
 from coach_ext.driving.compiled import in_parallel, kernel
 from coach_ext.driving.simulator import lights, traffic, walkers
 from coach_ext.driving.simulator.camera.renderer import Renderer
+from coach_ext.driving.simulator.facts import IDENTITY, MOST_OTHERS, bays_of
 from coach_ext.driving.simulator.ground import Ground, build_ground
 from coach_ext.driving.simulator.player import drive_player, measure_footprint
 from coach_ext.driving.simulator.scenery import build_scenery, style_of
 from coach_ext.driving.simulator.state import MIND, STATUS, Worlds
 from coach_ext.driving.town import Roads, Town
-from coach_ext.driving.world import HALF_LENGTH_M, HALF_WIDTH_M, OTHER, PLAYER, STEP_SECONDS, Identity, Scene, World
+from coach_ext.driving.world import HALF_LENGTH_M, HALF_WIDTH_M, OTHER, PLAYER, STEP_SECONDS, Scene, World
 
-#: The version rises whenever the same scene and controls would give another episode or other pictures.
-IDENTITY = Identity("builtin", "1", "built-in simulator, not CARLA")
-MOST_OTHERS = 1000
 _CLEAR_OF_PLAYER_M = 12.0
 _WORLDS_PER_CALL = 16
 _CAR_MODEL = CarModel()
@@ -34,15 +31,7 @@ class _Site:
         self.town = town
         self.ground = build_ground(town)
         self.pavements = walkers.build_pavements(town, self.ground)
-        #: Where other cars can start, as (lane, distance along it).
-        self.bays = np.array(
-            [
-                (index, along_m)
-                for index, lane in enumerate(town.lanes)
-                if lane["junction"] < 0
-                for along_m in np.arange(lane["stop"], 2, -traffic.QUEUE_SPACING_M - 1)
-            ]
-        ).reshape(-1, 2)
+        self.bays = bays_of(town)
         lanes = town.lanes[self.bays[:, 0].astype(int)]
         nearest = lanes["first"] + self.bays[:, 1] / lanes["length"] * (lanes["last"] - lanes["first"])
         self.bay_places = town.points[nearest.astype(int), :2]
@@ -104,16 +93,6 @@ def _measure(ground: Ground, player: np.void) -> None:
 def measure_lane_shares(town: Town, player: np.void) -> None:
     """Fill in a player's `offroad` and `other_lane`, for a backend that does not report them."""
     _measure(_site(town).ground, player)
-
-
-def check_traffic(town: Town, cars: int, walker_count: int) -> None:
-    """Raise InputError unless every scene with this much traffic can begin."""
-    room = max(len(_site(town).bays) - 12, 0) if cars else 0
-    if cars > room or cars + walker_count > MOST_OTHERS:
-        raise InputError(
-            f"{cars} cars and {walker_count} walkers are too many: {town.name} has room for {room or 'no'} cars, "
-            f"and the simulator for {MOST_OTHERS} of both kinds together. Ask for fewer."
-        )
 
 
 class Simulator:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from coach_ext.driving import geometry
+from coach_ext.driving import polylines
 from coach_ext.driving.town import Town
 
 CELL_M = 0.5
@@ -77,11 +77,11 @@ def outlines(ground: Ground, offset_m: float, spacing_m: float) -> list[np.ndarr
     """Closed loops at a distance outside the road, as (points, 3) of x, y and heading, with the road on their left."""
     loops = []
     for cells in contourpy.contour_generator(z=ground.surface[..., EDGE]).lines(offset_m):
-        line = geometry.resample(np.asarray(cells) * CELL_M + ground.corner, spacing_m)
+        line = polylines.resample(np.asarray(cells) * CELL_M + ground.corner, spacing_m)
         if len(line) > 4:
-            loops.append(np.column_stack([line, geometry.headings(line)])[:-1])
+            loops.append(np.column_stack([line, polylines.headings(line)])[:-1])
     for loop in loops:
-        if np.mean(edge_distance_at(ground, loop[:, :2] + geometry.rightward(loop[:, 2]))) < offset_m:
+        if np.mean(edge_distance_at(ground, loop[:, :2] + polylines.rightward(loop[:, 2]))) < offset_m:
             loop[:] = loop[::-1] + np.array([0, 0, np.pi])
     return loops
 
@@ -91,7 +91,7 @@ def _edge_distance(town: Town, corner: np.ndarray, rows: int, columns: int) -> n
     road = np.zeros((rows * _FINE_CELLS, columns * _FINE_CELLS), np.uint8)
     for index, lane in enumerate(town.lanes):
         line = town.line(index)
-        side = geometry.rightward(line[:, 2]) * (lane["width"] / 2 + _SHOULDER_M - fine_m / 2)
+        side = polylines.rightward(line[:, 2]) * (lane["width"] / 2 + _SHOULDER_M - fine_m / 2)
         outline = np.concatenate([line[:, :2] + side, (line[:, :2] - side)[::-1]])
         cv2.fillPoly(road, [np.rint((outline - corner) / fine_m * 16).astype(np.int32)], 1, shift=4)
     # Closing fills the slivers that turning lanes leave between them.
@@ -106,7 +106,7 @@ def _lane_lines(town: Town) -> np.ndarray:
     lines: list[np.ndarray] = []
     for index in np.flatnonzero(town.lanes["junction"] < 0).tolist():
         lane, centre = town.lanes[index], town.line(index)
-        border = centre[:, :2] - geometry.rightward(centre[:, 2]) * lane["width"] / 2
+        border = centre[:, :2] - polylines.rightward(centre[:, 2]) * lane["width"] / 2
         middle = border[len(border) // 2]
         if all(np.hypot(*(line[:, :2] - middle).T).min() > 1 for line in lines):
             along_m = np.concatenate([[0], np.cumsum(np.hypot(*np.diff(border, axis=0).T))])

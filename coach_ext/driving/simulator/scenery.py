@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coach_ext.driving import geometry
+from coach_ext.driving import polylines
 from coach_ext.driving.simulator.ground import PAVEMENT_WIDTH_M, Ground, edge_distance_at, outlines
 from coach_ext.driving.town import Town
 from coach_ext.driving.world import BOX_FIELDS
@@ -131,14 +131,14 @@ def _town_wall(town: Town) -> list[_Prop]:
     return [
         panel
         for side in itertools.pairwise(corners)
-        for panel in _panels(geometry.resample(np.array(side), 20.0), Kind.WALL, _TOWN_WALL_HEIGHT_M)
+        for panel in _panels(polylines.resample(np.array(side), 20.0), Kind.WALL, _TOWN_WALL_HEIGHT_M)
     ]
 
 
 def _building(plot: np.ndarray, style: Style, random: np.random.Generator) -> _Prop:
     middle = plot[len(plot) // 2]
     half_depth = random.uniform(4, 7)
-    x, y = middle[:2] + geometry.rightward(middle[2]) * (random.uniform(*style.setback_m) + half_depth)
+    x, y = middle[:2] + polylines.rightward(middle[2]) * (random.uniform(*style.setback_m) + half_depth)
     height = STOREY_M * random.integers(*style.storeys, endpoint=True)
     half_length = max(len(plot) / 2 - random.uniform(0.6, 2), 2)
     return x, y, middle[2], half_length, half_depth, height, Kind.BUILDING, int(random.integers(LOOKS))
@@ -147,7 +147,7 @@ def _building(plot: np.ndarray, style: Style, random: np.random.Generator) -> _P
 def _fits(building: _Prop, others: list[_Prop], ground: Ground) -> bool:
     x, y, yaw, half_length, half_width = building[:5]
     along, across = np.meshgrid(np.linspace(-half_length, half_length, 7), np.linspace(-half_width, half_width, 5))
-    places = [x, y] + along[..., None] * [np.cos(yaw), np.sin(yaw)] + across[..., None] * geometry.rightward(yaw)
+    places = [x, y] + along[..., None] * [np.cos(yaw), np.sin(yaw)] + across[..., None] * polylines.rightward(yaw)
     apart = all(np.hypot(other[0] - x, other[1] - y) > 9 for other in others)
     return apart and bool(edge_distance_at(ground, places).min() > PAVEMENT_WIDTH_M + 0.1)
 
@@ -157,7 +157,7 @@ def _boundary(plot: np.ndarray, random: np.random.Generator) -> list[_Prop]:
     kind, height = (
         (Kind.FENCE, random.uniform(1.4, 2.4)) if random.random() < 0.6 else (Kind.WALL, random.uniform(0.7, 1.8))
     )
-    return _panels(geometry.resample(plot[:, :2], 4.0), kind, height)
+    return _panels(polylines.resample(plot[:, :2], 4.0), kind, height)
 
 
 def _panels(posts: np.ndarray, kind: Kind, height: float) -> list[_Prop]:
@@ -178,7 +178,7 @@ def _panels(posts: np.ndarray, kind: Kind, height: float) -> list[_Prop]:
 def _trees(plot: np.ndarray, style: Style, ground: Ground, random: np.random.Generator) -> list[_Prop]:
     trees: list[_Prop] = []
     for x, y, yaw in plot[2::4]:
-        place = [x, y] + geometry.rightward(yaw) * random.uniform(1, 10)
+        place = [x, y] + polylines.rightward(yaw) * random.uniform(1, 10)
         if random.random() < style.tree_share and edge_distance_at(ground, place) > PAVEMENT_WIDTH_M + 0.5:
             trees.append((*place, 0.0, 0.25, 0.25, random.uniform(6, 12), Kind.TREE, int(random.integers(LOOKS))))
     return trees

@@ -11,13 +11,12 @@ import numpy as np
 from coach_ext.driving import manners
 from coach_ext.driving.compiled import helper
 from coach_ext.driving.geometry import overlap
+from coach_ext.driving.simulator.facts import QUEUE_SPACING_M
 from coach_ext.driving.simulator.player import record_impact
 from coach_ext.driving.simulator.state import draw
 from coach_ext.driving.town import Roads
 from coach_ext.driving.world import HALF_LENGTH_M, STEP_SECONDS
 
-#: Centre to centre, in a queue.
-QUEUE_SPACING_M = 6.8
 _APPROACHING, _ROOM_RESERVED, _HOLDS_JUNCTION = range(3)
 _ACCELERATION, _EMERGENCY_BRAKING = 3.0, 8.0
 #: A car that has stood this long, out of the player's reach, starts again elsewhere.

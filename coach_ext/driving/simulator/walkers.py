@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.spatial import KDTree
 
-from coach_ext.driving import geometry
+from coach_ext.driving import geometry, polylines
 from coach_ext.driving.compiled import helper
 from coach_ext.driving.simulator.ground import Ground, outlines
 from coach_ext.driving.simulator.state import draw
@@ -31,7 +31,7 @@ def build_pavements(town: Town, ground: Ground) -> np.ndarray:
     pavements["next"] = np.concatenate([np.roll(loop, -1) for loop in indices])
     pavements["previous"] = np.concatenate([np.roll(loop, 1) for loop in indices])
     two_lanes_m = 2 * (np.median(town.lanes["width"]) + 0.3 + _FROM_KERB_M)
-    miss_m, across = KDTree(points[:, :2]).query(points[:, :2] - geometry.rightward(points[:, 2]) * two_lanes_m)
+    miss_m, across = KDTree(points[:, :2]).query(points[:, :2] - polylines.rightward(points[:, 2]) * two_lanes_m)
     allowed = miss_m < _SPACING_M
     for junction in town.junctions:
         allowed &= np.hypot(points[:, 0] - junction["x"], points[:, 1] - junction["y"]) > junction["radius"] + 4

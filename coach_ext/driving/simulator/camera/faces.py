@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from coach_ext.driving import geometry
+from coach_ext.driving import polylines
 from coach_ext.driving.simulator.camera import textures
 from coach_ext.driving.simulator.camera.weather import direction_to_sun
 from coach_ext.driving.simulator.ground import CELL_M, Ground, smooth_noise
@@ -37,7 +37,7 @@ _SIGNAL_BOTTOM_M, _SIGNAL_TOP_M, _SIGNAL_HALF_WIDTH_M = 2.0, 3.2, 0.28
 
 def _footprint(x: float, y: float, yaw: float, half_length: float, half_width: float) -> np.ndarray:
     """Four corners, rear left first, in the order in which walls run left to right when seen from outside."""
-    ahead, right = np.array([math.cos(yaw), math.sin(yaw)]) * half_length, geometry.rightward(yaw) * half_width
+    ahead, right = np.array([math.cos(yaw), math.sin(yaw)]) * half_length, polylines.rightward(yaw) * half_width
     return np.array([-ahead - right, -ahead + right, ahead + right, ahead - right]) + np.array([x, y])
 
 
@@ -82,7 +82,7 @@ def _prop_faces(prop: np.void) -> list[tuple]:
     faces = [_panel(middle - reach, middle + reach, 0, height, textures.POLE, POLE, BILLBOARD)]
     if kind == Kind.LAMP:
         faces.append(
-            _panel(middle, middle - 1.8 * geometry.rightward(yaw), height - 0.16, height, textures.POLE, POLE, 0)
+            _panel(middle, middle - 1.8 * polylines.rightward(yaw), height - 0.16, height, textures.POLE, POLE, 0)
         )
     return faces
 
@@ -117,7 +117,7 @@ def cast_shadows(ground: Ground, props: np.ndarray, sun_altitude_deg: float) -> 
         hull = cv2.convexHull(np.rint((swept - ground.corner) / SHADOW_CELL_M * 16).astype(np.int32))
         cv2.fillConvexPoly(target, hull, darkness, shift=4)
 
-    circle = geometry.rightward(np.linspace(0, 2 * np.pi, 12))
+    circle = polylines.rightward(np.linspace(0, 2 * np.pi, 12))
     for x, y, yaw, half_length, half_width, height, kind, _ in props.tolist():
         darkness = 255 if kind in (Kind.BUILDING, Kind.WALL, Kind.TREE) else 110
         top_m = height * (0.4 if kind == Kind.TREE else 1)

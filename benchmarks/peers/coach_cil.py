@@ -1,0 +1,74 @@
+"""The CIL agent's training step in Coach 1.0.1, on Python 3.7, on a batch that is already in memory.
+
+It has no batch norm, with which that step fails, and no speed head.
+"""
+
+import contextlib
+import json
+import sys
+import tempfile
+import time
+from typing import Any
+
+import gym
+import numpy as np
+from rl_coach.agents.cil_agent import CILAgentParameters
+from rl_coach.architectures.embedder_parameters import InputEmbedderParameters
+from rl_coach.architectures.head_parameters import RegressionHeadParameters
+from rl_coach.architectures.layers import Conv2d, Dense
+from rl_coach.base_parameters import TaskParameters
+from rl_coach.core_types import Batch, Transition
+from rl_coach.environments.gym_environment import GymVectorEnvironment
+from rl_coach.graph_managers.basic_rl_graph_manager import BasicRLGraphManager
+from rl_coach.graph_managers.graph_manager import SimpleSchedule
+from rl_coach.memories.non_episodic.experience_replay import ExperienceReplayParameters
+
+JOB = json.loads(sys.argv[1])
+SHAPE = tuple(JOB["stacks"]["forward_camera"]["input"])
+
+
+class Road(gym.Env):
+    action_space = gym.spaces.Box(-1, 1, (3,))
+    observation_space = gym.spaces.Dict(
+        {"camera": gym.spaces.Box(0, 255, SHAPE, np.uint8), "speed": gym.spaces.Box(0, 1, (1,))}
+    )
+
+    def reset(self) -> Any:
+        return dict(self.observation_space.sample(), high_level_command=np.random.randint(4))
+
+    def step(self, action: Any) -> Any:
+        return self.reset(), 0.0, False, {}
+
+
+def scheme(name: str) -> Any:
+    return [
+        Conv2d(stage["shape"][-1], stage["kernel"], stage["stride"]) if "kernel" in stage else Dense(stage["shape"][0])
+        for stage in JOB["stacks"][name]["stages"]
+    ]
+
+
+def build(folder: str) -> Any:
+    parameters = CILAgentParameters()
+    parameters.memory, network = ExperienceReplayParameters(), parameters.network_wrappers["main"]
+    network.input_embedders_parameters = {
+        "camera": InputEmbedderParameters(scheme=scheme("forward_camera")),
+        "speed": InputEmbedderParameters(scheme=scheme("measurements")),
+    }
+    network.middleware_parameters.scheme = scheme("middleware")
+    network.heads_parameters = [RegressionHeadParameters(num_output_head_copies=4)]
+    graph = BasicRLGraphManager(parameters, GymVectorEnvironment(level=__file__ + ":Road"), SimpleSchedule())
+    graph.create_graph(TaskParameters(experiment_path=folder))
+    return graph.get_agent()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        agent, road = build(folder), Road()
+    transitions = [
+        Transition(road.reset(), road.action_space.sample(), 0, road.reset(), False) for _ in range(JOB["batch"])
+    ]
+    for _ in sys.stdin:
+        began = time.perf_counter()
+        for _ in range(JOB["steps"]):
+            agent.learn_from_batch(Batch(transitions))
+        print(JOB["steps"] * JOB["batch"] / (time.perf_counter() - began), flush=True)

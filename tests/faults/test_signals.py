@@ -1,0 +1,113 @@
+"""Whenever a command is killed, what it leaves is whole or refused, and the same command goes on from there."""
+
+import json
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from coach_ext import InputError, load_policy, open_dataset
+from coach_ext.graph.checkpoints import read_checkpoint
+from tests import toy_tasks as toy
+from tests.support import ROOT, TINY_PRESET, coach, last_state, write_corl_file
+
+
+@pytest.fixture(scope="module")
+def zygote():
+    command = [sys.executable, "-m", "tests.faults.doomed", "tensorflow"]
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process
+
+
+@pytest.fixture
+def doomed(zygote, tmp_path):
+    def run(words, write, signal_number=signal.SIGKILL):
+        print(
+            json.dumps([str(tmp_path), list(map(str, words)), signal_number, int(write)]), file=zygote.stdin, flush=True
+        )
+        return int(zygote.stdout.readline())
+
+    return run
+
+
+def frames_of(folder):
+    return sorted(b"".join(np.asarray(value).tobytes() for value in frame.values()) for frame in open_dataset(folder))
+
+
+@pytest.mark.parametrize("command", ["convert", "collect", "collect in the town"])
+def test_a_killed_dataset_is_refused_until_the_same_command_has_finished_it(doomed, command):
+    for number in range(12):
+        write_corl_file(Path(f"recording/data_{number:05}.h5"), frames=3, shade=10 * number)
+    words = {
+        "convert": ["convert", "recording"],
+        "collect": ["collect", "-p", toy.preset_file("preset(cloning())"), "--frames", 60],
+        "collect in the town": ["collect", "-p", TINY_PRESET, "--frames", 120],
+    }[command]
+    coach(*words, "-o", "unbroken")
+    whole, kills = frames_of("unbroken"), 0
+    for write in np.random.default_rng(0).integers(2, 18, size=2 if "town" in command else 8):
+        if doomed([*words, "-o", "killed"], write) == -signal.SIGKILL:
+            kills += 1
+            try:
+                assert frames_of("killed") == whole
+            except InputError as error:
+                assert "unfinished" in str(error) or "not a dataset" in str(error)
+    coach(*words, "-o", "killed")
+    assert kills >= 2
+    assert frames_of("killed") == whole
+
+
+def latest_run():
+    found = sorted(Path("experiments").glob("*/*/checkpoint/last.ckpt"), key=lambda path: path.stat().st_mtime_ns)
+    return found[-1].parents[1] if found else None
+
+
+def kill_again_and_again(doomed, words, writes):
+    """Each attempt goes on from the one before. Returns the last run, which is left to finish."""
+    for write in writes:
+        assert doomed([*words, *["-crd", latest_run()] * bool(latest_run())], write) == -signal.SIGKILL
+        assert Path("errors.txt").read_text() == ""  # Nor any of TensorFlow's noise.
+        for path in Path("experiments").rglob("*.ckpt"):
+            load_policy(path)
+            read_checkpoint(path)
+        for path in Path("experiments").rglob("result.json"):
+            assert json.loads(path.read_text())["status"] == "running"
+    assert read_checkpoint(latest_run() / "checkpoint/last.ckpt").progress.training_steps
+    assert "Warning" not in coach(*words, "-crd", latest_run()).errors
+    return latest_run()
+
+
+def test_killed_cloning_ends_with_the_weights_of_an_unbroken_run(doomed):
+    preset = toy.preset_file("preset(cloning(), steps=40)")
+    words = ["-p", preset, "-cp", "steps_between_evaluation_periods=TrainingSteps(4)"]
+    coach(*words, "-ep", "unbroken")
+    resumed = kill_again_and_again(doomed, words, np.random.default_rng(1).integers(12, 40, size=3))
+    np.testing.assert_equal(last_state(resumed), last_state(next(Path("unbroken").glob("*/*"))))
+
+
+def test_a_killed_teacher_keeps_its_counters_optimiser_and_replay(doomed):
+    words = [
+        "-p",
+        toy.preset_file("preset(dqn(), steps=40)"),
+        "-cp",
+        "steps_between_evaluation_periods=TrainingSteps(4)",
+    ]
+    resumed = kill_again_and_again(doomed, words, np.random.default_rng(2).integers(14, 40, size=2))
+    checkpoint = read_checkpoint(resumed / "checkpoint/last.ckpt")
+    assert (checkpoint.progress.training_steps, checkpoint.progress.environment_steps) == (40, 160)
+    assert checkpoint.state["optimiser/1"] == 40  # Adam's own count.
+    rows = [int(piece.stem[13:]) - int(piece.stem[:12]) for piece in (resumed / "checkpoint/replay").glob("*.npz")]
+    assert sum(rows) == checkpoint.progress.replay_rows > 160
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
+def test_a_request_to_stop_saves_and_prints_a_command_that_resumes(doomed, signal_number):
+    words = ["-p", toy.preset_file("preset(tabular())"), "-cp", "steps_between_evaluation_periods=TrainingSteps(50)"]
+    assert doomed([*words, "-e", "l'été 1"], 20, signal_number) == 130
+    assert toy.last_run()[1]["status"] == "interrupted"
+    assert "Restored" in coach(*shlex.split(Path("output.txt").read_text().splitlines()[-1])[1:]).output
+    assert toy.last_run()[1]["training_steps"] == 200
