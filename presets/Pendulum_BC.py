@@ -31,5 +31,5 @@ graph_manager = coach.BasicRLGraphManager(
     agent_params,
     coach.GymEnvironmentParameters("Pendulum-v1"),
     schedule_params,
-    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-200),
+    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-200, test_episodes=100),
 )

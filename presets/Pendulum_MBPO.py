@@ -5,14 +5,14 @@ from coach_ext import Dense, EnvironmentSteps
 
 schedule_params = coach.ScheduleParameters(
     heatup_steps=EnvironmentSteps(250),
-    improve_steps=EnvironmentSteps(2750),
+    improve_steps=EnvironmentSteps(2250),
     steps_between_evaluation_periods=EnvironmentSteps(250),
     evaluation_steps=coach.EnvironmentEpisodes(48),  # A start alone moves an episode's reward by 300.
 )
 
 agent_params = coach.MBPOAgentParameters(
     # An epoch of so few transitions is a few updates, so a fit needs patience.
-    dynamics=coach.DynamicsParameters(units=(64, 64, 64), batch_size=64, patience=20),
+    dynamics=coach.DynamicsParameters(units=(128, 128), learning_rate=0.002, batch_size=64, patience=20),
     rollouts_per_fit=20_000,
     rollout_length=5,
     retained_fits=2,
@@ -29,7 +29,7 @@ network.batch_size, network.learning_rate = 128, 0.001
 
 graph_manager = coach.BasicRLGraphManager(
     agent_params,
-    coach.GymEnvironmentParameters("Pendulum-v1", num_envs=5),  # Five starts show more states than one.
+    coach.GymEnvironmentParameters("Pendulum-v1", num_envs=10),  # Ten starts show more states than one.
     schedule_params,
-    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-200),
+    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-200, test_episodes=100),
 )

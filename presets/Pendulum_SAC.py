@@ -21,7 +21,7 @@ network.batch_size, network.learning_rate = 128, 0.001
 
 graph_manager = coach.BasicRLGraphManager(
     agent_params,
-    coach.GymEnvironmentParameters("Pendulum-v1", num_envs=5),  # Five starts show more states than one.
+    coach.GymEnvironmentParameters("Pendulum-v1", num_envs=10),  # Ten starts show more states than one.
     schedule_params,
-    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-200),
+    preset_validation_params=coach.PresetValidationParameters(min_reward_threshold=-200, test_episodes=100),
 )
