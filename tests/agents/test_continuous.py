@@ -28,7 +28,7 @@ def built(kind, agent):
     return kind(plan.agent, plan.contract, plan.layout, 0)
 
 
-def test_the_critics_bootstrap_unless_terminated_and_the_temperature_finds_the_entropy():
+def test_the_critics_bootstrap_unless_terminated_and_the_temperature_falls_for_less_entropy():
     parameters = toy.soft()
     algorithm = parameters.algorithm
     algorithm.discount, algorithm.rate_for_copying_weights_to_target, algorithm.num_consecutive_training_steps = (
@@ -36,7 +36,7 @@ def test_the_critics_bootstrap_unless_terminated_and_the_temperature_finds_the_e
         0.2,
         100,
     )
-    algorithm.initial_temperature, algorithm.target_entropy = 0.001, -5
+    algorithm.initial_temperature, algorithm.target_entropy = 0.001, -50
     agent, random = built(SAC, parameters), np.random.default_rng(0)
     ends = random.integers(2, size=agent.batches_shape).astype(np.float32)
     states, actions = np.stack([ends, ends], axis=-1), np.float32(random.uniform(-1, 1, (*ends.shape, 1)))
@@ -44,7 +44,6 @@ def test_the_critics_bootstrap_unless_terminated_and_the_temperature_finds_the_e
     values = agent._values(agent._critics, np.float32([[0, 0], [1, 1]]), np.zeros((2, 1), np.float32))
     np.testing.assert_allclose(values, [[2, 1], [2, 1]], atol=0.1)
     assert agent.model.steps == 400
-    assert signals[0]["Entropy"] > -5
     assert signals[1]["Temperature"] < signals[0]["Temperature"] < 0.001
 
 

@@ -41,7 +41,7 @@ def test_the_presets_fitness_is_what_evolves_and_ranks_and_episodes_are_cut():
     agent = toy.evolution(
         fitness=contrary, max_episode_steps=4, episodes_per_candidate=2, fitness_shaping="standardised"
     )
-    result = toy.preset(agent, steps=12, kind="discrete").improve()
+    result = toy.preset(agent, steps=12, kind="discrete").improve(seed=1)
     assert (result["best_score"], result["best_evaluation_reward"]) == (0, 0)
     assert result["environment_steps"] == 12 * 16 * 2 * 4
     assert {item[:2] for item in seen} == {(4, 4), (5, 5)}
@@ -66,7 +66,7 @@ def test_refining_a_driver_changes_its_branches_alone(run):
     assert "Set initial_policy" in refusal("-p", preset)
     command("-p", preset, "--initial-policy", run, "-cp", "improve_steps=TrainingSteps(2)")
     before, after = read_checkpoint(run / "checkpoint/best.ckpt").state, last_state(toy.last_run()[0])
-    changed = {name.partition("/")[0] for name in before if name in after and (before[name] != after[name]).any()}
+    changed = {name.partition("/")[0] for name in after if not np.array_equal(before.get(name), after[name])}
     assert "branch 0" in changed
     assert not changed & {"forward_camera", "measurements", "middleware"}
     command("export", toy.last_run()[0], "-o", "refined.onnx")
