@@ -7,7 +7,7 @@ from coach_ext import Dense
 
 
 def mario(stage="1-1", render_mode=None):
-    """One life in one stage, seen through the console's memory. A button is held for four frames."""
+    """One life in one stage, seen as what has changed in the console's memory. A button is held for 4 frames."""
     try:
         import gym_super_mario_bros
         from gym_super_mario_bros.actions import SIMPLE_MOVEMENT
@@ -19,10 +19,11 @@ def mario(stage="1-1", render_mode=None):
     game = JoypadSpace(
         gym_super_mario_bros.make(f"SuperMarioBros-{stage}-v0", render_mode=render_mode), SIMPLE_MOVEMENT
     )
-    memory = spaces.Box(0, 255, (2048,), "uint8")
-    return wrappers.TransformObservation(
-        wrappers.MaxAndSkipObservation(game), lambda _: game.unwrapped.ram.copy(), memory
-    )
+    game.reset()
+    # Most of the memory never changes, and would drown the rest out.
+    memory, space = game.unwrapped.ram, spaces.Box(-255, 255, (2048,), "float32")
+    at_start = memory.astype("float32")
+    return wrappers.TransformObservation(wrappers.MaxAndSkipObservation(game), lambda _: memory - at_start, space)
 
 
 def fitness(episode):

@@ -47,7 +47,7 @@ class Learner:
         self._inputs = layout.inputs | dict([command] if command else [])
         strategy = distribution() if mirrored and not layout.is_light else tf.distribute.get_strategy()
         with strategy.scope():
-            self.network = Network(layout, parameters.mixed_precision)
+            self.network = Network(layout, parameters.mixed_precision, learns=True)
         fused = layout.is_light and not parameters.mixed_precision
         self.optimiser = Optimiser(parameters, strategy, self.network.trainable_variables, loss, fused=fused)
         # What acts and is saved is float32 on one device, so any other network gets a plain twin.

@@ -8,6 +8,7 @@ import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION, PREDICTED_SPEED
 from coach_ext.core.spaces import Space
+from coach_ext.networks.batch_norm import OneKernelBatchNorm
 from coach_ext.networks.framework import keras, tf
 from coach_ext.networks.layout import Layout
 from coach_ext.networks.resnet import assign_resnet, build_resnet
@@ -30,7 +31,7 @@ def _dtype_policy(name: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def _build(stack: Stack) -> keras.Model:
+def _build(stack: Stack, batch_norm: type[keras.layers.BatchNormalization]) -> keras.Model:
     layers = keras.layers
     values = inputs = keras.Input(stack.input_shape)
     for stage in stack.stages:
@@ -42,7 +43,7 @@ def _build(stack: Stack) -> keras.Model:
         elif isinstance(layer, ResNet):
             values = build_resnet(layer.depth, values.shape[1:])(values)
         if stage.batchnorm:
-            values = layers.BatchNormalization(momentum=_BATCH_NORM_MOMENTUM)(values)
+            values = batch_norm(momentum=_BATCH_NORM_MOMENTUM)(values)
         if stage.activation != "none":
             values = layers.Activation(stage.activation)(values)
         if stage.dropout_rate:
@@ -62,10 +63,12 @@ class Network:
     The methods take tensors, or Keras's symbolic ones.
     """
 
-    def __init__(self, layout: Layout, mixed_precision: bool = False) -> None:
+    def __init__(self, layout: Layout, mixed_precision: bool = False, *, learns: bool = False) -> None:
+        """One that `learns` has faster layers, which a Keras file could not name."""
         self.layout = layout
+        batch_norm = OneKernelBatchNorm if learns and not layout.is_light else keras.layers.BatchNormalization
         with _dtype_policy("mixed_float16" if mixed_precision else "float32"):
-            self.blocks = {name: _build(stack) for name, stack in layout.stacks().items()}
+            self.blocks = {name: _build(stack, batch_norm) for name, stack in layout.stacks().items()}
         for name in layout.frozen:
             self.blocks[name].trainable = False  # Which also stops its batch norm from learning statistics.
         models = iter(self.blocks.values())

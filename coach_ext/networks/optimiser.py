@@ -34,6 +34,18 @@ class _UncorrectedAdam(keras.optimizers.Adam):
         self.assign_sub(variable, mean * learning_rate / (tf.sqrt(square) + self.epsilon))
 
 
+class _OneKernelAdam(_UncorrectedAdam):
+    """Without XLA, each of Adam's dozen operations would be a pass of its own over the weights."""
+
+    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        index = self._get_variable_index(variable)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle, m=self._momentums[index].handle, v=self._velocities[index].handle,
+            beta1_power=0.0, beta2_power=0.0, lr=learning_rate, beta1=self.beta_1, beta2=self.beta_2,
+            epsilon=self.epsilon, grad=gradient,
+        )  # fmt: skip
+
+
 class Optimiser:
     def __init__(
         self,
@@ -48,7 +60,8 @@ class Optimiser:
         self._rate, self._strategy, self._trained, self._loss = parameters.learning_rate, strategy, variables, loss
         self._scales_loss = parameters.mixed_precision
         with strategy.scope():
-            self._adam = (_UncorrectedAdam if fused else keras.optimizers.Adam)(
+            plain = self._scales_loss or strategy.num_replicas_in_sync > 1
+            self._adam = (keras.optimizers.Adam if plain else _UncorrectedAdam if fused else _OneKernelAdam)(
                 name="adam",
                 beta_1=parameters.adam_optimizer_beta1,
                 beta_2=parameters.adam_optimizer_beta2,
