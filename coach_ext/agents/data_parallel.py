@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from coach_ext.core.signals import LOSS
 from coach_ext.core.spaces import Batch
 from coach_ext.workers.pool import Pool
 
@@ -90,4 +91,4 @@ class DataParallel:
         for variable, parts in zip(_statistics(learner), zip(*statistics, strict=True), strict=True):
             variable.assign(mean(parts))
         signals = learner.optimiser.descend([mean(parts) for parts in zip(*gradients, strict=True)])
-        return signals | {"Loss": float(mean(losses))}
+        return signals | {LOSS: float(mean(losses))}

@@ -6,16 +6,20 @@ from collections.abc import Mapping
 import numpy as np
 
 from coach_ext.agents.demonstrations import Demonstrations
-from coach_ext.core.driving_spaces import ACTION, CAMERA, MEASUREMENTS, SPEED, CameraTypes
+from coach_ext.core.driving_spaces import (
+    ACTION,
+    CAMERA,
+    MEASUREMENTS,
+    SIDE_CAMERAS,
+    SPEED,
+    STANDING_SPEED_MPS,
+)
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.dataset import Store
 from coach_ext.data.sampling import levelling_weights
 from coach_ext.parameters.agent import CILAgentParameters
 
-#: Which way a label steers when each takes the forward camera's place. The left one shows a car that points left.
-SIDE_CAMERAS = {CameraTypes.LEFT.value: 1, CameraTypes.RIGHT.value: -1}
-_STANDING_SPEED_MPS = 0.3
 _STEERING_EDGES = (-0.2, -0.05, 0.05, 0.2)
 
 
@@ -64,4 +68,4 @@ class Drives(Demonstrations[CILAgentParameters]):
 def _standing(store: Store) -> np.ndarray:
     if MEASUREMENTS not in store.fields or SPEED not in store.fields[MEASUREMENTS].names:
         return np.zeros(len(store), bool)
-    return np.abs(store.column(MEASUREMENTS)[:, store.fields[MEASUREMENTS].names.index(SPEED)]) < _STANDING_SPEED_MPS
+    return np.abs(store.column(MEASUREMENTS)[:, store.fields[MEASUREMENTS].names.index(SPEED)]) < STANDING_SPEED_MPS

@@ -8,6 +8,7 @@ import numpy as np
 from coach_ext.agents.agent import Agent
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.schedules import value_at
+from coach_ext.core.signals import GRADIENT_NORM, LEARNING_RATE, LOSS
 from coach_ext.core.spaces import Batch
 from coach_ext.data.flat import Flat, flat_states, state_size
 from coach_ext.data.replay import Replay
@@ -16,7 +17,7 @@ from coach_ext.networks.framework import compiled, keras, tf
 from coach_ext.networks.layout import POLICY_HEAD, Layout
 from coach_ext.networks.learner import Learner
 from coach_ext.networks.network import Tensor
-from coach_ext.networks.optimiser import GRADIENT_NORM, LEARNING_RATE, LOSS, Optimiser
+from coach_ext.networks.optimiser import Optimiser
 from coach_ext.parameters.continuous import SACAgentParameters
 from coach_ext.policy.contract import Contract
 

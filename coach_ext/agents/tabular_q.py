@@ -9,6 +9,7 @@ from coach_ext.agents.agent import Agent
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.schedules import value_at
+from coach_ext.core.signals import LEARNING_RATE, LOSS
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.replay import NEXT, Rollout
 from coach_ext.data.transitions import REWARD, TERMINATED
@@ -122,4 +123,4 @@ class TabularQ(Agent):
             errors.append(reward + discount * table.values[after].max() - table.values[state, action])
             table.values[state, action] += rate * errors[-1]
         table.steps += 1
-        return {"Loss": float(np.mean(np.square(errors))), "Learning Rate": rate}
+        return {LOSS: float(np.mean(np.square(errors))), LEARNING_RATE: rate}

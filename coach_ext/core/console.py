@@ -3,15 +3,24 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as Grid
 
 _PLAIN_PROGRESS_SECONDS = 15
 _output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 _errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 _copies: list[Console] = []
+
+
+class Table(NamedTuple):
+    """The arguments of `table`, which a report can also show."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
 
 
 def disable_colour() -> None:
@@ -44,7 +53,7 @@ def complain(text: str) -> None:
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    grid = Table(*header, box=box.SIMPLE_HEAD, show_edge=False)
+    grid = Grid(*header, box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         grid.add_row(*map(str, row))
     # Laid out at its natural width: a narrow terminal must not cut figures off.

@@ -39,6 +39,12 @@ class CameraTypes(enum.StrEnum):
     SEGMENTATION = "segmentation"
 
 
+#: Which way a label steers when each takes the forward camera's place. The left one shows a car that points left.
+SIDE_CAMERAS = {CameraTypes.LEFT.value: 1, CameraTypes.RIGHT.value: -1}
+#: A recorded car that is slower than this counts as standing.
+STANDING_SPEED_MPS = 0.3
+
+
 def image_space(kind: str, height: int, width: int, view: View) -> Space:
     """`kind` is "colour", "depth" (in metres) or "label" (CARLA 0.8's semantic ids)."""
     if kind == "depth":

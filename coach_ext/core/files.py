@@ -47,6 +47,12 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copyfile(source, target)
 
 
+def copy_whole(source: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")

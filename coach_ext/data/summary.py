@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import COMMAND, COMMAND_NAMES, SPEED
+from coach_ext.core.driving_spaces import COMMAND, COMMAND_NAMES, SPEED, STANDING_SPEED_MPS
 from coach_ext.data.dataset import Store
 
 _BINS, _MOST_PARTS = 21, 16
-_STANDING_SPEED_MPS, _STRAIGHT_STEERING = 0.3, 0.01
+_STRAIGHT_STEERING = 0.01
 #: Shares of the frames above which a dataset is mostly standing still, and nearly all straight.
 _MOST_STANDING, _MOST_STRAIGHT = 0.5, 0.7
 #: A car that exceeds the first, or never reaches the second, was probably recorded in another unit.
@@ -43,7 +43,7 @@ def _warnings(commands: dict[str, int], series: dict[str, np.ndarray]) -> Iterat
         )
     if SPEED in series:
         speeds = np.abs(series[SPEED])
-        if (share := (speeds < _STANDING_SPEED_MPS).mean()) > _MOST_STANDING:
+        if (share := (speeds < STANDING_SPEED_MPS).mean()) > _MOST_STANDING:
             yield (
                 f"The car is standing still in {share:.0%} of the frames, so a policy may learn not to start. "
                 "Lower memory.waiting_frame_weight, or cut the waiting out."

@@ -36,7 +36,7 @@ def _own_controls(table: dict[Any, Any]) -> _Controls:
         held = {*keys, *(_ARROWS[key] for key in keys if key in _ARROWS)} & used
         return actions.get(frozenset(held), actions.get(frozenset(), 0))
 
-    return choose, f"The keys are the environment's own: {', '.join(sorted(used))}.."
+    return choose, f"The keys are the environment's own: {', '.join(sorted(used))}."
 
 
 def _discrete_controls(space: gymnasium.spaces.Discrete) -> _Controls:

@@ -1,11 +1,22 @@
 """Random changes to training images, of the kinds that the CIL paper lists. None moves a pixel, so labels hold."""
 
+import functools
 from dataclasses import KW_ONLY
 
 import cv2
 import numpy as np
 
 from coach_ext.core.declared import Count, Declared, NonNegative, Share
+
+#: The side of the field of noise, in pictures; and its deviation, in grey levels.
+_FIELD_SIZE, _FIELD_DEVIATION = 3, 32
+
+
+@functools.cache
+def _noise_field(height: int, width: int) -> np.ndarray:
+    """Bytes round 128. Each picture takes a window of it, since drawing noise anew would be the slow part."""
+    drawn = np.random.default_rng(0).normal(128, _FIELD_DEVIATION, (_FIELD_SIZE * height, _FIELD_SIZE * width, 3))
+    return drawn.round().clip(0, 255).astype(np.uint8)
 
 
 class ImageAugmentation(Declared):
@@ -35,26 +46,31 @@ class ImageAugmentation(Declared):
         changed = np.array(images, order="C")
         matrices = self._colour_matrices(changed[:, ::4, ::4].mean(axis=(1, 2, 3)), random)
         blurs, noises, dropouts = random.random((3, count)) * [[self.blur], [self.noise], [self.pixel_dropout]]
-        # Windows of one field of noise serve the whole batch, since drawing numbers is the slow part.
-        field = random.standard_normal((2 * height, 2 * width, 3), np.float32)
-        for index in np.flatnonzero(random.random(count) < self.probability):
-            image = cv2.transform(changed[index], matrices[index])
+        # All is drawn at once, since a call of the generator takes as long as a small picture's change.
+        corners = random.integers([(_FIELD_SIZE - 1) * height, (_FIELD_SIZE - 1) * width], size=(count, 2)).tolist()
+        rectangles, field = self._rectangles(count, height, width, random), _noise_field(height, width)
+        for index in np.flatnonzero(random.random(count) < self.probability).tolist():
+            image = cv2.transform(changed[index], matrices[index], changed[index])
             if blurs[index] > 0.3:  # A narrower blur changes no pixel.
-                image = cv2.GaussianBlur(image, (0, 0), blurs[index])
+                cv2.GaussianBlur(image, (0, 0), blurs[index], image)
             if self.noise:
-                top, left = random.integers(height), random.integers(width)
-                image = cv2.addWeighted(
-                    image, 1, field[top : top + height, left : left + width], noises[index], 0, dtype=cv2.CV_8U
-                )
-            image.reshape(-1, 3)[random.integers(height * width, size=round(dropouts[index] * height * width))] = 0
-            for x, y, across, down, *colour in random.random((random.integers(self.masks + 1), 7)).tolist():
-                across, down = across * self.mask_size / 2, down * self.mask_size / 2
-                rows = slice(max(round((y - down) * height), 0), round((y + down) * height))
-                image[rows, max(round((x - across) * width), 0) : round((x + across) * width)] = [
-                    255 * value for value in colour
-                ]
-            changed[index] = image
+                (top, left), weight = corners[index], noises[index] / _FIELD_DEVIATION
+                cv2.addWeighted(image, 1, field[top : top + height, left : left + width], weight, -128 * weight, image)
+            if self.pixel_dropout:
+                black = random.integers(height * width, size=round(dropouts[index] * height * width))
+                image.reshape(-1, 3)[black] = 0
+            for rectangle in rectangles[index]:
+                cv2.rectangle(image, rectangle[:4], rectangle[4:], cv2.FILLED)
         return changed
+
+    def _rectangles(self, count: int, height: int, width: int, random: np.random.Generator) -> list[list[list[int]]]:
+        """For each image, up to `masks` of: left, top, width, height, red, green, blue."""
+        centres, sides = random.random((2, count, self.masks, 2)) * [width, height]
+        sides *= self.mask_size
+        drawn = np.dstack([centres - sides / 2, sides, 255 * random.random((count, self.masks, 3))]).round().astype(int)
+        return [
+            own[:used] for own, used in zip(drawn.tolist(), random.integers(self.masks + 1, size=count), strict=True)
+        ]
 
     def _colour_matrices(self, means: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """(batch, 3, 4): all four colour changes as one affine map per image."""

@@ -9,8 +9,9 @@ from typing import Any
 from coach_ext.agents.agent import Agent
 from coach_ext.agents.data_parallel import DataParallel
 from coach_ext.agents.demonstrations import Demonstrations
-from coach_ext.agents.drives import SIDE_CAMERAS, Drives
+from coach_ext.agents.drives import Drives
 from coach_ext.agents.imitation import Imitation
+from coach_ext.core.driving_spaces import SIDE_CAMERAS
 from coach_ext.core.errors import InputError
 from coach_ext.graph.candidates import Scorer
 from coach_ext.graph.datasets import find_dataset, mixed_datasets

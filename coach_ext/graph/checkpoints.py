@@ -11,19 +11,19 @@ import numpy as np
 from coach_ext.core import schedules
 from coach_ext.core.files import Format
 from coach_ext.core.plain import from_json, to_json
+from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, VALIDATION_ERROR
 from coach_ext.core.spaces import Space
 from coach_ext.graph.run_folder import Row
 from coach_ext.parameters import network
 from coach_ext.policy.saved import SavedPolicy, read_member
 
-FITNESS = "Evaluation Fitness"
 _FORMAT = Format("checkpoint", 1)
 _PROGRESS_MEMBER, _STATE_MEMBER = "training.json", "training.npz"
 
 
 def score_of(signals: Row) -> float:
     """What ranks a policy: its fitness, or else its evaluation reward, or else minus its validation error."""
-    return signals.get(FITNESS, signals.get("Evaluation Reward", -signals.get("Validation Error", 0.0)))
+    return signals.get(FITNESS, signals.get(EVALUATION_REWARD, -signals.get(VALIDATION_ERROR, 0.0)))
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Progress:
 
     def rank(self, signals: Row, threshold: float | None) -> bool:
         """Take note of an evaluation, and say whether its policy is the best. Of equals, the later is."""
-        reward, score = signals.get("Evaluation Reward"), score_of(signals)
+        reward, score = signals.get(EVALUATION_REWARD), score_of(signals)
         if self.episodes_to_threshold is None and reward is not None and threshold is not None and reward >= threshold:
             self.episodes_to_threshold = self.episodes
         improved = self.best_score is None or score > self.best_score
@@ -66,8 +66,8 @@ class Progress:
         if not improved and score != self.best_score:
             return False
         self.best_score, self.best_training_steps, self.best_evaluation_reward = score, self.training_steps, reward
-        self.best_validation_error = signals.get("Validation Error")
-        self.constant_validation_error = signals.get("Constant Error")
+        self.best_validation_error = signals.get(VALIDATION_ERROR)
+        self.constant_validation_error = signals.get(CONSTANT_ERROR)
         return True
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from coach_ext.agents.drives import SIDE_CAMERAS
 from coach_ext.core import driving_spaces as driving
+from coach_ext.core.driving_spaces import SIDE_CAMERAS
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Space
 from coach_ext.data.opening import open_any

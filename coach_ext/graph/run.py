@@ -12,9 +12,19 @@ from coach_ext.agents.population import mean_fitness
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import COMMAND_NAMES
 from coach_ext.core.plain import to_json
+from coach_ext.core.signals import (
+    CONSTANT_ERROR,
+    EVALUATION_REWARD,
+    FITNESS,
+    GRADIENT_NORM,
+    LEARNING_RATE,
+    LOSS,
+    SUCCESS_RATE,
+    VALIDATION_ERROR,
+)
 from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
 from coach_ext.graph import run_folder
-from coach_ext.graph.checkpoints import FITNESS, Progress
+from coach_ext.graph.checkpoints import Progress
 from coach_ext.graph.evaluation import evaluate
 from coach_ext.graph.filming import Filming
 from coach_ext.graph.plan import Plan, describe
@@ -25,8 +35,8 @@ from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
 from coach_ext.workers.cluster import Cluster
 
 _SIGNALS = [
-    *(f"{name}/Mean" for name in ("Loss", "Learning Rate", "Grads (unclipped)")),
-    *("Episode Length", "Training Reward", "Evaluation Reward", "Success Rate", "Validation Error", "Constant Error"),
+    *(f"{name}/Mean" for name in (LOSS, LEARNING_RATE, GRADIENT_NORM)),
+    *("Episode Length", "Training Reward", EVALUATION_REWARD, SUCCESS_RATE, VALIDATION_ERROR, CONSTANT_ERROR),
 ]
 _DRIVING_SIGNALS = [f"{kind} Error/{command}" for command in COMMAND_NAMES for kind in ("Validation", "Constant")]
 
@@ -92,10 +102,10 @@ class Run:
         with self.not_training():
             self.evaluation = found = evaluate(self.plan, policy, length, self.progress.seed, self.folder, self.label)
             self.filming.offer(self.plan.place, RunPhase.TEST, found.results)
-        row = {"Evaluation Reward": found.reward}
+        row = {EVALUATION_REWARD: found.reward}
         if isinstance(agent := self.plan.agent, NESAgentParameters) and agent.fitness:
             row[FITNESS] = mean_fitness(agent, list(map(self.plan.place.summary, found.results)))
-        return row | ({} if found.success_rate is None else {"Success Rate": found.success_rate})
+        return row | ({} if found.success_rate is None else {SUCCESS_RATE: found.success_rate})
 
     def write_result(self, status: str) -> dict[str, Any]:
         facts = dataclasses.asdict(self.progress)
@@ -177,7 +187,7 @@ def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str
         console.say(f"Evaluating {path}.")
         signals = run.evaluate(policy, length)
         run.log(signals)
-        run.progress.best_evaluation_reward = signals["Evaluation Reward"]
+        run.progress.best_evaluation_reward = signals[EVALUATION_REWARD]
         assert run.evaluation
         run.evaluation.print_table()
         return run.finish()

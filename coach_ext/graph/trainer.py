@@ -3,7 +3,6 @@
 import contextlib
 import math
 import shlex
-import shutil
 import time
 from pathlib import Path
 
@@ -12,16 +11,17 @@ import numpy as np
 from coach_ext.agents.agent import EPISODES_PLAYED, STEPS_PLAYED, Agent, ValidationError
 from coach_ext.core import console
 from coach_ext.core.errors import RunError
-from coach_ext.core.files import replacing
-from coach_ext.core.spaces import Space
+from coach_ext.core.files import copy_whole
+from coach_ext.core.signals import CONSTANT_ERROR, FITNESS, VALIDATION_ERROR
 from coach_ext.core.steps import EnvironmentSteps, RunPhase, TrainingSteps
 from coach_ext.data.replay import Rollout
 from coach_ext.environments.exploration import RandomActor, exploring
-from coach_ext.graph.checkpoints import FITNESS, Checkpoint, write_checkpoint
+from coach_ext.graph.checkpoints import Checkpoint, write_checkpoint
 from coach_ext.graph.dagger import Rounds
 from coach_ext.graph.play import Player, heat_up
 from coach_ext.graph.run import Run, RunOptions
 from coach_ext.graph.run_folder import REPLAY_FOLDER, Row
+from coach_ext.graph.validation import error_signals, print_errors
 from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.parameters.schedule import Duration
 from coach_ext.policy.runtime import PolicyActor
@@ -48,11 +48,12 @@ class Trainer:
         console.say(f"Restored {path}, at training step {progress.training_steps:,}.")
         for row in restored.curve:
             self._run.curve.add(row)
-        earlier_best = path.with_name(BEST_NAME)
+        # A run may have been killed after it ranked its last policy, and before it copied that.
+        earlier_best = path if progress.best_training_steps == progress.training_steps else path.with_name(BEST_NAME)
         if moved := progress.conditions != self._conditions:
             console.warn("It was trained in another environment, so its best policy and any replay are left behind.")
         if path != self._options.restore and earlier_best.exists() and not moved:
-            _copy(earlier_best, self._best)
+            copy_whole(earlier_best, self._best)
         else:
             progress.best_score = progress.best_evaluation_reward = progress.best_training_steps = None
             progress.evaluations_since_best = 0
@@ -88,7 +89,7 @@ class Trainer:
                 self._say_how_to_resume("The last checkpoint is unharmed.")
             raise
         if errors:
-            _print_errors(errors, actions)
+            print_errors(errors, actions)
         if not plan.schedule.evaluation_steps.num_steps and progress.best_validation_error is not None:
             console.say(
                 f"The best policy, from step {progress.best_training_steps:,}, has a validation error of "
@@ -181,12 +182,8 @@ class Trainer:
         with run.not_training():
             errors, row, words = self._agent.validate(), self._mean_signals(), []
         if errors:
-            for kind, field in (("Validation", "policy"), ("Constant", "constant")):
-                means = {f"{kind} Error/{name}": float(getattr(error, field).mean()) for name, error in errors.items()}
-                row |= means | {f"{kind} Error": float(np.mean(list(means.values())))}
-            words.append(
-                f"validation error {row['Validation Error']:.3f} (constant predictor {row['Constant Error']:.3f})"
-            )
+            row |= error_signals(errors)
+            words.append(f"validation error {row[VALIDATION_ERROR]:.3f} (constant predictor {row[CONSTANT_ERROR]:.3f})")
         if self._plan.schedule.evaluation_steps.num_steps:
             self._save(policy)  # A simulator that fails must not cost the training.
             row |= run.evaluate(policy, self._plan.schedule.evaluation_steps)
@@ -195,38 +192,10 @@ class Trainer:
         is_best = progress.rank(row, self._plan.target.min_reward_threshold)
         self._save(policy)
         if is_best:
-            _copy(self._last, self._best)
+            copy_whole(self._last, self._best)
         run.write_result("running")
         played = f" ({progress.environment_steps:,} played)" if self._agent.replay or self._evolves else ""
         console.say(f"Step {progress.training_steps:,}{played}: {'; '.join(words) or 'saved'}")
         if self._options.watcher:
             self._options.watcher(run)
         return errors
-
-
-def _print_errors(errors: dict[str, ValidationError], actions: Space) -> None:
-    named = actions.kind == "vector" and actions.names
-    names = (
-        actions.names
-        if named
-        else [f"action[{index}]" for index in range(actions.shape[0])]
-        if actions.shape
-        else ["action"]
-    )
-    rows = [
-        [
-            name,
-            error.frames,
-            *(f"{own:.3f} / {constant:.3f}" for own, constant in zip(error.policy, error.constant, strict=True)),
-        ]
-        for name, error in errors.items()
-    ]
-    measure = "Share of wrong actions" if actions.is_discrete else "Mean absolute error"
-    header = ["" if "all" in errors else "command", "frames", *names]
-    console.table(f"{measure} on held-out frames: last policy / constant predictor", header, rows)
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(exist_ok=True)
-    with replacing(target) as partial:
-        shutil.copyfile(source, partial)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from coach_ext.core.schedules import value_at
+from coach_ext.core.signals import GRADIENT_NORM, LEARNING_RATE, LOSS
 from coach_ext.core.spaces import Batch
 from coach_ext.networks.framework import compiled, keras, tf, training_devices
 from coach_ext.networks.network import Tensor
 from coach_ext.parameters.network import NetworkParameters
 
-LOSS, LEARNING_RATE, GRADIENT_NORM = "Loss", "Learning Rate", "Grads (unclipped)"
 _RATE = "learning rate:"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, VALIDATION_ERROR
 from coach_ext.driving.benchmark.scored import ScoredEpisode
 from coach_ext.driving.route import plan_route
 from coach_ext.driving.town import Town
@@ -22,9 +23,9 @@ _MARKS = {
     "collided_other": ("^", "#009e73"),
 }
 _PANELS = {
-    "Loss/Mean": "Training loss",
-    "Validation Error": "Validation error (dotted: constant)",
-    "Evaluation Reward": "Evaluation reward",
+    MEAN_LOSS: "Training loss",
+    VALIDATION_ERROR: "Validation error (dotted: constant)",
+    EVALUATION_REWARD: "Evaluation reward",
 }
 
 
@@ -45,8 +46,8 @@ def learning_curves(runs: Sequence[RunRecord]) -> bytes:
     for place, (column, title) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), place)
         for number, run in enumerate(runs):
-            lines = {column: "-" if column == "Loss/Mean" else "o-"} | (
-                {"Constant Error": ":"} if column == "Validation Error" else {}
+            lines = {column: "-" if column == MEAN_LOSS else "o-"} | (
+                {CONSTANT_ERROR: ":"} if column == VALIDATION_ERROR else {}
             )
             for name, style in lines.items():
                 values = run.curve.get(name, np.full(len(run.curve[STEP_COLUMN]), np.nan))

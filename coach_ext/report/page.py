@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, write_text
 from coach_ext.core.version import VERSION
@@ -21,9 +22,7 @@ from coach_ext.report.sources import BenchmarkRecord, find_sources
 _SIGNATURE = '<meta name="generator" content="coach-ext'
 
 
-def write_report(
-    paths: Sequence[Path], output: Path, videos_per_town: int, leading: Sequence[tables.Table] = ()
-) -> None:
+def write_report(paths: Sequence[Path], output: Path, videos_per_town: int, leading: Sequence[Table] = ()) -> None:
     if output.is_dir() or (output.exists() and _SIGNATURE.encode() not in output.read_bytes()[:500]):
         raise InputError(f"{output} exists and is not an earlier report. Choose another file with -o.")
     sources = find_sources(paths)
@@ -65,7 +64,7 @@ def write_report(
     write_text(output, page)
 
 
-def _side_by_side(records: Sequence[BenchmarkRecord]) -> list[tables.Table]:
+def _side_by_side(records: Sequence[BenchmarkRecord]) -> list[Table]:
     """One table for each suite that was run more than once."""
     comparisons = []
     for suite in dict.fromkeys(record.results[0].suite for record in records):
@@ -87,7 +86,7 @@ def _side_by_side(records: Sequence[BenchmarkRecord]) -> list[tables.Table]:
                 for condition, task in lines
             ]
             names = [f"{record.name} ({record.results[0].backend_label})" for record in rivals]
-            comparisons.append(tables.Table(f"{suite}: success [95% interval]", ["condition", "task", *names], rows))
+            comparisons.append(Table(f"{suite}: success [95% interval]", ["condition", "task", *names], rows))
     return comparisons
 
 

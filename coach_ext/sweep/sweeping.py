@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from coach_ext.core import console
+from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
-from coach_ext.driving.benchmark.tables import Table
 from coach_ext.graph.datasets import find_dataset
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
 from coach_ext.graph.recording import recorder_of

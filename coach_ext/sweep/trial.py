@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coach_ext.core.files import link_or_copy
+from coach_ext.core.signals import EVALUATION_REWARD, VALIDATION_ERROR
 from coach_ext.core.steps import RunPhase
 from coach_ext.graph.checkpoints import read_checkpoint, score_of
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
@@ -30,7 +31,7 @@ class Keeping:
 
 
 def _scores(curve: list[Row]) -> list[float]:
-    return [score_of(row) for row in curve if "Evaluation Reward" in row or "Validation Error" in row]
+    return [score_of(row) for row in curve if EVALUATION_REWARD in row or VALIDATION_ERROR in row]
 
 
 @dataclass(frozen=True)

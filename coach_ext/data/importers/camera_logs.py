@@ -20,7 +20,6 @@ from coach_ext.data.importers.recording import Part, Recording, Tree, UnusableEr
 from coach_ext.data.writer import DatasetWriter
 
 LARGEST_PICTURE_SIDE = 4096
-SIDE_CAMERAS = (driving.CameraTypes.LEFT.value, driving.CameraTypes.RIGHT.value)
 _PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 _ROWS_PER_PART, _SAMPLED_ROWS = 200, 60
 #: A side camera is kept if this share of the sampled frames has it. The other frames are then skipped.
@@ -125,7 +124,7 @@ def _columns(row: Row, fields: dict[str, Space]) -> Batch:
 
 def _cameras(tree: Tree, rows: Sequence[Row], layout: Layout) -> tuple[dict[str, Space], list[str]]:
     """Each camera at its commonest size among some frames from all over the recording, and notes on those left out."""
-    sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in (driving.CAMERA, *SIDE_CAMERAS)}
+    sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in (driving.CAMERA, *driving.SIDE_CAMERAS)}
     named, trouble = set(), ""
     for index in np.random.default_rng(0).permutation(len(rows)).tolist():
         try:
@@ -134,7 +133,7 @@ def _cameras(tree: Tree, rows: Sequence[Row], layout: Layout) -> tuple[dict[str,
         except UnusableError as error:
             trouble = trouble or ": ".join(_describe(tree, rows[index], error))
             continue
-        for name in pictures.keys() & SIDE_CAMERAS:
+        for name in pictures.keys() & driving.SIDE_CAMERAS.keys():
             named.add(name)
             try:
                 sizes[name][_picture(pictures[name]).shape[:2]] += 1

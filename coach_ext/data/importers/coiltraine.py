@@ -8,13 +8,13 @@ from typing import Any
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.spaces import Space
-from coach_ext.data.importers.camera_logs import SIDE_CAMERAS, Frame, Layout, Row, camera_recording, number
+from coach_ext.data.importers.camera_logs import Frame, Layout, Row, camera_recording, number
 from coach_ext.data.importers.json_records import read_record
 from coach_ext.data.importers.recording import Options, Recording, Tree, UnusableError
 
 NAME = "COiLTRAiNE episodes"
 OPTIONS = {"speed_unit"}
-_PREFIXES = dict(zip((driving.CAMERA, *SIDE_CAMERAS), ("CentralRGB", "LeftRGB", "RightRGB"), strict=True))
+_PREFIXES = dict(zip((driving.CAMERA, *driving.SIDE_CAMERAS), ("CentralRGB", "LeftRGB", "RightRGB"), strict=True))
 
 
 def find(tree: Tree) -> list[Path]:

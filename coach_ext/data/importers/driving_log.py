@@ -16,7 +16,7 @@ from coach_ext.data.importers.recording import Options, Recording, Tree, Unusabl
 
 NAME = "driving log"
 OPTIONS = {"speed_unit", "columns", "full_lock"}
-_CAMERAS = dict(zip(("image", "left_image", "right_image"), (driving.CAMERA, *camera_logs.SIDE_CAMERAS), strict=True))
+_CAMERAS = dict(zip(("image", "left_image", "right_image"), (driving.CAMERA, *driving.SIDE_CAMERAS), strict=True))
 _NO_VALUE = ("", "nan", "na", "n/a", "null", "none", "-", "#n/a")
 
 

@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
+from coach_ext.core.console import Table
 from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.driving.benchmark.scored import ScoredEpisode
 
@@ -19,12 +19,6 @@ _INFRACTION_NAMES = {
 }
 _UNKNOWN = "-"
 Episodes = Sequence[ScoredEpisode]
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 def wilson_interval(successes: int, count: int) -> tuple[float, float]:
