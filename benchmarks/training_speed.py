@@ -7,12 +7,14 @@ import argparse
 import contextlib
 import json
 import math
+import os
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from coach_ext.networks.stacks import Stack
 from coach_ext.policy.runtime import PolicyActor
 
 _TURNS = 3
+_ENVIRONMENT = dict(os.environ)  # From before coach-ext sets up its TensorFlow.
 Rate = Callable[[], float]
 
 
@@ -35,12 +38,13 @@ def peer(environment: Path, script: str, job: dict[str, Any]) -> Iterator[Rate]:
     command = [str(environment / "bin/python"), str(Path(__file__).with_name("peers") / script), json.dumps(job)]
     with (
         tempfile.TemporaryFile("w+") as errors,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+        subprocess.Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=errors, env=_ENVIRONMENT) as process,
     ):
 
         def rate() -> float:
             assert process.stdin and process.stdout
-            print(file=process.stdin, flush=True)
+            with contextlib.suppress(BrokenPipeError):  # Its errors say more.
+                process.stdin.write(b"\n")
             for line in process.stdout:
                 with contextlib.suppress(ValueError):
                     return float(line)
