@@ -57,12 +57,12 @@ def compiled(
 
     `fused` is XLA, which saves the overhead of small operations, but makes a processor's convolutions slow.
     """
-    if not fused:
-        return tf.function(function, autograph=False, reduce_retracing=reduce_retracing)
+    if reduce_retracing and not fused:
+        return tf.function(function, autograph=False, reduce_retracing=True)
     traces: dict[tuple[Any, ...], Any] = {}
 
     def run(trace: Any, batch: Batch) -> Any:
-        # Past tf.function's matching of arguments, which takes longer than a small network.
+        # Past tf.function's matching of arguments, which takes a millisecond.
         outputs = trace.inference_fn.call_flat(*map(tf.constant, batch.values()), *trace.captured_inputs)
         return tf.nest.pack_sequence_as(trace.structured_outputs, outputs)
 
@@ -71,7 +71,7 @@ def compiled(
         if key in traces:
             return run(traces[key], batch)
         flat = tf.function(
-            lambda *parts: function(dict(zip(batch, parts, strict=True))), autograph=False, jit_compile=True
+            lambda *parts: function(dict(zip(batch, parts, strict=True))), autograph=False, jit_compile=fused
         )
         with native_output_held_back():  # XLA announces itself.
             traces[key] = flat.get_concrete_function(*map(tf.constant, batch.values()))

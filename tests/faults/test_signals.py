@@ -111,3 +111,12 @@ def test_a_request_to_stop_saves_and_prints_a_command_that_resumes(doomed, signa
     assert toy.last_run()[1]["status"] == "interrupted"
     assert "Restored" in coach(*shlex.split(Path("output.txt").read_text().splitlines()[-1])[1:]).output
     assert toy.last_run()[1]["training_steps"] == 200
+
+
+def test_a_run_that_died_between_ranking_its_policy_and_copying_it_keeps_it_as_its_best():
+    words = ["-p", toy.preset_file("preset(tabular())"), "-cp", "steps_between_evaluation_periods=TrainingSteps(200)"]
+    coach(*words)
+    (latest_run() / "checkpoint/best.ckpt").unlink()
+    coach(*words, "-crd", latest_run(), "-ep", "resumed")
+    (best,) = Path("resumed").rglob("best.ckpt")
+    assert read_checkpoint(best).progress.best_training_steps == 200
