@@ -12,6 +12,9 @@ import pettingzoo
 from gymnasium import spaces
 
 import coach_ext as coach
+from coach_ext.graph.agents import make_agent
+from coach_ext.graph.manager import plan_of
+from coach_ext.graph.run import RunOptions
 
 OBSERVATIONS = {
     "box": (spaces.Box(0, 1, (2,)), lambda cue: np.float32([cue / 2, 1])),
@@ -236,3 +239,7 @@ def last_run():
     """The folder and the result."""
     path = max(Path("experiments").glob("*/*/result.json"), key=lambda found: found.stat().st_mtime_ns)
     return path.parent, json.loads(path.read_text())
+
+
+def agent_of(graph):
+    return make_agent(plan_of(graph), RunOptions("toy", Path(), "toy"), 0, contextlib.ExitStack())

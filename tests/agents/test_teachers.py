@@ -9,7 +9,6 @@ import coach_ext as coach
 from coach_ext.agents.actor_critic import n_step_returns
 from coach_ext.agents.tabular_q import Grid
 from coach_ext.data.replay import Experience
-from coach_ext.graph.agents import make_agent
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.manager import plan_of
 from coach_ext.networks.framework import keras, tf
@@ -21,7 +20,7 @@ SEEN = np.float32([[0, 1], [0.5, 1], [1, 1]])
 
 
 def built(agent):
-    return make_agent(plan_of(toy.preset(agent)), "toy", seed=0)
+    return toy.agent_of(toy.preset(agent))
 
 
 def live_through(agent, steps=16):
@@ -97,7 +96,7 @@ def test_gradients_can_be_clipped():
         parameters.network_wrappers["main"].clip_gradients = limit
         live_through(agent := built(parameters))
         agent.train(0)
-        return np.sqrt(sum(np.sum(part.numpy() ** 2) for part in agent.model._optimiser._adam._momentums))
+        return np.sqrt(sum(np.sum(part.numpy() ** 2) for part in agent.model.optimiser._adam._momentums))
 
     assert first_moment(0.001) == pytest.approx(0.1 * 0.001, rel=0.01)
     assert first_moment(None) > 0.001
@@ -200,4 +199,4 @@ def test_agents_and_heads_belong_to_their_environments():
     assert "has no use for VHeadParameters" in refusal("check", toy.preset_file("preset(dqn(coach.VHeadParameters()))"))
     assert "use BCAgentParameters" in refusal("check", toy.preset_file("preset(coach.CILAgentParameters())"))
     file = toy.preset_file("coach.BasicRLGraphManager(dqn(), coach.CarlaEnvironmentParameters())")
-    assert "only CIL and DAgger drive" in refusal("check", file)
+    assert "only CIL, DAgger and NES drive" in refusal("check", file)

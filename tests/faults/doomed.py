@@ -5,6 +5,7 @@ A line of input is JSON: the folder, the words, the signal, and the number of th
 
 import json
 import os
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -16,6 +17,7 @@ if "tensorflow" in sys.argv:
     import coach_ext.networks.framework  # noqa: F401
 
 writer._COMMIT_SECONDS = 0  # Every moment of a long recording, in a short one.
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it for its background jobs.
 
 
 def doom(signal_number, writes_left, folder):

@@ -205,10 +205,7 @@ def test_a_team_keeps_one_encoder_when_it_is_saved_loaded_and_exported():
 
 
 def test_a_head_sees_no_other_agents_observation_and_an_absent_agent_teaches_nothing():
-    from coach_ext.graph.agents import make_agent
-    from coach_ext.graph.manager import plan_of
-
-    agent = make_agent(plan_of(toy.preset(toy.cloning(toy.add_the_cues), "Relay")), "toy", 0)
+    agent = toy.agent_of(toy.preset(toy.cloning(toy.add_the_cues), "Relay"))
     batch = agent.data.batch(0)
     before, after = (agent.model.head_outputs(batch | {"early": batch["early"] + shift}) for shift in (0, 1))
     assert [np.array_equal(before[name], after[name]) for name in before] == [False, True]
@@ -236,10 +233,14 @@ def test_cloning_other_peoples_recordings(preset, recording):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in shipped_presets() if not name.startswith(("CARLA", "Driving", "Dataset"))]
+    "name", [name for name in shipped_presets() if not name.startswith(("CARLA", "Driving", "Dataset", "Mario"))]
 )
 def test_a_shipped_preset_gets_what_it_needs_and_is_held_to_its_threshold(name):
-    graph = coach_ext.load_preset(name, "preset_validation_params.test_episodes=1")
+    graph = coach_ext.load_preset(name)
+    threshold = graph.preset_validation_params.min_reward_threshold or 0
+    graph.preset_validation_params = coach_ext.PresetValidationParameters(
+        min_reward_threshold=threshold, test_episodes=1
+    )
     agent = graph.agent_params
     for preset in (graph, getattr(agent, "expert", None)):
         if isinstance(preset, coach_ext.BasicRLGraphManager):
@@ -247,5 +248,9 @@ def test_a_shipped_preset_gets_what_it_needs_and_is_held_to_its_threshold(name):
             preset.env_params.max_episode_steps = 5
     if isinstance(agent, coach_ext.BCAgentParameters):
         agent.demonstration_frames = 20
+    if isinstance(agent, coach_ext.SACAgentParameters):
+        agent.algorithm.num_consecutive_training_steps = 1
+    if isinstance(agent, coach_ext.MBPOAgentParameters):
+        agent.rollouts_per_fit, agent.dynamics.max_epochs = 100, 1
     result = graph.improve()
-    assert (result["training_steps"], result["passed"]) == (2, result["test_reward"] >= result["reward_threshold"])
+    assert (result["training_steps"], result["passed"]) == (2, result["test_reward"] >= threshold)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from coach_ext import load_preset, open_dataset
+from coach_ext import TrainingSteps, load_preset, open_dataset
 from coach_ext.agents.cil import CILLearner
 from coach_ext.graph import setting
 from coach_ext.graph.checkpoints import read_checkpoint
@@ -193,7 +193,21 @@ def test_an_absent_dataset_that_was_named_is_an_error(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_presets() if name.startswith("CARLA")])
+def test_the_shipped_refinement_clones_a_driver_first():
+    graph = load_preset(
+        "CARLA_CIL_NES",
+        "improve_steps=TrainingSteps(1); evaluation_steps=EnvironmentEpisodes(0); agent_params.population_size=2;"
+        "agent_params.episodes_per_candidate=1; agent_params.max_episode_steps=5",
+    )
+    cloning = graph.agent_params.network_wrappers["main"].initial_policy
+    cloning.schedule_params.improve_steps = TrainingSteps(1)
+    cloning.agent_params.memory.validation_share = 0
+    cloning.env_params.recording.frames, cloning.env_params.recording.scenery_layouts = 320, 1
+    assert graph.improve()["training_steps"] == 1
+    assert len(open_dataset("datasets/carla_cil_nes")) == 320
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_presets() if name.startswith("CARLA") and "NES" not in name])
 def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path, name):
     graph = load_preset(name)
     short = [
