@@ -4,12 +4,11 @@ import dataclasses
 
 import coach_ext as coach
 
-# An under-trained driver, with the network of CARLA_CIL_Lite.
+# An under-trained driver: CARLA_CIL_Lite, stopped after 250 steps.
 cloning = coach.load_preset(
     "CARLA_CIL_Lite",
     """
-    improve_steps=TrainingSteps(500); evaluation_steps=EnvironmentEpisodes(0)
-    agent_params.network_wrappers['main'].learning_rate=CosineSchedule(0.002, 0.00002, 500, warm_up_steps=50)
+    improve_steps=TrainingSteps(250); evaluation_steps=EnvironmentEpisodes(0)
     agent_params.memory.default_dataset_path='datasets/carla_cil_nes'
     env_params.recording.frames=20_000; env_params.recording.scenery_layouts=4; env_params.test_suite=None
     """,
@@ -21,20 +20,20 @@ def fitness(episode):
     drive = episode.info
     collisions = drive["collision_vehicles"] + drive["collision_pedestrians"] + drive["collision_other"]
     strayings = drive["intersection_offroad"] + drive["intersection_otherlane"]
-    return drive["progress_m"] - 30 * collisions - 10 * strayings - 5 * drive["red_lights"]
+    return drive["progress_m"] - 50 * collisions - 10 * strayings - 5 * drive["red_lights"]
 
 
 schedule_params = coach.ScheduleParameters(
-    improve_steps=coach.TrainingSteps(24),
+    improve_steps=coach.TrainingSteps(40),
     steps_between_evaluation_periods=coach.TrainingSteps(8),
-    evaluation_steps=coach.EnvironmentEpisodes(24),
+    evaluation_steps=coach.EnvironmentEpisodes(48),
 )
 
 network = dataclasses.replace(
     cloning.agent_params.network_wrappers["main"],
     initial_policy=cloning,
     frozen=["forward_camera", "measurements", "middleware"],  # With none, all of the driver evolves.
-    learning_rate=0.002,
+    learning_rate=0.006,
     batch_size=coach.NetworkParameters.batch_size,
 )
 
@@ -42,14 +41,14 @@ agent_params = coach.NESAgentParameters(
     network_wrappers={"main": network},
     input_filter=cloning.agent_params.input_filter,
     population_size=16,
-    sigma=0.01,
+    sigma=0.03,
     fitness=fitness,
     episodes_per_candidate=3,
-    max_episode_steps=300,
+    max_episode_steps=600,
 )
 
 env_params = coach.CarlaEnvironmentParameters(
-    recording=coach.RecordingParameters(max_cars=20, max_walkers=50),  # The traffic of the candidates' routes.
+    recording=coach.RecordingParameters(max_cars=0, max_walkers=0),  # For the candidates: traffic adds chance.
     experiment_suite=coach.CoRL2017("Town01", tasks=["navigation"]),
 )
 
