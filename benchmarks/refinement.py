@@ -1,4 +1,4 @@
-"""What CARLA_CIL_NES gains in Town02, which it neither refines in nor chooses its best policy in."""
+"""What CARLA_CIL_NES gains on routes that it neither refines on nor chooses its best policy on."""
 
 import argparse
 from pathlib import Path
@@ -12,18 +12,26 @@ from coach_ext.graph.manager import plan_of
 from coach_ext.graph.start import find_start
 from coach_ext.policy.saved import read_policy
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="of `coach -p CARLA_CIL_NES`, in the present folder")
-    run, graph = parser.parse_args().run, load_preset("CARLA_CIL_NES")
+
+def compare(run: Path, suite: CoRL2017 | None, episodes: int) -> None:
+    """Without a suite, the routes are random ones in the training town."""
+    graph = load_preset("CARLA_CIL_NES")
     assert isinstance(graph.env_params, CarlaEnvironmentParameters)
-    graph.env_params.experiment_suite = CoRL2017("Town02", tasks=["navigation"])
+    graph.env_params.experiment_suite = suite
     plan, scores = plan_of(graph), []
     assert isinstance(plan.agent, NESAgentParameters)
     for name, path in (("Cloned", find_start(plan, None).path), ("Refined", run)):
         assert path
-        found = evaluate(plan, read_policy(path), EnvironmentEpisodes(50), 0, run, plan.place.identify(run, ""))
+        found = evaluate(plan, read_policy(path), EnvironmentEpisodes(episodes), 0, run, plan.place.identify(run, ""))
         scores.append([mean_fitness(plan.agent, [plan.place.summary(result)]) for result in found.results])
         print(f"{name}: fitness {np.mean(scores[-1]):.1f}; {found}")
     gains = np.subtract(scores[1], scores[0])
     print(f"Gain: {gains.mean():.1f}, with a standard error of {gains.std(ddof=1) / len(gains) ** 0.5:.1f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="of `coach -p CARLA_CIL_NES`, in the present folder")
+    folder = parser.parse_args().run
+    compare(folder, None, 200)
+    compare(folder, CoRL2017("Town02", tasks=["navigation"]), 50)
