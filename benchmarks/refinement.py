@@ -5,7 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from coach_ext import CarlaEnvironmentParameters, CoRL2017, EnvironmentEpisodes, NESAgentParameters, load_preset
+from coach_ext import (
+    CarlaEnvironmentParameters,
+    CoRL2017,
+    DrivingSuite,
+    EnvironmentEpisodes,
+    NESAgentParameters,
+    load_preset,
+)
 from coach_ext.agents.population import mean_fitness
 from coach_ext.graph.evaluation import evaluate
 from coach_ext.graph.manager import plan_of
@@ -13,7 +20,7 @@ from coach_ext.graph.start import find_start
 from coach_ext.policy.saved import read_policy
 
 
-def compare(run: Path, suite: CoRL2017 | None, episodes: int) -> None:
+def compare(run: Path, suite: DrivingSuite | None, episodes: int) -> None:
     """Without a suite, the routes are random ones in the training town."""
     graph = load_preset("CARLA_CIL_NES")
     assert isinstance(graph.env_params, CarlaEnvironmentParameters)
