@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -113,10 +114,12 @@ def test_a_request_to_stop_saves_and_prints_a_command_that_resumes(doomed, signa
     assert toy.last_run()[1]["training_steps"] == 200
 
 
-def test_a_run_that_died_between_ranking_its_policy_and_copying_it_keeps_it_as_its_best():
+def test_a_run_that_died_between_ranking_its_policy_and_copying_it_keeps_it_as_its_best(monkeypatch):
     words = ["-p", toy.preset_file("preset(tabular())"), "-cp", "steps_between_evaluation_periods=TrainingSteps(200)"]
     coach(*words)
     (latest_run() / "checkpoint/best.ckpt").unlink()
-    coach(*words, "-crd", latest_run(), "-ep", "resumed")
+    # Stopped at once, since a further evaluation would write a best policy anyway.
+    monkeypatch.setattr("coach_ext.graph.trainer.Trainer.follow_schedule", mock.Mock(side_effect=KeyboardInterrupt))
+    coach(*words, "-crd", latest_run(), "-ep", "resumed", status=130)
     (best,) = Path("resumed").rglob("best.ckpt")
     assert read_checkpoint(best).progress.best_training_steps == 200
