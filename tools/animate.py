@@ -8,8 +8,8 @@ import imageio_ffmpeg
 
 #: At twice the speed, and in few colours without dithering, which keeps the file small.
 _FILTERS = (
-    "setpts=PTS/2,fps=10,scale=360:-1:flags=area,split[frames][sample];"
-    "[sample]palettegen=max_colors=160[palette];[frames][palette]paletteuse=dither=none"
+    "setpts=PTS/2,fps=7,scale=280:-1:flags=area,split[frames][sample];"
+    "[sample]palettegen=max_colors=128[palette];[frames][palette]paletteuse=dither=none"
 )
 
 if __name__ == "__main__":
