@@ -60,8 +60,11 @@ class Optimiser:
         self._rate, self._strategy, self._trained, self._loss = parameters.learning_rate, strategy, variables, loss
         self._scales_loss = parameters.mixed_precision
         with strategy.scope():
-            plain = self._scales_loss or strategy.num_replicas_in_sync > 1
-            self._adam = (keras.optimizers.Adam if plain else _UncorrectedAdam if fused else _OneKernelAdam)(
+            if self._scales_loss or strategy.num_replicas_in_sync > 1:
+                adam = keras.optimizers.Adam
+            else:
+                adam = _UncorrectedAdam if fused else _OneKernelAdam
+            self._adam = adam(
                 name="adam",
                 beta_1=parameters.adam_optimizer_beta1,
                 beta_2=parameters.adam_optimizer_beta2,
