@@ -12,10 +12,9 @@ from pathlib import Path
 
 from coach_ext import EnvironmentEpisodes, load_preset
 from coach_ext.core.text_tables import read_numbers
-from coach_ext.graph.evaluation import evaluate
 from coach_ext.graph.manager import plan_of
+from coach_ext.graph.run import evaluate, fresh_seed
 from coach_ext.graph.run_folder import CURVE_NAME
-from coach_ext.graph.testing import fresh_seed
 from coach_ext.policy.saved import read_policy
 
 _SHORT = "improve_steps=EnvironmentSteps(5000); steps_between_evaluation_periods=EnvironmentSteps(500)"

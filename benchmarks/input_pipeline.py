@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 
 from coach_ext import load_preset
-from coach_ext.agents.imitation import Imitation
+from coach_ext.agents.imitation.agent import ImitationAgent
+from coach_ext.agents.registry import agent_class
 from coach_ext.data.dataset import Store
 from coach_ext.data.writer import writing_dataset
-from coach_ext.graph.agents import make_agent
+from coach_ext.domains.base import RecordingJob
+from coach_ext.domains.recorder import record
 from coach_ext.graph.manager import plan_of
-from coach_ext.graph.recording import recorder_of
-from coach_ext.graph.run import RunOptions
 
 _RECORDED_FRAMES = 2000
 
@@ -47,9 +47,9 @@ def private_bytes() -> int:
 def measure(folder: Path) -> str:
     plan = plan_of(load_preset("CARLA_CIL", f"agent_params.memory.load_memory_from_file_path={str(folder)!r}"))
     with contextlib.ExitStack() as held:
-        agent = make_agent(plan, RunOptions("CARLA_CIL", folder, ""), 0, held)
-        assert isinstance(agent, Imitation) and plan.network
-        data, numbers, size = agent.data, itertools.count(1000), plan.network.batch_size
+        agent = agent_class(plan.agent)(plan, 0, held)
+        assert isinstance(agent, ImitationAgent) and plan.agent._network
+        data, numbers, size = agent.data, itertools.count(1000), plan.agent._network.batch_size
         agent.train(0)
         rates, peak = [], 0
         for step, count in ((lambda: data.batch(next(numbers)), 300), (lambda: agent.train(0), 20)):
@@ -69,8 +69,11 @@ if __name__ == "__main__":
     parser.add_argument("--folder", type=Path, help="on a disk with room (default: the temporary one)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
-        recorder = recorder_of(plan_of(load_preset("CARLA_CIL", "env_params.recording.scenery_layouts=1")))
-        recorder.record(recorded := Path(scratch, "recorded"), _RECORDED_FRAMES, 0)
+        plan, recorded = (
+            plan_of(load_preset("CARLA_CIL", "env_params.recording.scenery_layouts=1")),
+            Path(scratch, "recorded"),
+        )
+        record(plan.domain, RecordingJob(plan.pipelines, _RECORDED_FRAMES, 0), plan.domain.expert(None), recorded)
         print("| Frames | Pipeline, frames/s | Training | Ratio | Private memory |\n|---|---|---|---|---|")
         for frames in (20_000, arguments.frames):
             repeat(Store(recorded), folder := Path(scratch, str(frames)), frames)

@@ -13,10 +13,10 @@ from coach_ext import (
     NESAgentParameters,
     load_preset,
 )
-from coach_ext.agents.population import mean_fitness
-from coach_ext.graph.evaluation import evaluate
+from coach_ext.agents.evolution.nes import mean_fitness
 from coach_ext.graph.manager import plan_of
-from coach_ext.graph.start import find_start
+from coach_ext.graph.run import evaluate
+from coach_ext.graph.training import find_start
 from coach_ext.policy.saved import read_policy
 
 
@@ -29,8 +29,8 @@ def compare(run: Path, suite: DrivingSuite | None, episodes: int) -> None:
     assert isinstance(plan.agent, NESAgentParameters)
     for name, path in (("Cloned", find_start(plan, None).path), ("Refined", run)):
         assert path
-        found = evaluate(plan, read_policy(path), EnvironmentEpisodes(episodes), 0, run, plan.place.identify(run, ""))
-        scores.append([mean_fitness(plan.agent, [plan.place.summary(result)]) for result in found.results])
+        found = evaluate(plan, read_policy(path), EnvironmentEpisodes(episodes), 0, run, plan.domain.identify(run, ""))
+        scores.append([mean_fitness(plan.agent, [plan.domain.summary(result)]) for result in found.results])
         print(f"{name}: fitness {np.mean(scores[-1]):.1f}; {found}")
     gains = np.subtract(scores[1], scores[0])
     print(f"Gain: {gains.mean():.1f}, with a standard error of {gains.std(ddof=1) / len(gains) ** 0.5:.1f}")

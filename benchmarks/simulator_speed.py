@@ -12,10 +12,10 @@ import numpy as np
 
 from coach_ext import NoCrash
 from coach_ext.core.driving_spaces import CAMERA, corl2017_image_space
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.drivers.expert import Expert
 from coach_ext.driving.environment import DrivingEnvironment
-from coach_ext.driving.expert import Expert
-from coach_ext.driving.simulator.backend import Simulator
-from coach_ext.driving.suites import suite_town, trials
+from coach_ext.driving.suites import suite_episodes, suite_town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.loop import play
 
@@ -25,7 +25,9 @@ _SLOTS, _STEPS_PER_ROUND, _ROUNDS = 64, 40, 9
 def frames_per_second(town_name: str) -> list[float]:
     suite = NoCrash(town_name, tasks=["regular"])
     town = suite_town(suite)
-    longest_first = sorted((trial.episode for trial in trials(suite, 0)), key=lambda episode: -episode.time_limit_s)
+    longest_first = sorted(
+        (trial.episode for trial in suite_episodes(suite, 0)), key=lambda episode: -episode.time_limit_s
+    )
     episodes = longest_first[:_SLOTS]
     blind = DrivingEnvironment(town, Simulator(town, {}, _SLOTS))
     script = list(itertools.islice(play(blind, Expert(blind), episodes), _STEPS_PER_ROUND * (_ROUNDS + 1)))

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from coach_ext import BCAgentParameters, load_preset
+from coach_ext.domains.gym import GymDomain
 from coach_ext.environments.exploration import RandomActor
 from coach_ext.environments.loop import Actor, play, results
-from coach_ext.environments.task_recorder import ScriptedActor
+from coach_ext.environments.vector import ScriptedActor
 from coach_ext.graph.manager import plan_of
-from coach_ext.graph.task_setting import TaskSetting
-from coach_ext.graph.testing import fresh_seed
+from coach_ext.graph.run import fresh_seed
 
 _SEEDS = {
     "CartPole_DQN": 5,
@@ -44,10 +44,10 @@ def trained(preset: str, seed: int) -> tuple[dict[str, Any], float]:
 def scripted_rewards(preset: str) -> list[float]:
     """The scripted expert's and a random agent's, in the episodes that test seed 0's policy."""
     plan = plan_of(load_preset(preset))
-    assert isinstance(plan.setting, TaskSetting) and isinstance(plan.agent, BCAgentParameters)
+    assert isinstance(plan.domain, GymDomain) and isinstance(plan.agent, BCAgentParameters)
     assert callable(plan.agent.expert)
-    episodes = list(itertools.islice(plan.setting.evaluation_episodes(fresh_seed(0)), plan.target.test_episodes))
-    with plan.setting.copies(1) as copies:
+    episodes = list(itertools.islice(plan.domain.evaluation_episodes(fresh_seed(0)), plan.target.test_episodes))
+    with plan.domain.open({}, None, 1, Path()) as copies:
         actors: list[Actor] = [
             ScriptedActor(copies, plan.agent.expert),
             RandomActor(copies.task.actions, np.random.default_rng(0)),

@@ -20,12 +20,12 @@ from typing import Any
 import numpy as np
 
 from coach_ext import Conv2d, SACAgentParameters, load_preset
+from coach_ext.agents.imitation.agent import ImitationAgent
+from coach_ext.agents.registry import agent_class
+from coach_ext.domains.gym import GymDomain
 from coach_ext.environments.loop import play
-from coach_ext.graph.agents import make_agent
 from coach_ext.graph.manager import plan_of
-from coach_ext.graph.run import RunOptions
-from coach_ext.graph.task_setting import TaskSetting
-from coach_ext.networks.stacks import Stack
+from coach_ext.networks.layers import Stack
 from coach_ext.policy.runtime import PolicyActor
 
 _TURNS = 3
@@ -77,7 +77,7 @@ def compare(title: str, rates: dict[str, Rate]) -> float:
 
 def described(stack: Stack) -> dict[str, Any]:
     stages = [
-        {"shape": stage.shape, "batchnorm": stage.batchnorm, "relu": stage.activation == "relu"}
+        {"shape": stage.shape, "batchnorm": "batch norm" in str(stage.layer), "relu": "relu" in str(stage.layer)}
         | (
             {"kernel": stage.layer.kernel_size, "stride": stage.layer.strides}
             if isinstance(stage.layer, Conv2d)
@@ -108,9 +108,7 @@ def cloning(preset: str, batch: int, steps: int, peers: dict[str, tuple[Path, st
     with contextlib.ExitStack() as held:
 
         def ours(further: str) -> Rate:
-            agent = make_agent(
-                plan_of(load_preset(preset, [changes, further])), RunOptions(preset, folder, preset), 0, held
-            )
+            agent = ImitationAgent(plan_of(load_preset(preset, [changes, further])), 0, held)
             return timed(lambda: agent.train(0), steps, batch)
 
         stacks = plan_of(load_preset(preset)).layout.stacks()
@@ -124,14 +122,14 @@ def cloning(preset: str, batch: int, steps: int, peers: dict[str, tuple[Path, st
 
 def soft_actor_critic(environment: Path, steps: int = 500) -> None:
     plan, random = plan_of(load_preset("Pendulum_SAC")), np.random.default_rng(0)
-    assert plan.network and isinstance(plan.agent, SACAgentParameters) and isinstance(plan.place, TaskSetting)
-    job = {"batch": plan.network.batch_size, "steps": steps, "units": plan.agent.critic_units}
+    assert plan.agent._network and isinstance(plan.agent, SACAgentParameters) and isinstance(plan.domain, GymDomain)
+    job = {"batch": plan.agent._network.batch_size, "steps": steps, "units": plan.agent.critic_units}
     with contextlib.ExitStack() as held:
-        agent = make_agent(plan, RunOptions("", Path(), ""), 0, held)
+        agent = agent_class(plan.agent)(plan, 0, held)
         # One copy, as the peer has, where the preset's five would share each call of the actor.
-        copies = held.enter_context(plan.place.copies(1))
-        actor = PolicyActor(agent.contract, lambda batch: agent.playing_outputs(batch, random))
-        playing = play(copies, actor, plan.place.random_episodes(0, "speed"))
+        copies = held.enter_context(plan.domain.open({}, None, 1, Path()))
+        actor = PolicyActor(agent.spec, lambda batch: agent.playing_outputs(batch, random))
+        playing = play(copies, actor, plan.domain.random_episodes(0, "speed"))
 
         def step() -> None:
             assert agent.replay

@@ -5,13 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from coach_ext.agents.base import Agent
+from coach_ext.agents.imitation.agent import ImitationAgent
 from coach_ext.core.declared import UnknownFieldError
 from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import InputError, RunError, unknown_name
-from coach_ext.core.schedules import ConstantSchedule, CosineSchedule, ExponentialSchedule, LinearSchedule
-from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase, TrainingSteps
+from coach_ext.core.schedules import (
+    ConstantSchedule,
+    CosineSchedule,
+    EnvironmentEpisodes,
+    EnvironmentSteps,
+    ExponentialSchedule,
+    LinearSchedule,
+    RunPhase,
+    TrainingSteps,
+)
 from coach_ext.core.version import VERSION as __version__
 from coach_ext.data.dataset import open_dataset
+from coach_ext.data.sampling import Target
+from coach_ext.filters.action import ActionFilter, AntiStall
 from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.filters.observation import (
     ImageObservationSpace,
@@ -23,19 +35,33 @@ from coach_ext.filters.observation import (
     ObservationStackingFilter,
     ObservationToUInt8Filter,
 )
-from coach_ext.filters.pedals import AntiStall
 from coach_ext.filters.pipeline import InputFilter
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader.presets import load_preset
+from coach_ext.networks.framework import ops
+from coach_ext.networks.heads.base import Head
+from coach_ext.networks.heads.policy import (
+    DuelingQHeadParameters,
+    PolicyHeadParameters,
+    QHeadParameters,
+    SACPolicyHeadParameters,
+    VHeadParameters,
+)
+from coach_ext.networks.heads.regression import RegressionHeadParameters, SpeedHeadParameters
+from coach_ext.networks.layers import BatchnormActivationDropout, Conv2d, Dense, Layer, RecurrentLayer
+from coach_ext.networks.parameters import FCMiddlewareParameters, InputEmbedderParameters, NetworkParameters
+from coach_ext.networks.resnet import ResNet
 from coach_ext.parameters.agent import (
     AdditiveNoiseParameters,
     AlgorithmParameters,
+    BCAgentParameters,
+    BCDAggerAgentParameters,
     CILAgentParameters,
     DAggerAgentParameters,
     DatasetParameters,
     MemoryParameters,
+    NetworkAgentParameters,
 )
-from coach_ext.parameters.cloning import BCAgentParameters, BCDAggerAgentParameters
 from coach_ext.parameters.continuous import DynamicsParameters, MBPOAgentParameters, SACAgentParameters
 from coach_ext.parameters.driving import (
     CarlaEnvironmentParameters,
@@ -46,22 +72,6 @@ from coach_ext.parameters.driving import (
     RecordingParameters,
 )
 from coach_ext.parameters.evolution import NESAgentParameters
-from coach_ext.parameters.network import (
-    BatchnormActivationDropout,
-    Conv2d,
-    Dense,
-    DuelingQHeadParameters,
-    FCMiddlewareParameters,
-    InputEmbedderParameters,
-    NetworkParameters,
-    PolicyHeadParameters,
-    QHeadParameters,
-    RegressionHeadParameters,
-    ResNet,
-    SACPolicyHeadParameters,
-    SpeedHeadParameters,
-    VHeadParameters,
-)
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.tasks import (
     AtariEnvironmentParameters,
@@ -87,92 +97,33 @@ from coach_ext.parameters.visualization import (
 from coach_ext.policy.saved import load_policy
 
 if TYPE_CHECKING:
-    from coach_ext.driving.planner import Planner
+    from coach_ext.driving.roads.planner import Planner
 
 __all__ = [
-    "ActorCriticAgentParameters",
-    "AdditiveNoiseParameters",
-    "AlgorithmParameters",
-    "AntiStall",
-    "AtariEnvironmentParameters",
-    "BCAgentParameters",
-    "BCDAggerAgentParameters",
-    "BasicRLGraphManager",
-    "BatchnormActivationDropout",
-    "CILAgentParameters",
-    "CameraTypes",
-    "CarlaEnvironmentParameters",
-    "CoRL2017",
-    "ConstantSchedule",
-    "Conv2d",
-    "CosineSchedule",
-    "CustomAgentParameters",
-    "DAggerAgentParameters",
-    "DQNAgentParameters",
-    "DatasetParameters",
-    "Dense",
-    "DrivingSuite",
-    "DrivingTask",
-    "DuelingQHeadParameters",
-    "DynamicsParameters",
-    "EGreedyParameters",
-    "EnvironmentEpisodes",
-    "EnvironmentSteps",
-    "EveryNEpisodesDumpFilter",
-    "ExperienceReplayParameters",
-    "ExponentialSchedule",
-    "FCMiddlewareParameters",
-    "GymEnvironmentParameters",
-    "ImageAugmentation",
-    "ImageObservationSpace",
-    "InputEmbedderParameters",
-    "InputError",
-    "InputFilter",
-    "LinearSchedule",
-    "MBPOAgentParameters",
-    "MaxDumpFilter",
-    "MemoryParameters",
-    "NESAgentParameters",
-    "NetworkParameters",
-    "NoCrash",
-    "ObservationCropFilter",
-    "ObservationFilter",
-    "ObservationRGBToYFilter",
-    "ObservationReductionBySubPartsNameFilter",
-    "ObservationRescaleToSizeFilter",
-    "ObservationStackingFilter",
-    "ObservationToUInt8Filter",
-    "PettingZooEnvironmentParameters",
-    "Planner",
-    "PolicyHeadParameters",
-    "PresetValidationParameters",
-    "PrioritizedExperienceReplayParameters",
-    "QHeadParameters",
-    "RandomAgentParameters",
-    "RecordingParameters",
-    "RegressionHeadParameters",
-    "ResNet",
-    "RunError",
-    "RunPhase",
-    "SACAgentParameters",
-    "SACPolicyHeadParameters",
-    "ScheduleParameters",
-    "SelectedPhaseOnlyDumpFilter",
-    "SpeedHeadParameters",
-    "TabularQAgentParameters",
-    "TrainingSteps",
-    "VHeadParameters",
-    "VisualizationParameters",
-    "__version__",
-    "load_policy",
-    "load_preset",
-    "open_dataset",
-]
+    "ActionFilter", "ActorCriticAgentParameters", "AdditiveNoiseParameters", "Agent", "AlgorithmParameters",
+    "AntiStall", "AtariEnvironmentParameters", "BCAgentParameters", "BCDAggerAgentParameters", "BasicRLGraphManager",
+    "BatchnormActivationDropout", "CILAgentParameters", "CameraTypes", "CarlaEnvironmentParameters", "CoRL2017",
+    "ConstantSchedule", "Conv2d", "CosineSchedule", "CustomAgentParameters", "DAggerAgentParameters",
+    "DQNAgentParameters", "DatasetParameters", "Dense", "DrivingSuite", "DrivingTask", "DuelingQHeadParameters",
+    "DynamicsParameters", "EGreedyParameters", "EnvironmentEpisodes", "EnvironmentSteps", "EveryNEpisodesDumpFilter",
+    "ExperienceReplayParameters", "ExponentialSchedule", "FCMiddlewareParameters", "GymEnvironmentParameters", "Head",
+    "ImageAugmentation", "ImageObservationSpace", "ImitationAgent", "InputEmbedderParameters", "InputError",
+    "InputFilter", "Layer", "LinearSchedule", "MBPOAgentParameters", "MaxDumpFilter", "MemoryParameters",
+    "NESAgentParameters", "NetworkAgentParameters", "NetworkParameters", "NoCrash", "ObservationCropFilter",
+    "ObservationFilter", "ObservationRGBToYFilter", "ObservationReductionBySubPartsNameFilter",
+    "ObservationRescaleToSizeFilter", "ObservationStackingFilter", "ObservationToUInt8Filter",
+    "PettingZooEnvironmentParameters", "Planner", "PolicyHeadParameters", "PresetValidationParameters",
+    "PrioritizedExperienceReplayParameters", "QHeadParameters", "RandomAgentParameters", "RecordingParameters",
+    "RecurrentLayer", "RegressionHeadParameters", "ResNet", "RunError", "RunPhase", "SACAgentParameters",
+    "SACPolicyHeadParameters", "ScheduleParameters", "SelectedPhaseOnlyDumpFilter", "SpeedHeadParameters",
+    "TabularQAgentParameters", "Target", "TrainingSteps", "VHeadParameters", "VisualizationParameters", "__version__",
+    "load_policy", "load_preset", "open_dataset", "ops",
+]  # fmt: skip
 
 gymnasium.register("coach_ext/Town-v0", "coach_ext.driving.gym_town:TownEnv")
 
 
 def __getattr__(name: str) -> Any:
     if name == "Planner":  # On demand, because it loads Numba and SciPy.
-        return importlib.import_module("coach_ext.driving.planner").Planner
+        return importlib.import_module("coach_ext.driving.roads.planner").Planner
     raise UnknownFieldError(unknown_name("name", name, __all__))

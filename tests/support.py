@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from coach_ext.cli.main import main
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.drivers.expert import Expert
 from coach_ext.driving.environment import DrivingEnvironment
-from coach_ext.driving.expert import Expert
-from coach_ext.driving.simulator.backend import Simulator
 from coach_ext.environments.loop import play, results
 from coach_ext.graph.checkpoints import read_checkpoint
 

@@ -12,9 +12,8 @@ import pettingzoo
 from gymnasium import spaces
 
 import coach_ext as coach
-from coach_ext.graph.agents import make_agent
+from coach_ext.agents.registry import agent_class
 from coach_ext.graph.manager import plan_of
-from coach_ext.graph.run import RunOptions
 
 OBSERVATIONS = {
     "box": (spaces.Box(0, 1, (2,)), lambda cue: np.float32([cue / 2, 1])),
@@ -242,4 +241,4 @@ def last_run():
 
 
 def agent_of(graph):
-    return make_agent(plan_of(graph), RunOptions("toy", Path(), "toy"), 0, contextlib.ExitStack())
+    return agent_class(graph.agent_params)(plan_of(graph), 0, contextlib.ExitStack())

@@ -2,7 +2,7 @@
 
 import sys
 
-from coach_ext.workers.cluster import private_nodes
+from coach_ext.workers.pool import private_nodes
 
 with private_nodes():
     from ray.cluster_utils import Cluster

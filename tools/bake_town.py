@@ -12,9 +12,9 @@ import json
 import math
 from pathlib import Path
 
-from coach_ext.driving.opendrive import read_lanes
-from coach_ext.driving.route import route_with_turns
-from coach_ext.driving.town import BAKED_FOLDER, OfficialRoute, Town
+from coach_ext.driving.roads.opendrive import read_lanes
+from coach_ext.driving.roads.route import route_with_turns
+from coach_ext.driving.roads.town import BAKED_FOLDER, OfficialRoute, Town
 from coach_ext.driving.world import Pose
 
 

@@ -4,15 +4,17 @@ import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, get_args
+from typing import Any, NoReturn, get_args
 
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.origins import declared_at
+from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.loader.coach_spellings import town_name
+from coach_ext.loader.overrides import apply_overrides
+from coach_ext.loader.presets import load_preset
 from coach_ext.parameters.driving import Backend, CarlaEnvironmentParameters
-from coach_ext.workers.cluster import Cluster
-
-if TYPE_CHECKING:
-    from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.parameters.tasks import EnvironmentParameters
+from coach_ext.workers.pool import Cluster
 
 COMMANDS = {
     "check": "validate a preset, and print its filters, shapes and size",
@@ -51,7 +53,9 @@ class Parser(argparse.ArgumentParser):
             flag = word.partition("=")[0]
             if flag.startswith("-") and flag[1:2] not in "0123456789." and flag not in self._option_string_actions:
                 raise InputError(unknown_name("option", flag, self._option_string_actions))
-        return self.parse_args(words, argparse.Namespace(words=words))
+        actions = [self._option_string_actions.get(word.partition("=")[0]) for word in words]
+        given = {action.dest: action.option_strings[0] for action in actions if action}
+        return self.parse_args(words, argparse.Namespace(words=words, given_flags=given))
 
 
 def path(text: str) -> Path:
@@ -103,10 +107,9 @@ def add_backend(parser: Parser, *, workers: bool = True) -> None:
         )
 
 
-def cluster_of(arguments: argparse.Namespace, environment: object) -> Cluster | None:
+def cluster_of(arguments: argparse.Namespace, environment: EnvironmentParameters | None) -> Cluster | None:
     """None where nothing asks for Ray. With a real CARLA and no address, -n counts servers."""
-    has_servers = isinstance(environment, CarlaEnvironmentParameters) and environment.backend != "builtin"
-    if arguments.address or (arguments.num_workers and not has_servers):
+    if arguments.address or (arguments.num_workers and not (environment and environment._has_servers)):
         return Cluster(arguments.address, arguments.num_workers)
     return None
 
@@ -136,34 +139,54 @@ def add_preset_changes(parser: Parser) -> None:
     add_backend(parser)
 
 
-def changed_preset(arguments: argparse.Namespace) -> "BasicRLGraphManager":
+def changed_preset(arguments: argparse.Namespace) -> BasicRLGraphManager:
     """The preset, with the changes of `add_preset_changes` applied."""
-    from coach_ext.loader.coach_spellings import town_name
-    from coach_ext.loader.overrides import apply_overrides
-    from coach_ext.loader.presets import OFFICIAL_SUITES, load_preset
 
     graph = load_preset(arguments.preset, arguments.custom_parameter)
-    environment = graph.env_params
-    if not isinstance(environment, CarlaEnvironmentParameters):
-        graph.validate()
+    if isinstance(environment := graph.env_params, CarlaEnvironmentParameters):
+        apply_backend(arguments, environment)
+    else:
         for field, flag in (_BACKEND_FLAGS | ({} if environment else {"level": "-lvl"})).items():
             if getattr(arguments, field) is not None:
                 lacks = "no driving simulator" if environment else "no environment"
                 raise InputError(f"{arguments.preset} has {lacks}, so {flag} has no use. Leave it out.")
-        if arguments.level:
-            with declared_at(f"-lvl {arguments.level}"):
-                graph.choose_level(arguments.level)
-            for text in arguments.custom_parameter:  # Again: a new level drops the preset's targets, not the user's.
-                apply_overrides(graph, text)
-        return graph
-    apply_backend(arguments, environment)
     graph.validate()
     if arguments.level:
+        target = graph.preset_validation_params
         with declared_at(f"-lvl {arguments.level}"):
-            environment.level = town = town_name(arguments.level)
-            suite = environment.experiment_suite
-            if suite and suite.name in OFFICIAL_SUITES:
-                moved = OFFICIAL_SUITES[suite.name](town, tasks=suite.only_tasks, weathers=suite.only_weathers)
-                # A map of one's own has no official routes, so it is evaluated on random ones.
-                environment.experiment_suite = None if Path(town).suffix else moved
+            graph.choose_level(town_name(arguments.level))
+        # Again: a new level drops the preset's targets, not the user's.
+        for text in arguments.custom_parameter if graph.preset_validation_params is not target else ():
+            apply_overrides(graph, text)
     return graph
+
+
+def add_sources(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--dataset", type=path, help="train on this dataset, or on a recording in any format of `coach convert`")
+    add("--expert", type=path, metavar="RUN", help="outside the town, clone this run folder or checkpoint")
+    add("--initial-policy", type=path, metavar="RUN", help="fine-tune or refine this run folder or checkpoint")
+
+
+def apply_sources(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> None:
+    agent: Any = graph.agent_params
+    if arguments.dataset:
+        if not agent._datasets:
+            raise InputError(
+                f"{arguments.preset} clones nothing, so --dataset has no use. Try CartPole_BC or Dataset_BC."
+            )
+        agent._datasets.load_memory_from_file_path = arguments.dataset
+    if arguments.expert:
+        if "expert" not in agent.field_names():
+            raise InputError(
+                f"{arguments.preset} takes no saved policy as its expert. Leave --expert out, or try CartPole_BC."
+            )
+        if arguments.dataset and not agent._rounds:
+            raise InputError("With --dataset, only DAgger has anything to ask --expert. Leave one of them out.")
+        with declared_at("--expert"):
+            agent.expert = arguments.expert
+    if arguments.initial_policy:
+        if not agent._network:
+            raise InputError(f"{arguments.preset} has no network, so --initial-policy has no use. Leave it out.")
+        with declared_at("--initial-policy"):
+            agent._network.initial_policy = arguments.initial_policy

@@ -15,7 +15,16 @@ from coach_ext.cli.arguments import (
 )
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
+from coach_ext.core.origins import declared_at
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.benchmark.tables import benchmark_tables
+from coach_ext.driving.drivers.finding import find_driver
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS
+from coach_ext.driving.suites import check_suite
+from coach_ext.loader.coach_spellings import town_name
+from coach_ext.loader.presets import load_suite
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.workers.pool import open_pool
 
 
 def add_arguments(parser: Parser) -> None:
@@ -36,10 +45,7 @@ def add_arguments(parser: Parser) -> None:
 
 def _suites(arguments: argparse.Namespace) -> dict[Path, DrivingSuite]:
     """By output folder."""
-    from coach_ext.core.origins import declared_at
-    from coach_ext.driving.town import BUILT_IN_TOWNS
-    from coach_ext.loader.coach_spellings import town_name
-    from coach_ext.loader.presets import OFFICIAL_SUITES, load_suite
+    from coach_ext.parameters.driving import OFFICIAL_SUITES
 
     official, town = OFFICIAL_SUITES.get(arguments.suite), arguments.town and town_name(arguments.town)
     if official and not town:
@@ -60,12 +66,7 @@ def _suites(arguments: argparse.Namespace) -> dict[Path, DrivingSuite]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from coach_ext.driving.backends import BackendChoice
     from coach_ext.driving.benchmark.runner import run_benchmark
-    from coach_ext.driving.benchmark.tables import benchmark_tables
-    from coach_ext.driving.drivers import find_driver
-    from coach_ext.driving.suites import check_suite
-    from coach_ext.workers.pool import open_pool
 
     environment = CarlaEnvironmentParameters()
     apply_backend(arguments, environment)

@@ -2,8 +2,11 @@
 
 import argparse
 
+from coach_ext.agents.registry import agent_class
 from coach_ext.cli.arguments import Parser, add_preset_changes, changed_preset, cluster_of
 from coach_ext.core import console
+from coach_ext.graph.manager import plan_of
+from coach_ext.graph.plan import describe
 
 
 def add_arguments(parser: Parser) -> None:
@@ -12,14 +15,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from coach_ext.graph.manager import plan_of
-
     plan = plan_of(graph := changed_preset(arguments))
     if cluster := cluster_of(arguments, graph.env_params):
-        from coach_ext.graph.agents import check_cluster
-
-        check_cluster(plan, cluster)
-    from coach_ext.graph.plan import describe
-
+        agent_class(plan.agent)._check_workers(plan, cluster)
     describe(plan)
     console.say(f"{arguments.preset} is valid.")

@@ -1,9 +1,13 @@
 """Record the expert, or a policy, as the preset's cameras and filters see it. The same command again resumes."""
 
 import argparse
+from dataclasses import replace
 
 from coach_ext.cli.arguments import Parser, add_preset_changes, add_seed, changed_preset, cluster_of, path, whole_number
 from coach_ext.core import console
+from coach_ext.domains.recorder import record
+from coach_ext.graph.manager import plan_of
+from coach_ext.workers.pool import open_pool
 
 
 def add_arguments(parser: Parser) -> None:
@@ -20,16 +24,15 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from coach_ext.graph.manager import plan_of
-    from coach_ext.graph.recording import recorder_of
-    from coach_ext.workers.pool import open_pool
-
     plan = plan_of(graph := changed_preset(arguments))
-    recorder = recorder_of(plan, arguments.policy)
-    if (cluster := cluster_of(arguments, graph.env_params)) and not plan.contract.task:
-        plan.driving.backend.check_for_workers()
+    domain, settings = plan.domain, plan.agent._demonstrations
+    job = domain.default_job(plan.pipelines, settings)
+    expert = domain.expert(settings.expert if arguments.policy == "expert" else arguments.policy)
+    if cluster := cluster_of(arguments, graph.env_params):
+        domain.check_workers()
     with open_pool(cluster) as pool:
-        manifest = recorder.record(arguments.output, arguments.frames or recorder.frames, arguments.seed, pool)
+        job = replace(job, frames=arguments.frames or job.frames, seed=arguments.seed)
+        manifest = record(domain, job, expert, arguments.output, pool)
     source = manifest.source
     place = f"{source['town']} ({source['label']})" if "town" in source else source["simulator"]
     frames, episodes = sum(manifest.shard_frames), len(manifest.episodes)

@@ -6,7 +6,7 @@ import math
 from coach_ext.cli.arguments import Parser, comma_list, path
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
-from coach_ext.data.importers.log_columns import ROLES
+from coach_ext.data.importers.log_table import ROLES
 from coach_ext.data.importers.recording import METRES_PER_SECOND, Options
 
 

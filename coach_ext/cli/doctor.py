@@ -13,8 +13,7 @@ from pathlib import Path
 
 from coach_ext.cli.arguments import Parser, add_backend, apply_backend
 from coach_ext.core import console
-from coach_ext.core.errors import InputError, RunError
-from coach_ext.core.findings import Finding
+from coach_ext.core.errors import Finding, InputError, RunError
 from coach_ext.core.machine import core_count
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
 
@@ -74,9 +73,9 @@ def _machine() -> Iterator[Finding]:
 
 
 def _drive(environment: CarlaEnvironmentParameters, town: str) -> Iterator[Finding]:
-    from coach_ext.driving.backends import BackendChoice
+    from coach_ext.driving.backends.choice import BackendChoice
     from coach_ext.driving.checkup import check_backend
-    from coach_ext.driving.town import baked_town
+    from coach_ext.driving.roads.town import baked_town
     from coach_ext.loader.coach_spellings import town_name
 
     logs = Path(tempfile.mkdtemp(prefix="coach-doctor-"))  # Kept if a server wrote to it.

@@ -5,14 +5,14 @@ import contextlib
 import json
 import math
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from coach_ext.cli.arguments import Parser, path, whole_number
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
-
-if TYPE_CHECKING:
-    from coach_ext.data.dataset import Store
+from coach_ext.data.dataset import Store
+from coach_ext.data.opening import open_any
+from coach_ext.data.summary import summarise
 
 _BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*#@"
 _MOST_ROWS = 20
@@ -34,7 +34,7 @@ def _histogram(counts: list[int]) -> str:
     return "|" + "".join(bars[math.ceil(count / max(counts) * (len(bars) - 1))] for count in counts) + "|"
 
 
-def _print(store: "Store", summary: dict[str, Any]) -> None:
+def _print(store: Store, summary: dict[str, Any]) -> None:
     frames, skipped = summary["frames"], summary["skipped"]
     console.say(
         f"{frames:,} frames in {summary['episodes']:,} episodes; "
@@ -69,8 +69,6 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.data import pictures
-    from coach_ext.data.opening import open_any
-    from coach_ext.data.summary import summarise
 
     _check_outputs(arguments)
     with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):

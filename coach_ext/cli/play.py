@@ -4,45 +4,46 @@ import argparse
 import contextlib
 import re
 from pathlib import Path
+from typing import Any
 
 from coach_ext.cli.arguments import changed_preset
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
-from coach_ext.driving.town_game import TownGame
-from coach_ext.environments.gym_game import GymGame
-from coach_ext.environments.keyboard import Window, record_play
+from coach_ext.environments.keyboard import GymManualControl, Window, record_play
 from coach_ext.graph.manager import plan_of
 from coach_ext.parameters.tasks import GymEnvironmentParameters
 
-
-def _is_gymnasium_id(level: str | None) -> bool:
-    return bool(level and not level.lower().endswith(".xodr") and re.search(r"-v[0-9]+$", level))
+#: The fields of the flags that --play takes, and of those that it takes with a preset.
+_FLAGS = ("play", "preset", "level", "output", "fps", "seed", "nocolor")
+_PRESET_FLAGS = ("custom_parameter", "backend", "host", "port", "server_timeout_s")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    seed, plan = arguments.seed or 0, None
-    if _is_gymnasium_id(arguments.level):
-        name, task = arguments.level, GymEnvironmentParameters(arguments.level)
-    elif arguments.preset:
-        plan = plan_of(graph := changed_preset(arguments))
-        name, task = str(graph.name), plan.place.environment
-    else:
-        raise InputError("--play needs somewhere to play. Add -p PRESET, or -lvl with a Gymnasium id.")
-    if plan and plan.contract.task and plan.contract.task.agents:
-        raise InputError("One keyboard cannot play a team. Record a policy with `coach collect`.")
-    folder = arguments.output or Path("datasets", re.sub(r"[^\w-]+", "_", name).lower() + "_play")
-    with contextlib.closing(Window(f"coach: {name}")) as window:
-        game: TownGame | GymGame
-        if plan and not plan.contract.task:
-            setting = plan.driving
-            game = TownGame(
-                setting.town, setting.backend, plan.pipelines, lambda: setting.random_episodes(seed, "play"), folder
+    for name, flag in arguments.given_flags.items():
+        if name not in _FLAGS + _PRESET_FLAGS:
+            raise InputError(
+                f"--play has one player, and trains and evaluates nothing. Leave {flag} out; -o names its dataset."
             )
-        else:
-            game = GymGame(task, seed)
-        with contextlib.closing(game):
-            game.frames_per_second = arguments.fps or game.frames_per_second
-            manifest = record_play(window, game, folder)
+        if name in _PRESET_FLAGS and not arguments.preset:
+            raise InputError(f"{flag} changes a preset, and none is given. Add -p PRESET, or leave it out.")
+    if arguments.preset:
+        plan = plan_of(graph := changed_preset(arguments))
+        name = arguments.level if plan.domain.level and arguments.level else str(graph.name)
+    elif not (name := arguments.level):
+        raise InputError("--play needs somewhere to play. Add -p PRESET, or -lvl with a Gymnasium id.")
+    seed, folder = (
+        arguments.seed or 0,
+        arguments.output or Path("datasets", re.sub(r"[^\w-]+", "_", name).lower() + "_play"),
+    )
+    with contextlib.closing(Window(f"coach: {name}")) as window:
+        control: Any = (
+            plan.domain.manual_control(plan.pipelines, seed, folder)
+            if arguments.preset
+            else GymManualControl(GymEnvironmentParameters(name), seed)
+        )
+        with contextlib.closing(control):
+            control.frames_per_second = arguments.fps or control.frames_per_second
+            manifest = record_play(window, control, folder)
     if manifest.episodes:
         console.say(
             f"{folder} holds {sum(manifest.shard_frames):,} frames in {len(manifest.episodes):,} episodes. "

@@ -21,8 +21,8 @@ def _is_loopback(host: str) -> bool:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from coach_ext.driving.carla08.server import serve
-    from coach_ext.driving.town import baked_town
+    from coach_ext.driving.backends.carla08.server import serve
+    from coach_ext.driving.roads.town import baked_town
     from coach_ext.loader.coach_spellings import town_name
 
     town = baked_town(town_name(arguments.town))

@@ -10,19 +10,21 @@ from coach_ext.cli.arguments import (
     add_experiment,
     add_preset_changes,
     add_seed,
+    add_sources,
+    apply_sources,
     changed_preset,
     cluster_of,
     path,
     whole_number,
 )
-from coach_ext.cli.sources import add_sources, apply_sources
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
-from coach_ext.core.steps import EnvironmentEpisodes
+from coach_ext.core.schedules import EnvironmentEpisodes
 from coach_ext.core.version import VERSION
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
-from coach_ext.loader.catalogue import shipped_presets, summary_line
+from coach_ext.graph.run import RunOptions, evaluate_only
+from coach_ext.loader.presets import shipped_presets, summary_line
 
 _RESTORE_FLAGS = ("-crd", "--checkpoint_restore_dir", "-crf", "--checkpoint_restore_file")
 _SWITCHES = {"dump_mp4": "-dm", "dump_gifs": "-dg", "tensorboard": "-tb"}
@@ -81,17 +83,6 @@ def _without_restore(words: list[str]) -> str:
     return shlex.join(["coach", *kept])
 
 
-def _check_play_flags(arguments: argparse.Namespace) -> None:
-    if not arguments.play and (arguments.output or arguments.fps):
-        raise InputError("-o and --fps belong to --play. A run's folder is chosen with -e and -ep.")
-    if arguments.play and (arguments.num_workers or arguments.address):
-        raise InputError("--play has one player, so it needs no workers. Leave -n and --address out.")
-    if arguments.play and (arguments.dataset or arguments.restore or arguments.evaluate is not None):
-        raise InputError(
-            "--play trains and evaluates nothing. Leave --dataset, -crd and --evaluate out; -o names its dataset."
-        )
-
-
 def _apply_flags(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> None:
     apply_sources(arguments, graph)
     threshold = graph.preset_validation_params.min_reward_threshold
@@ -114,7 +105,8 @@ def run(arguments: argparse.Namespace) -> None:
         for name, file in shipped_presets().items():
             console.say(f"{name:<21} {summary_line(file)}")
         return
-    _check_play_flags(arguments)
+    if not arguments.play and (arguments.output or arguments.fps):
+        raise InputError("-o and --fps belong to --play. A run's folder is chosen with -e and -ep.")
     if arguments.play:
         from coach_ext.cli import play
 
@@ -131,12 +123,10 @@ def run(arguments: argparse.Namespace) -> None:
     graph = changed_preset(arguments)
     _apply_flags(arguments, graph)
 
-    from coach_ext.graph.run import RunOptions, evaluate_only
     from coach_ext.graph.training import train
 
-    plan = plan_of(graph)
+    plan = plan_of(graph, arguments.preset)
     options = RunOptions(
-        arguments.preset,
         arguments.experiment_path,
         arguments.experiment_name or str(graph.name),
         arguments.seed,

@@ -6,7 +6,7 @@ import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, dataclass_transform
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
@@ -42,14 +42,13 @@ class Declared:
     __dataclass_fields__: ClassVar[dict[str, Any]]
     #: Other names that fields answer to.
     _aliases: ClassVar[dict[str, str]] = {}
-    #: Whether users' subclasses are stored in policies and checkpoints, which then name them as "module:Class".
-    _is_extensible: ClassVar[bool] = False
+    #: Stored files name our classes bare, and a user's as "module:Class".
     _stored_name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls)
         cls._stored_name = cls.__name__
-        if cls._is_extensible and (module := cls.__module__).partition(".")[0] != "coach_ext":
+        if (module := cls.__module__).partition(".")[0] != "coach_ext":
             # A preset or a script runs under a name by which it cannot be imported.
             cls._stored_name = (
                 f"{Path(current_origin().source).stem if module.startswith('__') else module}:{cls.__name__}"
@@ -98,6 +97,10 @@ class Declared:
         subject = f"{type(self).__name__}.{field}" if field else type(self).__name__
         return InputError(f"{origins.get(field, origins['']).of_keyword(field)}: {subject}: {message}")
 
+    def _unused_fields(self) -> dict[str, str]:
+        """The fields that the others leave without effect, each with the reason and the remedy."""
+        return {}
+
     def check(self) -> None:
         """Raise `self.error(...)` for what annotations cannot express. The fields' types already hold."""
 
@@ -110,7 +113,34 @@ class Declared:
                 raise self.error(name, problem)
             for child in _declared_in(value):
                 child.validate()
+        for name, reason in self._unused_fields().items():
+            if getattr(self, name) != getattr(type(self), name):
+                raise self.error(name, reason)
         self.check()
+
+
+def is_users(part: Declared) -> bool:
+    return ":" in part._stored_name
+
+
+def added_field(**options: Any) -> Any:
+    """A field that is stored only where it is set, so that the hashes of presets that predate it stay the same."""
+    return dataclasses.field(metadata={"added": True}, **options)
+
+
+class UnsupportedOption(NamedTuple):
+    """A field that has no effect in some use, whether the preset sets it, and what to do instead."""
+
+    holder: Declared
+    field: str
+    is_set: object
+    remedy: str = "Leave it out"
+
+
+def refuse_unsupported(reason: str, *options: UnsupportedOption) -> None:
+    for option in options:
+        if option.is_set:
+            raise option.holder.error(option.field, f"{reason}. {option.remedy}.")
 
 
 def _declared_in(value: Any) -> Iterator[Declared]:

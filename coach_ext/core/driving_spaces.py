@@ -30,7 +30,15 @@ ACTION_SPACE = Space(
 
 
 class CameraTypes(enum.StrEnum):
-    """The cameras of a car. The values are the names of their observations."""
+    """The cameras of a car. The values are the names of their observations.
+
+    Attributes:
+        FRONT: "forward_camera", an RGB image of the view ahead.
+        LEFT: "left_camera", the same turned 30 degrees to the left.
+        RIGHT: "right_camera", the same turned 30 degrees to the right.
+        DEPTH: "depth", the depth of each pixel of the view ahead, in metres.
+        SEGMENTATION: "segmentation", CARLA 0.8's semantic label for each pixel of the view ahead.
+    """
 
     FRONT = CAMERA
     LEFT = "left_camera"

@@ -1,16 +1,21 @@
-"""The two errors that reach a user as a message rather than a traceback."""
+"""The two errors that reach a user as a message rather than a traceback, and the findings of `coach doctor`."""
 
 import difflib
 import errno
 from collections.abc import Iterable
+from typing import NamedTuple
 
 
 class InputError(ValueError):
-    """The user's input is wrong. The message gives the cause and the remedy. Exit status 2."""
+    """The user's input is wrong. The message gives the cause and the remedy, and `coach` exits with status 2."""
+
+
+class OtherSourceError(InputError):
+    """A folder holds a dataset that was made from something else."""
 
 
 class RunError(RuntimeError):
-    """Valid work failed on the way. Exit status 1."""
+    """Valid work failed on the way. `coach` prints the message, and exits with status 1."""
 
 
 def unknown_name(what: str, name: object, valid: Iterable[object]) -> str:
@@ -34,3 +39,11 @@ def explained(error: OSError) -> str:
 
 def missing_extra(extra: str, purpose: str) -> InputError:
     return InputError(f'{purpose} needs the `{extra}` extra. In the checkout, run: pip install ".[{extra}]"')
+
+
+class Finding(NamedTuple):
+    """A finding with a remedy is a failure."""
+
+    subject: str
+    detail: str
+    remedy: str | None = None

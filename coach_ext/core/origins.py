@@ -1,4 +1,4 @@
-"""Where in a preset something was declared. This only words messages: no behaviour depends on who calls."""
+"""Where in a preset something was declared. It words messages, and names the file of a user's class."""
 
 import ast
 import contextlib

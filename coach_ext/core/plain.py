@@ -1,12 +1,12 @@
 """Declared values as plain data, and back."""
 
 import contextlib
+import dataclasses
 import enum
 import importlib
 import math
 import os
 import sys
-import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,10 +16,22 @@ from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
 
 
+def default_of(field: dataclasses.Field[Any]) -> Any:
+    return field.default_factory() if callable(field.default_factory) else field.default
+
+
+def stored_fields(value: Declared) -> dict[str, Any]:
+    return {
+        field.name: getattr(value, field.name)
+        for field in dataclasses.fields(value)
+        if not field.metadata.get("added") or getattr(value, field.name) != default_of(field)
+    }
+
+
 def to_json(value: Any) -> Any:
     """Plain data for a declared value, with each object's class under "class"."""
     if isinstance(value, Declared):
-        return {"class": value._stored_name} | {name: to_json(getattr(value, name)) for name in value.field_names()}
+        return {"class": value._stored_name} | {name: to_json(item) for name, item in stored_fields(value).items()}
     if isinstance(value, Mapping):
         return {str(key): to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -34,34 +46,36 @@ def to_json(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
 
 
-def from_json(value: Any, *modules: types.ModuleType) -> Any:
-    """The inverse of `to_json`, for the classes of these modules and for users' own."""
+def from_json(value: Any) -> Any:
+    """The inverse of `to_json`."""
     if isinstance(value, list):
-        return [from_json(item, *modules) for item in value]
+        return list(map(from_json, value))
     if not isinstance(value, dict):
         return value
-    fields = {name: from_json(item, *modules) for name, item in value.items() if name != "class"}
+    fields = {name: from_json(item) for name, item in value.items() if name != "class"}
     if "class" not in value:
         return fields
-    if ":" in value["class"]:
-        return _own_class(value["class"])(**fields)
-    for kind in (getattr(module, value["class"], None) for module in modules):
-        if isinstance(kind, type) and issubclass(kind, Declared):
-            return kind(**fields)
+    if kind := _own_class(value["class"]) if ":" in value["class"] else declared_classes().get(value["class"]):
+        return kind(**fields)
     raise InputError(f"This release has no {value['class']!r}. Upgrade coach-ext.")
 
 
+def declared_classes() -> dict[str, type[Declared]]:
+    """The one registry of stored names, so that a class can move between modules. Coach's spellings are left out."""
+    return {kind._stored_name: kind for kind in _descendants(Declared) if "coach_ext.loader" not in kind.__module__}
+
+
 def _descendants(kind: type[Declared]) -> Iterator[type[Declared]]:
-    """The latest first, as a preset that is loaded again defines its classes again."""
-    for child in reversed(kind.__subclasses__()):
-        yield from _descendants(child)
+    """The latest last, as a preset that is loaded again defines its classes again."""
+    for child in kind.__subclasses__():
         yield child
+        yield from _descendants(child)
 
 
 def _own_class(name: str) -> type[Declared]:
     """A stored file names a module, never a path: it can run no code that the user has not put within reach."""
     module = name.partition(":")[0]
-    if all(kind._stored_name != name for kind in _descendants(Declared)) and "__" not in module:
+    if name not in declared_classes() and "__" not in module:
         sys.path.append("")
         try:
             with contextlib.suppress(ImportError, TypeError, ValueError):
@@ -69,9 +83,8 @@ def _own_class(name: str) -> type[Declared]:
                 importlib.import_module(module)
         finally:
             sys.path.pop()
-    for kind in _descendants(Declared):
-        if kind._stored_name == name:
-            return kind
+    if kind := declared_classes().get(name):
+        return kind
     raise InputError(
         f"This policy uses {name}, which is not part of coach-ext and cannot be imported. "
         f"Put {module}.py in the present folder, or its folder on PYTHONPATH."

@@ -1,17 +1,31 @@
-"""Numbers that change over a run. Each is a pure function of the step, so a resumed run needs no state for it."""
+"""Durations, the phases of a run, and numbers that change over it. Each is a pure function of the step."""
 
 import abc
+import enum
 import math
 
 from coach_ext.core.declared import Count, Declared, NonNegative, PositiveCount, Share
 
 
 class Schedule(Declared, abc.ABC):
+    """A number that changes over a run. The field that holds it says which steps it counts."""
+
     @abc.abstractmethod
-    def value(self, step: int) -> float: ...
+    def value(self, step: int) -> float:
+        """Return the number at a step.
+
+        Args:
+            step: The steps counted so far, from 0.
+        """
 
 
 class ConstantSchedule(Schedule):
+    """A number that stays the same.
+
+    Args:
+        initial_value: The number at every step.
+    """
+
     initial_value: NonNegative
 
     def value(self, step: int) -> float:
@@ -19,7 +33,13 @@ class ConstantSchedule(Schedule):
 
 
 class LinearSchedule(Schedule):
-    """Moves evenly to `final_value` over `decay_steps`, and stays there."""
+    """A number that moves evenly to a final value, and stays there.
+
+    Args:
+        initial_value: The number at step 0.
+        final_value: The number from `decay_steps` on.
+        decay_steps: How many steps the change takes. The field that holds the schedule says which steps count.
+    """
 
     initial_value: NonNegative
     final_value: NonNegative
@@ -30,7 +50,13 @@ class LinearSchedule(Schedule):
 
 
 class ExponentialSchedule(Schedule):
-    """Is multiplied by `decay_coefficient` each step, down to `final_value`."""
+    """A number that falls by the same factor at each step, down to a final value.
+
+    Args:
+        initial_value: The number at step 0.
+        final_value: The lowest that it gets.
+        decay_coefficient: The factor, from 0 to 1. The field that holds the schedule says which steps count.
+    """
 
     initial_value: NonNegative
     final_value: NonNegative
@@ -41,7 +67,14 @@ class ExponentialSchedule(Schedule):
 
 
 class CosineSchedule(Schedule):
-    """Falls along half a cosine to `final_value` at `decay_steps`. Over `warm_up_steps` it is scaled up from 0."""
+    """A number that falls along half a cosine to a final value, and stays there.
+
+    Args:
+        initial_value: The number at step 0, if there is no warm-up.
+        final_value: The number from `decay_steps` on.
+        decay_steps: How many steps the fall takes. The field that holds the schedule says which steps count.
+        warm_up_steps: Over this many of the first steps, the number is scaled up evenly from 0.
+    """
 
     initial_value: NonNegative
     final_value: NonNegative
@@ -56,3 +89,47 @@ class CosineSchedule(Schedule):
 
 def value_at(setting: float | Schedule, step: int) -> float:
     return setting.value(step) if isinstance(setting, Schedule) else setting
+
+
+class RunPhase(enum.Enum):
+    """The phase of a run in which an episode is played.
+
+    Attributes:
+        HEATUP: Play with random actions, before any training.
+        TRAIN: Play between training steps.
+        TEST: Evaluation.
+    """
+
+    HEATUP = "Heatup"
+    TRAIN = "Training"
+    TEST = "Testing"
+
+
+class TrainingSteps(Declared):
+    """A duration in training steps.
+
+    Args:
+        num_steps: The number of gradient updates, or under evolution of generations.
+    """
+
+    num_steps: Count
+
+
+class EnvironmentSteps(Declared):
+    """A duration in environment steps.
+
+    Args:
+        num_steps: The number of actions taken, summed over all copies of the environment.
+    """
+
+    num_steps: Count
+
+
+class EnvironmentEpisodes(Declared):
+    """A duration in episodes.
+
+    Args:
+        num_steps: The number of finished episodes.
+    """
+
+    num_steps: Count

@@ -24,7 +24,7 @@ from coach_ext.data.importers import (
     minari_dataset,
     rllib_json,
 )
-from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError
+from coach_ext.data.importers.recording import FlagNeededError, Options, Part, Recording, Tree, UnusableError
 from coach_ext.data.manifest import MANIFEST_NAME, Manifest, Skipped, is_dataset
 from coach_ext.data.writer import DatasetWriter, writing_dataset
 
@@ -91,7 +91,7 @@ def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[str,
                 yield *_read(source, Tree.of(folder, unpacked=True), options), skipped
             except InputError as error:
                 damage = f" Also, {skipped[-1].file}: {skipped[-1].reason}." if skipped else ""
-                raise InputError(str(error).replace(str(folder), str(source)) + damage) from None
+                raise type(error)(str(error).replace(str(folder), str(source)) + damage) from None
 
 
 def convert(source: Path, target: Path, options: Options | None = None) -> Manifest:
@@ -180,8 +180,6 @@ def open_converted(path: Path) -> Store:
         target = CONVERTED_FOLDER / f"{name}-{_revision(path, Options())}"
         if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
             report(target, convert(path, target))
-    except InputError as error:
-        if not re.search(r" --[a-z]", str(error)):
-            raise
+    except FlagNeededError as error:
         raise InputError(f"{error} That is a flag of `coach convert`, so convert the recording first.") from None
     return Store(target)

@@ -3,14 +3,17 @@
 import functools
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 
+from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.data.manifest import Manifest, array_path, is_dataset
+from coach_ext.data.sampling import window
+from coach_ext.filters.pipeline import Pipeline
 
 #: Each map holds a file descriptor, and macOS allows a process 256.
 _OPEN_MAPS = 160
@@ -90,9 +93,43 @@ class Frames(Sequence[dict[str, Any]]):
 
 
 def open_dataset(path: str | os.PathLike[str]) -> Sequence[dict[str, Any]]:
-    """The frames of a dataset, each a dict, read from disk when asked for.
+    """Return the frames of a dataset, each a dict that is read from disk when it is asked for.
 
     A driving frame has `forward_camera` (RGB, uint8), `measurements` (first: forward speed, m/s), `high_level_command`
-    (0 follow, 1 left, 2 right, 3 straight) and `action` (steer, throttle, brake). What a recording lacks is absent.
+    (0 follow, 1 left, 2 right, 3 straight) and `action` (steer, throttle, brake). What a recording lacks is absent::
+
+        steer, throttle, brake = coach.open_dataset("datasets/carla_cil_lite")[0]["action"]
+
+    Args:
+        path: The folder of a finished dataset, as `coach collect` or `coach convert` makes it.
     """
     return Frames(Store(Path(path).expanduser()))
+
+
+class FilteredStore:
+    def __init__(self, store: Store, pipelines: Mapping[str, Pipeline]) -> None:
+        """Raises InputError if the dataset cannot supply a pipeline."""
+        self.store, self._pipelines, self._readers = store, pipelines, {}
+        for name, pipeline in pipelines.items():
+            try:
+                if name not in store.fields:
+                    raise InputError(f"the dataset has only {', '.join(store.fields)}")
+                self._readers[name] = pipeline.reader(store.fields[name])
+            except InputError as error:
+                raise InputError(
+                    f"{store.folder} cannot supply {name!r}: {error}. Change the preset's filters, or the dataset."
+                ) from None
+            if pipeline.entry.kind == "image" and store.fields[name].shape[1] < pipeline.entry.shape[1]:
+                console.warn(f"{name!r} is stored at {store.fields[name]}, and is enlarged to {pipeline.entry}.")
+        lengths = [episode.frames for episode in store.manifest.episodes]
+        self._episode_starts = np.cumsum([0, *lengths])
+
+    def column(self, name: str) -> np.ndarray:
+        """A whole field, in memory and not stacked. Not for images."""
+        return self._readers[name](self.store.column(name))
+
+    def frames(self, name: str, indices: np.ndarray) -> np.ndarray:
+        """(frames of a stack, len(indices), *shape). A stack reaches back no further than its episode."""
+        wanted, _ = window(self._episode_starts, indices, [-lag for lag in self._pipelines[name].lags])
+        values = self._readers[name](self.store.take(name, wanted.ravel()))
+        return values.reshape(*wanted.shape, *values.shape[1:])

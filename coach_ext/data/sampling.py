@@ -1,6 +1,7 @@
 """Which frames are trained on, and in what order."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -56,3 +57,38 @@ class BalancedSampler:
                 for indices, cumulative, count in zip(self._classes, self._cumulative, self._counts, strict=True)
             ]
         )
+
+
+@dataclass(frozen=True)
+class Target:
+    """A dataset field at some steps, which a head learns from.
+
+    `Target("action")` is the action of the drawn frame, and `Target("action", range(8))` is that and the next seven.
+
+    Args:
+        field: The name of an observation, a label or "action".
+        steps: Counted from the drawn frame, so that negative steps are past. One number gives (rows, *shape), and a
+            sequence gives (rows, steps, *shape). A step outside the episode repeats its nearest frame, and is masked.
+    """
+
+    field: str
+    steps: int | Sequence[int] = 0
+
+    @property
+    def _key(self) -> str:
+        """Its name in a batch."""
+        return self.field if self.steps == 0 else f"{self.field}@{np.asarray(self.steps).tolist()}"
+
+
+#: After the name of a target at other steps than 0: 1 where the step lies inside the episode, and else 0.
+MASK = "_mask"
+
+
+def window(starts: np.ndarray, indices: np.ndarray, steps: int | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The frames at `steps` from each of `indices`, and their mask. Both are (steps, rows), or (rows,) for one number.
+
+    `starts` has each episode's first frame, and then the number of frames.
+    """
+    episodes, wanted = np.searchsorted(starts, indices, side="right"), np.add.outer(steps, indices)
+    found = wanted.clip(starts[episodes - 1], starts[episodes] - 1)
+    return found, (found == wanted).astype(np.float32)

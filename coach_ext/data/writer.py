@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from coach_ext.core.errors import InputError
+from coach_ext.core.errors import InputError, OtherSourceError
 from coach_ext.core.files import output_folder
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.manifest import MANIFEST_NAME, EpisodeEntry, Manifest, Skipped, Split, array_path, read_if_there
@@ -149,7 +149,7 @@ def writing_dataset(folder: Path, fields: dict[str, Space], source: dict[str, An
             manifest = Manifest(fields, source)
         if (manifest.fields, manifest.source) != (fields, source):
             changed = [key for key in manifest.source | source if manifest.source.get(key) != source.get(key)]
-            raise InputError(
+            raise OtherSourceError(
                 f"{folder} holds a dataset made differently ({', '.join(changed) or 'fields'}). "
                 "Choose another folder, or delete that one."
             )

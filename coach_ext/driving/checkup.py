@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from coach_ext.core.driving_spaces import CAMERA, MEASUREMENTS, camera_space
-from coach_ext.core.findings import Finding
-from coach_ext.driving.backends import BackendChoice
+from coach_ext.core.errors import Finding
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.drivers.expert import ForwardDriver
 from coach_ext.driving.episode import Episode
-from coach_ext.driving.expert import ForwardDriver
-from coach_ext.driving.town import Town
+from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import STEP_SECONDS, Scene
 from coach_ext.environments.loop import play
 from coach_ext.filters.pipeline import Pipeline

@@ -1,5 +1,6 @@
 """Numba compilation that is cached on disk, and a way to spread compiled work over the cores."""
 
+import ast
 import functools
 import hashlib
 import inspect
@@ -21,22 +22,36 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 float32 = cast(Callable[[Any], float], np.float32)
 int32, int64, uint32, uint64 = (cast(Callable[[Any], int], kind) for kind in (np.int32, np.int64, np.uint32, np.uint64))
 
-#: The modules whose kernels and constants are used from other folders.
-_SHARED_SOURCES = ("geometry.py", "world.py", "town.py", "compiled.py")
+_ROOT = Path(__file__).parents[2]
 # NaN and infinity keep their meaning; only the order of operations is left to the compiler.
 _FAST_MATH = {"contract", "arcp", "nsz", "reassoc", "afn"}
 
 
 @functools.cache
-def _source_digest(folder: Path) -> str:
-    sources = [*sorted(folder.glob("*.py")), *(Path(__file__).with_name(name) for name in _SHARED_SOURCES)]
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:10]
+def _imports(source: Path) -> set[Path]:
+    """The package's own files that a module imports."""
+    nodes = [node for node in ast.parse(source.read_bytes()).body if isinstance(node, ast.ImportFrom)]
+    names = {f"{node.module}{ending}" for node in nodes for item in node.names for ending in ("", f".{item.name}")}
+    return {
+        path
+        for name in names
+        if (path := _ROOT / f"{name.replace('.', '/')}.py").is_file() and name.startswith("coach_ext")
+    }
+
+
+@functools.cache
+def _source_digest(source: Path) -> str:
+    """Of a module and all that it imports, since a kernel holds their constants and helpers."""
+    sources = [source]
+    for known in sources:
+        sources += sorted(_imports(known).difference(sources))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
 def _compile(function: Function, **options: Any) -> Function:
     # Numba's cache watches only the function's own file, so it would serve stale code after a callee's file changed.
     # The cache file is named after the function, so a digest in the name prevents that.
-    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)).parent)}"
+    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)))}"
     return cast(Function, numba.njit(function, nogil=True, error_model="numpy", fastmath=_FAST_MATH, **options))
 
 

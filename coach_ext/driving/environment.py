@@ -9,11 +9,13 @@ import numpy as np
 from coach_ext.core.driving_spaces import ACTION_SPACE, COMMAND, MEASUREMENTS
 from coach_ext.core.errors import RunError
 from coach_ext.core.spaces import EPISODE_START, Batch
+from coach_ext.data.replay import Experience
 from coach_ext.driving.episode import Episode, EpisodeResult
-from coach_ext.driving.planner import Navigator
 from coach_ext.driving.referee import Referee
-from coach_ext.driving.town import Town
+from coach_ext.driving.roads.planner import Navigator
+from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Backend
+from coach_ext.environments.loop import Step
 
 
 class DrivingEnvironment:
@@ -27,13 +29,19 @@ class DrivingEnvironment:
         self.referees: dict[int, Referee] = {}
         #: Whether results carry pictures, where a video could not be made without them.
         self.keeps_footage = False
+        #: By slot, what its episode had earned before the last step and after it, and whether that terminated it.
+        self._earned, self._terminated = np.zeros((self.slots, 2)), np.zeros(self.slots, bool)
 
     def navigator(self, slot: int) -> Navigator:
         return self.referees[slot].navigator
 
     def begin(self, slot: int, episode: Episode) -> None:
         self.referees[slot] = Referee(self.town, episode)
+        self._earned[slot] = 0
         self.backend.reset(slot, episode.scene)
+
+    def episode(self, slot: int) -> Episode:
+        return self.referees[slot].episode
 
     def observe(self, slots: np.ndarray) -> Batch:
         return self.backend.images(slots) | {
@@ -54,9 +62,20 @@ class DrivingEnvironment:
             for slot, row in zip(slots.tolist(), controls.tolist(), strict=True)
             if slot not in lost
         }
+        for slot, result in verdicts.items():
+            self._earned[slot] = self._earned[slot, 1], result.reward if result else self.referees[slot].completion
+            self._terminated[slot] = bool(result and result.outcome not in ("timed_out", "stalled"))
         for slot in lost:
             self.begin(slot, self.referees[slot].episode)
         return {slot: result for slot, result in verdicts.items() if result}
+
+    def experience(self, step: Step[EpisodeResult]) -> Experience:
+        """A step pays the share of the route that it completed. The last also takes off what infractions cost."""
+        slots, rewards = step.slots, np.diff(self._earned[step.slots])[:, 0]
+        return Experience(slots, step.observations, step.actions, rewards, self._terminated[slots], self.observe(slots))
+
+    def outcomes(self, slots: np.ndarray) -> Batch:
+        return {}
 
     def _keep_footage(self, slot: int) -> None:
         if (image := self.backend.footage(slot)) is not None:

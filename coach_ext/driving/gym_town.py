@@ -9,13 +9,14 @@ from gymnasium import spaces
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.errors import InputError
-from coach_ext.core.spaces import EPISODE_START
+from coach_ext.core.spaces import EPISODE_START, Batch
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.backends.builtin.facts import check_traffic
 from coach_ext.driving.environment import DrivingEnvironment
-from coach_ext.driving.opendrive import load_town
-from coach_ext.driving.simulator.backend import Simulator
-from coach_ext.driving.simulator.facts import check_traffic
+from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.suites import random_episodes
 from coach_ext.driving.world import STEP_SECONDS
+from coach_ext.environments.loop import Step
 from coach_ext.parameters.driving import RecordingParameters
 
 _SLOTS = np.zeros(1, int)
@@ -23,10 +24,20 @@ _FASTEST_MPS = 60
 
 
 class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
-    """Drive a random route. The camera is the CoRL2017 dataset's, 88x200.
+    """Drive a random route, with `gymnasium.make("coach_ext/Town-v0")`. The camera is the CoRL2017 dataset's, 88x200.
+
+    An observation has "forward_camera" (RGB, uint8), "measurements" (the forward speed, in m/s) and
+    "high_level_command" (0 follow, 1 left, 2 right, 3 straight).
 
     Each step pays the share of the route that it completed. The last step also takes off what infractions cost, so the
     rewards add up to the episode's reward as `coach` reports it. Arriving or colliding terminates; time truncates.
+
+    Args:
+        town: "Town01", "Town02", or the path of an OpenDRIVE file.
+        weather: A CARLA 0.8 weather id, from 0 to 14.
+        cars: How many other cars are in the town.
+        walkers: How many pedestrians are in the town.
+        render_mode: "rgb_array" makes `render` return the camera's image.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / STEP_SECONDS)}  # noqa: RUF012
@@ -39,7 +50,6 @@ class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
         self._town, camera = load_town(town), driving.corl2017_image_space()
         check_traffic(self._town, cars, walkers)
         self._environment = DrivingEnvironment(self._town, Simulator(self._town, {driving.CAMERA: camera}, 1))
-        self._paid = 0.0
         self.render_mode = render_mode
         self.observation_space = spaces.Dict(
             {
@@ -52,14 +62,20 @@ class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
             np.array(driving.ACTION_SPACE.low, "f4"), np.array(driving.ACTION_SPACE.high, "f4")
         )
 
-    def _observe(self) -> dict[str, Any]:
-        observation = {name: values[0] for name, values in self._environment.observe(_SLOTS).items()}
+    def _observe(self, batch: Batch | None = None) -> dict[str, Any]:
+        observation = {name: values[0] for name, values in (batch or self._environment.observe(_SLOTS)).items()}
         del observation[EPISODE_START]
         return observation | {driving.COMMAND: np.int64(observation[driving.COMMAND])}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Begin an episode on a new random route, and return its first observation and an empty `info`.
+
+        Args:
+            seed: It seeds the routes and the traffic. None goes on with the present generator.
+            options: There are none, so leave it out.
+        """
         super().reset(seed=seed)
         if options:
             raise InputError(
@@ -69,16 +85,22 @@ class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
         episode = next(random_episodes(self._town, conditions, int(self.np_random.integers(2**32)), "gymnasium"))
         scene = dataclasses.replace(episode.scene, cars=conditions.max_cars, walkers=conditions.max_walkers)
         self._environment.begin(0, dataclasses.replace(episode, scene=scene, collision_ends=True))
-        self._paid = 0.0
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
-        result = self._environment.step(_SLOTS, np.asarray(action, np.float32).reshape(1, 3)).get(0)
-        earned = result.reward if result else self._environment.referees[0].completion
-        reward, self._paid = earned - self._paid, earned
-        truncated = bool(result and result.outcome in ("timed_out", "stalled"))
-        info = {"outcome": result.outcome} if result else {}
-        return self._observe(), reward, bool(result) and not truncated, truncated, info
+        """Drive for 0.1 s, and return (observation, reward, terminated, truncated, info).
+
+        The last step's `info` says under "outcome" how the episode ended.
+
+        Args:
+            action: Steer (-1 to 1), throttle (0 to 1) and brake (0 to 1).
+        """
+        finished = self._environment.step(_SLOTS, actions := np.asarray(action, np.float32).reshape(1, 3))
+        step = self._environment.experience(Step(_SLOTS, {}, actions, finished))
+        terminated, info = bool(step.terminated[0]), {"outcome": finished[0].outcome} if finished else {}
+        seen = self._observe(step.next_observations)
+        return seen, float(step.rewards[0]), terminated, bool(finished) and not terminated, info
 
     def render(self) -> Any:
+        """Return the camera's present image, or None if there is no `render_mode`."""
         return self._observe()[driving.CAMERA] if self.render_mode else None

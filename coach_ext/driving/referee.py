@@ -5,19 +5,27 @@ from typing import cast
 
 import numpy as np
 
-from coach_ext.driving import infractions
 from coach_ext.driving.compiled import kernel
-from coach_ext.driving.episode import STALL_S, TRACE, Episode, EpisodeResult, Outcome
+from coach_ext.driving.episode import (
+    RED_LIGHT_REWARD_FACTOR,
+    RULES,
+    STALL_S,
+    TRACE,
+    Episode,
+    EpisodeResult,
+    Outcome,
+    count_infractions,
+)
 from coach_ext.driving.geometry import to_local
-from coach_ext.driving.planner import Navigator
-from coach_ext.driving.town import Town
+from coach_ext.driving.roads.planner import Navigator
+from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import COLLISION_FIELDS, RED, STEP_SECONDS, World
 
 ARRIVAL_RADIUS_M = 2.0
 _STANDING_SPEED_MPS = 0.2
 _COLLISION_OUTCOMES: tuple[Outcome, ...] = ("collided_vehicle", "collided_pedestrian", "collided_other")
 #: NoCrash fails an episode when a total rises by more than this in one step.
-_CRASH_RISES = tuple(infractions.RULES[name].threshold / 2 for name in COLLISION_FIELDS)
+_CRASH_RISES = tuple(RULES[name].threshold / 2 for name in COLLISION_FIELDS)
 
 
 @kernel
@@ -93,9 +101,9 @@ class Referee:
     def _result(self, outcome: Outcome) -> EpisodeResult:
         trace = np.array(self._rows, TRACE)
         reward = completion = 1.0 if outcome == "arrived" else self.completion
-        reward *= infractions.RED_LIGHT_REWARD_FACTOR**self._red_lights
-        for name, count in infractions.count_infractions(trace).items():
-            reward *= infractions.RULES[name].reward_factor ** count
+        reward *= RED_LIGHT_REWARD_FACTOR**self._red_lights
+        for name, count in count_infractions(trace).items():
+            reward *= RULES[name].reward_factor ** count
         return EpisodeResult(
             self.episode, outcome, reward, self._red_lights, self._green_lights, trace, self.footage,
             completion=completion, progress_m=completion * self._route_m,

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.backends.builtin.facts import check_traffic
+from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.episode import Episode
-from coach_ext.driving.opendrive import load_town
-from coach_ext.driving.route import plan_route, shortest_route
-from coach_ext.driving.simulator.facts import check_traffic
-from coach_ext.driving.town import Town
+from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.route import plan_route, shortest_route
+from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose, Scene
 from coach_ext.parameters.driving import DrivingSuite, DrivingTask, RecordingParameters
 
 
 @dataclass(frozen=True)
-class Trial:
+class SuiteEpisode:
     """An episode of a suite, with the labels that the official files give it. A place without a spot's index is -1."""
 
     episode: Episode
@@ -50,7 +50,7 @@ def check_suite(suite: DrivingSuite, backend: BackendChoice) -> None:
             raise task.error("", str(error)) from None
 
 
-def trials(suite: DrivingSuite, seed: int) -> list[Trial]:
+def suite_episodes(suite: DrivingSuite, seed: int) -> list[SuiteEpisode]:
     """In the official order: by weather, task and route. An episode's world does not depend on which others are run."""
     town = suite_town(suite)
     weathers = sorted({*suite.weathers, *suite.test_weathers} & set(suite.only_weathers or range(15)))
@@ -59,14 +59,14 @@ def trials(suite: DrivingSuite, seed: int) -> list[Trial]:
         for index, task in enumerate(suite.tasks)
         if task.name in (suite.only_tasks or [task.name])
     ]
-    found: list[Trial] = []
+    found: list[SuiteEpisode] = []
     for weather, (task_index, task, routes) in itertools.product(weathers, tasks):
         for route_index, (start, goal, length_m, spots) in enumerate(routes):
             entropy = [seed, zlib.crc32(f"{suite.name}/{task.name}".encode()), route_index, weather]
             scene = Scene(start, int(weather), task.cars, task.walkers, _seed_from(entropy))
             time_limit_s = length_m / suite.time_limit_speed_mps + suite.extra_time_s
             episode = Episode(scene, goal, time_limit_s, suite.collision_ends_episode, number=len(found))
-            found.append(Trial(episode, task.name, task_index, route_index, *spots))
+            found.append(SuiteEpisode(episode, task.name, task_index, route_index, *spots))
     return found
 
 

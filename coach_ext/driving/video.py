@@ -7,10 +7,10 @@ import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, COMMAND, COMMAND_NAMES, MEASUREMENTS, camera_space
 from coach_ext.core.video import HEIGHT, WIDTH, Shot
+from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import Episode, EpisodeResult, controls_of
-from coach_ext.driving.simulator.backend import Simulator
-from coach_ext.driving.town import Town
+from coach_ext.driving.roads.town import Town
 
 
 def driving_shot(image: np.ndarray, command: int, speed_mps: float, controls: np.ndarray) -> Shot:

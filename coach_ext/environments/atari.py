@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.environments.copies import LESSON
+from coach_ext.environments.vector import LESSON
 from coach_ext.parameters.tasks import ATARI_ID, AtariEnvironmentParameters
 
 _MOST_FRAMES = 108_000

@@ -1,6 +1,7 @@
 """Makes one copy of the environment that a preset names."""
 
 import contextlib
+import functools
 import importlib
 import re
 import sys
@@ -93,23 +94,32 @@ def _gymnasium(level: str, keywords: dict[str, Any]) -> Any:
     if not isinstance(environment, gymnasium.Env):
         old = type(environment).__module__.partition(".")[0] == "gym"
         raise InputError(_OLD_GYM if old else "it is not a gymnasium.Env. Derive it from that")
-    return gymnasium.wrappers.TimeLimit(environment, limit) if limit else environment
+    return _limited(environment, limit)
 
 
-def _make(parameters: GymEnvironmentParameters, render_mode: str | None) -> Any:
-    level, limit = level_name(parameters), parameters.max_episode_steps
-    keywords = parameters.additional_simulator_parameters | ({"render_mode": render_mode} if render_mode else {})
-    if isinstance(parameters, AtariEnvironmentParameters):
-        from coach_ext.environments.atari import make_atari
+@functools.singledispatch
+def _make(parameters: GymEnvironmentParameters, level: str, keywords: dict[str, Any]) -> Any:
+    limit = parameters.max_episode_steps
+    return _gymnasium(level, keywords | ({"max_episode_steps": limit} if limit else {}))
 
-        environment = make_atari(level, parameters, keywords)
-    elif isinstance(parameters, PettingZooEnvironmentParameters):
-        from coach_ext.environments.team import Team
 
-        environment = Team(_constructor(level if ":" in level else f"{level}:parallel_env")(**keywords))
-    else:
-        return _gymnasium(level, keywords | ({"max_episode_steps": limit} if limit else {}))
-    return gymnasium.wrappers.TimeLimit(environment, limit) if limit else environment
+@_make.register
+def _atari(parameters: AtariEnvironmentParameters, level: str, keywords: dict[str, Any]) -> Any:
+    from coach_ext.environments.atari import make_atari
+
+    return _limited(make_atari(level, parameters, keywords), parameters.max_episode_steps)
+
+
+@_make.register
+def _team(parameters: PettingZooEnvironmentParameters, level: str, keywords: dict[str, Any]) -> Any:
+    from coach_ext.environments.team import Team
+
+    made = _constructor(level if ":" in level else f"{level}:parallel_env")(**keywords)
+    return _limited(Team(made), parameters.max_episode_steps)
+
+
+def _limited(environment: gymnasium.Env, steps: int | None) -> gymnasium.Env:
+    return gymnasium.wrappers.TimeLimit(environment, steps) if steps else environment
 
 
 @contextlib.contextmanager
@@ -133,8 +143,9 @@ def _explained(parameters: GymEnvironmentParameters) -> Iterator[None]:
 
 
 def make_level(parameters: GymEnvironmentParameters, render_mode: str | None = None) -> gymnasium.Env:
+    keywords = parameters.additional_simulator_parameters | ({"render_mode": render_mode} if render_mode else {})
     with _explained(parameters):
-        environment: gymnasium.Env = _make(parameters, render_mode)
+        environment: gymnasium.Env = _make(parameters, level_name(parameters), keywords)
     if render_mode and render_mode not in environment.metadata.get("render_modes", ()):
         environment.close()
         raise parameters.error("level", f"it has no render mode {render_mode!r}. Switch -r and the videos off.")
@@ -156,13 +167,11 @@ def examine(parameters: GymEnvironmentParameters) -> Examination:
             observation, _ = environment.reset(seed=0)
         except (TypeError, ValueError) as error:
             raise InputError(f"its reset(seed=0) gives no (observation, info) ({error}). Perhaps {_OLD_GYM}") from None
-        if isinstance(parameters, PettingZooEnvironmentParameters):
-            task = environment.get_wrapper_attr("task")
-        else:
-            task = Task.of(environment.observation_space, environment.action_space)
+        task = getattr(environment.unwrapped, "team_task", None)
+        task = task or Task.of(environment.observation_space, environment.action_space)
         action = RandomActor(task.actions, np.random.default_rng(0)).act({}, np.zeros(1, int))[0]
         if len(environment.step(task.native_action(action, observation))) != 5:
             raise InputError(f"its step does not give five values, so {_OLD_GYM}")
-        spec, plain = environment.spec, type(parameters) is GymEnvironmentParameters
-        limited = not plain or parameters.max_episode_steps or (spec and spec.max_episode_steps)
+        spec = environment.spec
+        limited = parameters._ends_by_itself or parameters.max_episode_steps or (spec and spec.max_episode_steps)
         return Examination(spec.id if spec else level_name(parameters), task, bool(limited))

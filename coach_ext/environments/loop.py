@@ -1,12 +1,15 @@
 """The one acting loop. Evaluation, recording and benchmarks all consume it."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from coach_ext.core.spaces import Batch
+from coach_ext.data.replay import Experience
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.policy.saved import SavedPolicy
 
 Episode = TypeVar("Episode", contravariant=True)
 Result = TypeVar("Result")
@@ -19,15 +22,41 @@ class BatchEnvironment(Protocol[Episode, Result]):
 
     def begin(self, slot: int, episode: Episode) -> None: ...
 
+    def episode(self, slot: int) -> Any:
+        """The one that was begun there last."""
+
     def observe(self, slots: np.ndarray) -> Batch: ...
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, Result]:
         """Act in these slots. Returns the results of the episodes that ended, by slot."""
 
+    def experience(self, step: "Step[Result]") -> Experience:
+        """Of the step just taken, for a replay."""
+
+    def outcomes(self, slots: np.ndarray) -> Batch:
+        """What a recording stores of the step just taken, beside the observations and the action."""
+
 
 class Actor(Protocol):
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         """One action per row. `slots` says which episode each row is from, for actors that keep state."""
+
+
+@dataclass(frozen=True)
+class ActorSpec:
+    """Who acts, as a value that can be named, compared and sent to a worker."""
+
+    name: str
+    #: What tells it from any other: a policy's SHA-256, a function's fingerprint, or a scripted driver's name.
+    digest: str
+    #: From the environment that it is to act in, and a random generator.
+    make: Callable[[Any, np.random.Generator], Actor]
+    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    data_origin: str = ""
+
+    @classmethod
+    def of(cls, name: str, policy: SavedPolicy) -> Self:
+        return cls(name, policy.digest, lambda *_: policy.actor(), policy.spec.pipelines, policy.spec.data_origin)
 
 
 @dataclass(frozen=True)

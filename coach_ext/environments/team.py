@@ -28,7 +28,7 @@ class Team(gymnasium.Env):
         except NotImplementedError:
             self._has_state, shape = False, (sum(map(gymnasium.spaces.flatdim, self._spaces.values())),)
         state = getattr(environment, "state_space", None) if self._has_state else None
-        self.task = Task.of_team(
+        self.team_task = Task.of_team(
             {str(agent): space for agent, space in self._spaces.items()}
             | {STATE: state or gymnasium.spaces.Box(-np.inf, np.inf, shape)},
             {str(agent): environment.action_space(agent) for agent in self._spaces},

@@ -20,28 +20,42 @@ def _noise_field(height: int, width: int) -> np.ndarray:
 
 
 class ImageAugmentation(Declared):
-    """Each field is the most that a change can be; every image draws its own amounts. 0 switches a change off."""
+    """Random changes to the colour images of training batches. None of them moves a pixel, so the labels hold.
+
+    Each amount is the most that a change can be, and every image draws its own. 0 switches a change off.
+
+    Args:
+        probability: The share of images that are changed at all.
+        brightness: With a value of x, the brightness is scaled by a factor from 1 / (1 + x) to 1 + x.
+        contrast: The same for the contrast.
+        saturation: The same for the saturation.
+        tone: The same for each colour channel on its own.
+        blur: The standard deviation of a Gaussian blur, in pixels.
+        noise: The standard deviation of added noise, in grey levels.
+        pixel_dropout: The share of pixels that turn black.
+        masks: How many rectangles are painted over.
+        mask_size: Their sides, as a share of the image's.
+    """
 
     _: KW_ONLY
-    #: The share of images that are changed at all.
     probability: Share = 0.9
-    #: These four scale by a factor from 1 / (1 + x) to 1 + x. Tone scales each colour channel on its own.
     brightness: NonNegative = 0.5
     contrast: NonNegative = 0.6
     saturation: NonNegative = 0.8
     tone: NonNegative = 0.15
-    #: The deviation of a Gaussian blur, in pixels.
     blur: NonNegative = 0.7
-    #: The deviation of added noise, in grey levels.
     noise: NonNegative = 6.0
-    #: The share of pixels that turn black.
     pixel_dropout: Share = 0.0
-    #: How many rectangles are painted over, and their sides as a share of the image's.
     masks: Count = 4
     mask_size: Share = 0.25
 
     def apply(self, images: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """(batch, height, width, 3) uint8, changed in a copy."""
+        """Return a changed copy of the images.
+
+        Args:
+            images: (rows, height, width, 3) of uint8.
+            random: The generator from which the changes are drawn.
+        """
         count, height, width, _ = images.shape
         changed = np.array(images, order="C")
         matrices = self._colour_matrices(changed[:, ::4, ::4].mean(axis=(1, 2, 3)), random)

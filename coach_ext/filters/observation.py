@@ -26,20 +26,50 @@ def resize(images: np.ndarray, height: int, width: int, space: Space) -> np.ndar
 
 
 class ObservationFilter(Declared, abc.ABC):
-    """A stateless transformation of one observation. A preset may define its own."""
+    """A stateless transformation of one observation. It is saved with the policy.
 
-    _is_extensible = True
+    A preset may define its own, with fields as in a dataclass::
+
+        class Scale(coach.ObservationFilter):
+            factor: float = 2.0
+
+            def output_space(self, space):
+                return space
+
+            def apply(self, batch, space):
+                return batch * self.factor
+
+        agent_params.input_filter.add_observation_filter("observation", "scale", Scale())
+    """
 
     @abc.abstractmethod
     def output_space(self, space: Space) -> Space:
-        """What `space` becomes. Raises `self.error(...)` if the filter does not fit it."""
+        """Return the space after the filter. Raise `self.error(...)` if the filter does not fit the observation.
+
+        Args:
+            space: The space before the filter. It has `kind` ("vector", "image" or "category"), `shape`, `dtype` and
+                `names`. Make a changed copy with `dataclasses.replace`.
+        """
 
     @abc.abstractmethod
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        """Transform (batch, *space.shape), leaving the argument unchanged."""
+        """Return the filtered observations, with a row for each row of `batch`.
+
+        Args:
+            batch: The observations, (rows, *space.shape). It must be left unchanged.
+            space: The space before the filter.
+        """
+
+    def _traced(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        """`apply` in the NumPy functions that an export can follow."""
+        return self.apply(batch, space)
 
     def only_reframes(self, space: Space) -> bool:
-        """Whether a camera with another view and resolution would give the output directly."""
+        """Say whether a camera with another view and resolution would give the output directly.
+
+        Args:
+            space: The space before the filter.
+        """
         return False
 
     def _require(self, kind: str, space: Space) -> None:
@@ -48,7 +78,12 @@ class ObservationFilter(Declared, abc.ABC):
 
 
 class ObservationCropFilter(ObservationFilter):
-    """Keeps (row, column, channel) from `crop_low` up to, not including, `crop_high`, where -1 means the end."""
+    """Keeps a part of an image. `ObservationCropFilter((115, 0, 0), (510, -1, -1))` keeps rows 115 to 509.
+
+    Args:
+        crop_low: The first (row, column, channel) that is kept.
+        crop_high: The (row, column, channel) at which the part ends, which is not included. -1 means the end.
+    """
 
     crop_low: tuple[Count, Count, Count]
     crop_high: tuple[int, int, int]
@@ -78,7 +113,12 @@ class ObservationCropFilter(ObservationFilter):
 
 
 class ImageObservationSpace(Declared):
-    """The (height, width, channels) to rescale to."""
+    """The size that `ObservationRescaleToSizeFilter` gives an image.
+
+    Args:
+        shape: (height, width, channels), the first two in pixels. The channels must be those of the image.
+        high: The highest value of a pixel. It must be 255, since rescaling leaves values as they are.
+    """
 
     shape: tuple[PositiveCount, PositiveCount, PositiveCount]
     high: float = 255
@@ -89,7 +129,11 @@ class ImageObservationSpace(Declared):
 
 
 class ObservationRescaleToSizeFilter(ObservationFilter):
-    """Resizes an image by area averaging."""
+    """Resizes an image by area averaging. A segmentation image takes the nearest label instead.
+
+    Args:
+        output_observation_space: The new size, such as `ImageObservationSpace((88, 200, 3))`.
+    """
 
     output_observation_space: ImageObservationSpace
 
@@ -106,12 +150,26 @@ class ObservationRescaleToSizeFilter(ObservationFilter):
         height, width, _ = self.output_observation_space.shape
         return resize(batch, height, width, space)
 
+    def _traced(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        # Resizing is linear, so the filter itself can say what its matrices are.
+        rows, columns = (
+            resize(np.eye(old, dtype=np.float32)[None, :, :, None], new, old, space)[0, :, :, 0]
+            for old, new in zip(space.shape[:2], self.output_observation_space.shape, strict=False)
+        )
+        resized = (rows @ (batch.transpose(0, 3, 1, 2) @ columns.T)).transpose(0, 2, 3, 1)
+        return (np.rint(resized) if space.dtype == "uint8" else resized).astype(space.dtype)
+
     def only_reframes(self, space: Space) -> bool:
         return True
 
 
 class ObservationToUInt8Filter(ObservationFilter):
-    """Maps `input_low`..`input_high` to 0..255, clipping what lies outside."""
+    """Maps an image's values linearly to uint8, rounding them and clipping what lies outside.
+
+    Args:
+        input_low: The value that becomes 0, in the image's own units.
+        input_high: The value that becomes 255.
+    """
 
     input_low: float
     input_high: float
@@ -155,7 +213,12 @@ class _ReductionMethod(enum.StrEnum):
 
 
 class ObservationReductionBySubPartsNameFilter(ObservationFilter):
-    """Keeps or drops the named elements of a vector. What remains stays in the vector's order."""
+    """Keeps or drops the named elements of a vector. What remains stays in the vector's order.
+
+    Args:
+        part_names: The names of the elements, such as ["forward_speed"].
+        reduction_method: "keep" or "discard", which are also this class's `ReductionMethod.Keep` and `.Discard`.
+    """
 
     ReductionMethod: ClassVar[type[_ReductionMethod]] = _ReductionMethod
 
@@ -184,9 +247,13 @@ class ObservationReductionBySubPartsNameFilter(ObservationFilter):
 
 
 class ObservationStackingFilter(ObservationFilter):
-    """Joins the latest frames, `stride` steps apart and oldest first, on the last axis. It ends a chain.
+    """Joins the latest frames of an image or a vector on the last axis, oldest first. It ends a chain.
 
     Before an episode's start, its first frame is repeated.
+
+    Args:
+        stack_size: How many frames are joined, including the present one.
+        stride: How many steps apart they are.
     """
 
     stack_size: PositiveCount
@@ -195,6 +262,7 @@ class ObservationStackingFilter(ObservationFilter):
 
     @property
     def lags(self) -> tuple[int, ...]:
+        """How many steps ago each frame of a stack was seen, oldest first."""
         return tuple(range((self.stack_size - 1) * self.stride, -1, -self.stride))
 
     def output_space(self, space: Space) -> Space:
@@ -206,5 +274,9 @@ class ObservationStackingFilter(ObservationFilter):
         return dataclasses.replace(space.select(list(range(space.shape[0])) * self.stack_size), names=names)
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        """Nothing: whoever has the earlier frames joins them."""
+        """Return `batch` as it is, whatever its `space`: whoever has the earlier frames joins them."""
         return batch
+
+    def _traced(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        stacks = batch.reshape(-1, self.stack_size, *space.shape)
+        return np.concatenate([stacks[:, index] for index in range(self.stack_size)], axis=-1)

@@ -17,11 +17,27 @@ Transform = Callable[[np.ndarray], np.ndarray]
 
 
 class InputFilter(Declared):
-    """For each observation, its filters by name, in the order in which they apply."""
+    """The filters that each observation passes through. They are saved with the policy.
+
+    Write them for the environment's whole frame, or without an environment for the dataset's. A dataset that is already
+    cropped gets only what remains to be done::
+
+        agent_params.input_filter.add_observation_filter("forward_camera", "grey", ObservationRGBToYFilter())
+
+    Args:
+        observation_filters: For each observation's name, its filters by name, in the order in which they apply.
+    """
 
     observation_filters: dict[str, dict[str, ObservationFilter]] = dataclasses.field(default_factory=dict)
 
     def add_observation_filter(self, observation_name: str, filter_name: str, filter: ObservationFilter) -> None:
+        """Append a filter to an observation's chain.
+
+        Args:
+            observation_name: The observation, such as "forward_camera", or "observation" in a task that has only one.
+            filter_name: A name for the filter, which no other filter of this observation has.
+            filter: The filter.
+        """
         chain = self.observation_filters.setdefault(observation_name, {})
         if filter_name in chain:
             raise InputError(f"{observation_name!r} already has a filter named {filter_name!r}. Name this one anew.")
@@ -79,7 +95,7 @@ class Pipeline:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        filters = {name: from_json(step, observation) for name, step in content["filters"].items()}
+        filters = {name: from_json(step) for name, step in content["filters"].items()}
         return cls(Space.from_json(content["raw"]), filters)
 
 

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from coach_ext.core import schedules
+from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.files import Format
-from coach_ext.core.plain import from_json, to_json
-from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, VALIDATION_ERROR
+from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, VALIDATION_ERROR, Row
 from coach_ext.core.spaces import Space
-from coach_ext.graph.run_folder import Row
-from coach_ext.parameters import network
 from coach_ext.policy.saved import SavedPolicy, read_member
 
 _FORMAT = Format("checkpoint", 1)
 _PROGRESS_MEMBER, _STATE_MEMBER = "training.json", "training.npz"
 
 
+def ranking_signal(signals: Row) -> str:
+    """What ranks a policy: its fitness, or else its evaluation reward, or else its validation error."""
+    return next((name for name in (FITNESS, EVALUATION_REWARD) if name in signals), VALIDATION_ERROR)
+
+
 def score_of(signals: Row) -> float:
-    """What ranks a policy: its fitness, or else its evaluation reward, or else minus its validation error."""
-    return signals.get(FITNESS, signals.get(EVALUATION_REWARD, -signals.get(VALIDATION_ERROR, 0.0)))
+    """Higher is better."""
+    return -signals.get(name, 0.0) if (name := ranking_signal(signals)) == VALIDATION_ERROR else signals[name]
 
 
 @dataclass
@@ -53,8 +55,12 @@ class Progress:
     episodes_to_threshold: int | None = None
     #: How many rows the replay has been given.
     replay_rows: int = 0
-    #: A task's level and settings, under which the best policy and the replay hold.
+    #: The simulator and its settings, under which the best policy and the replay hold. Empty where they are unknown.
     conditions: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def forget_best(self) -> None:
+        self.best_score = self.best_evaluation_reward = self.best_training_steps = None
+        self.evaluations_since_best = 0
 
     def rank(self, signals: Row, threshold: float | None) -> bool:
         """Take note of an evaluation, and say whether its policy is the best. Of equals, the later is."""
@@ -76,9 +82,17 @@ class Checkpoint:
     progress: Progress
     curve: list[Row]
     state: dict[str, np.ndarray]
-    #: The network, if any, and the filtered observations that it was laid out on.
-    network: network.NetworkParameters | None
+    #: The network, if any, as plain data: only an export needs its classes. And what it was laid out on.
+    network: dict[str, Any] | None
     spaces: dict[str, Space]
+    command: str | None
+    #: The signal that `best_score` is of, and a fingerprint of whatever else decides it, if that is known.
+    ranking: dict[str, str]
+
+
+def _best_row(content: dict[str, Any]) -> Row:
+    step = content["progress"].get("best_training_steps")
+    return {name: value for row in content["curve"] if row["Training Iter"] == step for name, value in row.items()}
 
 
 def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) -> None:
@@ -88,7 +102,9 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
         {
             "progress": dataclasses.asdict(checkpoint.progress),
             "curve": checkpoint.curve,
-            "network": to_json(checkpoint.network and checkpoint.network.resolved()),
+            "network": checkpoint.network,
+            "command": checkpoint.command,
+            "ranking": checkpoint.ranking,
             "spaces": {name: space.to_json() for name, space in checkpoint.spaces.items()},
         }
     )
@@ -103,6 +119,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
             Progress(**content["progress"]),
             content["curve"],
             dict(state),
-            from_json(content["network"], network, schedules),
+            content["network"],
             {name: Space.from_json(space) for name, space in content["spaces"].items()},
+            content.get("command", COMMAND if COMMAND in content["spaces"] else None),
+            content.get("ranking") or {"signal": ranking_signal(_best_row(content))},
         )

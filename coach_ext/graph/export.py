@@ -1,6 +1,8 @@
 """Writes a policy as a standalone ONNX file and as a Keras file, and checks the one against the other."""
 
+import math
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,30 +11,34 @@ from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, COMMAND
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.core.files import make_parent, replacing
-from coach_ext.core.spaces import Batch
+from coach_ext.core.plain import from_json
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.data.task import Task
 from coach_ext.filters.observation import resize
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.graph.checkpoints import Checkpoint, read_checkpoint
-from coach_ext.networks.layout import lay_out
-from coach_ext.policy.contract import Contract
-from coach_ext.policy.runtime import OnnxNetwork, controls
+from coach_ext.networks.framework import keras
+from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT, lay_out
+from coach_ext.networks.network import Network
+from coach_ext.policy.runtime import NetworkFunction, OnnxNetwork, decide
 from coach_ext.policy.saved import find_checkpoint, read_policy
-from coach_ext.policy.standalone import input_type, standalone_model
+from coach_ext.policy.spec import PolicySpec
 
 _TOLERANCE = 0.01
-_TRIAL_FRAMES = 8
+#: Rules and choices have thresholds, so in a few frames a value within a hair of one may fall on either side.
+_TRIAL_FRAMES, _MOST_OUTLIERS = 16, 2
 _FASTEST_TRIAL_MPS = 8.0
 
 
-def _trial_input(pipeline: Pipeline, random: np.random.Generator) -> np.ndarray:
-    (shape, dtype), space = input_type(pipeline), pipeline.raw
+def _trial_input(space: Space, random: np.random.Generator) -> np.ndarray:
     if space.kind == "category":
         return np.arange(_TRIAL_FRAMES) % len(space.names)
     if space.kind == "vector":
-        return random.uniform(0, _FASTEST_TRIAL_MPS, (_TRIAL_FRAMES, *shape)).astype(dtype)
+        return random.uniform(0, _FASTEST_TRIAL_MPS, (_TRIAL_FRAMES, *space.shape)).astype(space.dtype)
     # Coarse, since fine noise would average to the same grey under any crop.
-    coarse = random.integers(256, size=(_TRIAL_FRAMES * len(pipeline.lags), 9, 12, space.shape[2])).astype(dtype)
-    return resize(coarse, space.shape[0], space.shape[1], space).reshape(_TRIAL_FRAMES, *shape)
+    *stack, height, width, channels = space.shape
+    coarse = random.integers(256, size=(_TRIAL_FRAMES * math.prod(stack), 9, 12, channels)).astype(space.dtype)
+    return resize(coarse, height, width, space).reshape(_TRIAL_FRAMES, *space.shape)
 
 
 def _filtered(pipeline: Pipeline, values: np.ndarray) -> np.ndarray:
@@ -42,34 +48,31 @@ def _filtered(pipeline: Pipeline, values: np.ndarray) -> np.ndarray:
     return np.concatenate([read(frames) for frames in values.swapaxes(0, 1)], axis=-1)
 
 
-def _largest_difference(contract: Contract, found: np.ndarray, inputs: Batch, outputs: Batch) -> float:
-    """The pedal rules have thresholds, so an output within a hair of one may fall on either side."""
-    if contract.task:
-        return float(contract.actions.errors(controls(contract, inputs, outputs)[0], found).max())
-    nudge = _TOLERANCE / 10 * np.array([name == "brake" for name in contract.actions.names])
-    nudged = [
-        {name: values + sign * (nudge if name == ACTION else nudge.max()) for name, values in outputs.items()}
-        for sign in (0, -1, 1)
-    ]
-    differences = [np.abs(controls(contract, inputs, variant)[0] - found).max(axis=1) for variant in nudged]
-    return float(np.min(differences, axis=0).max())
+def _keras_file(checkpoint: Checkpoint, spec: PolicySpec) -> tuple[bytes, NetworkFunction] | None:
+    """Its content, and the model that is loaded from it. None for a table, and for a network that Keras cannot save."""
+    if not checkpoint.network:
+        return None
+    parts = ("class", "input_embedders_parameters", "middleware_parameters", "heads_parameters")
+    seen = {name: pipeline.output for name, pipeline in spec.pipelines.items()}
+    task = replace(spec.task or Task({}, spec.actions), observations=seen)
+    layout = lay_out(
+        from_json({name: checkpoint.network[name] for name in parts}), task, checkpoint.spaces, checkpoint.command
+    )
+    (network := Network(layout)).load_blocks(checkpoint.state)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            network.as_model().save(saved := Path(folder, "model.keras"))
+            model, content = keras.saving.load_model(saved), saved.read_bytes()
+    except Exception as error:
+        if not layout.has_users_parts:
+            raise
+        console.warn(f"No Keras file is written, as Keras cannot save the preset's own parts ({type(error).__name__}).")
+        return None
 
+    def call(batch: Batch) -> Batch:
+        return {name: np.asarray(values) for name, values in model({name: batch[name] for name in model.input}).items()}
 
-def _keras_file(checkpoint: Checkpoint, contract: Contract, inputs: Batch) -> tuple[bytes, Batch]:
-    """Its content, and what the model that is loaded from it makes of the inputs."""
-    from coach_ext.networks.framework import keras
-    from coach_ext.networks.network import Network
-
-    assert checkpoint.network
-    layout = lay_out(checkpoint.network, checkpoint.spaces, contract.task or contract.actions)
-    network = Network(layout)
-    network.load_blocks(checkpoint.state)
-    command = {} if contract.task else {COMMAND: contract.pipelines[COMMAND].output}
-    with tempfile.TemporaryDirectory() as folder:
-        network.as_model(layout.inputs | command, next(iter(command), None)).save(saved := Path(folder, "model.keras"))
-        reloaded, content = keras.saving.load_model(saved), saved.read_bytes()
-    outputs = reloaded({name: inputs[name] for name in reloaded.input}, training=False)
-    return content, {name: np.asarray(values) for name, values in outputs.items()}
+    return content, call
 
 
 def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
@@ -80,20 +83,24 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
     for path in (target, keras_path):
         if path.is_dir() or (path.exists() and not overwrite):
             raise InputError(f"{path} exists. Choose another name with -o, or replace a file with --force.")
+    from coach_ext.policy.standalone import input_spaces, standalone_model  # It loads ONNX.
+
     file = find_checkpoint(source)
     make_parent(target)
     policy, checkpoint, random = read_policy(file), read_checkpoint(file), np.random.default_rng(0)
-    contract, model = policy.contract, standalone_model(policy)
-    raw = {name: _trial_input(pipeline, random) for name, pipeline in contract.pipelines.items()}
-    inputs = {name: _filtered(pipeline, raw[name]) for name, pipeline in contract.pipelines.items()}
-    # A table has no Keras form, so it is held to the saved policy.
-    content, outputs = (
-        _keras_file(checkpoint, contract, inputs) if checkpoint.network else (None, OnnxNetwork(policy.model)(inputs))
-    )
-    difference = _largest_difference(contract, OnnxNetwork(model)(raw)[ACTION], inputs, outputs)
-    if not difference <= _TOLERANCE:
+    spec, model, spaces = policy.spec, standalone_model(policy), input_spaces(policy.spec)
+    raw = {name: _trial_input(space, random) for name, space in spaces.items()}
+    inputs = {name: _filtered(pipeline, raw[name]) for name, pipeline in spec.inputs.items()}
+    inputs.setdefault(COMMAND, np.zeros(_TRIAL_FRAMES, np.uint8))  # An older network takes it even if it ignores it.
+    content, network = _keras_file(checkpoint, spec) or (None, OnnxNetwork(policy.model))
+    (*_, actions), state = decide(spec, network, inputs, raw.get(STATE_INPUT, np.zeros((_TRIAL_FRAMES, 0))))
+    found = OnnxNetwork(model)(raw)
+    errors = np.hstack(
+        [spec.actions.errors(found[ACTION], actions), np.abs(found.get(STATE_OUTPUT, state) - state)]
+    ).max(axis=1)
+    if len(close := errors[errors <= _TOLERANCE]) < _TRIAL_FRAMES - _MOST_OUTLIERS:
         raise RunError(
-            f"The ONNX graph differs from the Keras model by {difference:.3g}, so nothing was written. "
+            f"The ONNX graph differs from the Keras model by {errors.max():.3g}, so nothing was written. "
             "Use `coach_ext.load_policy`, and report this with the preset."
         )
     with replacing(target) as onnx_file:
@@ -101,12 +108,11 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
         if content:
             with replacing(keras_path) as keras_file:
                 keras_file.write_bytes(content)
-    rows = [
-        (name, "x".join(map(str, ("batch", *input_type(pipeline)[0]))), input_type(pipeline)[1])
-        for name, pipeline in contract.inputs.items()
-    ]
+    rows = [(name, "x".join(map(str, ("batch", *space.shape))), space.dtype) for name, space in spaces.items()]
     console.table(f"Inputs of {target}", ["name", "shape", "type"], rows)
     console.say(
-        f"Its output is {ACTION}: {contract.actions}. "
-        f"It is within {difference:.1g} of {keras_path if content else file}."
+        f"Its output is {ACTION}: {spec.actions}. "
+        + f"Begin an episode with a {STATE_INPUT} of zeros, and then give it the last {STATE_OUTPUT}. "
+        * (STATE_INPUT in spaces)
+        + f"It is within {close.max():.1g} of {keras_path if content else file} in {len(close)} of {len(errors)} tries."
     )

@@ -5,38 +5,54 @@ import dataclasses
 import os
 from dataclasses import field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
+from coach_ext.agents.base import Plan
+from coach_ext.core import console
+from coach_ext.core.experiment import Experiment
+from coach_ext.core.fingerprint import fingerprint
+from coach_ext.data.transitions import field_name
 from coach_ext.environments.levels import level_name
+from coach_ext.graph.run import RunOptions
+from coach_ext.graph.run_folder import RESULT_FORMAT, RESULT_NAME
 from coach_ext.parameters.agent import AgentParameters
-from coach_ext.parameters.cloning import BCAgentParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
-from coach_ext.parameters.experiment import Experiment
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.tasks import GymEnvironmentParameters
 from coach_ext.parameters.visualization import VisualizationParameters
-from coach_ext.workers.cluster import Cluster
+from coach_ext.workers.pool import Cluster
 
-if TYPE_CHECKING:
-    from coach_ext.graph.plan import Plan
+_TEACHERS_FOLDER = Path("datasets", "teachers")
 
 
 class BasicRLGraphManager(Experiment):
-    """One agent in one environment, on a schedule."""
+    """One agent in one environment, on a schedule. A preset ends with one, named `graph_manager`::
+
+        graph_manager = BasicRLGraphManager(DQNAgentParameters(), GymEnvironmentParameters("CartPole-v1"))
+
+    Args:
+        agent_params: The agent, such as a `CILAgentParameters`.
+        env_params: The environment. None trains on a dataset alone: the network takes its fields, and validation error
+            picks the best policy.
+        schedule_params: How long the run trains, and how often it is evaluated.
+        vis_params: What the run shows and saves as video. It also answers to `visualization_parameters`.
+        name: It names the experiment when nothing else does. `load_preset` fills it in from the file's name.
+        preset_validation_params: The reward that the best policy must reach.
+        search_space: What `coach sweep` tries when it is given no --space: lines of -cp, whose values may be drawn or
+            calculated.
+        level_presets: By level, a preset whose agent, environment, schedule and target replace these when that level
+            is chosen.
+    """
 
     _aliases: ClassVar[dict[str, str]] = {"visualization_parameters": "vis_params"}
 
     agent_params: AgentParameters
-    #: None trains on a dataset alone: the network takes its fields, and validation error picks the best policy.
     env_params: CarlaEnvironmentParameters | GymEnvironmentParameters | None
     schedule_params: ScheduleParameters = field(default_factory=ScheduleParameters)
     vis_params: VisualizationParameters = field(default_factory=VisualizationParameters)
-    #: Names the experiment when nothing else does. `load_preset` fills it in from the file's name.
     name: str | None = None
     preset_validation_params: PresetValidationParameters = field(default_factory=PresetValidationParameters)
-    #: What `coach sweep` tries when it is given no --space: lines of -cp, whose values may be drawn or calculated.
     search_space: str = ""
-    #: By level, a preset whose agent, environment, schedule and target replace these when that level is chosen.
     level_presets: dict[str, Experiment] = field(default_factory=dict)
 
     def improve(
@@ -49,22 +65,34 @@ class BasicRLGraphManager(Experiment):
         workers: int | None = None,
         address: str | None = None,
     ) -> dict[str, Any]:
-        """Train and evaluate in a new run folder, continuing the run folder or checkpoint `restore` if given.
+        """Train and evaluate in a new run folder, `<experiment_path>/<experiment_name>/<time>`.
 
-        `workers` and `address` are -n and --address.
-        Returns the content of result.json, and the folder under "run_folder".
+        Args:
+            experiment_path: The folder that holds the experiments, as -ep gives it.
+            experiment_name: The experiment's name, as -e gives it. None is `name`, or else "experiment".
+            seed: The seed of the run. None is the restored checkpoint's, or else 0.
+            restore: A run folder or checkpoint to continue.
+            workers: How many Ray workers to start, or with `address` the most to use, as -n gives it.
+            address: The HOST:PORT of a running Ray cluster, as --address gives it.
+
+        Returns:
+            The content of result.json, and the folder under "run_folder".
         """
-        from coach_ext.graph.run import RunOptions
         from coach_ext.graph.training import train
 
-        name = self.name or "experiment"
         options = RunOptions(
-            name, Path(experiment_path), experiment_name or name, seed, Path(restore) if restore else None,
-            cluster=Cluster(address, workers) if workers or address else None,
+            Path(experiment_path), experiment_name or self.name or "experiment", seed,
+            Path(restore) if restore else None, cluster=Cluster(address, workers) if workers or address else None,
         )  # fmt: skip
         return train(plan_of(self), options)
 
     def moved_to(self, environment: Any) -> Self:
+        """Return a copy that acts in another task, but keeps its own `num_envs`.
+
+        Args:
+            environment: The `env_params` of that task. With any other kind, this preset itself is returned, so a driver
+                stays in its own town.
+        """
         if not isinstance(environment, GymEnvironmentParameters):
             return self
         if not isinstance(self.env_params, GymEnvironmentParameters):
@@ -75,48 +103,63 @@ class BasicRLGraphManager(Experiment):
         moved.level_presets = {}
         return moved
 
+    def _mark(self, environment: Any) -> str:
+        return fingerprint(self.moved_to(environment))
+
+    def _trained_run(self, environment: Any, role: str, level: str | None) -> Path:
+        name = self.name or "teacher"
+        folder = _TEACHERS_FOLDER / f"{field_name(f'{name}-{level}' if level else name)}-{self._mark(environment)}"
+        for path in sorted(folder.glob(f"*/{RESULT_NAME}"), key=lambda found: -found.stat().st_mtime):
+            if (result := RESULT_FORMAT.read(path))["status"] == "finished":
+                if result.get("passed") is False:
+                    console.warn(f"The {role} {path.parent} missed its reward threshold. Name a better run instead.")
+                return path.parent
+        console.say(f"The {role} is the preset {name}, so that is trained first, and kept in {folder}.")
+        moved = self.moved_to(environment)
+        return Path(moved.improve(experiment_path=folder.parent, experiment_name=folder.name)["run_folder"])
+
     def choose_level(self, level: str) -> None:
-        """As -lvl does for a task. A target, or an expert that is not a preset, belongs to the level before."""
-        environment, agent = self.env_params, self.agent_params
-        assert isinstance(environment, GymEnvironmentParameters)
-        if environment.level and environment.key_of(environment.level) != environment.key_of(level):
+        """Move the preset to another level, as -lvl does. A target, or an expert that is no preset, stays behind.
+
+        Args:
+            level: A town or a task, as `env_params.level` takes it.
+        """
+        if not self.env_params:
+            raise self.error("env_params", "there is no environment whose level could be chosen. Add one.")
+        if self.env_params._choose_level(level):
             self.preset_validation_params = PresetValidationParameters()
             self.schedule_params.stop_at_reward = None
-            if isinstance(agent, BCAgentParameters) and not isinstance(agent.expert, Experiment):
-                agent.expert = None
-        environment.level = level
+            self.agent_params._forget_level()
         self.follow_level()
 
-    def _level_preset(self) -> "BasicRLGraphManager | None":
+    def _level_preset(self) -> Any:
         """The one for the present level, unless it has been taken over already."""
-        environment = self.env_params
-        if not isinstance(environment, GymEnvironmentParameters) or not isinstance(environment.level, str):
-            return None
-        for level, preset in self.level_presets.items():
-            if environment.key_of(level) == environment.key_of(environment.level):
-                assert isinstance(preset, BasicRLGraphManager)
-                return None if preset.env_params is environment else preset
-        return None
+        found: list[Any] = [
+            preset for level, preset in self.level_presets.items() if self.env_params and self.env_params._is_at(level)
+        ]
+        return found[0] if found and found[0].env_params is not self.env_params else None
 
     def follow_level(self) -> bool:
-        """Take over the present level's own settings, and say whether there were any to take."""
-        if preset := self._level_preset():
-            assert isinstance(preset.env_params, GymEnvironmentParameters) and isinstance(
-                self.env_params, GymEnvironmentParameters
-            )
+        """Take over the present level's settings from `level_presets`, and say whether there were any to take."""
+        if (preset := self._level_preset()) and self.env_params:
             preset.env_params.level = self.env_params.level
             for name in ("agent_params", "env_params", "schedule_params", "preset_validation_params"):
                 setattr(self, name, getattr(preset, name))
         return bool(preset)
 
 
-def plan_of(graph: BasicRLGraphManager) -> "Plan":
-    """Validate everything, once."""
+def plan_of(graph: BasicRLGraphManager, preset: str | None = None) -> Plan:
+    """Validate everything, once. `preset` is as the user gave it to -p."""
     graph.validate()
     if graph._level_preset():
         raise graph.error("level_presets", "the level has settings of its own. Choose it with choose_level, or -lvl.")
-    from coach_ext.graph.planning import make_plan  # Declaring a preset should not load the simulator.
+    from coach_ext.graph.plan import make_plan  # Declaring a preset should not load the simulator.
 
     return make_plan(
-        graph.agent_params, graph.env_params, graph.schedule_params, graph.vis_params, graph.preset_validation_params
+        preset or graph.name or "experiment",
+        graph.agent_params,
+        graph.env_params,
+        graph.schedule_params,
+        graph.vis_params,
+        graph.preset_validation_params,
     )

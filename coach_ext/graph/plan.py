@@ -1,106 +1,143 @@
-"""All that follows from a preset that has been checked as a whole. No TensorFlow is needed."""
+"""Checks a preset as a whole, and makes its plan. Unless it has parts of the user's own, no TensorFlow is needed."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from coach_ext.agents.base import Plan
+from coach_ext.agents.registry import agent_class
 from coach_ext.core import console
-from coach_ext.core import driving_spaces as driving
-from coach_ext.core.declared import Declared
-from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.declared import Declared, is_users
+from coach_ext.core.driving_spaces import ACTION, COMMAND
+from coach_ext.core.errors import unknown_name
+from coach_ext.core.schedules import TrainingSteps
 from coach_ext.core.spaces import Space
-from coach_ext.data.task import ACTING
-from coach_ext.filters.observation import ObservationFilter
-from coach_ext.filters.pipeline import InputFilter, Pipeline
-from coach_ext.graph.setting import Setting
-from coach_ext.networks.layout import Layout
-from coach_ext.parameters.agent import AgentParameters, NetworkAgentParameters
-from coach_ext.parameters.network import NetworkParameters
+from coach_ext.data.opening import open_any
+from coach_ext.data.sampling import MASK, Target
+from coach_ext.domains.base import Domain
+from coach_ext.domains.gym import GymDomain
+from coach_ext.domains.offline import OfflineDomain, OfflineDriving
+from coach_ext.domains.town import TownDomain
+from coach_ext.filters.action import AntiStallFilter, Limits
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.networks.framework import tf
+from coach_ext.networks.layers import explaining
+from coach_ext.networks.layout import Layout, lay_out
+from coach_ext.networks.network import Network
+from coach_ext.networks.parameters import NetworkParameters
+from coach_ext.parameters.agent import AgentParameters
+from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
+from coach_ext.parameters.tasks import EnvironmentParameters, GymEnvironmentParameters
 from coach_ext.parameters.visualization import VisualizationParameters
-from coach_ext.policy.contract import Contract
+from coach_ext.policy.spec import PolicySpec
 
-if TYPE_CHECKING:
-    from coach_ext.graph.town_setting import TownSetting
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """What an agent sees, and where."""
-
-    #: For every observation, whether the policy takes it or not.
-    pipelines: dict[str, Pipeline]
-    #: None for an agent without a network.
-    network_layout: Layout | None
-    contract: Contract
-    #: None for a preset without an environment.
-    setting: Setting | None
+_DOMAINS: dict[type, Any] = {CarlaEnvironmentParameters: TownDomain, GymEnvironmentParameters: GymDomain}
+#: Of each branch, in the trial of a user's parts. No other size is likely to be this, so a wrong broadcast shows.
+_TRIAL_ROWS = 13
 
 
-@dataclass(frozen=True)
-class Plan(Inputs):
-    agent: AgentParameters
-    schedule: ScheduleParameters
-    visualization: VisualizationParameters
-    target: PresetValidationParameters
-
-    @property
-    def layout(self) -> Layout:
-        assert self.network_layout
-        return self.network_layout
-
-    @property
-    def network(self) -> NetworkParameters | None:
-        return self.agent.network_wrappers["main"] if isinstance(self.agent, NetworkAgentParameters) else None
-
-    @property
-    def place(self) -> Setting:
-        if not self.setting:
-            raise InputError("This preset has no environment to act in. Use one that has, such as CARLA_CIL_Lite.")
-        return self.setting
-
-    @property
-    def driving(self) -> "TownSetting":
-        from coach_ext.graph.town_setting import TownSetting
-
-        assert isinstance(self.place, TownSetting)
-        return self.place
-
-    @property
-    def batch_pipelines(self) -> dict[str, Pipeline]:
-        """Those of a training batch: the policy's; the speed, which a speed head learns; and who of a team acts."""
-        layout = self.network_layout
-        wanted = {driving.MEASUREMENTS: layout and layout.speed_heads, ACTING: layout and layout.is_team}
-        return {name: self.pipelines[name] for name, needed in wanted.items() if needed} | self.contract.pipelines
-
-    @property
-    def batch_spaces(self) -> dict[str, Space]:
-        observations = {name: pipeline.output for name, pipeline in self.batch_pipelines.items()}
-        return observations | {driving.ACTION: self.contract.actions}
+def make_plan(
+    preset: str, agent: AgentParameters, environment: EnvironmentParameters | None, schedule: ScheduleParameters,
+    visualization: VisualizationParameters, target: PresetValidationParameters,
+) -> Plan:  # fmt: skip
+    """The parameters are valid one by one."""
+    kind, domains = agent_class(agent), [_DOMAINS[base] for base in type(environment).__mro__ if base in _DOMAINS]
+    offline = OfflineDriving if agent._drives else OfflineDomain
+    domain: Domain = domains[0](environment, visualization) if domains else offline(agent, visualization)
+    domain.check(agent, schedule, target)
+    pipelines, layout = _pipelines(agent, domain), None
+    if network := agent._network:
+        seen = replace(domain.task, observations={name: item.output for name, item in pipelines.items()})
+        layout = lay_out(
+            network, seen, _labels(agent, network, domain), agent._command(seen.observations) or domain.command
+        )
+    spec = domain.policy_spec(_policy_spec(agent, pipelines, layout, domain.task.actions))
+    kind.check(plan := Plan(preset, agent, domain, schedule, visualization, target, pipelines, layout, spec))
+    if not agent.algorithm.num_consecutive_playing_steps.num_steps and not kind._plays_itself:
+        for name in ("improve_steps", "steps_between_evaluation_periods"):
+            if not isinstance(getattr(schedule, name), TrainingSteps):
+                raise schedule.error(name, "this agent does not play while it trains. Count in TrainingSteps.")
+    if layout and (layout.has_users_parts or spec.action_filters):
+        _try_parts(plan)
+    return plan
 
 
-def make_pipelines(
-    filters: InputFilter, spaces: dict[str, Space], defaults: Mapping[str, dict[str, ObservationFilter]]
-) -> dict[str, Pipeline]:
-    """`defaults` are the chains of observations for which the preset has none."""
-    chains = filters.observation_filters
-    for name, chain in chains.items():
+def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
+    spaces, declared = domain.task.observations, agent.input_filter.observation_filters
+    for name, chain in declared.items():
         if name not in spaces:
-            raise next(iter(chain.values()), filters).error("", unknown_name("observation", name, spaces))
-    return {name: Pipeline(space, chains.get(name, defaults.get(name, {}))) for name, space in spaces.items()}
+            raise next(iter(chain.values()), agent.input_filter).error("", unknown_name("observation", name, spaces))
+    chains = domain.default_filters(agent) | agent._default_filters() | declared
+    return {name: Pipeline(space, chains.get(name, {})) for name, space in spaces.items()}
 
 
-def refuse_wishes(wishes: list[tuple[Declared, str, object, str]], reason: str) -> None:
-    """Each wish is an object, its field, whether it is wished, and the remedy."""
-    for holder, name, wanted, remedy in wishes:
-        if wanted:
-            raise holder.error(name, f"{reason}. {remedy}.")
+def _labels(agent: AgentParameters, network: NetworkParameters, domain: Domain) -> dict[str, Space]:
+    """The domain's, and the named dataset's fields if a head asks for more."""
+    wanted = {target.field for head in network.heads() for target in head.targets().values()}
+    named = agent._datasets and agent._datasets.load_memory_from_file_path
+    is_needed = named and wanted - {ACTION, *domain.labels, *domain.task.observations}
+    return (open_any(Path(str(named)).expanduser()).fields if is_needed else {}) | dict(domain.labels)
+
+
+def _policy_spec(
+    agent: AgentParameters, pipelines: dict[str, Pipeline], layout: Layout | None, actions: Space
+) -> PolicySpec:
+    heads = [item.head for item in layout.heads.values() if not item.agent or not item.agent[0]] if layout else []
+    filters = [*(step for head in heads for step in head.action_filters()), *agent.action_filters]
+    anti_stall, used = getattr(agent, "anti_stall", None), list(layout.acting_inputs if layout else pipelines)
+    for step in filter(None, [*filters, anti_stall and AntiStallFilter(anti_stall)]):
+        for name in set(step.observations()) - pipelines.keys():
+            raise step.error("", f"it reads an {unknown_name('observation', name, pipelines)}")
+        used += step.observations()
+    names = [*layout.inputs, layout.command, *used] if layout else used
+    taken = {name: pipelines[name] for name in names if name in pipelines}
+    return PolicySpec(
+        taken, actions, anti_stall=anti_stall, needs_command=COMMAND in used or COMMAND not in taken,
+        action_filters=filters, network_state_size=layout.state_size if layout else 0,
+    )  # fmt: skip
+
+
+def _try_parts(plan: Plan) -> None:
+    """Send a made-up batch through the network and the action filters, so that shapes that do not fit are found now."""
+    layout, spec, network, batch = plan.layout, plan.spec, Network(plan.layout), {}
+    rows = _TRIAL_ROWS * (commands := len(layout.spaces[layout.command].names) if layout.command else 1)
+    for target in (*map(Target, spec.pipelines), *layout.targets):
+        space, leading = layout.spaces[target.field], (rows, *np.shape(target.steps))
+        batch[target._key], batch[target._key + MASK] = (
+            np.zeros(leading + space.shape, space.dtype),
+            np.ones(leading, "f4"),
+        )
+    if layout.command:
+        batch[layout.command][:] = np.arange(rows) % commands
+    tensors = {name: tf.constant(values) for name, values in batch.items()}
+    if plan.agent._datasets:
+        network.losses(tensors)
+    values: dict[str, Any] = {name: batch[name] for name in spec.pipelines} | {
+        name: np.asarray(found) for name, found in network.act(tensors).items()
+    }
+    maker: Declared = next(item.head for item in layout.heads.values() if item.head.acts)
+    for step in spec.chain:
+        if isinstance(step, Limits) and (shape := np.shape(values.get(ACTION, 0))) != (rows, *spec.actions.shape):
+            found = f"an action of the shape {shape[1:]}" if ACTION in values else "no action"
+            raise maker.error(
+                "",
+                f"it gives {found}, and [{spec.actions}] has {spec.actions.shape}. Mend it, or add an action filter.",
+            )
+        state = np.zeros((rows, step.state_size(spec.spaces)), np.float32)
+        with explaining(step if is_users(step) else maker, f"{type(step).__name__} fails on {', '.join(values)}"):
+            values[ACTION], after = step.apply(values, state, spec.spaces)
+        if np.shape(after) != state.shape:
+            raise step.error("", f"its next state is {np.shape(after)}, not {state.shape}. Match `state_size`.")
+        maker = step if is_users(step) else maker
 
 
 def describe(plan: Plan) -> None:
     """Print the filters and the network."""
     rows = []
-    for name, pipeline in plan.contract.pipelines.items():
+    for name, pipeline in plan.spec.pipelines.items():
         rows += [
             (name, "", pipeline.raw),
             *(("", step, space) for step, space in zip(pipeline.filters, pipeline.stages[1:], strict=True)),
@@ -108,11 +145,9 @@ def describe(plan: Plan) -> None:
     console.table("Observations", ["name", "filter", "space"], rows)
     if layout := plan.network_layout:
         layers = [
-            ("" if index else name, stage, "x".join(map(str, stage.shape)), f"{stage.trainable_weights:,}")
+            ("" if index else name, stage.layer, "x".join(map(str, stage.shape)), f"{stage.trainable_weights:,}")
             for name, stack in layout.stacks().items()
             for index, stage in enumerate(stack.stages)
         ]
         console.table("Network", ["block", "layer", "output", "weights"], layers)
-    console.say(
-        f"{f'{layout.trainable_weights:,} trainable weights. ' if layout else ''}Actions: {plan.contract.actions}."
-    )
+    console.say(f"{f'{layout.trainable_weights:,} trainable weights. ' if layout else ''}Actions: {plan.spec.actions}.")

@@ -1,50 +1,105 @@
-"""One run: its folder, its logs, and what it reports at the end."""
+"""One run: its folder, its logs, its evaluations, and what it reports at the end."""
 
 import contextlib
 import dataclasses
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from coach_ext.agents.population import mean_fitness
+import numpy as np
+
+from coach_ext.agents.base import Plan
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import COMMAND_NAMES
 from coach_ext.core.plain import to_json
-from coach_ext.core.signals import (
-    CONSTANT_ERROR,
-    EVALUATION_REWARD,
-    FITNESS,
-    GRADIENT_NORM,
-    LEARNING_RATE,
-    LOSS,
-    SUCCESS_RATE,
-    VALIDATION_ERROR,
-)
-from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, RunPhase
+from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, RunPhase
+from coach_ext.core.signals import EVALUATION_REWARD, SUCCESS_RATE, Row
+from coach_ext.core.video import write_video
+from coach_ext.domains.base import Domain, Evaluation, Result
+from coach_ext.environments.exploration import exploring
+from coach_ext.environments.loop import play
 from coach_ext.graph import run_folder
 from coach_ext.graph.checkpoints import Progress
-from coach_ext.graph.evaluation import evaluate
-from coach_ext.graph.filming import Filming
-from coach_ext.graph.plan import Plan, describe
-from coach_ext.graph.run_folder import Curve, Row
-from coach_ext.graph.setting import Evaluation
-from coach_ext.parameters.evolution import NESAgentParameters
+from coach_ext.graph.plan import describe
+from coach_ext.graph.run_folder import Curve
+from coach_ext.parameters.visualization import VideoCandidate, VisualizationParameters
 from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
-from coach_ext.workers.cluster import Cluster
+from coach_ext.workers.pool import Cluster
 
-_SIGNALS = [
-    *(f"{name}/Mean" for name in (LOSS, LEARNING_RATE, GRADIENT_NORM)),
-    *("Episode Length", "Training Reward", EVALUATION_REWARD, SUCCESS_RATE, VALIDATION_ERROR, CONSTANT_ERROR),
-]
-_DRIVING_SIGNALS = [f"{kind} Error/{command}" for command in COMMAND_NAMES for kind in ("Validation", "Constant")]
+_TYPICAL_EPISODE_STEPS = 500
+
+
+class Videos:
+    def __init__(
+        self, domain: Domain, folder: Path, visualization: VisualizationParameters, backend_label: str
+    ) -> None:
+        self._domain, self._rules, self._label = domain, visualization.video_dump_filters, backend_label
+        wanted = {("videos", ".mp4"): visualization.dump_mp4, ("gifs", ".gif"): visualization.dump_gifs}
+        self._outputs = [(folder / name, suffix) for (name, suffix), on in wanted.items() if on]
+        self._seen, self._best = [0] * len(self._rules), [-math.inf] * len(self._rules)
+        self._episodes = 0
+        #: By training step, the latest video of that policy's evaluation.
+        self.of_policies: dict[int, Path] = {}
+
+    def best_first(self, results: Iterable[Result]) -> list[Result]:
+        return sorted(results, key=lambda item: (-item.reward, self._domain.video_rank(item)))
+
+    def offer(self, phase: RunPhase, results: Iterable[Result], step: int) -> None:
+        """Episodes that were played at once have no order, so the best goes first: only it can be a new best."""
+        for result in self.best_first(results):
+            self._episodes += 1
+            if self._passes(phase, result.reward):
+                self.write(phase, result, step)
+
+    def write(self, phase: RunPhase, result: Result, step: int) -> None:
+        name = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}_episode-{self._episodes}_score-{result.reward:.2f}"
+        for folder, suffix in reversed(self._outputs):
+            write_video(path := folder / (name + suffix), *self._domain.video(phase, result, self._label))
+            self.of_policies |= {step: path} if phase is RunPhase.TEST else {}
+
+    def _passes(self, phase: RunPhase, reward: float) -> bool:
+        for index, rule in enumerate(self._rules):
+            self._seen[index] += 1
+            passes = rule.passes(VideoCandidate(phase, reward, self._seen[index], self._best[index]))
+            self._best[index] = max(self._best[index], reward)
+            if not passes:
+                return False
+        return True
+
+
+def evaluate(
+    plan: Plan, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes, seed: int, log_folder: Path,
+    label: str = "", *, explores: bool = True,
+) -> Evaluation:  # fmt: skip
+    """The same episodes each time, in environments of its own. `explores` adds the preset's evaluation noise."""
+    domain, counts_steps, own = plan.domain, isinstance(length, EnvironmentSteps), policy.actor()
+    actor = exploring(own, plan.agent, policy.spec.actions, np.random.default_rng(seed), None) if explores else own
+    results, steps = [], 0
+
+    def episodes() -> Iterator[Any]:
+        for begun, episode in enumerate(domain.evaluation_episodes(seed)):
+            if (steps if counts_steps else begun) >= length.num_steps:
+                return
+            yield episode
+
+    slots = length.num_steps // (_TYPICAL_EPISODE_STEPS if counts_steps else 1)
+    with domain.open(policy.spec.pipelines, RunPhase.TEST, slots, log_folder) as environment:
+        for step in play(environment, actor, episodes()):
+            steps += len(step.slots)
+            results += domain.finished_in(step, own)
+    return domain.evaluation(label, sorted(results, key=lambda result: result.episode.number), seed)
+
+
+def fresh_seed(seed: int) -> int:
+    """For episodes that neither training nor evaluation has played."""
+    return zlib.crc32(f"{seed}, test".encode())
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    #: As the user would give it to -p.
-    preset: str
     experiment_path: Path
     experiment_name: str
     #: None is the restored checkpoint's, or else 0.
@@ -64,20 +119,23 @@ class RunOptions:
 
 
 class Run:
-    def __init__(
-        self, plan: Plan, folder: Path, progress: Progress, data_origin: str, own_signals: Sequence[str]
-    ) -> None:
+    def __init__(self, plan: Plan, folder: Path, progress: Progress, data_origin: str) -> None:
         self.plan, self.folder, self.progress = plan, folder, progress
         #: What must stand beside every score.
-        self.label = plan.setting.identify(folder, data_origin) if plan.setting else "held-out frames only"
-        signals = _SIGNALS + ([] if plan.contract.task else _DRIVING_SIGNALS)
-        signals += [f"{name}/Mean" for name in own_signals] + [FITNESS] * isinstance(plan.agent, NESAgentParameters)
-        self.curve = Curve(folder, signals, plan.visualization.tensorboard)
-        self.filming = Filming(folder, plan.visualization, self.label)
+        self.label = plan.domain.identify(folder, data_origin)
+        self.curve = Curve(folder, plan.visualization.tensorboard)
+        self.videos = Videos(plan.domain, folder, plan.visualization, self.label)
+        #: The latest, and the best policy's if that was evaluated in this run.
         self.evaluation: Evaluation | None = None
+        self.best_evaluation: Evaluation | None = None
         #: What the test on fresh episodes found, for result.json.
         self.verdict: dict[str, Any] = {}
         self._started = time.monotonic() - progress.seconds
+
+    @property
+    def video(self) -> Path | None:
+        """Of the best policy."""
+        return self.videos.of_policies.get(self.progress.best_training_steps or 0)
 
     def log(self, signals: Row, phase: RunPhase = RunPhase.TRAIN) -> None:
         progress = self.progress
@@ -101,34 +159,29 @@ class Run:
     def evaluate(self, policy: SavedPolicy, length: EnvironmentSteps | EnvironmentEpisodes) -> Row:
         with self.not_training():
             self.evaluation = found = evaluate(self.plan, policy, length, self.progress.seed, self.folder, self.label)
-            self.filming.offer(self.plan.place, RunPhase.TEST, found.results)
-        row = {EVALUATION_REWARD: found.reward}
-        if isinstance(agent := self.plan.agent, NESAgentParameters) and agent.fitness:
-            row[FITNESS] = mean_fitness(agent, list(map(self.plan.place.summary, found.results)))
-        return row | ({} if found.success_rate is None else {SUCCESS_RATE: found.success_rate})
+            self.videos.offer(RunPhase.TEST, found.results, self.progress.training_steps)
+        return {EVALUATION_REWARD: found.reward} | (
+            {} if found.success_rate is None else {SUCCESS_RATE: found.success_rate}
+        )
 
     def write_result(self, status: str) -> dict[str, Any]:
         facts = dataclasses.asdict(self.progress)
-        kept = (
+        kept = [
             "training_steps",
-            "best_score",
-            "best_evaluation_reward",
-            "best_training_steps",
-            "best_validation_error",
+            *(name for name in facts if name.startswith("best_")),
             "constant_validation_error",
             "seed",
             "seconds",
-        )
-        video = self.filming.latest
+        ]
         result = {name: facts[name] for name in kept} | {
             "environment_steps": self.progress.environment_steps + self.progress.labelled_steps,
             "status": status,
-            "backend": self.plan.setting and self.plan.setting.backend_name,
+            "backend": self.plan.domain.backend_name,
             "backend_label": self.label,
             "last_evaluation_reward": self.evaluation and self.evaluation.reward,
             "last_success_rate": self.evaluation and self.evaluation.success_rate,
             "last_anti_stall": self.evaluation and self.evaluation.anti_stall,
-            "video": video and video.relative_to(self.folder).as_posix(),
+            "video": self.video and self.video.relative_to(self.folder).as_posix(),
             "training_seconds": self.progress.seconds - self.progress.evaluation_seconds,
             **self.verdict,
         }
@@ -137,30 +190,25 @@ class Run:
 
     def finish(self) -> dict[str, Any]:
         console.say(f"Run folder: {self.folder}")
-        if self.filming.latest:
-            console.say(f"Video: {self.filming.latest}")
+        if self.video:
+            console.say(f"Video: {self.video}")
         return self.write_result("finished")
 
 
 @contextlib.contextmanager
-def open_run(
-    plan: Plan, options: RunOptions, progress: Progress, data_origin: str, signals: Sequence[str] = ()
-) -> Iterator[Run]:
-    """`signals` are the agent's own."""
+def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: str) -> Iterator[Run]:
     folder = options.folder or run_folder.create_run_folder(options.experiment_path, options.experiment_name)
     declared = {
         "agent_params": plan.agent,
-        "env_params": plan.setting and plan.setting.environment,
+        "env_params": plan.domain.environment,
         "schedule_params": plan.schedule,
         "vis_params": plan.visualization,
         "preset_validation_params": plan.target,
     }
-    run_folder.PARAMETERS_FORMAT.write(
-        folder / run_folder.PARAMETERS_NAME, {"preset": options.preset} | to_json(declared)
-    )
+    run_folder.PARAMETERS_FORMAT.write(folder / run_folder.PARAMETERS_NAME, {"preset": plan.preset} | to_json(declared))
     with (
         console.copied_to(folder / run_folder.LOG_NAME),
-        contextlib.closing((run := Run(plan, folder, progress, data_origin, signals)).curve),
+        contextlib.closing((run := Run(plan, folder, progress, data_origin)).curve),
     ):
         if plan.visualization.print_networks_summary:
             describe(plan)
@@ -171,19 +219,18 @@ def open_run(
             run.write_result({KeyboardInterrupt: "interrupted", SystemExit: "stopped"}.get(type(error), "failed"))
             raise
         finally:
-            if plan.setting:
-                plan.setting.close()
+            plan.domain.close()
 
 
 def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str, Any]:
     """Evaluate the restored policy for at least so many steps, or with 0 for the preset's evaluation."""
     assert options.restore
     path = find_checkpoint(options.restore)
-    policy = plan.place.admit(str(path), read_policy(path), plan.contract)
+    policy = plan.domain.check_compatibility(str(path), read_policy(path), plan.spec)
     length = EnvironmentSteps(least_steps) if least_steps else plan.schedule.evaluation_steps
     if not length.num_steps:
         raise plan.schedule.error("evaluation_steps", "it is 0, so there is nothing to do. Use --evaluate STEPS.")
-    with open_run(plan, options, Progress(options.seed or 0), policy.contract.data_origin) as run:
+    with open_run(plan, options, Progress(options.seed or 0), policy.spec.data_origin) as run:
         console.say(f"Evaluating {path}.")
         signals = run.evaluate(policy, length)
         run.log(signals)

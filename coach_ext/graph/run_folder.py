@@ -8,13 +8,25 @@ from typing import Any
 
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
+from coach_ext.core.signals import (
+    CONSTANT_ERROR,
+    EVALUATION_REWARD,
+    GRADIENT_NORM,
+    LEARNING_RATE,
+    LOSS,
+    SUCCESS_RATE,
+    VALIDATION_ERROR,
+    Row,
+)
 
 CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
 PARAMETERS_NAME, RESULT_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "result.json", "log.txt"
-DIAGNOSIS_NAME, EXPORT_NAME = "diagnosis.npz", "model.onnx"
-TEST_FOLDER, ROUND_FOLDER, REPLAY_FOLDER = "benchmark", "rounds", "replay"
+EXPORT_NAME, TEST_FOLDER, REPLAY_FOLDER = "model.onnx", "benchmark", "replay"
 PARAMETERS_FORMAT, RESULT_FORMAT = Format("parameter list", 1), Format("result", 1)
-Row = dict[str, float]
+_USUAL_SIGNALS = [
+    *(f"{name}/Mean" for name in (LOSS, LEARNING_RATE, GRADIENT_NORM)),
+    *("Episode Length", "Training Reward", EVALUATION_REWARD, SUCCESS_RATE, VALIDATION_ERROR, CONSTANT_ERROR),
+]
 
 
 def create_run_folder(root: Path, name: str) -> Path:
@@ -43,10 +55,11 @@ class Curve:
 
     COUNTERS = ("Episode #", "Training Iter", "In Heatup", "Total steps", "Wall-Clock Time", "Training Time")
 
-    def __init__(self, folder: Path, signals: list[str], tensorboard: bool) -> None:
+    def __init__(self, folder: Path, tensorboard: bool) -> None:
         self.rows: list[Row] = []
+        self._columns = [*self.COUNTERS, *_USUAL_SIGNALS]
         self._file = (folder / CURVE_NAME).open("w", newline="", encoding="utf-8")
-        self._writer = csv.DictWriter(self._file, [*self.COUNTERS, *signals], extrasaction="ignore")
+        self._writer = csv.DictWriter(self._file, self._columns)
         self._writer.writeheader()
         self._board: Any = None
         if tensorboard:
@@ -56,9 +69,14 @@ class Curve:
 
     def add(self, row: Row) -> None:
         self.rows.append(row)
-        self._writer.writerow(
-            {name: f"{value:.6g}" if isinstance(value, float) else value for name, value in row.items()}
-        )
+        if fresh := [name for name in row if name not in self._columns]:  # A new signal gets a column.
+            self._columns += fresh
+            self._file.truncate(self._file.seek(0))
+            self._writer.writeheader()
+        for each in self.rows if fresh else [row]:
+            self._writer.writerow(
+                {name: f"{value:.6g}" if isinstance(value, float) else value for name, value in each.items()}
+            )
         self._file.flush()
         if self._board:
             for name in row.keys() - self.COUNTERS:
@@ -68,3 +86,8 @@ class Curve:
         self._file.close()
         if self._board:
             self._board.close()
+
+
+def result_in(run: Path) -> dict[str, Any]:
+    """Empty before the run has begun."""
+    return RESULT_FORMAT.read(run / RESULT_NAME) if (run / RESULT_NAME).is_file() else {}

@@ -1,66 +1,136 @@
-"""A training run from start to end: its agent and first weights, the schedule, and what follows it."""
+"""A training run from start to end: its first weights, its agent, the schedule, and the tests that follow."""
 
 import contextlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from coach_ext.agents.agent import Agent
-from coach_ext.agents.diagnosis import diagnose
-from coach_ext.agents.drives import Drives
-from coach_ext.agents.imitation import Imitation
+import numpy as np
+
+from coach_ext.agents.base import Agent, Plan
+from coach_ext.agents.registry import agent_class
 from coach_ext.core import console
-from coach_ext.graph.agents import check_cluster, make_agent
-from coach_ext.graph.checkpoints import Progress
-from coach_ext.graph.dagger import Rounds
+from coach_ext.core.errors import InputError
+from coach_ext.core.experiment import Experiment
+from coach_ext.core.schedules import EnvironmentEpisodes, RunPhase
+from coach_ext.environments.loop import ActorSpec
+from coach_ext.graph.checkpoints import Checkpoint, Progress, read_checkpoint
 from coach_ext.graph.export import export
-from coach_ext.graph.plan import Plan
-from coach_ext.graph.recording import recorder_of
-from coach_ext.graph.run import Run, RunOptions, open_run
-from coach_ext.graph.run_folder import DIAGNOSIS_NAME, EXPORT_NAME
-from coach_ext.graph.start import find_start, load_start
-from coach_ext.graph.testing import test_best_policy
+from coach_ext.graph.run import Run, RunOptions, evaluate, fresh_seed, open_run
+from coach_ext.graph.run_folder import EXPORT_NAME, TEST_FOLDER
 from coach_ext.graph.trainer import Trainer
-from coach_ext.parameters.agent import RoundParameters
-from coach_ext.policy.saved import read_policy
+from coach_ext.networks.resnet import read_pretrained
+from coach_ext.policy.saved import LAST_NAME, find_checkpoint, read_policy
+
+
+@dataclass(frozen=True)
+class Start:
+    #: The file of `restored` or of `initial`.
+    path: Path | None = None
+    restored: Checkpoint | None = None
+    initial: Checkpoint | None = None
+    pretrained: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+
+
+def find_start(plan: Plan, restore: Path | None) -> Start:
+    """Reads all that is needed, so that a missing file is reported before any work."""
+    if restore:
+        path = find_checkpoint(restore, LAST_NAME)
+        return Start(path, restored=read_checkpoint(path))
+    if not (network := plan.agent._network):
+        return Start()
+    pretrained = {name: read_pretrained(layer) for name, layer in plan.layout.pretrained().items()}
+    if not network.initial_policy:
+        return Start(pretrained=pretrained)
+    named = network.initial_policy
+    source = (
+        named._trained_run(plan.domain.environment, "initial policy", plan.domain.level)
+        if isinstance(named, Experiment)
+        else Path(named)
+    )
+    try:
+        path = find_checkpoint(source.expanduser())
+        return Start(path, initial=read_checkpoint(path), pretrained=pretrained)
+    except InputError as error:
+        raise network.error("initial_policy", str(error)) from None
+
+
+def load_start(start: Start, agent: Agent, plan: Plan) -> None:
+    if start.restored:
+        try:
+            agent.restore(start.restored.state)
+        except InputError as error:
+            raise InputError(f"{start.path} cannot be restored: {error}.") from None
+    if not (parameters := plan.agent._network):
+        return
+    for block, tensors in start.pretrained.items():
+        agent.model.network.load_resnet(block, tensors)
+    if start.initial:
+        loaded = (network := agent.model.network).load_blocks(start.initial.state)
+        fresh = [name for name in plan.layout.stacks() if name not in loaded]
+        if stuck := sorted(plan.layout.frozen.intersection(fresh) - start.pretrained.keys()):
+            raise parameters.error("frozen", f"{start.path} has no {stuck[0]!r} of this shape. Match it, or train it.")
+        if not any(network.blocks[name].weights for name in loaded):
+            raise parameters.error("initial_policy", f"no block of {start.path} fits this network. Use its own preset.")
+        if not agent.spec.data_spaces and start.path:  # Evolution has no data of its own.
+            origin = read_policy(start.path).spec
+            agent.spec = replace(agent.spec, data_spaces=origin.data_spaces, data_origin=origin.data_origin)
+        console.say(f"Fine-tuning {start.path}." + (f" Not taken from it: {', '.join(fresh)}." if fresh else ""))
 
 
 def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
+    kind = agent_class(plan.agent)
     if options.cluster:
-        check_cluster(plan, options.cluster)
-    with contextlib.ExitStack() as held:
-        return _train(plan, options, held)
-
-
-def _train(plan: Plan, options: RunOptions, held: contextlib.ExitStack) -> dict[str, Any]:
+        kind._check_workers(plan, options.cluster)
     start = find_start(plan, options.restore)
     progress = start.restored.progress if start.restored else Progress(0)
     progress.seed = progress.seed if options.seed is None else options.seed
-    if recorder := recorder_of(plan) if isinstance(plan.agent, RoundParameters) else None:
-        recorder.prepare()
-    agent = make_agent(plan, options, progress.seed, held)
-    load_start(start, agent, plan)
-    data = agent.data if isinstance(agent, Imitation) else None
-    with open_run(plan, options, progress, agent.contract.data_origin, agent.signals) as run:
-        rounds = None
-        if recorder and isinstance(plan.agent, RoundParameters) and isinstance(agent, Imitation):
-            rounds = Rounds(run, plan.agent, agent, recorder)
-        opening = _opening(run, agent)
-        trainer = Trainer(run, agent, rounds, options)
+    with contextlib.ExitStack() as held:
+        load_start(start, agent := kind(plan, progress.seed, held, options.cluster), plan)
+        run = held.enter_context(open_run(plan, options, progress, agent.spec.data_origin))
+        trainer, earlier_run = Trainer(run, agent, options), None
         if start.restored and start.path:
             trainer.carry_over(start.restored, start.path)
-        console.say(opening)
+            earlier_run = start.path.resolve().parents[1]
+        size = f"{plan.layout.trainable_weights:,} weights " if plan.network_layout else ""
+        console.say(f"Training {size}on {agent._learns_from() or run.label}, in {run.folder}.")
+        agent.begin(run.folder, earlier_run)
+        progress.labelled_steps = agent._labelled_steps
         trainer.follow_schedule()
-        if isinstance(data, Drives) and (diagnosis := diagnose(data, read_policy(run.folder))):
-            diagnosis.write(run.folder / DIAGNOSIS_NAME)
         if options.export:
             export(run.folder, run.folder / EXPORT_NAME)
-        test_best_policy(run)
+        _test_best_policy(run)
         return run.finish()
 
 
-def _opening(run: Run, agent: Agent) -> str:
-    layout, source = run.plan.network_layout, run.label
-    if isinstance(agent, Imitation):
-        source = (
-            f"{agent.data.training_frames:,} frames of {', '.join(str(part.store.folder) for part in agent.data.parts)}"
-        )
-    return f"Training {f'{layout.trainable_weights:,} weights ' if layout else ''}on {source}, in {run.folder}."
+def _test_best_policy(run: Run) -> None:
+    """In the domain's final test, and against the reward threshold. Neither has a say in which policy is best."""
+    plan, policy, seed = run.plan, read_policy(run.folder), run.progress.seed
+    if run.videos.of_policies and not run.video:  # The video rules passed only other policies' episodes.
+        found = run.best_evaluation or evaluate(plan, policy, plan.schedule.evaluation_steps, seed, run.folder)
+        run.videos.write(RunPhase.TEST, run.videos.best_first(found.results)[0], run.progress.best_training_steps or 0)
+    tested = plan.domain.final_test(ActorSpec.of(str(run.folder), policy), run.folder / TEST_FOLDER, seed)
+    if plan.target.min_reward_threshold is not None:
+        _judge(run, plan.target.min_reward_threshold)
+    elif run.evaluation and not tested:
+        run.evaluation.print_table()
+
+
+def _judge(run: Run, threshold: float) -> None:
+    target, progress = run.plan.target, run.progress
+    length, seed = EnvironmentEpisodes(target.test_episodes), fresh_seed(progress.seed)
+    found = evaluate(run.plan, read_policy(run.folder), length, seed, run.folder, run.label, explores=False)
+    console.say(f"The best policy, from step {progress.best_training_steps:,}, on fresh episodes: {found}.")
+    most, needed = target.max_episodes_to_achieve_reward, progress.episodes_to_threshold
+    in_time = most is None or (needed is not None and needed <= most)
+    goal = f"the preset's threshold of {threshold:g}" + (f" within {most:,} episodes" if most else "")
+    if passed := found.reward >= threshold and in_time:
+        console.say(f"That meets {goal}.")
+    else:
+        console.warn(f"That misses {goal}. Train for longer, or with another --seed.")
+    run.verdict = {
+        "test_reward": found.reward,
+        "reward_threshold": threshold,
+        "episodes_to_threshold": needed,
+        "passed": passed,
+    }

@@ -6,12 +6,15 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from coach_ext.core import driving_spaces, schedules, steps
+from coach_ext.core import driving_spaces, schedules
 from coach_ext.filters import observation, pipeline
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader import coach_spellings as old
 from coach_ext.loader import coach_tasks as old_tasks
-from coach_ext.parameters import driving, network, schedule, teachers, visualization
+from coach_ext.networks.heads.policy import DuelingQHeadParameters, QHeadParameters
+from coach_ext.networks.heads.regression import RegressionHeadParameters
+from coach_ext.networks.layers import BatchnormActivationDropout
+from coach_ext.parameters import driving, schedule, teachers, visualization
 
 _SUITES_MODULE = "carla.driving_benchmark.experiment_suites"
 _DUMP_FILTERS = (
@@ -31,23 +34,21 @@ _RL_COACH = {
     "agents.ddqn_agent": _named(old_tasks.DDQNAgentParameters),
     "agents.dqn_agent": _named(old_tasks.DQNAgentParameters),
     "architectures.embedder_parameters": _named(old.InputEmbedderParameters),
-    "architectures.head_parameters": _named(
-        network.RegressionHeadParameters, network.QHeadParameters, network.DuelingQHeadParameters
-    ),
-    "architectures.layers": _named(old.Conv2d, old.Dense, network.BatchnormActivationDropout),
+    "architectures.head_parameters": _named(RegressionHeadParameters, QHeadParameters, DuelingQHeadParameters),
+    "architectures.layers": _named(old.Conv2d, old.Dense, BatchnormActivationDropout),
     "architectures.middleware_parameters": _named(old.FCMiddlewareParameters),
     "architectures.tensorflow_components.architecture": _named(old.Conv2d, old.Dense),
     "architectures.tensorflow_components.embedders.embedder": _named(old.InputEmbedderParameters),
-    "architectures.tensorflow_components.heads.cil_head": _named(network.RegressionHeadParameters),
+    "architectures.tensorflow_components.heads.cil_head": _named(RegressionHeadParameters),
     "architectures.tensorflow_components.middlewares.fc_middleware": _named(old.FCMiddlewareParameters),
     "base_parameters": _named(
         old.VisualizationParameters, old_tasks.PresetValidationParameters, old_tasks.MiddlewareScheme
     ),
     "core_types": _named(
-        steps.TrainingSteps,
-        steps.EnvironmentSteps,
-        steps.EnvironmentEpisodes,
-        steps.RunPhase,
+        schedules.TrainingSteps,
+        schedules.EnvironmentSteps,
+        schedules.EnvironmentEpisodes,
+        schedules.RunPhase,
         old.PickledReplayBuffer,
         *_DUMP_FILTERS,
     ),

@@ -12,14 +12,17 @@ from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader.coach_tasks import plain_replay_size
-from coach_ext.parameters import agent, driving, network, visualization
+from coach_ext.networks import layers
+from coach_ext.networks import parameters as network
+from coach_ext.networks.heads.base import Head
+from coach_ext.parameters import agent, driving, visualization
 
 #: What the 2018 `dropout=True` was meant to do: the CIL paper's rate, on dense layers.
 _DROPOUT_RATE = 0.3
 _LEVELS = {"town1": "Town01", "town2": "Town02"}
 _SUITE_CAMERA = "CameraRGB"
 
-BlockType = TypeVar("BlockType", bound=network.Block)
+BlockType = TypeVar("BlockType", bound=layers.Block)
 
 
 def _unwrapped(arguments: tuple[Any, ...]) -> Sequence[Any]:
@@ -27,19 +30,19 @@ def _unwrapped(arguments: tuple[Any, ...]) -> Sequence[Any]:
     return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | tuple) else arguments
 
 
-def Conv2d(*arguments: Any, **keywords: Any) -> network.Conv2d:
-    return network.Conv2d(*_unwrapped(arguments), **keywords)
+def Conv2d(*arguments: Any, **keywords: Any) -> layers.Conv2d:
+    return layers.Conv2d(*_unwrapped(arguments), **keywords)
 
 
-def Dense(*arguments: Any, **keywords: Any) -> network.Dense:
-    return network.Dense(*_unwrapped(arguments), **keywords)
+def Dense(*arguments: Any, **keywords: Any) -> layers.Dense:
+    return layers.Dense(*_unwrapped(arguments), **keywords)
 
 
 def _with_dropout(block: BlockType, dropout: bool) -> BlockType:
     if dropout and block.scheme is None:
         block.dropout_rate = _DROPOUT_RATE
     for layer in block.scheme or ():
-        if dropout and isinstance(layer, network.Dense) and layer.dropout_rate is None:
+        if dropout and isinstance(layer, layers.Dense) and layer.dropout_rate is None:
             layer.dropout_rate = _DROPOUT_RATE
     return block
 
@@ -58,8 +61,12 @@ class NetworkParameters(network.NetworkParameters):
     loss_weights: Sequence[NonNegative] | None = None
     rescale_gradient_from_head_by_factor: Sequence[NonNegative] | None = None
 
-    def heads(self) -> list[network.Head]:
-        heads = super().heads()
+    def heads(self) -> list[Head]:
+        heads = [
+            dataclasses.replace(head, num_output_head_copies=1)
+            for head in super().heads()
+            for _ in range(head.num_output_head_copies)
+        ]
         for name, field in (("loss_weights", "loss_weight"), ("rescale_gradient_from_head_by_factor",) * 2):
             if (values := getattr(self, name)) is not None:
                 if len(values) != len(heads):
@@ -120,8 +127,8 @@ class Screen:
         console.say(title)
 
     def ask_yes_no(self, question: str, default: bool | None = None) -> bool:
-        # Coach's CIL preset stops unless this is accepted, even where --dataset or `coach check` needs no dataset.
-        return "download" in question or bool(default)
+        # Coach's CIL preset stops unless it gets a yes, even where --dataset or `coach check` needs no dataset.
+        return default is not False
 
     def error(self, text: str, crash: bool = True) -> None:
         if crash:

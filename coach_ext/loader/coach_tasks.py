@@ -5,9 +5,12 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from coach_ext.core.schedules import LinearSchedule
-from coach_ext.core.steps import EnvironmentSteps
-from coach_ext.parameters import agent, cloning, network, schedule, tasks, teachers
+from coach_ext.core.schedules import EnvironmentSteps, LinearSchedule
+from coach_ext.networks import parameters as network
+from coach_ext.networks.heads.base import Head
+from coach_ext.networks.heads.policy import QHeadParameters
+from coach_ext.networks.layers import Layer
+from coach_ext.parameters import agent, schedule, tasks, teachers
 
 #: Coach's table of ids. A game's own name is enough here.
 atari_deterministic_v4: dict[str, str] = {}
@@ -19,7 +22,7 @@ class MemoryGranularity(enum.Enum):
 
 
 class MiddlewareScheme:
-    Empty: tuple[network.Layer, ...] = ()
+    Empty: tuple[Layer, ...] = ()
     Medium = None
 
 
@@ -67,19 +70,19 @@ class PresetValidationParameters(schedule.PresetValidationParameters):
 class NetworkParameters(network.NetworkParameters):
     replace_mse_with_huber_loss: bool = True
 
-    def heads(self) -> list[network.Head]:
+    def heads(self) -> list[Head]:
         heads = super().heads()
         return heads if self.replace_mse_with_huber_loss else [dataclasses.replace(head, loss="l2") for head in heads]
 
 
-def _wrappers(head: network.Head) -> dict[str, network.NetworkParameters]:
+def _wrappers(head: Head) -> dict[str, network.NetworkParameters]:
     embedders = network.task_network(head)["main"].input_embedders_parameters
     return {"main": NetworkParameters(input_embedders_parameters=embedders, heads_parameters=[head])}
 
 
 def DQNAgentParameters() -> teachers.DQNAgentParameters:
     exploration = teachers.EGreedyParameters(evaluation_epsilon=0.05)
-    return teachers.DQNAgentParameters(network_wrappers=_wrappers(network.QHeadParameters()), exploration=exploration)
+    return teachers.DQNAgentParameters(network_wrappers=_wrappers(QHeadParameters()), exploration=exploration)
 
 
 def DDQNAgentParameters() -> teachers.DQNAgentParameters:
@@ -104,8 +107,8 @@ class _CloningAlgorithm(agent.AlgorithmParameters):
     discount: float | None = None
 
 
-def BCAgentParameters() -> cloning.BCAgentParameters:
-    return cloning.BCAgentParameters(memory=_CloningMemory(), algorithm=_CloningAlgorithm())
+def BCAgentParameters() -> agent.BCAgentParameters:
+    return agent.BCAgentParameters(memory=_CloningMemory(), algorithm=_CloningAlgorithm())
 
 
 def plain_replay_size(parameters: agent.AgentParameters) -> None:

@@ -3,24 +3,13 @@
 import ast
 from typing import Any
 
-from coach_ext.core import schedules, steps
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.origins import declared_at
+from coach_ext.core.plain import declared_classes
 from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.parameters.driving import OFFICIAL_SUITES
 
-_CALLABLE = {
-    kind.__name__: kind
-    for kind in (
-        steps.TrainingSteps,
-        steps.EnvironmentSteps,
-        steps.EnvironmentEpisodes,
-        schedules.ConstantSchedule,
-        schedules.LinearSchedule,
-        schedules.ExponentialSchedule,
-        schedules.CosineSchedule,
-    )
-}
 _ROOTS = (
     "schedule_params",
     "agent_params",
@@ -56,13 +45,29 @@ def apply_overrides(graph: BasicRLGraphManager, text: str, source: str = "-cp") 
             with declared_at(origin):
                 holder, key = _locate(graph, statement.targets[0])
                 if isinstance(holder, Declared):
-                    setattr(holder, key, _value(statement.value))
+                    _assign(holder, key, _value(statement.value))
                 elif isinstance(holder, tuple):
                     raise InputError("that sequence cannot be changed in part. Give all of it.")
                 else:
                     holder[key] = _value(statement.value)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
+
+
+def _assign(holder: Declared, name: str, value: Any) -> None:
+    """A field that this leaves without effect goes back to its default, as does such a field that is set to None."""
+    unused = holder._unused_fields()
+    setattr(holder, name, value)
+    for other in holder._unused_fields():
+        if other not in unused or (other == name and value is None):
+            setattr(holder, other, getattr(type(holder), other))
+
+
+def constructors() -> dict[str, Any]:
+    """What a value may call: the package's classes of parameters, which only hold their fields, and the suites."""
+    return {
+        name: kind for name, kind in declared_classes().items() if name.isidentifier() and name[0] != "_"
+    } | OFFICIAL_SUITES
 
 
 def _locate(graph: BasicRLGraphManager, node: ast.expr) -> tuple[Any, Any]:
@@ -90,16 +95,17 @@ def _locate(graph: BasicRLGraphManager, node: ast.expr) -> tuple[Any, Any]:
 
 
 def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.List):
+        return list(map(_value, node.elts))
     if not isinstance(node, ast.Call):
         return _literal(node)
-    name = ast.unparse(node.func)
-    if name not in _CALLABLE:
-        raise InputError(f"only step counts and schedules can be made here: {unknown_name('class', name, _CALLABLE)}")
-    keywords = {str(keyword.arg): _literal(keyword.value) for keyword in node.keywords}
+    if not (kind := constructors().get(name := ast.unparse(node.func))):
+        raise InputError(f"only parameters can be made here: {unknown_name('class', name, constructors())}")
+    arguments, keywords = list(map(_value, node.args)), {str(item.arg): _value(item.value) for item in node.keywords}
     try:
-        return _CALLABLE[name](*map(_literal, node.args), **keywords)
+        return kind(*arguments, **keywords)
     except TypeError:
-        raise InputError(f"{name} takes {', '.join(_CALLABLE[name].field_names())}.") from None
+        raise InputError(f"{name} takes {', '.join(getattr(kind, 'field_names', lambda: ['a town'])())}.") from None
 
 
 def _literal(node: ast.expr) -> Any:

@@ -1,5 +1,6 @@
 """Finds a preset file and runs it. Whatever goes wrong in it is reported with its line."""
 
+import ast
 import os
 import sys
 import traceback
@@ -13,17 +14,33 @@ from coach_ext.core.origins import Origin
 from coach_ext.core.plain import to_json
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader import coach_spellings
-from coach_ext.loader.catalogue import shipped_presets
 from coach_ext.loader.coach_modules import MODULE_NAMES, coach_imports
 from coach_ext.loader.overrides import apply_overrides
-from coach_ext.parameters.driving import CarlaEnvironmentParameters, CoRL2017, DrivingSuite, NoCrash
+from coach_ext.parameters.driving import OFFICIAL_SUITES, CarlaEnvironmentParameters, DrivingSuite
 
-OFFICIAL_SUITES = {"CoRL2017": CoRL2017, "NoCrash": NoCrash}
+_PACKAGE = Path(__file__).parents[1]
 _AGENTS = "CIL, behaviour cloning, DAgger, DQN (double, dueling), actor-critic, SAC, MBPO, NES, tabular Q and random"
 
 
+def shipped_presets() -> dict[str, Path]:
+    # A wheel has them inside the package, and a checkout beside it.
+    folder = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.with_name("presets")
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def summary_line(path: Path) -> str:
+    return (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[0]
+
+
 def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = ()) -> BasicRLGraphManager:
-    """The graph manager of a shipped preset's name, or of `file.py` or `file.py:variable`. `overrides` are as -cp's."""
+    """Run a preset's file, and return its graph manager. For example::
+
+        result = coach.load_preset("CARLA_CIL_Lite", "improve_steps=TrainingSteps(100)").improve(seed=1)
+
+    Args:
+        name: A shipped preset's name, `file.py`, or `file.py:variable`. The variable is by default `graph_manager`.
+        overrides: A text of the form "path=value; ...", as -cp takes it, or several, which are applied in order.
+    """
     path, variable = _find(os.fspath(name))
     graph = _pick(_run(path), path, variable or "graph_manager", BasicRLGraphManager)
     texts = [overrides] if isinstance(overrides, str) else overrides

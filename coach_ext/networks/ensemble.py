@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from coach_ext.networks.framework import keras, tf
-from coach_ext.networks.network import Tensor
+from coach_ext.networks.framework import Tensor, Variable, keras, tf
 
 
 class Ensemble:
@@ -14,7 +13,7 @@ class Ensemble:
         self, members: int, sizes: Sequence[int], activation: Callable[[Tensor], Tensor], random: np.random.Generator
     ) -> None:
         """`sizes` run from the input to the linear output."""
-        self._activation, self.kernels, self.biases = activation, list[keras.Variable](), list[keras.Variable]()
+        self._activation, self.kernels, self.biases = activation, list[Variable](), list[Variable]()
         for inputs, outputs in itertools.pairwise(sizes):
             for group, rows in ((self.kernels, inputs), (self.biases, 1)):
                 group.append(keras.Variable(np.float32(random.uniform(-1, 1, (members, rows, outputs)) / inputs**0.5)))

@@ -1,19 +1,22 @@
-"""Imports TensorFlow and Keras, configured and without their start-up noise. Import them from here only."""
+"""TensorFlow and Keras, imported at their first use, configured and without their start-up noise.
+
+Take them from here only. A module that does so can be imported, and its checks run, in a tenth of the time.
+"""
 
 import contextlib
+import functools
+import importlib
 import logging
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from coach_ext.core.spaces import Batch
-
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Off by default on AMD processors, where it makes convolutional training 1.6 times as fast.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-os.environ["KERAS_BACKEND"] = "tensorflow"
+Tensor = Any
+Variable = Any
+Model = Any
 
 
 @contextlib.contextmanager
@@ -35,49 +38,38 @@ def native_output_held_back() -> Iterator[None]:
             os.close(original)
 
 
-with native_output_held_back():
-    import keras
-    import tensorflow as tf
+@functools.cache
+def _start() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Off by default on AMD processors, where it makes convolutional training 1.6 times as fast.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    with native_output_held_back():
+        import keras  # noqa: F401
+        import tensorflow
 
-    for _gpu in tf.config.list_physical_devices("GPU"):
-        with contextlib.suppress(RuntimeError):  # Too late if the user's program has already started TensorFlow.
-            tf.config.experimental.set_memory_growth(_gpu, True)
-tf.get_logger().setLevel(logging.ERROR)
+        for gpu in tensorflow.config.list_physical_devices("GPU"):
+            with contextlib.suppress(RuntimeError):  # Too late if the user's program has already started TensorFlow.
+                tensorflow.config.experimental.set_memory_growth(gpu, True)
+    tensorflow.get_logger().setLevel(logging.ERROR)
+
+
+@dataclass(frozen=True)
+class _LazyModule:
+    _path: str
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name != "__version__":  # Copying and pickling look for such.
+            raise AttributeError(name)
+        _start()
+        return getattr(importlib.import_module(self._path), name)
+
+
+tf: Any = _LazyModule("tensorflow")
+keras: Any = _LazyModule("keras")
+ops: Any = _LazyModule("keras.ops")
 
 
 def training_devices() -> list[str]:
     """Every GPU; or else every logical processor, of which there is one unless the program has asked for more."""
     return [device.name for device in tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")]
-
-
-def compiled(
-    function: Callable[[dict[str, Any]], Any], *, fused: bool, reduce_retracing: bool = False
-) -> Callable[[Batch], Any]:
-    """A function of named tensors as one of named arrays.
-
-    `fused` is XLA, which saves the overhead of small operations, but makes a processor's convolutions slow.
-    """
-    if reduce_retracing and not fused:
-        return tf.function(function, autograph=False, reduce_retracing=True)
-    traces: dict[tuple[Any, ...], Any] = {}
-
-    def run(trace: Any, batch: Batch) -> Any:
-        # Past tf.function's matching of arguments, which takes a millisecond.
-        outputs = trace.inference_fn.call_flat(*map(tf.constant, batch.values()), *trace.captured_inputs)
-        return tf.nest.pack_sequence_as(trace.structured_outputs, outputs)
-
-    def call(batch: Batch) -> Any:
-        key = tuple((name, values.shape, values.dtype) for name, values in batch.items())
-        if key in traces:
-            return run(traces[key], batch)
-        flat = tf.function(
-            lambda *parts: function(dict(zip(batch, parts, strict=True))), autograph=False, jit_compile=fused
-        )
-        with native_output_held_back():  # XLA announces itself.
-            traces[key] = flat.get_concrete_function(*map(tf.constant, batch.values()))
-            return run(traces[key], batch)
-
-    return call
-
-
-__all__ = ["compiled", "keras", "native_output_held_back", "tf", "training_devices"]

@@ -1,83 +1,114 @@
-"""A network's layers, shapes and size, worked out without TensorFlow so that a misfit is reported before any work."""
+"""A network's blocks, shapes and size, worked out without TensorFlow so that a misfit is reported before any work."""
 
-import dataclasses
-from dataclasses import dataclass
+import itertools
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from coach_ext.core.driving_spaces import MEASUREMENTS, SPEED
+from coach_ext.core.declared import is_users
+from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import Space
+from coach_ext.data.sampling import Target
 from coach_ext.data.task import ACTING, Task
 from coach_ext.data.transitions import OBSERVATION, field_name
-from coach_ext.networks.stacks import Stack, block_stack, head_stack
-from coach_ext.parameters.network import (
-    Conv2d,
-    Dense,
-    DuelingQHeadParameters,
-    Head,
-    InputEmbedderParameters,
-    Layer,
-    NetworkParameters,
-    PolicyHeadParameters,
-    QHeadParameters,
-    RegressionHeadParameters,
-    ResNet,
-    SACPolicyHeadParameters,
-    SpeedHeadParameters,
-    VHeadParameters,
-)
+from coach_ext.networks.heads.base import MIDDLEWARE, Head
+from coach_ext.networks.heads.regression import SpeedHeadParameters
+from coach_ext.networks.layers import Conv2d, Dense, Stack, Stage, explaining
+from coach_ext.networks.parameters import NetworkParameters
+from coach_ext.networks.resnet import ResNet
 
-#: The heads of a task's network. In a team, the first is followed by each agent's name.
-POLICY_HEAD, Q_HEAD, VALUE_HEAD = "policy head", "Q head", "value head"
-_GROUP_NAMES = {"branch": "branches", "speed head": "speed heads"}
+#: The input and the output of an ONNX graph that keeps a state: (rows, numbers) of float32, 0 at an episode's start.
+STATE_INPUT, STATE_OUTPUT = "policy_state", "next_policy_state"
 
 
 @dataclass(frozen=True)
-class TaskHead:
-    parameters: Head
-    stack: Stack
-    #: What it chooses from. None for a head that only values the state.
-    actions: Space | None
-    #: The embedders that feed this head alone, beside the middleware.
-    own_embedders: tuple[str, ...] = ()
+class HeadLayout:
+    """One head, or the branches that stand for it."""
+
+    #: By block: one, or one for each command.
+    branches: dict[str, tuple[Head, Stack]]
+    spaces: dict[str, Space]
+    sources: list[str]
+    #: In a team, the index of the agent whose head it is, and that agent's part of the action.
+    agent: tuple[int, slice] | None = None
+
+    @property
+    def head(self) -> Head:
+        return next(iter(self.branches.values()))[0]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A driver has branches, and perhaps speed heads. A task's network has `heads`."""
-
-    inputs: dict[str, Space]
-    #: What each input is divided by.
+    #: Of all that a head may ask for: the filtered observations, the labels and the action.
+    spaces: dict[str, Space]
+    #: What each embedder's input is divided by.
     scales: dict[str, float]
     embedders: dict[str, Stack]
     middleware: Stack
     #: The embedders that feed the middleware.
     shared: list[str]
-    branches: list[tuple[RegressionHeadParameters, Stack]] = dataclasses.field(default_factory=list)
-    speed_heads: list[tuple[SpeedHeadParameters, Stack]] = dataclasses.field(default_factory=list)
-    heads: dict[str, TaskHead] = dataclasses.field(default_factory=dict)
-    is_team: bool = False
+    #: The observation that picks a branch, if there is one that could.
+    command: str | None
+    heads: dict[str, HeadLayout] = field(default_factory=dict)
     #: Keys of `stacks`.
     frozen: frozenset[str] = frozenset()
 
+    @property
+    def inputs(self) -> dict[str, Space]:
+        """Those of the embedders."""
+        return {name: self.spaces[name] for name in self.embedders}
+
+    @property
+    def is_branched(self) -> bool:
+        return any(len(item.branches) > 1 for item in self.heads.values())
+
+    @property
+    def state_size(self) -> int:
+        return sum(layer.state_size for layer in self.middleware.recurrent)
+
+    @property
+    def acting_inputs(self) -> dict[str, Space]:
+        """All that the saved network takes."""
+        command = {self.command: self.spaces[self.command]} if self.command and self.is_branched else {}
+        state = {STATE_INPUT: Space("vector", (self.state_size,), "float32")} if self.state_size else {}
+        return self.inputs | command | state
+
+    @property
+    def past(self) -> dict[str, Target]:
+        """By input, the frames from which a recurrent network builds its state in training."""
+        steps = max((layer.past_steps for layer in self.middleware.recurrent), default=0)
+        return {name: Target(name, range(-steps, 0)) for name in self.shared if steps}
+
+    @property
+    def targets(self) -> list[Target]:
+        """What a training batch holds beside the inputs."""
+        own = [target for item in self.heads.values() for target in item.head.targets().values()]
+        return [*own, *self.past.values(), *[Target(ACTING)] * any(item.agent for item in self.heads.values())]
+
+    @property
+    def has_users_parts(self) -> bool:
+        layers = (stage.layer for stack in self.stacks().values() for stage in stack.stages)
+        return any(
+            map(is_users, [*layers, *(head for item in self.heads.values() for head, _ in item.branches.values())])
+        )
+
     def stacks(self) -> dict[str, Stack]:
-        return {
-            **self.embedders,
-            "middleware": self.middleware,
-            **{f"branch {index}": stack for index, (_, stack) in enumerate(self.branches)},
-            **{f"speed head {index}": stack for index, (_, stack) in enumerate(self.speed_heads)},
-            **{name: head.stack for name, head in self.heads.items()},
-        }
+        """In the order in which checkpoints hold the optimiser's state."""
+        heads = {name: stack for item in self.heads.values() for name, (_, stack) in item.branches.items()}
+        return self.embedders | {MIDDLEWARE: self.middleware} | heads
 
     def acting_blocks(self) -> list[str]:
         """Those that have a say in the action."""
-        idle = (VALUE_HEAD, *(f"speed head {index}" for index in range(len(self.speed_heads))))
+        idle = [name for item in self.heads.values() if not item.head.acts for name in item.branches]
         return [name for name in self.stacks() if name not in idle]
 
     @property
     def is_light(self) -> bool:
-        """Whether this is a task's network of dense layers, whose time goes on calls rather than on arithmetic."""
-        layers = [stage.layer for stack in self.embedders.values() for stage in stack.stages]
-        return bool(self.heads) and not any(isinstance(layer, Conv2d | ResNet) for layer in layers)
+        """Whether XLA suits it: its layers are dense, and no branch takes a changing number of rows."""
+        layers = [stage.layer for stack in self.stacks().values() for stage in stack.stages]
+        return not self.is_branched and all(layer._is_light for layer in layers)
 
     @property
     def trainable_weights(self) -> int:
@@ -98,114 +129,104 @@ class Layout:
         }
 
 
-def lay_out(network: NetworkParameters, spaces: dict[str, Space], actions: Space | Task) -> Layout:
-    """`spaces` are the observations after filtering. `actions` are a driver's, or else the whole task."""
-    declared, embedders, scales = network.input_embedders_parameters, {}, {}
-    if isinstance(actions, Task) and OBSERVATION in declared:
-        declared = _for_each_part(declared, [name for name in spaces if name in actions.observations])
+def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space], command: str | None) -> Layout:
+    """`task` has the observations after filtering. `labels` are the further fields that a head may learn from."""
+    declared, embedders, scales = dict(network.input_embedders_parameters), {}, {}
+    if OBSERVATION in declared:
+        declared = dict.fromkeys(task.observations.keys() - {ACTING}, declared.pop(OBSERVATION)) | declared
     for name, embedder in sorted(declared.items()):
-        if name not in spaces:
-            raise embedder.error("", unknown_name("observation", name, spaces))
-        space = spaces[name]
+        if not (space := task.observations.get(name)):
+            raise embedder.error("", unknown_name("observation", name, task.observations))
         image = space.kind == "image"
-        default: list[Layer] = [Conv2d(32, 8, 4), Conv2d(64, 4, 2), Conv2d(64, 3, 1)] if image else [Dense(256)]
         shape = (len(space.names),) if space.kind == "category" else space.shape or (1,)
-        embedders[name] = block_stack(embedder, shape, default)
+        embedders[name] = embedder._stack(
+            shape, [Conv2d(32, 8, 4), Conv2d(64, 4, 2), Conv2d(64, 3, 1)] if image else [Dense(256)]
+        )
         scales[name] = embedder.input_rescaling or (255.0 if image and space.dtype == "uint8" else 1.0)
-    shared = list(embedders)
-    if isinstance(actions, Task):
-        own = {name for agent in actions.agents for name in actions.own_observations(agent, embedders)}
-        if not (shared := [name for name in embedders if name not in own]):
-            raise network.error("input_embedders_parameters", "nothing feeds the shared encoder. Add one for 'state'.")
-    middleware = block_stack(
-        network.middleware_parameters, (sum(embedders[name].size for name in shared),), [Dense(512)]
+    own = {name for agent in task.agents for name in task.own_observations(agent, embedders)}
+    if not (shared := [name for name in embedders if name not in own]):
+        raise network.error("input_embedders_parameters", "nothing feeds the shared encoder. Add one for 'state'.")
+    middleware = network.middleware_parameters._stack((sum(embedders[name].size for name in shared),), [Dense(512)])
+    layout = Layout(
+        {**labels, **task.observations, ACTION: task.actions}, scales, embedders, middleware, shared, command
     )
-    layout = Layout({name: spaces[name] for name in embedders}, scales, embedders, middleware, shared)
-    if isinstance(actions, Task):
-        layout = dataclasses.replace(layout, heads=_task_heads(network, layout, actions), is_team=bool(actions.agents))
-    else:
-        layout = _with_driving_heads(network, layout, spaces, actions)
-    layout = dataclasses.replace(layout, frozen=_frozen_blocks(network, layout))
+    for name, heads in _grouped(network).items():
+        layout.heads.update(_head_layouts(name, heads, layout, task))
+    for name, stack in layout.stacks().items():
+        for layer in stack.recurrent if name != MIDDLEWARE else ():
+            raise layer.error("", "only the middleware keeps a state. Move it there.")
+    layout = replace(layout, frozen=_frozen_blocks(network, layout))
     if not layout.trainable_weights:
         raise network.error("frozen", "nothing is left to train. Leave a block out.")
     return layout
 
 
-def _for_each_part(
-    declared: dict[str, InputEmbedderParameters], parts: list[str]
-) -> dict[str, InputEmbedderParameters]:
-    """Where the observation has parts, its embedder stands for each part that has none of its own."""
-    named = {name: embedder for name, embedder in declared.items() if name != OBSERVATION}
-    return {name: declared[OBSERVATION] for name in parts if name != ACTING} | named
-
-
-def _with_driving_heads(network: NetworkParameters, trunk: Layout, spaces: dict[str, Space], actions: Space) -> Layout:
-    branches, speed_heads = [], []
-    for head in network.heads():
-        if isinstance(head, RegressionHeadParameters):
-            for name in head.action_weights.keys() - set(actions.names):
-                raise head.error("action_weights", unknown_name("action", name, actions.names))
-            branches.append((head, head_stack(head, trunk.middleware.size, actions.shape[0])))
-            continue
-        assert isinstance(head, SpeedHeadParameters)
-        if head.embedder not in trunk.embedders:
-            raise head.error("embedder", unknown_name("embedder", head.embedder, trunk.embedders))
-        if MEASUREMENTS not in spaces or SPEED not in spaces[MEASUREMENTS].names:
-            raise head.error("", f"it predicts {SPEED}, which the filtered observations lack. Remove the head.")
-        speed_heads.append((head, head_stack(head, trunk.embedders[head.embedder].size, 1)))
-    return dataclasses.replace(trunk, branches=branches, speed_heads=speed_heads)
-
-
-def _task_heads(network: NetworkParameters, trunk: Layout, task: Task) -> dict[str, TaskHead]:
-    heads: dict[str, TaskHead] = {}
-
-    def add(name: str, head: Head, actions: Space | None, own: tuple[str, ...] = ()) -> None:
-        if name in heads:
-            raise network.error("heads_parameters", f"there is more than one {name}. Keep one.")
-        inputs = trunk.middleware.size + sum(trunk.embedders[embedder].size for embedder in own)
-        outputs = 1 if not actions else len(actions.names) if actions.is_discrete else actions.shape[0]
-        outputs *= 2 if isinstance(head, SACPolicyHeadParameters) else 1
-        heads[name] = TaskHead(head, head_stack(head, inputs, outputs), actions, own)
-
-    for head in network.heads():
-        if isinstance(head, RegressionHeadParameters | SpeedHeadParameters):
-            raise head.error("", "it is a driver's head. Outside the town, use PolicyHeadParameters.")
-        if isinstance(head, QHeadParameters) and task.actions.kind != "category":
-            raise head.error(
-                "",
-                f"it chooses one of a few actions, and these are [{task.actions}]. Use another level, SAC or NES.",
-            )
-        if isinstance(head, PolicyHeadParameters):
-            if task.actions.is_discrete and head.loss != Head.loss:
-                raise head.error("loss", "discrete actions are learnt by cross-entropy. Leave it out.")
-            for agent, actions in task.agents.items():
-                own = tuple(task.own_observations(agent, trunk.embedders))
-                add(f"{POLICY_HEAD} {field_name(agent)}", head, actions, own)
-            if not task.agents:
-                add(POLICY_HEAD, head, task.actions)
-        elif isinstance(head, SACPolicyHeadParameters):
-            if task.actions.is_discrete or task.agents or not task.actions.low:
-                raise head.error(
-                    "",
-                    f"it needs one agent's bounded real actions, not [{task.actions}]. Use another level or agent.",
-                )
-            add(POLICY_HEAD, head, task.actions)
-        elif isinstance(head, QHeadParameters):
-            add(Q_HEAD, head, task.actions)
-        if isinstance(head, VHeadParameters | DuelingQHeadParameters):
-            add(VALUE_HEAD, head, None)
-    if {POLICY_HEAD, Q_HEAD} <= heads.keys():
-        raise network.error("heads_parameters", "a policy head and a Q head would both give the action. Keep one.")
-    if not any(head.actions for head in heads.values()):
+def _grouped(network: NetworkParameters) -> dict[str, list[Head]]:
+    """By name, each head's branches. The heads of one kind that give the action are the branches of one."""
+    groups: dict[str, list[Head]] = {}
+    # Speed heads come last, as they do in stored checkpoints.
+    for declared in sorted(network.heads(), key=lambda head: head._group == SpeedHeadParameters._group):
+        for head in declared._parts():
+            kind = head._block_name or type(head).__name__
+            names = itertools.chain([kind], (f"{kind} {number}" for number in itertools.count(1)))
+            name = kind if head.acts else next(name for name in names if name not in groups)
+            groups.setdefault(name, []).extend([head] * head.num_output_head_copies)
+    acting = [heads[0] for heads in groups.values() if heads[0].acts]
+    if not acting:
         raise network.error("heads_parameters", "no head gives the action. Add one.")
-    return heads
+    if len(acting) > 1 and not any(map(is_users, acting)):  # A user's heads may each predict a part.
+        kinds = " and ".join(type(head).__name__ for head in acting)
+        raise network.error("heads_parameters", f"{kinds} would each give the action. Keep one.")
+    return groups
+
+
+def _head_layouts(name: str, heads: list[Head], layout: Layout, task: Task) -> Iterator[tuple[str, HeadLayout]]:
+    """One, or for a team one for each agent."""
+    head, blocks = heads[0], layout.embedders | {MIDDLEWARE: layout.middleware}
+    commands = len(layout.spaces[layout.command].names) if layout.command else 1
+    if len(heads) not in (1, commands):
+        remedy = f"Declare {commands}, one per command, or 1 for them all." if layout.command else "Keep one."
+        kind = "regression heads" if head._group == "branches" else "of this head"
+        raise head.error("num_output_head_copies", f"there are {len(heads)} {kind}. {remedy}")
+    for target in head.targets().values():
+        if target.field not in layout.spaces:
+            raise head.error("", f"it learns from an {unknown_name('field', target.field, layout.spaces)}")
+    for source in set(head.sources()) - blocks.keys():
+        raise head.error("embedder" * ("embedder" in head.field_names()), unknown_name("embedder", source, blocks))
+    members: dict[str, Any] = {name: (task.actions, [], None)}
+    if task.agents and head.acts:
+        members = {
+            f"{name} {field_name(agent)}": (
+                actions,
+                task.own_observations(agent, layout.embedders),
+                (index, task.columns[agent]),
+            )
+            for index, (agent, actions) in enumerate(task.agents.items())
+        }
+    for member, (actions, own, agent) in members.items():
+        spaces, sources = layout.spaces | {ACTION: actions}, [*head.sources(), *own]
+        # Checkpoints number the blocks of a driver's heads even where there is one.
+        numbered = len(heads) > 1 or (head._group != Head._group and member == head._block_name)
+        features = sum(blocks[source].size for source in sources)
+        branches = {
+            member + f" {index}" * numbered: (item, _head_stack(item, features, spaces))
+            for index, item in enumerate(heads)
+        }
+        yield member, HeadLayout(branches, spaces, sources, agent)
+
+
+def _head_stack(head: Head, features: int, spaces: dict[str, Space]) -> Stack:
+    with explaining(head, "its size cannot be worked out"):
+        inputs, outputs = operator.index(head.input_size(features, spaces)), operator.index(head.output_size(spaces))
+    hidden = head._stack((inputs,), [Dense(units) for units in head.default_units])
+    linear = Stage(Dense(outputs), (outputs,), (hidden.size + 1) * outputs)
+    return Stack(hidden.input_shape, [*hidden.stages, linear], head.activate)
 
 
 def _frozen_blocks(network: NetworkParameters, layout: Layout) -> frozenset[str]:
-    groups: dict[str, list[str]] = {}
-    for name in layout.stacks():
-        group = "heads" if name in layout.heads else _GROUP_NAMES.get(name.rpartition(" ")[0], name)
-        groups.setdefault(group, []).append(name)
+    groups = {name: [name] for name in (*layout.embedders, MIDDLEWARE)}
+    for item in layout.heads.values():
+        groups.setdefault(item.head._group, []).extend(item.branches)
     for name in network.frozen:
         if name not in groups:
             raise network.error("frozen", unknown_name("block", name, groups))

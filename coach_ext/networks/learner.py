@@ -1,30 +1,67 @@
-"""A network with its optimiser: turns batches into weights, by the loss that an algorithm gives it."""
+"""A network with its optimiser: turns batches into weights, and those into an ONNX model."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.networks.export import to_onnx
-from coach_ext.networks.framework import compiled, keras, tf
+from coach_ext.networks.framework import Tensor, Variable, keras, native_output_held_back, tf
+from coach_ext.networks.heads.base import Tensors
+from coach_ext.networks.internals import compiled
 from coach_ext.networks.layout import Layout
-from coach_ext.networks.network import Network, Tensor
-from coach_ext.networks.open_model import OpenModel
+from coach_ext.networks.network import Network
 from coach_ext.networks.optimiser import Optimiser, distribution
-from coach_ext.parameters.network import Head, NetworkParameters
+from coach_ext.networks.parameters import NetworkParameters
+
+_OPSET = 17
+Function = Callable[[dict[str, Tensor]], dict[str, Tensor]]
+#: From the network and a batch to a mean over its rows, or to named parts of one.
+LossFunction = Callable[[Network, Tensors], Tensor | Tensors]
 
 
-def penalty(head: Head, errors: Tensor) -> Tensor:
-    """The head's loss of each error, without its weight."""
-    if (own := head.penalty(errors)) is not None:
-        return own
-    if head.loss == "huber":
-        quadratic = tf.minimum(tf.abs(errors), head.huber_delta)
-        return quadratic * (tf.abs(errors) - quadratic / 2)
-    return tf.abs(errors) if head.loss == "l1" else tf.square(errors)
+def to_onnx(function: Function, inputs: dict[str, Space], open_weights: Mapping[str, Variable] | None = None) -> bytes:
+    """The model has one input per space, of any batch size, and the function's outputs by name.
+
+    Weights are frozen into it, except for `open_weights`, which become further inputs under their names.
+    """
+    weights = open_weights or {}
+    signature = [tf.TensorSpec((None, *space.shape), space.dtype, name=name) for name, space in inputs.items()]
+    signature += [tf.TensorSpec(variable.shape, variable.dtype, name=name) for name, variable in weights.items()]
+
+    def call(*values: Tensor) -> dict[str, Tensor]:
+        with keras.StatelessScope(list(zip(weights.values(), values[len(inputs) :], strict=True))):
+            return function(dict(zip(inputs, values, strict=False)))
+
+    traced = tf.function(call, signature, autograph=False)
+    with native_output_held_back():
+        import tf2onnx
+
+        logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+        model, _ = tf2onnx.convert.from_function(traced, signature, opset=_OPSET)
+    return bytes(model.SerializeToString())
+
+
+@dataclass(frozen=True)
+class OnnxTemplate:
+    """A model that waits for its weights. Filling them in needs no TensorFlow, and a hundredth of a conversion."""
+
+    model: bytes
+    #: Of the inputs that stand for weights.
+    names: tuple[str, ...]
+
+    def filled(self, weights: Sequence[np.ndarray]) -> bytes:
+        import onnx
+
+        model, values = onnx.load_from_string(self.model), dict(zip(self.names, weights, strict=True))
+        for item in [item for item in model.graph.input if item.name in values]:
+            model.graph.input.remove(item)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(values[item.name], item.name))
+        return bytes(model.SerializeToString())
 
 
 class Learner:
@@ -33,32 +70,27 @@ class Learner:
         parameters: NetworkParameters,
         layout: Layout,
         seed: int,
-        loss: Callable[[dict[str, Tensor]], Tensor] | None,
-        *,
-        command: tuple[str, Space] | None = None,
+        loss: LossFunction | None,
         mirrored: bool = False,
     ) -> None:
-        """`command` picks a driver's branch. `mirrored` uses every GPU.
-
-        `loss` is a mean over a batch's rows, or None for an algorithm that brings its own gradients.
-        """
+        """`loss` is None for an algorithm that brings its own gradients. `mirrored` uses every GPU."""
         keras.utils.set_random_seed(seed)
-        self._command_key = command and command[0]
-        self._inputs = layout.inputs | dict([command] if command else [])
+        self._inputs = layout.acting_inputs
         strategy = distribution() if mirrored and not layout.is_light else tf.distribute.get_strategy()
         with strategy.scope():
             self.network = Network(layout, parameters.mixed_precision, learns=True)
         fused = layout.is_light and not parameters.mixed_precision
-        self.optimiser = Optimiser(parameters, strategy, self.network.trainable_variables, loss, fused=fused)
+        self.loss: Any = loss and functools.partial(loss, self.network)
+        self.optimiser = Optimiser(parameters, strategy, self.network.trainable_variables, self.loss, fused=fused)
         # What acts and is saved is float32 on one device, so any other network gets a plain twin.
         plain = not parameters.mixed_precision and strategy.num_replicas_in_sync == 1
         self._acting, self._acting_steps = self.network if plain else Network(layout), -1
-        self._compiled_act = compiled(self._act, fused=fused, reduce_retracing=True)
+        self._compiled_act = compiled(self._acting.act, fused=fused, reduce_retracing=True)
         self._compiled_heads = compiled(
             lambda batch: self._acting.head_outputs(batch, training=False), fused=fused, reduce_retracing=True
         )
         #: Whatever else of the algorithm's is saved and restored.
-        self.further_variables: dict[str, keras.Variable] = {}
+        self.further_variables: dict[str, Variable] = {}
 
     @property
     def steps(self) -> int:
@@ -67,9 +99,6 @@ class Learner:
     def train(self, batch: Batch) -> dict[str, float]:
         """One update. Returns signals under Coach's names."""
         return self.optimiser.update(batch)
-
-    def _act(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return self._acting.act(batch, self._command_key)
 
     def _refresh_twin(self) -> None:
         if self._acting is not self.network and self._acting_steps != self.steps:
@@ -88,30 +117,27 @@ class Learner:
     def head_outputs(self, batch: Batch) -> Batch:
         return self._call(self._compiled_heads, batch)
 
-    def predict(self, batch: Batch) -> np.ndarray:
-        return self.outputs(batch)[ACTION]
-
-    def open_model(self, weights: Sequence[keras.Variable]) -> OpenModel:
+    def template(self, weights: Sequence[Variable]) -> OnnxTemplate:
         """The present network as ONNX, in which these of its weights are left open."""
         named = {f"weights.{index}": variable for index, variable in enumerate(weights)}
-        return OpenModel(to_onnx(self._act, self._inputs, named), tuple(named))
+        return OnnxTemplate(to_onnx(self._acting.act, self._inputs, named), tuple(named))
 
     @functools.cached_property
-    def _all_open(self) -> OpenModel:
-        return self.open_model(list(self._acting.weights().values()))
+    def _all_open(self) -> OnnxTemplate:
+        return self.template(list(self._acting.weights().values()))
 
     def export(self) -> bytes:
         self._refresh_twin()
         if not self.network.layout.is_light:
-            return to_onnx(self._act, self._inputs)
+            return to_onnx(self._acting.act, self._inputs)
         # Converting a light network anew would take longer than the training between two evaluations.
         return self._all_open.filled([variable.numpy() for variable in self._acting.weights().values()])
 
-    def keep(self, group: str, variables: Sequence[keras.Variable]) -> None:
+    def keep(self, group: str, variables: Sequence[Variable]) -> None:
         """Save and restore these too."""
         self.further_variables |= {f"{group}/{index}": variable for index, variable in enumerate(variables)}
 
-    def _variables(self) -> dict[str, keras.Variable]:
+    def _variables(self) -> dict[str, Variable]:
         groups = {"dropout": self.network.random_states(), "optimiser": self.optimiser.variables}
         numbered = {
             f"{group}/{index}": variable for group, members in groups.items() for index, variable in enumerate(members)

@@ -1,55 +1,35 @@
-"""Builds a layout as Keras models."""
+"""A layout as Keras models: what it predicts, and each head's loss."""
 
 import contextlib
+import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION, PREDICTED_SPEED
-from coach_ext.core.spaces import Space
-from coach_ext.networks.batch_norm import OneKernelBatchNorm
-from coach_ext.networks.framework import keras, tf
-from coach_ext.networks.layout import Layout
-from coach_ext.networks.resnet import assign_resnet, build_resnet
-from coach_ext.networks.stacks import Stack
-from coach_ext.parameters.network import Conv2d, Dense, ResNet, SACPolicyHeadParameters
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.data.sampling import MASK
+from coach_ext.data.task import ACTING
+from coach_ext.networks.framework import Model, Tensor, Variable, keras, ops, tf
+from coach_ext.networks.heads.base import MIDDLEWARE, Tensors
+from coach_ext.networks.layers import FAST_LAYERS, explaining
+from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT, HeadLayout, Layout
+from coach_ext.networks.resnet import assign_resnet
 
-#: Keras's 0.99 would leave the statistics stale through the first evaluations of a short run.
-_BATCH_NORM_MOMENTUM = 0.95
-
-Tensor = Any
+_INPUTS, _WEIGHTS = "inputs:", "weights:"
 
 
 @contextlib.contextmanager
-def _dtype_policy(name: str) -> Iterator[None]:
-    before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(name)
+def _building(dtype_policy: str, fast_layers: bool) -> Iterator[None]:
+    before, token = keras.config.dtype_policy(), FAST_LAYERS.set(fast_layers)
+    keras.config.set_dtype_policy(dtype_policy)
     try:
         yield
     finally:
         keras.config.set_dtype_policy(before)
-
-
-def _build(stack: Stack, batch_norm: type[keras.layers.BatchNormalization]) -> keras.Model:
-    layers = keras.layers
-    values = inputs = keras.Input(stack.input_shape)
-    for stage in stack.stages:
-        layer, bias = stage.layer, not stage.batchnorm
-        if isinstance(layer, Conv2d):
-            values = layers.Conv2D(layer.num_filters, layer.kernel_size, layer.strides, use_bias=bias)(values)
-        elif isinstance(layer, Dense):
-            values = layers.Dense(layer.units, use_bias=bias)(layers.Flatten()(values))
-        elif isinstance(layer, ResNet):
-            values = build_resnet(layer.depth, values.shape[1:])(values)
-        if stage.batchnorm:
-            values = batch_norm(momentum=_BATCH_NORM_MOMENTUM)(values)
-        if stage.activation != "none":
-            values = layers.Activation(stage.activation)(values)
-        if stage.dropout_rate:
-            values = layers.Dropout(stage.dropout_rate)(values)
-    values = stack.activate(values) if stack.activate else values
-    return keras.Model(inputs, layers.Flatten(dtype="float32")(values))
+        FAST_LAYERS.reset(token)
 
 
 def rescale_gradient(values: Tensor, factor: float) -> Tensor:
@@ -58,7 +38,7 @@ def rescale_gradient(values: Tensor, factor: float) -> Tensor:
 
 
 class Network:
-    """One Keras model per block, so that a learner can send each head only the rows that are its own.
+    """One Keras model per block, so that each branch can be sent only the rows that are its own.
 
     The methods take tensors, or Keras's symbolic ones.
     """
@@ -66,19 +46,13 @@ class Network:
     def __init__(self, layout: Layout, mixed_precision: bool = False, *, learns: bool = False) -> None:
         """One that `learns` has faster layers, which a Keras file could not name."""
         self.layout = layout
-        batch_norm = OneKernelBatchNorm if learns and not layout.is_light else keras.layers.BatchNormalization
-        with _dtype_policy("mixed_float16" if mixed_precision else "float32"):
-            self.blocks = {name: _build(stack, batch_norm) for name, stack in layout.stacks().items()}
+        with _building("mixed_float16" if mixed_precision else "float32", learns and not layout.is_light):
+            self.blocks = {name: stack.build() for name, stack in layout.stacks().items()}
         for name in layout.frozen:
             self.blocks[name].trainable = False  # Which also stops its batch norm from learning statistics.
-        models = iter(self.blocks.values())
-        self.embedders = {name: next(models) for name in layout.embedders}
-        self.middleware = next(models)
-        self.branches = [next(models) for _ in layout.branches]
-        self.speed_heads = [next(models) for _ in layout.speed_heads]
         self.trainable_variables = [variable for model in self.blocks.values() for variable in model.trainable_weights]
 
-    def weights(self) -> dict[str, keras.Variable]:
+    def weights(self) -> dict[str, Variable]:
         """With batch-norm statistics, as "<block>/<index>"."""
         return {
             f"{name}/{index}": variable
@@ -86,7 +60,7 @@ class Network:
             for index, variable in enumerate(model.weights)
         }
 
-    def random_states(self) -> list[keras.Variable]:
+    def random_states(self) -> list[Variable]:
         """Those of the dropout layers."""
         weights = set(map(id, self.weights().values()))
         return [
@@ -111,62 +85,135 @@ class Network:
         (model,) = (layer for layer in self.blocks[block].layers if isinstance(layer, keras.Model))
         assign_resnet(model, self.layout.pretrained()[block].depth, tensors)
 
-    def features(self, observations: Mapping[str, Tensor], training: bool) -> tuple[dict[str, Tensor], Tensor]:
-        """Each embedder's output, and the middleware's."""
-        embeddings, ops = {}, keras.ops
-        for name, embedder in self.embedders.items():
-            space, values = self.layout.inputs[name], observations[name]
-            if space.kind == "category":
-                values = ops.one_hot(ops.cast(values, "int64"), len(space.names))
-            elif not space.shape:
-                values = ops.expand_dims(values, 1)
-            embeddings[name] = embedder(ops.cast(values, "float32") * (1 / self.layout.scales[name]), training=training)
-        shared = ops.concatenate([embeddings[name] for name in self.layout.shared], axis=1)
-        return embeddings, self.middleware(shared, training=training)
+    def _embedded(self, name: str, values: Tensor, training: bool) -> Tensor:
+        space = self.layout.spaces[name]
+        if space.kind == "category":
+            values = ops.one_hot(ops.cast(values, "int64"), len(space.names))
+        elif not space.shape:
+            values = ops.expand_dims(values, 1)
+        return self.blocks[name](ops.cast(values, "float32") * (1 / self.layout.scales[name]), training=training)
 
-    def head_outputs(self, observations: Mapping[str, Tensor], training: bool) -> dict[str, Tensor]:
-        """Of a task's network, by head."""
-        (embeddings, features), outputs = self.features(observations, training), {}
-        for name, head in self.layout.heads.items():
-            inputs = keras.ops.concatenate([features, *(embeddings[own] for own in head.own_embedders)], axis=1)
-            factor = head.parameters.rescale_gradient_from_head_by_factor if training else 1
-            outputs[name] = self.blocks[name](rescale_gradient(inputs, factor), training=training)
-        return outputs
+    def _recur(self, shared: Tensor, state: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        ends = list(itertools.accumulate(layer.state_size for layer in self.layout.middleware.recurrent))
+        states = [state[:, start:end] for start, end in itertools.pairwise([0, *ends])]
+        features, *states = self.blocks[MIDDLEWARE]([shared, *states], training=training)
+        return features, ops.concatenate(states, axis=1)
 
-    def act(self, observations: Mapping[str, Tensor], command_key: str | None) -> dict[str, Tensor]:
-        """What a saved policy computes."""
-        if not self.layout.heads:
-            return self._drive(observations, observations.get(command_key or ""))
-        ops, outputs, choices = keras.ops, self.head_outputs(observations, training=False), []
-        for name, head in self.layout.heads.items():
-            if head.actions and isinstance(head.parameters, SACPolicyHeadParameters):
-                centre, reach = head.actions.centre_and_reach
-                choices.append(ops.tanh(outputs[name][:, : len(centre)]) * reach + centre)
-            elif head.actions:  # Keras's argmax uses bit operations that ONNX lacks, so top_k stands in.
-                choices.append(ops.top_k(outputs[name], 1)[1] if head.actions.is_discrete else outputs[name])
-        joined = ops.concatenate(choices, axis=1)
-        one_choice = not self.layout.is_team and "int" in keras.backend.standardize_dtype(joined.dtype)
-        return {ACTION: ops.squeeze(joined, 1) if one_choice else joined}
+    def _state_after_past(self, batch: Tensors, training: bool) -> Tensor:
+        """It begins at 0, and stays so up to the episode's first frame."""
+        past, parts = self.layout.past, []
+        mask = batch[next(iter(past.values()))._key + MASK]
+        for name, target in past.items():
+            frames = self._embedded(
+                name, tf.reshape(batch[target._key], (-1, *self.layout.spaces[name].shape)), training
+            )
+            parts.append(tf.reshape(frames, (-1, mask.shape[1], frames.shape[1])))
+        state = tf.zeros((tf.shape(mask)[0], self.layout.state_size))
+        for step, shared in enumerate(tf.unstack(tf.concat(parts, axis=2), axis=1)):
+            state = self._recur(shared, state, training)[1] * mask[:, step, None]
+        return state
 
-    def _drive(self, observations: Mapping[str, Tensor], commands: Tensor) -> dict[str, Tensor]:
-        """The action of each row's command, and the first speed head's estimate. One branch answers every command."""
-        ops, (embeddings, features) = keras.ops, self.features(observations, training=False)
-        actions = [branch(features, training=False) for branch in self.branches]
-        outputs = {ACTION: actions[0]}
-        if len(actions) > 1:
-            chosen = ops.expand_dims(ops.one_hot(ops.cast(commands, "int64"), len(actions)), 2)
-            outputs[ACTION] = ops.sum(ops.stack(actions, axis=1) * chosen, axis=1)
-        for (head, _), model in zip(self.layout.speed_heads[:1], self.speed_heads, strict=False):
-            speeds = model(embeddings[head.embedder], training=False) * head.speed_scale_mps
-            outputs[PREDICTED_SPEED] = ops.squeeze(speeds, 1)
-        return outputs
+    def features(self, batch: Tensors, training: bool) -> Tensors:
+        """The output of each embedder and of the middleware, by name, and the next state if there is one."""
+        found = {name: self._embedded(name, batch[name], training) for name in self.layout.embedders}
+        shared = ops.concatenate([found[name] for name in self.layout.shared], axis=1)
+        if not self.layout.state_size:
+            return found | {MIDDLEWARE: self.blocks[MIDDLEWARE](shared, training=training)}
+        state = batch[STATE_INPUT] if STATE_INPUT in batch else self._state_after_past(batch, training)
+        found[MIDDLEWARE], found[STATE_OUTPUT] = self._recur(shared, state, training)
+        return found
 
-    def as_model(self, inputs: Mapping[str, Space], command_key: str | None) -> keras.Model:
-        """`act` as one model of Keras's own layers, which loads without coach-ext."""
-        unused = set() if len(self.branches) > 1 else {command_key} - self.embedders.keys()
-        values = {
-            name: keras.Input(space.shape, dtype=space.dtype, name=name)
-            for name, space in inputs.items()
-            if name not in unused
+    def _forward(self, item: HeadLayout, block: str, inputs: Tensor, targets: Tensors | None, training: bool) -> Tensor:
+        head = item.branches[block][0]
+        inputs = rescale_gradient(inputs, head.rescale_gradient_from_head_by_factor if training else 1)
+        with explaining(head, "its `forward` fails"):
+            return head.forward(functools.partial(self.blocks[block], training=training), inputs, targets, item.spaces)
+
+    def head_outputs(self, batch: Tensors, training: bool) -> Tensors:
+        """By block, for an agent that has a loss of its own."""
+        features = self.features(batch, training)
+        return {
+            block: self._forward(item, block, _joined(features, item), None, training)
+            for item in self.layout.heads.values()
+            for block in item.branches
         }
-        return keras.Model(values, self.act(values, command_key))
+
+    def losses(self, batch: Tensors) -> Tensors:
+        """By head, its weighted mean loss. A branch sees only its command's rows, and a team's agent only its turns."""
+        features, found = self.features(batch, training=True), {}
+        for name, item in self.layout.heads.items():
+            joined, parts = _joined(features, item), []
+            whole = {**_targets(batch, item), _INPUTS: joined, _WEIGHTS: tf.ones(tf.shape(joined)[:1])}
+            if item.agent:
+                whole[_WEIGHTS] = tf.cast(batch[ACTING][:, item.agent[0]], tf.float32)
+            split = {key: [values] for key, values in whole.items()}
+            if (count := len(item.branches)) > 1:
+                commands = tf.cast(batch[str(self.layout.command)], tf.int32)
+                split = {key: tf.dynamic_partition(values, commands, count) for key, values in whole.items()}
+            for index, (block, (head, _)) in enumerate(item.branches.items()):
+                targets = {key: values[index] for key, values in split.items()}
+                inputs, weights = targets.pop(_INPUTS), targets.pop(_WEIGHTS)
+                outputs = self._forward(item, block, inputs, targets, training=True)
+                shapes = ", ".join(f"{key} {values.shape}" for key, values in {"outputs": outputs, **targets}.items())
+                with explaining(head, f"its `losses` fails on {shapes}"):
+                    losses = tf.convert_to_tensor(head.losses(outputs, targets, item.spaces))
+                if not losses.shape.is_compatible_with(weights.shape):
+                    raise head.error("", f"its losses have the shape {losses.shape}. Return one for each row.")
+                parts.append(head.loss_weight * tf.reduce_sum(losses * weights))
+            found[name] = tf.add_n(parts) / tf.cast(tf.shape(joined)[0], tf.float32)
+        return found
+
+    def act(self, batch: Tensors) -> Tensors:
+        """What a saved policy computes: the predictions by name, and the next state if there is one."""
+        features, found, team = self.features(batch, training=False), dict[str, Tensor](), defaultdict(list)
+        for item in self.layout.heads.values():
+            predictions = []
+            for block, (head, _) in item.branches.items():
+                outputs = self._forward(item, block, _joined(features, item), None, training=False)
+                with explaining(head, f"its `predict` fails on outputs of {outputs.shape}"):
+                    predictions.append(dict(head.predict(outputs, item.spaces)))
+            for name in predictions[0]:
+                values = _of_command([branch[name] for branch in predictions], batch.get(str(self.layout.command)))
+                if item.agent:
+                    team[name].append(values if len(values.shape) > 1 else ops.expand_dims(values, 1))
+                elif name in found and item.head.acts:
+                    raise item.head.error(
+                        "", f"another head predicts {name!r} too. Rename one's, and add an action filter."
+                    )
+                else:
+                    found.setdefault(name, values)
+        found |= {name: ops.concatenate(parts, axis=1) for name, parts in team.items()}
+        return found | ({STATE_OUTPUT: features[STATE_OUTPUT]} if self.layout.state_size else {})
+
+    def as_model(self) -> Model:
+        """`act` as one model of Keras's own layers, which loads without coach-ext."""
+        spaces = self.layout.acting_inputs
+        values = {name: keras.Input(space.shape, dtype=space.dtype, name=name) for name, space in spaces.items()}
+        return keras.Model(values, self.act(values))
+
+
+def _joined(features: Tensors, item: HeadLayout) -> Tensor:
+    return ops.concatenate([features[source] for source in item.sources], axis=1)
+
+
+def _targets(batch: Tensors, item: HeadLayout) -> Tensors:
+    found = {}
+    for name, target in item.head.targets().items():
+        found[name] = batch[target._key]
+        if item.agent and target.field == ACTION:
+            columns = item.agent[1]
+            found[name] = found[name][..., columns if item.spaces[ACTION].shape else columns.start]
+        if target.steps != 0:
+            found[name + MASK] = batch[target._key + MASK]
+    return found
+
+
+def _of_command(branches: list[Tensor], commands: Tensor) -> Tensor:
+    """Each row from its command's branch."""
+    if len(branches) == 1:
+        return branches[0]
+    chosen = ops.cast(ops.one_hot(ops.cast(commands, "int64"), len(branches)), branches[0].dtype)
+    return ops.sum(
+        ops.stack(branches, axis=1) * ops.reshape(chosen, (-1, len(branches), *[1] * len(branches[0].shape[1:]))),
+        axis=1,
+    )

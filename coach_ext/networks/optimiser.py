@@ -1,70 +1,52 @@
 """Adam as one compiled step, on one device or mirrored on several, with loss scaling for float16."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from coach_ext.core.schedules import value_at
 from coach_ext.core.signals import GRADIENT_NORM, LEARNING_RATE, LOSS
 from coach_ext.core.spaces import Batch
-from coach_ext.networks.framework import compiled, keras, tf, training_devices
-from coach_ext.networks.network import Tensor
-from coach_ext.parameters.network import NetworkParameters
+from coach_ext.networks.framework import Tensor, Variable, keras, tf, training_devices
+from coach_ext.networks.heads.base import Tensors
+from coach_ext.networks.internals import adam, compiled
+from coach_ext.networks.parameters import NetworkParameters
 
 _RATE = "learning rate:"
 
 
-def distribution() -> tf.distribute.Strategy:
+def distribution() -> Any:
     devices = training_devices()
     return tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
 
 
-class _UncorrectedAdam(keras.optimizers.Adam):
-    """Leaves the correction for the moments' bias to the learning rate. XLA would redo its powers for every weight."""
-
-    def correction(self, step: int) -> float:
-        return float(math.sqrt(1 - self.beta_2 ** (step + 1)) / (1 - self.beta_1 ** (step + 1)))
-
-    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
-        mean, square = self._momentums[index], self._velocities[index]
-        self.assign_add(mean, (gradient - mean) * (1 - self.beta_1))
-        self.assign_add(square, (tf.square(gradient) - square) * (1 - self.beta_2))
-        self.assign_sub(variable, mean * learning_rate / (tf.sqrt(square) + self.epsilon))
-
-
-class _OneKernelAdam(_UncorrectedAdam):
-    """Without XLA, each of Adam's dozen operations would be a pass of its own over the weights."""
-
-    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle, m=self._momentums[index].handle, v=self._velocities[index].handle,
-            beta1_power=0.0, beta2_power=0.0, lr=learning_rate, beta1=self.beta_1, beta2=self.beta_2,
-            epsilon=self.epsilon, grad=gradient,
-        )  # fmt: skip
+def loss_parts(loss: Tensor | Tensors) -> tuple[Tensor, Tensors]:
+    """The whole, and its parts under their signals' names."""
+    if not isinstance(loss, dict):
+        return loss, {}
+    return tf.add_n(list(loss.values())), {f"{LOSS}/{name}": part for name, part in loss.items()}
 
 
 class Optimiser:
     def __init__(
         self,
         parameters: NetworkParameters,
-        strategy: tf.distribute.Strategy,
-        variables: Sequence[keras.Variable],
-        loss: Callable[[dict[str, Tensor]], Tensor] | None,
+        strategy: Any,
+        variables: Sequence[Variable],
+        loss: Callable[[Tensors], Tensor | Tensors] | None,
         *,
         fused: bool = False,
     ) -> None:
-        """`variables` were made in the strategy's scope. `loss` is a mean over the rows of a batch."""
+        """`variables` were made in the strategy's scope. `loss` is a mean over the rows, or named parts of one."""
         self._rate, self._strategy, self._trained, self._loss = parameters.learning_rate, strategy, variables, loss
         self._scales_loss = parameters.mixed_precision
+        self._is_plain = self._scales_loss or strategy.num_replicas_in_sync > 1
+        self._signals = [LOSS, GRADIENT_NORM]
         with strategy.scope():
-            if self._scales_loss or strategy.num_replicas_in_sync > 1:
-                adam = keras.optimizers.Adam
-            else:
-                adam = _UncorrectedAdam if fused else _OneKernelAdam
-            self._adam = adam(
+            self._adam = (keras.optimizers.Adam if self._is_plain else functools.partial(adam, fused))(
                 name="adam",
                 beta_1=parameters.adam_optimizer_beta1,
                 beta_2=parameters.adam_optimizer_beta2,
@@ -83,7 +65,7 @@ class Optimiser:
     def steps(self) -> int:
         return int(self._steps.numpy())
 
-    def _update_replica(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def _update_replica(self, batch: dict[str, Tensor]) -> list[Tensor]:
         assert self._loss
         context = tf.distribute.get_replica_context()
         replica, count = context.replica_id_in_sync_group, context.num_replicas_in_sync
@@ -91,16 +73,17 @@ class Optimiser:
         rows = {name: values[replica::count] for name, values in batch.items()} if count > 1 else batch
         share = _length(next(iter(rows.values()))) / _length(next(iter(batch.values()))) if count > 1 else 1.0
         with tf.GradientTape() as tape:
-            loss = self._loss(rows) * share
+            total, parts = loss_parts(self._loss(rows))
+            loss, self._signals[2:] = total * share, parts
             scaled = self._applier.scale_loss(loss)
         gradients = tape.gradient(scaled, self._trained)
         summed = context.all_reduce("sum", gradients) if count > 1 else gradients
         norm = tf.linalg.global_norm(summed) / self._applier.scale_loss(1.0)
         self._applier.apply(gradients, self._trained)
-        return loss, norm / count
+        return [loss, norm / count, *(part * share for part in parts.values())]
 
     def step(self, batch: dict[str, Tensor], rate: Tensor) -> Tensor:
-        """One step inside a compiled function, at one of `next_rates`. Returns the loss and the gradient's norm."""
+        """Inside a compiled function, at one of `next_rates`. Gives the loss, the gradient's norm and any parts."""
         self._begin_step(rate)
         parts = self._strategy.run(self._update_replica, (batch,))
         return tf.stack([self._strategy.reduce("sum", part, None) for part in parts])
@@ -111,8 +94,10 @@ class Optimiser:
 
     def next_rates(self, count: int) -> np.ndarray:
         steps = range(done := self.steps, done + count)
-        correction = self._adam.correction if isinstance(self._adam, _UncorrectedAdam) else lambda step: 1
-        return np.array([value_at(self._rate, step) * correction(step) for step in steps], np.float32)
+        return np.array([value_at(self._rate, step) * self._bias_correction(step + 1) for step in steps], np.float32)
+
+    def _bias_correction(self, step: int) -> float:
+        return 1 if self._is_plain else math.sqrt(1 - self._adam.beta_2**step) / (1 - self._adam.beta_1**step)
 
     def _update(self, inputs: dict[str, Tensor]) -> Tensor:
         return self.step({name: values for name, values in inputs.items() if name != _RATE}, inputs[_RATE][0])
@@ -120,8 +105,9 @@ class Optimiser:
     def update(self, batch: Batch) -> dict[str, float]:
         """One step. Returns signals under Coach's names."""
         rate = value_at(self._rate, self.steps)
-        loss, norm = map(float, self._compiled(batch | {_RATE: self.next_rates(1)}).numpy())
-        signals = {LOSS: loss, LEARNING_RATE: rate}
+        values = self._compiled(batch | {_RATE: self.next_rates(1)}).numpy().tolist()
+        signals = dict(zip(self._signals, values, strict=True)) | {LEARNING_RATE: rate}
+        norm = signals.pop(GRADIENT_NORM)
         # Loss scaling finds its scale by overflowing now and then, and skips such a step.
         return signals if self._scales_loss and not math.isfinite(norm) else signals | {GRADIENT_NORM: norm}
 

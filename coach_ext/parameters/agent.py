@@ -1,56 +1,81 @@
-"""What all agents declare, and the agents that drive."""
+"""What all agents declare, and the agents that imitate."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple, cast
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rate, Share
+from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rate, Share, added_field
+from coach_ext.core.driving_spaces import CAMERA, SIDE_CAMERAS
 from coach_ext.core.errors import unknown_name
-from coach_ext.core.schedules import ConstantSchedule, Schedule
-from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
+from coach_ext.core.experiment import Experiment
+from coach_ext.core.schedules import ConstantSchedule, EnvironmentEpisodes, EnvironmentSteps, Schedule, TrainingSteps
+from coach_ext.core.spaces import Space
+from coach_ext.filters.action import ActionFilter, AntiStall
 from coach_ext.filters.augmentation import ImageAugmentation
-from coach_ext.filters.pedals import AntiStall
+from coach_ext.filters.observation import ObservationFilter
 from coach_ext.filters.pipeline import InputFilter
-from coach_ext.parameters.network import Head, NetworkParameters, RegressionHeadParameters, SpeedHeadParameters
+from coach_ext.networks.heads.base import Head
+from coach_ext.networks.heads.policy import PolicyHeadParameters
+from coach_ext.networks.parameters import NetworkParameters, task_network
 
 
 class AdditiveNoiseParameters(Declared):
-    """Gaussian noise on the actions. Its standard deviation follows the environment steps taken outside evaluation."""
+    """Gaussian noise on the actions.
+
+    Args:
+        noise_schedule: Its standard deviation in play, by the environment steps taken outside evaluation.
+        evaluation_noise: Its standard deviation in evaluations. Benchmarks add no noise.
+        noise_as_percentage_from_action_space: Whether the deviations are shares of each action's range, or absolute.
+    """
 
     _: KW_ONLY
     noise_schedule: Schedule = field(default_factory=lambda: ConstantSchedule(0.1))
     evaluation_noise: NonNegative = 0.0
-    #: Whether the deviations are shares of each action's range, or absolute.
     noise_as_percentage_from_action_space: bool = True
 
 
 class DatasetParameters(Declared):
-    """Where the demonstrations are."""
+    """Where the demonstrations are.
+
+    Args:
+        load_memory_from_file_path: A dataset or a recording that must exist. `--dataset` sets it.
+        default_dataset_path: The dataset that is used when none is named. It is recorded if it is absent. In a task,
+            each level and expert gets a folder inside it.
+        mixed_datasets: Further datasets, as {path: weight}. The weight is a dataset's chance of supplying a frame, next
+            to 1 for the main one. Validation uses only the main one.
+        validation_share: The share of episodes that are held out, when the dataset marks none for validation.
+    """
 
     _: KW_ONLY
-    #: A dataset that must exist. `--dataset` sets it.
     load_memory_from_file_path: str | Path | None = None
-    #: Used when no dataset is named, and recorded if it is absent.
     default_dataset_path: str | Path | None = None
-    #: Further datasets, each with its chance of supplying a frame, next to 1 for the main one. They are not validated.
     mixed_datasets: dict[str | Path, Positive] = field(default_factory=dict)
-    #: The share of episodes held out, when the dataset marks none for validation.
     validation_share: Rate = 0.1
 
 
 class MemoryParameters(DatasetParameters):
-    """Also how batches of driving are drawn from them."""
+    """Where the demonstrations of driving are, and how batches are drawn from them.
+
+    It has the fields of `DatasetParameters`, and these.
+
+    Args:
+        state_key_with_the_class_index: The category, usually the command, whose classes have equal shares of a batch.
+        num_classes: How many classes that observation has.
+        waiting_frame_weight: How likely a frame of waiting (standing, without throttle) is to be drawn, next to 1 for
+            any other frame. It must be above 0.
+        steering_balance: Within each class, 0 draws steering angles as they were recorded, and 1 draws all ranges of
+            them equally often.
+        side_camera_share: The share of a batch that shows the left or the right camera in the forward camera's place.
+        side_camera_steering: How far such a frame's label steers back towards the middle. Steering runs from -1 to 1.
+    """
 
     _: KW_ONLY
     state_key_with_the_class_index: str = "high_level_command"
     num_classes: PositiveCount = 4
-    #: How likely a frame of waiting (standing, without throttle) is to be drawn, next to any other frame.
     waiting_frame_weight: Share = 1.0
-    #: Within each class, 0 draws steering angles as they were recorded, and 1 draws all ranges of them equally often.
     steering_balance: Share = 0.0
-    #: The share of a batch that shows the left or the right camera in the forward camera's place.
     side_camera_share: Share = 0.0
-    #: How far such a frame's label steers back towards the middle.
     side_camera_steering: Share = 0.3
 
     def check(self) -> None:
@@ -59,25 +84,96 @@ class MemoryParameters(DatasetParameters):
 
 
 class AlgorithmParameters(Declared):
+    """How an agent alternates between playing and training.
+
+    Args:
+        num_consecutive_playing_steps: How long the policy plays before each training step. A cloning agent logs that
+            play and can save it as video, but learns nothing from it.
+    """
+
     _: KW_ONLY
-    #: How long the policy plays before each training step. A cloning agent logs and films that, but learns nothing.
     num_consecutive_playing_steps: EnvironmentSteps | EnvironmentEpisodes = field(
         default_factory=lambda: EnvironmentSteps(0)
     )
 
 
+class DemonstrationSettings(NamedTuple):
+    """What an agent says about the recordings that are made for it."""
+
+    expert: Any = None
+    frames: int = 10_000
+    noise: float = 0.0
+
+
 class AgentParameters(Declared):
-    #: The heads that its network may have. An agent with none has no network.
-    head_kinds: ClassVar[tuple[type[Head], ...]] = ()
+    """The base of all agents' parameters.
+
+    Args:
+        algorithm: How the agent alternates between playing and training.
+        input_filter: The filters that the observations pass through.
+        action_filters: `ActionFilter`s that are applied in order to the network's predictions, before the action's
+            limits and the pedal rules. They are saved with the policy. Agents that learn from their own play refuse
+            them.
+    """
+
+    #: The heads that its network may have.
+    head_kinds: ClassVar[tuple[type[Head], ...]] = (Head,)
+    #: The `Agent` that registered for these parameters.
+    _agent_class: ClassVar[Any] = None
+    #: Whether it takes its dataset for a recording of driving.
+    _drives: ClassVar[bool] = False
 
     _: KW_ONLY
     algorithm: AlgorithmParameters = field(default_factory=AlgorithmParameters)
     input_filter: InputFilter = field(default_factory=InputFilter)
+    action_filters: Sequence[ActionFilter] = added_field(default_factory=list)
+
+    @property
+    def _network(self) -> NetworkParameters | None:
+        return None
+
+    @property
+    def _datasets(self) -> DatasetParameters | None:
+        return None
+
+    @property
+    def _demonstrations(self) -> DemonstrationSettings:
+        return DemonstrationSettings()
+
+    @property
+    def _rounds(self) -> "RoundParameters | None":
+        return None
+
+    def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+        """The chains of observations for which the preset has none."""
+        return {}
+
+    def _command(self, observations: dict[str, Space]) -> str | None:
+        """The observation that picks a branch, if it names one."""
+        return None
+
+    def _forget_level(self) -> None:
+        """Drop what belongs to the level that the preset was written for."""
 
 
 class NetworkAgentParameters(AgentParameters):
+    """The base of the parameters of every agent that has a network.
+
+    Args:
+        algorithm: How the agent alternates between playing and training.
+        input_filter: The filters that the observations pass through on their way to the network.
+        action_filters: `ActionFilter`s that are applied in order to the network's predictions, before the action's
+            limits and the pedal rules. They are saved with the policy. Agents that learn from their own play (DQN, SAC,
+            MBPO, actor-critic, tabular Q and `CustomAgentParameters`) refuse them.
+        network_wrappers: The network and its optimiser, as {"main": NetworkParameters(...)}. There is no other key.
+    """
+
     _: KW_ONLY
     network_wrappers: dict[str, NetworkParameters] = field(default_factory=lambda: {"main": NetworkParameters()})
+
+    @property
+    def _network(self) -> NetworkParameters:
+        return self.network_wrappers["main"]
 
     def check(self) -> None:
         for name in self.network_wrappers:
@@ -96,15 +192,26 @@ class NetworkAgentParameters(AgentParameters):
 
 
 class RoundParameters(Declared):
-    """Dataset aggregation (Ross et al., 2011): rounds in which the policy acts and the expert labels."""
+    """Dataset aggregation (Ross et al., 2011): rounds in which the policy acts and the expert labels.
+
+    Args:
+        steps_between_rounds: The training steps between two rounds.
+        frames_per_round: How many frames a round records.
+        expert_share: The share of a round's steps in which the expert's action is carried out. It is the paper's beta,
+            as a schedule by round, from 0.
+        error_weight: A round's frame is 1 + `error_weight` * error times as likely to be drawn. The error is the
+            policy's in that frame, summed over the actions, and at most 1.
+    """
 
     _: KW_ONLY
     steps_between_rounds: TrainingSteps = field(default_factory=lambda: TrainingSteps(500))
     frames_per_round: PositiveCount = 10_000
-    #: The share of a round's steps in which the expert's action is carried out: the paper's beta, by round from 0.
     expert_share: Schedule = field(default_factory=lambda: ConstantSchedule(0.0))
-    #: A frame of a round is 1 + this x the policy's error in it (summed over actions, at most 1) times as likely.
     error_weight: NonNegative = 0.0
+
+    @property
+    def _rounds(self) -> "RoundParameters | None":
+        return self
 
     def check(self) -> None:
         super().check()
@@ -112,19 +219,109 @@ class RoundParameters(Declared):
             raise self.error("steps_between_rounds", "nothing would be trained between rounds. Use 1 or more.")
 
 
-class CILAgentParameters(NetworkAgentParameters):
-    """Conditional imitation learning (Codevilla et al., 2018): regress the expert's action, one branch per command."""
+class ImitationParameters(NetworkAgentParameters):
+    """The base of the agents that imitate. It has the fields of `NetworkAgentParameters`; a subclass adds `memory`."""
 
-    head_kinds = (RegressionHeadParameters, SpeedHeadParameters)
+    @property
+    def _datasets(self) -> DatasetParameters:
+        return cast(DatasetParameters, vars(self)["memory"])
+
+
+class CILAgentParameters(ImitationParameters):
+    """Conditional imitation learning (Codevilla et al., 2018): regress the expert's action, one branch per command.
+
+    It has the fields of `NetworkAgentParameters`, and these.
+
+    Args:
+        memory: Where the demonstrations are, and how batches are drawn from them.
+        exploration: The noise on the actions when the policy plays or is evaluated.
+        augmentation: Random changes to the colour images of training batches, after the filters. None makes none.
+        anti_stall: The rule against false stops, or None. It needs a speed head, and is saved with the policy.
+    """
+
+    _drives = True
 
     _: KW_ONLY
     memory: MemoryParameters = field(default_factory=MemoryParameters)
     exploration: AdditiveNoiseParameters = field(default_factory=AdditiveNoiseParameters)
-    #: Applied to the colour images of training batches, after the filters.
     augmentation: ImageAugmentation | None = None
-    #: Saved with the policy. It needs a speed head.
     anti_stall: AntiStall | None = None
+
+    def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+        forward = self.input_filter.observation_filters.get(CAMERA, {})
+        return dict.fromkeys(SIDE_CAMERAS if self.memory.side_camera_share else (), forward)
+
+    def _command(self, observations: dict[str, Space]) -> str:
+        key, names = (
+            self.memory.state_key_with_the_class_index,
+            [name for name, space in observations.items() if space.kind == "category"],
+        )
+        if not names:
+            raise self.error(
+                "", "it follows a command, and no observation here is one. For this level, use BCAgentParameters."
+            )
+        if key not in names:
+            raise self.memory.error("state_key_with_the_class_index", unknown_name("category", key, names))
+        return key
 
 
 class DAggerAgentParameters(RoundParameters, CILAgentParameters):
-    """CIL with DAgger's rounds."""
+    """CIL with DAgger's rounds (Ross et al., 2011), in which the policy drives and the expert labels each frame.
+
+    Training goes on with the dataset and all rounds together. It has the fields of `CILAgentParameters`, and these.
+
+    Args:
+        steps_between_rounds: The training steps between two rounds.
+        frames_per_round: How many frames a round records.
+        expert_share: The share of a round's steps in which the expert's action is carried out. It is the paper's beta,
+            as a schedule by round, from 0.
+        error_weight: A round's frame is 1 + `error_weight` * error times as likely to be drawn. The error is the
+            policy's in that frame, summed over the actions, and at most 1.
+    """
+
+
+class BCAgentParameters(ImitationParameters):
+    """Behaviour cloning. In a PettingZoo task, each agent gets a copy of the head, on one shared encoder.
+
+    It has the fields of `NetworkAgentParameters`, and these.
+
+    Args:
+        network_wrappers: The network, under "main". By default it has one `PolicyHeadParameters`.
+        memory: Where the demonstrations are.
+        augmentation: Random changes to the colour images of training batches, after the filters. None makes none.
+        expert: Who demonstrates: a run folder or checkpoint; a preset, which is trained first; or a function from the
+            environment's observation to an action. `--expert` sets it.
+        demonstration_frames: The length of the default dataset, in frames.
+        demonstration_noise: The share of its steps in which a random action is carried out. The label is still the
+            expert's.
+    """
+
+    _: KW_ONLY
+    network_wrappers: dict[str, NetworkParameters] = field(default_factory=lambda: task_network(PolicyHeadParameters()))
+    memory: DatasetParameters = field(default_factory=DatasetParameters)
+    augmentation: ImageAugmentation | None = None
+    expert: str | Path | Experiment | Callable[[Any], Any] | None = None
+    demonstration_frames: PositiveCount = 10_000
+    demonstration_noise: Share = 0.0
+
+    @property
+    def _demonstrations(self) -> DemonstrationSettings:
+        return DemonstrationSettings(self.expert, self.demonstration_frames, self.demonstration_noise)
+
+    def _forget_level(self) -> None:
+        self.expert = self.expert if isinstance(self.expert, Experiment) else None
+
+
+class BCDAggerAgentParameters(RoundParameters, BCAgentParameters):
+    """Behaviour cloning with DAgger's rounds (Ross et al., 2011), in which the policy acts and the expert labels.
+
+    It has the fields of `BCAgentParameters`, and these.
+
+    Args:
+        steps_between_rounds: The training steps between two rounds.
+        frames_per_round: How many frames a round records.
+        expert_share: The share of a round's steps in which the expert's action is carried out. It is the paper's beta,
+            as a schedule by round, from 0.
+        error_weight: A round's frame is 1 + `error_weight` * error times as likely to be drawn. The error is the
+            policy's in that frame, summed over the actions, and at most 1.
+    """

@@ -6,16 +6,11 @@ from dataclasses import KW_ONLY, field
 import numpy as np
 
 from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Share
-from coach_ext.core.schedules import Schedule
-from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps
+from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, Schedule
+from coach_ext.networks.heads.policy import SACPolicyHeadParameters
+from coach_ext.networks.layers import Dense
+from coach_ext.networks.parameters import FCMiddlewareParameters, NetworkParameters, task_network
 from coach_ext.parameters.agent import AlgorithmParameters, NetworkAgentParameters
-from coach_ext.parameters.network import (
-    Dense,
-    FCMiddlewareParameters,
-    NetworkParameters,
-    SACPolicyHeadParameters,
-    task_network,
-)
 from coach_ext.parameters.teachers import ExperienceReplayParameters
 
 
@@ -27,22 +22,44 @@ def _actor() -> dict[str, NetworkParameters]:
 
 
 class SACAlgorithmParameters(AlgorithmParameters):
+    """How SAC and MBPO play and learn.
+
+    Args:
+        num_consecutive_playing_steps: How long the policy plays before each group of updates.
+        num_consecutive_training_steps: The updates after each spell of play. They run in one compiled call, and each
+            counts as a training step.
+        discount: The factor, from 0 to 1, by which a reward counts less for each step that it lies ahead.
+        rate_for_copying_weights_to_target: The share of the way that the target critics move towards the critics in
+            each update.
+        initial_temperature: The weight of the policy's entropy when training begins.
+        target_entropy: The temperature is learnt so that the policy has this entropy. None is minus the number of
+            actions.
+    """
+
     _: KW_ONLY
     num_consecutive_playing_steps: EnvironmentSteps | EnvironmentEpisodes = field(
         default_factory=lambda: EnvironmentSteps(1)
     )
-    #: The updates after each spell of play. They run in one compiled call.
     num_consecutive_training_steps: PositiveCount = 1
     discount: Share = 0.99
-    #: How far the target critics move towards the critics in each update.
     rate_for_copying_weights_to_target: Share = 0.005
     initial_temperature: Positive = 1.0
-    #: The temperature is learnt so that the policy has this entropy. None is minus the number of actions.
     target_entropy: float | None = None
 
 
 class SACAgentParameters(NetworkAgentParameters):
-    """Soft actor-critic (Haarnoja et al., 2018). The network is the actor; the twin critics share its Adam settings."""
+    """Soft actor-critic (Haarnoja et al., 2018), for continuous actions with bounds.
+
+    It has the fields of `NetworkAgentParameters`, and these. It refuses `action_filters`.
+
+    Args:
+        network_wrappers: The actor, under "main", with a `SACPolicyHeadParameters`. The twin critics share its Adam
+            settings.
+        algorithm: How much it plays and trains in turn, the discount, the target critics' rate and the temperature.
+        memory: The replay. It cannot be prioritised.
+        critic_units: The widths of the hidden layers of each critic, which takes the actor's inputs and the action.
+        critic_learning_rate: That of the critics and the temperature, as a number or a schedule. None is the actor's.
+    """
 
     head_kinds = (SACPolicyHeadParameters,)
 
@@ -50,9 +67,7 @@ class SACAgentParameters(NetworkAgentParameters):
     network_wrappers: dict[str, NetworkParameters] = field(default_factory=_actor)
     algorithm: SACAlgorithmParameters = field(default_factory=SACAlgorithmParameters)
     memory: ExperienceReplayParameters = field(default_factory=ExperienceReplayParameters)
-    #: The hidden layers of each critic, which takes the actor's inputs and the action.
     critic_units: Sequence[PositiveCount] = (256, 256)
-    #: Also the temperature's. None is the actor's.
     critic_learning_rate: Positive | Schedule | None = None
 
     def check(self) -> None:
@@ -62,19 +77,28 @@ class SACAgentParameters(NetworkAgentParameters):
 
 
 class DynamicsParameters(Declared):
-    """An ensemble of Gaussian models of the change of state and the reward."""
+    """An ensemble of Gaussian models of the change of state and the reward.
+
+    Args:
+        ensemble_size: How many members are fitted.
+        elites: How many of them make rollouts. They are those with the lowest hold-out error.
+        units: The widths of each member's hidden layers.
+        learning_rate: The learning rate of a fit.
+        weight_decay: How strongly the weights are pulled towards 0.
+        batch_size: The transitions in one step of a fit.
+        holdout_share: The share of the real transitions that are held out, up to 5,000 of them.
+        patience: A fit ends after this many epochs in which no member's hold-out error has fallen by 1%.
+        max_epochs: The most epochs that one fit takes.
+    """
 
     _: KW_ONLY
     ensemble_size: PositiveCount = 7
-    #: The members with the lowest hold-out error, which alone make rollouts.
     elites: PositiveCount = 5
     units: Sequence[PositiveCount] = (200, 200, 200, 200)
     learning_rate: Positive = 0.001
     weight_decay: NonNegative = 0.00005
     batch_size: PositiveCount = 256
-    #: Of the real transitions, of which at most 5,000 are held out.
     holdout_share: Share = 0.2
-    #: A fit ends after this many epochs in which no member's hold-out error has fallen by 1%.
     patience: PositiveCount = 5
     max_epochs: PositiveCount = 200
 
@@ -86,7 +110,22 @@ class DynamicsParameters(Declared):
 
 
 class MBPOAgentParameters(SACAgentParameters):
-    """Model-based policy optimisation (Janner et al., 2019): SAC, mostly on short rollouts of a learnt model."""
+    """Model-based policy optimisation (Janner et al., 2019): SAC, mostly on short rollouts of a learnt model.
+
+    It has the fields of `SACAgentParameters`, and these.
+
+    Args:
+        algorithm: As for SAC, but by default with 20 updates after each environment step.
+        dynamics: The learnt model, and how it is fitted.
+        steps_between_fits: The environment steps between two fits of the model.
+        rollouts_per_fit: How many real states are rolled out after each fit.
+        rollout_length: The steps of one rollout. A schedule counts environment steps, with the heat-up, and is rounded
+            down.
+        retained_fits: How many of the latest fits' rollouts are trained on.
+        real_share: The share of each batch that is real.
+        terminates: A function from (rows, numbers) of filtered observations to whether an episode ends at each. With
+            None, none ends.
+    """
 
     _: KW_ONLY
     algorithm: SACAlgorithmParameters = field(
@@ -94,15 +133,10 @@ class MBPOAgentParameters(SACAgentParameters):
     )
     dynamics: DynamicsParameters = field(default_factory=DynamicsParameters)
     steps_between_fits: EnvironmentSteps = field(default_factory=lambda: EnvironmentSteps(250))
-    #: After each fit, this many real states are rolled out.
     rollouts_per_fit: PositiveCount = 100_000
-    #: A schedule counts environment steps, with the heat-up, and is rounded down.
     rollout_length: PositiveCount | Schedule = 1
-    #: How many fits' rollouts are trained on.
     retained_fits: PositiveCount = 4
-    #: The share of each batch that is real.
     real_share: Share = 0.05
-    #: From (rows, numbers) of filtered observations, whether an episode ends at each. None is never.
     terminates: Callable[[np.ndarray], np.ndarray] | None = None
 
     def check(self) -> None:

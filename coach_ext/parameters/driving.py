@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from coach_ext.core.declared import Count, Declared, NonNegative, Positive, PositiveCount, Range, Share
 from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import unknown_name
+from coach_ext.parameters.tasks import EnvironmentParameters
 
 WeatherId = Annotated[int, Range("a CARLA 0.8 weather id, 0 to 14", 0, 14)]
 Pixels = Annotated[int, Range("1 to 4096", 1, 4096)]
@@ -20,7 +21,18 @@ Place = Count | tuple[float, float, float]
 
 
 class DrivingTask(Declared):
-    """Routes, as (start, goal) pairs, and the traffic on them. The name of a built-in route set also serves."""
+    """Routes, and the traffic on them. For example::
+
+        DrivingTask("across", [(19, 66), ((43.0, 306.5, 0), 49)], cars=40, walkers=80)
+
+    Args:
+        name: What the task is called in results and in `only_tasks`.
+        routes: (start, goal) pairs. A place is a start spot's index, or (x, y, yaw) in CARLA's coordinates, in metres
+            and degrees. The name of a built-in route set also serves: "CoRL2017/straight", "CoRL2017/one_turn",
+            "CoRL2017/navigation" or "NoCrash/navigation".
+        cars: How many other cars are in the town.
+        walkers: How many pedestrians are in the town.
+    """
 
     name: str
     routes: str | Sequence[tuple[Place, Place]]
@@ -33,22 +45,41 @@ class DrivingTask(Declared):
 
 
 class DrivingSuite(Declared):
-    """Every route of every task, in every weather. A route's time limit is its length at a speed, plus extra time."""
+    """A benchmark: every route of every task, in every weather.
+
+    Args:
+        name: What the suite is called in results.
+        town: "Town01", "Town02", or the path of an OpenDRIVE file.
+        tasks: The tasks, each with a name of its own.
+        weathers: The weathers that training may see, as CARLA 0.8's ids from 0 to 14.
+        test_weathers: Further weathers, which are kept out of training. Evaluation during training leaves them out.
+        collision_ends_episode: Whether a collision ends the episode.
+        time_limit_speed_mps: A route's time limit is its length at this speed, in m/s, plus `extra_time_s`.
+        extra_time_s: The seconds that are added to each time limit.
+        only_tasks: The names of the tasks to run. None runs all.
+        only_weathers: The ids of the weathers to run. None runs all.
+    """
 
     name: str
-    #: Town01, Town02, or the path of an OpenDRIVE file.
     town: str | Path
     tasks: Sequence[DrivingTask]
     _: KW_ONLY
     weathers: Sequence[WeatherId] = TRAINING_WEATHERS
-    #: Weathers kept out of training. Evaluation during training leaves them out.
     test_weathers: Sequence[WeatherId] = ()
     collision_ends_episode: bool = False
     time_limit_speed_mps: Positive = 10 / 3.6
     extra_time_s: NonNegative = 10.0
-    #: Run only these tasks, or only these weathers, of the suite.
     only_tasks: Sequence[str] | None = None
     only_weathers: Sequence[WeatherId] | None = None
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            """An official task's traffic depends on the town, so such a task moves with its suite."""
+            if name == "town" and "tasks" in vars(self) and (official := OFFICIAL_SUITES.get(self.name)):
+                before, after = official(self.town).tasks, official(value).tasks
+                self.tasks = [after[before.index(task)] if task in before else task for task in self.tasks]
+            super().__setattr__(name, value)
 
     def check(self) -> None:
         names, weathers = [task.name for task in self.tasks], [*self.weathers, *self.test_weathers]
@@ -65,7 +96,13 @@ class DrivingSuite(Declared):
 def CoRL2017(
     town: str = "Town01", *, tasks: Sequence[str] | None = None, weathers: Sequence[int] | None = None
 ) -> DrivingSuite:
-    """The benchmark of Dosovitskiy et al. (2017), or the named part of it."""
+    """The benchmark of Dosovitskiy et al. (2017), or the named part of it.
+
+    Args:
+        town: "Town01" or "Town02".
+        tasks: Some of "straight", "one_turn", "navigation" and "navigation_dynamic". None is all.
+        weathers: Some of the training weathers 1, 3, 6 and 8, and the test weathers 4 and 14. None is all.
+    """
     all_tasks = [DrivingTask(name, f"CoRL2017/{name}") for name in ("straight", "one_turn", "navigation")]
     all_tasks.append(DrivingTask("navigation_dynamic", "CoRL2017/navigation", 15 if town == "Town02" else 20, 50))
     return DrivingSuite("CoRL2017", town, all_tasks, test_weathers=(4, 14), only_tasks=tasks, only_weathers=weathers)
@@ -74,7 +111,13 @@ def CoRL2017(
 def NoCrash(
     town: str = "Town01", *, tasks: Sequence[str] | None = None, weathers: Sequence[int] | None = None
 ) -> DrivingSuite:
-    """The benchmark of Codevilla et al. (2019), or the named part of it."""
+    """The benchmark of Codevilla et al. (2019), or the named part of it. A collision ends an episode.
+
+    Args:
+        town: "Town01" or "Town02".
+        tasks: Some of "empty", "regular" and "dense", which differ in their traffic. None is all.
+        weathers: Some of the training weathers 1, 3, 6 and 8, and the test weathers 10 and 14. None is all.
+    """
     regular, dense = ((15, 50), (70, 150)) if town == "Town02" else ((20, 50), (100, 250))
     traffic = {"empty": (0, 0), "regular": regular, "dense": dense}
     return DrivingSuite(
@@ -90,28 +133,40 @@ def NoCrash(
     )
 
 
+OFFICIAL_SUITES = {"CoRL2017": CoRL2017, "NoCrash": NoCrash}
+
+
 class RecordingParameters(Declared):
-    """How `coach collect` records, and how an absent default dataset is made."""
+    """How `coach collect` records, and how an absent default dataset is made.
+
+    Args:
+        frames: The default of `--frames`, and the size of an absent default dataset.
+        weathers: CARLA 0.8's weather ids, from 0 to 14. Episodes take them in turn.
+        max_cars: Each episode gets between none and this many other cars.
+        max_walkers: Each episode gets between none and this many pedestrians.
+        steering_noise_share: For this share of the time, triangular pulses of 0.5 to 2 s are added to the steering, but
+            not to the label.
+        steering_noise_peak: The highest pulse, where 1 is full steering. Each is 0.3 to 1 times this.
+        pedal_noise_share: For this share of the time, in spells of 1 to 4 s, the car drives on or slows down whatever
+            the label says.
+        straight_on_share: For this share of the time, in spells of 0.5 to 1.5 s, the wheel is held straight.
+        scenery_layouts: In the built-in simulator, in how many layouts of buildings, trees and colours the roads are
+            shown. With one, a network learns each junction by the houses round it.
+    """
 
     _: KW_ONLY
     frames: PositiveCount = 50_000
     weathers: Sequence[WeatherId] = TRAINING_WEATHERS
-    #: Each episode gets between none and this many.
     max_cars: Count = 60
     max_walkers: Count = 150
-    #: Triangular pulses of 0.5 to 2 s are added to the steering, but not to the label, for this share of the time.
     steering_noise_share: Share = 0.5
-    #: The highest pulse. Each is 0.3 to 1 times this.
     steering_noise_peak: Share = 0.8
-    #: For this share of the time, in spells of 1 to 4 s, the car drives on or slows down whatever the label says.
     pedal_noise_share: Share = 0.3
-    #: For this share of the time, in spells of 0.5 to 1.5 s, the wheel is held straight.
     straight_on_share: Share = 0.3
-    #: In the built-in simulator, in how many layouts of buildings, trees and colours the roads are shown. With one,
-    #: a network learns each junction by the houses round it.
     scenery_layouts: PositiveCount = 1
 
     def without_noise(self) -> Self:
+        """Return a copy in which neither the steering nor the pedals are disturbed."""
         return dataclasses.replace(self, steering_noise_share=0.0, pedal_noise_share=0.0, straight_on_share=0.0)
 
     def check(self) -> None:
@@ -119,38 +174,65 @@ class RecordingParameters(Declared):
             raise self.error("weathers", "there are none. List at least one.")
 
 
-class CarlaEnvironmentParameters(Declared):
-    """A car in a town, on any backend."""
+class CarlaEnvironmentParameters(EnvironmentParameters):
+    """A car in a town, on any backend.
 
-    #: The town of training and recording: Town01, Town02 or an OpenDRIVE file. None is the suite's, or else Town01.
+    The observations are the cameras, "measurements" (the forward speed, in m/s) and "high_level_command". The action is
+    steer (-1 to 1), throttle and brake (0 to 1).
+
+    Args:
+        level: The town of training and recording: "Town01", "Town02" or an OpenDRIVE file. None is the suite's, or else
+            Town01. `-lvl` sets it.
+        backend: The simulator: "builtin", "carla08" (CARLA 0.8) or "carla09" (CARLA 0.9).
+        host: The address of a running server. With neither this nor `port`, servers are started from $CARLA_ROOT if
+            that is set, and otherwise the address is 127.0.0.1:2000.
+        port: A running server's port, or a list with one port for each server.
+        num_servers: How many servers to start from $CARLA_ROOT.
+        server_timeout_s: How many seconds a server may be silent or away before it counts as lost.
+        cameras: The car's cameras, as members of `CameraTypes` or their values.
+        camera_height: The height of a whole frame, in pixels.
+        camera_width: The width of a whole frame, in pixels.
+        allow_braking: False discards the policy's brake. It is saved with the policy.
+        experiment_suite: The suite that supplies the episodes of evaluation during training. None means random routes.
+        test_suite: A suite that is run once, with the best policy, when training ends. It has no say in which policy
+            is best.
+        recording: How demonstrations are recorded.
+        quality: A real CARLA server's graphics setting, "Low" or "Epic". None is "Epic".
+    """
+
     level: str | Path | None = None
     _: KW_ONLY
     backend: Backend = "builtin"
-    #: A running server, or one for each port. With neither, servers are started from $CARLA_ROOT if that is set, and
-    #: otherwise the address is 127.0.0.1:2000.
     host: str | None = None
     port: Port | Sequence[Port] | None = None
-    #: How many servers to start from $CARLA_ROOT.
     num_servers: PositiveCount = 1
-    #: How long a server may be silent or away before it counts as lost.
     server_timeout_s: Positive = 20.0
     cameras: Sequence[str] = (CameraTypes.FRONT,)
     camera_height: Pixels = 600
     camera_width: Pixels = 800
     allow_braking: bool = True
-    #: Supplies the episodes of evaluation during training. None means random routes.
     experiment_suite: DrivingSuite | None = None
-    #: Run once, with the best policy, when training ends. It has no say in which policy is best.
     test_suite: DrivingSuite | None = None
     recording: RecordingParameters = field(default_factory=RecordingParameters)
-    #: A real CARLA server's graphics setting.
     quality: Literal["Low", "Epic"] | None = None
 
+    @property
+    def _has_servers(self) -> bool:
+        return self.backend != "builtin"
+
+    def _choose_level(self, level: str) -> bool:
+        self.level, suite = level, self.experiment_suite
+        if suite and suite.name in OFFICIAL_SUITES:
+            suite.town = level
+            # A map of one's own has no official routes, so it is evaluated on random ones.
+            self.experiment_suite = None if Path(level).suffix else suite
+        return False
+
+    def _unused_fields(self) -> dict[str, str]:
+        unused = () if self._has_servers else ("host", "port", "num_servers", "server_timeout_s")
+        return dict.fromkeys(unused, "the built-in simulator has no server. Add --backend carla08 or carla09.")
+
     def check(self) -> None:
-        if self.backend == "builtin":
-            for name in ("host", "port", "num_servers", "server_timeout_s"):
-                if getattr(self, name) != getattr(CarlaEnvironmentParameters, name):
-                    raise self.error(name, "the built-in simulator has no server. Add --backend carla08 or carla09.")
         if isinstance(self.port, list | tuple) and not 0 < len(set(self.port)) == len(self.port):
             raise self.error("port", "list at least one port, and each only once.")
         for camera in self.cameras:

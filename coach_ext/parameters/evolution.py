@@ -6,53 +6,56 @@ from typing import Any, Literal
 
 from coach_ext.core.declared import Positive, PositiveCount
 from coach_ext.core.schedules import Schedule
-from coach_ext.parameters import network
+from coach_ext.networks.heads.policy import PolicyHeadParameters
+from coach_ext.networks.parameters import NetworkParameters, task_network
 from coach_ext.parameters.agent import NetworkAgentParameters
 
 
 @dataclass(frozen=True)
 class EpisodeSummary:
-    """What a fitness function is given."""
+    """A finished episode, as a fitness function is given it.
+
+    Args:
+        reward: The episode's total reward.
+        length: Its length, in steps.
+        infos: A task's `info` of each step. A drive has one, with its totals, such as "progress_m" and "completion".
+    """
 
     reward: float
-    #: In steps.
     length: int
-    #: A task's `info` of each step. A drive has one, with its totals.
     infos: Sequence[Mapping[str, Any]]
 
     @property
     def info(self) -> Mapping[str, Any]:
-        """The last."""
+        """The last of `infos`."""
         return self.infos[-1]
 
 
 class NESAgentParameters(NetworkAgentParameters):
-    """Evolution strategies (Salimans et al., 2017). A training step is a generation, at the network's learning rate."""
+    """Evolution strategies (Salimans et al., 2017). A training step is a generation, at the network's learning rate.
 
-    head_kinds = (
-        network.PolicyHeadParameters,
-        network.QHeadParameters,
-        network.SACPolicyHeadParameters,
-        network.RegressionHeadParameters,
-        network.SpeedHeadParameters,
-        network.VHeadParameters,
-    )
+    It has the fields of `NetworkAgentParameters`, and these.
+
+    Args:
+        network_wrappers: The network, under "main", with any heads. Leave out its `batch_size` and `mixed_precision`.
+        population_size: The candidates in a generation: at least 2, and an even number if sampling is mirrored.
+        sigma: The standard deviation of the noise on each weight. A schedule counts generations.
+        mirrored_sampling: Whether each noise is tried with both signs.
+        fitness_shaping: Whether candidates are weighted by their "ranked" or by their "standardised" fitness.
+        fitness: A function that scores one episode, which has `reward`, `length`, `infos` and `info`. None is its
+            reward. Its mean in evaluation chooses the best policy.
+        episodes_per_candidate: How many episodes each candidate plays. All of a generation play the same ones.
+        max_episode_steps: It cuts the candidates' episodes short, but not those of evaluation. None cuts none.
+    """
 
     _: KW_ONLY
-    network_wrappers: dict[str, network.NetworkParameters] = field(
-        default_factory=lambda: network.task_network(network.PolicyHeadParameters())
-    )
+    network_wrappers: dict[str, NetworkParameters] = field(default_factory=lambda: task_network(PolicyHeadParameters()))
     population_size: PositiveCount = 32
-    #: The standard deviation of the noise on each weight. A schedule counts generations.
     sigma: Positive | Schedule = 0.1
-    #: Whether each noise is tried with both signs.
     mirrored_sampling: bool = True
     fitness_shaping: Literal["ranked", "standardised"] = "ranked"
-    #: Of one episode. None is its reward.
     fitness: Callable[[EpisodeSummary], float] | None = None
-    #: All candidates of a generation play the same ones.
     episodes_per_candidate: PositiveCount = 1
-    #: Cuts the candidates' episodes short, but not those of evaluation.
     max_episode_steps: PositiveCount | None = None
 
     def check(self) -> None:
@@ -63,5 +66,5 @@ class NESAgentParameters(NetworkAgentParameters):
             raise self.algorithm.error("num_consecutive_playing_steps", "only the candidates play. Leave it out.")
         main = self.network_wrappers["main"]
         for name in ("batch_size", "mixed_precision"):
-            if getattr(main, name) != getattr(network.NetworkParameters, name):
+            if getattr(main, name) != getattr(NetworkParameters, name):
                 raise main.error(name, "evolution trains on no batches. Leave it out.")

@@ -3,23 +3,33 @@
 from dataclasses import KW_ONLY, field
 
 from coach_ext.core.declared import Declared, PositiveCount
-from coach_ext.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
+from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 
 Duration = TrainingSteps | EnvironmentSteps | EnvironmentEpisodes
 
 
 class ScheduleParameters(Declared):
+    """How long a run heats up and trains, and how often it is evaluated.
+
+    A duration is `TrainingSteps(n)`, `EnvironmentSteps(n)` or `EnvironmentEpisodes(n)`. The heat-up and an evaluation
+    take only the last two.
+
+    Args:
+        heatup_steps: How long the agent plays with random actions before any training.
+        improve_steps: The length of the whole run, including what a restored checkpoint has done.
+        steps_between_evaluation_periods: How long it trains between evaluations. There is also one at the end.
+        evaluation_steps: The length of an evaluation. Episodes are always finished, so a number of steps is a minimum.
+            With 0, validation error picks the best policy.
+        early_stopping_patience: Stop after this many evaluations in a row that are no better than the best.
+        stop_at_reward: Stop at the first evaluation whose reward is at least this.
+    """
+
     _: KW_ONLY
-    #: Play with random actions before any training.
     heatup_steps: EnvironmentSteps | EnvironmentEpisodes = field(default_factory=lambda: EnvironmentSteps(0))
-    #: The length of the whole run, including what a restored checkpoint has done.
     improve_steps: Duration = field(default_factory=lambda: TrainingSteps(1000))
     steps_between_evaluation_periods: Duration = field(default_factory=lambda: TrainingSteps(500))
-    #: Episodes are always finished, so a number of steps is a minimum. With 0, validation error picks the best policy.
     evaluation_steps: EnvironmentSteps | EnvironmentEpisodes = field(default_factory=lambda: EnvironmentEpisodes(5))
-    #: Stop after this many evaluations in a row that are no better than the best.
     early_stopping_patience: PositiveCount | None = None
-    #: Stop at the first evaluation whose reward is at least this.
     stop_at_reward: float | None = None
 
     def check(self) -> None:
@@ -30,15 +40,22 @@ class ScheduleParameters(Declared):
 
 
 class PresetValidationParameters(Declared):
-    """What a preset must reach. When training ends, its best policy is tested on fresh episodes."""
+    """What a preset must reach. When training ends, its best policy is tested on fresh episodes.
+
+    A miss gives a warning, and `"passed": false` in result.json.
+
+    Args:
+        min_reward_threshold: The mean reward that those episodes must reach. With None, there is no test.
+        test_episodes: How many episodes the test plays.
+        max_episodes_to_achieve_reward: An evaluation must also have reached the threshold within this many episodes of
+            play. None sets no limit.
+    """
 
     _: KW_ONLY
     min_reward_threshold: float | None = None
     test_episodes: PositiveCount = 20
-    #: An evaluation must also have reached the threshold within this many episodes of play.
     max_episodes_to_achieve_reward: PositiveCount | None = None
 
-    def check(self) -> None:
-        for name in ("test_episodes", "max_episodes_to_achieve_reward"):
-            if self.min_reward_threshold is None and getattr(self, name) != getattr(type(self), name):
-                raise self.error(name, "there is no reward to reach. Set min_reward_threshold.")
+    def _unused_fields(self) -> dict[str, str]:
+        unused = ("test_episodes", "max_episodes_to_achieve_reward") if self.min_reward_threshold is None else ()
+        return dict.fromkeys(unused, "there is no reward to reach. Set min_reward_threshold.")

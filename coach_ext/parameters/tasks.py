@@ -1,53 +1,134 @@
-"""Environments that are not the town."""
+"""What all environments declare, and those that are not the town."""
 
+import abc
 import re
 from dataclasses import KW_ONLY, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from coach_ext.core.declared import Count, Declared, PositiveCount
+from coach_ext.data.transitions import OBSERVATION
+from coach_ext.filters.observation import (
+    ImageObservationSpace,
+    ObservationFilter,
+    ObservationRescaleToSizeFilter,
+    ObservationRGBToYFilter,
+    ObservationStackingFilter,
+)
 
 ATARI_ID = re.compile(r"(?:ALE/)?(?P<game>.*?)(?:Deterministic|NoFrameskip)?(?:-v(?P<version>[0-9]))?", re.DOTALL)
 
 
-class GymEnvironmentParameters(Declared):
-    #: A Gymnasium id, `module:Class`, `file.py:Class`, or a key of `levels`. `-lvl` sets it.
+class EnvironmentParameters(Declared, abc.ABC):
+    """The base of all environments' parameters."""
+
+    @property
+    def _has_servers(self) -> bool:
+        return False
+
+    def _is_at(self, level: str) -> bool:
+        """Whether this key of `level_presets` names the present level."""
+        return False
+
+    @abc.abstractmethod
+    def _choose_level(self, level: str) -> bool:
+        """As -lvl does. Says whether that is another task, in which the preset's targets do not hold."""
+
+
+class GymEnvironmentParameters(EnvironmentParameters):
+    """A Gymnasium environment, such as `GymEnvironmentParameters("CartPole-v1")`.
+
+    Args:
+        level: A Gymnasium id, `module:Id-v0`, `module:Class`, `file.py:Class`, or a key of `levels`. `-lvl` sets it.
+        levels: Short names for levels, as {name: level}. Write the names in lower case.
+        additional_simulator_parameters: Keywords for the environment's constructor.
+        max_episode_steps: Episodes are cut short after this many steps. None is the environment's own limit, or 10,000
+            for a Gymnasium environment that declares none.
+        num_envs: How many copies play side by side in training, so that the network acts on a batch.
+    """
+
+    _ends_by_itself: ClassVar[bool] = False
+
     level: str | None = None
     _: KW_ONLY
-    #: Short names for levels.
     levels: dict[str, str] = field(default_factory=dict)
-    #: Keywords for the environment's constructor.
     additional_simulator_parameters: dict[str, Any] = field(default_factory=dict)
-    #: Episodes are cut short here, in place of the environment's own limit.
     max_episode_steps: PositiveCount | None = None
-    #: How many copies play side by side in training, so that the network acts on a batch.
     num_envs: PositiveCount = 1
 
     def full_name(self, level: str) -> str:
+        """Return the level that a short name stands for.
+
+        Args:
+            level: A key of `levels`, in any case. Any other name is returned as it is.
+        """
         return self.levels.get(level.lower(), level)
 
     def key_of(self, level: str) -> str:
-        """The same for all names of one level."""
+        """Return a text that is the same for all names of one level.
+
+        Args:
+            level: A level's short or full name.
+        """
         return self.full_name(level)
+
+    def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+        return {}
+
+    def _is_at(self, level: str) -> bool:
+        return isinstance(self.level, str) and self.key_of(level) == self.key_of(self.level)
+
+    def _choose_level(self, level: str) -> bool:
+        is_other, self.level = bool(self.level) and not self._is_at(level), level
+        return is_other
 
 
 class AtariEnvironmentParameters(GymEnvironmentParameters):
-    """A game of ale-py, by its name or any of its old ids. Without filters, the screen is 84x84, grey, stacked by 4."""
+    """A game of ale-py. Without filters, the screen is 84x84, grey, and stacked by 4.
+
+    It has the fields of `GymEnvironmentParameters`, and these. `level` is the game's name or any of its ids, such as
+    "breakout", "BreakoutDeterministic-v4" or "ALE/Breakout-v5".
+
+    Args:
+        observation_type: "rgb" for the screen, or "ram" for the console's memory.
+        frame_skip: An action is held for this many frames. The screen is the brighter of the last two, as sprites
+            flicker.
+        random_initialization_steps: An episode begins with up to this many frames of doing nothing.
+        clip_rewards: Whether a teacher learns from clipped rewards. Scores are still the game's own.
+        life_loss_terminates: Whether a teacher learns as if a lost life ended the episode. Scores cover all lives.
+    """
+
+    _ends_by_itself = True
 
     _: KW_ONLY
     observation_type: Literal["rgb", "ram"] = "rgb"
-    #: An action is held for this many frames. The screen is the brighter of the last two, as sprites flicker.
     frame_skip: PositiveCount = 4
-    #: An episode begins with up to this many frames of doing nothing.
     random_initialization_steps: Count = 30
-    #: These two change only what a teacher learns from. Scores are the game's own, over all lives.
     clip_rewards: bool = True
     life_loss_terminates: bool = True
 
+    def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+        chain = {
+            "rescaling": ObservationRescaleToSizeFilter(ImageObservationSpace((84, 84, 3))),
+            "to_grayscale": ObservationRGBToYFilter(),
+            "stacking": ObservationStackingFilter(4),
+        }
+        return {OBSERVATION: chain} if self.observation_type == "rgb" else {}
+
     def key_of(self, level: str) -> str:
+        """Return the game's name in lower case, without underscores, prefix or version.
+
+        Args:
+            level: A key of `levels`, a game's name, or any of its ids.
+        """
         found = ATARI_ID.fullmatch(self.full_name(level))
         assert found
         return found["game"].replace("_", "").lower()
 
 
 class PettingZooEnvironmentParameters(GymEnvironmentParameters):
-    """`level` is a module with `parallel_env`, or `module:function`. The reward is the mean over the agents."""
+    """A PettingZoo environment, whose agents act as one team. The reward is the mean over the agents.
+
+    It has the fields of `GymEnvironmentParameters`. `level` is a module with `parallel_env`, or `module:function`.
+    """
+
+    _ends_by_itself = True

@@ -6,12 +6,19 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from coach_ext.core.declared import Declared, PositiveCount
-from coach_ext.core.steps import RunPhase
+from coach_ext.core.schedules import RunPhase
 
 
 @dataclass(frozen=True)
 class VideoCandidate:
-    """A finished episode as one dump filter sees it. `number` and `best_reward` cover the episodes that reached it."""
+    """A finished episode as one dump filter sees it.
+
+    Args:
+        phase: The phase in which it was played.
+        reward: Its total reward.
+        number: Its place among the episodes that have reached this filter, from 1.
+        best_reward: The highest reward of the earlier episodes that reached this filter.
+    """
 
     phase: RunPhase
     reward: float
@@ -20,34 +27,79 @@ class VideoCandidate:
 
 
 class VideoDumpFilter(Declared, abc.ABC):
-    """An episode is filmed if every filter passes it. A filter sees only what those before it passed."""
+    """An episode is saved as video if every filter passes it. A filter sees only what those before it passed."""
 
     @abc.abstractmethod
-    def passes(self, candidate: VideoCandidate) -> bool: ...
+    def passes(self, candidate: VideoCandidate) -> bool:
+        """Say whether the episode may be saved as video.
+
+        Args:
+            candidate: The finished episode, with its `phase`, `reward`, `number` and the `best_reward` before it.
+        """
 
 
 class SelectedPhaseOnlyDumpFilter(VideoDumpFilter):
+    """Lets only the episodes of certain phases be saved as video.
+
+    Args:
+        run_phases: A `RunPhase`, or a list of them. `RunPhase.TEST` is evaluation.
+    """
+
     run_phases: RunPhase | Sequence[RunPhase]
 
     def passes(self, candidate: VideoCandidate) -> bool:
+        """Say whether the episode was played in one of `run_phases`.
+
+        Args:
+            candidate: The finished episode, with its `phase`, `reward`, `number` and the `best_reward` before it.
+        """
         return candidate.phase in ([self.run_phases] if isinstance(self.run_phases, RunPhase) else self.run_phases)
 
 
 class MaxDumpFilter(VideoDumpFilter):
-    """Passes an episode whose reward is a new best."""
+    """Lets an episode be saved as video if its reward is a new best among those that reach this filter."""
 
     def passes(self, candidate: VideoCandidate) -> bool:
+        """Say whether the episode's reward is a new best.
+
+        Args:
+            candidate: The finished episode, with its `phase`, `reward`, `number` and the `best_reward` before it.
+        """
         return candidate.reward > candidate.best_reward
 
 
 class EveryNEpisodesDumpFilter(VideoDumpFilter):
+    """Lets every nth episode that reaches this filter be saved as video.
+
+    Args:
+        num_episodes_between_dumps: That n. With 10, the 10th episode passes, then the 20th, and so on.
+    """
+
     num_episodes_between_dumps: PositiveCount
 
     def passes(self, candidate: VideoCandidate) -> bool:
+        """Say whether the episode's number is a multiple of `num_episodes_between_dumps`.
+
+        Args:
+            candidate: The finished episode, with its `phase`, `reward`, `number` and the `best_reward` before it.
+        """
         return candidate.number % self.num_episodes_between_dumps == 0
 
 
 class VisualizationParameters(Declared):
+    """What a run shows and saves of itself, beside its curve and its checkpoints.
+
+    Args:
+        dump_mp4: Whether episodes are saved as MP4 video, in the run's `videos` folder. `-dm` sets it.
+        dump_gifs: Whether episodes are saved as GIFs, in the run's `gifs` folder. `-dg` sets it.
+        video_dump_filters: An episode is saved if every filter passes it, and each sees only what those before it
+            passed. The default passes an evaluation's episode whose reward is a new best.
+        tensorboard: Whether TensorBoard logs are written. `-tb` sets it.
+        print_networks_summary: Whether a summary of the network is printed.
+        render: Outside the town, whether one copy of the environment is shown in its own window. `-r` sets it.
+        verbosity: Outside the town, "high" prints each step's action and reward, and "low" does not. `-v` sets it.
+    """
+
     _: KW_ONLY
     dump_mp4: bool = False
     dump_gifs: bool = False
@@ -56,10 +108,10 @@ class VisualizationParameters(Declared):
     )
     tensorboard: bool = False
     print_networks_summary: bool = False
-    #: Outside the town: show one copy of the environment in its own window; print each step's action and reward.
     render: bool = False
     verbosity: Literal["low", "high"] = "low"
 
     @property
     def films(self) -> bool:
+        """Whether any episode is saved as video."""
         return self.dump_mp4 or self.dump_gifs

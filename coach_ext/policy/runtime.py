@@ -1,15 +1,18 @@
-"""Acting: filters, a network, and the limits of the controls."""
+"""Acting: observation filters, a network and action filters, with a state for each slot."""
 
 import functools
+import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, PREDICTED_SPEED, SPEED
+from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
-from coach_ext.policy.contract import Contract
+from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT
+from coach_ext.policy.spec import PolicySpec
 
 NetworkFunction = Callable[[Batch], Batch]
 
@@ -52,39 +55,50 @@ class _History:
         return np.stack(stacks)
 
 
-def controls(contract: Contract, inputs: Batch, outputs: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """The network's outputs as the environment gets them, and for each row whether the anti-stall rule changed it."""
-    space = contract.actions
-    limited = outputs[ACTION].clip(space.low, space.high) if space.low else outputs[ACTION]
-    actions = contract.pedals.apply(limited.astype(space.dtype), space)
-    if not contract.anti_stall:
-        return actions, np.zeros(len(actions), bool)
-    speeds = inputs[MEASUREMENTS][:, contract.pipelines[MEASUREMENTS].output.names.index(SPEED)]
-    return contract.anti_stall.apply(actions, space, speeds, outputs[PREDICTED_SPEED])
+def decide(
+    spec: PolicySpec, network: NetworkFunction, inputs: Batch, state: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """From filtered observations and the policy's state: the action before and after each filter, and the next state.
+
+    Acting runs this on arrays, and exporting on traced ones.
+    """
+    own, *states = (state[:, start:end] for start, end in itertools.pairwise([0, *spec.state_ends]))
+    values: dict[str, Any] = inputs | network(inputs | {STATE_INPUT: own})
+    actions: list[Any] = [values.get(ACTION)]
+    for index, step in enumerate(spec.chain):
+        values[ACTION], states[index] = step.apply(values, states[index], spec.spaces)
+        actions.append(values[ACTION])
+    kept = [part for part in (values.get(STATE_OUTPUT, own), *states) if part.shape[1]]
+    return actions, np.concatenate(kept, axis=1) if kept else state
 
 
 class PolicyActor:
-    def __init__(self, contract: Contract, network: NetworkFunction) -> None:
-        self._contract, self._network = contract, network
-        self._reader = functools.lru_cache(32)(lambda name, source: contract.pipelines[name].reader(source))
+    def __init__(self, spec: PolicySpec, network: NetworkFunction) -> None:
+        self._spec, self._network = spec, network
+        self._reader = functools.lru_cache(32)(lambda name, source: spec.pipelines[name].reader(source))
         self._usual_readers = {
-            name: item.reader(item.raw if contract.task else item.entry) for name, item in contract.pipelines.items()
+            name: item.reader(item.entry if spec.takes_entries else item.raw) for name, item in spec.pipelines.items()
         }
-        self._histories = {name: _History(pipeline.lags) for name, pipeline in contract.pipelines.items()}
+        self._histories = {name: _History(pipeline.lags) for name, pipeline in spec.pipelines.items()}
+        self._states = np.zeros((0, spec.state_ends[-1]), np.float32)
         self._anti_stall_steps: Counter[int] = Counter()
 
     def anti_stall_steps(self, slot: int) -> int | None:
         """How often the rule has fired in the slot's episode. None if the policy does not have it."""
-        return self._anti_stall_steps[slot] if self._contract.anti_stall else None
+        return self._anti_stall_steps[slot] if self._spec.anti_stall else None
 
     def act(self, observations: Batch, slots: np.ndarray, sources: Mapping[str, Space] | None = None) -> np.ndarray:
         """`sources` are the observations' spaces. By default a task's are raw, and a backend's are the entries."""
         starts, inputs = observations[EPISODE_START], {}
-        for name in self._contract.pipelines:
+        for name in self._spec.pipelines:
             read = self._reader(name, sources[name]) if sources else self._usual_readers[name]
             inputs[name] = self._histories[name].stacked(read(observations[name]), slots, starts)
-        actions, fired = controls(self._contract, inputs, self._network(inputs))
-        for slot in slots[starts].tolist():
-            del self._anti_stall_steps[slot]
-        self._anti_stall_steps.update(slots[fired].tolist())
-        return actions
+        if (missing := int(slots.max()) + 1 - len(self._states)) > 0:
+            self._states = np.pad(self._states, [(0, missing), (0, 0)])
+        self._states[slots[starts]] = 0
+        actions, self._states[slots] = decide(self._spec, self._network, inputs, self._states[slots])
+        if self._spec.anti_stall:  # It is the last filter.
+            for slot in slots[starts].tolist():
+                del self._anti_stall_steps[slot]
+            self._anti_stall_steps.update(slots[(actions[-1] != actions[-2]).any(axis=1)].tolist())
+        return actions[-1]

@@ -1,53 +1,133 @@
-"""A policy as one zip file. A checkpoint is the same file with further members, so it also opens as a policy."""
+"""A policy as one zip file, and as `load_policy` returns it. A checkpoint is the same file with further members."""
 
 import dataclasses
 import hashlib
 import json
+import math
 import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from coach_ext.core.driving_spaces import MEASUREMENTS, PREDICTED_SPEED
+import numpy as np
+
+from coach_ext.core.driving_spaces import COMMAND, FOLLOW, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format, replacing
-from coach_ext.policy.contract import Contract
-from coach_ext.policy.runtime import OnnxNetwork, PolicyActor
-from coach_ext.policy.single import Policy
+from coach_ext.core.spaces import EPISODE_START, Space
+from coach_ext.policy.runtime import NetworkFunction, OnnxNetwork, PolicyActor
+from coach_ext.policy.spec import PolicySpec
 
 CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = "checkpoint", "best.ckpt", "last.ckpt"
 _FORMAT = Format("policy", 1)
-_CONTRACT_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
+_SPEC_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
+
+
+class Policy:
+    """A trained policy with its filters, as `load_policy` returns it. It runs on ONNX Runtime, without TensorFlow.
+
+    Args:
+        spec: What the policy observes, and the filters before and after its network.
+        network: The function that runs its network.
+    """
+
+    def __init__(self, spec: PolicySpec, network: NetworkFunction) -> None:
+        self._spec, self._actor, self._at_start = spec, PolicyActor(spec, network), True
+
+    def reset(self) -> None:
+        """Begin a new episode. Only a policy that stacks frames or keeps a state needs to be told."""
+        self._at_start = True
+
+    def act(self, observation: Any) -> Any:
+        """Return the action for a frame of a dataset, or for a live observation.
+
+        A driver gives (steer, throttle, brake). Any other policy takes and gives what its environment does.
+
+        Args:
+            observation: For a driver, a dict like a frame of `open_dataset`. Its image is RGB: a whole frame from the
+                preset's camera, at any size, or one that is already cropped as the training data or the network's
+                input is. The command is its index or its name, and may be left out for a network that ignores it.
+                For PettingZoo, it is a dict by agent, to which the global state is added as "state".
+        """
+        if task := self._spec.task:
+            return task.native_action(self._act(task.leaves(observation)), observation)
+        return self._act(observation)
+
+    def _act(self, observation: Mapping[str, Any]) -> np.ndarray:
+        batch, sources = {}, {}
+        for name, pipeline in self._spec.pipelines.items():
+            if name == COMMAND and name not in observation and not self._spec.needs_command:
+                observation = {**observation, COMMAND: FOLLOW}
+            if name not in observation:
+                raise InputError(f"The observation lacks {name!r}. This policy needs {list(self._spec.pipelines)}.")
+            if pipeline.raw.kind == "image":
+                values = np.atleast_3d(observation[name])
+                sources[name] = self._image_space(name, values)
+            else:
+                values, sources[name] = self._checked(name, observation[name], pipeline.raw), pipeline.raw
+            batch[name] = values[None]
+        batch[EPISODE_START], self._at_start = np.array([self._at_start]), False
+        return self._actor.act(batch, np.zeros(1, int), sources)[0]
+
+    def _image_space(self, name: str, image: np.ndarray) -> Space:
+        """An array does not say what it shows, so its shape must: exactly if it can, or else by its proportions."""
+        pipeline = self._spec.pipelines[name]
+        known = [pipeline.raw, self._spec.data_spaces.get(name, pipeline.entry), pipeline.entry]
+        known += pipeline.stages[: pipeline.stages.index(pipeline.frame) + 1]
+        known = [space for space in known if (space.shape[2:], space.dtype) == (image.shape[2:], image.dtype)]
+        fits = [space for space in known if space.shape == image.shape] + [
+            space
+            for space in known
+            if space.view
+            and math.isclose(space.shape[0] * image.shape[1], space.shape[1] * image.shape[0], rel_tol=0.01)
+        ]
+        if not fits or not image.size:
+            raise InputError(
+                f"{name!r} is {image.shape} {image.dtype}. Give a whole frame like {pipeline.raw}, "
+                f"or a cropped one like {pipeline.entry}."
+            )
+        return dataclasses.replace(fits[0], shape=image.shape)
+
+    def _checked(self, name: str, value: Any, space: Space) -> np.ndarray:
+        if space.kind == "category":
+            index = space.names.index(value) if isinstance(value, str) and value in space.names else np.ravel(value)[0]
+            if index not in range(len(space.names)):
+                raise InputError(f"{name!r} is {value!r}. Give one of [{space}], or its index.")
+            return np.array(index, space.dtype)
+        # Coach's measurements go on with the position, which a driver does not see.
+        values = np.ravel(value).astype(space.dtype)[: space.shape[0] if SPEED in space.names else None]
+        if values.size != math.prod(space.shape) or not np.isfinite(values).all():
+            raise InputError(f"{name!r} is {value!r}. Give numbers for [{space}].")
+        return values.reshape(space.shape)
 
 
 @dataclass(frozen=True)
 class SavedPolicy:
-    contract: Contract
+    spec: PolicySpec
     model: bytes
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.contract.to_json()).encode() + self.model).hexdigest()
+        return hashlib.sha256(json.dumps(self.spec.to_json()).encode() + self.model).hexdigest()
 
     def actor(self) -> PolicyActor:
-        return PolicyActor(self.contract, OnnxNetwork(self.model))
+        return PolicyActor(self.spec, OnnxNetwork(self.model))
 
-    def with_rules_of(self, contract: Contract) -> "SavedPolicy":
-        """The same network, under another contract's pedal and anti-stall rules."""
-        pipelines = self.contract.pipelines
-        if contract.anti_stall:
+    def with_rules_of(self, spec: PolicySpec) -> "SavedPolicy":
+        """The same network, under another spec's pedal and anti-stall rules."""
+        pipelines = self.spec.pipelines
+        if spec.anti_stall:
             if PREDICTED_SPEED not in OnnxNetwork(self.model).output_names:
-                raise contract.anti_stall.error("", "the policy was trained without a speed head. Use None.")
-            pipelines = {MEASUREMENTS: contract.pipelines[MEASUREMENTS]} | pipelines
-        changed = dataclasses.replace(
-            self.contract, pipelines=pipelines, pedals=contract.pedals, anti_stall=contract.anti_stall
-        )
+                raise spec.anti_stall.error("", "the policy was trained without a speed head. Use None.")
+            pipelines = {MEASUREMENTS: spec.pipelines[MEASUREMENTS]} | pipelines
+        changed = dataclasses.replace(self.spec, pipelines=pipelines, pedals=spec.pedals, anti_stall=spec.anti_stall)
         return SavedPolicy(changed, self.model)
 
     def write(self, path: Path, further_members: Mapping[str, bytes | str]) -> None:
         members = {
-            _CONTRACT_MEMBER: _FORMAT.dumps(self.contract.to_json()),
+            _SPEC_MEMBER: _FORMAT.dumps(self.spec.to_json()),
             _NETWORK_MEMBER: self.model,
             **further_members,
         }
@@ -81,11 +161,18 @@ def read_member(path: Path, name: str) -> bytes:
 
 def read_policy(path: Path) -> SavedPolicy:
     file = find_checkpoint(path)
-    contract = Contract.from_json(_FORMAT.loads(read_member(file, _CONTRACT_MEMBER), file))
-    return SavedPolicy(contract, read_member(file, _NETWORK_MEMBER))
+    spec = PolicySpec.from_json(_FORMAT.loads(read_member(file, _SPEC_MEMBER), file))
+    return SavedPolicy(spec, read_member(file, _NETWORK_MEMBER))
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """The best policy of a run folder, or the one in a .ckpt file."""
+    """Return a trained policy, which has `act(observation)` and `reset()`. It needs no TensorFlow. For example::
+
+        policy = coach.load_policy(result["run_folder"])
+        steer, throttle, brake = policy.act(coach.open_dataset("datasets/carla_cil_lite")[0])
+
+    Args:
+        path: A run folder, which stands for its best policy, or a .ckpt file.
+    """
     saved = read_policy(Path(path).expanduser())
-    return Policy(saved.contract, OnnxNetwork(saved.model))
+    return Policy(saved.spec, OnnxNetwork(saved.model))

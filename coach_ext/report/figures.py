@@ -3,14 +3,16 @@
 import io
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from coach_ext.agents.imitation.diagnosis import Diagnosis
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, VALIDATION_ERROR
-from coach_ext.driving.benchmark.scored import ScoredEpisode
-from coach_ext.driving.route import plan_route
-from coach_ext.driving.town import Town
+from coach_ext.driving.benchmark.folder import ScoredEpisode
+from coach_ext.driving.roads.route import plan_route
+from coach_ext.driving.roads.town import Town
 from coach_ext.report.sources import STEP_COLUMN, RunRecord
 
 #: Okabe and Ito's colours, which the colour-blind can tell apart.
@@ -27,6 +29,7 @@ _PANELS = {
     VALIDATION_ERROR: "Validation error (dotted: constant)",
     EVALUATION_REWARD: "Evaluation reward",
 }
+_COLUMNS, _WIDTH_INCHES = 4, 11
 
 
 def png(figure: Figure) -> bytes:
@@ -110,3 +113,69 @@ def town_map(town: Town, episodes: Sequence[ScoredEpisode]) -> bytes | None:
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return png(figure)
+
+
+def controls(diagnosis: Diagnosis) -> bytes:
+    """Predicted against recorded, and the throttle from standstill where the data has any."""
+    standstill = {"driver moved off": diagnosis.throttle_leaving, "driver waited": diagnosis.throttle_waiting}
+    standstill = {label: values for label, values in standstill.items() if len(values)}
+    count = len(diagnosis.action_names) + bool(standstill)
+    figure = Figure((_WIDTH_INCHES / _COLUMNS * max(count, 2), 3.2), layout="constrained")
+    panels = figure.subplots(1, count, squeeze=False)[0]
+    for index, (axes, name) in enumerate(zip(panels, diagnosis.action_names.tolist(), strict=False)):
+        axes.axline((0, 0), slope=1, color="#999999", linewidth=0.8)
+        for number, command in enumerate(dict.fromkeys(diagnosis.commands.tolist())):
+            points = (
+                values[diagnosis.commands == command, index] for values in (diagnosis.recorded, diagnosis.predicted)
+            )
+            colour = RUN_COLOURS[number % len(RUN_COLOURS)]
+            axes.scatter(*points, s=7, color=colour, alpha=0.5, linewidths=0, label=command)
+        axes.set(xlabel="recorded", ylabel="predicted")
+        axes.set_title(name, parse_math=False)
+    panels[0].legend(frameon=False, fontsize=8, markerscale=2, handletextpad=0)
+    if standstill:
+        for (label, values), colour in zip(standstill.items(), ("#000000", "#e69f00"), strict=False):
+            weights, legend = np.full(len(values), 1 / len(values)), f"{label} ({len(values)})"
+            panels[-1].hist(values, np.linspace(0, 1, 21), weights=weights, histtype="step", color=colour, label=legend)
+        panels[-1].set(title="throttle from standstill", xlabel="predicted", ylabel="share of frames")
+        panels[-1].legend(frameon=False, fontsize=8)
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return png(figure)
+
+
+def _gallery(diagnosis: Diagnosis, rows: np.ndarray, pictures: np.ndarray) -> bytes | None:
+    if not len(rows):
+        return None
+    lines = -(-len(rows) // _COLUMNS)
+    height_inches = _WIDTH_INCHES / _COLUMNS * pictures.shape[1] / pictures.shape[2] + 0.6
+    figure = Figure((_WIDTH_INCHES, lines * height_inches), layout="constrained")
+    for number, (row, picture) in enumerate(zip(rows.tolist(), pictures, strict=True), 1):
+        recorded, predicted = (
+            " ".join(f"{value:5.2f}" for value in values[row]) for values in (diagnosis.recorded, diagnosis.predicted)
+        )
+        axes = figure.add_subplot(lines, _COLUMNS, number)
+        axes.imshow(picture)
+        axes.set_axis_off()
+        title = f"frame {diagnosis.frames[row]}, {diagnosis.commands[row]}\nrecorded  {recorded}\npredicted {predicted}"
+        axes.set_title(title, loc="left", fontsize=8, family="monospace", parse_math=False)
+    return png(figure)
+
+
+def worst_frames(diagnosis: Diagnosis) -> bytes | None:
+    return _gallery(diagnosis, diagnosis.worst_rows, diagnosis.worst_pictures)
+
+
+def saliency(diagnosis: Diagnosis) -> bytes | None:
+    """Each picture is tinted cyan in proportion to its own strongest response."""
+    tinted = []
+    for picture, strength in zip(diagnosis.saliency_pictures, diagnosis.saliency, strict=True):
+        padded = np.pad(strength / max(strength.max(), 1e-9), 1, "edge").astype(np.float32)
+        height, width, _ = picture.shape
+        # A part's centre lies a whole cell from the picture's edge.
+        across, down = np.meshgrid(
+            np.linspace(0, padded.shape[1] - 1, width), np.linspace(0, padded.shape[0] - 1, height)
+        )
+        share = 0.75 * cv2.remap(padded, across.astype("f4"), down.astype("f4"), cv2.INTER_LINEAR)[..., None]
+        tinted.append((picture * (1 - share) + share * np.array([0, 255, 255])).astype(np.uint8))
+    return _gallery(diagnosis, diagnosis.saliency_rows, np.array(tinted))

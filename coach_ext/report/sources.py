@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from coach_ext.agents.diagnosis import Diagnosis
+from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, Diagnosis
 from coach_ext.core.errors import InputError
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, SUCCESS_RATE, VALIDATION_ERROR
 from coach_ext.core.text_tables import read_numbers
 from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.driving.benchmark.official_files import METRICS_NAME, SUMMARY_NAME
-from coach_ext.graph.run_folder import CURVE_NAME, DIAGNOSIS_NAME, RESULT_FORMAT, RESULT_NAME, TEST_FOLDER
+from coach_ext.graph.run_folder import CURVE_NAME, RESULT_FORMAT, RESULT_NAME, TEST_FOLDER
 
 STEP_COLUMN = "Training Iter"
 CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD, SUCCESS_RATE)

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.files import Format
-from coach_ext.graph.run_folder import RESULT_FORMAT, RESULT_NAME
+from coach_ext.graph.run_folder import result_in
 from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME
 from coach_ext.sweep.space import Point
 
@@ -54,11 +54,6 @@ class Sweep:
 
     def result(self, trial: Trial) -> dict[str, Any]:
         return result_in(self.folder / trial.name)
-
-
-def result_in(run: Path) -> dict[str, Any]:
-    """Empty before the run has begun."""
-    return RESULT_FORMAT.read(run / RESULT_NAME) if (run / RESULT_NAME).is_file() else {}
 
 
 def set_aside(run: Path) -> Path | None:

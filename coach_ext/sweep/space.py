@@ -13,7 +13,7 @@ import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.graph.manager import BasicRLGraphManager
-from coach_ext.loader.overrides import apply_overrides, statements_of, value_at_path
+from coach_ext.loader.overrides import apply_overrides, constructors, statements_of, value_at_path
 
 SEED, SOURCE = "seed", "--space"
 _RANGES = ("Uniform", "LogUniform", "RandInt")
@@ -113,7 +113,7 @@ class _Resolver(ast.NodeTransformer):
     visit_Name = visit_Attribute = visit_Subscript = _look_up
 
 
-class Space:
+class SearchSpace:
     def __init__(self, text: str) -> None:
         self._lines: list[ast.Assign] = []
         for line in statements_of(text, SOURCE):
@@ -125,7 +125,7 @@ class Space:
         for call in calls:
             if (name := _called(call)) in ("Grid", "Choice") and (not call.args or call.keywords):
                 raise InputError(f"{SOURCE} {ast.unparse(call)}: list the values to try, as {name}(1, 2, 3).")
-            if not name.endswith(("Steps", "Episodes", "Schedule")) and name not in ("Grid", "Choice", *_RANGES):
+            if name not in ("Grid", "Choice", *_RANGES, *constructors()):
                 raise InputError(
                     f"{SOURCE}: {unknown_name('draw', ast.unparse(call.func), ['Grid', 'Choice', *_RANGES])}"
                 )

@@ -1,28 +1,57 @@
 """A sweep from its first check to its ranking."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from coach_ext.agents.registry import agent_class
 from coach_ext.core import console
 from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
-from coach_ext.graph.datasets import find_dataset
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
-from coach_ext.graph.recording import recorder_of
-from coach_ext.graph.start import find_start
-from coach_ext.parameters.agent import CILAgentParameters, RoundParameters
-from coach_ext.parameters.cloning import BCAgentParameters
+from coach_ext.graph.training import find_start
 from coach_ext.parameters.visualization import SelectedPhaseOnlyDumpFilter
 from coach_ext.report.page import write_report
 from coach_ext.sweep.folder import INDEX_NAME, REPORT_NAME, Sweep, Trial, short_names
-from coach_ext.sweep.trial import Keeping, TrialRun, drop_last_checkpoint
-from coach_ext.sweep.tuning import Scheduling, tune_trials
-from coach_ext.sweep.upload import Upload
-from coach_ext.workers.cluster import Cluster
+from coach_ext.sweep.tuning import Keeping, Scheduling, TrialRun, drop_last_checkpoint, tune_trials
+from coach_ext.workers.pool import Cluster
 
 #: The curves of more could not be told apart.
 _MOST_IN_REPORT = 8
+
+
+class Upload:
+    def __init__(self, target: str, folder: Path) -> None:
+        """The copy is <target>/<experiment>/<time>. Raises InputError if that cannot be made."""
+        import pyarrow
+        from pyarrow import fs
+
+        self._folder, self._errors = folder.resolve(), (OSError, pyarrow.ArrowException)
+        try:
+            self._system, root = (
+                fs.FileSystem.from_uri(target)
+                if "://" in target
+                else (fs.LocalFileSystem(), Path(target).expanduser().resolve())
+            )
+            self._root = PurePosixPath(root, *self._folder.parts[-2:])
+            if Path(self._root).is_relative_to(self._folder):
+                raise InputError(f"--upload-dir {target} is where the sweep already lies. Choose another folder.")
+            self._system.create_dir(str(self._root))
+        except self._errors as error:
+            raise InputError(f"Cannot write to --upload-dir {target} ({error}). Choose another.") from None
+
+    def send(self, *names: str) -> None:
+        """Files or folders of the sweep. A failure does not stop it."""
+        from pyarrow import fs
+
+        try:
+            for source in filter(Path.exists, (self._folder / name for name in names)):
+                for file in filter(Path.is_file, [source, *source.rglob("*")]):
+                    target = self._root / file.relative_to(self._folder).as_posix()
+                    self._system.create_dir(str(target.parent))
+                    fs.copy_files(str(file), str(target), destination_filesystem=self._system)
+        except self._errors as error:
+            console.warn(f"Could not upload {', '.join(names)} ({error}). `coach sweep --restore` tries again.")
 
 
 def prepared(
@@ -35,15 +64,12 @@ def prepared(
             graphs.append(graph := make_graph(trial.overrides))
             if keeping.video_frequency:  # No episode passes, since `TrialRun` chooses them.
                 graph.vis_params.dump_mp4, graph.vis_params.video_dump_filters = True, [SelectedPhaseOnlyDumpFilter([])]
-            plans.append(plan_of(graph))
+            plans.append(plan_of(graph, preset))
         except InputError as error:
             raise InputError(f"{trial.name} ({trial.overrides or 'the preset as it is'}): {error}") from None
     for plan in plans:
         find_start(plan, None)
-        if isinstance(plan.agent, RoundParameters):
-            recorder_of(plan).prepare()
-        if isinstance(plan.agent, CILAgentParameters | BCAgentParameters):
-            find_dataset(plan, plan.agent.memory, preset)
+        agent_class(plan.agent)._prepare(plan)
     return graphs
 
 

@@ -8,11 +8,13 @@ from scipy.special import huber
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
-from coach_ext.agents.cil import CILLearner
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.spaces import Space
+from coach_ext.data.task import Task
 from coach_ext.networks.framework import tf
 from coach_ext.networks.layout import lay_out
+from coach_ext.networks.learner import Learner
+from coach_ext.networks.network import Network
 from coach_ext.policy.runtime import OnnxNetwork
 from tests.support import ROOT
 
@@ -22,6 +24,11 @@ SPACES = {
     "high_level_command": driving.COMMAND_SPACE,
     "action": driving.ACTION_SPACE,
 }
+
+
+class Driver(Learner):
+    def predict(self, data):
+        return self.outputs(data)["action"]
 
 
 def make(camera=None, head=None, speed_head=None, **network):
@@ -40,9 +47,8 @@ def make(camera=None, head=None, speed_head=None, **network):
     }
     parameters = coach.NetworkParameters(**defaults | network)
     parameters.validate()
-    return CILLearner(
-        parameters, lay_out(parameters, SPACES, driving.ACTION_SPACE), SPACES, "high_level_command", seed=0
-    )
+    task = Task({name: space for name, space in SPACES.items() if name != "action"}, driving.ACTION_SPACE)
+    return Driver(parameters, lay_out(parameters, task, {}, "high_level_command"), 0, Network.losses, mirrored=True)
 
 
 def batch(seed=0, commands=(0, 1, 2, 3)):
@@ -58,12 +64,12 @@ def batch(seed=0, commands=(0, 1, 2, 3)):
 
 
 def loss(learner, data=None):
-    return float(learner.loss({name: tf.constant(value) for name, value in (data or batch()).items()}))
+    return float(sum(learner.loss({name: tf.constant(value) for name, value in (data or batch()).items()}).values()))
 
 
 def gradient(learner, model, data=None):
     with tf.GradientTape() as tape:
-        value = learner.loss({name: tf.constant(value) for name, value in (data or batch()).items()})
+        value = sum(learner.loss({name: tf.constant(value) for name, value in (data or batch()).items()}).values())
     return float(tf.linalg.global_norm(tape.gradient(value, model.trainable_variables)))
 
 
@@ -78,7 +84,7 @@ def test_a_tiny_network_learns_to_follow_commands():
 
 def test_gradient_flows_through_the_active_branch_only():
     learner = make(head={"dropout_rate": 0.5})
-    norms = [gradient(learner, branch, batch(commands=[1])) for branch in learner.network.branches]
+    norms = [gradient(learner, learner.network.blocks[f"branch {index}"], batch(commands=[1])) for index in range(4)]
     assert [norm > 0 for norm in norms] == [False, True, False, False]
 
 
@@ -105,11 +111,11 @@ def test_the_loss_is_weighted_by_head_and_by_action(name, penalty):
 def test_gradient_rescaling_reaches_the_trunk_but_not_the_head():
     plain, scaled = make(), make(head={"rescale_gradient_from_head_by_factor": 0.25})
     assert loss(scaled) == pytest.approx(loss(plain))
-    assert gradient(scaled, scaled.network.middleware) == pytest.approx(
-        gradient(plain, plain.network.middleware) / 4, rel=1e-4
+    assert gradient(scaled, scaled.network.blocks["middleware"]) == pytest.approx(
+        gradient(plain, plain.network.blocks["middleware"]) / 4, rel=1e-4
     )
-    assert gradient(scaled, scaled.network.branches[0]) == pytest.approx(
-        gradient(plain, plain.network.branches[0]), rel=1e-4
+    assert gradient(scaled, scaled.network.blocks["branch 0"]) == pytest.approx(
+        gradient(plain, plain.network.blocks["branch 0"]), rel=1e-4
     )
 
 
@@ -119,14 +125,20 @@ def test_gradient_rescaling_reaches_the_trunk_but_not_the_head():
 def test_the_speed_head_trains_its_own_embedder_only(embedder, other):
     learner = make(head={"loss_weight": 0}, speed_head={"embedder": embedder})
     network = learner.network
-    assert gradient(learner, network.embedders[embedder]) > 0
-    assert gradient(learner, network.embedders[other]) == gradient(learner, network.middleware) == 0
+    assert gradient(learner, network.blocks[embedder]) > 0
+    assert gradient(learner, network.blocks[other]) == gradient(learner, network.blocks["middleware"]) == 0
 
 
 def test_the_speed_heads_scale_and_weight():
     learner = make(head={"loss_weight": 0}, speed_head={"speed_scale_mps": 0.5, "loss_weight": 2})
-    predicted = learner.network.speed_heads[0](learner.network.features(batch(), False)[0]["forward_camera"]).numpy()
-    assert loss(learner) == pytest.approx(2 * np.mean((predicted - batch()["measurements"] / 0.5) ** 2), rel=1e-4)
+    predicted = learner.network.blocks["speed head 0"](
+        learner.network.features(batch(), False)["forward_camera"]
+    ).numpy()
+    expected = 2 * np.mean((predicted - batch()["measurements"] / 0.5) ** 2)
+    signals = learner.train(batch())
+    assert [signals[name] for name in ("Loss", "Loss/speed head", "Loss/branch")] == pytest.approx(
+        [expected, expected, 0], rel=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -158,7 +170,7 @@ def test_batch_norm_learns_statistics_and_acts_on_them(camera):
 @pytest.mark.parametrize(("activation", "expected"), [("relu", lambda x: np.maximum(x, 0)), ("tanh", np.tanh)])
 def test_activations(activation, expected):
     def embedding(name):
-        return make({"scheme": [Dense(8)], "activation_function": name}).network.features(batch(), False)[0][
+        return make({"scheme": [Dense(8)], "activation_function": name}).network.features(batch(), False)[
             "forward_camera"
         ]
 
@@ -167,7 +179,7 @@ def test_activations(activation, expected):
 
 @pytest.mark.parametrize(("rescaling", "divisor"), [(None, 255), (2, 2)])
 def test_input_rescaling(rescaling, divisor):
-    embedding = make({"scheme": [], "input_rescaling": rescaling}).network.features(batch(), False)[0]["forward_camera"]
+    embedding = make({"scheme": [], "input_rescaling": rescaling}).network.features(batch(), False)["forward_camera"]
     np.testing.assert_allclose(embedding, batch()["forward_camera"].reshape(32, -1) / divisor, rtol=1e-6)
 
 
@@ -202,11 +214,11 @@ def test_the_layout_counts_what_keras_builds():
     ]
     network = make({"scheme": scheme}, speed_head={}).network
     assert network.layout.trainable_weights == sum(np.prod(variable.shape) for variable in network.trainable_variables)
-    assert [str(stage) for stage in network.layout.embedders["forward_camera"].stages[1:3]] == [
+    assert [str(stage.layer) for stage in network.layout.embedders["forward_camera"].stages[1:3]] == [
         "conv 5 2x2/2",
         "batch norm, tanh",
     ]
-    assert network.embedders["forward_camera"].output_shape == (None, 7)
+    assert network.blocks["forward_camera"].output_shape == (None, 7)
 
 
 def test_the_huber_delta():
@@ -224,8 +236,8 @@ def test_the_cosine_schedule():
 
 def test_mixed_precision_computes_in_float16_and_exports_float32():
     mixed, plain = make(mixed_precision=True), make()
-    assert {layer.compute_dtype for layer in mixed.network.middleware.layers if layer.weights} == {"float16"}
-    assert {layer.compute_dtype for layer in plain.network.middleware.layers} == {"float32"}
+    assert {layer.compute_dtype for layer in mixed.network.blocks["middleware"].layers if layer.weights} == {"float16"}
+    assert {layer.compute_dtype for layer in plain.network.blocks["middleware"].layers} == {"float32"}
     before = mixed.predict(batch())
     for step in range(20):
         signals = [learner.train(batch(step)) for learner in (mixed, plain)]

@@ -5,11 +5,8 @@ import numpy as np
 import pytest
 
 import coach_ext as coach
-from coach_ext.agents.dynamics import Dynamics
-from coach_ext.agents.mbpo import MBPO
-from coach_ext.agents.sac import SAC, squashed
-from coach_ext.data.flat import Flat
-from coach_ext.graph.manager import plan_of
+from coach_ext.agents.rl.mbpo import MBPO, Dynamics
+from coach_ext.agents.rl.sac import SAC, Flat, squashed
 from coach_ext.graph.run_folder import CURVE_NAME
 from tests import toy_tasks as toy
 from tests.support import coach as command
@@ -23,11 +20,6 @@ def test_the_squashed_density_integrates_to_one_and_stays_finite_at_the_bounds()
     assert np.isfinite(squashed(np.float32([[50, 0]]), noise[:1])[1])
 
 
-def built(kind, agent):
-    plan = plan_of(toy.preset(agent, continuous=True))
-    return kind(plan.agent, plan.contract, plan.layout, 0)
-
-
 def test_the_critics_bootstrap_unless_terminated_and_the_temperature_falls_for_less_entropy():
     parameters = toy.soft()
     algorithm = parameters.algorithm
@@ -37,7 +29,7 @@ def test_the_critics_bootstrap_unless_terminated_and_the_temperature_falls_for_l
         100,
     )
     algorithm.initial_temperature, algorithm.target_entropy = 0.001, -50
-    agent, random = built(SAC, parameters), np.random.default_rng(0)
+    agent, random = toy.agent_of(toy.preset(parameters, continuous=True)), np.random.default_rng(0)
     ends = random.integers(2, size=agent.batches_shape).astype(np.float32)
     states, actions = np.stack([ends, ends], axis=-1), np.float32(random.uniform(-1, 1, (*ends.shape, 1)))
     signals = [agent.learn(Flat(states, actions, np.ones_like(ends), states, ends), random) for _ in range(4)]

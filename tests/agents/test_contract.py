@@ -60,7 +60,7 @@ CASES = {
 def test_every_agent_has_a_case():
     public = {kind for name in coach.__all__ if isinstance(kind := getattr(coach, name), type)}
     kinds = {type(make().agent_params) for make, _ in CASES.values()}
-    assert kinds - {toy.Bandit} | {toy.Bandit.__base__} == {
+    assert kinds - {toy.Bandit} | {toy.Bandit.__base__, coach.NetworkAgentParameters} == {
         kind for kind in public if issubclass(kind, AgentParameters)
     }
 
@@ -68,14 +68,14 @@ def test_every_agent_has_a_case():
 def observations(graph, dataset):
     """As a program has them, and as a batch."""
     plan = plan_of(graph)
-    if not plan.contract.task:
+    if not plan.spec.task:
         frames = coach.open_dataset(dataset)[::40]
         return frames, {
             name: np.array([frame[name] for frame in frames], item.entry.dtype)
-            for name, item in plan.contract.pipelines.items()
+            for name, item in plan.spec.pipelines.items()
         }
-    with plan.setting.copies(12) as copies:
-        for slot, episode in zip(range(12), plan.setting.random_episodes(7, "contract"), strict=False):
+    with plan.domain.open({}, None, 12, Path()) as copies:
+        for slot, episode in zip(range(12), plan.domain.random_episodes(7, "spec"), strict=False):
             copies.begin(slot, episode)
         return list(copies.native.values()), copies.observe(np.arange(12))
 
@@ -101,13 +101,11 @@ def test_it_learns_saves_loads_and_acts_the_same(case, dataset, monkeypatch):
     (own, batch), policy, task = (
         observations(graph, dataset),
         coach.load_policy(result["run_folder"]),
-        agents[0].contract.task,
+        agents[0].spec.task,
     )
     batch[EPISODE_START], slots = np.ones(len(own), bool), np.arange(len(own))
     saved = np.array([task.action_row(policy.act(item)) if task else policy.act(item) for item in own])
-    np.testing.assert_allclose(
-        saved, PolicyActor(agents[0].contract, agents[0].model.outputs).act(batch, slots), atol=1e-4
-    )
+    np.testing.assert_allclose(saved, PolicyActor(agents[0].spec, agents[0].model.outputs).act(batch, slots), atol=1e-4)
 
     # With nothing left to train, a resumed run saves what it has loaded.
     folders = result["run_folder"], graph.improve(restore=result["run_folder"])["run_folder"]

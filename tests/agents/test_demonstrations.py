@@ -2,18 +2,21 @@ import numpy as np
 import pytest
 
 from coach_ext import ImageAugmentation, InputError, ObservationStackingFilter, load_preset, open_dataset
-from coach_ext.agents.demonstrations import Admixture
-from coach_ext.agents.drives import Drives
+from coach_ext.agents.imitation.demonstrations import Drives, WeightedDataset
 from coach_ext.data.dataset import Store
 from coach_ext.graph.manager import plan_of
 from tests.support import TINY_PRESET, coach, refusal, train, write_corl_file
+
+
+def drives(plan, main, *others):
+    return Drives(plan, [WeightedDataset(main, 1), *others], seed=0)
 
 
 def demonstrations(folder, overrides="", batch_size=400):
     plan = plan_of(
         load_preset(TINY_PRESET, [f"agent_params.network_wrappers['main'].batch_size={batch_size}", overrides])
     )
-    return Drives(Store(folder), plan.pipelines, plan.contract.actions, plan.agent, seed=0)
+    return drives(plan, Store(folder))
 
 
 def test_batches_are_balanced_by_command(dataset):
@@ -62,7 +65,7 @@ def test_augmentation_changes_training_pictures_only_and_repeats(dataset):
     graph.agent_params.augmentation = ImageAugmentation(probability=1)
     plan = plan_of(graph)
     changed, plain = (
-        Drives(Store(dataset), plan.pipelines, plan.contract.actions, plan.agent, 0),
+        drives(plan, Store(dataset)),
         demonstrations(dataset, batch_size=8),
     )
     assert [name for name, values in plain.batch(3).items() if not np.array_equal(values, changed.batch(3)[name])] == [
@@ -85,8 +88,8 @@ def converted(folder, *shades, frames=8):
 def test_datasets_are_mixed_by_weight_whatever_their_size(tmp_path):
     plan = plan_of(load_preset(TINY_PRESET, "agent_params.network_wrappers['main'].batch_size=4000"))
     main, other = converted(tmp_path / "a", 0, 10, frames=40), converted(tmp_path / "b", 200)
-    mixed = [Admixture(other, 3, emphasis=np.array([1, 1, 1, 1, 4, 4, 4, 4]))]
-    data = Drives(main, plan.pipelines, plan.contract.actions, plan.agent, 0, admixtures=mixed)
+    mixed = [WeightedDataset(other, 3, emphasis=np.array([1, 1, 1, 1, 4, 4, 4, 4]))]
+    data = drives(plan, main, *mixed)
     shades = data.batch(0)["forward_camera"][:, 0, 0, 0]
     assert ((shades >= 200).mean(), (shades >= 204).mean()) == pytest.approx((0.75, 0.6), abs=0.03)
     assert np.concatenate(list(data.validation.values())).max() < len(main)
@@ -105,7 +108,7 @@ def test_a_stack_reaches_back_to_its_episodes_start_and_is_augmented_alike(tmp_p
         graph.agent_params.input_filter.add_observation_filter(name, "stack", ObservationStackingFilter(3, stride=2))
     graph.agent_params.augmentation = ImageAugmentation(probability=1, masks=9)
     plan = plan_of(graph)
-    data = Drives(store, plan.pipelines, plan.contract.actions, plan.agent, 0)
+    data = drives(plan, store)
     plain = data.read(np.array([7, 8, 11]))
     assert plain["forward_camera"][:, 0, 0, ::3].tolist() == [[3, 5, 7], [100, 100, 100], [100, 101, 103]]
     np.testing.assert_allclose(plain["measurements"], [[3, 5, 7], [0, 0, 0], [0, 1, 3]], atol=1e-5)
@@ -123,14 +126,11 @@ def test_side_cameras_stand_in_with_corrected_steering(tmp_path):
     assert "Add it to env_params.cameras" in refusal("check", TINY_PRESET, "-cp", overrides[0])
     coach("collect", "-p", TINY_PRESET, "-o", "three", "-cp", ";".join(overrides))
     plan, frames = plan_of(load_preset(TINY_PRESET, overrides)), open_dataset("three")
-    sides = {name: plan.pipelines[name] for name in ("left_camera", "right_camera")}
-    data = Drives(
-        Store(tmp_path / "three"), plan.batch_pipelines, plan.contract.actions, plan.agent, 0, side_cameras=sides
-    )
+    data = drives(plan, Store(tmp_path / "three"))
     recorded = {
         frame[name].tobytes(): (name, frame["action"][0])
         for frame in frames
-        for name in plan.driving.environment.cameras
+        for name in plan.domain.environment.cameras
     }
     batch, shifts = data.batch(0), {}
     for picture, action in zip(batch["forward_camera"], batch["action"], strict=True):
@@ -139,3 +139,11 @@ def test_side_cameras_stand_in_with_corrected_steering(tmp_path):
     expected = {"forward_camera": 0, "left_camera": 0.25, "right_camera": -0.25}
     assert {name: np.median(values) for name, values in shifts.items()} == pytest.approx(expected, abs=1e-6)
     assert len(shifts["forward_camera"]) == pytest.approx(200, abs=30)
+
+
+def test_a_frame_of_a_round_weighs_as_one_of_the_main_dataset_whatever_its_command(tmp_path):
+    write_corl_file(tmp_path / "round.h5", 100, codes=[2] * 98 + [3] * 2)
+    coach("convert", "round.h5", "-o", "round")
+    plan, main = plan_of(load_preset(TINY_PRESET, "agent_params.memory.validation_share=0")), converted(tmp_path, 0)
+    weights = drives(plan, main, WeightedDataset(Store(tmp_path / "round"), None, 3.0)).weights()
+    np.testing.assert_allclose(weights[8:] / weights[[0] * 98 + [1] * 2], 3)

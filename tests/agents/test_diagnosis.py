@@ -1,8 +1,8 @@
 import numpy as np
 
 from coach_ext import load_policy, open_dataset
-from coach_ext.agents import diagnosis
-from coach_ext.agents.diagnosis import Diagnosis
+from coach_ext.agents.imitation import diagnosis
+from coach_ext.agents.imitation.diagnosis import Diagnosis
 
 
 def test_a_run_keeps_its_best_policys_predictions_and_worst_frames(run, dataset):

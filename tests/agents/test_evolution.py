@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import coach_ext as coach
-from coach_ext.agents.population import Generation, utilities_of
+from coach_ext.agents.evolution.nes import Generation, utilities_of
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.run_folder import CURVE_NAME
 from tests import toy_tasks as toy

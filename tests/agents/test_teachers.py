@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import coach_ext as coach
-from coach_ext.agents.actor_critic import n_step_returns
-from coach_ext.agents.tabular_q import Grid
+from coach_ext.agents.rl.actor_critic import n_step_returns
+from coach_ext.agents.rl.tabular_q import Grid
 from coach_ext.data.replay import Experience
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.manager import plan_of
@@ -49,8 +49,8 @@ def test_the_target_of_dqn(double, terminated, loss, expected):
     set_values(agent._target, [0, 2, 6])
     batch = {"observation": SEEN[[0] * 32], "next:observation": SEEN[[1] * 32], "action": np.zeros(32, int)}
     batch |= {"reward": np.ones(32, np.float32), "terminated": np.full(32, terminated)}
-    assert float(agent.loss(batch)) == pytest.approx(expected)
-    assert float(agent.loss(batch | {"importance:": np.full(32, 0.5, np.float32)})) == pytest.approx(expected / 2)
+    assert float(agent.model.loss(batch)) == pytest.approx(expected)
+    assert float(agent.model.loss(batch | {"importance:": np.full(32, 0.5, np.float32)})) == pytest.approx(expected / 2)
 
 
 def test_a_dueling_head_adds_the_value_to_centred_advantages():
@@ -58,7 +58,7 @@ def test_a_dueling_head_adds_the_value_to_centred_advantages():
     set_values(agent.model.network, [3, 0, 0])
     set_values(agent.model.network, [10], "value head")
     batch = {"observation": SEEN[[0] * 32], "next:observation": SEEN[[0] * 32], "action": np.zeros(32, int)}
-    assert float(agent.loss(batch | {"reward": np.zeros(32, np.float32), "terminated": np.ones(32, bool)})) == 12
+    assert float(agent.model.loss(batch | {"reward": np.zeros(32, np.float32), "terminated": np.ones(32, bool)})) == 12
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_the_loss_of_the_actor_critic():
     agent = built(parameters)
     set_values(agent.model.network, [0, 0, 0], "policy head")
     set_values(agent.model.network, [1], "value head")
-    loss = agent.loss({"observation": SEEN, "action": np.arange(3), "return:": np.full(3, 3, np.float32)})
+    loss = agent.model.loss({"observation": SEEN, "action": np.arange(3), "return:": np.full(3, 3, np.float32)})
     assert float(loss) == pytest.approx(0.25 * 2**2 + 2 * np.log(3) - 0.1 * np.log(3))
 
 
@@ -148,7 +148,7 @@ def test_truncation_is_not_termination():
 
 def test_bins_and_their_bounds():
     parameters = coach.TabularQAgentParameters(bins=4, bounds={"observation": [(0, 2), (0, 1)]}, initial_q=7)
-    grid = Grid(parameters, plan_of(toy.preset(parameters)).contract)
+    grid = Grid(parameters, plan_of(toy.preset(parameters)).spec)
     assert grid.states_of({"observation": np.float32([[-9, 0], [0.6, 0], [9, 0], [0, 0.3], [9, 9]])}).tolist() == [
         0,
         1,
@@ -199,4 +199,4 @@ def test_agents_and_heads_belong_to_their_environments():
     assert "has no use for VHeadParameters" in refusal("check", toy.preset_file("preset(dqn(coach.VHeadParameters()))"))
     assert "use BCAgentParameters" in refusal("check", toy.preset_file("preset(coach.CILAgentParameters())"))
     file = toy.preset_file("coach.BasicRLGraphManager(dqn(), coach.CarlaEnvironmentParameters())")
-    assert "only CIL, DAgger and NES drive" in refusal("check", file)
+    assert "it chooses one of a few actions" in refusal("check", file)

@@ -9,7 +9,7 @@ from tests.support import TINY_PRESET
 
 def test_every_variant_is_valid_and_differs_from_the_others(tmp_path):
     graphs = [ablation.variant(name, tmp_path, 10) for name in ablation.VARIANTS]
-    assert [len(plan_of(graph).layout.branches) for graph in graphs] == [1, 1, 4, 4, 4, 4, 4]
+    assert [len(plan_of(graph).layout.heads["branch"].branches) for graph in graphs] == [1, 1, 4, 4, 4, 4, 4]
     assert len({str(to_json(graph)) for graph in graphs}) == 7
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from coach_ext import GymEnvironmentParameters, open_dataset
-from coach_ext.environments import gym_game
+from coach_ext.environments import keyboard
 from tests.support import TINY_PRESET, refusal
 
 
@@ -99,7 +99,7 @@ def test_playing_a_gymnasium_environment_twice_adds_to_the_dataset(display, tmp_
     ],
 )
 def test_keys_become_actions(name, presses):
-    game = gym_game.GymGame(GymEnvironmentParameters(name), 0)
+    game = keyboard.GymManualControl(GymEnvironmentParameters(name), 0)
     game.begin(0)
     assert [np.asarray(game.step(keys).frame["action"]).tolist() for keys, _ in presses] == [
         action for _, action in presses
@@ -108,7 +108,7 @@ def test_keys_become_actions(name, presses):
 
 
 def test_pedals_have_a_key_each():
-    choose, _ = gym_game._box_controls(gymnasium.spaces.Box(np.float32([-1, 0, 0]), np.float32([1, 1, 1])))
+    choose, _ = keyboard._box_controls(gymnasium.spaces.Box(np.float32([-1, 0, 0]), np.float32([1, 1, 1])))
     assert choose({"left", "down"}, None).tolist() == [-1, 0, 1]
 
 
@@ -137,3 +137,18 @@ def test_a_shown_environment_outlives_evaluations_and_videos(display):
         changes,
     ]
     assert "Video: " in subprocess.run(command, env=display, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["-cp", "env_params.max_episode_steps=3"], "-cp changes a preset"),
+        (["--backend", "builtin"], "--backend changes a preset"),
+        (["-p", "CartPole_DQN", "--backend", "builtin"], "--backend has no use"),
+        (["-p", "CartPole_DQN", "-cp", "env_params.max_episode_stps=3"], "Did you mean 'max_episode_steps'"),
+        (["-p", "CARLA_CIL"], "unknown town 'CartPole-v1'"),
+        (["-dm"], "Leave -dm out"),
+    ],
+)
+def test_playing_a_gymnasium_id_ignores_no_flag(words, message):
+    assert message in refusal("--play", "-lvl", "CartPole-v1", *words)

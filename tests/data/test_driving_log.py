@@ -244,3 +244,8 @@ def test_the_real_log_with_decimal_commas(tmp_path):
     coach("convert", log, "-o", "out")
     found = [[*frame["action"], frame["measurements"][0] / 0.44704] for frame in open_dataset("out")]
     np.testing.assert_allclose(found, [list(map(float, row[3:])) for row in rows], rtol=1e-5)
+
+
+def test_the_advice_to_convert_first_does_not_depend_on_a_files_name(tmp_path):
+    (tmp_path / "notes --old").mkdir()
+    assert "flag of `coach convert`" not in refusal("inspect", "notes --old")

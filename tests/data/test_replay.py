@@ -3,8 +3,7 @@ import pytest
 
 from coach_ext import InputError, ObservationStackingFilter
 from coach_ext.core.spaces import Space
-from coach_ext.data.priorities import Priorities
-from coach_ext.data.replay import Experience, Replay
+from coach_ext.data.replay import Experience, Priorities, Replay
 from coach_ext.data.transitions import category
 from coach_ext.filters.pipeline import Pipeline
 

@@ -11,10 +11,10 @@ from coach_ext.driving.benchmark.folder import read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.driving.benchmark.official_files import official_metrics
 from coach_ext.driving.benchmark.tables import wilson_interval
-from coach_ext.driving.episode import TRACE
-from coach_ext.driving.infractions import count_infractions
-from coach_ext.driving.suites import trials
-from tests.support import TINY_PRESET, coach, csv_rows, refusal, shared
+from coach_ext.driving.episode import TRACE, count_infractions
+from coach_ext.driving.suites import suite_episodes
+from coach_ext.loader.presets import load_preset
+from tests.support import TINY_PRESET, coach, csv_rows, refusal, shared, tiny_preset_with
 
 STRAIGHT = ("--town", "Town02", "--tasks", "straight", "--weathers", "1,14")
 
@@ -33,16 +33,16 @@ def index(folder):
     ],
 )
 def test_the_protocol(suite, count, traffic):
-    scenes = [trial.episode.scene for trial in trials(suite, 0)]
+    scenes = [trial.episode.scene for trial in suite_episodes(suite, 0)]
     assert len({scene.seed for scene in scenes}) == count
     assert {(scene.cars, scene.walkers) for scene in scenes} == traffic
     assert {scene.weather for scene in scenes} == {1, 3, 6, 8, 14, 4 if suite.name == "CoRL2017" else 10}
 
 
 def test_a_part_of_a_suite_has_the_same_worlds_as_the_whole():
-    part = {trial.episode.scene for trial in trials(NoCrash("Town02", tasks=["dense"], weathers=[10]), 3)}
+    part = {trial.episode.scene for trial in suite_episodes(NoCrash("Town02", tasks=["dense"], weathers=[10]), 3)}
     assert len(part) == 25
-    assert part < {trial.episode.scene for trial in trials(NoCrash("Town02"), 3)}
+    assert part < {trial.episode.scene for trial in suite_episodes(NoCrash("Town02"), 3)}
 
 
 def test_both_towns_give_the_papers_four_columns(tmp_path):
@@ -193,3 +193,15 @@ def test_metrics_of_a_real_log_equal_the_official_ones_apart_from_their_defects(
             assert theirs[name]["1.0"][0] == pytest.approx(official[name][task]), (name, task)
     # It also counts no collision outside dynamic tasks, though the last episode has one.
     assert (ours["collision_other"], official["collision_other"]) == ([[0, 0], [0, 0], [1]], [[0], [0], [0]])
+
+
+def test_an_official_suite_that_is_moved_takes_the_new_towns_traffic(tmp_path):
+    suite = tiny_preset_with(
+        tmp_path,
+        "suite = coach.CoRL2017('Town02', tasks=['navigation_dynamic'], weathers=[1])",
+        "suite.time_limit_speed_mps, suite.extra_time_s = 1e6, 0",
+    )
+    coach("benchmark", "forward", "-p", suite, "--town", "Town01", "-o", "out")
+    assert {episode.details["scene"]["cars"] for episode in read_benchmark(tmp_path / "out").episodes} == {20}
+    moved = load_preset("CARLA_DAgger", "env_params.experiment_suite.town='Town02'").env_params.experiment_suite
+    assert [task.cars for task in moved.tasks] == [0, 15, 70]

@@ -7,11 +7,11 @@ import pytest
 
 from coach_ext import RecordingParameters, load_preset
 from coach_ext.core.driving_spaces import camera_space, corl2017_image_space
-from coach_ext.driving.simulator.backend import Simulator
-from coach_ext.driving.simulator.camera import faces
-from coach_ext.driving.simulator.camera.weather import WEATHERS
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.backends.builtin.camera import faces
+from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
+from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.suites import random_episodes
-from coach_ext.driving.town import baked_town
 from coach_ext.driving.world import GREEN, RED, Pose, Scene
 from coach_ext.graph.manager import plan_of
 

@@ -20,17 +20,17 @@ from google.protobuf import json_format
 
 from coach_ext import CarlaEnvironmentParameters, InputError, open_dataset
 from coach_ext.core.driving_spaces import camera_space
-from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.backends.carla08 import client, messages
+from coach_ext.driving.backends.carla08.measurements import from_message
+from coach_ext.driving.backends.carla08.settings import Settings
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.backends.remote.connection import Request, match_lights
+from coach_ext.driving.backends.remote.launcher import LOOPBACK, free_ports
 from coach_ext.driving.benchmark.folder import read_benchmark
-from coach_ext.driving.carla08 import client, messages
-from coach_ext.driving.carla08.measurements import from_message
-from coach_ext.driving.carla08.settings import Settings
+from coach_ext.driving.drivers.expert import Expert
 from coach_ext.driving.episode import Episode
-from coach_ext.driving.expert import Expert
-from coach_ext.driving.remote.connection import Request, match_lights
-from coach_ext.driving.remote.launcher import LOOPBACK, free_ports
-from coach_ext.driving.simulator.backend import Simulator
-from coach_ext.driving.town import baked_town
+from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
@@ -303,7 +303,7 @@ def test_two_servers_share_a_benchmark_through_a_crash_and_a_hang(carla_root, tm
     assert direct == served
     logs = list(tmp_path.glob("shared/logs/CARLA_LOG_*.txt"))
     assert len(logs) == len(server_ids(tmp_path)) == 4
-    assert "/Game/Maps/Town02 -carla-server -benchmark -fps=10" in logs[0].read_text()
+    assert "/ManualControl/Maps/Town02 -carla-server -benchmark -fps=10" in logs[0].read_text()
     assert all_stop(tmp_path)
     with raw_episode(port, Settings()) as (stream, _):  # A server that is not ours lives on.
         assert measurements(stream).frame_number == 0
@@ -326,7 +326,7 @@ def test_a_server_that_cannot_start_points_at_its_log(carla_root, tmp_path):
 
 
 def test_quality_reaches_both_generations():
-    from coach_ext.driving.carla09.client import server_arguments
+    from coach_ext.driving.backends.carla09.client import server_arguments
 
     choice = BackendChoice.of(CarlaEnvironmentParameters(backend="carla08", quality="Low"))
     request = Request(LOOPBACK, 3000, "Town01", {}, choice.quality, 1)

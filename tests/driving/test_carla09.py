@@ -10,11 +10,11 @@ import pytest
 
 from coach_ext import CarlaEnvironmentParameters, open_dataset
 from coach_ext.core.driving_spaces import camera_space
-from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark.folder import read_benchmark
+from coach_ext.driving.drivers.expert import Expert
 from coach_ext.driving.episode import Episode
-from coach_ext.driving.expert import Expert
-from coach_ext.driving.town import baked_town
+from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline

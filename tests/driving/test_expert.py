@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, NoCrash
-from coach_ext.driving.expert import Expert, ForwardDriver
-from coach_ext.driving.infractions import count_infractions
-from coach_ext.driving.route import plan_route
-from coach_ext.driving.suites import trials
-from coach_ext.driving.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.drivers.expert import Expert, ForwardDriver
+from coach_ext.driving.episode import count_infractions
+from coach_ext.driving.roads.route import plan_route
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.suites import suite_episodes
 from tests.support import drive
 
 
@@ -18,7 +18,7 @@ def official_episodes(town):
         CoRL2017(town, tasks=["straight", "one_turn", "navigation"], weathers=[1]),
         NoCrash(town, tasks=["empty"], weathers=[1]),
     )
-    return [trial.episode for suite in suites for trial in trials(suite, 0)]
+    return [trial.episode for suite in suites for trial in suite_episodes(suite, 0)]
 
 
 def turns_taken(town, trace):
@@ -66,7 +66,7 @@ def test_forward_completes_no_route_that_needs_a_turn(name):
 def test_in_dense_traffic_the_expert_yields_and_a_blind_one_crashes():
     town, episodes = (
         baked_town("Town02"),
-        [trial.episode for trial in trials(NoCrash("Town02", tasks=["dense"], weathers=[1]), 0)],
+        [trial.episode for trial in suite_episodes(NoCrash("Town02", tasks=["dense"], weathers=[1]), 0)],
     )
     seeing, blind = drive(town, episodes), drive(town, episodes, functools.partial(Expert, blind=True))
     assert np.mean([result.outcome == "arrived" for result in seeing]) >= 0.75

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, InputError, NoCrash, Planner
-from coach_ext.driving.route import plan_route, route_with_turns
-from coach_ext.driving.suites import trials
-from coach_ext.driving.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.roads.route import plan_route, route_with_turns
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.suites import suite_episodes
 from tests.support import csv_rows, shared
 
 
@@ -28,7 +28,7 @@ def test_routes_and_time_limits_are_the_official_ones():
         (suite.name, town, trial.start_spot, trial.goal_spot): trial.episode
         for town in BUILT_IN_TOWNS
         for suite in (CoRL2017(town), NoCrash(town))
-        for trial in trials(suite, 0)
+        for trial in suite_episodes(suite, 0)
     }
     for row in csv_rows(shared("towns/routes.csv")):
         episode = found[row["suite"], row["town"], int(row["start"]), int(row["goal"])]

@@ -5,8 +5,8 @@ import pytest
 
 from coach_ext import RecordingParameters, load_policy, open_dataset
 from coach_ext.data.dataset import Store
-from coach_ext.driving.disturbance import Disturbance
-from coach_ext.driving.simulator.backend import Simulator
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.drivers.disturbance import Disturbance
 from tests.support import TINY_PRESET, coach, refusal
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -7,13 +8,14 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from coach_ext import NoCrash
+from coach_ext.driving import compiled
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.backends.builtin.ground import edge_distance_at
 from coach_ext.driving.car import MASS_KG, CarModel
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.geometry import overlap
-from coach_ext.driving.simulator.backend import Simulator
-from coach_ext.driving.simulator.ground import edge_distance_at
-from coach_ext.driving.suites import trials
-from coach_ext.driving.town import baked_town
+from coach_ext.driving.roads.town import baked_town
+from coach_ext.driving.suites import suite_episodes
 from coach_ext.driving.world import GREEN, RED, YELLOW, Pose, Scene
 from tests.support import Constant, drive, shared
 from tools.fit_car import logged_traces, replay_misses
@@ -39,7 +41,7 @@ def test_the_car_replays_a_real_log():
 def test_a_world_depends_on_its_seed_and_controls_but_not_on_its_batch():
     episodes = [
         dataclasses.replace(trial.episode, time_limit_s=30)
-        for trial in trials(NoCrash("Town02", tasks=["dense"]), 0)[:20]
+        for trial in suite_episodes(NoCrash("Town02", tasks=["dense"]), 0)[:20]
     ]
     together, apart = drive(TOWN, episodes), drive(TOWN, episodes[::-1], slots=3)
     assert all(np.array_equal(first.trace, second.trace) for first, second in zip(together, apart, strict=True))
@@ -159,3 +161,14 @@ def test_the_town_is_a_gymnasium_environment():
         over = terminated or truncated
     assert (terminated, info["outcome"]) == (True, "collided_other")
     assert rewards[-1] < 0 < sum(rewards) < 1
+
+
+@pytest.mark.parametrize(
+    ("kernel", "used"),
+    [("backend.py", "car.py"), ("backend.py", "traffic_rules.py"), ("camera/frame.py", "backends/builtin/ground.py")],
+)
+def test_a_kernels_cache_changes_with_every_file_that_it_uses(monkeypatch, kernel, used):
+    folder, read = Path(compiled.__file__).parent, Path.read_bytes
+    before = compiled._source_digest.__wrapped__(source := folder / "backends" / "builtin" / kernel)
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"# Edited." * (path == folder / used))
+    assert compiled._source_digest.__wrapped__(source) != before

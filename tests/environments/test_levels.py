@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import coach_ext
-from coach_ext.environments.copies import LESSON
 from coach_ext.environments.levels import examine, make_level
+from coach_ext.environments.vector import LESSON
 from tests import toy_tasks as toy
 from tests.support import coach, refusal
 

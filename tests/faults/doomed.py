@@ -14,7 +14,9 @@ from coach_ext.cli.main import main
 from coach_ext.data import writer
 
 if "tensorflow" in sys.argv:
-    import coach_ext.networks.framework  # noqa: F401
+    import coach_ext.networks.framework
+
+    coach_ext.networks.framework._start()
 
 writer._COMMIT_SECONDS = 0  # Every moment of a long recording, in a short one.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it for its background jobs.

@@ -5,7 +5,7 @@ import coach_ext as coach
 from coach_ext import InputError
 from coach_ext.core.driving_spaces import camera_space, corl2017_image_space
 from coach_ext.core.spaces import Space
-from coach_ext.filters.pedals import PedalFilter
+from coach_ext.filters.action import PedalFilter
 from coach_ext.filters.pipeline import Pipeline
 
 Reduction = coach.ObservationReductionBySubPartsNameFilter
@@ -90,5 +90,7 @@ def test_pedals():
     from coach_ext.core.driving_spaces import ACTION_SPACE
 
     actions = np.array([[0, 0, 0.05], [0, 0.6, 0.4], [0, 0.1, 0.7]])
-    assert PedalFilter().apply(actions, ACTION_SPACE)[:, 2].tolist() == [0, 0, 0.7]
-    assert not PedalFilter(allow_braking=False).apply(actions, ACTION_SPACE)[:, 2].any()
+    assert PedalFilter().apply({"action": actions}, None, {"action": ACTION_SPACE})[0][:, 2].tolist() == [0, 0, 0.7]
+    assert (
+        not PedalFilter(allow_braking=False).apply({"action": actions}, None, {"action": ACTION_SPACE})[0][:, 2].any()
+    )

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from coach_ext import load_policy, open_dataset
-from coach_ext.agents.cil import CILLearner
 from coach_ext.data.writer import DatasetWriter
-from coach_ext.driving.simulator.backend import Simulator
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.networks.learner import Learner
 from tests.graph.test_training import NO_EVALUATION, result, same_weights
 from tests.support import DAGGER_LINES, tiny_preset_with, train
 
@@ -50,7 +50,7 @@ def test_frames_that_the_policy_got_wrong_can_count_more(tmp_path, dataset, pres
 def test_a_run_interrupted_within_a_round_or_after_one_resumes_exactly(
     tmp_path, dataset, preset, unbroken, monkeypatch
 ):
-    calls, append, update = iter(range(1000)), DatasetWriter.append, CILLearner.train
+    calls, append, update = iter(range(1000)), DatasetWriter.append, Learner.train
 
     def appending(self, batch):
         if next(calls) == 3:
@@ -64,7 +64,7 @@ def test_a_run_interrupted_within_a_round_or_after_one_resumes_exactly(
         return signals
 
     monkeypatch.setattr(DatasetWriter, "append", appending)
-    monkeypatch.setattr(CILLearner, "train", updating)
+    monkeypatch.setattr(Learner, "train", updating)
     first, _ = train(tmp_path, dataset, NO_EVALUATION, preset=preset, status=130)
     second, _ = train(tmp_path, dataset, NO_EVALUATION, "-crd", first, preset=preset, status=130)
     third, outcome = train(tmp_path, dataset, NO_EVALUATION, "-crd", second, preset=preset)

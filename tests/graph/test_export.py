@@ -6,11 +6,11 @@ import pytest
 
 from coach_ext import load_policy
 from coach_ext.core.driving_spaces import camera_space
-from coach_ext.driving.simulator.backend import Simulator
-from coach_ext.driving.town import baked_town
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
+from coach_ext.filters.observation import ObservationRescaleToSizeFilter
 from coach_ext.networks.framework import keras
-from coach_ext.policy import standalone
 from tests.graph.test_training import result
 from tests.support import TINY_PRESET, coach, refusal, tiny_preset_with, train
 
@@ -84,8 +84,8 @@ def test_results_say_how_often_the_anti_stall_rule_fired(rich_run, run, tmp_path
 
 
 def test_a_graph_that_differs_from_the_keras_model_is_not_written(run, tmp_path, monkeypatch):
-    original = standalone._resize_matrices
-    monkeypatch.setattr(standalone, "_resize_matrices", lambda *spaces: [part[::-1] for part in original(*spaces)])
+    original = ObservationRescaleToSizeFilter._traced
+    monkeypatch.setattr(ObservationRescaleToSizeFilter, "_traced", lambda *arguments: original(*arguments)[:, ::-1])
     assert "differs from the Keras model" in coach("export", run, "-o", "wrong.onnx", status=1).errors
     assert not list(tmp_path.iterdir())
 

@@ -9,9 +9,8 @@ import coach_ext as coach
 from coach_ext import RunPhase, load_preset
 from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.environments.exploration import NoisyActor
-from coach_ext.graph import filming
-from coach_ext.graph.evaluation import evaluate
 from coach_ext.graph.manager import plan_of
+from coach_ext.graph.run import Videos, evaluate
 from coach_ext.policy.saved import SavedPolicy, read_policy
 from tests.support import TINY_PRESET, Constant
 
@@ -56,10 +55,10 @@ def test_noise_follows_its_schedule(relative, deviation):
 
 def test_allow_braking_travels_with_the_policy(run):
     for allowed in (True, False):
-        contract = plan_of(load_preset(TINY_PRESET, f"env_params.allow_braking={allowed}")).contract
-        contract = type(contract).from_json(contract.to_json())
-        assert contract.pedals.apply(np.array([[0, 0, 1.0]]), ACTION_SPACE)[0, 2] == allowed
-        assert SavedPolicy(contract, read_policy(run).model).digest != read_policy(run).digest
+        spec = plan_of(load_preset(TINY_PRESET, f"env_params.allow_braking={allowed}")).spec
+        spec = type(spec).from_json(spec.to_json())
+        assert spec.pedals.apply({"action": np.array([[0, 0, 1.0]])}, None, spec.spaces)[0][0, 2] == allowed
+        assert SavedPolicy(spec, read_policy(run).model).digest != read_policy(run).digest
 
 
 def test_cameras_and_their_size():
@@ -70,7 +69,7 @@ def test_cameras_and_their_size():
         )
     )
     assert plan.pipelines["depth"].output.shape == (520, 700, 1)
-    assert list(plan.contract.pipelines) == ["forward_camera", "measurements", "high_level_command"]
+    assert list(plan.spec.pipelines) == ["forward_camera", "measurements", "high_level_command"]
 
 
 @pytest.mark.parametrize(
@@ -85,12 +84,17 @@ def test_cameras_and_their_size():
 )
 def test_video_rules(tmp_path, run, monkeypatch, rules, filmed):
     found, names = evaluated(run), []
-    monkeypatch.setattr(filming, "write_video", lambda path, *rest: names.append(path.stem))
-    camera = filming.Filming(tmp_path, coach.VisualizationParameters(dump_mp4=True, video_dump_filters=rules), "")
+    monkeypatch.setattr("coach_ext.graph.run.write_video", lambda path, *rest: names.append(path.stem))
+    camera = Videos(
+        plan_of(load_preset(TINY_PRESET)).domain,
+        tmp_path,
+        coach.VisualizationParameters(dump_mp4=True, video_dump_filters=rules),
+        "",
+    )
     for phase, rewards in ((RunPhase.TRAIN, [0.9]), (RunPhase.TEST, [0.1, 0.2]), (RunPhase.TEST, [0.5, 0.5])):
         camera.offer(
-            plan_of(load_preset(TINY_PRESET)).setting,
             phase,
             [dataclasses.replace(found.results[0], reward=reward) for reward in rewards],
+            0,
         )
     assert [float(name.rpartition("-")[2]) for name in names] == filmed

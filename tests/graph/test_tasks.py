@@ -11,7 +11,7 @@ import pytest
 import coach_ext
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.run_folder import CURVE_NAME, PARAMETERS_NAME
-from coach_ext.loader.catalogue import shipped_presets
+from coach_ext.loader.presets import shipped_presets
 from coach_ext.networks.framework import keras
 from coach_ext.policy.runtime import OnnxNetwork
 from tests import toy_tasks as toy
@@ -80,11 +80,11 @@ def test_watching_a_run():
     assert outcome.output.count("shown") == 5 + 6  # Of the two copies that train, one is shown.
     description, *frames = imageio_ffmpeg.read_frames(str(next(folder.glob("videos/*.mp4"))))
     assert (description["fps"], len(frames)) == (5, 6)
-    assert "Film it with -dm" in refusal("-p", TINY_PRESET, "-r")
+    assert "Save videos with -dm" in refusal("-p", TINY_PRESET, "-r")
 
 
 def test_dqn_resumes_with_its_replay(monkeypatch):
-    from coach_ext.agents.dqn import DQN
+    from coach_ext.agents.rl.dqn import DQN
 
     first, *_ = run_toy("preset(dqn(), steps=10)", "-cp", "heatup_steps=EnvironmentSteps(20)")
     rows, original = [], DQN.train

@@ -7,11 +7,11 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from coach_ext import TrainingSteps, load_preset, open_dataset
-from coach_ext.agents.cil import CILLearner
-from coach_ext.graph import setting
+from coach_ext.domains.base import Evaluation
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.run_folder import CURVE_NAME
-from coach_ext.loader.catalogue import shipped_presets
+from coach_ext.loader.presets import shipped_presets
+from coach_ext.networks.learner import Learner
 from tests.support import TINY_PRESET, coach, csv_rows, refusal, train
 
 NO_EVALUATION = "evaluation_steps=EnvironmentEpisodes(0);"
@@ -65,7 +65,7 @@ def test_videos_play(run):
 def test_the_best_checkpoint_outlives_a_worse_one_and_a_resume(tmp_path, dataset, monkeypatch):
     rewards = {}
     monkeypatch.setattr(
-        setting.Evaluation,
+        Evaluation,
         "reward",
         property(lambda self: rewards.setdefault(id(self), (self, 0.9 / (1 + len(rewards))))[1]),
     )
@@ -79,7 +79,7 @@ def test_the_best_checkpoint_outlives_a_worse_one_and_a_resume(tmp_path, dataset
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, dataset, run, monkeypatch):
-    original = CILLearner.train
+    original = Learner.train
 
     def interrupted(self, batch):
         signals = original(self, batch)
@@ -87,7 +87,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, dataset, run, 
             raise KeyboardInterrupt
         return signals
 
-    monkeypatch.setattr(CILLearner, "train", interrupted)
+    monkeypatch.setattr(Learner, "train", interrupted)
     stopped, outcome = train(tmp_path, dataset, NO_EVALUATION, status=130)
     assert f"-crd {stopped}" in outcome.output
     assert result(stopped)["status"] == "interrupted"

@@ -71,7 +71,7 @@ def test_the_spellings_of_dqn(tmp_path):
         True,
         10,
     )
-    assert (plan.layout.heads["Q head"].parameters.loss, plan.layout.middleware.stages) == ("l2", [])
+    assert (plan.layout.heads["Q head"].head.loss, plan.layout.middleware.stages) == ("l2", [])
     coach(
         "-p",
         "old.py",
@@ -101,8 +101,12 @@ def test_a_preset_for_another_agent_gets_the_list_of_ours():
 def test_the_spellings_of_the_last_release(tmp_path):
     (tmp_path / "old.py").write_text(RELEASE_SPELLINGS)
     plan = plan_of(load_preset("old.py"))
-    assert (list(plan.layout.inputs), plan.driving.town.name) == (["forward_camera"], "Town02")
-    assert [str(stage) for stage in plan.layout.branches[3][1].stages] == ["dense 5", "tanh, dropout 0.5", "dense 3"]
+    assert (list(plan.layout.inputs), plan.domain.town.name) == (["forward_camera"], "Town02")
+    assert [str(stage.layer) for stage in plan.layout.stacks()["branch 3"].stages] == [
+        "dense 5",
+        "tanh, dropout 0.5",
+        "dense 3",
+    ]
     assert "coach convert RECORDING -o buffer.p" in refusal("-p", "old.py")
     assert "Use True" in refusal("check", "old.py", "-cp", "env_params.separate_actions_for_throttle_and_brake=False")
 
@@ -111,11 +115,11 @@ def test_the_2018_preset_means_what_it_says():
     path = shared("coach/CARLA_CIL_2018.py")
     plan = plan_of(load_preset(path, "agent_params.network_wrappers['main'].loss_weights=[1, 2, 3, 4]"))
     stages = plan.layout.embedders["forward_camera"].stages
-    assert [stage.dropout_rate for stage in stages] == [0] * 8 + [0.3] * 2
-    assert all(stage.batchnorm for stage in stages)
+    assert [stage.layer.dropout_rate for stage in stages] == [0] * 8 + [0.3] * 2
+    assert all(stage.layer.batchnorm for stage in stages)
     assert stages[-1].shape == (512,)
-    assert [head.loss_weight for head, _ in plan.layout.branches] == [1, 2, 3, 4]
-    assert not plan.layout.speed_heads
+    assert [head.loss_weight for head, _ in plan.layout.heads["branch"].branches.values()] == [1, 2, 3, 4]
+    assert list(plan.layout.heads) == ["branch"]
     outcome = coach("check", path)
     assert "allow_braking is False" in outcome.errors
     assert "`quality`" in outcome.output

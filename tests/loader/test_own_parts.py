@@ -10,6 +10,7 @@ import pytest
 
 from coach_ext import load_policy
 from coach_ext.graph.run_folder import CURVE_NAME
+from coach_ext.policy.runtime import OnnxNetwork
 from tests import toy_tasks as toy
 from tests.support import ROOT, coach, csv_rows, refusal, tiny_preset_with, train
 
@@ -22,7 +23,8 @@ def test_it_learns_and_its_policy_opens_wherever_the_file_can_be_imported():
     assert result["best_evaluation_reward"] >= 100
     states = [[0, 0, 0.1, 1], [0, 0, -0.1, -1]]
     assert [load_policy(run).act(state) for state in states] == [1, 0]
-    assert "ONNX cannot hold the filter Squash" in refusal("export", run, "-o", "own.onnx")
+    coach("export", run, "-o", "own.onnx")
+    assert OnnxNetwork(Path("own.onnx").read_bytes())({"observation": np.float32(states)})["action"].tolist() == [1, 0]
 
     program = (
         f"import coach_ext, sys; print(coach_ext.load_policy({str(run)!r}).act({states[0]}), 'keras' in sys.modules)"

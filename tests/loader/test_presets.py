@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from coach_ext import InputError, LinearSchedule, TrainingSteps, load_preset
-from coach_ext.loader.catalogue import shipped_presets
+from coach_ext.graph.manager import plan_of
+from coach_ext.loader.coach_spellings import Screen
+from coach_ext.loader.presets import shipped_presets
 from tests.support import TINY_PRESET, coach, refusal
 
 SOURCE = Path(TINY_PRESET).read_text()
@@ -113,3 +115,20 @@ def test_a_wrong_override_is_blamed_on_itself(text, message):
     errors = refusal("check", TINY_PRESET, "-cp", text)
     assert errors.startswith(f"Error: -cp {text.partition('=')[0]}")
     assert message in errors
+
+
+def test_an_override_can_leave_huber_and_switch_the_anti_stall_rule_on():
+    head = "agent_params.network_wrappers['main'].heads_parameters[0]"
+    for change in ("", f"{head}.huber_delta=None"):
+        plan = plan_of(
+            load_preset(
+                "CARLA_CIL_Lite", [f"{head}.loss='l1'; agent_params.anti_stall=AntiStall(throttle=0.4)", change]
+            )
+        )
+        assert (plan.layout.heads["branch"].head.loss, plan.spec.anti_stall.throttle) == ("l1", 0.4)
+    assert "Set loss='huber'" in refusal("check", "CARLA_CIL_Lite", "-cp", f"{head}.loss='l1'; {head}.huber_delta=0.5")
+    plan_of(load_preset("CartPole_BC", "preset_validation_params.min_reward_threshold=None"))
+
+
+def test_a_question_gets_the_same_answer_however_it_is_worded():
+    assert [Screen().ask_yes_no(*words) for words in (["Fetch it?"], ["Shall it download?", False])] == [True, False]

@@ -3,14 +3,14 @@
 import numpy as np
 
 from coach_ext import NetworkParameters
-from coach_ext.networks.batch_norm import OneKernelBatchNorm
 from coach_ext.networks.framework import keras, tf
+from coach_ext.networks.internals import one_kernel_batch_norm
 from coach_ext.networks.optimiser import Optimiser
 
 
 def test_batch_norm():
     pictures, found = tf.constant(np.random.default_rng(0).normal(2, 3, (2, 3, 3, 4)), tf.float32), []
-    for layer in (keras.layers.BatchNormalization(momentum=0.5), OneKernelBatchNorm(momentum=0.5)):
+    for layer in (keras.layers.BatchNormalization(momentum=0.5), one_kernel_batch_norm(momentum=0.5)):
         with tf.GradientTape() as tape:
             tape.watch(pictures)
             loss = tf.reduce_sum(tf.sin(layer(pictures, training=True)))

@@ -6,9 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from coach_ext import InputError, ResNet
 from coach_ext.graph.checkpoints import read_checkpoint
-from coach_ext.networks import resnet_layout
-from coach_ext.networks.pretrained import read_pretrained
-from coach_ext.networks.resnet import assign_resnet, build_resnet
+from coach_ext.networks import resnet
+from coach_ext.networks.resnet import assign_resnet, build_resnet, read_pretrained
 from tests.support import tiny_preset_with, train
 
 safetensors = pytest.importorskip("safetensors.numpy")
@@ -18,8 +17,8 @@ safetensors = pytest.importorskip("safetensors.numpy")
 def weights(tmp_path_factory):
     """A made-up ResNet-18, saved as timm saves one."""
     random, tensors = np.random.default_rng(0), {"fc.bias": np.zeros(9), "bn1.num_batches_tracked": np.array(3)}
-    for unit in resnet_layout.units(18):
-        for name, shape in resnet_layout.tensor_shapes(unit).items():
+    for unit in resnet.units(18):
+        for name, shape in resnet.tensor_shapes(unit).items():
             if len(shape) > 1:
                 tensors[name] = random.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype(np.float32)
             else:
@@ -31,7 +30,7 @@ def weights(tmp_path_factory):
 
 @pytest.mark.parametrize(("depth", "published"), [(18, 11_689_512), (34, 21_797_672), (50, 25_557_032)])
 def test_the_size_is_the_published_one_without_the_classifier(depth, published):
-    assert resnet_layout.trainable_weights(depth) == published - 1000 * (resnet_layout.feature_count(depth) + 1)
+    assert resnet.trainable_weights(depth) == published - 1000 * (resnet.feature_count(depth) + 1)
 
 
 def test_features_equal_those_of_pytorchs_conventions_in_numpy(weights):
@@ -81,7 +80,7 @@ def test_weights_that_cannot_serve_are_refused(weights, tmp_path, monkeypatch):
     def unreachable(*arguments):
         raise OSError("no route")
 
-    monkeypatch.setattr("coach_ext.networks.pretrained._download", unreachable)
+    monkeypatch.setattr("coach_ext.networks.resnet._download", unreachable)
     (tmp_path / "model.pth").write_bytes(b"PK" * 50)
     for layer, message in (
         (ResNet(34, weights=weights), "is not timm's ResNet-34"),

@@ -2,14 +2,14 @@ import pytest
 
 from coach_ext import InputError, load_preset
 from coach_ext.sweep.folder import named_trials
-from coach_ext.sweep.space import Space
+from coach_ext.sweep.space import SearchSpace
 from tests.support import refusal
 
 RATE = "agent_params.network_wrappers['main'].learning_rate"
 
 
 def points(text, samples=1, seed=0):
-    return list(Space(text).points(lambda: load_preset("CartPole_NES"), samples, seed))
+    return list(SearchSpace(text).points(lambda: load_preset("CartPole_NES"), samples, seed))
 
 
 def test_grids_multiply_and_draws_are_seeded_and_in_range():

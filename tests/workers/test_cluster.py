@@ -10,7 +10,7 @@ import pytest
 
 from coach_ext import open_dataset
 from coach_ext.graph.run_folder import CURVE_NAME
-from coach_ext.workers.cluster import Cluster, connected
+from coach_ext.workers.pool import Cluster, connected
 from tests import toy_tasks as toy
 from tests.support import TINY_PRESET, coach, csv_rows, last_state, refusal, tiny_preset_with, train
 

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 from coach_ext import InputError
-from coach_ext.workers.cluster import Cluster
-from coach_ext.workers.pool import open_pool
+from coach_ext.workers.pool import Cluster, open_pool
 from tests import toy_tasks as toy
 from tests.support import TINY_PRESET, last_state, refusal
 

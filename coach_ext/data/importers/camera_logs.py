@@ -30,7 +30,7 @@ _FASTEST_MPS = 1e4
 
 
 @dataclass(frozen=True)
-class Frame:
+class LogRow:
     pictures: Mapping[str, Path]
     #: In the order of the recording's action space.
     action: Sequence[float]
@@ -43,13 +43,13 @@ class Row(NamedTuple):
     #: Where in the file, such as "line 7"; empty if the file is this one record.
     place: str
     #: It may raise UnusableError.
-    frame: Callable[[], Frame]
+    frame: Callable[[], LogRow]
     #: Rows belong to one episode as long as this stays the same and none is skipped.
     episode: str
 
 
 @dataclass(frozen=True)
-class Layout:
+class LogFields:
     actions: Space
     has_speed: bool
     notes: list[str] = field(default_factory=list)
@@ -58,8 +58,8 @@ class Layout:
     simulator: str = ""
 
 
-def unusable(reason: str) -> Callable[[], Frame]:
-    def fail() -> Frame:
+def unusable(reason: str) -> Callable[[], LogRow]:
+    def fail() -> LogRow:
         raise UnusableError(reason)
 
     return fail
@@ -122,7 +122,7 @@ def _columns(row: Row, fields: dict[str, Space]) -> Batch:
     return {name: np.asarray(values[name])[None] for name in fields}
 
 
-def _cameras(tree: Tree, rows: Sequence[Row], layout: Layout) -> tuple[dict[str, Space], list[str]]:
+def _cameras(tree: Tree, rows: Sequence[Row], layout: LogFields) -> tuple[dict[str, Space], list[str]]:
     """Each camera at its commonest size among some frames from all over the recording, and notes on those left out."""
     sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in (driving.CAMERA, *driving.SIDE_CAMERAS)}
     named, trouble = set(), ""
@@ -188,7 +188,7 @@ def _parts(tree: Tree, rows: Sequence[Row]) -> Iterator[Part]:
         yield Part(name, functools.partial(_write, tree, rows, first, name), progress)
 
 
-def camera_recording(tree: Tree, rows: Sequence[Row], layout: Layout) -> Recording:
+def camera_recording(tree: Tree, rows: Sequence[Row], layout: LogFields) -> Recording:
     cameras, notes = _cameras(tree, rows, layout)
     fields = cameras | ({driving.MEASUREMENTS: driving.MEASUREMENT_SPACE} if layout.has_speed else {})
     fields |= {driving.COMMAND: driving.COMMAND_SPACE, driving.ACTION: layout.actions}

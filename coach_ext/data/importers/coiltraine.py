@@ -8,7 +8,7 @@ from typing import Any
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.spaces import Space
-from coach_ext.data.importers.camera_logs import Frame, Layout, Row, camera_recording, number
+from coach_ext.data.importers.camera_logs import LogFields, LogRow, Row, camera_recording, number
 from coach_ext.data.importers.json_records import read_record
 from coach_ext.data.importers.recording import Options, Recording, Tree, UnusableError
 
@@ -35,7 +35,7 @@ def _speed(record: dict[str, Any]) -> float:
     return math.cos(pitch) * (x * math.cos(yaw) + y * math.sin(yaw)) + z * math.sin(pitch)
 
 
-def _frame(path: Path, speed_factor: float, files: set[Path]) -> Frame:
+def _frame(path: Path, speed_factor: float, files: set[Path]) -> LogRow:
     record, index = read_record(path), path.stem.rpartition("_")[2]
     code = number(record, "directions")
     if code not in driving.CARLA_COMMANDS:
@@ -47,7 +47,7 @@ def _frame(path: Path, speed_factor: float, files: set[Path]) -> Frame:
         png, jpeg = (path.with_name(f"{prefix}_{index}{suffix}") for suffix in (".png", ".jpg"))
         pictures[camera] = jpeg if jpeg in files else png
     action = [number(record, name, 0) for name in driving.ACTION_SPACE.names]
-    return Frame(pictures, action, _speed(record) * speed_factor, driving.CARLA_COMMANDS[int(code)])
+    return LogRow(pictures, action, _speed(record) * speed_factor, driving.CARLA_COMMANDS[int(code)])
 
 
 def _camera(name: str, height: int, width: int) -> Space:
@@ -67,4 +67,4 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
         episode = f"{tree.name_of(path.parent)}, offset {int(path.stem.rpartition('_')[2]) - position}"
         rows.append(Row(path, "", functools.partial(_frame, path, factor, jpegs), episode))
     notes = [note, "pictures of 88x200 or 600x800 are from the benchmark's cameras"]
-    return camera_recording(tree, rows, Layout(driving.ACTION_SPACE, True, notes, _camera, "carla08"))
+    return camera_recording(tree, rows, LogFields(driving.ACTION_SPACE, True, notes, _camera, "carla08"))

@@ -11,7 +11,7 @@ from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.core.text_tables import read_text
-from coach_ext.data.importers.camera_logs import Frame, Layout, Row, camera_recording, number, unusable
+from coach_ext.data.importers.camera_logs import LogFields, LogRow, Row, camera_recording, number, unusable
 from coach_ext.data.importers.json_records import numbered_lines, parse_record, read_record
 from coach_ext.data.importers.recording import Options, Recording, Tree, UnusableError
 
@@ -31,13 +31,13 @@ def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
     return paths + [path for path in tree.named(r".*\.jpg|manifest\.json|exclude\.json") if path.parent in folders]
 
 
-def _frame(record: dict[str, Any], folder: Path) -> Frame:
+def _frame(record: dict[str, Any], folder: Path) -> LogRow:
     if (mode := str(record.get("user/mode") or "user").strip().lower()) != "user":
         raise UnusableError(f"the autopilot drove (mode {mode[:20]!r}), so the user's controls are no label")
     if not isinstance(name := record.get("cam/image_array"), str):
         raise UnusableError("it names no picture")
     picture = folder / name.replace("\\", "/").rpartition("/")[2]
-    return Frame({CAMERA: picture}, [number(record, "user/angle"), number(record, "user/throttle")])
+    return LogRow({CAMERA: picture}, [number(record, "user/angle"), number(record, "user/throttle")])
 
 
 def _bookkeeping(folder: Path, newer: bool) -> tuple[set[int], list[Path]]:
@@ -94,4 +94,4 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
         "it has no speed, brake or commands",
         *[f"{deleted_count:,} records that were deleted are left out"] * bool(deleted_count),
     ]
-    return camera_recording(tree, rows, Layout(_ACTIONS, False, notes, simulator="a Donkeycar"))
+    return camera_recording(tree, rows, LogFields(_ACTIONS, False, notes, simulator="a Donkeycar"))

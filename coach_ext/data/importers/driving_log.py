@@ -8,11 +8,11 @@ from pathlib import Path
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core import text_tables as tables
 from coach_ext.core.errors import InputError
-from coach_ext.data.importers import camera_logs, log_columns
-from coach_ext.data.importers.camera_logs import Frame, Layout, Row, unusable
-from coach_ext.data.importers.log_table import SNIFFED_BYTES, Log, read_log, separator_of
+from coach_ext.data.importers import camera_logs
+from coach_ext.data.importers.camera_logs import LogFields, LogRow, Row, unusable
+from coach_ext.data.importers.log_table import SNIFFED_BYTES, Log, command_codes, read_log, separator_of
 from coach_ext.data.importers.picture_paths import PictureFinder, is_picture_path
-from coach_ext.data.importers.recording import Options, Recording, Tree, UnusableError
+from coach_ext.data.importers.recording import FlagNeededError, Options, Recording, Tree, UnusableError
 
 NAME = "driving log"
 OPTIONS = {"speed_unit", "columns", "full_lock"}
@@ -71,7 +71,9 @@ def _action(log: Log, line: int, cells: dict[str, str], options: Options) -> lis
             value = _number(log, line, name, cells[name]) / ((options.full_lock or 1) if name == "steer" else 1)
             if not camera_logs.is_within(value, low, 1):
                 remedy = "Give the value of a full right turn with --full-lock" if name == "steer" else "Rescale it"
-                raise InputError(f"{log.path}, line {line}: {name} is {cells[name]}, outside {low:g} to 1. {remedy}.")
+                raise (FlagNeededError if name == "steer" else InputError)(
+                    f"{log.path}, line {line}: {name} is {cells[name]}, outside {low:g} to 1. {remedy}."
+                )
             action.append(value)
     return action
 
@@ -89,7 +91,7 @@ def _rows(tree: Tree, log: Log, options: Options) -> Iterator[Row]:
     }
     finder = _finder(tree, log)
     spellings = {cells["command"]: line for line, cells in reversed(table.items()) if "command" in cells}
-    codes, speed_factor = log_columns.command_codes(log.path, spellings), options.speed_factor(log.usual_speed_unit)[0]
+    codes, speed_factor = command_codes(log.path, spellings), options.speed_factor(log.usual_speed_unit)[0]
     for line, _ in log.rows:
         cells = table.get(line, {})
         try:
@@ -97,7 +99,7 @@ def _rows(tree: Tree, log: Log, options: Options) -> Iterator[Row]:
                 raise UnusableError(log.flaws.get(line, "it names no picture"))
             if "command" in cells and cells["command"] not in codes:
                 raise UnusableError(f"unknown command {cells['command'][:20]!r}")
-            frame = Frame(
+            frame = LogRow(
                 {
                     camera: finder.path(cells[role])
                     for role, camera in _CAMERAS.items()
@@ -132,4 +134,4 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     notes += [options.speed_factor(first.usual_speed_unit)[1]] if "speed" in first.places else []
     notes += [] if "command" in first.places else ["every command is follow"]
     rows = [row for log in logs for row in _rows(tree, log, options)]
-    return camera_logs.camera_recording(tree, rows, Layout(actions, "speed" in first.places, notes))
+    return camera_logs.camera_recording(tree, rows, LogFields(actions, "speed" in first.places, notes))

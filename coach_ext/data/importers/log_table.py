@@ -3,23 +3,123 @@
 import itertools
 import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from coach_ext.core import text_tables as tables
-from coach_ext.core.errors import InputError
-from coach_ext.core.text_tables import TextRow
-from coach_ext.data.importers import log_columns
-from coach_ext.data.importers.log_columns import UDACITY_ROLES
+from coach_ext.core.driving_spaces import CARLA_COMMANDS, COMMAND_NAMES
+from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.text_tables import TextRow, plain_name
 from coach_ext.data.importers.picture_paths import is_picture_path
+from coach_ext.data.importers.recording import FlagNeededError
 
+#: The headers that are recognised for each role.
+ROLES = {
+    "image": "image center centre center_image centre_image image_path img frame_path file filename file_name path",
+    "left_image": "left left_image",
+    "right_image": "right right_image",
+    "steer": "steer steering steering_angle angle",
+    "throttle": "throttle gas",
+    "brake": "brake",
+    "speed": "speed velocity forward_speed",
+    "command": "command high_level_command directions",
+    "episode": "episode episode_id",
+}
+#: The simulator of Udacity's course writes no header.
+UDACITY_ROLES = ("image", "left_image", "right_image", "steer", "throttle", "brake", "speed")
+_UNIT_ENDINGS = {"m/s": ("m_s", "mps"), "km/h": ("km_h", "kmh", "kph", "kmph"), "mph": ("mph",)}
+#: As programs write them: no needless zero, and one digit before the point where there is an exponent.
+_PLAIN_NUMBER = r"-?((0|[1-9][0-9]*)(\.[0-9]*[1-9])?|[1-9](\.[0-9]*[1-9])?[eE][-+]?[0-9]{1,2})"
+_EXAMPLE = 'Name them by header or by number, for example --columns "image=frame,steer=3"'
 SNIFFED_BYTES, _SNIFFED_ROWS = 2**16, 60
 #: A comma is tried late, since the others leave decimal commas inside their cells.
 _SEPARATORS = ";\t|, "
 _UDACITY_CAMERAS = 3
 _UDACITY_BOUNDS = ((-1.0, 1.0), (0.0, 1.0), (0.0, 1.0), (0.0, 50.0))
 _NUMBER = re.compile(r"\W?\d[-+\d.,eE%]*")
+
+
+def unclear_columns(path: Path, roles: Sequence[str]) -> InputError:
+    return FlagNeededError(f"{path}: it is not clear which columns hold {' and '.join(roles)}. {_EXAMPLE}.")
+
+
+def is_udacity_header(header: Sequence[str]) -> bool:
+    """Many of its users call the brake's column "reverse", which in any other log is a gear."""
+    return (
+        tuple("brake" if plain_name(cell) == "reverse" else role_of(cell) for cell in header if cell) == UDACITY_ROLES
+    )
+
+
+def unit_in(header_cell: str) -> str | None:
+    name = plain_name(header_cell)
+    return next((unit for unit, ends in _UNIT_ENDINGS.items() if name.endswith(tuple(f"_{end}" for end in ends))), None)
+
+
+def role_of(header_cell: str) -> str | None:
+    name = plain_name(header_cell)
+    if unit_in(name) and re.match(f"({ROLES['speed'].replace(' ', '|')})_", name):
+        return "speed"
+    return next((role for role, names in ROLES.items() if name in names.split()), None)
+
+
+def places_of_roles(path: Path, header: Sequence[str], columns: Mapping[str, str]) -> dict[str, int]:
+    """By role, the column's index. `columns` overrides what the header suggests."""
+    places, names = {}, [plain_name(cell) for cell in header]
+    for role, column in columns.items():
+        if role not in ROLES:
+            raise InputError(f"--columns: {unknown_name('role', role, ROLES)}")
+        if names.count(plain_name(column)) == 1:
+            places[role] = names.index(plain_name(column))
+        elif column.isdecimal() and int(column) > 0:
+            places[role] = int(column) - 1
+        elif header and plain_name(column) not in names:
+            raise InputError(f"{path}: {unknown_name('column', column, [cell.strip() for cell in header])}")
+        else:
+            raise InputError(f"{path} has no single column headed {column!r}. Give its number, counted from 1.")
+    mapped = set(places.values())
+    for index, cell in enumerate(header):
+        if (found := role_of(cell)) and found not in columns and index not in mapped:
+            if found in places:
+                raise FlagNeededError(
+                    f"{path}: {header[places[found]]!r} and {cell!r} could both be {found}. {_EXAMPLE}."
+                )
+            places[found] = index
+    if missing := [role for role in ("image", "steer") if role not in places]:
+        raise unclear_columns(path, missing)
+    return places
+
+
+def command_codes(path: Path, cells: Mapping[str, int]) -> dict[str, int]:
+    """From each known spelling in the column to our index. `cells` gives the first line of each spelling."""
+    codes = {cell: COMMAND_NAMES.index(cell.lower()) for cell in cells if cell.lower() in COMMAND_NAMES}
+    numbers = {cell: int(match[1]) for cell in cells if (match := re.fullmatch(r"(-?[0-9])([.,]0+)?", cell))}
+    found = set(numbers.values())
+    ours, carlas = 1 in found, bool(found & {4, 5})
+    if (ours == carlas and found - {0}) or min(found, default=0) < 0:
+        line = min(cells[cell] for cell, value in numbers.items() if value)
+        raise InputError(
+            f"{path}, line {line}: the commands {sorted(found)} do not clearly count from 0, or from 2 as CARLA's do. "
+            f"Write their names instead: {', '.join(COMMAND_NAMES)}."
+        )
+    meanings = CARLA_COMMANDS if carlas else dict(enumerate(range(len(COMMAND_NAMES))))
+    return codes | {cell: meanings[value] for cell, value in numbers.items() if value in meanings}
+
+
+def rejoined_numbers(pieces: Sequence[str], bounds: Sequence[tuple[float, float]]) -> list[list[str]]:
+    """Every way to read a row whose decimal commas have split its numbers, as one number within each of `bounds`.
+
+    Udacity's simulator writes such rows on a computer that is set to German, among others.
+    """
+    if not bounds or not pieces:
+        return [] if bounds or pieces else [[]]
+    readings = []
+    for count in (1, 2):
+        text = ".".join(pieces[:count])
+        written_so = re.fullmatch(_PLAIN_NUMBER, text)
+        if len(pieces) >= count and written_so and bounds[0][0] <= float(text) <= bounds[0][1]:
+            readings += [[text, *rest] for rest in rejoined_numbers(pieces[count:], bounds[1:])]
+    return readings
 
 
 @dataclass(frozen=True)
@@ -61,7 +161,7 @@ def _header_and_rows(
 
     def known(cells: list[str]) -> int:
         names = [tables.plain_name(cell) for cell in cells if not cell.isdecimal()]
-        return sum(bool(log_columns.role_of(name)) or name in wanted for name in names)
+        return sum(bool(role_of(name)) or name in wanted for name in names)
 
     if text.startswith("# ") and known(text[2 : text.find("\n")].split(separator)) > 1:
         text = text[2:]  # NumPy writes its header as a comment.
@@ -73,13 +173,11 @@ def _header_and_rows(
         header = []  # A title.
     # A row between the header and the first picture is data that has lost its picture.
     start = next((index + 1 for index, row in enumerate(rows[:first]) if row[1] is header), first)
-    meanings, kept = [log_columns.role_of(cell) or tables.plain_name(cell) for cell in header], []
+    meanings, kept = [role_of(cell) or tables.plain_name(cell) for cell in header], []
     for line, cells in rows[start:]:
         if any(map(is_picture_path, cells)) or (cells != header and known(cells) < 2):
             kept.append((line, cells))
-        elif [log_columns.role_of(cell) or tables.plain_name(cell) for cell in cells] != (
-            meanings or list(UDACITY_ROLES)
-        ):
+        elif [role_of(cell) or tables.plain_name(cell) for cell in cells] != (meanings or list(UDACITY_ROLES)):
             raise InputError(f"{path}, line {line}, is a header with other columns. Split the file there.")
     return header, kept
 
@@ -109,13 +207,13 @@ def _udacity_readings(cells: list[str], separator: str) -> list[list[str]]:
     else:
         pictures, numbers = cells[at[0] : at[0] + _UDACITY_CAMERAS], cells[at[0] + _UDACITY_CAMERAS :]
     is_split = separator == "," and len(numbers) > len(_UDACITY_BOUNDS)
-    readings = log_columns.rejoined_numbers(numbers, _UDACITY_BOUNDS) if is_split else []
+    readings = rejoined_numbers(numbers, _UDACITY_BOUNDS) if is_split else []
     return [pictures + reading for reading in readings or [numbers]]
 
 
 def _speed_unit(header: list[str], places: Mapping[str, int], is_udacity: bool) -> str:
     """The header's; or else that of Udacity's simulator, where the log looks like one of its own."""
-    stated = header and "speed" in places and log_columns.unit_in(header[-1 if is_udacity else places["speed"]])
+    stated = header and "speed" in places and unit_in(header[-1 if is_udacity else places["speed"]])
     has_centre = not {"center", "centre"}.isdisjoint(map(tables.plain_name, header))
     return stated or ("mph" if is_udacity or has_centre else "m/s")
 
@@ -127,17 +225,17 @@ def read_log(path: Path, columns: Mapping[str, str]) -> Log:
     cut_off, flaws = tables.ends_in_mid_number(text, rows), {}
     if not any(column.isdecimal() for column in columns.values()):
         header, rows = _without_empty_columns(header, rows)
-    is_udacity = not columns and (not header or log_columns.is_udacity_header(header))
+    is_udacity = not columns and (not header or is_udacity_header(header))
     if is_udacity:
         readings = {line: _udacity_readings(cells, separator) for line, cells in rows}
         flaws = {line: "its decimal commas can be read two ways" for line, found in readings.items() if len(found) > 1}
         rows = [(line, found[0]) for line, found in readings.items()]
         places = {role: index for index, role in enumerate(UDACITY_ROLES)}
         if not header and sum(len(cells) == len(places) for _, cells in rows) < max(len(rows) // 2, 1):
-            raise log_columns.unclear_columns(path, ["image", "steer"])
+            raise unclear_columns(path, ["image", "steer"])
         width = len(places)
     else:
-        places = log_columns.places_of_roles(path, header, columns)
+        places = places_of_roles(path, header, columns)
         width = len(header) or statistics.median_high([len(cells) for _, cells in rows] or [0])
     if (last := max(places.values())) >= width:
         raise InputError(f"{path} has {width} columns, so there is no column {last + 1}. Check --columns.")

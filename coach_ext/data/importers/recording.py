@@ -31,6 +31,10 @@ class Options:
         return METRES_PER_SECOND[unit], f"speed is in {unit}{remedy}" + ", and is stored as m/s" * (unit != "m/s")
 
 
+class FlagNeededError(InputError):
+    """Its remedy is a flag of `coach convert`."""
+
+
 class UnusableError(Exception):
     """A part or a frame cannot be used, and is skipped. The message is a clause that says why."""
 

@@ -11,16 +11,21 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.text_tables import read_numbers, read_text
-from coach_ext.driving.benchmark.folder import BenchmarkResult
+from coach_ext.driving.benchmark.folder import (
+    END_COLLISION_COLUMNS,
+    KEY_COLUMNS,
+    SUMMARY_COLUMNS,
+    BenchmarkResult,
+    ScoredEpisode,
+)
 from coach_ext.driving.benchmark.official_files import (
     MEASUREMENT_COLUMNS,
     MEASUREMENTS_NAME,
     METRICS_NAME,
     SUMMARY_NAME,
 )
-from coach_ext.driving.benchmark.scored import END_COLLISION_COLUMNS, KEY_COLUMNS, SUMMARY_COLUMNS, ScoredEpisode
 from coach_ext.driving.episode import STALL_S, TRACE
-from coach_ext.driving.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.parameters.driving import CoRL2017, DrivingSuite, NoCrash
 

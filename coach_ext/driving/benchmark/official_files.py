@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from coach_ext.core.files import replacing, write_text
-from coach_ext.driving.benchmark.scored import END_COLLISION_COLUMNS, KEY_COLUMNS, SUMMARY_COLUMNS, ScoredEpisode
-from coach_ext.driving.infractions import RULES
+from coach_ext.driving.benchmark.folder import END_COLLISION_COLUMNS, KEY_COLUMNS, SUMMARY_COLUMNS, ScoredEpisode
+from coach_ext.driving.episode import RULES
 
 SUMMARY_NAME, MEASUREMENTS_NAME, METRICS_NAME = "summary.csv", "measurements.csv", "metrics.json"
 MEASUREMENT_COLUMNS = (

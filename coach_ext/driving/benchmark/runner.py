@@ -10,29 +10,30 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
 from coach_ext.core.plain import to_json
 from coach_ext.core.version import VERSION
-from coach_ext.driving.backends import BackendChoice
+from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark import folder as files
-from coach_ext.driving.benchmark.folder import INDEX_FORMAT, INDEX_NAME, BenchmarkResult
+from coach_ext.driving.benchmark.folder import INDEX_FORMAT, INDEX_NAME, BenchmarkResult, ScoredEpisode, score
 from coach_ext.driving.benchmark.official_files import write_official_files
-from coach_ext.driving.benchmark.scored import ScoredEpisode, score
-from coach_ext.driving.drivers import Driver, finished_in, warn_if_foreign
+from coach_ext.driving.drivers.finding import finished_in, warn_if_foreign
 from coach_ext.driving.environment import DrivingEnvironment
-from coach_ext.driving.suites import Trial, suite_town, trials
-from coach_ext.driving.town import Town
+from coach_ext.driving.roads.town import Town
+from coach_ext.driving.suites import SuiteEpisode, suite_episodes, suite_town
 from coach_ext.driving.world import Identity
-from coach_ext.environments.loop import play
+from coach_ext.environments.loop import ActorSpec, play
 from coach_ext.parameters.driving import DrivingSuite
 from coach_ext.workers.pool import Pool, Work
 
 _EPISODES_PER_TASK = 12
 
 
-def _settings(suite: DrivingSuite, town: Town, driver: Driver, backend: BackendChoice, seed: int) -> dict[str, Any]:
+def _settings(suite: DrivingSuite, town: Town, driver: ActorSpec, backend: BackendChoice, seed: int) -> dict[str, Any]:
     """All that can change an outcome."""
     declared = to_json(suite)
     tasks, weathers = declared.pop("only_tasks"), declared.pop("only_weathers")
@@ -80,7 +81,7 @@ def _write_results(folder: Path, index: dict[str, Any], episodes: list[ScoredEpi
     INDEX_FORMAT.write(folder / INDEX_NAME, index)
 
 
-def _new_index(town: Town, driver: Driver, identity: Identity, settings: dict[str, Any]) -> dict[str, Any]:
+def _new_index(town: Town, driver: ActorSpec, identity: Identity, settings: dict[str, Any]) -> dict[str, Any]:
     libraries = {name: metadata.version(name) for name in ("numpy", "numba", "onnxruntime")}
     return {
         "policy": driver.name,
@@ -95,49 +96,52 @@ def _new_index(town: Town, driver: Driver, identity: Identity, settings: dict[st
 
 
 @dataclass(frozen=True)
-class _Examiner:
+class _Player:
     town: Town
-    driver: Driver
+    driver: ActorSpec
     backend: BackendChoice
     folder: Path
 
     def play_in(
-        self, environment: DrivingEnvironment, waiting: Iterable[Trial]
+        self, environment: DrivingEnvironment, waiting: Iterable[SuiteEpisode]
     ) -> Generator[tuple[int, ScoredEpisode], None, None]:
         """Each episode with its number."""
-        by_number, actor = {trial.episode.number: trial for trial in waiting}, self.driver.actor(environment)
-        for step in play(environment, actor, [trial.episode for trial in by_number.values()]):
+        by_number, actor = (
+            {entry.episode.number: entry for entry in waiting},
+            self.driver.make(environment, np.random.default_rng(0)),
+        )
+        for step in play(environment, actor, [entry.episode for entry in by_number.values()]):
             for result in finished_in(step, actor):
                 yield result.episode.number, score(by_number[result.episode.number], result)
 
-    def __call__(self, waiting: list[Trial]) -> Generator[tuple[int, ScoredEpisode], None, None]:
+    def __call__(self, waiting: list[SuiteEpisode]) -> Generator[tuple[int, ScoredEpisode], None, None]:
         with self.backend.open(self.town, self.driver.pipelines, len(waiting), self.folder) as environment:
             yield from self.play_in(environment, waiting)
 
 
 def _play(
-    folder: Path, examine: Work[tuple[int, ScoredEpisode]], waiting: dict[int, Trial], label: str
+    folder: Path, drive: Work[tuple[int, ScoredEpisode]], waiting: dict[int, SuiteEpisode], label: str
 ) -> Iterator[tuple[int, ScoredEpisode]]:
     """Each episode with its number, once it is on disk."""
     # The longest go first, so that few slots stand idle at the end.
-    ordered, finished_s = sorted(waiting.values(), key=lambda trial: -trial.episode.time_limit_s), 0.0
-    with console.progress(label, sum(trial.episode.time_limit_s for trial in ordered)) as update:
-        for number, scored in examine(ordered):
+    ordered, finished_s = sorted(waiting.values(), key=lambda entry: -entry.episode.time_limit_s), 0.0
+    with console.progress(label, sum(entry.episode.time_limit_s for entry in ordered)) as update:
+        for number, scored in drive(ordered):
             files.save_episode(files.episode_path(folder, number), scored)
             yield number, scored
             update(finished_s := finished_s + waiting[number].episode.time_limit_s)
 
 
 def run_benchmark(
-    folder: Path, suite: DrivingSuite, driver: Driver, backend: BackendChoice, seed: int, pool: Pool | None = None
+    folder: Path, suite: DrivingSuite, driver: ActorSpec, backend: BackendChoice, seed: int, pool: Pool | None = None
 ) -> BenchmarkResult:
-    town, planned = suite_town(suite), trials(suite, seed)
+    town, planned = suite_town(suite), suite_episodes(suite, seed)
     settings = _settings(suite, town, driver, backend, seed)
     with output_folder(folder, INDEX_NAME), contextlib.ExitStack() as stack:
         _refuse_to_mix(folder, settings)
         paths = [files.episode_path(folder, number) for number in range(len(planned))]
         done = {number: files.load_episode(path) for number, path in enumerate(paths) if path.exists()}
-        waiting = {number: trial for number, trial in enumerate(planned) if number not in done}
+        waiting = {number: entry for number, entry in enumerate(planned) if number not in done}
         if done:
             console.say(f"Resuming: {len(done)} of {len(planned)} episodes are already done.")
         if waiting:
@@ -151,14 +155,12 @@ def run_benchmark(
         INDEX_FORMAT.write(folder / INDEX_NAME, index)
         try:
             if waiting:
-                examiner = _Examiner(town, driver, backend, folder)
+                player = _Player(town, driver, backend, folder)
                 # The environment that is open already spares a real server its second start.
-                examine = (
-                    pool.spread(examiner, _EPISODES_PER_TASK)
-                    if pool
-                    else functools.partial(examiner.play_in, environment)
+                drive = (
+                    pool.spread(player, _EPISODES_PER_TASK) if pool else functools.partial(player.play_in, environment)
                 )
-                done.update(_play(folder, examine, waiting, f"{suite.name} in {town.name}"))
+                done.update(_play(folder, drive, waiting, f"{suite.name} in {town.name}"))
         finally:
             episodes = [done[number] for number in sorted(done)]
             _write_results(folder, index, episodes)

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from coach_ext.core.console import Table
-from coach_ext.driving.benchmark.folder import BenchmarkResult
-from coach_ext.driving.benchmark.scored import ScoredEpisode
+from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode
 
 TRAINING_TOWN = "Town01"
 CONDITIONS = ("training", "new town", "new weather", "new town and weather")

@@ -19,10 +19,10 @@ from signatures import held_to
 
 from coach_ext.core.driving_spaces import image_space
 from coach_ext.core.spaces import View
-from coach_ext.driving.remote.connection import encode_image
-from coach_ext.driving.simulator.backend import Simulator
-from coach_ext.driving.simulator.camera.weather import WEATHERS
-from coach_ext.driving.town import baked_town
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
+from coach_ext.driving.backends.remote.connection import encode_image
+from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import COLLISION_FIELDS, Pose, Scene
 
 CONFIGURATION = json.loads(Path(os.environ["STAND_IN"]).read_text())

@@ -1,0 +1,182 @@
+"""What a run asks of an algorithm, and the plan that an algorithm is given."""
+
+import abc
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.errors import InputError
+from coach_ext.core.signals import Row
+from coach_ext.core.spaces import Batch
+from coach_ext.data.replay import Replay
+from coach_ext.domains.base import Domain
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.networks.layout import Layout
+from coach_ext.networks.learner import Learner, LossFunction
+from coach_ext.parameters.agent import AgentParameters
+from coach_ext.parameters.evolution import EpisodeSummary
+from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
+from coach_ext.parameters.visualization import VisualizationParameters
+from coach_ext.policy.saved import SavedPolicy
+from coach_ext.policy.spec import PolicySpec
+from coach_ext.workers.pool import Cluster
+
+#: Signals by which an agent that plays on its own says how much.
+STEPS_PLAYED, EPISODES_PLAYED = "steps played:", "episodes played:"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that follows from a preset that has been checked as a whole. No TensorFlow is needed."""
+
+    #: As the user would give it to -p.
+    preset: str
+    agent: AgentParameters
+    domain: Domain
+    schedule: ScheduleParameters
+    visualization: VisualizationParameters
+    target: PresetValidationParameters
+    #: For every observation, whether the policy takes it or not.
+    pipelines: dict[str, Pipeline]
+    #: None for an agent without a network.
+    network_layout: Layout | None
+    spec: PolicySpec
+
+    @property
+    def layout(self) -> Layout:
+        assert self.network_layout
+        return self.network_layout
+
+    @property
+    def batch_pipelines(self) -> dict[str, Pipeline]:
+        """Those of a training batch: the policy's, the action's, and those of what the heads learn from."""
+        names = [target.field for target in self.network_layout.targets] if self.network_layout else []
+        targets = {name: self.pipelines.get(name) or Pipeline(self.layout.spaces[name], {}) for name in names}
+        return self.spec.pipelines | targets | {ACTION: Pipeline(self.spec.actions, {})}
+
+
+class Agent(abc.ABC):
+    """An algorithm. The schedule plays, adds each step to `replay` if there is one, and calls `train`.
+
+    A preset defines one with the class of its parameters, which registers it for them::
+
+        class FittedParameters(coach.NetworkAgentParameters):
+            replay_size: int = 10_000
+
+        class Fitted(coach.Agent, parameters=FittedParameters):
+            def build(self):
+                self.model = self.new_learner(self.loss)
+                self.replay = self.new_replay(self.parameters.replay_size)
+
+            def loss(self, network, batch): ...
+
+            def train(self, environment_steps):
+                rows = self.replay.draw(np.random.default_rng([self.seed, self.model.steps]), 64)
+                return self.model.train(self.replay.transitions(rows))
+
+    Attributes:
+        parameters: The preset's `agent_params`.
+        plan: The checked preset. It has the `schedule`, and in `spec.actions` the space of the action.
+        seed: The run's. Draw from it and the step alone, and a resumed run ends as an unbroken one does.
+        model: What is learnt and saved. `build` sets it to a `new_learner`, or to any object with `steps`,
+            `outputs(batch)`, `export()` as ONNX bytes, `state()` and `restore(state)`.
+        replay: Where the schedule keeps the steps that are played, or None.
+    """
+
+    model: Any
+    replay: Any = None
+    #: Whether the policy that it starts with is evaluated, so that the best is never worse than that.
+    _evaluates_first: ClassVar[bool] = False
+    #: Whether `train` plays, and reports STEPS_PLAYED.
+    _plays_itself: ClassVar[bool] = False
+
+    def __init_subclass__(cls, parameters: type[AgentParameters] | None = None) -> None:
+        if parameters:
+            parameters._agent_class = cls
+
+    def __init__(self, plan: Plan, seed: int, held: contextlib.ExitStack, cluster: Cluster | None = None) -> None:
+        """What it opens stays open while `held` does."""
+        self.plan, self.seed, self.spec, self._held, self._cluster = plan, seed, plan.spec, held, cluster
+        self.parameters: Any = plan.agent
+        self._labelled_steps = 0
+        self.build()
+
+    @classmethod
+    def check(cls, plan: Plan) -> None:
+        """Raise `plan.agent.error(...)` if it cannot train in this plan. `coach check` calls it, so keep it quick."""
+
+    @abc.abstractmethod
+    def build(self) -> None:
+        """Make `model`, and any `replay`."""
+
+    @abc.abstractmethod
+    def train(self, environment_steps: int) -> Row:
+        """Take one training step, or several, after so many steps of play. Returns numbers to log, by name."""
+
+    def new_learner(self, loss: LossFunction | None) -> Learner:
+        """The preset's network with its optimiser. `loss(network, batch)` gives one number, or named parts of one.
+
+        Its `train(batch)` takes a step and returns the signals, and `steps` counts them. In `loss`,
+        `network.head_outputs(batch, training=True)` has each head's outputs under its block's name.
+        """
+        return Learner(self.parameters._network, self.plan.layout, self.seed, loss)
+
+    def new_replay(self, size: int) -> Replay:
+        """A replay of the latest `size` steps. `draw(random, count)` gives rows, and `transitions(rows)` their batch.
+
+        That has each observation, also as "next:<name>", and "action", "reward" and "terminated".
+        """
+        return Replay(self.spec.pipelines, self.spec.actions, size, self.spec.takes_entries)
+
+    def playing_outputs(self, batch: Batch, random: np.random.Generator) -> Batch:
+        """The predictions for these filtered observations in training, before the preset's exploration."""
+        return dict(self.model.outputs(batch))
+
+    def fitness(self, episodes: Sequence[EpisodeSummary]) -> float | None:
+        """The score of an evaluation's episodes, which picks the best policy. None is their mean reward."""
+        return None
+
+    def validate(self) -> Row:
+        """Numbers to log at each evaluation. With no episodes to play, the least "Validation Error" is the best."""
+        return {}
+
+    def begin(self, folder: Path, earlier_run: Path | None) -> None:
+        """Training begins in the run's `folder`. It continues `earlier_run`, if that is given."""
+
+    def between_steps(self, save: Callable[[], SavedPolicy]) -> None:
+        """Called before each training step. `save()` writes a checkpoint, and returns the present policy."""
+
+    def finish(self, folder: Path) -> None:
+        """Training has ended, and the run's `folder` holds the best policy."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """The arrays that a checkpoint keeps."""
+        return dict(self.model.state())
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Take over what `state` returned."""
+        self.model.restore(state)
+
+    @classmethod
+    def _check_workers(cls, plan: Plan, cluster: Cluster) -> None:
+        raise InputError(
+            f"{type(plan.agent).__name__} trains in one process. Leave -n and --address out: "
+            "env_params.num_envs plays several copies, and `coach sweep` trains several runs."
+        )
+
+    @classmethod
+    def _prepare(cls, plan: Plan) -> None:
+        """Record or train what the runs of a sweep share, and would race for."""
+
+    def _score_source(self) -> str:
+        """Changes with whatever of the agent's makes its scores incomparable with earlier ones."""
+        return ""
+
+    def _learns_from(self) -> str | None:
+        """For the opening message, if that is not the environment."""
+        return None

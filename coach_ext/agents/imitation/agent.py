@@ -1,0 +1,196 @@
+"""The one imitation learner, for drivers, tasks and teams. Its heads say what it learns from, and by which loss."""
+
+import functools
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from coach_ext.agents.base import Agent, Plan
+from coach_ext.agents.imitation.dagger import Rounds
+from coach_ext.agents.imitation.data_parallel import DataParallel
+from coach_ext.agents.imitation.demonstrations import (
+    ALL,
+    Demonstrations,
+    Drives,
+    ValidationError,
+    WeightedDataset,
+    predictor,
+)
+from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, diagnose
+from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.errors import InputError
+from coach_ext.core.fingerprint import fingerprint
+from coach_ext.core.signals import CONSTANT_ERROR, VALIDATION_ERROR, Row
+from coach_ext.data.dataset import Store
+from coach_ext.data.opening import open_any
+from coach_ext.domains.recorder import default_dataset
+from coach_ext.networks.heads.base import Tensors
+from coach_ext.networks.learner import Learner
+from coach_ext.networks.network import Network
+from coach_ext.parameters.agent import AgentParameters, DatasetParameters, ImitationParameters
+from coach_ext.policy.runtime import OnnxNetwork
+from coach_ext.policy.saved import SavedPolicy, read_policy
+from coach_ext.workers.pool import Cluster, open_pool
+
+
+class ImitationAgent(Agent, parameters=ImitationParameters):
+    """Behaviour cloning, and the base of an agent that learns from a dataset.
+
+    Subclass it, for a subclass of `BCAgentParameters` or `CILAgentParameters`, to change its loss or its steps::
+
+        class DecayParameters(coach.CILAgentParameters):
+            decay: float = 0.0001
+
+        class Decay(coach.ImitationAgent, parameters=DecayParameters):
+            @classmethod
+            def loss(cls, parameters, network, batch):
+                squares = sum(coach.ops.sum(weight**2) for weight in network.trainable_variables)
+                return network.losses(batch) | {"decay": parameters.decay * squares}
+
+    Attributes:
+        data: The dataset. `data.batch(number)` depends only on the seed and the number.
+    """
+
+    model: Learner
+
+    @classmethod
+    def loss(cls, parameters: Any, network: Network, batch: Tensors) -> Tensors:
+        """The parts of the loss of a `batch`, by the names under which they are logged. By default, each head's."""
+        return network.losses(batch)
+
+    @classmethod
+    def check(cls, plan: Plan) -> None:
+        agent, layout = cast(Any, plan.agent), plan.layout
+        for item in layout.heads.values():
+            if not item.head.targets():
+                raise item.head.error("", "it learns from rewards, and this agent has none. Use PolicyHeadParameters.")
+        if agent.augmentation and not any(plan.pipelines[name].frame.is_colour_image for name in layout.inputs):
+            raise agent.error("augmentation", "the network takes no colour image for it to change. Use None.")
+        _demonstrations(agent).check(plan)
+
+    @classmethod
+    def _check_workers(cls, plan: Plan, cluster: Cluster) -> None:
+        if not cluster.cpus:
+            raise InputError("Cloning on a cluster divides each batch among its workers. Say how many with -n.")
+        network, command = cast(Any, plan.agent)._network, plan.layout.command
+        if network.batch_size < (least := cluster.cpus * (len(plan.layout.spaces[command].names) if command else 1)):
+            raise network.error("batch_size", f"it is too small for {cluster.cpus} workers. Use {least} or more.")
+        if network.mixed_precision:
+            raise network.error(
+                "mixed_precision", "workers compute in float32. Leave it out, or use one machine's GPUs."
+            )
+
+    @classmethod
+    def _prepare(cls, plan: Plan) -> None:
+        Rounds.of(plan, 0)
+        find_dataset(plan)
+
+    def build(self) -> None:
+        plan, memory, self._rounds = self.plan, self.parameters.memory, Rounds.of(self.plan, self.seed)
+        try:
+            mixed = [
+                WeightedDataset(open_any(Path(path).expanduser()), weight)
+                for path, weight in memory.mixed_datasets.items()
+            ]
+        except InputError as error:
+            raise memory.error("mixed_datasets", str(error)) from None
+        self._parts = [WeightedDataset(store := find_dataset(plan), 1.0), *mixed]
+        self._join([])
+        self.spec = replace(plan.spec, data_spaces=store.fields, data_origin=store.manifest.source.get("simulator", ""))
+        loss = functools.partial(type(self).loss, self.parameters)
+        make_learner = functools.partial(Learner, self.parameters._network, plan.layout, self.seed, loss)
+        pool, workers = self._held.enter_context(open_pool(self._cluster)), self._cluster and self._cluster.cpus
+        self.model = make_learner(mirrored=not pool)
+        self._workers = pool and workers and DataParallel(self.model, make_learner, pool, workers, self.seed)
+        self._errors: dict[str, ValidationError] = {}
+
+    def _join(self, rounds: list[WeightedDataset]) -> None:
+        self.data = _demonstrations(self.parameters)(self.plan, self._parts + rounds, self.seed)
+        self._labelled_steps = sum(len(part.store) for part in rounds)
+
+    def begin(self, folder: Path, earlier_run: Path | None) -> None:
+        if self._rounds:
+            self._rounds.begin(folder, earlier_run, self.model.steps)
+            self._join(self._rounds.datasets())
+
+    def between_steps(self, save: Callable[[], SavedPolicy]) -> None:
+        if self._rounds and self._rounds.is_due(self.model.steps):
+            # Saved first, so that an interrupted round resumes with the policy that began it.
+            self._rounds.play(save(), self.model.steps)
+            self._join(self._rounds.datasets())
+
+    def train(self, environment_steps: int) -> Row:
+        return (self._workers or self.model).train(self.data.batch(self.model.steps))
+
+    def validate(self) -> Row:
+        """Each class's mean over the actions, and the mean of those."""
+        self._errors, row = self.data.validate(predictor(self.spec, self.plan.layout, self.model.outputs)), Row()
+        for signal, guess in ((VALIDATION_ERROR, "policy"), (CONSTANT_ERROR, "constant")) if self._errors else ():
+            means = {f"{signal}/{name}": float(getattr(error, guess).mean()) for name, error in self._errors.items()}
+            row |= {signal: float(np.mean(list(means.values())))} | ({} if ALL in self._errors else means)
+        return row
+
+    def finish(self, folder: Path) -> None:
+        if not self._errors:
+            return
+        actions, rows = self.spec.actions, []
+        for name, error in self._errors.items():
+            pairs = zip(error.policy, error.constant, strict=True)
+            rows.append([name, error.frames, *(f"{own:.3f} / {constant:.3f}" for own, constant in pairs)])
+        measure = "Share of wrong actions" if actions.is_discrete else "Mean absolute error"
+        names = (
+            actions.names or [f"action[{index}]" for index in range(actions.shape[0])] if actions.shape else [ACTION]
+        )
+        header = ["" if ALL in self._errors else "command", "frames", *names]
+        console.table(f"{measure} on held-out frames: last policy / constant predictor", header, rows)
+        if "steer" in actions.names:
+            policy = read_policy(folder)
+            predict = predictor(policy.spec, self.plan.layout, OnnxNetwork(policy.model))
+            diagnose(self.data, policy.spec, predict).write(folder / DIAGNOSIS_NAME)
+
+    def _score_source(self) -> str:
+        manifest, share = self.data.store.manifest, self.parameters.memory.validation_share
+        return (
+            ""
+            if self.plan.schedule.evaluation_steps.num_steps
+            else fingerprint([manifest.source, len(self.data.store), share])
+        )
+
+    def _learns_from(self) -> str:
+        return (
+            f"{self.data.training_frames:,} frames of {', '.join(str(part.store.folder) for part in self.data.parts)}"
+        )
+
+
+def _demonstrations(agent: AgentParameters) -> type[Demonstrations]:
+    return Drives if agent._drives else Demonstrations
+
+
+def find_dataset(plan: Plan) -> Store:
+    """The default one is recorded if it is absent."""
+    memory = cast(DatasetParameters, plan.agent._datasets)
+    named, default = memory.load_memory_from_file_path, memory.default_dataset_path
+    if named is None and default is not None:
+        return Store(
+            default_dataset(plan.domain, plan.pipelines, plan.agent._demonstrations, Path(default).expanduser())
+        )
+
+    path = Path(named or "DATASET").expanduser()
+    if named and path.exists():
+        return open_any(path)
+    if not plan.domain.environment:
+        cause = f"{path} does not exist" if named else "This preset has no recording of its own"
+        raise InputError(f"{cause}. Give --dataset a dataset, or the folder or archive of a recording.")
+    target = shlex.quote(str(path))
+    raise InputError(
+        f"{f'{path} does not exist' if named else 'The preset names no dataset'}. "
+        "Convert a recording, or record the expert:\n"
+        f"  coach convert RECORDING -o {target}\n"
+        f"  coach collect -p {shlex.quote(plan.preset)} -o {target} --frames 50000"
+        + ("" if named else "\nThen train with --dataset DATASET.")
+    )

@@ -1,0 +1,98 @@
+"""DAgger's rounds. Each is an ordinary dataset in the run folder, in which the policy acted and the expert labelled."""
+
+import shutil
+import zlib
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from coach_ext.agents.base import Plan
+from coach_ext.agents.imitation.demonstrations import WeightedDataset
+from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
+from coach_ext.core.errors import OtherSourceError
+from coach_ext.core.files import link_or_copy
+from coach_ext.data.dataset import Store
+from coach_ext.data.manifest import MANIFEST_NAME, read_if_there
+from coach_ext.domains.base import RecordingJob
+from coach_ext.domains.recorder import record
+from coach_ext.environments.loop import ActorSpec
+from coach_ext.parameters.agent import RoundParameters
+from coach_ext.policy.saved import SavedPolicy
+
+_FOLDER = "rounds"
+
+
+def _is_finished(folder: Path) -> bool:
+    return bool((manifest := read_if_there(folder)) and manifest.complete)
+
+
+def _folder(run_folder: Path, step: int) -> Path:
+    return run_folder / _FOLDER / f"step_{step:07}"
+
+
+class Rounds:
+    """A round is named by the training step at which it was played."""
+
+    def __init__(self, plan: Plan, parameters: RoundParameters, seed: int) -> None:
+        """It finds the expert now, so that a missing one is reported before any training."""
+        self._plan, self._parameters, self._seed = plan, parameters, seed
+        self._expert = plan.domain.expert(plan.agent._demonstrations.expert)
+        console.say(f"The rounds are labelled by {self._expert.name}.")
+
+    @classmethod
+    def of(cls, plan: Plan, seed: int) -> Self | None:
+        return cls(plan, plan.agent._rounds, seed) if plan.agent._rounds else None
+
+    def begin(self, folder: Path, earlier_run: Path | None, steps: int) -> None:
+        """Take over the rounds, finished or not, that came before the restored checkpoint."""
+        self._run_folder = folder
+        found = (
+            [path for path in sorted(earlier_run.glob(f"{_FOLDER}/step_*")) if (path / MANIFEST_NAME).exists()]
+            if earlier_run
+            else []
+        )
+        for path in (found := [path for path in found if path.name <= _folder(folder, steps).name]):
+            # An unfinished round will be appended to, so it may not share its files.
+            copy = link_or_copy if _is_finished(path) else shutil.copyfile
+            shutil.copytree(path, folder / _FOLDER / path.name, copy_function=copy, ignore=shutil.ignore_patterns(".*"))
+        if len(found) < (steps - 1) // self._parameters.steps_between_rounds.num_steps:
+            console.warn(f"{earlier_run} holds only {len(found)} of the earlier rounds. Training goes on with those.")
+
+    def is_due(self, steps: int) -> bool:
+        on_schedule = steps > 0 and not steps % self._parameters.steps_between_rounds.num_steps
+        return on_schedule and not _is_finished(_folder(self._run_folder, steps))
+
+    def play(self, policy: SavedPolicy, steps: int) -> None:
+        parameters, folder = self._parameters, _folder(self._run_folder, steps)
+        number, pupil = (
+            steps // parameters.steps_between_rounds.num_steps,
+            ActorSpec.of(f"the policy of step {steps}", policy),
+        )
+        seed, share = (
+            zlib.crc32(f"{self._seed}, round {number}".encode()),
+            min(parameters.expert_share.value(number - 1), 1.0),
+        )
+        job = RecordingJob(self._plan.pipelines, parameters.frames_per_round, seed, share, pupil)
+        try:
+            record(self._plan.domain, job, self._expert, folder)
+        except OtherSourceError:  # The copy of a round that was begun with other settings.
+            shutil.rmtree(folder)
+            record(self._plan.domain, job, self._expert, folder)
+        console.say(
+            f"Round {number}: the expert labelled {parameters.frames_per_round:,} frames; "
+            f"the policy's mean error in them was {_errors(Store(folder)).mean():.3f}."
+        )
+
+    def datasets(self) -> list[WeightedDataset]:
+        """The finished rounds. A frame of theirs counts as one of the main dataset, before its emphasis."""
+        stores = map(Store, filter(_is_finished, sorted(self._run_folder.glob(f"{_FOLDER}/step_*"))))
+        weight = self._parameters.error_weight
+        return [
+            WeightedDataset(store, None, 1 + weight * np.minimum(_errors(store).sum(axis=1), 1)) for store in stores
+        ]
+
+
+def _errors(store: Store) -> np.ndarray:
+    return store.fields[ACTION].errors(store.column(PUPIL_ACTION), store.column(ACTION))

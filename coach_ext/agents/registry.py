@@ -1,0 +1,16 @@
+"""Finds the agent of a preset. Each registers for its parameters when its class is defined."""
+
+from typing import cast
+
+from coach_ext.agents.base import Agent
+from coach_ext.agents.evolution import nes  # noqa: F401
+from coach_ext.agents.imitation import agent  # noqa: F401
+from coach_ext.agents.rl import actor_critic, dqn, mbpo, random_agent, sac, tabular_q  # noqa: F401
+from coach_ext.parameters.agent import AgentParameters
+
+
+def agent_class(parameters: AgentParameters) -> type[Agent]:
+    if not parameters._agent_class:
+        name = type(parameters).__name__
+        raise parameters.error("", f"no agent takes it. Define one with `class Mine(Agent, parameters={name})`.")
+    return cast(type[Agent], parameters._agent_class)

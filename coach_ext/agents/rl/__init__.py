@@ -1,0 +1,1 @@
+"""Private. The agents that learn from rewards."""

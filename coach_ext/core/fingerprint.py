@@ -1,0 +1,91 @@
+"""Cache keys that change with a preset's values, and with the user's code that it holds."""
+
+import hashlib
+import json
+import re
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core.declared import Declared, is_users
+from coach_ext.core.plain import stored_fields, to_json
+
+#: What Python and `Declared` put on a class beside its own attributes.
+_BOOKKEEPING = re.compile(r"__(?!call__|init__|getitem__).*__|_abc_impl|_stored_name")
+#: Where methods, properties and closures keep what they stand for.
+_WRAPPED = ("__func__", "__self__", "fget", "cell_contents")
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def fingerprint(value: Any) -> str:
+    """It follows the user's functions and classes into all that they use, but not into libraries.
+
+    Comments and line numbers do not count. A preset without code of its own is hashed by `to_json` alone.
+    """
+    return short_hash(json.dumps(to_json(value)) + "".join(repr(_described(code, {})) for code in _code_in(value)))
+
+
+def _code_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, Declared):
+        yield from [type(value)] * is_users(value)
+        value = stored_fields(value)
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _code_in(item)
+    elif callable(value):
+        yield value
+
+
+def _is_library(module: str | None) -> bool:
+    package = (module or "").partition(".")[0]
+    folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
+    return package in (*sys.stdlib_module_names, "coach_ext") or bool({"site-packages", "dist-packages"} & {*folders})
+
+
+def _names(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(item) for item in code.co_consts if isinstance(item, types.CodeType)))
+
+
+def _parts(value: Any) -> Any:
+    """What decides how an object behaves."""
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if isinstance(value, types.FunctionType | type) and _is_library(value.__module__):
+        return value.__qualname__, getattr(value, "__wrapped__", None)
+    if isinstance(value, types.FunctionType):
+        names, scopes = sorted(_names(value.__code__)), [value.__globals__]
+        for scope in scopes:  # Which grows by the user's modules, for `helpers.GAIN`.
+            modules = [scope[name] for name in names if isinstance(scope.get(name), types.ModuleType)]
+            scopes += [vars(item) for item in modules if not _is_library(item.__name__) and vars(item) not in scopes]
+        used = [scope.get(name) for scope in scopes for name in names]
+        return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, used
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_consts, value.co_names
+    if isinstance(value, type):
+        return value.__bases__, {name: item for name, item in vars(value).items() if not _BOOKKEEPING.fullmatch(name)}
+    if isinstance(value, Declared):
+        return type(value), stored_fields(value)
+    if wrapped := [getattr(value, name) for name in _WRAPPED if hasattr(type(value), name)]:
+        return wrapped
+    try:
+        return [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(2)]
+    except Exception:  # An open file or a session: only its kind is known.
+        return type(value).__qualname__
+
+
+def _described(value: Any, seen: dict[int, Any]) -> Any:
+    if value is None or isinstance(value, int | float | complex | str | bytes):
+        return value
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_described(item, seen)) for item in value)
+    if type(value) in (list, tuple):
+        return [_described(item, seen) for item in value]
+    if id(value) in seen:
+        return list(seen).index(id(value))
+    seen[id(value)] = value  # Kept alive, so that its id is not used again.
+    return _described(list(value.items()) if type(value) is dict else _parts(value), seen)

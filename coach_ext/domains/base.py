@@ -1,0 +1,205 @@
+"""What a run needs of the place where its agent acts."""
+
+import abc
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from coach_ext.core import console
+from coach_ext.core.schedules import RunPhase
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.video import Shot
+from coach_ext.data.task import Task
+from coach_ext.environments.keyboard import ManualControl
+from coach_ext.environments.loop import Actor, ActorSpec, BatchEnvironment, Step
+from coach_ext.filters.observation import ObservationFilter
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
+from coach_ext.parameters.evolution import EpisodeSummary
+from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
+from coach_ext.policy.saved import SavedPolicy
+from coach_ext.policy.spec import PolicySpec
+
+#: From the expert's and any pupil's actions, by field, and their slots, to the actions that are carried out.
+Perturbation = Callable[[Batch, np.ndarray], np.ndarray]
+
+
+class Result(Protocol):
+    """A finished episode."""
+
+    @property
+    def reward(self) -> float: ...
+
+    @property
+    def steps(self) -> int: ...
+
+
+class Video(NamedTuple):
+    shots: Iterable[Shot]
+    caption: str
+    frames_per_second: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    label: str
+    #: In the order in which they began.
+    results: list[Any]
+
+    @property
+    def reward(self) -> float:
+        return float(np.mean([result.reward for result in self.results]))
+
+    @property
+    def success_rate(self) -> float | None:
+        return None
+
+    @property
+    def anti_stall(self) -> str | None:
+        """How often the rule fired, if the policy has it."""
+        return None
+
+    def __str__(self) -> str:
+        rewards = [result.reward for result in self.results]
+        spread = f" (from {min(rewards):.4g} to {max(rewards):.4g})" if len(rewards) > 1 else ""
+        return f"reward {self.reward:.4g}{spread} in {len(rewards):,} episode{'s' * (len(rewards) > 1)} of {self.label}"
+
+    def print_table(self) -> None:
+        console.say(f"Last evaluation: {self}.")
+
+
+@dataclass(frozen=True)
+class RecordingJob:
+    #: Each one's entry is stored.
+    pipelines: dict[str, Pipeline]
+    frames: int
+    seed: int
+    #: Outside this share of the steps the pupil acts, or without one, chance.
+    expert_share: float = 1.0
+    pupil: ActorSpec | None = None
+
+
+class RecordingEpisodes(NamedTuple):
+    #: Endless.
+    episodes: Iterator[Any]
+    #: How many are played at once, and how many make a worker's task.
+    slots: int
+    per_task: int
+    #: The steps at which each ends, if that is known. Otherwise those under way are cut when there are enough frames.
+    steps: int | None = None
+
+
+class Domain(abc.ABC):
+    #: The preset's `env_params`.
+    environment: Any = None
+    #: The observations before any filter, and the actions.
+    task: Task
+    #: The further fields of its recordings, which heads may learn from.
+    labels: Mapping[str, Space] = {}
+    #: The observation that picks a branch, unless the agent names another.
+    command: str | None = None
+    backend_name: str | None = None
+    #: A task's full name.
+    level: str | None = None
+    #: How many episodes are played at once in training.
+    playing_slots: int = 1
+    #: Whether its environments deliver each pipeline's entry, and not the raw observation.
+    delivers_entries: bool = False
+
+    def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
+        """The chains of observations for which the preset has none."""
+        return {}
+
+    def policy_spec(self, spec: PolicySpec) -> PolicySpec:
+        """With what a policy must know of this domain. Raises InputError if it cannot act here."""
+        return replace(spec, task=self.task)
+
+    def check(self, agent: AgentParameters, schedule: ScheduleParameters, target: PresetValidationParameters) -> None:
+        """Refuse the options that have no effect here."""
+
+    def check_workers(self) -> None:
+        """Raise InputError unless Ray's workers can act here."""
+
+    @abc.abstractmethod
+    def identify(self, log_folder: Path, data_origin: str) -> str:
+        """The label that must stand beside every score. Warns if a policy's data comes from elsewhere."""
+
+    def conditions(self, label: str) -> dict[str, Any]:
+        """As plain data, what a resumed run must share for its earlier scores and experience to hold."""
+        return {"simulator": label}
+
+    @abc.abstractmethod
+    def open(
+        self, pipelines: Mapping[str, Pipeline], phase: RunPhase | None, wanted_slots: int, log_folder: Path
+    ) -> AbstractContextManager[BatchEnvironment[Any, Any]]:
+        """`phase` is None for a recording."""
+
+    @abc.abstractmethod
+    def random_episodes(self, seed: int, purpose: str) -> Iterator[Any]:
+        """Endless."""
+
+    def evaluation_episodes(self, seed: int) -> Iterator[Any]:
+        """Endless, and numbered from 0."""
+        return self.random_episodes(seed, "evaluation")
+
+    @abc.abstractmethod
+    def shortened(self, episode: Any, most_steps: int | None) -> Any: ...
+
+    @abc.abstractmethod
+    def summary(self, result: Any) -> EpisodeSummary: ...
+
+    def finished_in(self, step: Step[Any], policy: Actor) -> list[Any]:
+        return list(step.finished.values())
+
+    def evaluation(self, label: str, results: list[Any], seed: int) -> Evaluation:
+        return Evaluation(label, results)
+
+    @abc.abstractmethod
+    def check_compatibility(self, name: str, policy: SavedPolicy, spec: PolicySpec) -> SavedPolicy:
+        """The policy as it acts under the preset's rules. Raises InputError if it cannot act here."""
+
+    @abc.abstractmethod
+    def video(self, phase: RunPhase, result: Any, label: str) -> Video: ...
+
+    def video_rank(self, result: Any) -> tuple[float, ...]:
+        """Among equally good episodes, the lowest makes the best video."""
+        return ()
+
+    def final_test(self, policy: ActorSpec, folder: Path, seed: int) -> Any:
+        """Test the best policy when training ends. Returns the results, or None if the preset declares no test."""
+        return None
+
+    @abc.abstractmethod
+    def expert(self, named: Any) -> ActorSpec:
+        """The actor that a preset or a flag names. None is the domain's own."""
+
+    @abc.abstractmethod
+    def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
+        """The preset's recording. Its seed is not the run's, since every run shares the default dataset."""
+
+    @abc.abstractmethod
+    def default_dataset(self, path: Path, expert: Any) -> tuple["Domain | None", Path]:
+        """Where the default dataset is recorded, and its folder. None if the user has put another dataset there."""
+
+    @abc.abstractmethod
+    def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes: ...
+
+    @abc.abstractmethod
+    def recording_source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
+        """What the manifest says of a recording. The length is left out, so that one can be extended."""
+
+    @abc.abstractmethod
+    def perturbation(self, job: RecordingJob, environment: Any, random: np.random.Generator) -> Perturbation: ...
+
+    def check_recordable(self, job: RecordingJob, expert: ActorSpec, environment: Any) -> None:
+        """Raise InputError if the expert cannot act in the environment that was opened for the job."""
+
+    @abc.abstractmethod
+    def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl: ...
+
+    def close(self) -> None:
+        """Release what a run has kept open."""

@@ -1,0 +1,186 @@
+"""A Gymnasium or PettingZoo task as a domain."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
+from coach_ext.core.errors import InputError
+from coach_ext.core.experiment import Experiment
+from coach_ext.core.fingerprint import fingerprint, short_hash
+from coach_ext.core.plain import to_json
+from coach_ext.core.schedules import RunPhase
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.video import Shot
+from coach_ext.data.transitions import OUTCOME_FIELDS, field_name
+from coach_ext.domains.base import Domain, Perturbation, RecordingEpisodes, RecordingJob, Video
+from coach_ext.environments.exploration import RandomActor
+from coach_ext.environments.keyboard import GymManualControl, ManualControl
+from coach_ext.environments.levels import examine, make_level
+from coach_ext.environments.loop import ActorSpec
+from coach_ext.environments.vector import ScriptedActor, TaskEpisode, TaskResult, VectorEnv, task_episodes
+from coach_ext.filters.observation import ObservationFilter
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
+from coach_ext.parameters.evolution import EpisodeSummary
+from coach_ext.parameters.tasks import GymEnvironmentParameters
+from coach_ext.parameters.visualization import VisualizationParameters
+from coach_ext.policy.saved import SavedPolicy, read_policy
+from coach_ext.policy.spec import PolicySpec
+
+_STEP_LIMIT, _MOST_EVALUATION_SLOTS, _MOST_RECORDING_SLOTS, _EPISODES_PER_TASK = 10_000, 16, 8, 8
+
+
+class GymDomain(Domain):
+    environment: GymEnvironmentParameters
+    level: str
+    labels = OUTCOME_FIELDS
+
+    def __init__(self, environment: GymEnvironmentParameters, visualization: VisualizationParameters) -> None:
+        self.level, self.task, is_limited = examine(environment)
+        if not is_limited:  # Or an evaluation would wait for ever on a policy that goes round in circles.
+            console.say(f"Note: {self.level} has no max_episode_steps, so episodes are cut at {_STEP_LIMIT:,} steps.")
+            environment = replace(environment, max_episode_steps=_STEP_LIMIT)
+        if visualization.films:
+            make_level(environment, "rgb_array").close()
+        self.environment, self.visualization, self.playing_slots = environment, visualization, environment.num_envs
+        self.backend_name = "pettingzoo" if self.task.agents else "gymnasium"
+        self._open: dict[tuple[str, object], gymnasium.Env] = {}
+
+    def __str__(self) -> str:
+        return self.level
+
+    def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
+        return self.environment._default_filters()
+
+    def identify(self, log_folder: Path, data_origin: str) -> str:
+        return self.level
+
+    def conditions(self, label: str) -> dict[str, Any]:
+        left_out = ("class", "level", "levels", "num_envs")
+        return {"simulator": label} | {
+            name: value for name, value in to_json(self.environment).items() if name not in left_out
+        }
+
+    def _drawing(self, mode: str, purpose: object) -> gymnasium.Env:
+        """It stays open until the run ends, since closing one pygame environment takes the display from the others."""
+        if (mode, purpose) not in self._open:
+            self._open[mode, purpose] = make_level(self.environment, mode)
+        return self._open[mode, purpose]
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    def open(
+        self, pipelines: Mapping[str, Pipeline], phase: RunPhase | None, wanted_slots: int, log_folder: Path
+    ) -> VectorEnv:
+        render, narrates = self.visualization.render, self.visualization.verbosity == "high"
+        if phase is RunPhase.TEST:
+            wanted_slots = 1 if render or narrates else min(max(wanted_slots, 1), _MOST_EVALUATION_SLOTS)
+        shown = self._drawing("human", phase and phase is RunPhase.TEST) if render else None
+        return VectorEnv(lambda: make_level(self.environment), self.task, wanted_slots, shown=shown, narrates=narrates)
+
+    def random_episodes(self, seed: int, purpose: str) -> Iterator[TaskEpisode]:
+        return task_episodes(seed, purpose)
+
+    def shortened(self, episode: TaskEpisode, most_steps: int | None) -> TaskEpisode:
+        return episode._replace(most_steps=most_steps)
+
+    def summary(self, result: TaskResult) -> EpisodeSummary:
+        return EpisodeSummary(result.reward, result.steps, result.infos)
+
+    def check_compatibility(self, name: str, policy: SavedPolicy, spec: PolicySpec) -> SavedPolicy:
+        own = policy.spec
+        if not own.task:
+            raise InputError(
+                f"{name} is a driver, and cannot act in {self.level}. Give a policy that was trained there."
+            )
+        theirs = {key: pipeline.raw for key, pipeline in own.pipelines.items()} | {"action": own.actions}
+        ours = self.task.observations | {"action": self.task.actions}
+        for key, space in theirs.items():
+            if key not in ours or _outline(space) != _outline(ours[key]):
+                raise InputError(
+                    f"{name} cannot act in {self.level}: its {key} is [{space}], and the environment's is "
+                    f"[{ours.get(key, 'absent')}]. Choose its own level with -lvl."
+                )
+        return policy
+
+    def video(self, phase: RunPhase, result: TaskResult, label: str) -> Video:
+        environment = self._drawing("rgb_array", "video")
+        return Video(_replayed(environment, result), label, float(environment.metadata.get("render_fps") or 30))
+
+    def expert(self, named: Any) -> ActorSpec:
+        if named is None:
+            raise InputError(
+                f"This preset has no expert for {self.level}. Name a run folder or a checkpoint: "
+                "with --expert for training, with --policy for `coach collect`. Cloning alone can also take --dataset."
+            )
+        if named == "random":
+            return ActorSpec("a random agent", named, lambda copies, random: RandomActor(copies.task.actions, random))
+        if callable(named):
+            return ActorSpec(
+                f"the function {to_json(named)}", fingerprint(named), lambda copies, _: ScriptedActor(copies, named)
+            )
+        path = (
+            named._trained_run(self.environment, "expert", self.level)
+            if isinstance(named, Experiment)
+            else Path(named).expanduser()
+        )
+        policy = read_policy(path)
+        return ActorSpec.of(f"the policy of {path}", self.check_compatibility(str(path), policy, policy.spec))
+
+    def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
+        return RecordingJob(pipelines, settings.frames, 0, 1 - settings.noise)
+
+    def default_dataset(self, path: Path, expert: Any) -> tuple[Domain, Path]:
+        """Each level and expert has a folder of its own inside `path`. A preset's is known before it is trained."""
+        mark = (
+            expert._mark(self.environment) if isinstance(expert, Experiment) else short_hash(self.expert(expert).digest)
+        )
+        return self, path / f"{field_name(self.level)}-{mark}"
+
+    def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
+        # Fewer copies for a short recording, so that its episodes are whole.
+        slots = min(job.frames // 2000 + 1, _MOST_RECORDING_SLOTS)
+        return RecordingEpisodes(task_episodes(job.seed, "recording"), slots, _EPISODES_PER_TASK)
+
+    def recording_source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
+        return self.conditions(self.level) | {"seed": job.seed, "expert_share": job.expert_share}
+
+    def perturbation(self, job: RecordingJob, environment: VectorEnv, random: np.random.Generator) -> Perturbation:
+        def take_turns(labels: Batch, slots: np.ndarray) -> np.ndarray:
+            others = labels[PUPIL_ACTION] if job.pupil else RandomActor(self.task.actions, random).act({}, slots)
+            actions, turns = labels[ACTION].copy(), random.random(len(slots)) >= job.expert_share
+            actions[turns] = others[turns]
+            return actions
+
+        return take_turns
+
+    def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:
+        if self.task.agents:
+            raise InputError("One keyboard cannot play a team. Record a policy with `coach collect`.")
+        return GymManualControl(self.environment, seed)
+
+
+def _replayed(environment: gymnasium.Env, result: TaskResult) -> Iterator[Shot]:
+    """The same seed and actions give the same episode, so nothing is rendered before it proves worth it."""
+    environment.reset(seed=result.episode.seed)
+    total = 0.0
+    yield Shot(np.asarray(environment.render()), "reward 0", None, {})
+    for action in result.actions:
+        _, reward, terminated, truncated, _ = environment.step(action)
+        total += float(reward)
+        yield Shot(np.asarray(environment.render()), f"reward {total:.4g}", None, {})
+        if terminated or truncated:
+            break
+
+
+def _outline(space: Space) -> tuple[Any, ...]:
+    """A policy cloned from a dataset alone may know other bounds, or another precision."""
+    return space.kind, space.shape, space.is_discrete, space.names

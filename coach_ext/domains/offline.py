@@ -1,0 +1,82 @@
+"""A dataset alone as a domain. Nothing acts, and the validation error picks the best policy."""
+
+from pathlib import Path
+from typing import Any, NoReturn
+
+from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
+from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE, PUPIL_ACTION, CameraTypes
+from coach_ext.core.errors import InputError
+from coach_ext.core.spaces import Space
+from coach_ext.data.opening import open_any
+from coach_ext.data.task import ACTING, Task
+from coach_ext.data.transitions import OBSERVATION, OUTCOME_FIELDS, category
+from coach_ext.domains.base import Domain
+from coach_ext.domains.town import town_task
+from coach_ext.parameters.agent import AgentParameters
+from coach_ext.parameters.driving import CarlaEnvironmentParameters
+from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
+from coach_ext.parameters.visualization import VisualizationParameters
+from coach_ext.policy.spec import PolicySpec
+
+
+def _no_environment(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise InputError("This preset has no environment to act in. Use one that has, such as CARLA_CIL_Lite.")
+
+
+class OfflineDomain(Domain):
+    open = random_episodes = shortened = summary = check_compatibility = video = manual_control = _no_environment
+    expert = default_job = default_dataset = recording_episodes = recording_source = perturbation = _no_environment
+    #: It stands in until the dataset is there, so that the preset can be checked.
+    task = Task({OBSERVATION: Space("vector", (4,), "float32")}, category(2))
+
+    def __init__(self, agent: AgentParameters, visualization: VisualizationParameters) -> None:
+        if not (datasets := agent._datasets):
+            raise agent.error("", "it needs an environment, and the preset has none. Add GymEnvironmentParameters.")
+        self._datasets, self._visualization, named = datasets, visualization, datasets.load_memory_from_file_path
+        if named and Path(named).expanduser().exists():
+            self._check_fields(named, fields := open_any(Path(named).expanduser()).fields)
+            self.labels = {name: space for name, space in fields.items() if name in (PUPIL_ACTION, *OUTCOME_FIELDS)}
+            seen = {name: space for name, space in fields.items() if name not in (ACTION, *self.labels)}
+            self.task = Task(seen, fields[ACTION])
+
+    def _check_fields(self, named: object, fields: dict[str, Space]) -> None:
+        found = fields.get(ACTION)
+        if ACTING in fields or not found or (found.kind != "category" if found.is_discrete else len(found.shape) != 1):
+            raise InputError(
+                f"{named} has no single agent's action that is one choice or a flat vector. "
+                "Use a preset with its environment, or another dataset."
+            )
+
+    def check(self, agent: AgentParameters, schedule: ScheduleParameters, target: PresetValidationParameters) -> None:
+        shown, datasets, playing = self._visualization, self._datasets, agent.algorithm.num_consecutive_playing_steps
+        refuse_unsupported(
+            "this needs an environment, and the preset has none",
+            UnsupportedOption(
+                schedule, "evaluation_steps", schedule.evaluation_steps.num_steps, "Use EnvironmentEpisodes(0)"
+            ),
+            UnsupportedOption(schedule, "heatup_steps", schedule.heatup_steps.num_steps),
+            UnsupportedOption(agent.algorithm, "num_consecutive_playing_steps", playing.num_steps),
+            UnsupportedOption(datasets, "default_dataset_path", datasets.default_dataset_path, "Use --dataset"),
+            UnsupportedOption(agent, "", agent._rounds, "Use CILAgentParameters or BCAgentParameters"),
+            UnsupportedOption(agent, "expert", agent._demonstrations.expert),
+            UnsupportedOption(target, "min_reward_threshold", target.min_reward_threshold is not None),
+            UnsupportedOption(shown, "", shown.films, "Switch the videos off"),
+            UnsupportedOption(shown, "", shown.render or shown.verbosity == "high", "Leave -r and -v out"),
+        )
+
+    def identify(self, log_folder: Path, data_origin: str) -> str:
+        return "held-out frames only"
+
+
+class OfflineDriving(OfflineDomain):
+    """A recording of any vehicle. Its policy takes frames as a driver's does."""
+
+    command, task = COMMAND, town_task(CarlaEnvironmentParameters(cameras=list(CameraTypes)))
+
+    def _check_fields(self, named: object, fields: dict[str, Space]) -> None:
+        if COMMAND not in fields or "steer" not in fields.get(ACTION, COMMAND_SPACE).names:
+            found = ", ".join(fields)
+            raise InputError(f"{named} is not a recording of driving: it has {found}. Give one, or use Dataset_BC.")
+
+    def policy_spec(self, spec: PolicySpec) -> PolicySpec:
+        return spec

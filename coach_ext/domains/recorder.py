@@ -1,0 +1,139 @@
+"""The one recorder: of default datasets, of DAgger's rounds, and of `coach collect`."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
+from coach_ext.core.spaces import EPISODE_START, Batch
+from coach_ext.data.manifest import Manifest, read_if_there
+from coach_ext.data.writer import writing_dataset
+from coach_ext.domains.base import Domain, Perturbation, RecordingJob
+from coach_ext.environments.loop import Actor, ActorSpec, play
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.parameters.agent import DemonstrationSettings
+from coach_ext.workers.pool import Pool
+
+
+def _part(number: int) -> str:
+    return f"episode {number}"
+
+
+@dataclass
+class _Labeller:
+    """Keeps each actor's own action as a label, and sends the environment what the domain makes of them."""
+
+    actors: dict[str, Actor]
+    perturb: Perturbation
+    labels: Batch = field(default_factory=dict)
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        self.labels = {name: actor.act(observations, slots) for name, actor in self.actors.items()}
+        return self.perturb(self.labels, slots)
+
+
+@dataclass(frozen=True)
+class _Recorder:
+    domain: Domain
+    job: RecordingJob
+    expert: ActorSpec
+    slots: int
+    log_folder: Path
+
+    def play_in(
+        self, environment: Any, episodes: Iterable[Any], most_frames: float
+    ) -> Generator[tuple[int, list[Batch]], None, None]:
+        """Each episode's number and frames. Those that are under way at `most_frames` are cut there."""
+        job, first = self.job, next(episodes := iter(episodes))
+        random = np.random.default_rng([job.seed, first.number])
+        actors = {
+            name: actor.make(environment, random)
+            for name, actor in ((ACTION, self.expert), (PUPIL_ACTION, job.pupil))
+            if actor
+        }
+        labeller = _Labeller(actors, self.domain.perturbation(job, environment, random))
+        readers = {
+            name: np.asarray if self.domain.delivers_entries else item.entry_reader()
+            for name, item in job.pipelines.items()
+        }
+        frames, played = dict[int, list[Batch]](), 0
+        for step in play(environment, labeller, itertools.chain([first], episodes)):
+            columns = {name: read(step.observations[name]) for name, read in readers.items()}
+            columns |= labeller.labels | environment.outcomes(step.slots)
+            for row, slot in enumerate(step.slots.tolist()):
+                if step.observations[EPISODE_START][row]:  # Also where a lost server's episode begins again.
+                    frames[slot] = []
+                frames[slot].append({name: values[row].copy() for name, values in columns.items()})
+            is_full = (played := played + len(step.slots)) >= most_frames
+            for slot in list(frames) if is_full else step.finished:
+                yield environment.episode(slot).number, frames.pop(slot)
+            if is_full:
+                return
+
+    def __call__(self, episodes: list[Any], most_frames: float) -> Generator[tuple[int, list[Batch]], None, None]:
+        with self.domain.open(self.job.pipelines, None, min(self.slots, len(episodes)), self.log_folder) as environment:
+            yield from self.play_in(environment, episodes, most_frames)
+
+
+def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, pool: Pool | None = None) -> Manifest:
+    """Record until `folder` holds the job's frames. What it holds already is kept."""
+    fields = {name: pipeline.entry for name, pipeline in job.pipelines.items()} | dict(domain.labels)
+    fields |= dict.fromkeys([ACTION, *[PUPIL_ACTION] * bool(job.pupil)], domain.task.actions)
+    episodes, slots, per_task, steps = domain.recording_episodes(
+        job, sum(space.size_bytes for space in fields.values())
+    )
+    recorder = _Recorder(domain, job, expert, slots, folder)
+    with domain.open(job.pipelines, None, slots, folder) as environment:
+        domain.check_recordable(job, expert, environment)
+        source = domain.recording_source(job, environment) | {"driver": expert.digest}
+        work = pool.spread(recorder, per_task) if pool else functools.partial(recorder.play_in, environment)
+        with (
+            writing_dataset(folder, fields, source) as writer,
+            console.progress("Recording", job.frames, writer.frames) as update,
+        ):
+            fresh = (episode for episode in episodes if _part(episode.number) not in writer.manifest.parts)
+            while (missing := job.frames - writer.frames) > 0:
+                # Episodes of a known length are begun only as they would be needed if none ended early.
+                batch = (itertools.islice(fresh, math.ceil(missing / steps)), math.inf) if steps else (fresh, missing)
+                with contextlib.closing(work(*batch)) as played:
+                    for number, frames in played:
+                        with writer.part(_part(number)):
+                            writer.begin_episode(_part(number))
+                            kept = frames[: job.frames - writer.frames]
+                            writer.append({name: np.stack([frame[name] for frame in kept]) for name in fields})
+                        update(writer.frames)
+                        if writer.frames == job.frames:
+                            break
+    return writer.manifest
+
+
+def default_dataset(
+    domain: Domain, pipelines: dict[str, Pipeline], settings: DemonstrationSettings, path: Path
+) -> Path:
+    """Record the preset's default dataset, unless it is there already, and return its folder."""
+    place, path = domain.default_dataset(path, settings.expert)
+    if not place:
+        return path
+    job, manifest = place.default_job(pipelines, settings), read_if_there(path)
+    if manifest and manifest.complete:
+        changed = [name for name, value in place.recording_source(job).items() if manifest.source.get(name) != value]
+        if changed := changed + ["frames"] * (sum(manifest.shard_frames) != job.frames):
+            console.warn(
+                f"{path} was not recorded as this preset would ({', '.join(changed)}). Delete it to record anew."
+            )
+        return path
+    expert = place.expert(settings.expert)
+    console.say(
+        f"There is no {'finished ' * bool(manifest)}dataset at {path}, so {expert.name} records {job.frames:,} frames "
+        f"in {place}. To train on your own, give --dataset."
+    )
+    record(place, job, expert, path)
+    return path

@@ -1,0 +1,344 @@
+"""The town as a domain: its spaces, the episodes in which drivers are evaluated, and its recordings."""
+
+import copy
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from coach_ext.core import console
+from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
+from coach_ext.core.driving_spaces import (
+    ACTION,
+    ACTION_SPACE,
+    CAMERA,
+    COMMAND,
+    COMMAND_SPACE,
+    MEASUREMENT_SPACE,
+    MEASUREMENTS,
+    PUPIL_ACTION,
+    camera_space,
+)
+from coach_ext.core.errors import InputError
+from coach_ext.core.plain import to_json
+from coach_ext.core.schedules import RunPhase
+from coach_ext.core.spaces import Batch
+from coach_ext.data.manifest import read_if_there
+from coach_ext.data.task import Task
+from coach_ext.data.transitions import OBSERVATION
+from coach_ext.domains.base import Domain, Evaluation, Perturbation, RecordingEpisodes, RecordingJob, Video
+from coach_ext.driving.backends.builtin.facts import IDENTITY, check_traffic
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.benchmark.folder import BenchmarkResult
+from coach_ext.driving.benchmark.tables import anti_stall_share, benchmark_tables, rate
+from coach_ext.driving.drivers.disturbance import Disturbance
+from coach_ext.driving.drivers.finding import check_drivable, find_driver, finished_in, warn_if_foreign
+from coach_ext.driving.episode import STALL_S, Episode, EpisodeResult, count_infractions
+from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.town import Town
+from coach_ext.driving.suites import check_suite, random_episodes, suite_episodes, suite_town
+from coach_ext.driving.world import STEP_SECONDS
+from coach_ext.environments.keyboard import ManualControl
+from coach_ext.environments.loop import Actor, ActorSpec, Step
+from coach_ext.filters.action import PedalFilter
+from coach_ext.filters.observation import ImageObservationSpace, ObservationFilter, ObservationRescaleToSizeFilter
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, RecordingParameters
+from coach_ext.parameters.evolution import EpisodeSummary
+from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
+from coach_ext.parameters.visualization import VisualizationParameters
+from coach_ext.policy.saved import SavedPolicy
+from coach_ext.policy.spec import PolicySpec
+
+if TYPE_CHECKING:
+    from coach_ext.driving.environment import DrivingEnvironment
+
+_IDEAL_VIDEO_STEPS = 700
+_SHORTEST_EPISODE_STEPS, _LONGEST_EPISODE_STEPS = 10, 400
+#: A server takes seconds to begin an episode, and CARLA 0.8's car then stands for 25 steps.
+_SHORTEST_SERVER_EPISODE_STEPS = 60
+#: A small recording still gets this many episodes, so that it has every command and something to hold out.
+_FEWEST_EPISODES = 32
+#: Episodes wait in memory until they end.
+_BUFFER_BYTES = 512 * 2**20
+_MOST_EPISODES_PER_TASK = 8
+
+
+@dataclass(frozen=True)
+class TownEvaluation(Evaluation):
+    town: Town
+    #: The task of each result.
+    tasks: list[str]
+
+    @property
+    def success_rate(self) -> float:
+        return float(np.mean([result.outcome == "arrived" for result in self.results]))
+
+    @property
+    def anti_stall(self) -> str | None:
+        counts = [result.anti_stall_steps for result in self.results if result.anti_stall_steps is not None]
+        return anti_stall_share(counts, sum(result.steps for result in self.results)) if counts else None
+
+    def __str__(self) -> str:
+        return (
+            f"reward {self.reward:.3f}, arrived in {self.success_rate:.0%} of {len(self.results)} episodes "
+            f"in {self.town.name} ({self.label})"
+        ) + (f"; the anti-stall rule fired in {self.anti_stall}" if self.anti_stall else "")
+
+    def print_table(self) -> None:
+        rows = []
+        for task in sorted(set(self.tasks)):
+            group = [result for result, name in zip(self.results, self.tasks, strict=True) if name == task]
+            arrivals = sum(result.outcome == "arrived" for result in group)
+            rows.append((task, rate(arrivals, len(group)), f"{np.mean([result.reward for result in group]):.3f}"))
+        console.table(
+            f"Evaluation in {self.town.name} ({self.label})", ["task", "success [95% interval]", "reward"], rows
+        )
+        if self.anti_stall:
+            console.say(f"The anti-stall rule fired in {self.anti_stall}.")
+
+
+def town_task(environment: CarlaEnvironmentParameters) -> Task:
+    cameras = {
+        str(name): camera_space(name, environment.camera_height, environment.camera_width)
+        for name in environment.cameras
+    }
+    return Task(cameras | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: COMMAND_SPACE}, ACTION_SPACE)
+
+
+class TownDomain(Domain):
+    environment: CarlaEnvironmentParameters
+    command, delivers_entries = COMMAND, True
+
+    def __init__(self, environment: CarlaEnvironmentParameters, visualization: VisualizationParameters) -> None:
+        self.environment, self._visualization, self.task = environment, visualization, town_task(environment)
+        self.backend, self.backend_name = BackendChoice.of(environment), environment.backend
+        self.town, self.test_suite = _checked_town(environment, self.backend), environment.test_suite
+        if not environment.allow_braking:
+            console.warn("allow_braking is False, so the braking that the policy learns is discarded. Set it to True.")
+        if (tests := self.test_suite) and self.backend.has_one_town and suite_town(tests) is not self.evaluation_town:
+            console.say(f"Note: a running 0.8 server has one town, so {tests.town} is left to `coach benchmark`.")
+            self.test_suite = None
+
+    def __str__(self) -> str:
+        return f"the built-in simulator ({self.town.name})" if self.backend.name == "builtin" else self.town.name
+
+    @property
+    def evaluation_town(self) -> Town:
+        return suite_town(self.environment.experiment_suite) if self.environment.experiment_suite else self.town
+
+    def _town_of(self, phase: RunPhase | None) -> Town:
+        return self.evaluation_town if phase is RunPhase.TEST else self.town
+
+    def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
+        """A network that names no camera sees each at the CoRL2017 dataset's size, since a whole frame is huge."""
+        embedders = agent._network.input_embedders_parameters if agent._network else {}
+        return {
+            name: {"rescale": ObservationRescaleToSizeFilter(ImageObservationSpace((88, 200, space.shape[2])))}
+            for name, space in self.task.observations.items()
+            if space.kind == "image" and OBSERVATION in embedders and name not in embedders
+        }
+
+    def policy_spec(self, spec: PolicySpec) -> PolicySpec:
+        if self._visualization.films and self.backend.name != "builtin" and CAMERA not in spec.pipelines:
+            raise self._visualization.error(
+                "", f"a server's videos show {CAMERA}, which the network does not take. Switch them off."
+            )
+        return replace(spec, pedals=PedalFilter(self.environment.allow_braking))
+
+    def check(self, agent: AgentParameters, schedule: ScheduleParameters, target: PresetValidationParameters) -> None:
+        shown, asked, usual = self._visualization, agent._demonstrations, DemonstrationSettings()
+        refuse_unsupported(
+            "the town does not offer this",
+            UnsupportedOption(shown, "render", shown.render, "Save videos with -dm, or drive in it with --play"),
+            UnsupportedOption(
+                shown, "verbosity", shown.verbosity == "high", "A benchmark's measurements.csv has each step"
+            ),
+            UnsupportedOption(agent, "expert", asked.expert, "Record another driver with `coach collect --policy`"),
+            UnsupportedOption(agent, "demonstration_frames", asked.frames != usual.frames, "Set env_params.recording"),
+            UnsupportedOption(agent, "demonstration_noise", asked.noise, "Set env_params.recording"),
+        )
+
+    def check_workers(self) -> None:
+        self.backend.check_for_workers()
+
+    def identify(self, log_folder: Path, data_origin: str) -> str:
+        warn_if_foreign(data_origin, identity := self.backend.identify(self.evaluation_town, log_folder))
+        return identity.label
+
+    def conditions(self, label: str) -> dict[str, Any]:
+        declared = self.environment
+        episodes = declared.experiment_suite or [
+            declared.recording.weathers,
+            declared.recording.max_cars,
+            declared.recording.max_walkers,
+        ]
+        found = to_json(
+            {"episodes": episodes, "allow_braking": declared.allow_braking, "quality": self.backend.quality}
+        )
+        return {"simulator": label, "map_sha256": self.evaluation_town.digest, **found}
+
+    def open(
+        self, pipelines: Mapping[str, Pipeline], phase: RunPhase | None, wanted_slots: int, log_folder: Path
+    ) -> "DrivingEnvironment":
+        environment = self.backend.open(self._town_of(phase), pipelines, wanted_slots, log_folder)
+        environment.keeps_footage = bool(phase) and self._visualization.films
+        return environment
+
+    def random_episodes(self, seed: int, purpose: str) -> Iterator[Episode]:
+        conditions, from_spots = self.environment.recording, self.backend.starts_at_spots_only
+        return random_episodes(self.town, conditions, seed, purpose, from_spots=from_spots)
+
+    def _evaluation_tasks(self, seed: int) -> Iterator[tuple[str, Episode]]:
+        """Endless. A suite's tasks take turns, last first, as suites run from easy to hard."""
+        if (suite := self.environment.experiment_suite) is None:
+            yield from zip(itertools.repeat("random routes"), self.random_episodes(seed, "evaluation"))
+            return
+        random = np.random.default_rng(seed)
+        for repetition in itertools.count():
+            planned = suite_episodes(suite, seed + repetition)
+            planned = [entry for entry in planned if entry.episode.scene.weather not in suite.test_weathers] or planned
+            shuffled = sorted(
+                (planned[index] for index in random.permutation(len(planned))), key=lambda entry: -entry.task_index
+            )
+            by_task = [list(group) for _, group in itertools.groupby(shuffled, lambda entry: entry.task_index)]
+            for turn in itertools.zip_longest(*by_task):
+                yield from ((entry.task, entry.episode) for entry in turn if entry)
+
+    def evaluation_episodes(self, seed: int) -> Iterator[Episode]:
+        for number, (_, episode) in enumerate(self._evaluation_tasks(seed)):
+            yield replace(episode, patience_s=STALL_S, number=number)
+
+    def shortened(self, episode: Episode, most_steps: int | None) -> Episode:
+        limit_s = min(episode.time_limit_s, ((most_steps or np.inf) - 0.5) * STEP_SECONDS)
+        return replace(episode, time_limit_s=limit_s, patience_s=STALL_S)
+
+    def summary(self, result: EpisodeResult) -> EpisodeSummary:
+        totals: dict[str, Any] = {"arrived": result.outcome == "arrived"} | count_infractions(result.trace)
+        totals |= {name: getattr(result, name) for name in ("outcome", "completion", "progress_m", "red_lights")}
+        return EpisodeSummary(result.reward, result.steps, [totals])
+
+    def finished_in(self, step: Step[EpisodeResult], policy: Actor) -> list[EpisodeResult]:
+        return finished_in(step, policy)
+
+    def evaluation(self, label: str, results: list[EpisodeResult], seed: int) -> TownEvaluation:
+        tasks = [task for task, _ in itertools.islice(self._evaluation_tasks(seed), len(results))]
+        return TownEvaluation(label, results, self.evaluation_town, tasks)
+
+    def check_compatibility(self, name: str, policy: SavedPolicy, spec: PolicySpec) -> SavedPolicy:
+        check_drivable(name, policy, self.backend)
+        return policy.with_rules_of(spec)
+
+    def video(self, phase: RunPhase, result: EpisodeResult, label: str) -> Video:
+        from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
+        from coach_ext.driving.video import shots_of
+
+        town, weather = self._town_of(phase), WEATHERS[result.episode.scene.weather]
+        return Video(shots_of(town, result), f"{town.name}, {weather.name} ({label})", 1 / STEP_SECONDS)
+
+    def video_rank(self, result: EpisodeResult) -> tuple[float, ...]:
+        return not result.episode.scene.cars, abs(result.steps - _IDEAL_VIDEO_STEPS)
+
+    def final_test(self, policy: ActorSpec, folder: Path, seed: int) -> BenchmarkResult | None:
+        if not self.test_suite:
+            return None
+        from coach_ext.driving.benchmark.runner import run_benchmark
+
+        console.say(f"Testing the best policy in {self.test_suite.town}.")
+        result = run_benchmark(folder, self.test_suite, policy, self.backend, seed)
+        for table in benchmark_tables([result]):
+            console.table(*table)
+        return result
+
+    def expert(self, named: Any) -> ActorSpec:
+        driver = find_driver(named or "expert", self.backend)
+        return driver if named else replace(driver, name="the expert")
+
+    def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
+        return RecordingJob(pipelines, self.environment.recording.frames, 0)
+
+    def default_dataset(self, path: Path, expert: Any) -> tuple[Domain | None, Path]:
+        (builtin := copy.copy(self)).backend, manifest = BackendChoice(), read_if_there(path)
+        return None if manifest and manifest.source.get("label") != IDENTITY.label else builtin, path
+
+    def _noise(self, job: RecordingJob) -> RecordingParameters:
+        """A pupil's own mistakes take the place of noise."""
+        return self.environment.recording.without_noise() if job.pupil else self.environment.recording
+
+    def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
+        layouts, is_builtin = self.environment.recording.scenery_layouts, self.backend.name == "builtin"
+        if layouts > 1 and not is_builtin:
+            console.say(
+                "Note: `scenery_layouts` is a setting of the built-in simulator, and has no effect on a server."
+            )
+        shortest = _SHORTEST_EPISODE_STEPS if is_builtin else _SHORTEST_SERVER_EPISODE_STEPS
+        steps = min(max(job.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
+        slots, per_layout = _BUFFER_BYTES // (steps * frame_bytes), math.ceil(job.frames / steps / layouts)
+        episodes = (
+            replace(
+                episode, scene=replace(episode.scene, scenery=episode.number // per_layout % layouts),
+                time_limit_s=(steps - 0.5) * STEP_SECONDS, collision_ends=True,
+            )
+            for episode in self.random_episodes(job.seed, "recording")
+        )  # fmt: skip
+        # Small enough for every worker to get some, and for a task's frames to wait in memory.
+        per_task = max(min(slots // 8, math.ceil(job.frames / steps / 8), _MOST_EPISODES_PER_TASK), 1)
+        return RecordingEpisodes(episodes, slots, per_task, steps)
+
+    def recording_source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
+        source = dataclasses.asdict(environment.backend.identity if environment else IDENTITY)
+        source |= {"town": self.town.name, "driver": "expert", "seed": job.seed}
+        source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
+        return source | ({"pupil": job.pupil.name, "teacher_share": job.expert_share} if job.pupil else {})
+
+    def perturbation(self, job: RecordingJob, environment: Any, random: np.random.Generator) -> Perturbation:
+        disturbances, pupils_turns = {}, {}
+
+        def disturb(labels: Batch, slots: np.ndarray) -> np.ndarray:
+            actions = np.empty_like(labels[ACTION])
+            for row, slot in enumerate(slots.tolist()):
+                if not (step := environment.referees[slot].steps):
+                    own = np.random.default_rng([environment.episode(slot).scene.seed, 1])
+                    disturbances[slot] = Disturbance(_LONGEST_EPISODE_STEPS, self._noise(job), own)
+                    pupils_turns[slot] = own.random(_LONGEST_EPISODE_STEPS) >= job.expert_share
+                actions[row] = disturbances[slot].apply(
+                    labels[PUPIL_ACTION if pupils_turns[slot][step] else ACTION][row], step
+                )
+            return actions
+
+        return disturb
+
+    def check_recordable(self, job: RecordingJob, expert: ActorSpec, environment: Any) -> None:
+        for name, pipeline in expert.pipelines.items():
+            if name not in job.pipelines or job.pipelines[name].entry != pipeline.entry:
+                raise InputError(
+                    f"{expert.name} sees {name!r} as {pipeline.entry}, and this preset does not. Use its own."
+                )
+        warn_if_foreign(expert.data_origin, environment.backend.identity)
+
+    def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:
+        from coach_ext.driving.drivers.manual import TownManualControl
+
+        return TownManualControl(self.town, self.backend, pipelines, lambda: self.random_episodes(seed, "play"), folder)
+
+
+def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoice) -> Town:
+    for suite in filter(None, (environment.experiment_suite, environment.test_suite)):
+        check_suite(suite, backend)
+    default = environment.experiment_suite.town if environment.experiment_suite else "Town01"
+    try:
+        town = load_town(environment.level or default)
+        backend.check(town, [])
+    except InputError as error:
+        raise environment.error("level", str(error)) from None
+    try:
+        check_traffic(town, environment.recording.max_cars, environment.recording.max_walkers)
+    except InputError as error:
+        raise environment.recording.error("max_cars", str(error)) from None
+    return town

@@ -1,0 +1,133 @@
+"""All that is drawn above the ground is a textured parallelogram. This module makes them for what never moves."""
+
+import math
+
+import cv2
+import numpy as np
+
+from coach_ext.driving.backends.builtin.camera import textures
+from coach_ext.driving.backends.builtin.camera.weather import direction_to_sun
+from coach_ext.driving.backends.builtin.ground import CELL_M, Ground, smooth_noise
+from coach_ext.driving.backends.builtin.scenery import STOREY_M, Kind
+from coach_ext.driving.roads import polylines
+from coach_ext.driving.roads.town import Town
+
+# CARLA 0.8's semantic labels.
+NOTHING, BUILDING, FENCE, OTHER, PEDESTRIAN, POLE, ROAD_LINE, ROAD, SIDEWALK, VEGETATION, VEHICLE, WALL, SIGN = range(
+    13
+)
+
+#: Flags: has holes; turns to the camera about its middle; ignores the light; is a shadow on the ground; has no back.
+CUTOUT, BILLBOARD, GLOWS, SHADOW, ONE_SIDED = 1, 2, 4, 8, 16
+
+#: `corner` is the top left seen from outside. `signal` is the light whose state picks the texture, or -1.
+FACE = np.dtype(
+    [
+        *((name, "f8", 3) for name in ("corner", "across", "down")),
+        ("repeats", "f8", 2),
+        *((name, "i8") for name in ("texture", "label", "flags", "signal")),
+    ],
+    align=True,
+)
+SHADOW_CELL_M = CELL_M / 2
+BLUR_LEVELS = 6
+_TREE_WIDTH_SHARE = 0.7
+_SIGNAL_BOTTOM_M, _SIGNAL_TOP_M, _SIGNAL_HALF_WIDTH_M = 2.0, 3.2, 0.28
+
+
+def _footprint(x: float, y: float, yaw: float, half_length: float, half_width: float) -> np.ndarray:
+    """Four corners, rear left first, in the order in which walls run left to right when seen from outside."""
+    ahead, right = np.array([math.cos(yaw), math.sin(yaw)]) * half_length, polylines.rightward(yaw) * half_width
+    return np.array([-ahead - right, -ahead + right, ahead + right, ahead - right]) + np.array([x, y])
+
+
+def _panel(
+    left: np.ndarray, right: np.ndarray, bottom_m: float, top_m: float, texture: int, label: int, flags: int,
+    tile_m: tuple[float, float] = (math.inf, math.inf), signal: int = -1,
+) -> tuple:  # fmt: skip
+    repeats = [
+        max(round(size / tile), 1)
+        for size, tile in zip((math.dist(left, right), top_m - bottom_m), tile_m, strict=True)
+    ]
+    return (*left, top_m), (*(right - left), 0), (0, 0, bottom_m - top_m), repeats, texture, label, flags, signal
+
+
+def _prop_faces(prop: np.void) -> list[tuple]:
+    x, y, yaw, half_length, half_width, height, kind, look = prop.item()
+    corners, middle = _footprint(x, y, yaw, half_length, half_width), np.array([x, y])
+    if kind == Kind.BUILDING:
+        bands = [(0, STOREY_M, textures.SHOPFRONT, 6.0), (STOREY_M, height, textures.FACADE, 3.0)]
+        return [
+            _panel(
+                corners[side],
+                corners[(side + 1) % 4],
+                low,
+                high,
+                texture + look,
+                BUILDING,
+                ONE_SIDED,
+                (bay_m, STOREY_M),
+            )
+            for side in range(4)
+            for low, high, texture, bay_m in bands
+            if high > low
+        ]
+    if kind == Kind.FENCE:
+        return [_panel(corners[1], corners[2], 0, height, textures.FENCE, FENCE, CUTOUT, (2.0, math.inf))]
+    if kind == Kind.WALL:
+        return [_panel(corners[1], corners[2], 0, height, textures.WALL, WALL, 0, (2.0, math.inf))]
+    reach = np.array([height * _TREE_WIDTH_SHARE / 2 if kind == Kind.TREE else half_width, 0])
+    if kind == Kind.TREE:
+        return [_panel(middle - reach, middle + reach, 0, height, textures.TREE + look, VEGETATION, CUTOUT | BILLBOARD)]
+    faces = [_panel(middle - reach, middle + reach, 0, height, textures.POLE, POLE, BILLBOARD)]
+    if kind == Kind.LAMP:
+        faces.append(
+            _panel(middle, middle - 1.8 * polylines.rightward(yaw), height - 0.16, height, textures.POLE, POLE, 0)
+        )
+    return faces
+
+
+def _signal_faces(index: int, light: np.void) -> list[tuple]:
+    corners = _footprint(light["x"], light["y"], light["yaw"], 0.16, _SIGNAL_HALF_WIDTH_M)
+    heights = (_SIGNAL_BOTTOM_M, _SIGNAL_TOP_M)
+    housing = [
+        _panel(corners[side], corners[(side + 1) % 4], *heights, textures.HOUSING, SIGN, ONE_SIDED)
+        for side in (1, 2, 3)
+    ]
+    return [_panel(corners[0], corners[1], *heights, textures.SIGNAL, SIGN, ONE_SIDED | GLOWS, signal=index), *housing]
+
+
+def static_faces(town: Town, props: np.ndarray) -> np.ndarray:
+    """An array of FACE. Those with holes come last: testing holes is slow, and what is hidden by then is spared it."""
+    listed = [face for prop in props for face in _prop_faces(prop)]
+    listed += [face for index, light in enumerate(town.lights) for face in _signal_faces(index, light)]
+    faces = np.array(listed, FACE)
+    return faces[np.argsort(faces["flags"] & CUTOUT, kind="stable")]
+
+
+def cast_shadows(ground: Ground, props: np.ndarray, sun_altitude_deg: float) -> np.ndarray:
+    """(BLUR_LEVELS, rows, columns) uint8 of the ground in shade, each level twice as blurred as the last."""
+    to_sun = direction_to_sun(sun_altitude_deg)
+    per_metre_up = -to_sun[:2] / to_sun[2]
+    rows, columns = (round(size * CELL_M / SHADOW_CELL_M) for size in ground.flow.shape)
+    solid, foliage = np.zeros((2, rows, columns), np.uint8)
+
+    def fill(target: np.ndarray, outline: np.ndarray, low_m: float, high_m: float, darkness: int) -> None:
+        swept = np.concatenate([outline + per_metre_up * low_m, outline + per_metre_up * high_m])
+        hull = cv2.convexHull(np.rint((swept - ground.corner) / SHADOW_CELL_M * 16).astype(np.int32))
+        cv2.fillConvexPoly(target, hull, darkness, shift=4)
+
+    circle = polylines.rightward(np.linspace(0, 2 * np.pi, 12))
+    for x, y, yaw, half_length, half_width, height, kind, _ in props.tolist():
+        darkness = 255 if kind in (Kind.BUILDING, Kind.WALL, Kind.TREE) else 110
+        top_m = height * (0.4 if kind == Kind.TREE else 1)
+        fill(solid if darkness == 255 else foliage, _footprint(x, y, yaw, half_length, half_width), 0, top_m, darkness)
+        if kind == Kind.TREE:
+            fill(foliage, [x, y] + circle * height * _TREE_WIDTH_SHARE * 0.42, 0.5 * height, 0.75 * height, 255)
+    gaps = np.tile(smooth_noise(np.random.default_rng(3), 256, 256, 5) > 0.8, (rows // 256 + 1, columns // 256 + 1))
+    foliage[gaps[:rows, :columns] & (foliage == 255)] = 40
+    shade = np.maximum(solid, foliage)
+    levels = [cv2.GaussianBlur(shade, (3, 3), 0)]
+    for level in range(1, BLUR_LEVELS):
+        levels.append(cv2.blur(levels[-1], (2 ** (level + 1) - 1,) * 2))
+    return np.array(levels)

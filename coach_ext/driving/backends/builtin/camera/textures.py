@@ -1,0 +1,187 @@
+"""Every picture on a surface, drawn here with a few shapes each. Rows run downward; alpha 0 is a hole."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from coach_ext.driving.backends.builtin.ground import smooth_noise
+from coach_ext.driving.backends.builtin.scenery import LOOKS, Style
+
+SIZE = 128
+#: The side of one texture's square in the atlas, with all its halvings.
+STRIDE = 2 * SIZE
+CAR_COLOURS = (
+    (170, 30, 30),
+    (30, 60, 150),
+    (230, 230, 226),
+    (36, 36, 40),
+    (150, 154, 160),
+    (220, 170, 40),
+    (40, 110, 80),
+    (110, 70, 50),
+)
+_SHIRTS = ((200, 50, 50), (50, 90, 190), (235, 235, 230), (40, 40, 46), (230, 180, 50), (70, 150, 90))
+STRIDES = 4
+#: A car's outline from the rear bumper over the roof to the front one, as shares of its length and height.
+CAR_PROFILE = ((0, 0), (0, 0.62), (0.14, 0.66), (0.28, 1), (0.6, 1), (0.76, 0.65), (1, 0.55), (1, 0))
+CAR_PANELS = len(CAR_PROFILE)  # One between each two corners, and the side.
+
+# Where each family of textures starts in the atlas.
+POLE, FENCE, WALL, HOUSING = range(4)
+SIGNAL = 4  # + state
+FACADE = SIGNAL + 3  # + look
+SHOPFRONT = FACADE + LOOKS  # + look
+TREE = SHOPFRONT + LOOKS  # + look
+WALKER = TREE + LOOKS  # + look * STRIDES + stride
+CAR = WALKER + LOOKS * STRIDES  # + colour * CAR_PANELS + panel
+
+_CANVAS = 2 * SIZE
+_GLASS, _RUBBER = (34, 44, 56), (18, 18, 20)
+Colour = Sequence[float]
+
+
+class _Canvas:
+    """Draws in shares of the texture's width and height."""
+
+    def __init__(self, colour: Colour, *, opaque: bool = True) -> None:
+        self.pixels = np.full((_CANVAS, _CANVAS, 4), (*colour, 255 * opaque), np.float32)
+
+    def polygon(self, corners: Sequence[tuple[float, float]], colour: Colour, alpha: int = 255) -> "_Canvas":
+        cv2.fillPoly(self.pixels, [np.rint(np.array(corners) * _CANVAS).astype(np.int32)], (*map(float, colour), alpha))
+        return self
+
+    def box(self, left: float, top: float, right: float, bottom: float, colour: Colour, alpha: int = 255) -> "_Canvas":
+        return self.polygon([(left, top), (right, top), (right, bottom), (left, bottom)], colour, alpha)
+
+    def oval(self, x: float, y: float, radius_x: float, radius_y: float, colour: Colour) -> "_Canvas":
+        angles = np.linspace(0, 2 * np.pi, 24)
+        return self.polygon(
+            list(zip(x + radius_x * np.cos(angles), y + radius_y * np.sin(angles), strict=True)), colour
+        )
+
+    def stain(self, random: np.random.Generator, strength: float, size: float) -> "_Canvas":
+        self.pixels[..., :3] *= 1 + strength * smooth_noise(random, _CANVAS, _CANVAS, size * _CANVAS)[..., None]
+        return self
+
+
+def _shade(colour: Colour, factor: float) -> Colour:
+    return [channel * factor for channel in colour]
+
+
+def _facade(colour: Colour, look: int, random: np.random.Generator) -> _Canvas:
+    canvas = _Canvas(colour).stain(random, 0.04, 0.2).box(0, 0.94, 1, 1, _shade(colour, 0.75))
+    half = (0.2, 0.3, 0.42)[look % 3]
+    canvas.box(0.47 - half, 0.2, 0.53 + half, 0.74, _shade(colour, 1.2)).box(0.5 - half, 0.24, 0.5 + half, 0.7, _GLASS)
+    return canvas.box(0.49, 0.24, 0.51, 0.7, _shade(colour, 1.1))
+
+
+def _shopfront(colour: Colour, look: int, random: np.random.Generator) -> _Canvas:
+    canvas = _Canvas(_shade(colour, 0.8) if look % 2 else (196, 192, 184)).stain(random, 0.06, 0.15)
+    canvas.box(0.06, 0.3, 0.58, 0.8, _GLASS).box(0.7, 0.28, 0.88, 1, (74, 52, 40))
+    return canvas.box(0.04, 0.1, 0.6, 0.22, CAR_COLOURS[look]) if look % 3 == 0 else canvas
+
+
+def _tree(look: int, random: np.random.Generator) -> _Canvas:
+    green = ((48, 82, 36), (66, 92, 38), (38, 66, 44))[look % 3]
+    canvas = _Canvas(green, opaque=False).box(0.47, 0.5, 0.53, 1, (66, 50, 38))
+    for _ in range(260):
+        y = random.uniform(0.05, 0.72)
+        reach = 0.6 * y if look % 3 == 2 else 0.44 * np.sqrt(max(1 - ((y - 0.39) / 0.36) ** 2, 0.02))
+        leaf = _shade(green, random.uniform(0.6, 1.3) + 0.5 * (0.4 - y))
+        canvas.oval(0.5 + random.uniform(-reach, reach), y, 0.04, 0.028, leaf)
+    return canvas
+
+
+def _walker(look: int, stride: int) -> _Canvas:
+    shirt, trousers = _SHIRTS[look], ((40, 48, 76), (46, 42, 40), (128, 112, 88))[look % 3]
+    skin = ((224, 178, 148), (150, 104, 76))[look // 3]
+    swing = (0.04, 0.17, 0.28, 0.17)[stride]
+    canvas = _Canvas(shirt, opaque=False).box(0, 0.54, 1, 1, trousers, alpha=0)  # Holes lend their colour to edges.
+    for side in (-1, 1):
+        foot, hand = 0.5 + side * (0.06 + swing), 0.5 + side * (0.3 + swing / 2)
+        canvas.polygon(
+            [(0.5, 0.5), (0.5 + side * 0.21, 0.5), (foot + side * 0.08, 1), (foot - side * 0.07, 1)], trousers
+        )
+        canvas.polygon(
+            [(0.5 + side * 0.26, 0.17), (hand + side * 0.05, 0.5), (hand - side * 0.05, 0.5), (0.5, 0.2)], shirt
+        )
+        canvas.oval(hand, 0.52, 0.05, 0.03, skin)
+    canvas.box(0.28, 0.16, 0.72, 0.52, shirt)
+    return canvas.oval(0.5, 0.07, 0.15, 0.07, (50, 36, 28)).oval(0.5, 0.1, 0.125, 0.06, skin)
+
+
+def _car_end(colour: Colour, lamps: Colour) -> _Canvas:
+    canvas = _Canvas(colour).box(0, 0.62, 1, 1, _RUBBER).box(0.17, 0.8, 0.83, 1, _RUBBER, alpha=0)
+    canvas.box(0.03, 0.12, 0.26, 0.32, lamps).box(0.74, 0.12, 0.97, 0.32, lamps)
+    return canvas.box(0.38, 0.36, 0.62, 0.52, (220, 220, 210))
+
+
+def _car(colour: Colour) -> list[_Canvas]:
+    side = _Canvas(colour, opaque=False).polygon([(x, min(1 - y, 0.85)) for x, y in CAR_PROFILE], colour)
+    side.polygon([(0.2, 0.35), (0.3, 0.07), (0.58, 0.07), (0.71, 0.35)], _GLASS).box(0.44, 0.05, 0.46, 0.36, colour)
+    for x in (0.19, 0.81):
+        side.oval(x, 0.77, 0.08, 0.23, _RUBBER).oval(x, 0.77, 0.042, 0.12, (170, 170, 174))
+    paint, window = _Canvas(colour), _Canvas(colour).box(0.07, 0.1, 0.93, 0.92, _GLASS)
+    return [
+        _car_end(colour, (210, 24, 20)),
+        paint,
+        window,
+        paint,
+        window,
+        paint,
+        _car_end(colour, (250, 246, 220)),
+        side,
+    ]
+
+
+def _signal(state: int) -> _Canvas:
+    canvas = _Canvas((24, 24, 24))
+    lit, y = (((30, 255, 90), 0.78), ((255, 214, 30), 0.5), ((255, 36, 28), 0.22))[state]
+    # As large as the bloom round a lit lamp in CARLA's frames, rather than the lamp itself.
+    return canvas.oval(0.5, y, 0.5, 0.22, lit)
+
+
+def _fence(colour: Colour) -> _Canvas:
+    canvas = _Canvas(colour, opaque=False).box(0, 0.03, 1, 0.08, colour).box(0, 0.85, 1, 0.9, colour)
+    for x in np.arange(0, 1, 1 / 8):
+        canvas.box(x, 0, x + (0.06 if x == 0 else 0.03), 1, colour)
+    return canvas
+
+
+def _wall(colour: Colour, random: np.random.Generator) -> _Canvas:
+    canvas = _Canvas(colour).stain(random, 0.1, 0.08).box(0, 0, 1, 0.08, _shade(colour, 1.25))
+    for y in np.arange(0.08, 1, 0.23):
+        canvas.box(0, y, 1, y + 0.02, _shade(colour, 0.7))
+    return canvas
+
+
+def _halvings(pixels: np.ndarray) -> np.ndarray:
+    """The picture at SIZE rows, then at half as many, and so on, one below the other; padded to STRIDE rows."""
+    levels = []
+    while len(pixels) > 1:
+        pixels = (pixels[::2] + pixels[1::2]) / 2
+        # Smoothed, so that reading the nearest texel is as steady as interpolating a level half the size.
+        levels.append(
+            cv2.sepFilter2D(pixels, -1, np.ones(1), np.array([0.25, 0.5, 0.25]), borderType=cv2.BORDER_REPLICATE)
+        )
+    return np.concatenate([*levels, pixels])
+
+
+def _ripmap(canvas: _Canvas) -> np.ndarray:
+    """All halvings of width and of height, so that a wall seen edge-on blurs only along itself."""
+    both = _halvings(np.ascontiguousarray(_halvings(canvas.pixels).swapaxes(0, 1))).swapaxes(0, 1)
+    return np.rint(both).clip(0, 255).astype(np.uint8)
+
+
+def paint_atlas(style: Style) -> np.ndarray:
+    """(textures, STRIDE, STRIDE, 4) uint8. Halving k of an axis starts at STRIDE - (STRIDE >> k)."""
+    random = np.random.default_rng(2)
+    canvases = [_Canvas((140, 142, 146)), _fence(style.fence), _wall(style.wall, random), _Canvas((30, 30, 30))]
+    canvases += [_signal(state) for state in range(3)]
+    canvases += [_facade(colour, look, random) for look, colour in enumerate(style.facades)]
+    canvases += [_shopfront(colour, look, random) for look, colour in enumerate(style.facades)]
+    canvases += [_tree(look, random) for look in range(LOOKS)]
+    canvases += [_walker(look, stride) for look in range(LOOKS) for stride in range(STRIDES)]
+    canvases += [panel for colour in CAR_COLOURS for panel in _car(colour)]
+    return np.array([_ripmap(canvas) for canvas in canvases], np.uint8)

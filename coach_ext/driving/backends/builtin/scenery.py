@@ -1,0 +1,184 @@
+"""What stands beside the roads. OpenDRIVE has none of it, so it is generated, the same on every run."""
+
+import enum
+import itertools
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from coach_ext.driving.backends.builtin.ground import PAVEMENT_WIDTH_M, Ground, edge_distance_at, outlines
+from coach_ext.driving.roads import polylines
+from coach_ext.driving.roads.town import Town
+from coach_ext.driving.world import BOX_FIELDS
+
+STOREY_M = 3.2
+LOOKS = 6
+#: The official runner's maps end 14.3 m beyond the outermost lanes, and it crashes if the car leaves them.
+_TOWN_WALL_MARGIN_M, _TOWN_WALL_HEIGHT_M = 14.0, 2.0
+
+
+class Kind(enum.IntEnum):
+    BUILDING = 0
+    FENCE = 1
+    WALL = 2
+    TREE = 3
+    LAMP = 4
+    LIGHT_POLE = 5
+
+
+#: A solid upright box. For a tree it is the trunk, and `height` is the crown's top.
+PROP = np.dtype([*BOX_FIELDS, ("height", "f8"), ("kind", "i8"), ("look", "i8")], align=True)
+_Prop = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Style:
+    """What sets one town's look apart from another's. Colours are RGB."""
+
+    storeys: tuple[int, int]
+    setback_m: tuple[float, float]
+    built_share: float
+    tree_share: float
+    asphalt: tuple[int, int, int]
+    pavement: tuple[int, int, int]
+    verge: tuple[int, int, int]
+    facades: tuple[tuple[int, int, int], ...]
+    fence: tuple[int, int, int]
+    wall: tuple[int, int, int]
+
+
+_SUBURB = Style(
+    storeys=(1, 4),
+    setback_m=(1.5, 7),
+    built_share=0.55,
+    tree_share=0.45,
+    asphalt=(112, 110, 116),
+    pavement=(158, 152, 148),
+    verge=(84, 104, 58),
+    facades=((150, 148, 144), (200, 188, 160), (140, 92, 72), (214, 212, 204), (120, 132, 146), (176, 128, 104)),
+    fence=(150, 150, 152),
+    wall=(160, 140, 120),
+)
+_OLD_TOWN = Style(
+    storeys=(2, 6),
+    setback_m=(0.6, 3),
+    built_share=0.72,
+    tree_share=0.6,
+    asphalt=(134, 133, 134),
+    pavement=(160, 160, 164),
+    verge=(104, 106, 70),
+    facades=((206, 96, 92), (226, 210, 186), (156, 78, 74), (190, 190, 188), (204, 160, 110), (112, 96, 90)),
+    fence=(70, 58, 52),
+    wall=(110, 76, 66),
+)
+
+
+def style_of(town: Town, variant: int = 0) -> Style:
+    """Variant 0 is the town's own. The others are drawn at random, for recordings."""
+    if not variant:
+        return _OLD_TOWN if town.name == "Town02" else _SUBURB
+    random = np.random.default_rng(variant)
+
+    def colour(level: float, tint: float) -> tuple[int, int, int]:
+        red, green, blue = np.clip(level + random.uniform(-tint, tint, 3), 0, 255).astype(int).tolist()
+        return red, green, blue
+
+    road = random.uniform(85, 150)
+    return Style(
+        storeys=(int(random.integers(1, 3)), int(random.integers(3, 8))),
+        setback_m=(0.5, random.uniform(2, 8)),
+        built_share=random.uniform(0.3, 0.9),
+        tree_share=random.uniform(0.2, 0.7),
+        asphalt=colour(road, 5),
+        pavement=colour(road + random.uniform(10, 55), 8),
+        verge=colour(random.uniform(60, 130), 30),
+        facades=tuple(colour(random.uniform(80, 220), 50) for _ in range(LOOKS)),
+        fence=colour(random.uniform(40, 180), 15),
+        wall=colour(random.uniform(70, 190), 25),
+    )
+
+
+def build_scenery(town: Town, ground: Ground, variant: int) -> np.ndarray:
+    """An array of PROP. Each variant is another layout, in a style of its own."""
+    random, style = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style_of(town, variant)
+    props: list[_Prop] = [(*light[["x", "y", "yaw"]], 0.09, 0.09, 2.3, Kind.LIGHT_POLE, 0) for light in town.lights]
+    for loop in outlines(ground, 0.7, 27.0):
+        for x, y, yaw in loop:
+            if np.all(np.hypot(town.lights["x"] - x, town.lights["y"] - y) > 12):
+                props.append((x, y, yaw, 0.08, 0.08, 6.5, Kind.LAMP, 0))
+    buildings: list[_Prop] = []
+    for loop in outlines(ground, PAVEMENT_WIDTH_M + 0.2, 1.0):
+        start = 0
+        while start < len(loop) - 1:
+            plot = loop[start : start + random.integers(11, 25)]
+            start += len(plot) - 1
+            building = _building(plot, style, random)
+            built = random.random() < style.built_share and _fits(building, buildings, ground)
+            if built:
+                buildings.append(building)
+            if not built or random.random() < 0.3:
+                props += _boundary(plot, random)
+            if not built:
+                props += _trees(plot, style, ground, random)
+    return np.array(props + buildings + _town_wall(town), PROP)
+
+
+def _town_wall(town: Town) -> list[_Prop]:
+    west, north = town.points[:, :2].min(axis=0) - _TOWN_WALL_MARGIN_M
+    east, south = town.points[:, :2].max(axis=0) + _TOWN_WALL_MARGIN_M
+    corners = np.array([(west, north), (east, north), (east, south), (west, south), (west, north)])
+    return [
+        panel
+        for side in itertools.pairwise(corners)
+        for panel in _panels(polylines.resample(np.array(side), 20.0), Kind.WALL, _TOWN_WALL_HEIGHT_M)
+    ]
+
+
+def _building(plot: np.ndarray, style: Style, random: np.random.Generator) -> _Prop:
+    middle = plot[len(plot) // 2]
+    half_depth = random.uniform(4, 7)
+    x, y = middle[:2] + polylines.rightward(middle[2]) * (random.uniform(*style.setback_m) + half_depth)
+    height = STOREY_M * random.integers(*style.storeys, endpoint=True)
+    half_length = max(len(plot) / 2 - random.uniform(0.6, 2), 2)
+    return x, y, middle[2], half_length, half_depth, height, Kind.BUILDING, int(random.integers(LOOKS))
+
+
+def _fits(building: _Prop, others: list[_Prop], ground: Ground) -> bool:
+    x, y, yaw, half_length, half_width = building[:5]
+    along, across = np.meshgrid(np.linspace(-half_length, half_length, 7), np.linspace(-half_width, half_width, 5))
+    places = [x, y] + along[..., None] * [np.cos(yaw), np.sin(yaw)] + across[..., None] * polylines.rightward(yaw)
+    apart = all(np.hypot(other[0] - x, other[1] - y) > 9 for other in others)
+    return apart and bool(edge_distance_at(ground, places).min() > PAVEMENT_WIDTH_M + 0.1)
+
+
+def _boundary(plot: np.ndarray, random: np.random.Generator) -> list[_Prop]:
+    """A fence or a wall along a plot, in short panels that follow bends."""
+    kind, height = (
+        (Kind.FENCE, random.uniform(1.4, 2.4)) if random.random() < 0.6 else (Kind.WALL, random.uniform(0.7, 1.8))
+    )
+    return _panels(polylines.resample(plot[:, :2], 4.0), kind, height)
+
+
+def _panels(posts: np.ndarray, kind: Kind, height: float) -> list[_Prop]:
+    return [
+        (
+            *(first + second) / 2,
+            np.arctan2(*(second - first)[::-1]),
+            np.hypot(*(second - first)) / 2,
+            0.06,
+            height,
+            kind,
+            0,
+        )
+        for first, second in itertools.pairwise(posts)
+    ]
+
+
+def _trees(plot: np.ndarray, style: Style, ground: Ground, random: np.random.Generator) -> list[_Prop]:
+    trees: list[_Prop] = []
+    for x, y, yaw in plot[2::4]:
+        place = [x, y] + polylines.rightward(yaw) * random.uniform(1, 10)
+        if random.random() < style.tree_share and edge_distance_at(ground, place) > PAVEMENT_WIDTH_M + 0.5:
+            trees.append((*place, 0.0, 0.25, 0.25, random.uniform(6, 12), Kind.TREE, int(random.integers(LOOKS))))
+    return trees

@@ -1,0 +1,93 @@
+"""The parent's side of a CARLA 0.9 connection. The official client can crash natively, so it runs in a child."""
+
+import contextlib
+import importlib.util
+import pickle
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from coach_ext.core.errors import missing_extra
+from coach_ext.driving.backends.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError
+from coach_ext.driving.world import Identity, Scene
+
+#: The child's own timeouts give better messages, so it gets this long to report them.
+_SLACK_S = 5.0
+
+
+def server_arguments(request: Request) -> list[str]:
+    return ["-RenderOffScreen", "-nosound", f"-carla-rpc-port={request.port}", f"-quality-level={request.quality}"]
+
+
+def require_package() -> None:
+    if importlib.util.find_spec("carla") is None:
+        raise missing_extra("carla", "The carla09 backend (Python 3.11 or 3.12, on x86-64 Linux or Windows)")
+
+
+class Carla09Connection:
+    """Implements `Connection`. Calls and answers are pickled, over pipes that only we and our child hold."""
+
+    def __init__(self, request: Request) -> None:
+        self._timeout_s = request.timeout_s
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "coach_ext.driving.backends.carla09.child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            start_new_session=True,  # Ctrl-C is ours to handle: the child must live to clean the server up.
+        )
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+        try:
+            self.identity: Identity = self._call("connect", request, 3 * LOADING_FACTOR)
+        except BaseException:
+            self.close()
+            raise
+
+    def _listen(self) -> None:
+        assert self._child.stdout
+        with self._child.stdout as pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._answers.put(pickle.load(pipe))
+        self._answers.put(None)
+
+    def _call(self, method: str, argument: Any, timeouts: int) -> Any:
+        assert self._child.stdin
+        with contextlib.suppress(BrokenPipeError):  # A dead child is noticed below.
+            pickle.dump((method, argument), self._child.stdin)
+            self._child.stdin.flush()
+        try:
+            answer = self._answers.get(timeout=timeouts * self._timeout_s + _SLACK_S)
+        except queue.Empty:
+            self._child.kill()
+            raise ServerLostError("CARLA's client hung") from None
+        if answer is None:
+            status = self._child.wait()
+            self._errors.seek(0)
+            last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise ServerLostError(f"CARLA's client died with status {status}{': ' * bool(last_words)}{last_words}")
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def reset(self, scene: Scene) -> Frame:
+        return Frame(*self._call("reset", scene, LOADING_FACTOR))
+
+    def step(self, controls: Sequence[float]) -> Frame:
+        return Frame(*self._call("step", controls, 2))
+
+    def close(self) -> None:
+        """The child cleans the server up when its input ends."""
+        assert self._child.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._child.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(self._timeout_s)
+        self._child.kill()
+        self._child.wait()
+        self._errors.close()

@@ -1,0 +1,124 @@
+"""Drives one CARLA 0.9 server in synchronous mode. Runs in the child process only."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import carla
+import numpy as np
+
+from coach_ext.core.errors import InputError
+from coach_ext.driving.backends.builtin.backend import measure_lane_shares
+from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
+from coach_ext.driving.backends.carla09.population import DROP_M, Population, body_of
+from coach_ext.driving.backends.carla09.sensors import Sensors
+from coach_ext.driving.backends.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError, match_lights
+from coach_ext.driving.backends.remote.launcher import free_ports
+from coach_ext.driving.roads.town import baked_town
+from coach_ext.driving.world import GREEN, PLAYER, RED, STEP_SECONDS, YELLOW, Identity, Scene, World
+
+_PLAYER_MODEL = "vehicle.ford.mustang"
+#: Ticks in which the cars drop onto their wheels and the cameras' exposure settles.
+_SETTLING_TICKS = 10
+_LIGHT_STATES = {carla.TrafficLightState.Red: RED, carla.TrafficLightState.Yellow: YELLOW}
+
+
+class Session:
+    def __init__(self, request: Request) -> None:
+        self._request, self._town = request, baked_town(request.town)
+        self._client = carla.Client(request.host, request.port)
+        #: Undo steps, for the whole session and for the present episode.
+        self._changes, self._episode = contextlib.ExitStack(), contextlib.ExitStack()
+
+    def prepare(self) -> Identity:
+        """Load the town, in the order that CARLA's documentation gives for repeatable runs, and see one frame."""
+        client, request = self._client, self._request
+        client.set_timeout(request.timeout_s)
+        version, own_version = client.get_server_version(), client.get_client_version()
+        if version.partition("-")[0] != own_version.partition("-")[0]:
+            raise InputError(
+                f"The server is CARLA {version} and the `carla` package is {own_version}. A mixed pair can crash: "
+                f"run a {own_version} server, or install the package that came with yours."
+            )
+        client.set_timeout(request.timeout_s * LOADING_FACTOR)
+        self._world = client.load_world(request.town)
+        self._changes.callback(self._set_synchronous, False)
+        self._set_synchronous(True)
+        self._world = world = client.reload_world(False)
+        traffic_manager = client.get_trafficmanager(free_ports(1))
+        self._changes.callback(traffic_manager.shut_down)
+        self._changes.callback(traffic_manager.set_synchronous_mode, False)
+        traffic_manager.set_synchronous_mode(True)
+        world.tick()
+        self._map, self._population = world.get_map(), Population(client, world, traffic_manager)
+        lights = list(world.get_actors().filter("traffic.traffic_light"))
+        places = [(light.get_location().x, light.get_location().y) for light in lights]
+        self._lights = [lights[index] if index >= 0 else None for index in match_lights(self._town, places)]
+        self.reset(Scene(self._town.spots[0]))
+        client.set_timeout(request.timeout_s)
+        return Identity("carla09", version, f"CARLA {version}")
+
+    def _set_synchronous(self, on: bool) -> None:
+        settings = self._world.get_settings()
+        settings.synchronous_mode, settings.fixed_delta_seconds = on, STEP_SECONDS if on else None
+        # The defaults of 10 substeps of 0.01 s would sit exactly on the limit for this step.
+        settings.no_rendering_mode, settings.max_substep_delta_time, settings.max_substeps = False, 0.01, 12
+        self._world.apply_settings(settings)
+
+    def reset(self, scene: Scene) -> Frame:
+        world = self._world
+        self._episode.close()
+        world.tick()  # Until then, what was destroyed still blocks its place.
+        world.set_weather(getattr(carla.WeatherParameters, WEATHERS[scene.weather].name))
+        world.reset_all_traffic_lights()
+        self._player = self._spawn_player(scene)
+        self._episode.callback(self._player.destroy)
+        self._sensors = Sensors(world, self._player, self._request)
+        self._episode.callback(self._sensors.remove)
+        self._sensors.attach()
+        self._episode.callback(self._population.remove)
+        self._population.spawn(scene)
+        world.tick()  # Starting a walker's controller before this crashes the client.
+        self._population.set_walking()
+        self._player.apply_control(carla.VehicleControl(brake=1.0))
+        for _ in range(_SETTLING_TICKS):
+            world.tick()
+        # Left to itself, the gearbox takes about two seconds to engage.
+        self._player.apply_control(carla.VehicleControl(brake=1.0, manual_gear_shift=True, gear=1))
+        frame = world.tick()
+        self._sensors.forget_collisions()
+        return self._frame(frame)
+
+    def _spawn_player(self, scene: Scene) -> Any:
+        x, y, yaw = scene.start
+        height = self._map.get_waypoint(carla.Location(x, y, 0)).transform.location.z + DROP_M
+        blueprint = self._world.get_blueprint_library().find(_PLAYER_MODEL)
+        blueprint.set_attribute("role_name", "hero")
+        player = self._world.try_spawn_actor(
+            blueprint, carla.Transform(carla.Location(x, y, height), carla.Rotation(yaw=math.degrees(yaw)))
+        )
+        if player is None:
+            raise ServerLostError(f"the start at ({x:.0f}, {y:.0f}) is blocked")
+        return player
+
+    def step(self, controls: Sequence[float]) -> Frame:
+        self._player.apply_control(carla.VehicleControl(steer=controls[0], throttle=controls[1], brake=controls[2]))
+        return self._frame(self._world.tick())
+
+    def _frame(self, number: int) -> Frame:
+        images, snapshot = self._sensors.images(number), self._world.get_snapshot()
+        own = snapshot.find(self._player.id)
+        if own is None or snapshot.frame != number:
+            raise ServerLostError("another client has changed the world")
+        body = body_of(own.get_transform(), own.get_velocity(), self._player.bounding_box.extent)
+        player = np.array([(*body, *self._sensors.collision_totals(), 0, 0)], PLAYER)[0]
+        measure_lane_shares(self._town, player)
+        lights = np.array([_LIGHT_STATES.get(light.get_state(), GREEN) if light else GREEN for light in self._lights])
+        return Frame(World(player, self._population.others(snapshot), lights), images)
+
+    def close(self) -> None:
+        """Leave the server empty and asynchronous. In synchronous mode it would wait for us for ever."""
+        self._client.set_timeout(min(self._request.timeout_s, 2.0))
+        with contextlib.suppress(RuntimeError), self._changes:
+            self._episode.close()

@@ -1,0 +1,142 @@
+"""Scripted drivers: the expert, who reads the world's state, and `forward`, who only accelerates."""
+
+import math
+
+import numpy as np
+
+from coach_ext.core.spaces import Batch
+from coach_ext.driving import traffic_rules
+from coach_ext.driving.car import CarModel
+from coach_ext.driving.compiled import helper, kernel
+from coach_ext.driving.environment import DrivingEnvironment
+from coach_ext.driving.geometry import to_local
+from coach_ext.driving.roads.planner import Navigator
+from coach_ext.driving.roads.town import POINT_SPACING_M, Town
+from coach_ext.driving.world import HALF_LENGTH_M, World
+
+_CRUISE_SPEED_MPS = 7.5
+_FULL_LOCK_CURVATURE = CarModel().full_lock_curvature_per_m
+_LOOK_AHEAD_POINTS = int(traffic_rules.LOOK_AHEAD_M / POINT_SPACING_M)
+_STANDING_GAP_M = 1.0
+
+
+@helper
+def _steer(points: np.ndarray, index: int, player: np.void) -> float:
+    """Pure pursuit. Past the route's end the target runs straight on."""
+    wanted = index + int((3.0 + 0.3 * player["speed"]) / POINT_SPACING_M)
+    last = min(wanted, len(points) - 1)
+    beyond_m = (wanted - last) * POINT_SPACING_M
+    x = points[last, 0] + beyond_m * math.cos(points[last, 2])
+    y = points[last, 1] + beyond_m * math.sin(points[last, 2])
+    ahead, right = to_local(x, y, player["x"], player["y"], player["yaw"])
+    if ahead < 0:
+        return math.copysign(1.0, right)
+    return min(max(2 * right / (ahead**2 + right**2) / _FULL_LOCK_CURVATURE, -1.0), 1.0)
+
+
+@helper
+def _speed_for_bends(points: np.ndarray, index: int) -> float:
+    speed = _CRUISE_SPEED_MPS
+    for ahead in range(index, min(index + _LOOK_AHEAD_POINTS, len(points) - 8), 2):
+        if math.cos(points[ahead + 8, 2] - points[ahead, 2]) < 0.98:
+            return min(speed, math.sqrt(traffic_rules.TURN_SPEED_MPS**2 + 3.0 * (ahead - index) * POINT_SPACING_M))
+    return speed
+
+
+@helper
+def _free_distance(points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
+    end = min(index + _LOOK_AHEAD_POINTS, len(points))
+    # Counted from the car itself, not from its nearest point, so that the distance changes smoothly.
+    lead_m = to_local(player["x"], player["y"], points[index, 0], points[index, 1], points[index, 2])[0]
+    free_m = math.inf
+    for other in others:
+        if (other["x"] - player["x"]) ** 2 + (other["y"] - player["y"]) ** 2 > (traffic_rules.LOOK_AHEAD_M + 4) ** 2:
+            continue
+        for ahead in range(index + 4, end):
+            if traffic_rules.blocks(other, other["is_walker"], points[ahead, 0], points[ahead, 1]):
+                free_m = min(free_m, (ahead - index) * POINT_SPACING_M - lead_m - HALF_LENGTH_M - _STANDING_GAP_M)
+                break
+    return free_m
+
+
+@kernel
+def _control(points: np.ndarray, index: int, player: np.void, others: np.ndarray, halt_in_m: float) -> tuple:
+    free_m = min(halt_in_m, _free_distance(points, index, player, others))
+    target = min(_speed_for_bends(points, index), traffic_rules.speed_to_stop_in(min(free_m, 100.0)))
+    steer, shortfall = _steer(points, index, player), target - player["speed"]
+    if free_m < 0.5:
+        return steer, 0.0, 1.0
+    holding_throttle = 0.2 + 0.058 * target
+    throttle = min(max(holding_throttle + 0.3 * shortfall, 0.0), 0.85)
+    return steer, throttle, min(max(-0.4 * shortfall - 0.5, 0.0), 1.0) if throttle == 0 else 0.0
+
+
+@kernel
+def _crossing_traffic(junction: np.void, own_ways: np.ndarray, others: np.ndarray) -> bool:
+    """Whether a car is in the junction that did not come from our street. `own_ways` holds that street's exits."""
+    for other in others:
+        if (
+            other["is_walker"]
+            or math.hypot(other["x"] - junction["x"], other["y"] - junction["y"]) > junction["radius"]
+        ):
+            continue
+        ours = False
+        for point in own_ways:
+            near = math.hypot(point[0] - other["x"], point[1] - other["y"]) < 1.0
+            ours = ours or (near and math.cos(point[2] - other["yaw"]) > 0.95)
+        if not ours:
+            return True
+    return False
+
+
+@kernel
+def _obeys(light: int, to_stop_m: float, speed: float) -> bool:
+    return traffic_rules.must_stop(light, to_stop_m, speed)
+
+
+class Pilot:
+    """Follows a route, obeys lights and yields."""
+
+    def __init__(self, town: Town) -> None:
+        self._ways_from = {
+            lane: np.concatenate([town.line(way) for way in town.exits(lane)])
+            for lane in set(town.lanes["approach"]) - {-1}
+        }
+
+    def controls(self, world: World, navigator: Navigator) -> tuple[float, float, float]:
+        (player, others, lights), town = world, navigator.town
+        along_m, halt_in_m = navigator.along_m, math.inf
+        crossing = next((crossing for crossing in navigator.route.crossings if crossing.enter_m > along_m), None)
+        if crossing and crossing.enter_m - along_m < 2 * traffic_rules.LOOK_AHEAD_M:
+            way, to_junction_m = town.lanes[crossing.lane], crossing.enter_m - along_m
+            street = town.lanes[way["approach"]]
+            to_stop_m = to_junction_m - (street["length"] - street["stop"])
+            if street["light"] >= 0 and _obeys(lights[street["light"]], to_stop_m, player["speed"]):
+                halt_in_m = to_stop_m
+            elif to_junction_m > 1 and _crossing_traffic(
+                town.junctions[way["junction"]], self._ways_from[way["approach"]], others
+            ):
+                halt_in_m = to_junction_m - HALF_LENGTH_M
+        return _control(navigator.route.points, navigator.index, player, others, halt_in_m)
+
+
+class Expert:
+    """A pilot in every slot. A `blind` one ignores cars and walkers, but not lights."""
+
+    def __init__(self, environment: DrivingEnvironment, *, blind: bool = False) -> None:
+        self._environment, self._blind, self._pilot = environment, blind, Pilot(environment.town)
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        return np.array([self._controls(slot) for slot in slots.tolist()], np.float32)
+
+    def _controls(self, slot: int) -> tuple[float, float, float]:
+        world = self._environment.backend.world(slot)
+        seen = world._replace(others=world.others[:0]) if self._blind else world
+        return self._pilot.controls(seen, self._environment.navigator(slot))
+
+
+class ForwardDriver:
+    """The official benchmark's baseline: throttle 0.9 and nothing else."""
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        return np.tile(np.array([0, 0.9, 0], np.float32), (len(slots), 1))

@@ -1,0 +1,73 @@
+"""Who drives: a saved policy, or one of the scripted drivers."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION_SPACE
+from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.episode import EpisodeResult
+from coach_ext.driving.world import Identity
+from coach_ext.environments.loop import Actor, ActorSpec, Step
+from coach_ext.policy.runtime import PolicyActor
+from coach_ext.policy.saved import SavedPolicy, read_policy
+
+if TYPE_CHECKING:
+    from coach_ext.driving.environment import DrivingEnvironment
+
+_SCRIPTED = ("expert", "blind_expert", "forward")
+
+
+def _scripted(name: str, environment: "DrivingEnvironment", random: np.random.Generator) -> Actor:
+    from coach_ext.driving.drivers.expert import Expert, ForwardDriver
+
+    return ForwardDriver() if name == "forward" else Expert(environment, blind=name == "blind_expert")
+
+
+def finished_in(step: Step[EpisodeResult], actor: Actor) -> list[EpisodeResult]:
+    """The step's results, with what only the driver knows."""
+    if not isinstance(actor, PolicyActor):
+        return list(step.finished.values())
+    return [
+        dataclasses.replace(result, anti_stall_steps=actor.anti_stall_steps(slot))
+        for slot, result in step.finished.items()
+    ]
+
+
+def warn_if_foreign(data_origin: str, identity: Identity) -> None:
+    if data_origin not in ("", identity.simulator):
+        console.warn(
+            f"This policy's pictures come from {data_origin}, and it drives in {identity.simulator}, which looks "
+            "different. Expect it to drive badly; record its data on the backend that it is to drive on."
+        )
+
+
+def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice) -> None:
+    """A policy cloned from a recording alone may have other cameras or controls than a car in a town."""
+    if policy.spec.task:
+        raise InputError(
+            f"{name} is not a driver. Evaluate it with its own preset: coach -p PRESET -crd RUN --evaluate"
+        )
+    views = [item.raw.view for item in policy.spec.pipelines.values() if item.raw.kind == "image"]
+    if policy.spec.actions != ACTION_SPACE or not all(view and view.up_m for view in views):
+        raise InputError(
+            f"{name} learnt from another vehicle's camera or controls, so it cannot drive in a town. "
+            "Use `coach export` or `coach_ext.load_policy` to run it on its own vehicle."
+        )
+    if backend.name != "builtin" and not all(view and view.is_centred for view in views):
+        raise InputError(f"{name} takes cropped pictures, which a server cannot send. Train it with an environment.")
+
+
+def find_driver(name_or_path: str, backend: BackendChoice) -> ActorSpec:
+    if name_or_path in _SCRIPTED:
+        return ActorSpec(name_or_path, name_or_path, functools.partial(_scripted, name_or_path))
+    path = Path(name_or_path).expanduser()
+    if not path.exists() and name_or_path.isidentifier():
+        raise InputError(f"{unknown_name('driver', name_or_path, _SCRIPTED)} A run folder or a .ckpt file also serves.")
+    check_drivable(name_or_path, policy := read_policy(path), backend)
+    return ActorSpec.of(name_or_path, policy)

@@ -1,0 +1,1 @@
+"""Private. Towns, their maps, and routes through them."""

@@ -1,0 +1,114 @@
+"""Follows a car along its route and gives the high-level command, timed as CARLA 0.8's planner times it."""
+
+import math
+
+import numpy as np
+
+from coach_ext.core.driving_spaces import COMMAND_NAMES, FOLLOW
+from coach_ext.driving.compiled import kernel
+from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.route import plan_route, shortest_route
+from coach_ext.driving.roads.town import Town
+from coach_ext.driving.world import Pose
+
+#: Within this distance of any junction's centre, the command is the route's next turn.
+_COMMAND_RADIUS_M = 37.0
+#: Within this distance of a junction's centre the official planner keeps its plan, and so its command.
+_HOLD_RADIUS_M = 12.0
+_OFF_ROUTE_M = 6.0
+_SEARCH_POINTS = 60
+
+
+@kernel
+def _nearest(points: np.ndarray, first: int, count: int, x: float, y: float, yaw: float) -> tuple[int, float]:
+    """The nearest of `count` points from `first`, and its distance; infinite if the car faces against it."""
+    best, best_square = first, math.inf
+    for index in range(max(first, 0), min(first + count, len(points))):
+        square = (points[index, 0] - x) ** 2 + (points[index, 1] - y) ** 2
+        if square < best_square and math.cos(points[index, 2] - yaw) > 0:
+            best, best_square = index, square
+    return best, math.sqrt(best_square)
+
+
+@kernel
+def _junction_distance(junctions: np.ndarray, x: float, y: float) -> float:
+    distance = math.inf
+    for junction in junctions:
+        distance = min(distance, math.hypot(junction["x"] - x, junction["y"] - y))
+    return distance
+
+
+class Navigator:
+    """One car's place on its route. `index` is the nearest route point; the route is replaced if the car leaves it."""
+
+    def __init__(self, town: Town, start: Pose, goal: Pose) -> None:
+        self.town, self.goal = town, goal
+        self.route = plan_route(town, start, goal)
+        self.index = 0
+        self.command = FOLLOW
+        self._replanned_at = (math.inf, math.inf)
+
+    @property
+    def along_m(self) -> float:
+        return float(self.route.along_m[self.index])
+
+    def update(self, x: float, y: float, yaw: float) -> None:
+        to_junction_m = _junction_distance(self.town.junctions, x, y)
+        index, distance_m = _nearest(self.route.points, self.index - 4, _SEARCH_POINTS, x, y, yaw)
+        past_goal = index == len(self.route.points) - 1 and distance_m > _OFF_ROUTE_M / 2
+        if distance_m <= _OFF_ROUTE_M and not past_goal:
+            self.index = index
+        elif to_junction_m > _HOLD_RADIUS_M and math.dist((x, y), self._replanned_at) > 1:
+            self._replan(x, y, yaw)
+        self.command = self._next_turn(x, y) if to_junction_m <= _COMMAND_RADIUS_M else FOLLOW
+
+    def _replan(self, x: float, y: float, yaw: float) -> None:
+        self._replanned_at = (x, y)
+        index, distance_m = _nearest(self.route.points, self.index, len(self.route.points), x, y, yaw)
+        if distance_m <= _OFF_ROUTE_M / 2:
+            self.index = index
+        elif route := shortest_route(self.town, Pose(x, y, yaw), self.goal):
+            self.route, self.index = route, 0
+
+    def _next_turn(self, x: float, y: float) -> int:
+        along_m = self.along_m
+        for crossing in self.route.crossings:
+            if along_m > crossing.leave_m + _HOLD_RADIUS_M:
+                continue
+            lane = self.town.lanes[crossing.lane]
+            junction = self.town.junctions[lane["junction"]]
+            past_middle = along_m > (crossing.enter_m + crossing.leave_m) / 2
+            if not past_middle or math.hypot(junction["x"] - x, junction["y"] - y) <= _HOLD_RADIUS_M:
+                return int(lane["turn"])
+        return FOLLOW
+
+
+class Planner:
+    """Gives the high-level commands along one route of a town.
+
+    Call `command` with the car's poses in order. It plans anew when the car leaves the route::
+
+        coach.Planner("Town01", start=27, goal=130).command(x=92.1, y=150.0, yaw_deg=-90)
+
+    Args:
+        town: "Town01", "Town02", or the path of an OpenDRIVE file.
+        start: The index of one of CARLA 0.8's start spots, or (x, y, yaw) on a lane, in metres and degrees.
+        goal: Where the route ends, in either form.
+    """
+
+    def __init__(
+        self, town: str, start: int | tuple[float, float, float], goal: int | tuple[float, float, float]
+    ) -> None:
+        roads = load_town(town)
+        self._navigator = Navigator(roads, roads.place(start), roads.place(goal))
+
+    def command(self, x: float, y: float, yaw_deg: float) -> str:
+        """Return "follow", "left", "right" or "straight" for the car's present pose.
+
+        Args:
+            x: The car's x in CARLA's coordinates, in metres.
+            y: Its y, in metres.
+            yaw_deg: Its heading, in degrees.
+        """
+        self._navigator.update(float(x), float(y), math.radians(yaw_deg))
+        return COMMAND_NAMES[self._navigator.command]

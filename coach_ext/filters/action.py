@@ -1,0 +1,116 @@
+"""The filters between a network's predictions and the action."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+
+import numpy as np
+
+from coach_ext.core.declared import Declared, Positive, Share
+from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, PREDICTED_SPEED, SPEED
+from coach_ext.core.spaces import Batch, Space
+
+LIGHTEST_BRAKE = 0.1
+
+
+class ActionFilter(Declared, abc.ABC):
+    """Turns a network's predictions into an action, or changes the action. It is saved with the policy.
+
+    Write `apply` with NumPy, and assign to no part of an array. `coach export` then turns the same code into ONNX::
+
+        class Smooth(coach.ActionFilter):
+            share: float = 0.5
+
+            def state_size(self, spaces):
+                return spaces["action"].shape[0]
+
+            def apply(self, values, state, spaces):
+                action = self.share * state + (1 - self.share) * values["action"]
+                return action, action
+
+        agent_params.action_filters = [Smooth()]
+    """
+
+    def observations(self) -> Sequence[str]:
+        """The observations that it reads. The policy takes them, even if its network does not."""
+        return ()
+
+    def state_size(self, spaces: Mapping[str, Space]) -> int:
+        """How many numbers it keeps from one step to the next. They are 0 when an episode begins."""
+        return 0
+
+    @abc.abstractmethod
+    def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions, (rows, *shape), and the next state.
+
+        Args:
+            values: By name, the filtered observations and the heads' predictions, with a row for each episode.
+                "action" is what the heads, or else the filter before this one, gave.
+            state: (rows, `state_size`) of float32.
+            spaces: Those of the filtered observations, and of "action".
+        """
+
+
+class Limits(ActionFilter):
+    """Keeps the action within its space."""
+
+    def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
+        space, actions = spaces[ACTION], values[ACTION]
+        return (np.clip(actions, space.low, space.high) if space.low else actions).astype(space.dtype), state
+
+
+def has_pedals(space: Space) -> bool:
+    return {"throttle", "brake"} <= set(space.names)
+
+
+def _column(values: Batch, spaces: Mapping[str, Space], name: str, part: str) -> np.ndarray:
+    return values[name][:, [spaces[name].names.index(part)]]
+
+
+class PedalFilter(ActionFilter):
+    """Drops a brake below 0.1 or below the throttle, as the CIL paper's agent does: a trace of brake holds a car."""
+
+    allow_braking: bool = True
+
+    def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
+        throttle, brake = (_column(values, spaces, ACTION, part) for part in ("throttle", "brake"))
+        pressed = (brake >= np.maximum(throttle, LIGHTEST_BRAKE)) & self.allow_braking
+        return np.where(pressed | (np.array(spaces[ACTION].names) != "brake"), values[ACTION], 0), state
+
+
+class AntiStall(Declared):
+    """The CIL paper's rule against false stops: a slow car drives off if its speed head says that it should be fast.
+
+    Switch it on with `agent_params.anti_stall = AntiStall()`, in a preset or with -cp.
+
+    Args:
+        below_speed_mps: The rule looks at a car that is slower than this.
+        above_predicted_speed_mps: It fires if the speed head predicts more than this.
+        throttle: The brake is then released, and the throttle is raised to at least this.
+    """
+
+    _: KW_ONLY
+    below_speed_mps: Positive = 2.0
+    above_predicted_speed_mps: Positive = 3.0
+    throttle: Share = 0.5
+
+    def apply(
+        self, actions: np.ndarray, space: Space, speeds: np.ndarray, predicted_speeds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`actions` of `space` under the rule, and whether it changed each. `speeds` and `predicted_speeds` are m/s."""
+        names = np.array(space.names)
+        stalling = ((speeds < self.below_speed_mps) & (predicted_speeds > self.above_predicted_speed_mps))[:, None]
+        raised = np.where(stalling & (names == "throttle"), np.maximum(actions, self.throttle), actions)
+        changed = np.where(stalling & (names == "brake"), 0, raised)
+        return changed, np.abs(changed - actions).max(axis=1) > 0
+
+
+class AntiStallFilter(ActionFilter):
+    rule: AntiStall
+
+    def observations(self) -> Sequence[str]:
+        return (MEASUREMENTS,)
+
+    def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
+        speeds = _column(values, spaces, MEASUREMENTS, SPEED)[:, 0]
+        return self.rule.apply(values[ACTION], spaces[ACTION], speeds, values[PREDICTED_SPEED])[0], state

@@ -1,0 +1,1 @@
+"""Private. What a network predicts, and how each prediction is learnt."""

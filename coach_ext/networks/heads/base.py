@@ -1,0 +1,130 @@
+"""The interface of a head."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import ClassVar, Literal
+
+from coach_ext.core.declared import NonNegative, Positive, PositiveCount, added_field
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.spaces import Space
+from coach_ext.data.sampling import Target
+from coach_ext.filters.action import ActionFilter
+from coach_ext.networks.framework import Tensor, ops, tf
+from coach_ext.networks.layers import Block
+
+Loss = Literal["l2", "l1", "huber"]
+Tensors = dict[str, Tensor]
+Spaces = Mapping[str, Space]
+MIDDLEWARE = "middleware"
+
+
+class Head(Block):
+    """The layers that end a network, what they learn from, and what they predict. A preset may define its own.
+
+    A head is its scheme and then a linear layer. This one learns the mean of the next eight actions::
+
+        class Foresight(coach.Head):
+            def targets(self):
+                return {"actions": coach.Target("action", range(8))}
+
+            def losses(self, outputs, targets, spaces):
+                errors = outputs - coach.ops.mean(targets["actions"], axis=1)
+                return coach.ops.sum(self.penalty(errors), axis=1)
+
+    Its methods compute with `coach_ext.ops`, which is `keras.ops`. In each, `spaces` has the space of every filtered
+    observation, of every label and of "action". In a team, that is one agent's action.
+
+    Args:
+        scheme: The layers before the linear one. None is the head's default, which for most is none.
+        activation_function: That of the scheme's layers that state none. So are the next two.
+        batchnorm: Whether batch normalisation follows each layer.
+        dropout_rate: The share of each layer's values that are dropped in training.
+        loss: What `penalty` computes: "l2", "l1" or "huber".
+        huber_delta: The error at which the Huber loss turns from quadratic to linear.
+        loss_weight: The factor on this head's loss.
+        rescale_gradient_from_head_by_factor: Scales the gradient that this head sends into the layers below it.
+        num_output_head_copies: 1, or the number of commands. Each copy is then a branch, which learns from the frames
+            of its own command and answers to that command.
+    """
+
+    #: Whether it has a say in the action. An auxiliary head has none: it predicts nothing, and a team shares one.
+    acts: ClassVar[bool] = True
+    #: The dense layers of the default scheme.
+    default_units: ClassVar[tuple[int, ...]] = ()
+    #: The name of its weights in checkpoints, if that is not the class's; and the name under which it is `frozen`.
+    _block_name: ClassVar[str] = ""
+    _group: ClassVar[str] = "heads"
+
+    _: KW_ONLY
+    loss: Loss = "l2"
+    huber_delta: Positive = 0.1
+    loss_weight: NonNegative = 1.0
+    rescale_gradient_from_head_by_factor: NonNegative = 1.0
+    num_output_head_copies: PositiveCount = added_field(default=1)
+
+    def targets(self) -> dict[str, Target]:
+        """What it learns from, under the names that `losses` gets. By default, the drawn frame's "action"."""
+        return {ACTION: Target(ACTION)}
+
+    def sources(self) -> Sequence[str]:
+        """The blocks whose outputs it takes, joined: "middleware", or observations for their embedders."""
+        return [MIDDLEWARE]
+
+    def input_size(self, features: int, spaces: Spaces) -> int:
+        """How many numbers its layers take. That is the sources' `features`, unless `forward` adds some."""
+        return features
+
+    def output_size(self, spaces: Spaces) -> int:
+        """The width of its linear layer, by default that of the action. Raise `self.error` if `spaces` do not suit."""
+        return len(spaces[ACTION].names) if spaces[ACTION].is_discrete else spaces[ACTION].shape[0]
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        """From the linear layer's (rows, outputs) to a tensor of that shape."""
+        return outputs
+
+    def forward(
+        self, layers: Callable[[Tensor], Tensor], features: Tensor, targets: Tensors | None, spaces: Spaces
+    ) -> Tensor:
+        """The outputs for (rows, features). It may call `layers` more than once. In acting, `targets` is None."""
+        return layers(features)
+
+    def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
+        """The loss of each row, (rows,), without `loss_weight`. By default, `penalty` summed over the action.
+
+        `targets` has a tensor for each of `targets()`. For one at other steps than 0 it also has `<name>_mask`, which
+        is 1 where the step lies inside the episode and 0 elsewhere.
+        """
+        return ops.sum(penalty_of(self, outputs - ops.cast(targets[ACTION], "float32")), axis=1)
+
+    def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
+        """What the saved policy computes, by name, with a row each. Unless an action filter makes it, give "action"."""
+        return {ACTION: outputs} if self.acts else {}
+
+    def action_filters(self) -> Sequence[ActionFilter]:
+        """The filters that turn its predictions into an action. They come before the agent's."""
+        return ()
+
+    def penalty(self, errors: Tensor) -> Tensor:
+        """The loss of each error, in the same shape. By default, the one that `loss` names."""
+        if self.loss == "huber":
+            quadratic = tf.minimum(tf.abs(errors), self.huber_delta)
+            return quadratic * (tf.abs(errors) - quadratic / 2)
+        return tf.abs(errors) if self.loss == "l1" else tf.square(errors)
+
+    def _parts(self) -> list["Head"]:
+        """The heads that are built for it."""
+        return [self]
+
+    def _unused_fields(self) -> dict[str, str]:
+        reason = f"the loss is {self.loss!r}. Set loss='huber', or leave this out."
+        return {} if self.loss == "huber" else {"huber_delta": reason}
+
+
+def penalty_of(head: Head, errors: Tensor) -> Tensor:
+    """A user's `penalty` may return None, which asks for the usual one."""
+    return Head.penalty(head, errors) if (own := head.penalty(errors)) is None else own
+
+
+def largest(outputs: Tensor) -> Tensor:
+    """The index of each row's largest. Keras's argmax uses bit operations that ONNX lacks."""
+    return ops.squeeze(ops.top_k(outputs, 1)[1], 1)

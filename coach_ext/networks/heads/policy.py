@@ -1,0 +1,108 @@
+"""The heads of behaviour cloning and of reinforcement learning."""
+
+from dataclasses import KW_ONLY
+
+from coach_ext.core.declared import Positive
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.data.sampling import Target
+from coach_ext.networks.framework import Tensor, ops, tf
+from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors, largest
+
+POLICY_HEAD, Q_HEAD, VALUE_HEAD = "policy head", "Q head", "value head"
+NEEDS_CHOICES = "it chooses one of a few actions, and these are [{}]. Use another level, SAC or NES."
+
+
+class PolicyHeadParameters(Head):
+    """Gives a continuous action, or a discrete action's logits, whose loss is the cross-entropy.
+
+    It has the fields of `Head`, and by default no layer but the linear one. In a team, each agent gets a copy.
+    """
+
+    _block_name = POLICY_HEAD
+
+    def output_size(self, spaces: Spaces) -> int:
+        if spaces[ACTION].is_discrete and self.loss != Head.loss:
+            raise self.error("loss", "discrete actions are learnt by cross-entropy. Leave it out.")
+        return super().output_size(spaces)
+
+    def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
+        if spaces[ACTION].is_discrete:
+            return -tf.gather(tf.nn.log_softmax(outputs), targets[ACTION], batch_dims=1)
+        return super().losses(outputs, targets, spaces)
+
+    def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
+        return {ACTION: largest(outputs) if spaces[ACTION].is_discrete else outputs}
+
+
+class _RewardHead(Head):
+    """It learns from no dataset field: its agent has the loss."""
+
+    def targets(self) -> dict[str, Target]:
+        return {}
+
+
+class SACPolicyHeadParameters(_RewardHead):
+    """Gives the mean and the log deviation of a Gaussian, which tanh squashes into the action's bounds.
+
+    It has the fields of `Head`, except those of the loss. The saved policy takes the mean.
+    """
+
+    _block_name = POLICY_HEAD
+
+    def _unused_fields(self) -> dict[str, str]:
+        return dict.fromkeys(("loss", "huber_delta", "loss_weight"), "SAC has a loss of its own. Leave it out.")
+
+    def output_size(self, spaces: Spaces) -> int:
+        if (actions := spaces[ACTION]).is_discrete or not actions.low:
+            raise self.error("", f"it needs bounded real actions, not [{actions}]. Use another level or agent.")
+        return 2 * actions.shape[0]
+
+    def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
+        centre, reach = spaces[ACTION].centre_and_reach
+        return {ACTION: ops.tanh(outputs[:, : len(centre)]) * reach + centre}
+
+
+class VHeadParameters(_RewardHead):
+    """Gives the value of the state. It has the fields of `Head`, and by default no layer but the linear one."""
+
+    acts, _block_name = False, VALUE_HEAD
+
+    def output_size(self, spaces: Spaces) -> int:
+        return 1
+
+
+class QHeadParameters(_RewardHead):
+    """Gives the value of each discrete action. The largest is the action. It has the fields of `Head`.
+
+    Args:
+        loss: Of the temporal-difference error: "huber", "l2" or "l1".
+        huber_delta: The error at which the Huber loss turns from quadratic to linear.
+    """
+
+    _block_name = Q_HEAD
+
+    _: KW_ONLY
+    loss: Loss = "huber"
+    huber_delta: Positive = 1.0
+
+    def output_size(self, spaces: Spaces) -> int:
+        if (actions := spaces[ACTION]).kind != "category":
+            raise self.error("", NEEDS_CHOICES.format(actions))
+        return len(actions.names)
+
+    def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
+        return {ACTION: largest(outputs)}
+
+
+class DuelingQHeadParameters(QHeadParameters):
+    """Has its scheme twice: for the state's value, and for each action's advantage (Wang et al., 2016).
+
+    Its default scheme is Dense(512), and it has the fields of `QHeadParameters`.
+    """
+
+    default_units = (512,)
+
+    def _parts(self) -> list[Head]:
+        value = VHeadParameters(**{name: getattr(self, name) for name in Head.field_names()})
+        vars(value).update(activate=self.activate, default_units=self.default_units)
+        return [self, value]

@@ -1,0 +1,77 @@
+"""The heads of conditional imitation learning (Codevilla et al., 2018)."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, field
+
+from coach_ext.core.declared import NonNegative, Positive, PositiveCount
+from coach_ext.core.driving_spaces import ACTION, CAMERA, MEASUREMENTS, PREDICTED_SPEED, SPEED
+from coach_ext.core.errors import unknown_name
+from coach_ext.data.sampling import Target
+from coach_ext.networks.framework import Tensor, ops, tf
+from coach_ext.networks.heads.base import Head, Spaces, Tensors, penalty_of
+
+
+class RegressionHeadParameters(Head):
+    """Predicts a continuous action. Its default scheme is Dense(256) twice, and it has the fields of `Head`.
+
+    Args:
+        num_output_head_copies: 1, or a branch for each command: in the town follow, left, right and straight.
+        action_weights: The weight of each action's error in the loss, such as `{"brake": 0.1}`. The rest weigh 1.
+    """
+
+    default_units = (256, 256)
+    _block_name, _group = "branch", "branches"
+
+    _: KW_ONLY
+    num_output_head_copies: PositiveCount = 1
+    action_weights: dict[str, NonNegative] = field(default_factory=dict)
+
+    def output_size(self, spaces: Spaces) -> int:
+        if (actions := spaces[ACTION]).is_discrete:
+            raise self.error(
+                "", f"it predicts real numbers, and the actions are [{actions}]. Use PolicyHeadParameters."
+            )
+        for name in self.action_weights.keys() - set(actions.names):
+            raise self.error("action_weights", unknown_name("action", name, actions.names))
+        return actions.shape[0]
+
+    def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
+        weights = [float(self.action_weights.get(name, 1)) for name in spaces[ACTION].names] or 1.0
+        return tf.reduce_sum(penalty_of(self, outputs - tf.cast(targets[ACTION], tf.float32)) * weights, axis=1)
+
+
+class SpeedHeadParameters(Head):
+    """An auxiliary head that predicts the forward speed from a picture, so that the embedder must learn to see it.
+
+    Its default scheme is Dense(256) twice, and it has the fields of `Head`. The first one of a network also gives the
+    prediction "predicted_speed", in m/s, which `AntiStall` reads.
+
+    Args:
+        embedder: The observation whose embedder's output is all that the head sees.
+        speed_scale_mps: The speed that the head predicts as 1. Its loss is in this unit.
+    """
+
+    acts, default_units = False, (256, 256)
+    _block_name, _group = "speed head", "speed heads"
+
+    _: KW_ONLY
+    embedder: str = CAMERA
+    speed_scale_mps: Positive = 25.0
+
+    def targets(self) -> dict[str, Target]:
+        return {MEASUREMENTS: Target(MEASUREMENTS)}
+
+    def sources(self) -> Sequence[str]:
+        return [self.embedder]
+
+    def output_size(self, spaces: Spaces) -> int:
+        if SPEED not in spaces[MEASUREMENTS].names:
+            raise self.error("", f"it predicts {SPEED}, which the filtered observations lack. Remove the head.")
+        return 1
+
+    def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
+        speeds = targets[MEASUREMENTS][:, spaces[MEASUREMENTS].names.index(SPEED)] / self.speed_scale_mps
+        return penalty_of(self, outputs[:, 0] - speeds)
+
+    def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
+        return {PREDICTED_SPEED: ops.squeeze(outputs * self.speed_scale_mps, 1)}

@@ -1,0 +1,104 @@
+"""The network: an embedder per observation, their outputs joined in the middleware, and heads on top."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, field, replace
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core.declared import Declared, Positive, PositiveCount, Rate
+from coach_ext.core.experiment import Experiment
+from coach_ext.core.schedules import Schedule
+from coach_ext.networks.heads.base import Head
+from coach_ext.networks.heads.regression import RegressionHeadParameters
+from coach_ext.networks.layers import Block
+
+
+class InputEmbedderParameters(Block):
+    """The layers that one observation passes through. A category, such as the command, enters one-hot.
+
+    Args:
+        scheme: The layers. None is DQN's three convolutions for an image, and Dense(256) otherwise.
+        activation_function: That of the layers that state none. So are the next two.
+        batchnorm: Whether batch normalisation follows each layer.
+        dropout_rate: The share of each layer's values that are dropped in training.
+        input_rescaling: What the observation is divided by. None is 255 for uint8 images, and otherwise 1.
+    """
+
+    _: KW_ONLY
+    input_rescaling: Positive | None = None
+
+
+class FCMiddlewareParameters(Block):
+    """The layers between the joined embeddings and the heads.
+
+    Args:
+        scheme: The layers, of which some may be recurrent. None is Dense(512).
+        activation_function: That of the layers that state none. So are the next two.
+        batchnorm: Whether batch normalisation follows each layer.
+        dropout_rate: The share of each layer's values that are dropped in training.
+    """
+
+
+class NetworkParameters(Declared):
+    """A network and its Adam optimiser.
+
+    Args:
+        input_embedders_parameters: An embedder for each observation that the network takes, by its name. One under
+            "observation" stands for every observation that has none of its own.
+        middleware_parameters: The layers on the embedders' outputs, which are joined in the order of their names.
+        heads_parameters: The heads. Several of one kind that give the action are the branches of the commands.
+        batch_size: The frames or transitions in one training step.
+        learning_rate: A number, or a schedule that counts training steps.
+        adam_optimizer_beta1: The decay of Adam's mean of the gradients.
+        adam_optimizer_beta2: The decay of Adam's mean of their squares.
+        optimizer_epsilon: What Adam adds to the root of that mean.
+        clip_gradients: The longest that a step's gradient may be, over all weights. None sets no limit.
+        initial_policy: A run folder or checkpoint to fine-tune, or a preset, which is trained first. Each block that
+            has its name and shapes starts from its weights.
+        frozen: The blocks that are not trained: an observation's name, "middleware", "branches" (the regression
+            heads), "speed heads", or "heads" (all others).
+        mixed_precision: Compute in float16, which is faster on a GPU only. Weights and saved policies stay float32.
+    """
+
+    _: KW_ONLY
+    input_embedders_parameters: dict[str, InputEmbedderParameters] = field(
+        default_factory=lambda: {"forward_camera": InputEmbedderParameters(), "measurements": InputEmbedderParameters()}
+    )
+    middleware_parameters: FCMiddlewareParameters = field(default_factory=FCMiddlewareParameters)
+    heads_parameters: Sequence[Head] = field(
+        default_factory=lambda: [RegressionHeadParameters(num_output_head_copies=4)]
+    )
+    batch_size: PositiveCount = 32
+    learning_rate: Positive | Schedule = 0.00025
+    adam_optimizer_beta1: Rate = 0.9
+    adam_optimizer_beta2: Rate = 0.99
+    optimizer_epsilon: Positive = 0.0001
+    clip_gradients: Positive | None = None
+    initial_policy: str | Path | Experiment | None = None
+    frozen: Sequence[str] = ()
+    mixed_precision: bool = False
+
+    def heads(self) -> list[Head]:
+        """The heads as they are built."""
+        return list(self.heads_parameters)
+
+    def resolved(self) -> "NetworkParameters":
+        """The same network in this class's own fields, whatever a subclass has added to spell it."""
+        fields: dict[str, Any] = {name: getattr(self, name) for name in NetworkParameters.field_names()}
+        if isinstance(self.initial_policy, Experiment):
+            fields["initial_policy"] = "a preset"
+        return replace(NetworkParameters(**fields), heads_parameters=self.heads())
+
+    @property
+    def branch_count(self) -> int:
+        return sum(head.num_output_head_copies for head in self.heads() if head.acts)
+
+    def check(self) -> None:
+        if not self.input_embedders_parameters:
+            raise self.error("input_embedders_parameters", "the network has no input. Add an embedder.")
+
+
+def task_network(*heads: Head) -> dict[str, NetworkParameters]:
+    """The default `network_wrappers` of an agent that does not drive."""
+    embedders = {"observation": InputEmbedderParameters()}
+    return {"main": NetworkParameters(input_embedders_parameters=embedders, heads_parameters=list(heads))}

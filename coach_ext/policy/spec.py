@@ -1,0 +1,100 @@
+"""All that a policy is besides its weights: what it sees, through which filters, and what its outputs mean."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from coach_ext.core.driving_spaces import ACTION, COMMAND
+from coach_ext.core.plain import from_json, to_json
+from coach_ext.core.spaces import Space
+from coach_ext.data.task import Task
+from coach_ext.filters.action import ActionFilter, AntiStall, AntiStallFilter, Limits, PedalFilter, has_pedals
+from coach_ext.filters.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    #: One per input of the network or of an action filter.
+    pipelines: dict[str, Pipeline]
+    actions: Space
+    pedals: PedalFilter = dataclasses.field(default_factory=PedalFilter)
+    #: The fields of the training data, so that its frames are recognised when they are given to the policy.
+    data_spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
+    #: The simulator that the training data comes from, if known.
+    data_origin: str = ""
+    anti_stall: AntiStall | None = None
+    #: Whether the network has branches, or takes the command as an input.
+    needs_command: bool = True
+    #: None for a driver.
+    task: Task | None = None
+    #: The heads' and the preset's own, which make the action.
+    action_filters: Sequence[ActionFilter] = ()
+    #: How many numbers the network keeps from one step to the next.
+    network_state_size: int = 0
+
+    @property
+    def takes_entries(self) -> bool:
+        """Whether its environment delivers each pipeline's entry, as a driving backend does, or the raw observation."""
+        return self.task is None
+
+    @functools.cached_property
+    def spaces(self) -> dict[str, Space]:
+        """As action filters see them."""
+        return {name: pipeline.output for name, pipeline in self.pipelines.items()} | {ACTION: self.actions}
+
+    @functools.cached_property
+    def chain(self) -> list[ActionFilter]:
+        """All action filters, in order."""
+        pedals = [self.pedals] if has_pedals(self.actions) else []
+        return [
+            *self.action_filters,
+            Limits(),
+            *pedals,
+            *([AntiStallFilter(self.anti_stall)] if self.anti_stall else []),
+        ]
+
+    @functools.cached_property
+    def state_ends(self) -> list[int]:
+        """The policy's state is the network's and then each filter's. These are where the parts end."""
+        return np.cumsum([self.network_state_size, *(step.state_size(self.spaces) for step in self.chain)]).tolist()
+
+    @property
+    def inputs(self) -> dict[str, Pipeline]:
+        """The observations that have a say in the action."""
+        return {name: item for name, item in self.pipelines.items() if name != COMMAND or self.needs_command}
+
+    def to_json(self) -> dict[str, Any]:
+        """A policy's digest hashes this, so a new key is written only where it is used."""
+        optional = {
+            "task": self.task and self.task.to_json(),
+            "action_filters": to_json(self.action_filters),
+            "network_state_size": self.network_state_size,
+        }
+        return {
+            "pipelines": {name: pipeline.to_json() for name, pipeline in self.pipelines.items()},
+            "actions": self.actions.to_json(),
+            "pedals": dataclasses.asdict(self.pedals),
+            "data_spaces": {name: space.to_json() for name, space in self.data_spaces.items()},
+            "data_origin": self.data_origin,
+            "anti_stall": to_json(self.anti_stall),
+            "needs_command": self.needs_command,
+        } | {key: value for key, value in optional.items() if value}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(
+            {name: Pipeline.from_json(pipeline) for name, pipeline in content["pipelines"].items()},
+            Space.from_json(content["actions"]),
+            PedalFilter(**content["pedals"]),
+            {name: Space.from_json(space) for name, space in content["data_spaces"].items()},
+            content["data_origin"],
+            from_json(content.get("anti_stall")),
+            content.get("needs_command", True),
+            Task.from_json(content["task"]) if "task" in content else None,
+            from_json(content.get("action_filters", [])),
+            content.get("network_state_size", 0),
+        )
