@@ -77,6 +77,18 @@ class Progress:
         return True
 
 
+@dataclass
+class ScheduleState:
+    """What a resumed run needs to evaluate and log exactly where an unbroken one would."""
+
+    #: The training steps, and the steps and episodes after the heat-up, at the last evaluation. Empty before the first.
+    evaluated_at: list[int] = dataclasses.field(default_factory=list)
+    #: That evaluation, as result.json has it.
+    last_evaluation: dict[str, Any] = dataclasses.field(default_factory=dict)
+    #: The signals of the training steps that have no row of the curve yet.
+    signals: list[Row] = dataclasses.field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     progress: Progress
@@ -88,6 +100,8 @@ class Checkpoint:
     command: str | None
     #: The signal that `best_score` is of, and a fingerprint of whatever else decides it, if that is known.
     ranking: dict[str, str]
+    #: Where the schedule stands between two evaluations. None where that is unknown.
+    schedule: ScheduleState | None
 
 
 def _best_row(content: dict[str, Any]) -> Row:
@@ -105,6 +119,7 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
             "network": checkpoint.network,
             "command": checkpoint.command,
             "ranking": checkpoint.ranking,
+            "schedule": checkpoint.schedule and dataclasses.asdict(checkpoint.schedule),
             "spaces": {name: space.to_json() for name, space in checkpoint.spaces.items()},
         }
     )
@@ -123,4 +138,5 @@ def read_checkpoint(path: Path) -> Checkpoint:
             {name: Space.from_json(space) for name, space in content["spaces"].items()},
             content.get("command", COMMAND if COMMAND in content["spaces"] else None),
             content.get("ranking") or {"signal": ranking_signal(_best_row(content))},
+            ScheduleState(**content["schedule"]) if content.get("schedule") else None,
         )
