@@ -11,8 +11,10 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,7 +27,8 @@ from coach_ext.driving.backends.carla08 import client, messages
 from coach_ext.driving.backends.carla08.measurements import from_message
 from coach_ext.driving.backends.carla08.settings import Settings
 from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.backends.remote.connection import Request, match_lights
+from coach_ext.driving.backends.remote.backend import RemoteBackend
+from coach_ext.driving.backends.remote.connection import Frame, Request, match_lights
 from coach_ext.driving.backends.remote.launcher import LOOPBACK, free_ports
 from coach_ext.driving.benchmark.folder import read_benchmark
 from coach_ext.driving.drivers.expert import Expert
@@ -235,6 +238,42 @@ def test_the_wrong_server_is_refused_with_a_remedy(port, monkeypatch):
     assert "-fps=10" in refusal(*STRAIGHT, *flags)
 
 
+def test_servers_are_reset_together():
+    together = threading.Barrier(3, timeout=10)
+
+    def reset(scene):
+        together.wait()
+        return Frame(scene, {})
+
+    station = SimpleNamespace(connection=lambda: SimpleNamespace(identity=None), reset=reset, close=lambda: None)
+    scenes = [Scene(spot) for spot in TOWN.spots[:3]]
+    with contextlib.closing(RemoteBackend([station] * 3, {})) as backend:
+        for slot, scene in enumerate(scenes):
+            backend.reset(slot, scene)
+        assert [backend.world(slot) for slot in range(3)] == scenes
+
+
+def test_being_dropped_for_silence_is_free_between_episodes_and_explained_within_one(port, monkeypatch, capsys):
+    clock, scene, slot = SimpleNamespace(monotonic=lambda: 0), Scene(TOWN.spots[19]), np.zeros(1, int)
+    monkeypatch.setattr(client, "time", clock)
+    with opened(port) as environment:
+        backend = environment.backend
+
+        def drop_at(now_s):
+            clock.monotonic = lambda: now_s
+            for channel in backend._stations[0].connection()._channels.values():
+                channel.socket.shutdown(socket.SHUT_RDWR)
+
+        drop_at(60)
+        backend.reset(0, scene)
+        assert backend.step(slot, np.zeros((1, 3))) == []
+        assert capsys.readouterr().err == ""
+        drop_at(72)
+        assert backend.step(slot, np.zeros((1, 3))) == [0]
+    errors = " ".join(capsys.readouterr().err.split())
+    assert all(text in errors for text in ("after waiting 12 s for us", "-carla-settings=FILE", "ServerTimeOut="))
+
+
 def test_the_doctor(port, monkeypatch):
     output = coach("doctor", "--backend", "carla08", "--port", port, "--town", "Town02").output
     assert all(
@@ -322,7 +361,14 @@ def test_a_killed_command_leaves_no_server_behind(carla_root, tmp_path):
 def test_a_server_that_cannot_start_points_at_its_log(carla_root, tmp_path):
     (carla_root / "CarlaUE4.sh").write_text("#!/bin/sh\necho no Vulkan\nexit 3\n")
     assert "exited with status 3" in coach(*STRAIGHT, "-o", "out", "--backend", "carla08", status=1).errors
-    assert next(tmp_path.glob("out/logs/*")).read_text() == "no Vulkan\n"
+    assert next(tmp_path.glob("out/logs/*.txt")).read_text() == "no Vulkan\n"
+
+
+def test_a_started_server_is_told_to_wait_for_us(carla_root, tmp_path):
+    script = '#!/bin/sh\nfor word; do case $word in -carla-settings=[!/]*) cat "${word#*=}";; esac; done\n'
+    (carla_root / "CarlaUE4.sh").write_text(script)
+    coach(*STRAIGHT, "-o", "out", "--backend", "carla08", status=1)
+    assert next(tmp_path.glob("out/logs/*.txt")).read_text() == "[CARLA/Server]\nServerTimeOut=86400000\n"
 
 
 def test_quality_reaches_both_generations():

@@ -115,7 +115,8 @@ class BackendChoice:
             return DrivingEnvironment(town, Simulator(town, entries, min(max(wanted_slots, 1), _MOST_SLOTS)))
         connect = carla08.Carla08Connection if self.name == "carla08" else carla09.Carla09Connection
         arguments = (carla08 if self.name == "carla08" else carla09).server_arguments
-        launch = Launch(self.script, arguments, log_folder / SERVER_LOG_FOLDER) if self.script else None
+        files = carla08.server_files if self.name == "carla08" else lambda request: {}
+        launch = Launch(self.script, arguments, log_folder / SERVER_LOG_FOLDER, files) if self.script else None
         frames = {name: pipeline.raw for name, pipeline in cameras.items()}
         stations = [
             Station(connect, Request(self.host, port, town.name, frames, self.quality, self.timeout_s), launch)

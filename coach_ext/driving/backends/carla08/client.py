@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import socket
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,13 +14,34 @@ from coach_ext.core.errors import InputError
 from coach_ext.driving.backends.carla08 import messages
 from coach_ext.driving.backends.carla08.measurements import from_message
 from coach_ext.driving.backends.carla08.settings import Settings
-from coach_ext.driving.backends.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError, decode_image
+from coach_ext.driving.backends.remote.connection import (
+    LOADING_FACTOR,
+    DroppedError,
+    Frame,
+    Request,
+    ServerLostError,
+    decode_image,
+)
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
 from coach_ext.driving.world import STEP_SECONDS, Identity, Scene
 
 _LARGEST_MESSAGE_BYTES = 2**27
 #: The clock is checked once per episode, over this many steps.
 _CLOCK_STEPS = 20
+#: By default a server gives up on a client after 10 s. It starts counting before its frame has reached us.
+_RISKY_SILENCE_S = 9.0
+#: A closed socket can take this many calls to show.
+_CALLS_TO_NOTICE = 3
+#: A day. A server takes this from a file at its start only, and ignores it in a client's settings.
+_PATIENT_SETTINGS = "[CARLA/Server]\nServerTimeOut=86400000\n"
+_SILENCE_REMEDY = (
+    "CARLA 0.8 drops a client that is silent for 10 s. Start it with -carla-settings=FILE, where FILE is a relative "
+    "path to a file with the lines [CARLA/Server] and ServerTimeOut=86400000."
+)
+
+
+def server_files(request: Request) -> dict[str, str]:
+    return {f"CARLA_SETTINGS_{request.port}.ini": _PATIENT_SETTINGS}
 
 
 def server_arguments(request: Request) -> list[str]:
@@ -31,15 +54,8 @@ def server_arguments(request: Request) -> list[str]:
         "-ResY=300",
         "-carla-no-hud",
     ]
-    return [f"/ManualControl/Maps/{request.town}", *fixed, f"-world-port={request.port}"]
-
-
-@contextlib.contextmanager
-def _talking() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, DecodeError) as error:
-        raise ServerLostError(str(error) or type(error).__name__) from None
+    (settings,) = server_files(request)  # A bare name, since some releases ignore an absolute path.
+    return [f"/ManualControl/Maps/{request.town}", *fixed, f"-carla-settings={settings}", f"-world-port={request.port}"]
 
 
 class _Channel:
@@ -73,8 +89,9 @@ class Carla08Connection:
         self._request, self._town = request, baked_town(request.town)
         self._channels: dict[str, _Channel] = {}
         self._settings = Settings(request.cameras, quality=request.quality)
+        self._heard_at, self._silences_s = time.monotonic(), deque[float](maxlen=_CALLS_TO_NOTICE)
         try:
-            with _talking():
+            with self._talking():
                 self._channels["world"] = _Channel(request.host, request.port, request.timeout_s)
                 self._channels["world"].socket.settimeout(request.timeout_s * LOADING_FACTOR)
                 # As in the official runner, the first episode is thrown away: its start spots can be wrong.
@@ -82,6 +99,18 @@ class Carla08Connection:
         except BaseException:
             self.close()
             raise
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        self._silences_s.append(time.monotonic() - self._heard_at)
+        try:
+            yield
+        except (OSError, DecodeError, ServerLostError) as error:
+            cause, silence_s = str(error) or type(error).__name__, max(self._silences_s)
+            if silence_s >= _RISKY_SILENCE_S:
+                raise DroppedError(f"{cause}, after waiting {silence_s:.0f} s for us", _SILENCE_REMEDY) from None
+            raise ServerLostError(cause) from None
+        self._heard_at = time.monotonic()
 
     def _identify(self, scene: Any) -> None:
         # 0.8.2 does not name its map.
@@ -132,12 +161,12 @@ class Carla08Connection:
         settings = dataclasses.replace(
             self._settings, weather=scene.weather, cars=scene.cars, walkers=scene.walkers, seed=scene.seed
         )
-        with _talking():
+        with self._talking():
             self._start(settings, self._town.spots.index(scene.start))
         return self.step((0, 0, 0))  # The official runner too answers the first frame with an empty control.
 
     def step(self, controls: Sequence[float]) -> Frame:
-        with _talking():
+        with self._talking():
             self._channels["control"].send(messages.Control(steer=controls[0], throttle=controls[1], brake=controls[2]))
             frame = self._read_frame()
         if len(self._clock_ms) == _CLOCK_STEPS + 2:

@@ -14,13 +14,22 @@ from coach_ext.core import console
 from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.core.spaces import Batch
-from coach_ext.driving.backends.remote.connection import LOADING_FACTOR, Connection, Frame, Request, ServerLostError
+from coach_ext.driving.backends.remote.connection import (
+    LOADING_FACTOR,
+    Connection,
+    DroppedError,
+    Frame,
+    Request,
+    ServerLostError,
+)
 from coach_ext.driving.backends.remote.launcher import ServerProcess, free_ports
 from coach_ext.driving.world import Scene, World
 from coach_ext.filters.pipeline import Pipeline
 
 MOST_REPEATS = 3
 _RETRY_S = 0.25
+_STARTING_REMEDY = "It needs working OpenGL (0.8) or Vulkan (0.9), and refuses root."
+_ABSENCE_REMEDY = "Start one, check --host and --port, or set CARLA_ROOT."
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,8 @@ class Launch:
     script: Path
     arguments: Callable[[Request], list[str]]
     log_folder: Path
+    #: The names and texts of the files that its arguments refer to.
+    files: Callable[[Request], Mapping[str, str]]
 
 
 class Station:
@@ -54,28 +65,28 @@ class Station:
             self._request = dataclasses.replace(self._request, port=free_ports(3))
             log = self._launch.log_folder / f"CARLA_LOG_{self._request.port}.txt"
             console.say(f"Starting {self._launch.script} on port {self._request.port}. Its log is {log}.")
-            self._server = ServerProcess(self._launch.script, self._launch.arguments(self._request), log)
+            arguments, files = self._launch.arguments(self._request), self._launch.files(self._request)
+            self._server = ServerProcess(self._launch.script, arguments, log, files)
         patience_s = self._request.timeout_s * (LOADING_FACTOR if self._server else 1)
         deadline, waiting = time.monotonic() + patience_s, bool(self._server)
+        remedy = ""  # Kept, since the attempts after a crash only find the server gone.
         while True:
             try:
                 self._connection = self._connect(self._request)
                 return self._connection
             except ServerLostError as error:
+                remedy = error.remedy or remedy
                 if self._server and self._server.exit_status is not None:
                     raise RunError(
                         f"The CARLA server exited with status {self._server.exit_status} before its first frame. See "
-                        f"{self._server.log}. It needs working OpenGL (0.8) or Vulkan (0.9), and refuses root."
+                        f"{self._server.log}. {remedy or _STARTING_REMEDY}"
                     ) from None
                 if time.monotonic() > deadline or self._closed:
-                    remedy = (
-                        f"See {self._server.log}"
-                        if self._server
-                        else "Start one, check --host and --port, or set CARLA_ROOT"
-                    )
+                    if self._server:
+                        remedy = f"See {self._server.log}. {remedy}".strip()
                     raise RunError(
                         f"No CARLA server delivered a frame at {self._address} within {patience_s:g} s ({error}). "
-                        f"{remedy}. If it is only slow, raise --timeout."
+                        f"{remedy or _ABSENCE_REMEDY} If it is only slow, raise --timeout."
                     ) from None
             if not waiting:
                 console.say(f"Waiting up to {patience_s:g} s for a server at {self._address}.")
@@ -89,7 +100,10 @@ class Station:
             try:
                 return self.connection().reset(scene)
             except ServerLostError as error:
-                self._lost(error)
+                if isinstance(error, DroppedError) and not (self._server or self._closed):
+                    self._release()  # Between episodes, a new connection is all that it costs.
+                else:
+                    self._lost(error)
 
     def step(self, controls: Sequence[float]) -> Frame | None:
         """None if the world was lost. `reset` then brings the server back."""
@@ -101,14 +115,17 @@ class Station:
 
     def _lost(self, error: ServerLostError) -> None:
         log = f" See {self._server.log}." if self._server else ""
+        remedy = f" {error.remedy}" if error.remedy and not self._server else ""
         self._release()
         self._losses += 1
         if self._losses > MOST_REPEATS or self._closed:
             raise RunError(
-                f"The server at {self._address} was lost {self._losses} times in one episode ({error}).{log} "
+                f"The server at {self._address} was lost {self._losses} times in one episode ({error}).{log}{remedy} "
                 "Finished episodes are kept; run the command again to resume."
             )
-        console.warn(f"Lost the server at {self._address} ({error}). The episode is not scored, and will be repeated.")
+        console.warn(
+            f"Lost the server at {self._address} ({error}). The episode is not scored, and will be repeated.{remedy}"
+        )
 
     def _release(self) -> None:
         connection, server, self._connection, self._server = self._connection, self._server, None, None
@@ -130,6 +147,7 @@ class RemoteBackend:
         self.slots, self._stations = len(stations), stations
         self._reframers = {name: pipeline.entry_reader() for name, pipeline in cameras.items()}
         self._frames: dict[int, Frame] = {}
+        self._due: dict[int, Scene] = {}
         self._threads = ThreadPoolExecutor(self.slots, thread_name_prefix="server")
         try:
             self.identity, *others = self._threads.map(lambda station: station.connection().identity, stations)
@@ -140,25 +158,37 @@ class RemoteBackend:
             raise
 
     def reset(self, slot: int, scene: Scene) -> None:
-        self._frames[slot] = self._stations[slot].reset(scene)
+        """Put off until a world is needed, so that servers reset together and none waits out the others' turns."""
+        self._due[slot] = scene
+
+    def _reset_due(self) -> None:
+        due, self._due = self._due, {}
+        frames = self._threads.map(lambda slot: self._stations[slot].reset(due[slot]), due)
+        self._frames.update(zip(due, frames, strict=True))
+
+    def _frame(self, slot: int) -> Frame:
+        if slot in self._due:
+            self._reset_due()
+        return self._frames[slot]
 
     def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
+        self._reset_due()
         stepped = self._threads.map(lambda slot, row: self._stations[slot].step(row), slots, controls.tolist())
         frames = dict(zip(slots.tolist(), stepped, strict=True))
         self._frames |= {slot: frame for slot, frame in frames.items() if frame}
         return [slot for slot, frame in frames.items() if not frame]
 
     def world(self, slot: int) -> World:
-        return self._frames[slot].world
+        return self._frame(slot).world
 
     def images(self, slots: np.ndarray) -> Batch:
         return {
-            name: np.concatenate([reframe(self._frames[slot].images[name][None]) for slot in slots])
+            name: np.concatenate([reframe(self._frame(slot).images[name][None]) for slot in slots])
             for name, reframe in self._reframers.items()
         }
 
     def footage(self, slot: int) -> np.ndarray | None:
-        return self._frames[slot].images.get(CAMERA)
+        return self._frame(slot).images.get(CAMERA)
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:

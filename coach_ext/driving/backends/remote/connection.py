@@ -20,6 +20,15 @@ _SAME_LIGHT_M = 6.0
 class ServerLostError(Exception):
     """The server crashed, hung or cannot be reached. Trying again may help."""
 
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        """`remedy` is whole sentences, from a client that knows more than that the server is gone."""
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+class DroppedError(ServerLostError):
+    """The connection was lost after so long a silence of ours that the server itself may be well."""
+
 
 @dataclass(frozen=True)
 class Request:

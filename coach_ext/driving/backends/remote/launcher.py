@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from coach_ext.core.errors import InputError, RunError
@@ -46,12 +46,20 @@ def server_script(root: Path) -> Path:
 class ServerProcess:
     """The script and all that it starts, as a process group of its own."""
 
-    def __init__(self, script: Path, arguments: Sequence[str], log: Path) -> None:
+    def __init__(self, script: Path, arguments: Sequence[str], log: Path, files: Mapping[str, str]) -> None:
+        """It runs in its log's folder, into which `files` are written first."""
         log.parent.mkdir(parents=True, exist_ok=True)
         self.log = log
+        for name, text in files.items():
+            (log.parent / name).write_text(text)
         with log.open("ab") as output:
             self._process = subprocess.Popen(
-                [script, *arguments], stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                [script, *arguments],
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         # Its input closes even if we are killed outright, so no server is left holding the GPU.
         self._watchdog = subprocess.Popen(
