@@ -2,20 +2,28 @@
 
 import json
 import os
+import signal
+import socket
+import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from coach_ext import CarlaEnvironmentParameters, open_dataset
+from coach_ext import CarlaEnvironmentParameters, RunError, open_dataset
 from coach_ext.core.driving_spaces import camera_space
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.backends.carla09.walkers import WalkerHits
 from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.backends.remote.launcher import LOOPBACK
 from coach_ext.driving.benchmark.folder import read_benchmark
+from coach_ext.driving.car import MASS_KG
 from coach_ext.driving.drivers.expert import Expert
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.world import Scene
+from coach_ext.driving.world import OTHER, PLAYER, Scene
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
 from tests.support import DAGGER_LINES, TINY_PRESET, Constant, coach, refusal, shared, tiny_preset_with, train
@@ -98,6 +106,96 @@ def test_the_expert_drives_through_traffic_and_the_server_is_left_clean(server):
 def test_another_version_is_refused(server):
     server(version="0.9.15")
     assert "The server is CARLA 0.9.15" in refusal(*BENCHMARK, "out")
+
+
+def test_the_real_client_reaches_a_server_that_was_not_ready_at_first():
+    msgpack = pytest.importorskip("msgpack")
+
+    def serve():
+        listener.accept()[0].close()  # As a container's published port does, until the server behind it listens.
+        with listener.accept()[0] as link:
+            _, number, method, _ = msgpack.unpackb(link.recv(4096))
+            link.sendall(msgpack.packb([1, number, None, [[1, f"{method} 1"]]]))
+            link.recv(1)
+
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        errors = refusal(*BENCHMARK, "out", "--port", listener.getsockname()[1], "--timeout", 5)
+    assert "The server is CARLA version 1" in errors
+
+
+def test_walkers_have_the_speed_and_heading_of_their_motion(server):
+    server()
+    scene, slot, braking = Scene(TOWN.spots[19], walkers=20, seed=5), np.zeros(1, int), np.array([[0.0, 0, 1]])
+    truth = Simulator(TOWN, {}, 1)
+    truth.reset(0, scene)
+    for _ in range(12):  # The ticks of a reset.
+        truth.step(slot, braking)
+    with opened("carla09") as environment:
+        environment.backend.reset(0, scene)
+        for _ in range(3):
+            found, expected = environment.backend.world(0).others, truth.world(0).others
+            assert np.median(expected["speed"]) > 1
+            np.testing.assert_allclose(
+                *(others["speed"] * np.exp(1j * others["yaw"]) for others in (found, expected)), atol=0.01
+            )
+            for backend in (environment.backend, truth):
+                backend.step(slot, braking)
+
+
+@pytest.mark.parametrize("sensed", [False, True])
+def test_driving_through_a_walker_is_one_collision(server, sensed):
+    server(walker_ahead_m=10, walkers_sensed=sensed)
+    episodes = [Episode(Scene(TOWN.spots[66], walkers=1), TOWN.spots[57], 6, ends) for ends in (True, False)]
+    with opened("carla09") as environment:
+        steps = list(play(environment, Constant(0, 0.6, 0), episodes))
+    ended, went_on = results(steps)
+    assert ended.outcome == "collided_pedestrian"
+    speed = steps[2 * len(ended.trace)].observations["measurements"][0, 0]
+    assert np.unique(went_on.trace["collision_pedestrians"]) == pytest.approx([0, MASS_KG * speed], rel=1e-4)
+
+
+def test_a_contact_counts_by_the_larger_of_sensor_and_overlap():
+    hits, player = WalkerHits(), np.array([(0, 0, 0, 2.35, 0.95, 0, 0, 0, 0, 0, 0)], PLAYER)[0]
+    near, far = (np.array([(x, 0, 0, 0.25, 0.25, 0, True)], OTHER) for x in (2.5, 9))
+    assert hits.total(player, [7], near, []) == 0  # The car stands.
+    player["speed"] = 2
+    assert hits.total(player, [7], near, [(7, 50)]) == 2 * MASS_KG
+    assert hits.total(player, [7], far, [(7, 3 * MASS_KG)]) == 3 * MASS_KG + 50
+    assert {hits.total(player, [7], far, []) for _ in range(20)} == {3 * MASS_KG + 50}
+    assert hits.total(player, [7], near, [(8, 100)]) == 5 * MASS_KG + 150
+
+
+def test_a_server_that_has_the_town_loads_nothing_and_is_emptied(server):
+    journal = server(town="Town02", quality="Low")
+    with opened("carla09"):
+        assert (journal("load"), journal("episode")[0]["cars"]) == ([], 0)
+
+
+def test_a_crash_while_loading_at_low_quality_is_named(server, tmp_path, monkeypatch):
+    server(quality="Low")
+    (tmp_path / "CarlaUE4.sh").write_text("#!/bin/sh\nexit 139\n")
+    (tmp_path / "CarlaUE4.sh").chmod(0o755)
+    monkeypatch.setenv("CARLA_ROOT", str(tmp_path))
+    choice = BackendChoice.of(CarlaEnvironmentParameters(backend="carla09", quality="Low"))
+    with pytest.raises(RunError, match=r"status 139 .* loading Town02\. .* at Low quality\. Use Epic") as caught:
+        choice.identify(TOWN, tmp_path)
+    assert "Vulkan" not in str(caught.value)
+
+
+def test_ctrl_c_does_not_keep_the_child_from_cleaning_up(server, monkeypatch):
+    journal, popen, flags = server(), subprocess.Popen, []
+
+    def as_on_windows(*arguments, creationflags=0, start_new_session=False, **keywords):
+        flags.append(creationflags)
+        return popen(*arguments, **keywords)
+
+    monkeypatch.setattr(subprocess, "Popen", as_on_windows)
+    monkeypatch.setattr(subprocess, "CREATE_NO_WINDOW", 0x08000000, raising=False)
+    with opened("carla09"):
+        os.kill(journal("connect")[0]["pid"], signal.SIGINT)
+    assert journal("settings")[-1] == {"event": "settings", "synchronous": False, "actors": 0}
+    assert 0x08000000 in flags
 
 
 def test_a_native_crash_or_a_hang_repeats_the_episode(server, tmp_path):

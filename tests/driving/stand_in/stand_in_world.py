@@ -1,8 +1,9 @@
 """A CARLA 0.9 server's behaviour, as its documentation and issues describe it, on top of the built-in simulator.
 
 The map and all value types are the real package's. Mistakes that hang or crash a real server or client raise here.
-STAND_IN names a JSON file: `map` (an OpenDRIVE file), `journal` (a file of what happened), and optionally `version`
-and `faults` (a list of [tick, "crash" | "timeout"], one for each process in turn).
+STAND_IN names a JSON file: `map` (an OpenDRIVE file), `journal` (a file of what happened), and optionally `version`,
+`faults` (a list of [tick, "crash" | "timeout"], one for each process in turn), `town` (loaded at the start, with a
+crashed client's car in it), `quality`, `walker_ahead_m` (where the first walker stands still) and `walkers_sensed`.
 """
 
 import fnmatch
@@ -168,6 +169,9 @@ class ActorList(list):
 class ActorSnapshot:
     def __init__(self, body):
         self._x, self._y, self._yaw, self._speed = (float(body[name]) for name in ("x", "y", "yaw", "speed"))
+        if "is_walker" in body.dtype.names and body["is_walker"]:
+            # Moved without physics, it has no velocity. Nor need it face the way it goes.
+            self._speed, self._yaw = 0.0, self._yaw + 0.5
 
     def get_transform(self):
         return carla.Transform(carla.Location(self._x, self._y, 0), carla.Rotation(yaw=math.degrees(self._yaw)))
@@ -237,8 +241,8 @@ class TrafficManager:
 @held_to(carla.World)
 class World:
     def __init__(self, client, name, settings):
-        self._client, self._town, self._settings = client, baked_town(name), settings
-        self._map = carla.Map(name, Path(CONFIGURATION["map"]).read_text())
+        self._client, self._town, self._settings = client, baked_town("Town02"), settings
+        self._map = carla.Map(f"Carla/Maps/{name}", Path(CONFIGURATION["map"]).read_text())
         self._ids, self._frame, self._bodies, self._hero, self._late = itertools.count(1), 1000, {}, None, []
         self._weather, self._crossing, self._navigation = 0, 0, itertools.count()
         self._simulator = Simulator(self._town, {}, 1)
@@ -332,6 +336,10 @@ class World:
             )
             seed, self._hero, self._late = self._client._traffic_manager._seed, hero, []
             self._simulator.reset(0, Scene(start, self._weather, len(cars), len(walkers), seed))
+            if walkers and (ahead_m := CONFIGURATION.get("walker_ahead_m")):
+                body = self._simulator.world(0).others[len(cars)]
+                body["x"], body["y"] = start.x + ahead_m * math.cos(start.yaw), start.y + ahead_m * math.sin(start.yaw)
+                self._simulator._worlds.agents[0, len(cars)]["pace"] = 0
             note(
                 "episode",
                 start=start,
@@ -344,7 +352,15 @@ class World:
         player, others, _ = self._simulator.world(0)
         totals, control = [player[name] for name in COLLISION_FIELDS], hero._control
         engaged = (hero._in_gear and not control.manual_gear_shift) or self._frame - hero._born > 35
+        # A controller switches its walker's collisions off. Nothing hits a box of negative length.
+        others["half_length"][len(cars) :] = -100
         self._simulator.step(SLOT, np.array([[control.steer, control.throttle * engaged, control.brake]]))
+        others["half_length"][len(cars) :] = 0.25
+        for walker in walkers if CONFIGURATION.get("walkers_sensed") else ():
+            # A walker who dies gets its collisions back, and may then be sensed, after the car has reached it.
+            body = self._bodies.get(walker.id)
+            if body is not None and math.dist((body["x"], body["y"]), (player["x"], player["y"])) < 1:
+                self._of("sensor.other.collision")[0]._callback(Collision(walker, 400))
         self._bodies = {hero.id: player} | {actor.id: body for actor, body in zip(cars + walkers, others, strict=True)}
         for name, before, kind in zip(
             COLLISION_FIELDS, totals, ("vehicle.audi.tt", "walker.pedestrian.0001", "static.pole"), strict=True
@@ -389,7 +405,10 @@ class Client:
         earlier = JOURNAL.read_text().count('"connect"') if JOURNAL.exists() else 0
         self._fault = next(iter(CONFIGURATION.get("faults", [])[earlier:]), (None, None))
         self._timeout, self._spawns = 5, itertools.count()
-        note("connect", host=host, port=port)
+        note("connect", host=host, port=port, pid=os.getpid())
+        self._world = World(self, CONFIGURATION.get("town", "Town10HD_Opt"), carla.WorldSettings())
+        leftover = Vehicle(self._world, "vehicle.audi.tt", carla.Transform(), {"role_name": ""})
+        self._world._actors[leftover.id] = leftover
 
     def _misbehave(self, tick):
         if tick == self._fault[0] and self._fault[1] == "crash":
@@ -406,16 +425,16 @@ class Client:
     def get_server_version(self):
         return CONFIGURATION.get("version", "0.9.16")
 
+    def get_world(self):
+        return self._world
+
     def load_world(self, name):
+        note("load", town=name)
+        if CONFIGURATION.get("quality") == "Low":
+            raise RuntimeError("time-out of 120000ms while waiting for the simulator")
         assert self._timeout >= 60, "loading a map takes longer than this"
         print("The real library prints, too.", flush=True)
         self._world = World(self, name, carla.WorldSettings())
-        return self._world
-
-    def reload_world(self, reset_settings=True):
-        self._world = World(
-            self, self._world._town.name, carla.WorldSettings() if reset_settings else self._world._settings
-        )
         return self._world
 
     def get_trafficmanager(self, port=8000):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import signal
 import sys
 from typing import Any
 
@@ -11,20 +12,21 @@ from coach_ext.driving.backends.remote.connection import ServerLostError
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and then ends our input.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # CARLA's library prints.
     from coach_ext.driving.backends.carla09.session import Session
 
     session = None
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    with contextlib.suppress(EOFError, OSError):  # On Windows, a broken pipe is a plain OSError.
         while True:
-            method, argument = pickle.load(sys.stdin.buffer)
+            method, arguments = pickle.load(sys.stdin.buffer)
+            answer: Any = None
             try:
                 if method == "connect":
-                    session = Session(argument)
-                    answer: Any = session.prepare()
+                    session = Session(*arguments)
                 else:
-                    answer = getattr(session, method)(argument)
+                    answer = getattr(session, method)(*arguments)
             except (InputError, ServerLostError) as error:
                 answer = error
             except RuntimeError as error:  # How the library reports time-outs and failed calls.

@@ -8,6 +8,7 @@ from typing import Any
 import carla
 import numpy as np
 
+from coach_ext.driving.backends.carla09.walkers import Strides
 from coach_ext.driving.world import OTHER, Scene
 
 _CAR_SPACING_M, _CLEAR_OF_PLAYER_M = 10.0, 12.0
@@ -16,6 +17,8 @@ DROP_M = 0.5
 #: CARLA's own example uses 0, which keeps every walker off the road.
 _CROSSING_SHARE = 0.2
 _SPAWN_ROUNDS = 5
+#: What is attached comes before what it is attached to.
+_SPAWNED_KINDS = ("sensor", "controller", "walker", "vehicle")
 
 
 def body_of(transform: Any, velocity: Any, extent: Any) -> tuple[float, ...]:
@@ -38,6 +41,7 @@ class Population:
         self._walkers: list[int] = []
         self._controllers: list[int] = []
         self._extents: dict[int, Any] = {}
+        self._strides = Strides()
 
     def _blueprints(self, pattern: str) -> list[Any]:
         return sorted(self._library.filter(pattern), key=lambda blueprint: blueprint.id)
@@ -101,17 +105,25 @@ class Population:
             actor.id: actor.bounding_box.extent for actor in self._world.get_actors(self._cars + self._walkers)
         }
 
-    def others(self, snapshot: Any) -> np.ndarray:
-        """An array of OTHER. The traffic manager removes cars that are stuck, so some may be gone."""
-        found, walkers = ((number, snapshot.find(number)) for number in self._extents), set(self._walkers)
-        return np.array(
+    def others(self, snapshot: Any) -> tuple[list[int], np.ndarray]:
+        """Their ids, and an array of OTHER. Call it once per tick. The traffic manager removes cars that are stuck."""
+        found = {number: actor for number in self._extents if (actor := snapshot.find(number)) is not None}
+        numbers, walkers = list(found), set(self._walkers)
+        others = np.array(
             [
                 (*body_of(actor.get_transform(), actor.get_velocity(), self._extents[number]), number in walkers)
-                for number, actor in found
-                if actor is not None
+                for number, actor in found.items()
             ],
             OTHER,
         )
+        self._strides.measure(numbers, others)
+        return numbers, others
+
+    def remove_leftovers(self) -> None:
+        """A town that was not loaded anew still holds the actors of a client that crashed."""
+        actors = self._world.get_actors()
+        doomed = [actor.id for kind in _SPAWNED_KINDS for actor in actors.filter(f"{kind}.*")]
+        self._client.apply_batch_sync([carla.command.DestroyActor(number) for number in doomed], False)
 
     def remove(self) -> None:
         for controller in self._world.get_actors(self._controllers):

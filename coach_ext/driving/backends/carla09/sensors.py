@@ -41,7 +41,7 @@ class Sensors:
         self._actors: list[Any] = []
         self._pictures: dict[str, queue.SimpleQueue[Any]] = {}
         self._impacts: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._totals = [0.0, 0.0, 0.0]
+        self._with_vehicles = self._with_the_rest = 0.0
 
     def attach(self) -> None:
         library = self._world.get_blueprint_library()
@@ -81,17 +81,27 @@ class Sensors:
                 image = decode_image(picture.raw_data, space)
                 return LABEL_TABLE[image] if space.names == ("label",) else image
 
-    def collision_totals(self) -> list[float]:
-        """With vehicles, pedestrians and all else. The sensor fires only on contact, so it is never waited for."""
+    def collisions(self) -> tuple[float, list[tuple[int, float]], float]:
+        """The total with vehicles, the id and impulse of each new event with a walker, and the total with all else.
+
+        The sensor fires only on contact, so it is never waited for.
+        """
+        with_walkers = []
         while not self._impacts.empty():
             event = self._impacts.get()
-            kind = event.other_actor.type_id.partition(".")[0] if event.other_actor else ""
-            self._totals[{"vehicle": 0, "walker": 1}.get(kind, 2)] += event.normal_impulse.length()
-        return self._totals
+            other, impulse = event.other_actor, event.normal_impulse.length()
+            kind = other.type_id.partition(".")[0] if other else ""
+            if kind == "walker":
+                with_walkers.append((other.id, impulse))
+            elif kind == "vehicle":
+                self._with_vehicles += impulse
+            else:
+                self._with_the_rest += impulse
+        return self._with_vehicles, with_walkers, self._with_the_rest
 
     def forget_collisions(self) -> None:
-        self.collision_totals()
-        self._totals = [0.0, 0.0, 0.0]
+        self.collisions()
+        self._with_vehicles = self._with_the_rest = 0.0
 
     def remove(self) -> None:
         actors, self._actors = self._actors, []

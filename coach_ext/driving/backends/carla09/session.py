@@ -8,11 +8,12 @@ from typing import Any
 import carla
 import numpy as np
 
-from coach_ext.core.errors import InputError
 from coach_ext.driving.backends.builtin.backend import measure_lane_shares
 from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
+from coach_ext.driving.backends.carla09.handshake import reach
 from coach_ext.driving.backends.carla09.population import DROP_M, Population, body_of
 from coach_ext.driving.backends.carla09.sensors import Sensors
+from coach_ext.driving.backends.carla09.walkers import WalkerHits
 from coach_ext.driving.backends.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError, match_lights
 from coach_ext.driving.backends.remote.launcher import free_ports
 from coach_ext.driving.roads.town import baked_town
@@ -27,37 +28,35 @@ _LIGHT_STATES = {carla.TrafficLightState.Red: RED, carla.TrafficLightState.Yello
 class Session:
     def __init__(self, request: Request) -> None:
         self._request, self._town = request, baked_town(request.town)
-        self._client = carla.Client(request.host, request.port)
+        self._client, self._version = reach(request)
         #: Undo steps, for the whole session and for the present episode.
         self._changes, self._episode = contextlib.ExitStack(), contextlib.ExitStack()
 
+    def load_town(self) -> None:
+        """Only if another is loaded, and never twice: loads crash servers, above all at Low quality."""
+        self._client.set_timeout(self._request.timeout_s * LOADING_FACTOR)
+        self._world = self._client.get_world()
+        if self._world.get_map().name.rpartition("/")[2] != self._request.town:
+            self._world = self._client.load_world(self._request.town)
+
     def prepare(self) -> Identity:
-        """Load the town, in the order that CARLA's documentation gives for repeatable runs, and see one frame."""
-        client, request = self._client, self._request
-        client.set_timeout(request.timeout_s)
-        version, own_version = client.get_server_version(), client.get_client_version()
-        if version.partition("-")[0] != own_version.partition("-")[0]:
-            raise InputError(
-                f"The server is CARLA {version} and the `carla` package is {own_version}. A mixed pair can crash: "
-                f"run a {own_version} server, or install the package that came with yours."
-            )
-        client.set_timeout(request.timeout_s * LOADING_FACTOR)
-        self._world = client.load_world(request.town)
+        """Take the loaded town over, and see one frame."""
+        client, request, world = self._client, self._request, self._world
         self._changes.callback(self._set_synchronous, False)
         self._set_synchronous(True)
-        self._world = world = client.reload_world(False)
         traffic_manager = client.get_trafficmanager(free_ports(1))
         self._changes.callback(traffic_manager.shut_down)
         self._changes.callback(traffic_manager.set_synchronous_mode, False)
         traffic_manager.set_synchronous_mode(True)
         world.tick()
         self._map, self._population = world.get_map(), Population(client, world, traffic_manager)
+        self._population.remove_leftovers()
         lights = list(world.get_actors().filter("traffic.traffic_light"))
         places = [(light.get_location().x, light.get_location().y) for light in lights]
         self._lights = [lights[index] if index >= 0 else None for index in match_lights(self._town, places)]
         self.reset(Scene(self._town.spots[0]))
         client.set_timeout(request.timeout_s)
-        return Identity("carla09", version, f"CARLA {version}")
+        return Identity("carla09", self._version, f"CARLA {self._version}")
 
     def _set_synchronous(self, on: bool) -> None:
         settings = self._world.get_settings()
@@ -86,8 +85,10 @@ class Session:
             world.tick()
         # Left to itself, the gearbox takes about two seconds to engage.
         self._player.apply_control(carla.VehicleControl(brake=1.0, manual_gear_shift=True, gear=1))
+        self._population.others(world.get_snapshot())  # So that walkers have a speed in the first frame.
         frame = world.tick()
         self._sensors.forget_collisions()
+        self._walker_hits = WalkerHits()
         return self._frame(frame)
 
     def _spawn_player(self, scene: Scene) -> Any:
@@ -112,10 +113,13 @@ class Session:
         if own is None or snapshot.frame != number:
             raise ServerLostError("another client has changed the world")
         body = body_of(own.get_transform(), own.get_velocity(), self._player.bounding_box.extent)
-        player = np.array([(*body, *self._sensors.collision_totals(), 0, 0)], PLAYER)[0]
+        numbers, others = self._population.others(snapshot)
+        with_vehicles, with_walkers, with_the_rest = self._sensors.collisions()
+        player = np.array([(*body, with_vehicles, 0, with_the_rest, 0, 0)], PLAYER)[0]
+        player["collision_pedestrians"] = self._walker_hits.total(player, numbers, others, with_walkers)
         measure_lane_shares(self._town, player)
         lights = np.array([_LIGHT_STATES.get(light.get_state(), GREEN) if light else GREEN for light in self._lights])
-        return Frame(World(player, self._population.others(snapshot), lights), images)
+        return Frame(World(player, others, lights), images)
 
     def close(self) -> None:
         """Leave the server empty and asynchronous. In synchronous mode it would wait for us for ever."""
