@@ -32,6 +32,8 @@ constraints: .venv/.everything
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info[:2] <= (3, 13) else \
 		"coach-ext needs Python 3.11 to 3.13. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import platform, sys; sys.exit(None if (platform.system(), platform.machine()) != ("Darwin", "x86_64") \
+		else "TensorFlow 2.22 is not made for Intel Macs. Use Linux, or on Apple silicon a Python built for arm64.")'
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python

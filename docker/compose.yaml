@@ -20,13 +20,11 @@ x-server: &server
   # The evaluation waits for a crashed server to come back, and repeats the episode.
   restart: "on-failure:20"
   networks: [simulation]
+  # As CARLA's manual has it. A device reservation alone leaves the container without a Vulkan driver on many hosts.
+  runtime: nvidia
   environment:
+    NVIDIA_VISIBLE_DEVICES: "${NVIDIA_VISIBLE_DEVICES:-all}"
     NVIDIA_DRIVER_CAPABILITIES: all
-  deploy:
-    resources:
-      reservations:
-        devices:
-          - { driver: nvidia, count: 1, capabilities: [gpu, graphics, display, utility, compute] }
 
 services:
   builtin:
@@ -40,20 +38,33 @@ services:
     profiles: [carla08]
     networks: [simulation]
     depends_on: [carla08-server]
-    entrypoint: [/bin/sh, /usr/local/bin/entrypoint, evaluate, --backend, carla08, --host, carla08-server, --timeout, "120"]
+    entrypoint:
+      [/bin/sh, /usr/local/bin/entrypoint, evaluate, --backend, carla08, --host, carla08-server, --timeout, "120"]
 
   carla08-server:
     <<: *server
     profiles: [carla08]
     image: carlasim/carla:0.8.4
-    command: [/bin/bash, CarlaUE4.sh, "/Game/Maps/${TOWN:-Town02}", -windowed, -benchmark, -fps=10, -world-port=2000]
+    working_dir: /home/carla
+    volumes:
+      - { type: bind, source: ./carla08.ini, target: /home/carla/coach.ini, read_only: true }
+    command:
+      - /bin/bash
+      - CarlaUE4.sh
+      - "/Game/Maps/${TOWN:-Town02}"
+      - -windowed
+      - -benchmark
+      - -fps=10
+      - -carla-settings=coach.ini
+      - -world-port=2000
 
   carla09:
     <<: *evaluation
     profiles: [carla09]
     networks: [simulation]
     depends_on: [carla09-server]
-    entrypoint: [/bin/sh, /usr/local/bin/entrypoint, evaluate, --backend, carla09, --host, carla09-server, --timeout, "120"]
+    entrypoint:
+      [/bin/sh, /usr/local/bin/entrypoint, evaluate, --backend, carla09, --host, carla09-server, --timeout, "120"]
 
   carla09-server:
     <<: *server

@@ -21,6 +21,21 @@ project=coach-ext-$(printf %s "$RESULTS" | cksum | cut -d ' ' -f 1)
 compose() {
     docker compose --file "$(dirname -- "$0")/compose.yaml" --project-name "$project" --profile "$profile" "$@"
 }
-trap 'compose down' EXIT
+# Removing the server's container removes its log, which is all that says why a server failed.
+keep_log() {
+    log=$RESULTS/$profile-server.log
+    compose logs --no-color --timestamps "$profile-server" >>"$log" 2>&1 || true
+    if [ "$1" -ne 0 ] && [ "$1" -ne 130 ] && [ -s "$log" ]; then
+        echo "The server's log is kept in $log. It ends:" >&2
+        tail -n 20 -- "$log" >&2
+    fi
+}
+finish() {
+    status=$?
+    [ "$profile" = builtin ] || keep_log "$status" || true
+    compose down || true
+    exit "$status"
+}
+trap finish EXIT
 trap 'exit 130' INT TERM
 compose run --rm --build "$profile" "$@"

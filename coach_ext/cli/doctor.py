@@ -31,6 +31,12 @@ def add_arguments(parser: Parser) -> None:
     add_backend(parser, workers=False)
 
 
+def _tensorflow_remedy() -> str:
+    if (platform.system(), platform.machine()) == ("Darwin", "x86_64"):
+        return "TensorFlow 2.22 is not made for Intel Macs. Use Linux, or on Apple silicon a Python built for arm64."
+    return _REINSTALL
+
+
 def _machine() -> Iterator[Finding]:
     supported = (3, 11) <= sys.version_info[:2] <= (3, 13)
     yield Finding(
@@ -42,7 +48,7 @@ def _machine() -> Iterator[Finding]:
     probe = subprocess.run([sys.executable, "-P", "-c", _TENSORFLOW_PROBE], capture_output=True, text=True)
     if probe.returncode:
         cause = probe.stderr.strip().rpartition("\n")[2] or f"status {probe.returncode}"
-        yield Finding("TensorFlow", f"does not load: {cause}", _REINSTALL)
+        yield Finding("TensorFlow", f"does not load: {cause}", _tensorflow_remedy())
     else:
         version, gpus = probe.stdout.splitlines()[-1].split("|")
         yield Finding("TensorFlow", version)
