@@ -23,6 +23,7 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("dataset", type=path, help="a dataset, or a recording to convert first")
     add("--json", action="store_true", help="print JSON instead of tables")
+    add("--verify", action="store_true", help="read all of it, and compare it with its checksums")
     add("--sheet", type=path, metavar="FILE.png", help="write a contact sheet of frames from all over it")
     add("--video", type=path, metavar="FILE.mp4", help="write a video of one episode")
     add("--episode", type=whole_number(0), metavar="N", help="which one, from 0 (default: the longest)")
@@ -67,12 +68,25 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
             raise InputError(f"{file} exists. Choose another name, or replace a file with --force.")
 
 
+def _verify(store: Store) -> None:
+    covered, count = store.verify(), len(store.manifest.shard_frames)
+    if covered == count:
+        console.say(f"Verified: every shard matches its checksums ({count:,} of {count:,}).")
+    else:
+        console.say(
+            f"{store.folder} has no checksums for {count - covered:,} of its {count:,} shards. The headers, lengths, "
+            "categories and actions are sound, but other damage to those shards cannot be seen."
+        )
+
+
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.data import pictures
 
     _check_outputs(arguments)
     with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
         store = open_any(arguments.dataset)
+        if arguments.verify:
+            _verify(store)
         if arguments.video:
             lengths = [episode.frames for episode in store.manifest.episodes]
             episode = lengths.index(max(lengths)) if arguments.episode is None else arguments.episode

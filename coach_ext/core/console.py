@@ -1,6 +1,7 @@
 """Everything that is printed. Text is never read as markup, since much of it comes from users."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from rich.console import Console
 from rich.table import Table as Grid
 
 _PLAIN_PROGRESS_SECONDS = 15
+#: Control characters but for tab and newline, marks that reorder text, and the bytes of a name that is not UTF-8.
+_HARMFUL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 _errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 _copies: list[Console] = []
@@ -21,6 +24,16 @@ class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+
+
+def harmless(text: str) -> str:
+    """With each character that a terminal would obey, or that cannot be encoded, spelt out as Python spells it."""
+
+    def spelt(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        return f"\\x{code & 0xFF:02x}" if code < 0x100 or 0xDC80 <= code <= 0xDCFF else f"\\u{code:04x}"
+
+    return _HARMFUL.sub(spelt, str(text).replace("\r\n", "\n"))
 
 
 def disable_colour() -> None:
@@ -40,22 +53,28 @@ def copied_to(path: Path) -> Iterator[None]:
 
 def say(text: str = "") -> None:
     for console in (_output, *_copies):
-        console.print(text)
+        console.print(harmless(text))
+
+
+def note(text: str) -> None:
+    """For the user's eyes, also where the output is read by a program."""
+    for console in (_errors, *_copies):
+        console.print(harmless(text))
 
 
 def warn(text: str) -> None:
     for console in (_errors, *_copies):
-        console.print(f"Warning: {text}", style="yellow")
+        console.print(f"Warning: {harmless(text)}", style="yellow")
 
 
 def complain(text: str) -> None:
-    _errors.print(text, style="red")
+    _errors.print(harmless(text), style="red")
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    grid = Grid(*header, box=box.SIMPLE_HEAD, show_edge=False)
+    grid = Grid(*map(harmless, header), box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
-        grid.add_row(*map(str, row))
+        grid.add_row(*(harmless(str(cell)) for cell in row))
     # Laid out at its natural width: a narrow terminal must not cut figures off.
     layout = Console(markup=False, highlight=False, emoji=False, width=400, color_system=None)
     with layout.capture() as capture:
@@ -68,6 +87,7 @@ def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[fl
     """A bar with the time left, or off a terminal a line at times. Yields a function that takes the amount done."""
     from rich import progress as bars
 
+    label = harmless(label)
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

@@ -5,15 +5,17 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from coach_ext.core.errors import InputError
+from coach_ext.core.stored import parse_json, reading, require, require_shape, require_size
 from coach_ext.core.version import VERSION
 
 #: Servers write here, also before the folder above has been given its marker.
 SERVER_LOG_FOLDER = "logs"
+LARGEST_DOCUMENT_BYTES = 2**30
 _LOCK_NAME = ".lock"
 _PARTIAL_SUFFIX = ".partial"
 
@@ -55,7 +57,7 @@ def copy_whole(source: Path, target: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 @dataclass(frozen=True)
@@ -64,31 +66,38 @@ class Format:
 
     name: str
     version: int
+    #: What reading requires of the content, as `require_shape` takes it.
+    shape: Any = field(default_factory=dict, compare=False)
 
     def dumps(self, content: dict[str, Any]) -> str:
         header = {"format": f"coach-ext {self.name}", "format_version": self.version, "written_by": VERSION}
         return json.dumps(header | content, indent=1, allow_nan=False) + "\n"
 
     def loads(self, text: str | bytes, origin: Path) -> dict[str, Any]:
-        try:
-            content = json.loads(text)
-        except ValueError as error:
-            raise InputError(f"{origin} is damaged ({error}). Restore it from a copy, or make it again.") from None
+        with reading(origin):
+            content = parse_json(text)
         if not isinstance(content, dict) or content.pop("format", None) != f"coach-ext {self.name}":
             raise InputError(f"{origin} is not a coach-ext {self.name}. Check the path.")
         version, release = content.pop("format_version", None), content.pop("written_by", "?")
-        if not isinstance(version, int) or version > self.version:
+        with reading(origin):
+            require_shape(version, int, "format_version")
+        if version > self.version:
             raise InputError(
                 f"{origin} is a {self.name} of format version {version}, from coach-ext {release}; "
                 f"this release reads up to version {self.version}. Upgrade coach-ext."
             )
+        with reading(origin):
+            require_shape(content, self.shape)
         return content
 
     def write(self, path: Path, content: dict[str, Any]) -> None:
         write_text(path, self.dumps(content))
 
     def read(self, path: Path) -> dict[str, Any]:
-        return self.loads(path.read_bytes(), path)
+        with reading(path):
+            require(path.is_file(), "there is no such file")
+            require_size(path.stat().st_size, LARGEST_DOCUMENT_BYTES)
+            return self.loads(path.read_bytes(), path)
 
 
 @contextlib.contextmanager

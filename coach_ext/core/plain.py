@@ -1,19 +1,21 @@
 """Declared values as plain data, and back."""
 
-import contextlib
 import dataclasses
 import enum
-import importlib
 import math
 import os
-import sys
+import types
+import typing
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
+from coach_ext.core.origins import declared_at
+from coach_ext.core.own_classes import StoredIn, import_own
 
 
 def default_of(field: dataclasses.Field[Any]) -> Any:
@@ -46,18 +48,66 @@ def to_json(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
 
 
-def from_json(value: Any) -> Any:
-    """The inverse of `to_json`."""
+def from_json(value: Any, hint: Any = Any, source: StoredIn | None = None) -> Any:
+    """The inverse of `to_json`. Each object is validated as a declared one is.
+
+    `hint` is the annotation of the place where the value stands. A user's module is imported only for a stored file,
+    `source`, and only where the annotation names a kind of part.
+    """
+    options = _options(hint)
     if isinstance(value, list):
-        return list(map(from_json, value))
-    if not isinstance(value, dict):
-        return value
-    fields = {name: from_json(item) for name, item in value.items() if name != "class"}
-    if "class" not in value:
-        return fields
-    if kind := _own_class(value["class"]) if ":" in value["class"] else declared_classes().get(value["class"]):
-        return kind(**fields)
-    raise InputError(f"This release has no {value['class']!r}. Upgrade coach-ext.")
+        return [from_json(item, _inner(options, index), source) for index, item in enumerate(value)]
+    if isinstance(value, dict) and "class" in value:
+        return _declared(value, options, source)
+    if isinstance(value, dict):
+        counted = any(typing.get_origin(item) is dict and _options(item.__args__[0]) == [int] for item in options)
+        inner = _inner(options, 1)
+        return {int(name) if counted else name: from_json(item, inner, source) for name, item in value.items()}
+    for option in options if type(value) not in options else ():  # These are stored as plainer values.
+        if isinstance(option, enum.EnumType) and value in [item.value for item in option.__members__.values()]:  # type: ignore[var-annotated]
+            return option(value)
+        if option is Path and isinstance(value, str):
+            return Path(value)
+    return value
+
+
+def _options(hint: Any) -> list[Any]:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType, Annotated):
+        return [option for item in (arguments[:1] if origin is Annotated else arguments) for option in _options(item)]
+    return [hint]
+
+
+def _inner(options: list[Any], index: int) -> Any:
+    """The annotation of a list's item, or at index 1 of a dict's value."""
+    for option in options:
+        if arguments := [item for item in typing.get_args(option) if item is not ...]:
+            return arguments[min(index, len(arguments) - 1)]
+    return Any if {Any, object, list, tuple, dict} & set(options) else types.NoneType
+
+
+def _declared(value: dict[str, Any], options: list[Any], source: StoredIn | None) -> Declared:
+    name, subject = str(value["class"]), source.file if source else "This policy"
+    kinds = tuple(option for option in options if isinstance(option, type) and issubclass(option, Declared))
+    if name not in declared_classes() and ":" in name and kinds and source:
+        import_own(name, kinds, source)
+    kind = declared_classes().get(name)
+    if not kind and ":" not in name:
+        raise InputError(f"{subject} uses {name!r}, which this release does not have. Upgrade coach-ext.")
+    if not kind or not (issubclass(kind, kinds) or Any in options or object in options):
+        raise InputError(f"{subject} uses {name} where no such part can stand. Use another copy of it.")
+    hints = typing.get_type_hints(kind)
+    fields = {key: from_json(item, hints.get(key), source) for key, item in value.items() if key != "class"}
+    for key, item in fields.items():
+        if isinstance(item, list) and isinstance(getattr(kind, key, None), tuple):  # Else it differs from its default.
+            fields[key] = tuple(item)
+    with declared_at(str(subject)):
+        part = kind(**fields)
+    try:
+        part.validate()
+    except InputError as error:
+        raise ValueError(str(error).removeprefix(f"{subject}: ")) from None
+    return part
 
 
 def declared_classes() -> dict[str, type[Declared]]:
@@ -70,22 +120,3 @@ def _descendants(kind: type[Declared]) -> Iterator[type[Declared]]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)
-
-
-def _own_class(name: str) -> type[Declared]:
-    """A stored file names a module, never a path: it can run no code that the user has not put within reach."""
-    module = name.partition(":")[0]
-    if name not in declared_classes() and "__" not in module:
-        sys.path.append("")
-        try:
-            with contextlib.suppress(ImportError, TypeError, ValueError):
-                importlib.invalidate_caches()
-                importlib.import_module(module)
-        finally:
-            sys.path.pop()
-    if kind := declared_classes().get(name):
-        return kind
-    raise InputError(
-        f"This policy uses {name}, which is not part of coach-ext and cannot be imported. "
-        f"Put {module}.py in the present folder, or its folder on PYTHONPATH."
-    )

@@ -7,12 +7,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from coach_ext.core.stored import require, require_shape, require_size
+
 #: Arrays by name, with the same leading batch axis.
 Batch = dict[str, np.ndarray]
 
 #: Beside an environment's observations: for each row, whether it is the first of its episode.
 EPISODE_START = "episode_start"
 
+LARGEST_FRAME_BYTES = 256 * 2**20
 _EDGE_TOLERANCE = 1e-6
 
 
@@ -133,9 +136,26 @@ class Space:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
+        """Raises ValueError or TypeError for what is no space."""
+        require_shape(content, Space, "a space")
         fields: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value for name, value in content.items()
         }
         if "view" in fields:
-            fields["view"] = View(**fields["view"])
-        return cls(**fields)
+            view = fields["view"] = View(**fields["view"])
+            require(view.left < view.right and view.top < view.bottom, "a view is empty")
+        space = cls(**fields)
+        require(np.dtype(space.dtype).kind in "biuf", f"{space.dtype} is no type of number")
+        require(all(0 <= size <= LARGEST_FRAME_BYTES for size in space.shape), f"{space.shape} is no shape")
+        require_size(space.size_bytes, LARGEST_FRAME_BYTES, f"a frame of {space.shape}")
+        return space
+
+    def require_consistent(self) -> None:
+        """Raise ValueError unless its parts fit its kind and shape. What a user's filter gives need not."""
+        sizes = {len(part) for part in (self.names, self.units, self.low, self.high) if part}
+        fits = {
+            "image": len(self.shape) == 3 and all(self.shape),
+            "vector": sizes <= {math.prod(self.shape)} and len(self.low) == len(self.high),
+            "category": not self.shape and self.names and len(sizes) == 1 and np.dtype(self.dtype).kind in "iu",
+        }
+        require(fits[self.kind], f"the parts of a space of kind {self.kind} do not fit its shape {self.shape}")

@@ -1,8 +1,8 @@
 """Reads a dataset folder through memory maps, so its size costs no private memory."""
 
-import functools
 import operator
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
@@ -10,17 +10,30 @@ from typing import Any, overload
 import numpy as np
 
 from coach_ext.core import console
+from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
-from coach_ext.data.manifest import Manifest, array_path, is_dataset
+from coach_ext.core.spaces import Space
+from coach_ext.core.stored import damaged
+from coach_ext.data.manifest import REMAKE, Manifest, array_path, is_dataset
 from coach_ext.data.sampling import window
+from coach_ext.data.shards import Shards
 from coach_ext.filters.pipeline import Pipeline
 
-#: Each map holds a file descriptor, and macOS allows a process 256.
-_OPEN_MAPS = 160
+
+def unusable_frames(space: Space, values: np.ndarray) -> np.ndarray:
+    """The frames with an index that no category has, or a number that is not finite."""
+    if space.kind == "category":
+        return np.flatnonzero((values < 0) | (values >= len(space.names)))
+    return np.flatnonzero(~np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
+
+
+def refuses_unusable(name: str, space: Space) -> bool:
+    """An observation may be infinite, since a filter can clip it."""
+    return space.kind == "category" or (space.kind == "vector" and re.match(rf"{ACTION}\b", name) is not None)
 
 
 class Store:
-    """Random access to the fields of a finished dataset."""
+    """Random access to the fields of a finished dataset. Its folder may be moved while it is open."""
 
     def __init__(self, folder: Path) -> None:
         if not is_dataset(folder):
@@ -32,31 +45,42 @@ class Store:
                 f"The dataset {folder} is unfinished. Run the command that began it again, and it resumes."
             )
         self.fields = self.manifest.fields
+        self._shards = Shards(folder, self.manifest)
         self._starts = np.cumsum([0, *self.manifest.shard_frames])
-        self._array = functools.lru_cache(_OPEN_MAPS)(self._map)
-        self.column = functools.cache(self._column)
-        for shard in range(len(self.manifest.shard_frames)):
-            for name in self.fields:
-                self._map(shard, name)
+        self._columns: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def _map(self, shard: int, name: str) -> np.ndarray:
-        path, space = array_path(self.folder, shard, name), self.fields[name]
-        try:
-            array = np.load(path, mmap_mode="r")
-            if (array.shape, array.dtype) != ((self.manifest.shard_frames[shard], *space.shape), space.dtype):
-                raise ValueError("it differs from the manifest")
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(
-                f"{path} is damaged ({error}). Restore it from a copy, or make the dataset again."
-            ) from None
-        return np.asarray(array)
+    def unchecked_column(self, name: str) -> np.ndarray:
+        """Like `column`, but with whatever values are stored."""
+        values = np.empty((len(self), *self.fields[name].shape), self.fields[name].dtype)
+        for shard in range(len(self.manifest.shard_frames)):  # One at a time, as each map holds a file descriptor.
+            values[self._starts[shard] : self._starts[shard + 1]] = self._shards.map(shard, name)
+        return values
 
-    def _column(self, name: str) -> np.ndarray:
-        """A whole field, in memory. Not for images."""
-        return np.concatenate([self._map(shard, name) for shard in range(len(self.manifest.shard_frames))])
+    def column(self, name: str) -> np.ndarray:
+        """A whole field, in memory. Not for images. Raises InputError for an impossible category or action."""
+        if name not in self._columns:
+            space, values = self.fields[name], self.unchecked_column(name)
+            if refuses_unusable(name, space) and len(frames := unusable_frames(space, values)):
+                shard = int(np.searchsorted(self._starts, frames[0], side="right")) - 1
+                cause = f"{name} is {values[frames[0]]} in frame {frames[0]}, which is no value of [{space}]"
+                raise damaged(array_path(self.folder, shard, name), cause, REMAKE)
+            self._columns[name] = values
+        return self._columns[name]
+
+    def verify(self) -> int:
+        """Raises InputError, naming a damaged array. Returns how many shards have checksums."""
+        count, covered = len(self.manifest.shard_frames), 0
+        with console.progress("Verifying", count) as update:
+            for shard in range(count):
+                covered += self._shards.verify(shard)
+                update(shard + 1)
+        for name, space in self.fields.items():
+            if refuses_unusable(name, space):
+                self.column(name)
+        return covered
 
     def take(self, name: str, indices: np.ndarray) -> np.ndarray:
         """(len(indices), *shape) of one field, as a copy."""
@@ -66,7 +90,7 @@ class Store:
         values = np.empty((len(indices), *space.shape), space.dtype)
         shards = np.searchsorted(self._starts, indices, side="right") - 1
         for row, (shard, index) in enumerate(zip(shards.tolist(), indices.tolist(), strict=True)):
-            values[row] = self._array(shard, name)[index - self._starts[shard]]
+            values[row] = self._shards.kept_map(shard, name)[index - self._starts[shard]]
         return values
 
 

@@ -5,18 +5,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from coach_ext.core.declared import Count
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
 from coach_ext.core.spaces import Space
+from coach_ext.core.stored import is_plain_name, reading, require, require_shape
 
 MANIFEST_NAME = "manifest.json"
+REMAKE = "Restore it from a copy, or make the dataset again."
 _FORMAT = Format("dataset", 1)
 Split = Literal["train", "validation"]
 
 
 @dataclass
 class EpisodeEntry:
-    frames: int
+    frames: Count
     source: str
     #: None where the recording does not say.
     split: Split | None = None
@@ -36,7 +39,7 @@ class Manifest:
     #: What the dataset is made from, and how. Only the same source may continue it.
     source: dict[str, Any]
     complete: bool = False
-    shard_frames: list[int] = field(default_factory=list)
+    shard_frames: list[Count] = field(default_factory=list)
     episodes: list[EpisodeEntry] = field(default_factory=list)
     #: The parts of the source that are stored, with their sizes in bytes where they are files.
     parts: dict[str, int] = field(default_factory=dict)
@@ -50,17 +53,20 @@ class Manifest:
     def read(cls, folder: Path) -> Self:
         path = folder / MANIFEST_NAME
         content = _FORMAT.read(path)
-        try:
+        with reading(path, REMAKE):
+            require_shape(content, Manifest)
             content["fields"] = {name: Space.from_json(space) for name, space in content["fields"].items()}
             content["episodes"] = [EpisodeEntry(**entry) for entry in content["episodes"]]
             content["skipped"] = [Skipped(**entry) for entry in content["skipped"]]
             manifest = cls(**content)
-            if sum(manifest.shard_frames) != sum(episode.frames for episode in manifest.episodes):
-                raise ValueError("its shards and episodes differ in length")
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(
-                f"{path} is damaged ({error}). Restore it from a copy, or make the dataset again."
-            ) from None
+            frames = sum(manifest.shard_frames)
+            require(
+                frames == sum(item.frames for item in manifest.episodes), "its shards and episodes differ in length"
+            )
+            require(not manifest.complete or (frames and manifest.fields), "it is finished, but lists nothing")
+            for name, space in manifest.fields.items():
+                require(_can_name_array(name), f"the field {name!r} is a path, not a name")
+                space.require_consistent()
         return manifest
 
 
@@ -73,8 +79,18 @@ def is_dataset(folder: Path) -> bool:
     if not (folder / MANIFEST_NAME).is_file():
         return False
     with (folder / MANIFEST_NAME).open("rb") as file:
-        return b"coach-ext" in file.read(100) or array_path(folder, 0, "").parent.exists()
+        return b"coach-ext" in file.read(100) or shard_path(folder, 0).exists()
+
+
+def shard_path(folder: Path, shard: int) -> Path:
+    return folder / f"shard_{shard:05}"
+
+
+def _can_name_array(name: str) -> bool:
+    return is_plain_name(f"{name}.npy")
 
 
 def array_path(folder: Path, shard: int, name: str) -> Path:
-    return folder / f"shard_{shard:05}" / f"{name}.npy"
+    if not _can_name_array(name):  # A recording's own names arrive here unchecked.
+        raise InputError(f"{folder} cannot hold a field named {name!r}, which is a path. Rename it in the source.")
+    return shard_path(folder, shard) / f"{name}.npy"

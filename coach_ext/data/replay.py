@@ -1,6 +1,6 @@
 """What an agent has lived through: a ring of single frames, stacked when they are drawn, and saved piece by piece."""
 
-import zipfile
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from coach_ext.core import console
+from coach_ext.core.arrays import read_arrays
 from coach_ext.core.driving_spaces import ACTION
-from coach_ext.core.errors import InputError
 from coach_ext.core.files import link_or_copy, replacing
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
+from coach_ext.core.stored import reading, require
 from coach_ext.data.transitions import OUTCOME_FIELDS, REWARD, TERMINATED
 from coach_ext.filters.pipeline import Pipeline
 
@@ -19,6 +20,7 @@ from coach_ext.filters.pipeline import Pipeline
 NEXT = "next:"
 _PREVIOUS = "previous:"
 _PIECE_BYTES = 64 * 2**20
+_LARGEST_PIECE_BYTES = 512 * 2**20
 
 
 @dataclass(frozen=True)
@@ -138,18 +140,21 @@ class Replay:
         for path, first, end in reversed(_pieces(source)):
             if end == self.oldest and count - end < self.capacity:
                 self.oldest = max(first, count - self.capacity)
-                self._read_piece(path, np.arange(self.oldest, end) % self.capacity)
+                self._read_piece(path, first, end)
                 link_or_copy(path, folder / path.name)
         if count - self.oldest < min(count, self.capacity):
             console.warn(f"{source} has {count - self.oldest:,} of the replay's frames. Training goes on with those.")
 
-    def _read_piece(self, path: Path, places: np.ndarray) -> None:
-        try:
-            with np.load(path) as piece:
-                for column, values in zip(self._columns.values(), piece.values(), strict=True):
-                    column[places] = values[-len(places) :]
-        except (zipfile.BadZipFile, ValueError, EOFError) as error:
-            raise InputError(f"{path} is damaged ({error}). Delete it, to go on without its frames.") from None
+    def _read_piece(self, path: Path, first: int, end: int) -> None:
+        with reading(path, "Delete it, to go on without its frames."):
+            arrays = list(read_arrays(path, _LARGEST_PIECE_BYTES).values())
+            wanted = [((end - first, *column.shape[1:]), column.dtype.kind) for column in self._columns.values()]
+            found = [(values.shape, values.dtype.kind) for values in arrays]
+            require(first < end and found == wanted, "its arrays do not fit its name and this replay")
+            require((arrays[-1] < np.arange(first, end)).all(), "a row follows a later one")
+        places = np.arange(self.oldest, end) % self.capacity
+        for column, values in zip(self._columns.values(), arrays, strict=True):
+            column[places] = values[-len(places) :]
 
 
 class Rollout(Replay):
@@ -171,7 +176,8 @@ class Rollout(Replay):
 
 def _pieces(folder: Path) -> list[tuple[Path, int, int]]:
     """Each with its first row and its end, in order."""
-    return [(path, int(path.stem[:12]), int(path.stem[13:])) for path in sorted(folder.glob("[0-9]*-[0-9]*.npz"))]
+    named = ((path, re.fullmatch(r"([0-9]{12})-([0-9]{12})", path.stem)) for path in sorted(folder.glob("*.npz")))
+    return [(path, int(rows[1]), int(rows[2])) for path, rows in named if rows]
 
 
 class Priorities:

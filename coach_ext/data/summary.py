@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coach_ext.core.driving_spaces import COMMAND, COMMAND_NAMES, SPEED, STANDING_SPEED_MPS
-from coach_ext.data.dataset import Store
+from coach_ext.data.dataset import Store, refuses_unusable, unusable_frames
 
 _BINS, _MOST_PARTS = 21, 16
 _STRAIGHT_STEERING = 0.01
@@ -17,14 +17,15 @@ _FASTEST_MPS, _SLOWEST_TOP_MPS = 45.0, 0.5
 
 
 def _series(store: Store) -> dict[str, np.ndarray]:
-    """Each element of each short vector, by name."""
+    """Each element of each short vector, by name, without what is not finite."""
     series = {}
     for name, space in store.fields.items():
-        if space.kind == "vector" and np.prod(space.shape) <= _MOST_PARTS:
-            parts = store.column(name).reshape(len(store), -1).T
+        if space.kind == "vector" and 0 < np.prod(space.shape) <= _MOST_PARTS:
+            parts = store.unchecked_column(name).reshape(len(store), -1).T
             labels = space.names or [f"{name}[{index}]" if space.shape else name for index in range(len(parts))]
             for label, values in zip(labels, parts, strict=True):
-                series[f"{name}.{label}" if label in series else label] = values.astype(np.float64)
+                if (finite := np.isfinite(values)).any():
+                    series[f"{name}.{label}" if label in series else label] = values[finite].astype(np.float64)
     return series
 
 
@@ -33,6 +34,25 @@ def _statistics(values: np.ndarray) -> dict[str, Any]:
     bins = np.minimum((values / 2 - low / 2) / ((high / 2 - low / 2) or 1) * _BINS, _BINS - 1).astype(int)
     mean = float((values / len(values)).sum())
     return {"min": low, "mean": mean, "max": high, "histogram": np.bincount(bins, minlength=_BINS).tolist()}
+
+
+def _counts(store: Store, name: str) -> dict[str, int]:
+    space, values = store.fields[name], store.unchecked_column(name)
+    usable = np.delete(values, unusable_frames(space, values)).astype(np.intp)
+    return dict(zip(space.names, np.bincount(usable, minlength=len(space.names)).tolist(), strict=True))
+
+
+def _damage(store: Store) -> Iterator[str]:
+    for name, space in store.fields.items():
+        is_refused = refuses_unusable(name, space)
+        is_read = is_refused or (space.kind == "vector" and np.prod(space.shape) <= _MOST_PARTS)
+        if is_read and len(frames := unusable_frames(space, store.unchecked_column(name))):
+            yield (
+                f"{name} is {'out of range' if space.kind == 'category' else 'NaN or infinite'} in {len(frames):,} of "
+                f"the frames, first in frame {frames[0]}. The figures leave those values out. "
+                + "Training refuses them. " * is_refused
+                + "Restore the dataset from a copy, or make it again."
+            )
 
 
 def _warnings(commands: dict[str, int], series: dict[str, np.ndarray]) -> Iterator[str]:
@@ -62,11 +82,7 @@ def _warnings(commands: dict[str, int], series: dict[str, np.ndarray]) -> Iterat
 
 def summarise(store: Store) -> dict[str, Any]:
     manifest, series = store.manifest, _series(store)
-    categories = {
-        name: dict(zip(space.names, np.bincount(store.column(name), minlength=len(space.names)).tolist(), strict=True))
-        for name, space in store.fields.items()
-        if space.kind == "category"
-    }
+    categories = {name: _counts(store, name) for name, space in store.fields.items() if space.kind == "category"}
     is_drive = COMMAND in categories and tuple(categories[COMMAND]) == COMMAND_NAMES
     return {
         "frames": len(store),
@@ -78,5 +94,5 @@ def summarise(store: Store) -> dict[str, Any]:
         "statistics": {name: _statistics(values) for name, values in series.items()},
         "source": manifest.source,
         "skipped": [{"file": entry.file, "reason": entry.reason} for entry in manifest.skipped],
-        "warnings": list(_warnings(categories[COMMAND] if is_drive else {}, series)),
+        "warnings": [*_damage(store), *_warnings(categories[COMMAND] if is_drive else {}, series)],
     }

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,17 @@ import numpy as np
 from coach_ext.core.errors import InputError, OtherSourceError
 from coach_ext.core.files import output_folder
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.data.manifest import MANIFEST_NAME, EpisodeEntry, Manifest, Skipped, Split, array_path, read_if_there
+from coach_ext.data.checksums import Checksums, checksum_of
+from coach_ext.data.manifest import (
+    MANIFEST_NAME,
+    EpisodeEntry,
+    Manifest,
+    Skipped,
+    Split,
+    array_path,
+    read_if_there,
+    shard_path,
+)
 
 SHARD_BYTES = 256 * 2**20
 _COMMIT_SECONDS = 2.0
@@ -23,13 +34,16 @@ _COMMIT_SECONDS = 2.0
 class _GrowingArray:
     """A .npy file that is appended to. NumPy pads the header so that the length can grow in place."""
 
-    def __init__(self, path: Path, space: Space, frames: int) -> None:
+    def __init__(self, path: Path, space: Space, frames: int, checksum: int | None) -> None:
+        """`checksum` is that of the frames that it has, if it is known."""
         path.parent.mkdir(exist_ok=True)
         self._space, self._file = space, path.open("r+b" if path.exists() else "w+b")
         self._write_header(frames)
         self._start = self._file.tell()
         if path.stat().st_size < self._start + frames * space.size_bytes and frames:
+            self.close()
             raise InputError(f"{path} is shorter than the manifest says. Delete the dataset and make it again.")
+        self.checksum = checksum_of(self._file, frames * space.size_bytes) if checksum is None else checksum
         self.truncate(frames)
 
     def _write_header(self, frames: int) -> None:
@@ -44,7 +58,9 @@ class _GrowingArray:
     def append(self, values: np.ndarray) -> None:
         if values.shape[1:] != self._space.shape:
             raise ValueError(f"frames of shape {values.shape[1:]} do not fit {self._space}")
-        self._file.write(np.ascontiguousarray(values, self._space.dtype).data)
+        content = np.ascontiguousarray(values, self._space.dtype).data
+        self._file.write(content)
+        self.checksum = zlib.crc32(content, self.checksum)
 
     def truncate(self, frames: int) -> None:
         self._file.truncate(self._file.seek(self._start + frames * self._space.size_bytes))
@@ -78,6 +94,7 @@ class DatasetWriter:
         manifest, self._pending = self.manifest, []
         self._continues, last = False, max(len(manifest.episodes) - 1, 0)
         episodes_before, frames_before = manifest.episodes[last:], manifest.shard_frames[-1]
+        checksums_before = self._checksums()
         try:
             yield
             added = list(self._pending)
@@ -91,6 +108,8 @@ class DatasetWriter:
             manifest.episodes[last:] = episodes_before
             manifest.shard_frames[-1] = frames_before
             manifest.parts.pop(name, None)
+            for field, checksum in checksums_before.items():
+                self._arrays[field].checksum = checksum
             for array in self._arrays.values():
                 array.truncate(frames_before)
             raise
@@ -120,6 +139,9 @@ class DatasetWriter:
         # The manifest goes last, so it never counts frames that the disk lacks.
         for array in self._arrays.values():
             array.commit(self.manifest.shard_frames[-1])
+        if self._arrays:
+            shards = self.manifest.shard_frames
+            Checksums(shards[-1], self._checksums()).write(shard_path(self._folder, len(shards) - 1))
         self.manifest.write(self._folder)
         self._committed_at = time.monotonic()
 
@@ -128,6 +150,9 @@ class DatasetWriter:
             array.close()
         self._arrays = {}
 
+    def _checksums(self) -> dict[str, int]:
+        return {name: array.checksum for name, array in self._arrays.items()}
+
     def _open_shard(self) -> None:
         shards, fields = self.manifest.shard_frames, self.manifest.fields
         if not shards or shards[-1] * sum(space.size_bytes for space in fields.values()) >= SHARD_BYTES:
@@ -135,8 +160,14 @@ class DatasetWriter:
             self.close()
             shards.append(0)
         if not self._arrays:
+            shard, frames = len(shards) - 1, shards[-1]
+            # They are absent in an older dataset, and ahead of the manifest if a kill came between the two.
+            stored = Checksums.read(shard_path(self._folder, shard)) if frames else None
+            known = stored.crc32 if stored and stored.frames == frames else {}
             for name, space in fields.items():
-                self._arrays[name] = _GrowingArray(array_path(self._folder, len(shards) - 1, name), space, shards[-1])
+                self._arrays[name] = _GrowingArray(
+                    array_path(self._folder, shard, name), space, frames, known.get(name)
+                )
 
 
 @contextlib.contextmanager

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from coach_ext.core.arrays import read_arrays
 from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.files import Format
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, VALIDATION_ERROR, Row
 from coach_ext.core.spaces import Space
-from coach_ext.policy.saved import SavedPolicy, read_member
+from coach_ext.core.stored import reading, require, require_shape
+from coach_ext.policy.saved import USE_ANOTHER, SavedPolicy, read_member, unpacked_limit
 
 _FORMAT = Format("checkpoint", 1)
 _PROGRESS_MEMBER, _STATE_MEMBER = "training.json", "training.npz"
@@ -104,6 +106,17 @@ class Checkpoint:
     schedule: ScheduleState | None
 
 
+_SHAPE = {
+    "progress": Progress,
+    "curve": list[dict[str, float | bool]],
+    "network": dict[str, Any] | None,
+    "spaces": dict[str, Any],
+    "command?": str | None,
+    "ranking?": dict[str, str],
+    "schedule?": ScheduleState | None,
+}
+
+
 def _best_row(content: dict[str, Any]) -> Row:
     step = content["progress"].get("best_training_steps")
     return {name: value for row in content["curve"] if row["Training Iter"] == step for name, value in row.items()}
@@ -128,12 +141,19 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    content = _FORMAT.loads(read_member(path, _PROGRESS_MEMBER), path)
-    with np.load(io.BytesIO(read_member(path, _STATE_MEMBER))) as state:
+    with reading(path, USE_ANOTHER):
+        content = _FORMAT.loads(read_member(path, _PROGRESS_MEMBER), path)
+        require_shape(content, _SHAPE)
+        require_shape(content["curve"], [{"Training Iter": float}], "curve")
+        counts = (content["progress"].get(field.name, 0) for field in dataclasses.fields(Progress) if field.type is int)
+        require(min(counts) >= 0, "a counter is below 0")
+        require("signal" in (content.get("ranking") or ["signal"]), "its ranking lacks the signal")
+        state = read_arrays(io.BytesIO(read_member(path, _STATE_MEMBER)), unpacked_limit(path))
+        require(all(values.dtype.kind in "biuf" for values in state.values()), "its weights are not numbers")
         return Checkpoint(
             Progress(**content["progress"]),
             content["curve"],
-            dict(state),
+            state,
             content["network"],
             {name: Space.from_json(space) for name, space in content["spaces"].items()},
             content.get("command", COMMAND if COMMAND in content["spaces"] else None),

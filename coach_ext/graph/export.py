@@ -11,8 +11,10 @@ from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, COMMAND
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.core.files import make_parent, replacing
+from coach_ext.core.own_classes import StoredIn
 from coach_ext.core.plain import from_json
 from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.stored import reading, require
 from coach_ext.data.task import Task
 from coach_ext.filters.observation import resize
 from coach_ext.filters.pipeline import Pipeline
@@ -20,8 +22,10 @@ from coach_ext.graph.checkpoints import Checkpoint, read_checkpoint
 from coach_ext.networks.framework import keras
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT, lay_out
 from coach_ext.networks.network import Network
+from coach_ext.networks.parameters import NetworkParameters
+from coach_ext.policy.foreign import stored_in
 from coach_ext.policy.runtime import NetworkFunction, OnnxNetwork, decide
-from coach_ext.policy.saved import find_checkpoint, read_policy
+from coach_ext.policy.saved import USE_ANOTHER, find_checkpoint, read_policy
 from coach_ext.policy.spec import PolicySpec
 
 _TOLERANCE = 0.01
@@ -48,17 +52,21 @@ def _filtered(pipeline: Pipeline, values: np.ndarray) -> np.ndarray:
     return np.concatenate([read(frames) for frames in values.swapaxes(0, 1)], axis=-1)
 
 
-def _keras_file(checkpoint: Checkpoint, spec: PolicySpec) -> tuple[bytes, NetworkFunction] | None:
+def _keras_file(checkpoint: Checkpoint, spec: PolicySpec, source: StoredIn) -> tuple[bytes, NetworkFunction] | None:
     """Its content, and the model that is loaded from it. None for a table, and for a network that Keras cannot save."""
     if not checkpoint.network:
         return None
     parts = ("class", "input_embedders_parameters", "middleware_parameters", "heads_parameters")
     seen = {name: pipeline.output for name, pipeline in spec.pipelines.items()}
     task = replace(spec.task or Task({}, spec.actions), observations=seen)
-    layout = lay_out(
-        from_json({name: checkpoint.network[name] for name in parts}), task, checkpoint.spaces, checkpoint.command
-    )
-    (network := Network(layout)).load_blocks(checkpoint.state)
+    with reading(source.file, USE_ANOTHER):
+        parameters = from_json({name: checkpoint.network[name] for name in parts}, NetworkParameters, source)
+        layout = lay_out(parameters, task, checkpoint.spaces, checkpoint.command)
+        weights = sum(stage.trainable_weights for stack in layout.stacks().values() for stage in stack.stages)
+        fits = weights <= sum(values.size for values in checkpoint.state.values())
+        require(fits, "its network is larger than its weights")  # Known before the network takes any memory.
+        loaded = (network := Network(layout)).load_blocks(checkpoint.state)
+        require(len(loaded) == len(network.blocks), "its weights do not fit its network")
     try:
         with tempfile.TemporaryDirectory() as folder:
             network.as_model().save(saved := Path(folder, "model.keras"))
@@ -87,13 +95,14 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
 
     file = find_checkpoint(source)
     make_parent(target)
-    policy, checkpoint, random = read_policy(file), read_checkpoint(file), np.random.default_rng(0)
+    policy, checkpoint, random = read_policy(source), read_checkpoint(file), np.random.default_rng(0)
     spec, model, spaces = policy.spec, standalone_model(policy), input_spaces(policy.spec)
     raw = {name: _trial_input(space, random) for name, space in spaces.items()}
     inputs = {name: _filtered(pipeline, raw[name]) for name, pipeline in spec.inputs.items()}
     inputs.setdefault(COMMAND, np.zeros(_TRIAL_FRAMES, np.uint8))  # An older network takes it even if it ignores it.
-    content, network = _keras_file(checkpoint, spec) or (None, OnnxNetwork(policy.model))
-    (*_, actions), state = decide(spec, network, inputs, raw.get(STATE_INPUT, np.zeros((_TRIAL_FRAMES, 0))))
+    content, network = _keras_file(checkpoint, spec, stored_in(file, source)) or (None, policy.network())
+    with reading(file, USE_ANOTHER):
+        (*_, actions), state = decide(spec, network, inputs, raw.get(STATE_INPUT, np.zeros((_TRIAL_FRAMES, 0))))
     found = OnnxNetwork(model)(raw)
     errors = np.hstack(
         [spec.actions.errors(found[ACTION], actions), np.abs(found.get(STATE_OUTPUT, state) - state)]

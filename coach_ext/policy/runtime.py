@@ -19,14 +19,19 @@ NetworkFunction = Callable[[Batch], Batch]
 
 class OnnxNetwork:
     def __init__(self, model: bytes) -> None:
+        """`model` is our own, or has passed `require_self_contained`."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
+        options.log_severity_level = 4  # Its errors are raised too.
+        # Bytes that also read as the runtime's own format would escape the check.
+        options.add_session_config_entry("session.load_model_format", "ONNX")
         options.intra_op_num_threads = core_count()
         # Spinning threads would take the cores from the simulator, which runs between two calls.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
         self._names = [item.name for item in self._session.get_inputs()]
         self.output_names = [item.name for item in self._session.get_outputs()]
 

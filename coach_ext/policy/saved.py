@@ -13,16 +13,23 @@ from typing import Any
 
 import numpy as np
 
+from coach_ext.core.arrays import open_zip, read_whole
 from coach_ext.core.driving_spaces import COMMAND, FOLLOW, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import InputError
-from coach_ext.core.files import Format, replacing
+from coach_ext.core.files import LARGEST_DOCUMENT_BYTES, Format, replacing
 from coach_ext.core.spaces import EPISODE_START, Space
+from coach_ext.core.stored import reading, require, require_size
+from coach_ext.policy import foreign
 from coach_ext.policy.runtime import NetworkFunction, OnnxNetwork, PolicyActor
 from coach_ext.policy.spec import PolicySpec
 
-CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = "checkpoint", "best.ckpt", "last.ckpt"
+CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = foreign.CHECKPOINT_FOLDER, "best.ckpt", "last.ckpt"
 _FORMAT = Format("policy", 1)
 _SPEC_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
+USE_ANOTHER = "Restore it from a copy, or use another checkpoint of coach-ext."
+_LARGEST_BYTES = 8 * 2**30
+#: We do not compress checkpoints, and weights hardly shrink if someone else does.
+_SPARE_BYTES, _MOST_COMPRESSION = 64 * 2**20, 20
 
 
 class Policy:
@@ -107,23 +114,38 @@ class Policy:
 class SavedPolicy:
     spec: PolicySpec
     model: bytes
+    #: Where it was read from, if it was.
+    file: Path | None = dataclasses.field(default=None, compare=False)
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.spec.to_json()).encode() + self.model).hexdigest()
 
+    def network(self) -> OnnxNetwork:
+        """One from a file is tried on a blank frame, so that a spec that does not fit is refused before any work."""
+        with reading(self.file, USE_ANOTHER):
+            network = OnnxNetwork(self.model)
+            if self.file:
+                spaces = {name: pipeline.raw for name, pipeline in self.spec.pipelines.items()}
+                blank = {name: np.zeros((1, *space.shape), space.dtype) for name, space in spaces.items()}
+                blank[EPISODE_START] = np.ones(1, bool)
+                with np.errstate(all="ignore"):
+                    action = PolicyActor(self.spec, network).act(blank, np.zeros(1, int), spaces)
+                require(action.size == math.prod(self.spec.actions.shape), "its network gives other actions")
+        return network
+
     def actor(self) -> PolicyActor:
-        return PolicyActor(self.spec, OnnxNetwork(self.model))
+        return PolicyActor(self.spec, self.network())
 
     def with_rules_of(self, spec: PolicySpec) -> "SavedPolicy":
         """The same network, under another spec's pedal and anti-stall rules."""
         pipelines = self.spec.pipelines
         if spec.anti_stall:
-            if PREDICTED_SPEED not in OnnxNetwork(self.model).output_names:
+            if PREDICTED_SPEED not in self.network().output_names:
                 raise spec.anti_stall.error("", "the policy was trained without a speed head. Use None.")
             pipelines = {MEASUREMENTS: spec.pipelines[MEASUREMENTS]} | pipelines
         changed = dataclasses.replace(self.spec, pipelines=pipelines, pedals=spec.pedals, anti_stall=spec.anti_stall)
-        return SavedPolicy(changed, self.model)
+        return dataclasses.replace(self, spec=changed)
 
     def write(self, path: Path, further_members: Mapping[str, bytes | str]) -> None:
         members = {
@@ -151,18 +173,24 @@ def find_checkpoint(path: Path, preferred: str = BEST_NAME) -> Path:
     raise InputError(f"{path} holds no checkpoint. {hint}")
 
 
+def unpacked_limit(path: Path) -> int:
+    """The most bytes that a checkpoint's members may unpack to, and likewise the arrays in one of them."""
+    return min(_LARGEST_BYTES, _SPARE_BYTES + _MOST_COMPRESSION * path.stat().st_size)
+
+
 def read_member(path: Path, name: str) -> bytes:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.read(name)
-    except (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError) as error:
-        raise InputError(f"{path} is damaged, or is no checkpoint of coach-ext ({error}). Use another.") from None
+    with reading(path, USE_ANOTHER), open_zip(path, unpacked_limit(path)) as archive:
+        if name.endswith(".json") and name in archive.namelist():
+            require_size(archive.getinfo(name).file_size, LARGEST_DOCUMENT_BYTES, name)
+        return read_whole(archive, name)
 
 
 def read_policy(path: Path) -> SavedPolicy:
     file = find_checkpoint(path)
-    spec = PolicySpec.from_json(_FORMAT.loads(read_member(file, _SPEC_MEMBER), file))
-    return SavedPolicy(spec, read_member(file, _NETWORK_MEMBER))
+    with reading(file, USE_ANOTHER):
+        content, model = _FORMAT.loads(read_member(file, _SPEC_MEMBER), file), read_member(file, _NETWORK_MEMBER)
+        foreign.require_self_contained(model)
+        return SavedPolicy(PolicySpec.from_json(content, foreign.stored_in(file, path)), model, file)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -175,4 +203,4 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         path: A run folder, which stands for its best policy, or a .ckpt file.
     """
     saved = read_policy(Path(path).expanduser())
-    return Policy(saved.spec, OnnxNetwork(saved.model))
+    return Policy(saved.spec, saved.network())

@@ -8,12 +8,44 @@ from typing import Any, Self
 
 import numpy as np
 
+from coach_ext.core.declared import Count
 from coach_ext.core.driving_spaces import ACTION, COMMAND
+from coach_ext.core.own_classes import StoredIn
 from coach_ext.core.plain import from_json, to_json
-from coach_ext.core.spaces import Space
+from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
+from coach_ext.core.stored import require, require_shape, require_size
 from coach_ext.data.task import Task
 from coach_ext.filters.action import ActionFilter, AntiStall, AntiStallFilter, Limits, PedalFilter, has_pedals
+from coach_ext.filters.observation import ObservationFilter, ObservationStackingFilter
 from coach_ext.filters.pipeline import Pipeline
+
+_LONGEST_STACK_STEPS = 10_000
+_PART = {"class": str}
+_SHAPE = {
+    "pipelines": dict[str, Any],
+    "pedals": {"allow_braking": bool},
+    "data_spaces": dict[str, Any],
+    "data_origin": str,
+    "needs_command?": bool,
+    "action_filters?": [_PART],
+    "network_state_size?": Count,
+}
+
+
+def _stored_pipeline(content: dict[str, Any], source: StoredIn | None) -> Pipeline:
+    require_shape(content, {"raw": Any, "filters": dict[str, Any]}, "a pipeline")
+    require_shape(list(content["filters"].values()), [_PART], "filters")
+    (raw := Space.from_json(content["raw"])).require_consistent()
+    filters = {name: from_json(step, ObservationFilter, source) for name, step in content["filters"].items()}
+    for step in filters.values():
+        if isinstance(step, ObservationStackingFilter):
+            reach = step.stack_size * step.stride
+            require(
+                reach <= _LONGEST_STACK_STEPS, f"a stack spans {reach} steps, and the limit is {_LONGEST_STACK_STEPS}"
+            )
+    pipeline = Pipeline(raw, filters)
+    require_size(max(space.size_bytes for space in pipeline.stages), LARGEST_FRAME_BYTES, "a filtered frame")
+    return pipeline
 
 
 @dataclass(frozen=True)
@@ -85,16 +117,25 @@ class PolicySpec:
         } | {key: value for key, value in optional.items() if value}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
-        return cls(
-            {name: Pipeline.from_json(pipeline) for name, pipeline in content["pipelines"].items()},
+    def from_json(cls, content: dict[str, Any], source: StoredIn | None = None) -> Self:
+        """Without a `source`, a user's parts must be defined already."""
+        require_shape(content, _SHAPE)
+        if content.get("anti_stall") is not None:
+            require_shape(content["anti_stall"], _PART, "anti_stall")
+        spec = cls(
+            {name: _stored_pipeline(pipeline, source) for name, pipeline in content["pipelines"].items()},
             Space.from_json(content["actions"]),
             PedalFilter(**content["pedals"]),
             {name: Space.from_json(space) for name, space in content["data_spaces"].items()},
             content["data_origin"],
-            from_json(content.get("anti_stall")),
+            from_json(content.get("anti_stall"), AntiStall, source),
             content.get("needs_command", True),
             Task.from_json(content["task"]) if "task" in content else None,
-            from_json(content.get("action_filters", [])),
+            from_json(content.get("action_filters", []), list[ActionFilter], source),
             content.get("network_state_size", 0),
         )
+        for space in (spec.actions, *(spec.task.observations.values() if spec.task else ())):
+            space.require_consistent()
+        require(not spec.task or spec.pipelines.keys() <= spec.task.observations.keys(), "its task lacks an input")
+        require_size(4 * spec.state_ends[-1], LARGEST_FRAME_BYTES, "its state")
+        return spec

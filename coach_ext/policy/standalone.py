@@ -13,10 +13,11 @@ import onnx.compose
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
+from coach_ext.core.stored import reading
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT
 from coach_ext.policy.onnx_graph import Graph, Traced
-from coach_ext.policy.runtime import OnnxNetwork, decide
-from coach_ext.policy.saved import SavedPolicy
+from coach_ext.policy.runtime import decide
+from coach_ext.policy.saved import USE_ANOTHER, SavedPolicy
 from coach_ext.policy.spec import PolicySpec
 
 _NETWORK = "network/"
@@ -42,7 +43,9 @@ def _tracing(subject: str) -> Iterator[None]:
 def standalone_model(policy: SavedPolicy) -> bytes:
     """It gives "action" and, if the policy keeps a state, the next one."""
     spec, graph, spaces = policy.spec, Graph(), input_spaces(policy.spec)
-    network = onnx.compose.add_prefix(onnx.load_from_string(policy.model), _NETWORK)
+    call = policy.network()
+    with reading(policy.file, USE_ANOTHER):
+        network = onnx.compose.add_prefix(onnx.load_from_string(policy.model), _NETWORK)
     inputs: dict[str, Any] = {
         name: Traced(graph, name, np.zeros((1, *space.shape), space.dtype)) for name, space in spaces.items()
     }
@@ -60,7 +63,7 @@ def standalone_model(policy: SavedPolicy) -> bytes:
         graph.nodes += network.graph.node
         graph.constants += network.graph.initializer
         examples = {name: np.zeros((1, *space.shape), space.dtype) for name, space in spec.spaces.items()}
-        outputs = OnnxNetwork(policy.model)(examples | {STATE_INPUT: np.zeros((1, spec.network_state_size), "f4")})
+        outputs = call(examples | {STATE_INPUT: np.zeros((1, spec.network_state_size), "f4")})
         return {name: Traced(graph, _NETWORK + name, example) for name, example in outputs.items()}
 
     with _tracing(f"the action filters ({', '.join(type(step).__name__ for step in spec.action_filters)})"):

@@ -11,9 +11,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from coach_ext.agents.imitation.diagnosis import DELETE_DIAGNOSIS, DIAGNOSIS_NAME, Diagnosis
 from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, write_text
+from coach_ext.core.stored import reading, require
 from coach_ext.core.version import VERSION
 from coach_ext.core.video import write_video
 from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
@@ -26,7 +28,7 @@ from coach_ext.driving.roads.town import Town
 from coach_ext.driving.video import replay
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.report import figures
-from coach_ext.report.sources import BenchmarkRecord, find_sources
+from coach_ext.report.sources import BenchmarkRecord, RunRecord, find_sources
 
 _STEPS_BEFORE, _STEPS_AFTER = 120, 20
 _SIGNATURE = '<meta name="generator" content="coach-ext'
@@ -55,6 +57,9 @@ def failure_clips(result: BenchmarkResult, town: Town, count: int) -> list[Clip]
     for episode in itertools.islice(_varied(result.episodes), count):
         trace = episode.trace
         assert trace is not None
+        # The simulator's kernels do not check their indices.
+        require(episode.details["scene"]["weather"] in range(len(WEATHERS)), "an episode has an unknown weather")
+        require(np.isfinite(controls_of(trace)).all(), "a control is not a number")
         far = np.flatnonzero(np.hypot(trace["pos_x"] - trace["pos_x"][-1], trace["pos_y"] - trace["pos_y"][-1]) > 0.3)
         last_move = int(far[-1]) if len(far) else 0
         first = max(last_move - _STEPS_BEFORE, 0)
@@ -87,17 +92,7 @@ def write_report(paths: Sequence[Path], output: Path, videos_per_town: int, lead
         runs=sources.runs,
         colours=figures.RUN_COLOURS,
         curves=sources.runs and figures.learning_curves(sources.runs),
-        diagnoses=[
-            {
-                "name": run.name,
-                "actions": ", ".join(run.diagnosis.action_names),
-                "controls": figures.controls(run.diagnosis),
-                "worst": figures.worst_frames(run.diagnosis),
-                "saliency": figures.saliency(run.diagnosis),
-            }
-            for run in sources.runs
-            if run.diagnosis
-        ],
+        diagnoses=[_diagnosis_section(run, run.diagnosis) for run in sources.runs if run.diagnosis],
         comparisons=_side_by_side(sources.benchmarks),
         benchmarks=[
             {
@@ -110,6 +105,17 @@ def write_report(paths: Sequence[Path], output: Path, videos_per_town: int, lead
         ],
     )
     write_text(output, page)
+
+
+def _diagnosis_section(run: RunRecord, diagnosis: Diagnosis) -> dict[str, Any]:
+    with reading(run.folder / DIAGNOSIS_NAME, DELETE_DIAGNOSIS):
+        return {
+            "name": run.name,
+            "actions": ", ".join(diagnosis.action_names),
+            "controls": figures.controls(diagnosis),
+            "worst": figures.worst_frames(diagnosis),
+            "saliency": figures.saliency(diagnosis),
+        }
 
 
 def _side_by_side(records: Sequence[BenchmarkRecord]) -> list[Table]:
@@ -147,11 +153,12 @@ def _town_of(result: BenchmarkResult) -> Town | None:
 
 
 def _town_section(result: BenchmarkResult, videos: int) -> dict[str, Any]:
-    town = _town_of(result)
-    return {
-        "result": result,
-        "map": town and figures.town_map(town, result.episodes),
-        "traced": any(episode.trace is not None for episode in result.episodes),
-        "failures": sum(not episode.succeeded for episode in result.episodes),
-        "clips": failure_clips(result, town, videos) if town and can_replay(result) else None,
-    }
+    with reading(result.path):
+        town = _town_of(result)
+        return {
+            "result": result,
+            "map": town and figures.town_map(town, result.episodes),
+            "traced": any(episode.trace is not None for episode in result.episodes),
+            "failures": sum(not episode.succeeded for episode in result.episodes),
+            "clips": failure_clips(result, town, videos) if town and can_replay(result) else None,
+        }

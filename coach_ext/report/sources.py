@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, Diagnosis
+from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, SUCCESS_RATE, VALIDATION_ERROR
+from coach_ext.core.stored import reading, require, require_shape
 from coach_ext.core.text_tables import read_numbers
 from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
@@ -18,6 +20,15 @@ from coach_ext.graph.run_folder import CURVE_NAME, RESULT_FORMAT, RESULT_NAME, T
 
 STEP_COLUMN = "Training Iter"
 CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD, SUCCESS_RATE)
+_SHOWN_RESULT = {
+    "status": str,
+    "training_steps": int,
+    "seconds": float,
+    "best_evaluation_reward": float | None,
+    "backend_label": str,
+}
+#: The ticks of an axis overflow near the largest float.
+_LARGEST_SIGNAL = 1e300
 _MARKERS = (RESULT_NAME, INDEX_NAME, SUMMARY_NAME, METRICS_NAME)
 
 
@@ -27,6 +38,7 @@ class RunRecord:
     result: dict[str, Any]
     curve: dict[str, np.ndarray]
     diagnosis: Diagnosis | None
+    folder: Path = Path()
 
 
 @dataclass
@@ -77,10 +89,21 @@ def _below(path: Path, depth: int) -> list[Path]:
 def _short_names(paths: Sequence[Path]) -> list[str]:
     """The ends of the paths, as long as it takes to tell them apart. The page is shared, so the rest stays private."""
     for length in range(2, max(len(path.parts) for path in paths) + 2):
-        names = [Path(*path.parts[1:][-length:]).as_posix() for path in paths]
+        names = [harmless(Path(*path.parts[1:][-length:]).as_posix()) for path in paths]
         if len(set(names)) == len(names):
             break
     return names
+
+
+def _read_run(folder: Path, name: str) -> RunRecord:
+    with reading(folder / RESULT_NAME):
+        require_shape(result := RESULT_FORMAT.read(folder / RESULT_NAME), _SHOWN_RESULT)
+    with reading(folder / CURVE_NAME):
+        require((folder / CURVE_NAME).is_file(), "there is no such file")
+        curve = read_numbers(folder / CURVE_NAME, [STEP_COLUMN], CURVE_COLUMNS, blanks=True)
+        require(not any((np.abs(values) > _LARGEST_SIGNAL).any() for values in curve.values()), "a number is too large")
+    diagnosis = Diagnosis.read(folder / DIAGNOSIS_NAME) if (folder / DIAGNOSIS_NAME).exists() else None
+    return RunRecord(name, result, curve, diagnosis, folder)
 
 
 def find_sources(paths: Sequence[Path]) -> Sources:
@@ -99,9 +122,7 @@ def find_sources(paths: Sequence[Path]) -> Sources:
     sources = Sources()
     for path, name in zip(found, _short_names(found), strict=True):
         if (path / RESULT_NAME).is_file():
-            curve = read_numbers(path / CURVE_NAME, [STEP_COLUMN], CURVE_COLUMNS, blanks=True)
-            diagnosis = Diagnosis.read(path / DIAGNOSIS_NAME) if (path / DIAGNOSIS_NAME).exists() else None
-            sources.runs.append(RunRecord(name, RESULT_FORMAT.read(path / RESULT_NAME), curve, diagnosis))
+            sources.runs.append(_read_run(path, name))
             if (path / TEST_FOLDER / INDEX_NAME).is_file() and path / TEST_FOLDER not in found:
                 sources.add_benchmark(name, read_benchmark(path / TEST_FOLDER))
         else:

@@ -13,12 +13,20 @@ from typing import Any, Literal, Self
 
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.files import Format
-from coach_ext.graph.run_folder import result_in
+from coach_ext.core.stored import is_plain_name, reading, require, require_shape
+from coach_ext.graph.run_folder import RESULT_NAME, result_in
 from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME
 from coach_ext.sweep.space import Point
 
 INDEX_NAME, REPORT_NAME = "sweep.json", "report.html"
 _FORMAT = Format("sweep", 1)
+_RANKED_RESULT = {
+    "status": str,
+    "backend_label": str,
+    "training_steps": int,
+    "best_score?": float | None,
+    "best_training_steps?": int | None,
+}
 #: Hidden, so that a report of the sweep shows each trial once.
 _EARLIER_FOLDER = ".earlier"
 
@@ -50,10 +58,27 @@ class Sweep:
         if not (folder / INDEX_NAME).is_file():
             raise InputError(f"{folder} has no {INDEX_NAME}. Give the folder that the sweep printed when it began.")
         content = _FORMAT.read(folder / INDEX_NAME)
-        return cls(folder, content["words"], content["working_folder"], [Trial(**item) for item in content["trials"]])
+        with reading(folder / INDEX_NAME):
+            require_shape(content, {"words": list[str], "working_folder": str, "trials": list[Trial]})
+            trials = [Trial(**item) for item in content["trials"]]
+            for trial in trials:  # Resuming empties a trial's folder.
+                require(is_plain_name(trial.name), f"the trial {trial.name!r} is a path, not a name")
+                require(not (folder / trial.name).is_symlink(), f"the trial {trial.name!r} is a link")
+            require(trials and _are_distinct(trials), "its trials do not each have a name of their own")
+            require(all(item.values.keys() >= trials[0].values.keys() for item in trials), "a trial lacks a value")
+            short_names(list(trials[0].values))  # It raises for what is no path of a setting.
+        return cls(folder, content["words"], content["working_folder"], trials)
 
     def result(self, trial: Trial) -> dict[str, Any]:
-        return result_in(self.folder / trial.name)
+        with reading(self.folder / trial.name / RESULT_NAME):
+            if result := result_in(self.folder / trial.name):
+                require_shape(result, _RANKED_RESULT)
+        return result
+
+
+def _are_distinct(trials: Sequence[Trial]) -> bool:
+    names = [trial.name.lower() for trial in trials] + ["", INDEX_NAME, REPORT_NAME, _EARLIER_FOLDER, "logs"]
+    return len(set(names)) == len(names)
 
 
 def set_aside(run: Path) -> Path | None:
@@ -91,8 +116,7 @@ def named_trials(points: Sequence[Point], template: str) -> list[Trial]:
             raise InputError(f"--trial-name-template {template!r}: {error}") from None
         name = re.sub(r"[^\w.=,+ -]+", "_", text.replace("'", ""))[:100].strip(". ")
         trials.append(Trial(name, point.values, point.overrides, point.seed))
-    names = [trial.name.lower() for trial in trials] + ["", INDEX_NAME, REPORT_NAME, "logs"]
-    if len(set(names)) < len(names):
+    if not _are_distinct(trials):
         raise InputError(
             f"--trial-name-template {template!r} does not give each trial a name of its own. Add {{number}}."
         )

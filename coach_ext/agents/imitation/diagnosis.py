@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,15 @@ import cv2
 import numpy as np
 
 from coach_ext.agents.imitation.demonstrations import Demonstrations, standing
-from coach_ext.core.errors import InputError
+from coach_ext.core.arrays import read_arrays
 from coach_ext.core.files import Format, replacing
 from coach_ext.core.spaces import Batch
+from coach_ext.core.stored import reading, require
 from coach_ext.policy.spec import PolicySpec
 
 DIAGNOSIS_NAME = "diagnosis.npz"
+DELETE_DIAGNOSIS = "Delete it; the rest of the run is unharmed."
+_LARGEST_BYTES = 512 * 2**20
 _FORMAT = Format("diagnosis", 1)
 _WORST_FRAMES, _SALIENCY_FRAMES, _STANDING_FRAMES = 8, 4, 200
 #: The worst frames are at least this many steps apart, so that they do not all show one moment.
@@ -50,14 +52,27 @@ class Diagnosis:
 
     @classmethod
     def read(cls, path: Path) -> "Diagnosis":
-        try:
-            with np.load(path) as content:
-                _FORMAT.loads(content["header"].item(), path)
-                return cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
-        except InputError:
-            raise
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
-            raise InputError(f"{path} is damaged ({error}). Delete it; the rest of the run is unharmed.") from None
+        with reading(path, DELETE_DIAGNOSIS):
+            content = read_arrays(path, _LARGEST_BYTES)
+            _FORMAT.loads(content["header"].item(), path)
+            diagnosis = cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
+            diagnosis._require_consistent()
+        return diagnosis
+
+    def _require_consistent(self) -> None:
+        lists = (self.action_names, self.frames, self.worst_rows, self.saliency_rows)
+        require(
+            all(item.ndim == 1 for item in (*lists, self.throttle_leaving, self.throttle_waiting)), "a list is none"
+        )
+        fits = self.commands.shape == self.frames.shape and self.recorded.shape == self.predicted.shape
+        require(fits and len(self.recorded) == len(self.frames), "its arrays differ in length")
+        require(self.action_names.dtype.kind == "U" or not self.action_names.size, "its actions have no names")
+        for rows, most, *others in (
+            (self.worst_rows, _WORST_FRAMES, self.worst_pictures),
+            (self.saliency_rows, _SALIENCY_FRAMES, self.saliency_pictures, self.saliency),
+        ):
+            fits = len(rows) <= most and all(len(other) == len(rows) for other in others)
+            require(fits and ((rows >= 0) & (rows < len(self.frames))).all(), "its pictures do not fit its frames")
 
 
 def _worst(errors: np.ndarray, frames: np.ndarray) -> np.ndarray:

@@ -3,16 +3,18 @@
 import functools
 import json
 import math
-import zipfile
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from coach_ext.core.errors import InputError
+from coach_ext.core.arrays import read_arrays
+from coach_ext.core.declared import Count, Range
 from coach_ext.core.files import Format, replacing
-from coach_ext.driving.episode import Episode, EpisodeResult, count_infractions
+from coach_ext.core.stored import damaged, parse_json, reading, require, require_shape
+from coach_ext.driving.episode import TRACE, Episode, EpisodeResult, count_infractions
 from coach_ext.driving.suites import SuiteEpisode
 from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS, Pose, Scene
 
@@ -34,7 +36,40 @@ SUMMARY_COLUMNS = (
     "number_green_lights",
 )
 INDEX_NAME = "benchmark.json"
-INDEX_FORMAT = Format("benchmark", 1)
+MOST_EPISODES = 1_000_000
+INDEX_FORMAT = Format(
+    "benchmark",
+    1,
+    {
+        **dict.fromkeys(("policy", "town", "policy_sha256", "backend", "backend_label"), str),
+        "seed": int,
+        "versions": {"coach-ext": str},
+        "settings": {"suite": {"name": str, "town": str, "test_weathers": list[int]}, "map_sha256": str},
+        "total_episodes": Annotated[int, Range(f"from 0 to the limit of {MOST_EPISODES:,}", 0, MOST_EPISODES)],
+    },
+)
+REPEAT_EPISODE = "Delete it and run the benchmark again to repeat it."
+_LARGEST_EPISODE_BYTES = 64 * 2**20
+_CROWD = Annotated[int, Range("from 0 to 100,000", 0, 100_000)]
+_FACTS = {
+    "task": str,
+    "outcome": str,
+    "summary": dict.fromkeys(SUMMARY_COLUMNS, float),
+    "details": {
+        "route": int,
+        "reward": float,
+        "scene": {
+            "start": list[float],
+            "weather": Count,
+            "cars": _CROWD,
+            "walkers": _CROWD,
+            "seed": Count,
+            "scenery?": Count,
+        },
+        "goal": list[float],
+        "anti_stall_steps?": Count,
+    },
+}
 _EPISODE_FOLDER = "episodes"
 
 
@@ -119,6 +154,8 @@ class BenchmarkResult:
     episodes: list[ScoredEpisode]
     #: The content of benchmark.json; empty for another runner's logs.
     index: dict[str, Any] = field(default_factory=dict)
+    #: Where it was read from, if it was.
+    path: Path | None = None
 
 
 def episode_path(folder: Path, number: int) -> Path:
@@ -134,11 +171,15 @@ def save_episode(path: Path, episode: ScoredEpisode) -> None:
 
 
 def load_episode(path: Path) -> ScoredEpisode:
-    try:
-        with np.load(path) as content:
-            return ScoredEpisode(**json.loads(content["facts"].item()), trace=content["trace"])
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
-        raise InputError(f"{path} is damaged ({error}). Delete it and run the benchmark again to repeat it.") from None
+    with reading(path, REPEAT_EPISODE):
+        content = read_arrays(path, _LARGEST_EPISODE_BYTES)
+        facts, trace = parse_json(content["facts"].item()), content["trace"]
+        require_shape(facts, _FACTS)
+        require(trace.dtype == TRACE and trace.ndim == 1 and len(trace), "its trace is not a row for each step")
+        require(np.isfinite([trace["pos_x"], trace["pos_y"]]).all(), "a position is not a number")
+        episode = ScoredEpisode(**facts, trace=trace)
+        episode.episode()  # It raises unless the scene has the right fields.
+    return episode
 
 
 def result_of(index: dict[str, Any], episodes: list[ScoredEpisode]) -> BenchmarkResult:
@@ -151,5 +192,11 @@ def result_of(index: dict[str, Any], episodes: list[ScoredEpisode]) -> Benchmark
 def read_benchmark(folder: Path) -> BenchmarkResult:
     """The episodes that are finished so far."""
     index = INDEX_FORMAT.read(folder / INDEX_NAME)
-    paths = [episode_path(folder, number) for number in range(index["total_episodes"])]
-    return result_of(index, [load_episode(path) for path in paths if path.exists()])
+    named = (path for path in (folder / _EPISODE_FOLDER).glob("*.npz") if re.fullmatch("[0-9]+", path.stem))
+    numbers = sorted({int(path.stem) for path in named})
+    episodes = [load_episode(episode_path(folder, number)) for number in numbers if number < index["total_episodes"]]
+    if len({"anti_stall_steps" in episode.details for episode in episodes}) > 1:
+        raise damaged(folder / _EPISODE_FOLDER, "its episodes are of different drivers")
+    result = result_of(index, episodes)
+    result.path = folder
+    return result

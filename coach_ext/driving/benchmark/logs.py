@@ -1,6 +1,5 @@
 """Reads what the official runner left behind. Its files name no town, suite or task, so the routes must tell."""
 
-import json
 import math
 import re
 from collections import defaultdict, deque
@@ -10,6 +9,7 @@ import numpy as np
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
+from coach_ext.core.stored import parse_json, reading
 from coach_ext.core.text_tables import read_numbers, read_text
 from coach_ext.driving.benchmark.folder import (
     END_COLLISION_COLUMNS,
@@ -51,13 +51,16 @@ def _read_file(path: Path, name: str) -> BenchmarkResult:
     episodes = _from_metrics(path) if path.suffix.lower() == ".json" else _from_summary(path)
     if not episodes:
         raise InputError(f"{path} lists no episode. Run the benchmark until one has finished.")
-    town = _town_of(episodes, path)
-    suite = _suite_of(episodes, town)
+    with reading(path):
+        town = _town_of(episodes, path)
+        suite = _suite_of(episodes, town)
     if suite:
         for episode in episodes:
             episode.task = suite.tasks[int(episode.summary["exp_id"])].name
     test_weathers = list(suite.test_weathers) if suite else [4, 10, 14]
-    return BenchmarkResult(name, suite.name if suite else "Other suite", town, _BACKEND_LABEL, test_weathers, episodes)
+    return BenchmarkResult(
+        name, suite.name if suite else "Other suite", town, _BACKEND_LABEL, test_weathers, episodes, path=path
+    )
 
 
 def _from_summary(path: Path) -> list[ScoredEpisode]:
@@ -111,13 +114,13 @@ def _from_metrics(path: Path) -> list[ScoredEpisode]:
             ScoredEpisode(
                 f"task {task}",
                 "arrived" if result else "failed",
-                {"exp_id": task, "weather": float(weather), "result": float(result)},
+                {"exp_id": task, "weather": float(int(float(weather))), "result": float(result)},
             )
-            for weather, tasks in json.loads(read_text(path))["episodes_fully_completed"].items()
+            for weather, tasks in parse_json(read_text(path))["episodes_fully_completed"].items()
             for task, results in enumerate(tasks)
             for result in results or ()  # The runner writes 0 for a task that was not reached.
         ]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is not a metrics.json of the official runner ({error}). Give its folder.") from None
 
 

@@ -1,0 +1,95 @@
+"""Opens the arrays of a finished dataset, wherever its folder has been moved meanwhile."""
+
+import contextlib
+import functools
+import mmap
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from coach_ext.core.arrays import read_header
+from coach_ext.core.stored import damaged, reading, require
+from coach_ext.data.checksums import CHECKSUMS_NAME, Checksums, checksum_of
+from coach_ext.data.manifest import REMAKE, Manifest, array_path, shard_path
+
+#: For all datasets together. Each map holds a file descriptor, as does each dataset, and macOS allows a process 256.
+_OPEN_MAPS = 128
+_HEADER_ALIGNMENT = 16
+_maps: OrderedDict[tuple[object, int, str], np.ndarray] = OrderedDict()
+#: Re-entrant, because the garbage collector may release a dataset at any moment.
+_maps_lock = threading.RLock()
+
+
+def _release(owner: object, descriptor: int | None) -> None:
+    with _maps_lock:
+        for key in list(_maps):
+            if key[0] is owner:
+                _maps.pop(key, None)
+    if descriptor is not None:
+        os.close(descriptor)
+
+
+class Shards:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        """Raises InputError unless each array's header and length agree with the manifest."""
+        self._folder, self._manifest, self._owner = folder, manifest, object()
+        self._descriptor = os.open(folder, os.O_RDONLY) if os.open in os.supports_dir_fd else None
+        self._base = folder.absolute() if self._descriptor is None else Path()
+        weakref.finalize(self, _release, self._owner, self._descriptor)
+        for shard in range(len(manifest.shard_frames)):
+            for name in manifest.fields:
+                with self._open(shard, name):
+                    pass
+
+    @contextlib.contextmanager
+    def _open(self, shard: int, name: str) -> Iterator[IO[bytes]]:
+        """At its first value."""
+        space, frames = self._manifest.fields[name], self._manifest.shard_frames[shard]
+        path, opener = array_path(self._base, shard, name), functools.partial(os.open, dir_fd=self._descriptor)
+        with reading(array_path(self._folder, shard, name), REMAKE):
+            # Asked before opening, as a pipe has no size, and would never open.
+            require(size := os.stat(path, dir_fd=self._descriptor).st_size, "it is empty")
+            with open(path, "rb", opener=opener) as file:
+                require(
+                    read_header(file) == ((frames, *space.shape), False, space.dtype), "it differs from the manifest"
+                )
+                require(file.tell() % _HEADER_ALIGNMENT == 0, "its header has a wrong length")
+                require(size >= file.tell() + frames * space.size_bytes, "it is cut off")
+                yield file
+
+    def map(self, shard: int, name: str) -> np.ndarray:
+        space = self._manifest.fields[name]
+        with self._open(shard, name) as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return np.ndarray((self._manifest.shard_frames[shard], *space.shape), space.dtype, content, file.tell())
+
+    def kept_map(self, shard: int, name: str) -> np.ndarray:
+        """Like `map`, but the latest stay open."""
+        key = (self._owner, shard, name)
+        with _maps_lock:
+            if key not in _maps:
+                _maps[key] = self.map(shard, name)
+            _maps.move_to_end(key)
+            if len(_maps) > _OPEN_MAPS:
+                _maps.popitem(last=False)
+            return _maps[key]
+
+    def verify(self, shard: int) -> bool:
+        """Raises InputError if it differs from its checksums. Returns whether they cover all of it."""
+        folder, frames = shard_path(self._folder, shard), self._manifest.shard_frames[shard]
+        if not (stored := Checksums.read(folder)):
+            return False
+        # They cover fewer frames if a release without checksums has added some.
+        if stored.frames > frames or stored.crc32.keys() != self._manifest.fields.keys():
+            raise damaged(folder / CHECKSUMS_NAME, "it differs from the manifest", REMAKE)
+        for name, space in self._manifest.fields.items():
+            with self._open(shard, name) as file:
+                found = checksum_of(file, stored.frames * space.size_bytes)
+                require(found == stored.crc32[name], f"its checksum is not the one in {CHECKSUMS_NAME}")
+        return stored.frames == frames
