@@ -342,7 +342,7 @@ def test_two_servers_share_a_benchmark_through_a_crash_and_a_hang(carla_root, tm
     assert direct == served
     logs = list(tmp_path.glob("shared/logs/CARLA_LOG_*.txt"))
     assert len(logs) == len(server_ids(tmp_path)) == 4
-    assert "/ManualControl/Maps/Town02 -carla-server -benchmark -fps=10" in logs[0].read_text()
+    assert "/Game/Maps/Town02 -carla-server -benchmark -fps=10" in logs[0].read_text()
     assert all_stop(tmp_path)
     with raw_episode(port, Settings()) as (stream, _):  # A server that is not ours lives on.
         assert measurements(stream).frame_number == 0

@@ -55,7 +55,7 @@ def server_arguments(request: Request) -> list[str]:
         "-carla-no-hud",
     ]
     (settings,) = server_files(request)  # A bare name, since some releases ignore an absolute path.
-    return [f"/ManualControl/Maps/{request.town}", *fixed, f"-carla-settings={settings}", f"-world-port={request.port}"]
+    return [f"/Game/Maps/{request.town}", *fixed, f"-carla-settings={settings}", f"-world-port={request.port}"]
 
 
 class _Channel:
