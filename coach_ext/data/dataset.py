@@ -2,7 +2,6 @@
 
 import operator
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
@@ -29,7 +28,7 @@ def unusable_frames(space: Space, values: np.ndarray) -> np.ndarray:
 
 def refuses_unusable(name: str, space: Space) -> bool:
     """An observation may be infinite, since a filter can clip it."""
-    return space.kind == "category" or (space.kind == "vector" and re.match(rf"{ACTION}\b", name) is not None)
+    return space.kind == "category" or (space.kind == "vector" and name.partition(".")[0] == ACTION)
 
 
 class Store:

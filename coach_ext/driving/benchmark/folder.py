@@ -51,6 +51,7 @@ INDEX_FORMAT = Format(
 REPEAT_EPISODE = "Delete it and run the benchmark again to repeat it."
 _LARGEST_EPISODE_BYTES = 64 * 2**20
 _CROWD = Annotated[int, Range("from 0 to 100,000", 0, 100_000)]
+_POSE = list[Annotated[float, Range("a place on a map", -1e8, 1e8)]]
 _FACTS = {
     "task": str,
     "outcome": str,
@@ -59,14 +60,14 @@ _FACTS = {
         "route": int,
         "reward": float,
         "scene": {
-            "start": list[float],
+            "start": _POSE,
             "weather": Count,
             "cars": _CROWD,
             "walkers": _CROWD,
             "seed": Count,
             "scenery?": Count,
         },
-        "goal": list[float],
+        "goal": _POSE,
         "anti_stall_steps?": Count,
     },
 }
