@@ -4,11 +4,10 @@ import importlib
 import os
 import signal
 import sys
-import threading
 from collections.abc import Sequence
 
 from coach_ext.cli.arguments import COMMANDS, Parser
-from coach_ext.core import console
+from coach_ext.core import console, interrupts
 from coach_ext.core.errors import InputError, RunError, explained, unknown_name
 
 
@@ -30,10 +29,9 @@ def _run(words: list[str]) -> int | None:
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop saves, like Ctrl-C.
     try:
-        return _run(list(sys.argv[1:] if words is None else words)) or 0
+        with interrupts.handled(signal.SIGINT, signal.SIGTERM):  # A scheduler's stop saves, like Ctrl-C.
+            return _run(list(sys.argv[1:] if words is None else words)) or 0
     except InputError as error:
         console.complain(f"Error: {error}")
         return 2
@@ -42,6 +40,9 @@ def main(words: Sequence[str] | None = None) -> int:
         return 1
     except (RunError, OSError) as error:
         console.complain(f"Failed: {explained(error) if isinstance(error, OSError) else error}")
+        return 1
+    except MemoryError as error:
+        console.complain(f"Failed: memory ran out ({error}). Use smaller pictures, batches or replays.")
         return 1
     except KeyboardInterrupt:
         console.complain("Interrupted. What was finished is saved.")

@@ -44,7 +44,9 @@ def add_arguments(parser: Parser) -> None:
     restore.add_argument(
         *_RESTORE_FLAGS[2:], dest="restore", type=path, metavar="FILE", help="continue from this checkpoint"
     )
-    add("-s", "--checkpoint_save_secs", type=whole_number(1), metavar="SECONDS", help="also save between evaluations")
+    add(
+        "-s", "--checkpoint_save_secs", type=whole_number(1), metavar="SECONDS", help="how often to save (default: 100)"
+    )
     add(
         "--evaluate",
         nargs="?",

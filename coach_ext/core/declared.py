@@ -25,6 +25,13 @@ class Range:
 
 Count = Annotated[int, Range("0 or more", 0)]
 PositiveCount = Annotated[int, Range("1 or more", 1)]
+#: The rows of a batch, the width of a layer, and the like.
+Size = Annotated[int, Range("from 1 to 65,536", 1, 2**16)]
+#: What is built or kept one by one: copies of a head or an environment, frames of a stack.
+Few = Annotated[int, Range("from 1 to 1,024", 1, 2**10)]
+#: The rows of a replay.
+Rows = Annotated[int, Range("from 1 to 100,000,000", 1, 10**8)]
+Pixels = Annotated[int, Range("1 to 4096", 1, 4096)]
 NonNegative = Annotated[float, Range("0 or more", 0)]
 Positive = Annotated[float, Range("above 0", math.ulp(0))]
 Share = Annotated[float, Range("from 0 to 1", 0, 1)]

@@ -17,6 +17,9 @@ PUPIL_ACTION = "pupil_action"
 
 _UNKNOWN_MOUNT = {"forward_m": 0.0, "up_m": 0.0, "pitch_deg": 0.0}
 
+#: The rows of the benchmark's frame that the CoRL2017 dataset keeps, and those that CARLA's data collector does.
+CORL2017_ROWS, COILTRAINE_ROWS = (115, 510), (90, 485)
+
 COMMAND_NAMES = ("follow", "left", "right", "straight")
 FOLLOW, LEFT, RIGHT, STRAIGHT = range(4)
 #: CARLA 0.8's codes. 0 is "goal reached", which the CIL paper's agent treats as following the lane.
@@ -75,8 +78,12 @@ def foreign_camera_space(height: int, width: int, channels: int = 3) -> Space:
     return Space("image", (height, width, channels), "uint8", view=View.centred(height, width, 90, **_UNKNOWN_MOUNT))
 
 
-def corl2017_image_space() -> Space:
-    """The images of the CoRL2017 dataset: rows 115 to 510 of the benchmark's frame, shrunk to 88x200."""
-    whole = camera_space()
+def cropped_camera_space(camera: str, rows: tuple[int, int]) -> Space:
+    """These rows of the benchmark's frame, shrunk to 88x200."""
+    whole = camera_space(camera)
     assert whole.view
-    return dataclasses.replace(whole, shape=(88, 200, 3), view=whole.view.part(115 / 600, 510 / 600, 0, 1))
+    return dataclasses.replace(whole, shape=(88, 200, 3), view=whole.view.part(rows[0] / 600, rows[1] / 600, 0, 1))
+
+
+def corl2017_image_space() -> Space:
+    return cropped_camera_space(CAMERA, CORL2017_ROWS)

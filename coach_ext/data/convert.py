@@ -12,6 +12,7 @@ from typing import Any
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import scratch_folder
+from coach_ext.core.machine import require_disk, size_text
 from coach_ext.data.dataset import Store
 from coach_ext.data.importers import (
     archives,
@@ -112,7 +113,7 @@ def convert(source: Path, target: Path, options: Options | None = None) -> Manif
             if writer.manifest.parts:
                 console.say(f"Resuming: {writer.frames:,} frames are already converted.")
             writer.manifest.skipped += skipped
-            _convert_parts(source, recording, writer)
+            _convert_parts(source, target, recording, writer)
     return writer.manifest
 
 
@@ -128,13 +129,18 @@ def _refuse_another_revision(source: Path, target: Path, description: dict[str, 
         )
 
 
-def _convert_parts(source: Path, recording: Recording, writer: DatasetWriter) -> None:
-    manifest, changed = writer.manifest, []
+def _convert_parts(source: Path, target: Path, recording: Recording, writer: DatasetWriter) -> None:
+    manifest, changed, is_announced = writer.manifest, [], False
     with console.progress("Converting", 1.0) as update:
         try:
             for part in recording.parts:
                 if part.name not in manifest.parts:
                     _convert_part(part, writer)
+                    if part.progress and writer.frames:
+                        needs = _require_disk(writer, part.progress, target)
+                        if not is_announced:
+                            console.say(needs)
+                        is_announced = True
                 elif manifest.parts[part.name] != part.size_bytes:
                     changed.append(part.name)
                 update(part.progress)
@@ -148,6 +154,13 @@ def _convert_parts(source: Path, recording: Recording, writer: DatasetWriter) ->
         cause = f"{manifest.skipped[0].file}: {manifest.skipped[0].reason}" if manifest.skipped else "it is empty"
         manifest.parts.clear()
         raise InputError(f"{source} has no usable frame ({cause}). Check the recording.")
+
+
+def _require_disk(writer: DatasetWriter, progress: float, target: Path) -> str:
+    """Few formats say how many frames they hold, so the rest is judged by the parts that have been converted."""
+    written = writer.frames * sum(space.size_bytes for space in writer.manifest.fields.values())
+    require_disk(target, written / progress - written, "The rest of the dataset", "Free some, and the command resumes")
+    return f"The dataset needs about {size_text(written / progress)} of disk."
 
 
 def _convert_part(part: Part, writer: DatasetWriter) -> None:

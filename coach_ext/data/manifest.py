@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from coach_ext.core.declared import Count
+from coach_ext.core.driving_spaces import CAMERA, COILTRAINE_ROWS, CORL2017_ROWS, SIDE_CAMERAS, cropped_camera_space
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
 from coach_ext.core.spaces import Space
@@ -67,7 +68,15 @@ class Manifest:
             for name, space in manifest.fields.items():
                 require(_can_name_array(name), f"the field {name!r} is a path, not a name")
                 space.require_consistent()
+                if manifest.source.get("format") == "COiLTRAiNE episodes":
+                    manifest.fields[name] = _with_coiltraines_rows(name, space)
         return manifest
+
+
+def _with_coiltraines_rows(name: str, space: Space) -> Space:
+    """The first release declared them as the CoRL2017 dataset's."""
+    is_old = name in (CAMERA, *SIDE_CAMERAS) and space == cropped_camera_space(name, CORL2017_ROWS)
+    return cropped_camera_space(name, COILTRAINE_ROWS) if is_old else space
 
 
 def read_if_there(folder: Path) -> Manifest | None:

@@ -13,7 +13,8 @@ import numpy as np
 
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
-from coach_ext.core.spaces import EPISODE_START, Batch
+from coach_ext.core.machine import require_disk
+from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.data.manifest import Manifest, read_if_there
 from coach_ext.data.writer import writing_dataset
 from coach_ext.domains.base import Domain, Perturbation, RecordingJob
@@ -21,6 +22,8 @@ from coach_ext.environments.loop import Actor, ActorSpec, play
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.agent import DemonstrationSettings
 from coach_ext.workers.pool import Pool
+
+_LESS = "Record fewer frames, shrink each camera's picture with a filter"
 
 
 def _part(number: int) -> str:
@@ -83,13 +86,19 @@ class _Recorder:
             yield from self.play_in(environment, episodes, most_frames)
 
 
+def recorded_fields(domain: Domain, job: RecordingJob) -> dict[str, Space]:
+    fields = {name: pipeline.entry for name, pipeline in job.pipelines.items()} | dict(domain.labels)
+    return fields | dict.fromkeys([ACTION, *[PUPIL_ACTION] * bool(job.pupil)], domain.task.actions)
+
+
 def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, pool: Pool | None = None) -> Manifest:
     """Record until `folder` holds the job's frames. What it holds already is kept."""
-    fields = {name: pipeline.entry for name, pipeline in job.pipelines.items()} | dict(domain.labels)
-    fields |= dict.fromkeys([ACTION, *[PUPIL_ACTION] * bool(job.pupil)], domain.task.actions)
-    episodes, slots, per_task, steps = domain.recording_episodes(
-        job, sum(space.size_bytes for space in fields.values())
-    )
+    fields, stored = recorded_fields(domain, job), sum(found.shard_frames) if (found := read_if_there(folder)) else 0
+    frame_bytes = sum(space.size_bytes for space in fields.values())
+    needs = require_disk(folder, max(job.frames - stored, 0) * frame_bytes, "The recording", _LESS)
+    if not job.pupil:  # The rounds are announced together.
+        console.say(needs)
+    episodes, slots, per_task, steps = domain.recording_episodes(job, frame_bytes)
     recorder = _Recorder(domain, job, expert, slots, folder)
     with domain.open(job.pipelines, None, slots, folder) as environment:
         domain.check_recordable(job, expert, environment)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from coach_ext.core import console
 from coach_ext.core.machine import core_count
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,7 +58,16 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the interpreter lock."""
-    return _compile(function, cache=True)
+    try:
+        return _compile(function, cache=True)
+    except RuntimeError:  # Numba found no folder that it may write to.
+        _warn_of_no_cache()
+        return _compile(function)
+
+
+@functools.cache
+def _warn_of_no_cache() -> None:
+    console.warn("The simulator is compiled anew each time, as no cache is writable. Set NUMBA_CACHE_DIR to a folder.")
 
 
 def helper(function: Function) -> Function:

@@ -2,11 +2,12 @@
 
 import functools
 from dataclasses import KW_ONLY
+from typing import Annotated
 
 import cv2
 import numpy as np
 
-from coach_ext.core.declared import Count, Declared, NonNegative, Share
+from coach_ext.core.declared import Declared, NonNegative, Range, Share
 
 #: The side of the field of noise, in pictures; and its deviation, in grey levels.
 _FIELD_SIZE, _FIELD_DEVIATION = 3, 32
@@ -46,7 +47,7 @@ class ImageAugmentation(Declared):
     blur: NonNegative = 0.7
     noise: NonNegative = 6.0
     pixel_dropout: Share = 0.0
-    masks: Count = 4
+    masks: Annotated[int, Range("from 0 to 1,024", 0, 1024)] = 4
     mask_size: Share = 0.25
 
     def apply(self, images: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import ClassVar
 import cv2
 import numpy as np
 
-from coach_ext.core.declared import Count, Declared, PositiveCount
+from coach_ext.core.declared import Count, Declared, Few, Pixels, PositiveCount
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import Space
 
@@ -120,7 +120,7 @@ class ImageObservationSpace(Declared):
         high: The highest value of a pixel. It must be 255, since rescaling leaves values as they are.
     """
 
-    shape: tuple[PositiveCount, PositiveCount, PositiveCount]
+    shape: tuple[Pixels, Pixels, PositiveCount]
     high: float = 255
 
     def check(self) -> None:
@@ -256,9 +256,9 @@ class ObservationStackingFilter(ObservationFilter):
         stride: How many steps apart they are.
     """
 
-    stack_size: PositiveCount
+    stack_size: Few
     _: dataclasses.KW_ONLY
-    stride: PositiveCount = 1
+    stride: Few = 1
 
     @property
     def lags(self) -> tuple[int, ...]:

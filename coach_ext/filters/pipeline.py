@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
-from coach_ext.core.plain import from_json, to_json
+from coach_ext.core.plain import to_json
 from coach_ext.core.spaces import Space
 from coach_ext.filters import observation
-from coach_ext.filters.observation import ObservationFilter, ObservationStackingFilter
+from coach_ext.filters.observation import ObservationCropFilter, ObservationFilter, ObservationStackingFilter
 
 Transform = Callable[[np.ndarray], np.ndarray]
 
@@ -90,13 +90,20 @@ class Pipeline:
         """A function from batches of `raw` to batches of `entry`."""
         return Pipeline(self.raw, dict(list(self.filters.items())[: self._entry_index])).reader(self.raw)
 
+    def with_crop_of(self, stored: Space) -> "Pipeline | None":
+        """With its first crop shifted to where these pictures are, if they are a crop of the same size elsewhere."""
+        (name, crop), view = next(iter(self.filters.items()), ("", None)), self.raw.view
+        edges = view and stored.view and view.locate(stored.view)
+        if not edges or not isinstance(crop, ObservationCropFilter):
+            return None
+        top, bottom, left, right = (round(edge * self.raw.shape[index // 2]) for index, edge in enumerate(edges))
+        if (bottom - top, right - left) != self.stages[1].shape[:2] or (top, left) == tuple(crop.crop_low[:2]):
+            return None
+        moved = ObservationCropFilter((top, left, crop.crop_low[2]), (bottom, right, crop.crop_high[2]))
+        return Pipeline(self.raw, self.filters | {name: moved})
+
     def to_json(self) -> dict[str, Any]:
         return {"raw": self.raw.to_json(), "filters": to_json(self.filters)}
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
-        filters = {name: from_json(step) for name, step in content["filters"].items()}
-        return cls(Space.from_json(content["raw"]), filters)
 
 
 def adapter(source: Space, target: Space) -> Transform:

@@ -121,6 +121,7 @@ def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
     console.table(f"Inputs of {target}", ["name", "shape", "type"], rows)
     console.say(
         f"Its output is {ACTION}: {spec.actions}. "
+        + f"It has learnt from speeds up to {spec.top_speed_mps} m/s. " * bool(spec.top_speed_mps)
         + f"Begin an episode with a {STATE_INPUT} of zeros, and then give it the last {STATE_OUTPUT}. "
         * (STATE_INPUT in spaces)
         + f"It is within {close.max():.1g} of {keras_path if content else file} in {len(close)} of {len(errors)} tries."

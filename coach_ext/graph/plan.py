@@ -1,5 +1,6 @@
 """Checks a preset as a whole, and makes its plan. Unless it has parts of the user's own, no TensorFlow is needed."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from coach_ext.agents.registry import agent_class
 from coach_ext.core import console
 from coach_ext.core.declared import Declared, is_users
 from coach_ext.core.driving_spaces import ACTION, COMMAND
-from coach_ext.core.errors import unknown_name
+from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.machine import require_memory
 from coach_ext.core.schedules import TrainingSteps
 from coach_ext.core.spaces import Space
+from coach_ext.data.manifest import Manifest, is_dataset
 from coach_ext.data.opening import open_any
 from coach_ext.data.sampling import MASK, Target
 from coach_ext.domains.base import Domain
@@ -60,6 +63,8 @@ def make_plan(
         for name in ("improve_steps", "steps_between_evaluation_periods"):
             if not isinstance(getattr(schedule, name), TrainingSteps):
                 raise schedule.error(name, "this agent does not play while it trains. Count in TrainingSteps.")
+    if network and layout and not kind._plays_itself:
+        require_memory(network, "batch_size", network.batch_size * layout.row_bytes)
     if layout and (layout.has_users_parts or spec.action_filters):
         _try_parts(plan)
     return plan
@@ -71,15 +76,32 @@ def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
         if name not in spaces:
             raise next(iter(chain.values()), agent.input_filter).error("", unknown_name("observation", name, spaces))
     chains = domain.default_filters(agent) | agent._default_filters() | declared
-    return {name: Pipeline(space, chains.get(name, {})) for name, space in spaces.items()}
+    pipelines = {name: Pipeline(space, chains.get(name, {})) for name, space in spaces.items()}
+    if any(item.entry.view != item.raw.view for item in pipelines.values()) and domain.environment:
+        for name, stored in _stored_fields(agent).items():
+            if name in pipelines and (moved := pipelines[name].with_crop_of(stored)):
+                console.say(
+                    f"Note: the crop of {name} moves to the dataset's, which shows other rows of the same camera."
+                )
+                pipelines[name] = moved
+    return pipelines
+
+
+def _stored_fields(agent: AgentParameters) -> dict[str, Space]:
+    """Of the dataset that the agent will train on, if that is there. What is wrong with it is reported later."""
+    with contextlib.suppress(InputError):
+        if named := agent._datasets and agent._datasets.load_memory_from_file_path:
+            return open_any(Path(named).expanduser()).fields
+        if default := agent._datasets and agent._datasets.default_dataset_path:
+            return Manifest.read(folder).fields if is_dataset(folder := Path(default).expanduser()) else {}
+    return {}
 
 
 def _labels(agent: AgentParameters, network: NetworkParameters, domain: Domain) -> dict[str, Space]:
     """The domain's, and the named dataset's fields if a head asks for more."""
     wanted = {target.field for head in network.heads() for target in head.targets().values()}
-    named = agent._datasets and agent._datasets.load_memory_from_file_path
-    is_needed = named and wanted - {ACTION, *domain.labels, *domain.task.observations}
-    return (open_any(Path(str(named)).expanduser()).fields if is_needed else {}) | dict(domain.labels)
+    is_needed = wanted - {ACTION, *domain.labels, *domain.task.observations}
+    return (_stored_fields(agent) if is_needed else {}) | dict(domain.labels)
 
 
 def _policy_spec(

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import os
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -30,6 +31,7 @@ from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
 from coach_ext.workers.pool import Cluster
 
 _TYPICAL_EPISODE_STEPS = 500
+_LAST_KEYS = ("last_evaluation_reward", "last_success_rate", "last_anti_stall")
 
 
 class Videos:
@@ -119,7 +121,8 @@ class RunOptions:
 
 
 class Run:
-    def __init__(self, plan: Plan, folder: Path, progress: Progress, data_origin: str) -> None:
+    def __init__(self, plan: Plan, folder: Path, progress: Progress, data_origin: str, restored: Path | None) -> None:
+        self._restored = restored and os.path.relpath(restored.resolve(), folder.resolve())
         self.plan, self.folder, self.progress = plan, folder, progress
         #: What must stand beside every score.
         self.label = plan.domain.identify(folder, data_origin)
@@ -128,6 +131,8 @@ class Run:
         #: The latest, and the best policy's if that was evaluated in this run.
         self.evaluation: Evaluation | None = None
         self.best_evaluation: Evaluation | None = None
+        #: The latest evaluation as result.json has it, which may be an earlier run's.
+        self.last_evaluation: dict[str, Any] = {}
         #: What the test on fresh episodes found, for result.json.
         self.verdict: dict[str, Any] = {}
         self._started = time.monotonic() - progress.seconds
@@ -160,9 +165,9 @@ class Run:
         with self.not_training():
             self.evaluation = found = evaluate(self.plan, policy, length, self.progress.seed, self.folder, self.label)
             self.videos.offer(RunPhase.TEST, found.results, self.progress.training_steps)
-        return {EVALUATION_REWARD: found.reward} | (
-            {} if found.success_rate is None else {SUCCESS_RATE: found.success_rate}
-        )
+        self.last_evaluation = dict(zip(_LAST_KEYS, (found.reward, found.success_rate, found.anti_stall), strict=True))
+        success = {} if found.success_rate is None else {SUCCESS_RATE: found.success_rate}
+        return {EVALUATION_REWARD: found.reward} | success
 
     def write_result(self, status: str) -> dict[str, Any]:
         facts = dataclasses.asdict(self.progress)
@@ -178,9 +183,9 @@ class Run:
             "status": status,
             "backend": self.plan.domain.backend_name,
             "backend_label": self.label,
-            "last_evaluation_reward": self.evaluation and self.evaluation.reward,
-            "last_success_rate": self.evaluation and self.evaluation.success_rate,
-            "last_anti_stall": self.evaluation and self.evaluation.anti_stall,
+            **dict.fromkeys(_LAST_KEYS) | self.last_evaluation,
+            "restored_from": self._restored,
+            "process_id": os.getpid(),
             "video": self.video and self.video.relative_to(self.folder).as_posix(),
             "training_seconds": self.progress.seconds - self.progress.evaluation_seconds,
             **self.verdict,
@@ -208,7 +213,8 @@ def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: s
     run_folder.PARAMETERS_FORMAT.write(folder / run_folder.PARAMETERS_NAME, {"preset": plan.preset} | to_json(declared))
     with (
         console.copied_to(folder / run_folder.LOG_NAME),
-        contextlib.closing((run := Run(plan, folder, progress, data_origin)).curve),
+        contextlib.closing((run := Run(plan, folder, progress, data_origin, options.restore)).curve),
+        run_folder.running(folder),
     ):
         if plan.visualization.print_networks_summary:
             describe(plan)

@@ -1,8 +1,13 @@
 """A run's folder, named and laid out as Coach's, with its curve and its result."""
 
+import contextlib
 import csv
 import itertools
+import os
+import subprocess
+import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +23,23 @@ from coach_ext.core.signals import (
     VALIDATION_ERROR,
     Row,
 )
+from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME
 
 CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
 PARAMETERS_NAME, RESULT_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "result.json", "log.txt"
 EXPORT_NAME, TEST_FOLDER, REPLAY_FOLDER = "model.onnx", "benchmark", "replay"
-PARAMETERS_FORMAT, RESULT_FORMAT = Format("parameter list", 1), Format("result", 1)
+PARAMETERS_FORMAT, RESULT_FORMAT = Format("parameter list", 1), Format("result", 1, {"status": str})
+_LOCK_NAME, _MOST_FALSE_STARTS = ".running", 100
+_MARK_DEAD = """
+import json, os, sys
+path, process_id, _ = *sys.argv[1:], sys.stdin.read()
+with open(path) as file:
+    result = json.load(file)
+if (result["status"], result["process_id"]) == ("running", int(process_id)):
+    with open(path + ".partial", "w") as file:
+        json.dump(result | {"status": "died"}, file, indent=1)
+    os.replace(path + ".partial", path)
+"""
 _USUAL_SIGNALS = [
     *(f"{name}/Mean" for name in (LOSS, LEARNING_RATE, GRADIENT_NORM)),
     *("Episode Length", "Training Reward", EVALUATION_REWARD, SUCCESS_RATE, VALIDATION_ERROR, CONSTANT_ERROR),
@@ -88,6 +105,51 @@ class Curve:
             self._board.close()
 
 
+@contextlib.contextmanager
+def running(run: Path) -> Iterator[None]:
+    """Show that this process is at work in the folder, in two ways that end with it however it dies.
+
+    A lock tells `result_in`. For those who read the file, a small process corrects the status when its input closes.
+    """
+    import filelock  # It loads asyncio, which commands that only read need not wait for.
+
+    command = [sys.executable, "-I", "-S", "-c", _MARK_DEAD, str((run / RESULT_NAME).resolve()), str(os.getpid())]
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with (
+        filelock.FileLock(run / _LOCK_NAME),
+        subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet) as watcher,
+    ):
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
+def _is_running(run: Path) -> bool:
+    import filelock
+
+    try:
+        with (
+            filelock.FileLock(run / _LOCK_NAME, blocking=False)
+            if (run / _LOCK_NAME).exists()
+            else contextlib.nullcontext()
+        ):
+            return False
+    except OSError as error:
+        return isinstance(error, filelock.Timeout)
+
+
 def result_in(run: Path) -> dict[str, Any]:
-    """Empty before the run has begun."""
-    return RESULT_FORMAT.read(run / RESULT_NAME) if (run / RESULT_NAME).is_file() else {}
+    """Empty before the run has begun. A run that says that it is running, and is not, has the status "died"."""
+    result = RESULT_FORMAT.read(run / RESULT_NAME) if (run / RESULT_NAME).is_file() else {}
+    return result | {"status": "died"} if result.get("status") == "running" and not _is_running(run) else result
+
+
+def continued_run(run: Path) -> Path:
+    """The run itself, or the one that it was continuing if it was stopped before it had taken that over."""
+    for _ in range(_MOST_FALSE_STARTS):
+        earlier = not (run / CHECKPOINT_FOLDER / LAST_NAME).exists() and (result := result_in(run)).get("restored_from")
+        if not isinstance(earlier, str) or result.get("status") == "finished" or not (run / earlier).exists():
+            break
+        run = (run / earlier).resolve()
+    return run

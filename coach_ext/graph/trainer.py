@@ -4,13 +4,13 @@ import contextlib
 import math
 import shlex
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from coach_ext.agents.base import EPISODES_PLAYED, STEPS_PLAYED, Agent
-from coach_ext.core import console
+from coach_ext.core import console, interrupts
 from coach_ext.core.errors import RunError
 from coach_ext.core.files import copy_whole
 from coach_ext.core.plain import to_json
@@ -19,7 +19,7 @@ from coach_ext.core.signals import CONSTANT_ERROR, FITNESS, VALIDATION_ERROR, Ro
 from coach_ext.data.replay import Replay
 from coach_ext.environments.exploration import RandomActor, exploring
 from coach_ext.environments.loop import Actor, play
-from coach_ext.graph.checkpoints import Checkpoint, ranking_signal, write_checkpoint
+from coach_ext.graph.checkpoints import Checkpoint, ScheduleState, ranking_signal, write_checkpoint
 from coach_ext.graph.run import Run, RunOptions
 from coach_ext.graph.run_folder import REPLAY_FOLDER, result_in
 from coach_ext.parameters.schedule import Duration
@@ -27,6 +27,9 @@ from coach_ext.policy.runtime import PolicyActor
 from coach_ext.policy.saved import BEST_NAME, CHECKPOINT_FOLDER, LAST_NAME, SavedPolicy
 
 _MOST_STEPS_PER_ROW, _FEWEST_ROWS = 50, 50
+#: With the step and the save that follow, under two minutes.
+_CHECKPOINT_SECONDS = 100
+_UNITS = (TrainingSteps, EnvironmentSteps, EnvironmentEpisodes)
 
 
 class Player:
@@ -84,53 +87,60 @@ class Trainer:
         self._conditions = run.plan.domain.conditions(run.label)
         self._ranking: dict[str, str] = {}
         self._saved_at = time.monotonic()
-        self._signals: list[Row] = []
+        self._state = ScheduleState()
+        #: Whether the run that is continued had been cut short, so that its last evaluation may have ended it.
+        self._was_cut = False
+        #: Until `begin` has run, the folder lacks what a checkpoint would rely on.
+        self._may_save = self._is_unsafe = False
 
-    def carry_over(self, restored: Checkpoint, path: Path) -> None:
-        """Continue an earlier run's curve and replay and, if the whole run was given, keep its best policy."""
-        progress, replay, self._ranking = self._progress, self._agent.replay, restored.ranking
-        console.say(f"Restored {path}, at training step {progress.training_steps:,}.")
+    def begin(self, restored: Checkpoint | None, path: Path | None) -> None:
+        """Take over an earlier run, if there is one. Its checkpoint comes last, since that makes the folder a run."""
+        best = self._carry_over(restored, path) if restored and path else None
+        self._progress.conditions = self._conditions
+        self._agent.begin(self._run.folder, path and path.resolve().parents[1])
+        with interrupts.deferred():
+            self._progress.labelled_steps, self._may_save = self._agent._labelled_steps, True
+            if best:
+                copy_whole(best, self._best)
+            if restored:
+                self._save()
+
+    def _carry_over(self, restored: Checkpoint, path: Path) -> Path | None:
+        """Continue the curve and the replay. Returns the best policy, if the whole run was given and that holds."""
+        progress, replay, earlier = self._progress, self._agent.replay, result_in(path.resolve().parents[1])
+        self._ranking, self._was_cut = restored.ranking, bool(restored.schedule) and earlier.get("status") != "finished"
+        self._state = restored.schedule or ScheduleState(self._counts() if progress.training_steps else [])
+        self._run.last_evaluation = self._state.last_evaluation
         for row in restored.curve:
             self._run.curve.add(row)
         # A run may have been killed after it ranked its last policy, and before it copied that.
-        earlier_best = path if progress.best_training_steps == progress.training_steps else path.with_name(BEST_NAME)
+        best = path if progress.best_training_steps == progress.training_steps else path.with_name(BEST_NAME)
         # Where a checkpoint does not say, its run's result still tells which simulator gave the scores.
-        label = result_in(path.resolve().parents[1]).get("backend_label", self._run.label)
-        if moved := progress.conditions != self._conditions if progress.conditions else label != self._run.label:
+        is_other_label = earlier.get("backend_label", self._run.label) != self._run.label
+        if moved := progress.conditions != self._conditions if progress.conditions else is_other_label:
             console.warn("It was trained in another environment, so its best policy and any replay are left behind.")
-        if path != self._options.restore and earlier_best.exists() and not moved:
-            copy_whole(earlier_best, self._best)
-        else:
-            progress.forget_best()
         if self._kept_replay and not moved:
-            self._kept_replay.restore(
-                path.with_name(REPLAY_FOLDER), progress.replay_rows, self._last.with_name(REPLAY_FOLDER)
-            )
+            folder = self._last.with_name(REPLAY_FOLDER)
+            self._kept_replay.restore(path.with_name(REPLAY_FOLDER), progress.replay_rows, folder)
         elif replay and replay.is_kept:
             replay.begin_at(progress.replay_rows)
+        if path != self._options.restore and best.exists() and not moved and progress.best_score is not None:
+            return best
+        progress.forget_best()
+        self._was_cut, self._run.last_evaluation = False, {}
+        return None
 
     def follow_schedule(self) -> None:
         plan, progress, agent = self._plan, self._progress, self._agent
-        progress.conditions = self._conditions
         random, actions = np.random.default_rng([progress.seed, progress.environment_steps]), plan.spec.actions
-        try:
-            if not progress.training_steps:
-                heat_up(self._run, RandomActor(actions, random), agent.replay)
-                if agent._evaluates_first:
-                    self._assess()
-            actor = PolicyActor(agent.spec, lambda batch: agent.playing_outputs(batch, random))
-            explorer = exploring(actor, plan.agent, actions, random, progress.environment_steps - progress.heatup_steps)
-            with contextlib.closing(Player(self._run, explorer, RunPhase.TRAIN, agent.replay)) as player:
-                self._improve(player)
-        except KeyboardInterrupt:
-            progress.training_steps = agent.model.steps
-            self._save()
-            self._say_how_to_resume(f"Saved at step {progress.training_steps:,}.")
-            raise
-        except OSError:
-            if self._last.exists():
-                self._say_how_to_resume("The last checkpoint is unharmed.")
-            raise
+        if not progress.training_steps:
+            heat_up(self._run, RandomActor(actions, random), agent.replay)
+            if agent._evaluates_first and not self._state.evaluated_at:
+                self._assess()
+        actor = PolicyActor(agent.spec, lambda batch: agent.playing_outputs(batch, random))
+        explorer = exploring(actor, plan.agent, actions, random, progress.environment_steps - progress.heatup_steps)
+        with contextlib.closing(Player(self._run, explorer, RunPhase.TRAIN, agent.replay)) as player:
+            self._improve(player)
         agent.finish(self._run.folder)
         if not plan.schedule.evaluation_steps.num_steps and progress.best_validation_error is not None:
             console.say(
@@ -138,51 +148,85 @@ class Trainer:
                 f"{progress.best_validation_error:.3f} (constant predictor {progress.constant_validation_error:.3f})."
             )
 
+    @contextlib.contextmanager
+    def saving_if_stopped(self) -> Iterator[None]:
+        """An interruption, or a fault such as a vanished dataset, costs no training."""
+        try:
+            yield
+        except BaseException as error:
+            is_stop = isinstance(error, KeyboardInterrupt) or interrupts.is_requested()
+            interrupts.begin_stopping()
+            # After a loss that is no number the weights are spoilt, and after a fault in a save the disk is full.
+            if self._may_save and (is_stop or (isinstance(error, Exception) and not self._is_unsafe)):
+                with contextlib.suppress(*() if is_stop else (Exception,)):  # The first fault is the one to report.
+                    self._progress.training_steps = self._agent.model.steps
+                    self._save()
+                    self._say_how_to_resume(f"Saved at step {self._progress.training_steps:,}.")
+            elif self._last.exists():
+                self._say_how_to_resume("The last checkpoint is unharmed.")
+            elif self._options.restore:
+                self._say_how_to_resume("The earlier run is unharmed.")
+            if is_stop and isinstance(error, Exception):
+                raise KeyboardInterrupt from error
+            raise
+
     def _say_how_to_resume(self, opening: str) -> None:
         command = self._options.command or f"coach -p {shlex.quote(self._plan.preset)}"
         console.say(f"{opening} To resume:\n  {command} -crd {shlex.quote(str(self._run.folder))}")
 
-    def _count(self, unit: Duration) -> int:
-        progress = self._progress
-        if isinstance(unit, TrainingSteps):
-            return progress.training_steps
-        if isinstance(unit, EnvironmentSteps):
-            return progress.environment_steps - progress.heatup_steps
-        return progress.episodes - progress.heatup_episodes
+    def _counts(self) -> list[int]:
+        """In each of `_UNITS`."""
+        done = self._progress
+        return [done.training_steps, done.environment_steps - done.heatup_steps, done.episodes - done.heatup_episodes]
+
+    def _count(self, length: Duration, counts: list[int] | None = None) -> int:
+        return (counts or self._counts())[[isinstance(length, unit) for unit in _UNITS].index(True)]
+
+    def _is_evaluated(self) -> bool:
+        return self._state.evaluated_at[:1] == [self._progress.training_steps] and self._progress.best_score is not None
+
+    def _is_due(self) -> bool:
+        """It follows from what a checkpoint holds, so an evaluation that was cut short is repeated."""
+        period = self._plan.schedule.steps_between_evaluation_periods
+        before = self._count(period, self._state.evaluated_at or [0, 0, 0])
+        return self._count(period) // period.num_steps > before // period.num_steps
 
     def _improve(self, player: Player) -> None:
-        total, period = self._plan.schedule.improve_steps, self._plan.schedule.steps_between_evaluation_periods
+        total, may_stop = self._plan.schedule.improve_steps, self._was_cut and self._is_evaluated()
         steps_per_row = min(max(total.num_steps // _FEWEST_ROWS, 1), _MOST_STEPS_PER_ROW)
         with console.progress("Training", total.num_steps, self._count(total)) as update:
             while self._count(total) < total.num_steps:
-                self._agent.between_steps(self._save)
-                self._progress.labelled_steps = self._agent._labelled_steps
-                periods = self._count(period) // period.num_steps
-                player.play(self._plan.agent.algorithm.num_consecutive_playing_steps)
-                self._train_once()
-                update(self._count(total))
-                if len(self._signals) >= steps_per_row:
-                    self._run.log(self._mean_signals())
-                if self._count(period) // period.num_steps > periods and self._count(total) < total.num_steps:
+                if self._is_due():
                     self._assess()
-                    if reason := self._reason_to_stop():
-                        console.say(f"Stopping early: {reason}.")
-                        return
-                elif time.monotonic() - self._saved_at > (self._options.checkpoint_seconds or math.inf):
+                    may_stop = True
+                if may_stop and self._progress.training_steps and (reason := self._reason_to_stop()):
+                    console.say(f"Stopping early: {reason}.")
+                    return
+                self._agent.between_steps(self._save)
+                self._progress.labelled_steps, may_stop = self._agent._labelled_steps, False
+                player.play(self._plan.agent.algorithm.num_consecutive_playing_steps)
+                with interrupts.deferred():
+                    self._train_once()
+                    if len(self._state.signals) >= steps_per_row:
+                        self._log({})
+                update(self._count(total))
+                if time.monotonic() - self._saved_at > (self._options.checkpoint_seconds or _CHECKPOINT_SECONDS):
                     self._save()
-        self._assess()
+        if not (self._was_cut and self._is_evaluated()):
+            self._assess()
 
     def _reason_to_stop(self) -> str | None:
         patience, enough = self._plan.schedule.early_stopping_patience, self._plan.schedule.stop_at_reward
         if patience and self._progress.evaluations_since_best >= patience:
             return f"{patience} evaluations in a row brought no improvement"
-        if enough is not None and self._run.evaluation and self._run.evaluation.reward >= enough:
+        if enough is not None and self._run.last_evaluation.get("last_evaluation_reward", -math.inf) >= enough:
             return f"the reward has reached {enough:g}"
         return None
 
     def _train_once(self) -> None:
-        signals = self._agent.train(self._progress.environment_steps)
+        signals = {name: float(value) for name, value in self._agent.train(self._progress.environment_steps).items()}
         if not all(map(math.isfinite, signals.values())):
+            self._is_unsafe = True
             raise RunError(
                 f"The loss stopped being a number at step {self._progress.training_steps + 1:,}. Lower the learning "
                 f"rate. Earlier checkpoints in {self._run.folder} are unchanged."
@@ -190,12 +234,14 @@ class Trainer:
         self._progress.training_steps = self._agent.model.steps
         self._progress.environment_steps += int(signals.pop(STEPS_PLAYED, 0))
         self._progress.episodes += int(signals.pop(EPISODES_PLAYED, 0))
-        self._signals.append(signals)
+        self._state.signals.append(signals)
 
-    def _mean_signals(self) -> Row:
-        signals, self._signals = self._signals, []
-        names = {name: None for row in signals for name in row}
-        return {f"{name}/Mean": float(np.mean([row[name] for row in signals if name in row])) for name in names}
+    def _log(self, row: Row) -> None:
+        """With the means of the signals since the last row."""
+        signals, self._state.signals = self._state.signals, []
+        names = {name: None for step in signals for name in step}
+        means = {f"{name}/Mean": float(np.mean([step[name] for step in signals if name in step])) for name in names}
+        self._run.log(means | row)
 
     def _policy(self) -> SavedPolicy:
         with self._run.not_training():
@@ -203,6 +249,7 @@ class Trainer:
 
     def _save(self, policy: SavedPolicy | None = None) -> SavedPolicy:
         plan, policy, replay = self._plan, policy or self._policy(), self._kept_replay
+        self._is_unsafe = True
         with self._run.not_training():
             if replay:  # First, so that no checkpoint counts rows that the disk lacks.
                 replay.save(self._last.with_name(REPLAY_FOLDER))
@@ -210,43 +257,48 @@ class Trainer:
             network, layout = plan.agent._network, plan.network_layout
             checkpoint = Checkpoint(
                 self._progress, self._run.curve.rows, self._agent.state(), to_json(network and network.resolved()),
-                layout.spaces if layout else {}, layout.command if layout else None, self._ranking,
+                layout.spaces if layout else {}, layout.command if layout else None, self._ranking, self._state,
             )  # fmt: skip
             write_checkpoint(self._last, policy, checkpoint)
             if replay:
                 replay.prune(self._last.with_name(REPLAY_FOLDER))
-        self._saved_at = time.monotonic()
+        self._run.write_result("running")
+        self._saved_at, self._is_unsafe = time.monotonic(), False
         return policy
 
     def _assess(self) -> None:
         """Validate, evaluate, and save."""
         run, progress, policy, words = self._run, self._progress, self._policy(), []
         with run.not_training():
-            row = self._mean_signals() | self._agent.validate()
+            row = {name: float(value) for name, value in self._agent.validate().items()}
         if CONSTANT_ERROR in row:
             words.append(f"validation error {row[VALIDATION_ERROR]:.3f} (constant predictor {row[CONSTANT_ERROR]:.3f})")
         if self._plan.schedule.evaluation_steps.num_steps:
-            self._save(policy)  # A simulator that fails must not cost the training.
+            self._save(policy)  # A simulator that hangs and is killed must not cost the training.
             row |= run.evaluate(policy, self._plan.schedule.evaluation_steps)
             assert run.evaluation
-            if (
-                fitness := self._agent.fitness(list(map(self._plan.domain.summary, run.evaluation.results)))
-            ) is not None:
-                row[FITNESS] = fitness
+            fitness = self._agent.fitness(list(map(self._plan.domain.summary, run.evaluation.results)))
+            if fitness is not None:
+                row[FITNESS] = float(fitness)
                 words.append(f"fitness {fitness:.4g}")
             words.append(str(run.evaluation))
-        run.log(row)
+        with interrupts.deferred():
+            self._rank(row, policy)
+            played = f" ({progress.environment_steps:,} played)" * bool(self._agent.replay or self._agent._plays_itself)
+            console.say(f"Step {progress.training_steps:,}{played}: {'; '.join(words) or 'saved'}")
+        if self._options.watcher:
+            self._options.watcher(run)
+
+    def _rank(self, row: Row, policy: SavedPolicy) -> None:
+        run, progress = self._run, self._progress
+        self._log(row)
         ranking = {"signal": ranking_signal(row), "source": self._agent._score_source()}
         if progress.best_score is not None and ranking != ranking | self._ranking:
             console.warn(f"Earlier scores ({self._ranking['signal']}) are not comparable, so the best is chosen anew.")
             progress.forget_best()
         self._ranking, is_best = ranking, progress.rank(row, self._plan.target.min_reward_threshold)
+        self._state.evaluated_at, self._state.last_evaluation = self._counts(), run.last_evaluation
         self._save(policy)
         if is_best:
             copy_whole(self._last, self._best)
             run.best_evaluation = run.evaluation
-        run.write_result("running")
-        played = f" ({progress.environment_steps:,} played)" if self._agent.replay or self._agent._plays_itself else ""
-        console.say(f"Step {progress.training_steps:,}{played}: {'; '.join(words) or 'saved'}")
-        if self._options.watcher:
-            self._options.watcher(run)

@@ -1,6 +1,7 @@
 """A training run from start to end: its first weights, its agent, the schedule, and the tests that follow."""
 
 import contextlib
+import signal
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,19 @@ import numpy as np
 
 from coach_ext.agents.base import Agent, Plan
 from coach_ext.agents.registry import agent_class
-from coach_ext.core import console
+from coach_ext.core import console, interrupts
 from coach_ext.core.errors import InputError
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import EnvironmentEpisodes, RunPhase
+from coach_ext.core.stored import reading
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.graph.checkpoints import Checkpoint, Progress, read_checkpoint
 from coach_ext.graph.export import export
 from coach_ext.graph.run import Run, RunOptions, evaluate, fresh_seed, open_run
-from coach_ext.graph.run_folder import EXPORT_NAME, TEST_FOLDER
+from coach_ext.graph.run_folder import EXPORT_NAME, TEST_FOLDER, continued_run
 from coach_ext.graph.trainer import Trainer
 from coach_ext.networks.resnet import read_pretrained
-from coach_ext.policy.saved import LAST_NAME, find_checkpoint, read_policy
+from coach_ext.policy.saved import LAST_NAME, USE_ANOTHER, find_checkpoint, read_policy
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,11 @@ def find_start(plan: Plan, restore: Path | None) -> Start:
 
 def load_start(start: Start, agent: Agent, plan: Plan) -> None:
     if start.restored:
-        try:
-            agent.restore(start.restored.state)
-        except InputError as error:
-            raise InputError(f"{start.path} cannot be restored: {error}.") from None
+        with reading(start.path, USE_ANOTHER):
+            try:
+                agent.restore(start.restored.state)
+            except InputError as error:
+                raise InputError(f"{start.path} cannot be restored: {error}.") from None
     if not (parameters := plan.agent._network):
         return
     for block, tensors in start.pretrained.items():
@@ -74,7 +77,12 @@ def load_start(start: Start, agent: Agent, plan: Plan) -> None:
             raise parameters.error("initial_policy", f"no block of {start.path} fits this network. Use its own preset.")
         if not agent.spec.data_spaces and start.path:  # Evolution has no data of its own.
             origin = read_policy(start.path).spec
-            agent.spec = replace(agent.spec, data_spaces=origin.data_spaces, data_origin=origin.data_origin)
+            agent.spec = replace(
+                agent.spec,
+                data_spaces=origin.data_spaces,
+                data_origin=origin.data_origin,
+                top_speed_mps=origin.top_speed_mps,
+            )
         console.say(f"Fine-tuning {start.path}." + (f" Not taken from it: {', '.join(fresh)}." if fresh else ""))
 
 
@@ -82,20 +90,19 @@ def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
     kind = agent_class(plan.agent)
     if options.cluster:
         kind._check_workers(plan, options.cluster)
+    options = replace(options, restore=options.restore and continued_run(options.restore))
     start = find_start(plan, options.restore)
     progress = start.restored.progress if start.restored else Progress(0)
     progress.seed = progress.seed if options.seed is None else options.seed
-    with contextlib.ExitStack() as held:
+    with interrupts.handled(signal.SIGINT), contextlib.ExitStack() as held:
         load_start(start, agent := kind(plan, progress.seed, held, options.cluster), plan)
         run = held.enter_context(open_run(plan, options, progress, agent.spec.data_origin))
-        trainer, earlier_run = Trainer(run, agent, options), None
-        if start.restored and start.path:
-            trainer.carry_over(start.restored, start.path)
-            earlier_run = start.path.resolve().parents[1]
+        held.enter_context((trainer := Trainer(run, agent, options)).saving_if_stopped())
+        if start.restored:
+            console.say(f"Restored {start.path}, at training step {progress.training_steps:,}.")
         size = f"{plan.layout.trainable_weights:,} weights " if plan.network_layout else ""
         console.say(f"Training {size}on {agent._learns_from() or run.label}, in {run.folder}.")
-        agent.begin(run.folder, earlier_run)
-        progress.labelled_steps = agent._labelled_steps
+        trainer.begin(start.restored, start.path if start.restored else None)
         trainer.follow_schedule()
         if options.export:
             export(run.folder, run.folder / EXPORT_NAME)
@@ -106,9 +113,13 @@ def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
 def _test_best_policy(run: Run) -> None:
     """In the domain's final test, and against the reward threshold. Neither has a say in which policy is best."""
     plan, policy, seed = run.plan, read_policy(run.folder), run.progress.seed
-    if run.videos.of_policies and not run.video:  # The video rules passed only other policies' episodes.
+    if plan.visualization.films and plan.schedule.evaluation_steps.num_steps and not run.video:
         found = run.best_evaluation or evaluate(plan, policy, plan.schedule.evaluation_steps, seed, run.folder)
-        run.videos.write(RunPhase.TEST, run.videos.best_first(found.results)[0], run.progress.best_training_steps or 0)
+        results, step = run.videos.best_first(found.results), run.progress.best_training_steps or 0
+        if run.videos.of_policies:  # The video rules passed only other policies' episodes.
+            run.videos.write(RunPhase.TEST, results[0], step)
+        elif not run.best_evaluation:  # It was evaluated before the run was resumed.
+            run.videos.offer(RunPhase.TEST, results, step)
     tested = plan.domain.final_test(ActorSpec.of(str(run.folder), policy), run.folder / TEST_FOLDER, seed)
     if plan.target.min_reward_threshold is not None:
         _judge(run, plan.target.min_reward_threshold)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal, NamedTuple
 
-from coach_ext.core.declared import Declared, PositiveCount, Rate, is_users
+from coach_ext.core.declared import Declared, Few, PositiveCount, Rate, Size, is_users
 from coach_ext.core.errors import InputError
 from coach_ext.networks.framework import Model, Tensor, keras
 from coach_ext.networks.internals import one_kernel_batch_norm
@@ -73,8 +73,8 @@ class RecurrentLayer(Layer):
     """
 
     _: KW_ONLY
-    state_size: PositiveCount = 64
-    past_steps: PositiveCount = 8
+    state_size: Size = 64
+    past_steps: Few = 8
 
     @abc.abstractmethod
     def build(self, values: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
@@ -161,7 +161,7 @@ class Conv2d(_WeightedLayer):
         dropout_rate: The share of values that are dropped in training.
     """
 
-    num_filters: PositiveCount
+    num_filters: Size
     kernel_size: PositiveCount
     strides: PositiveCount = 1
 
@@ -199,7 +199,7 @@ class Dense(_WeightedLayer):
 
     _is_light = True
 
-    units: PositiveCount
+    units: Size
 
     def build(self, values: Tensor) -> Tensor:
         layer = keras.layers.Dense(self.units, use_bias=not self.batchnorm)

@@ -1,6 +1,7 @@
 """A network's blocks, shapes and size, worked out without TensorFlow so that a misfit is reported before any work."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,8 @@ from coach_ext.networks.resnet import ResNet
 
 #: The input and the output of an ONNX graph that keeps a state: (rows, numbers) of float32, 0 at an episode's start.
 STATE_INPUT, STATE_OUTPUT = "policy_state", "next_policy_state"
+#: An ONNX file holds at most 2 GB.
+_MOST_WEIGHTS = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,17 @@ class Layout:
         heads = {name: stack for item in self.heads.values() for name, (_, stack) in item.branches.items()}
         return self.embedders | {MIDDLEWARE: self.middleware} | heads
 
+    @property
+    def row_bytes(self) -> int:
+        """The least memory that one row of a training batch takes: its inputs, and each layer's output."""
+        shapes = [
+            shape
+            for stack in self.embedders.values()
+            for shape in (stack.input_shape, *(item.shape for item in stack.stages))
+        ]
+        steps = 1 + max((layer.past_steps for layer in self.middleware.recurrent), default=0)
+        return 4 * steps * sum(map(math.prod, [*shapes, *(stage.shape for stage in self.middleware.stages)]))
+
     def acting_blocks(self) -> list[str]:
         """Those that have a say in the action."""
         idle = [name for item in self.heads.values() if not item.head.acts for name in item.branches]
@@ -155,6 +169,10 @@ def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space],
     for name, stack in layout.stacks().items():
         for layer in stack.recurrent if name != MIDDLEWARE else ():
             raise layer.error("", "only the middleware keeps a state. Move it there.")
+    weights = {name: sum(stage.trainable_weights for stage in stack.stages) for name, stack in layout.stacks().items()}
+    if (total := sum(weights.values())) > _MOST_WEIGHTS:
+        advice = f"Most are in {max(weights, key=weights.__getitem__)!r}. Use narrower layers, or smaller pictures."
+        raise network.error("", f"it has {total:,} weights, and the limit is {_MOST_WEIGHTS:,}. {advice}")
     layout = replace(layout, frozen=_frozen_blocks(network, layout))
     if not layout.trainable_weights:
         raise network.error("frozen", "nothing is left to train. Leave a block out.")

@@ -51,7 +51,7 @@ class Optimiser:
                 beta_1=parameters.adam_optimizer_beta1,
                 beta_2=parameters.adam_optimizer_beta2,
                 epsilon=parameters.optimizer_epsilon,
-                global_clipnorm=parameters.clip_gradients,
+                global_clipnorm=parameters.clip_gradients and parameters.clip_gradients / strategy.num_replicas_in_sync,
             )
             self._applier = keras.optimizers.LossScaleOptimizer(self._adam) if self._scales_loss else self._adam
             self._applier.build(variables)
@@ -79,7 +79,8 @@ class Optimiser:
         gradients = tape.gradient(scaled, self._trained)
         summed = context.all_reduce("sum", gradients) if count > 1 else gradients
         norm = tf.linalg.global_norm(summed) / self._applier.scale_loss(1.0)
-        self._applier.apply(gradients, self._trained)
+        # Keras clips, and looks for an overflow, before it adds the replicas' gradients. So each gets the mean.
+        self._applier.apply([part / count for part in summed] if count > 1 else gradients, self._trained)
         return [loss, norm / count, *(part * share for part in parts.values())]
 
     def step(self, batch: dict[str, Tensor], rate: Tensor) -> Tensor:

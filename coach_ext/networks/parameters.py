@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
 from typing import Any
 
-from coach_ext.core.declared import Declared, Positive, PositiveCount, Rate
+from coach_ext.core.declared import Declared, Positive, Rate, Size
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import Schedule
 from coach_ext.networks.heads.base import Head
@@ -68,7 +68,7 @@ class NetworkParameters(Declared):
     heads_parameters: Sequence[Head] = field(
         default_factory=lambda: [RegressionHeadParameters(num_output_head_copies=4)]
     )
-    batch_size: PositiveCount = 32
+    batch_size: Size = 32
     learning_rate: Positive | Schedule = 0.00025
     adam_optimizer_beta1: Rate = 0.9
     adam_optimizer_beta2: Rate = 0.99

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, field
 
 import numpy as np
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Share
+from coach_ext.core.declared import Declared, Few, NonNegative, Positive, PositiveCount, Rows, Share, Size
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, Schedule
 from coach_ext.networks.heads.policy import SACPolicyHeadParameters
 from coach_ext.networks.layers import Dense
@@ -40,7 +40,7 @@ class SACAlgorithmParameters(AlgorithmParameters):
     num_consecutive_playing_steps: EnvironmentSteps | EnvironmentEpisodes = field(
         default_factory=lambda: EnvironmentSteps(1)
     )
-    num_consecutive_training_steps: PositiveCount = 1
+    num_consecutive_training_steps: Size = 1
     discount: Share = 0.99
     rate_for_copying_weights_to_target: Share = 0.005
     initial_temperature: Positive = 1.0
@@ -67,7 +67,7 @@ class SACAgentParameters(NetworkAgentParameters):
     network_wrappers: dict[str, NetworkParameters] = field(default_factory=_actor)
     algorithm: SACAlgorithmParameters = field(default_factory=SACAlgorithmParameters)
     memory: ExperienceReplayParameters = field(default_factory=ExperienceReplayParameters)
-    critic_units: Sequence[PositiveCount] = (256, 256)
+    critic_units: Sequence[Size] = (256, 256)
     critic_learning_rate: Positive | Schedule | None = None
 
     def check(self) -> None:
@@ -92,12 +92,12 @@ class DynamicsParameters(Declared):
     """
 
     _: KW_ONLY
-    ensemble_size: PositiveCount = 7
+    ensemble_size: Few = 7
     elites: PositiveCount = 5
-    units: Sequence[PositiveCount] = (200, 200, 200, 200)
+    units: Sequence[Size] = (200, 200, 200, 200)
     learning_rate: Positive = 0.001
     weight_decay: NonNegative = 0.00005
-    batch_size: PositiveCount = 256
+    batch_size: Size = 256
     holdout_share: Share = 0.2
     patience: PositiveCount = 5
     max_epochs: PositiveCount = 200
@@ -133,7 +133,7 @@ class MBPOAgentParameters(SACAgentParameters):
     )
     dynamics: DynamicsParameters = field(default_factory=DynamicsParameters)
     steps_between_fits: EnvironmentSteps = field(default_factory=lambda: EnvironmentSteps(250))
-    rollouts_per_fit: PositiveCount = 100_000
+    rollouts_per_fit: Rows = 100_000
     rollout_length: PositiveCount | Schedule = 1
     retained_fits: PositiveCount = 4
     real_share: Share = 0.05

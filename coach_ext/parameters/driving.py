@@ -6,13 +6,12 @@ from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from coach_ext.core.declared import Count, Declared, NonNegative, Positive, PositiveCount, Range, Share
+from coach_ext.core.declared import Count, Declared, Few, NonNegative, Pixels, Positive, PositiveCount, Range, Share
 from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import unknown_name
 from coach_ext.parameters.tasks import EnvironmentParameters
 
 WeatherId = Annotated[int, Range("a CARLA 0.8 weather id, 0 to 14", 0, 14)]
-Pixels = Annotated[int, Range("1 to 4096", 1, 4096)]
 Backend = Literal["builtin", "carla08", "carla09"]
 Port = Annotated[int, Range("1 to 65533", 1, 65533)]
 TRAINING_WEATHERS = (1, 3, 6, 8)
@@ -205,7 +204,7 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     backend: Backend = "builtin"
     host: str | None = None
     port: Port | Sequence[Port] | None = None
-    num_servers: PositiveCount = 1
+    num_servers: Few = 1
     server_timeout_s: Positive = 20.0
     cameras: Sequence[str] = (CameraTypes.FRONT,)
     camera_height: Pixels = 600

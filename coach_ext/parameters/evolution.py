@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from coach_ext.core.declared import Positive, PositiveCount
+from coach_ext.core.declared import Few, Positive, PositiveCount, Size
 from coach_ext.core.schedules import Schedule
 from coach_ext.networks.heads.policy import PolicyHeadParameters
 from coach_ext.networks.parameters import NetworkParameters, task_network
@@ -50,12 +50,12 @@ class NESAgentParameters(NetworkAgentParameters):
 
     _: KW_ONLY
     network_wrappers: dict[str, NetworkParameters] = field(default_factory=lambda: task_network(PolicyHeadParameters()))
-    population_size: PositiveCount = 32
+    population_size: Size = 32
     sigma: Positive | Schedule = 0.1
     mirrored_sampling: bool = True
     fitness_shaping: Literal["ranked", "standardised"] = "ranked"
     fitness: Callable[[EpisodeSummary], float] | None = None
-    episodes_per_candidate: PositiveCount = 1
+    episodes_per_candidate: Few = 1
     max_episode_steps: PositiveCount | None = None
 
     def check(self) -> None:

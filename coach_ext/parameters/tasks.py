@@ -5,7 +5,7 @@ import re
 from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, Literal
 
-from coach_ext.core.declared import Count, Declared, PositiveCount
+from coach_ext.core.declared import Count, Declared, Few, PositiveCount
 from coach_ext.data.transitions import OBSERVATION
 from coach_ext.filters.observation import (
     ImageObservationSpace,
@@ -53,7 +53,7 @@ class GymEnvironmentParameters(EnvironmentParameters):
     levels: dict[str, str] = field(default_factory=dict)
     additional_simulator_parameters: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: PositiveCount | None = None
-    num_envs: PositiveCount = 1
+    num_envs: Few = 1
 
     def full_name(self, level: str) -> str:
         """Return the level that a short name stands for.

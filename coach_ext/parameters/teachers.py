@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Share
+from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rows, Share
 from coach_ext.core.schedules import (
     ConstantSchedule,
     EnvironmentEpisodes,
@@ -45,7 +45,7 @@ class ExperienceReplayParameters(Declared):
     """
 
     _: KW_ONLY
-    max_size: PositiveCount = 1_000_000
+    max_size: Rows = 1_000_000
 
 
 class PrioritizedExperienceReplayParameters(ExperienceReplayParameters):

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import os
+import warnings
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = foreign.CHECKPOINT_FOLDER, "best.ckpt"
 _FORMAT = Format("policy", 1)
 _SPEC_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
 USE_ANOTHER = "Restore it from a copy, or use another checkpoint of coach-ext."
+#: For a policy that does not say.
+_USUAL_TOP_SPEED_MPS = 20.0
 _LARGEST_BYTES = 8 * 2**30
 #: We do not compress checkpoints, and weights hardly shrink if someone else does.
 _SPARE_BYTES, _MOST_COMPRESSION = 64 * 2**20, 20
@@ -42,6 +45,7 @@ class Policy:
 
     def __init__(self, spec: PolicySpec, network: NetworkFunction) -> None:
         self._spec, self._actor, self._at_start = spec, PolicyActor(spec, network), True
+        self._has_warned = False
 
     def reset(self) -> None:
         """Begin a new episode. Only a policy that stacks frames or keeps a state needs to be told."""
@@ -107,7 +111,17 @@ class Policy:
         values = np.ravel(value).astype(space.dtype)[: space.shape[0] if SPEED in space.names else None]
         if values.size != math.prod(space.shape) or not np.isfinite(values).all():
             raise InputError(f"{name!r} is {value!r}. Give numbers for [{space}].")
+        if SPEED in space.names:
+            self._warn_of_speed(float(values[space.names.index(SPEED)]))
         return values.reshape(space.shape)
+
+    def _warn_of_speed(self, speed_mps: float) -> None:
+        top_mps = self._spec.top_speed_mps or _USUAL_TOP_SPEED_MPS
+        if abs(speed_mps) > max(1.5 * top_mps, top_mps + 3) and not self._has_warned:
+            self._has_warned = True
+            seen = f"the {top_mps:g} m/s of its training data" if self._spec.top_speed_mps else "that of town traffic"
+            message = f"The policy was given a speed of {speed_mps:g} m/s, far above {seen}. Is it in km/h?"
+            warnings.warn(message, stacklevel=5)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ _SHAPE = {
     "needs_command?": bool,
     "action_filters?": [_PART],
     "network_state_size?": Count,
+    "top_speed_mps?": float,
 }
 
 
@@ -67,6 +68,8 @@ class PolicySpec:
     action_filters: Sequence[ActionFilter] = ()
     #: How many numbers the network keeps from one step to the next.
     network_state_size: int = 0
+    #: The highest speed in the training data, if that is known.
+    top_speed_mps: float | None = None
 
     @property
     def takes_entries(self) -> bool:
@@ -105,6 +108,7 @@ class PolicySpec:
             "task": self.task and self.task.to_json(),
             "action_filters": to_json(self.action_filters),
             "network_state_size": self.network_state_size,
+            "top_speed_mps": self.top_speed_mps,
         }
         return {
             "pipelines": {name: pipeline.to_json() for name, pipeline in self.pipelines.items()},
@@ -133,6 +137,7 @@ class PolicySpec:
             Task.from_json(content["task"]) if "task" in content else None,
             from_json(content.get("action_filters", []), list[ActionFilter], source),
             content.get("network_state_size", 0),
+            content.get("top_speed_mps"),
         )
         for space in (spec.actions, *(spec.task.observations.values() if spec.task else ())):
             space.require_consistent()

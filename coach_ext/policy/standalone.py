@@ -40,6 +40,14 @@ def _tracing(subject: str) -> Iterator[None]:
         raise InputError(f"ONNX cannot hold {subject}: {error}. Rewrite it, or use `coach_ext.load_policy`.") from None
 
 
+def _failing_outside(indices: Traced, name: str, space: Space) -> Traced:
+    """The same indices. ONNX cannot raise, but a look-up past the end of a table fails, and the error names it."""
+    graph, count = indices.graph, len(space.names)
+    past_the_end_if_negative = graph("Where", graph("Less", indices.name, 0), count, indices.name)
+    checked = graph("Gather", np.arange(count), past_the_end_if_negative, name=f"{name} must be from 0 to {count - 1}")
+    return Traced(graph, checked, indices.example)
+
+
 def standalone_model(policy: SavedPolicy) -> bytes:
     """It gives "action" and, if the policy keeps a state, the next one."""
     spec, graph, spaces = policy.spec, Graph(), input_spaces(policy.spec)
@@ -52,6 +60,8 @@ def standalone_model(policy: SavedPolicy) -> bytes:
     state = inputs.pop(STATE_INPUT, np.zeros((1, 0)))
     for name, pipeline in spec.inputs.items():
         values = inputs[name].reshape(-1, *pipeline.raw.shape)
+        if pipeline.raw.kind == "category":
+            values = _failing_outside(values, name, pipeline.raw)
         for step, space in zip(pipeline.filters.values(), pipeline.stages, strict=False):
             with _tracing(f"the filter {type(step).__name__}"):
                 values = step._traced(values, space)

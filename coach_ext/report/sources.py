@@ -16,7 +16,7 @@ from coach_ext.core.text_tables import read_numbers
 from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.driving.benchmark.official_files import METRICS_NAME, SUMMARY_NAME
-from coach_ext.graph.run_folder import CURVE_NAME, RESULT_FORMAT, RESULT_NAME, TEST_FOLDER
+from coach_ext.graph.run_folder import CURVE_NAME, RESULT_NAME, TEST_FOLDER, result_in
 
 STEP_COLUMN = "Training Iter"
 CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD, SUCCESS_RATE)
@@ -97,7 +97,7 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
 
 def _read_run(folder: Path, name: str) -> RunRecord:
     with reading(folder / RESULT_NAME):
-        require_shape(result := RESULT_FORMAT.read(folder / RESULT_NAME), _SHOWN_RESULT)
+        require_shape(result := result_in(folder), _SHOWN_RESULT)
     with reading(folder / CURVE_NAME):
         require((folder / CURVE_NAME).is_file(), "there is no such file")
         curve = read_numbers(folder / CURVE_NAME, [STEP_COLUMN], CURVE_COLUMNS, blanks=True)

@@ -255,19 +255,29 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
 )
 from tests.agents.test_cil import OnnxNetwork, batch, make
-first, second = make(), make()
+first, second = make(clip_gradients=0.05), make(clip_gradients=0.05)
 assert len(first.network.trainable_variables[0].value.values) == 3
 first.train(batch(0))
 second.restore(first.state())
 signals = [second.train(batch(step)) for step in (1, 2)][-1]
 actions = OnnxNetwork(second.export())(batch())["action"]
-np.savez(sys.argv[1], actions=actions, signals=list(signals.values()))
+moments = {name.replace("/", " "): value for name, value in second.state().items() if name.startswith("optimiser")}
+
+mixed, spoilt = make(mixed_precision=True), batch(0)
+before = mixed.predict(batch())
+spoilt["measurements"][1] = 1e30  # The second replica's first row.
+mixed.train(spoilt)
+np.testing.assert_array_equal(mixed.predict(batch()), before)
+np.savez(sys.argv[1], actions=actions, signals=list(signals.values()), **moments)
 """
 
 
-def test_three_mirrored_devices_train_as_one_does(tmp_path):
+def test_three_mirrored_devices_train_clip_and_skip_an_overflow_as_one_does(tmp_path):
     subprocess.run([sys.executable, "-c", MIRRORED, tmp_path / "found.npz"], cwd=ROOT, check=True)
-    found, learner = np.load(tmp_path / "found.npz"), make()
+    found, learner = np.load(tmp_path / "found.npz"), make(clip_gradients=0.05)
     signals = [learner.train(batch(step)) for step in range(3)][-1]
     np.testing.assert_allclose(found["signals"], list(signals.values()), rtol=1e-3)
     np.testing.assert_allclose(found["actions"], learner.predict(batch()), atol=1e-4)
+    for name, moment in learner.state().items():  # Adam's steps hide the size of a gradient, and its moments do not.
+        if name.startswith("optimiser") and np.ndim(moment):
+            np.testing.assert_allclose(found[name.replace("/", " ")], moment, rtol=0.02, atol=1e-6)

@@ -15,7 +15,11 @@ import pytest
 from coach_ext import open_dataset
 from coach_ext.cli.main import main
 from coach_ext.core import text_tables
+from coach_ext.core.driving_spaces import camera_space, corl2017_image_space
 from coach_ext.data.importers import archives, camera_logs, coach_pickle
+from coach_ext.data.manifest import Manifest
+from coach_ext.graph.manager import plan_of
+from coach_ext.loader.presets import load_preset
 from tests.data import recordings
 from tests.data.recordings import FRAMES, inspect, steering
 from tests.support import coach, refusal, write_corl_file
@@ -76,8 +80,31 @@ def test_coiltraines_speed_commands_and_view(tmp_path):
     assert [(frame["measurements"][0], frame["high_level_command"]) for frame in frames] == [
         (i, i % 4) for i in range(8)
     ]
-    coach("convert", write_corl_file(tmp_path / "a.h5"), "-o", "corl")
-    assert (inspect()["fields"], inspect()["episodes"]) == (inspect("corl")["fields"], 2)
+    top, bottom, left, right = camera_space().view.locate(Manifest.read(Path("out")).fields["forward_camera"].view)
+    assert (600 * top, 600 * bottom, left, right) == pytest.approx((90, 485, 0, 1))
+    assert inspect()["episodes"] == 2
+
+
+def test_a_coiltraine_dataset_that_declares_the_first_releases_rows_opens_with_the_true_ones(tmp_path):
+    recordings.coiltraine(tmp_path / "data")
+    coach("convert", "data", "-o", "out")
+    manifest = Manifest.read(Path("out"))
+    true, manifest.fields["forward_camera"] = manifest.fields["forward_camera"], corl2017_image_space()
+    manifest.write(Path("out"))
+    assert Manifest.read(Path("out")).fields["forward_camera"] == true != corl2017_image_space()
+
+
+def test_cilrs_takes_coiltraines_pictures_as_they_are_and_drives_with_their_rows(tmp_path):
+    recordings.coiltraine(tmp_path / "data")
+    coach("convert", "data", "-o", "out")
+    graph = load_preset("CARLA_CILRS")
+    graph.agent_params.memory.load_memory_from_file_path = "out"
+    pipeline, stored = plan_of(graph).pipelines["forward_camera"], Manifest.read(Path("out")).fields["forward_camera"]
+    pictures = np.random.default_rng(0).integers(256, size=(1, 88, 200, 3), dtype=np.uint8)
+    np.testing.assert_array_equal(pipeline.reader(stored)(pictures), pictures)
+    whole = np.zeros((1, 600, 800, 3), np.uint8)
+    whole[:, 90:485] = 255
+    assert pipeline.reader(pipeline.raw)(whole).min() == 255
 
 
 def test_an_interrupted_conversion_resumes_within_an_episode(tmp_path, monkeypatch):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, NoCrash
-from coach_ext.driving.benchmark.folder import read_benchmark
+from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.driving.benchmark.official_files import official_metrics
-from coach_ext.driving.benchmark.tables import wilson_interval
+from coach_ext.driving.benchmark.tables import benchmark_tables, wilson_interval
 from coach_ext.driving.episode import TRACE, count_infractions
 from coach_ext.driving.suites import suite_episodes
 from coach_ext.loader.presets import load_preset
@@ -205,3 +205,18 @@ def test_an_official_suite_that_is_moved_takes_the_new_towns_traffic(tmp_path):
     assert {episode.details["scene"]["cars"] for episode in read_benchmark(tmp_path / "out").episodes} == {20}
     moved = load_preset("CARLA_DAgger", "env_params.experiment_suite.town='Town02'").env_params.experiment_suite
     assert [task.cars for task in moved.tasks] == [0, 15, 70]
+
+
+def test_kilometres_between_collisions_are_given_by_task():
+    def driven(task, metres, hits):
+        trace = np.zeros(200, TRACE)
+        trace["pos_x"], trace["collision_vehicles"] = (
+            np.linspace(0, metres, 200),
+            1000 * (np.arange(200) // 60).clip(0, hits),
+        )
+        summary = {"result": 1, "weather": 1, "exp_id": hits}
+        return ScoredEpisode(task, "arrived", summary, trace, {"reward": 1.0})
+
+    result = BenchmarkResult("", "", "Town02", "", [], [driven("empty", 3000, 0), driven("dynamic", 1000, 2)])
+    (table,) = (table for table in benchmark_tables([result]) if "kilometres" in table.title)
+    assert [row[-1] for row in table.rows if row[1] == "collision: car"] == ["> 3.00 (0)", "0.50 (2)"]

@@ -1,10 +1,12 @@
 """Whenever a command is killed, what it leaves is whole or refused, and the same command goes on from there."""
 
+import importlib
 import json
 import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -12,9 +14,11 @@ import numpy as np
 import pytest
 
 from coach_ext import InputError, load_policy, open_dataset
+from coach_ext.graph import trainer
 from coach_ext.graph.checkpoints import read_checkpoint
+from coach_ext.graph.run_folder import CURVE_NAME, result_in
 from tests import toy_tasks as toy
-from tests.support import ROOT, TINY_PRESET, coach, last_state, write_corl_file
+from tests.support import ROOT, TINY_PRESET, coach, csv_rows, last_state, write_corl_file
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +32,9 @@ def zygote():
 def doomed(zygote, tmp_path):
     def run(words, write, signal_number=signal.SIGKILL):
         print(
-            json.dumps([str(tmp_path), list(map(str, words)), signal_number, int(write)]), file=zygote.stdin, flush=True
+            json.dumps([str(tmp_path), list(map(str, words)), signal_number, np.array(write).tolist()]),
+            file=zygote.stdin,
+            flush=True,
         )
         return int(zygote.stdout.readline())
 
@@ -76,7 +82,7 @@ def kill_again_and_again(doomed, words, writes):
             load_policy(path)
             read_checkpoint(path)
         for path in Path("experiments").rglob("result.json"):
-            assert json.loads(path.read_text())["status"] == "running"
+            assert result_in(path.parent)["status"] == "died"
     assert read_checkpoint(latest_run() / "checkpoint/last.ckpt").progress.training_steps
     assert "Warning" not in coach(*words, "-crd", latest_run()).errors
     return latest_run()
@@ -123,3 +129,89 @@ def test_a_run_that_died_between_ranking_its_policy_and_copying_it_keeps_it_as_i
     coach(*words, "-crd", latest_run(), "-ep", "resumed", status=130)
     (best,) = Path("resumed").rglob("best.ckpt")
     assert read_checkpoint(best).progress.best_training_steps == 200
+
+
+def outcome(run):
+    """The evaluations, the best policy and the last weights."""
+    columns = ("Training Iter", "Evaluation Reward", "Validation Error")
+    evaluations = [[row[name] for name in columns] for row in csv_rows(run / CURVE_NAME) if row["Evaluation Reward"]]
+    best = read_checkpoint(run / "checkpoint/best.ckpt")
+    return evaluations, best.progress.training_steps, best.state, last_state(run), (run / "diagnosis.json").read_text()
+
+
+def interrupt_at(doomed, agent, chosen):
+    """`chosen` gives, for the unbroken run's boundaries, each trial's signal and the boundaries of its attempts."""
+    preset = toy.preset_file(f"preset({agent}, steps=3, continuous=True)")
+    words = ["-p", preset, "-cp", "steps_between_evaluation_periods=TrainingSteps(1); "]
+    words[-1] += "agent_params.network_wrappers['main'].learning_rate=0.15"  # So that the last policy is not the best.
+    assert doomed([*words, "-ep", "unbroken"], [1000]) == 0
+    expected, boundaries = outcome(next(Path("unbroken").glob("*/*"))), Path("boundaries.txt").read_text().splitlines()
+    assert len({row[1] for row in expected[0]}) == 3
+    for trial, (signal_number, attempts) in enumerate(chosen(boundaries)):
+        restore = []
+        for attempt, number in enumerate([*attempts, 1000]):
+            status = doomed([*words, "-ep", f"{trial}/{attempt}", *restore], [number], signal_number)
+            assert status in (0, 130 if signal_number == signal.SIGTERM else -signal.SIGKILL), Path(
+                "errors.txt"
+            ).read_text()
+            assert status or attempt, "the first attempt must be stopped"
+            # As a user would: the newest folder, unless nothing at all has been saved.
+            runs = list(Path(f"{trial}/{attempt}").glob("*/*"))
+            if runs and (restore or (runs[0] / "checkpoint/last.ckpt").exists()):
+                restore = ["-crd", runs[0]]
+            if not status:
+                break
+        assert not status
+        np.testing.assert_equal(
+            outcome(runs[0]), expected, f"{signal_number!r} {[boundaries[n] for n in attempts]} {attempts}"
+        )
+        assert result_in(runs[0])["status"] == "finished"
+
+
+def test_a_run_that_is_cut_in_an_evaluation_or_twice_ends_as_an_unbroken_one(doomed):
+    def chosen(names):
+        yield signal.SIGTERM, [names.index("before evaluate")]
+        yield signal.SIGKILL, [len(names) - names[::-1].index("before evaluate"), names.index("before begin")]
+
+    interrupt_at(doomed, "cloning()", chosen)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_run_that_is_cut_at_any_boundary_once_or_twice_ends_as_an_unbroken_one(doomed, signal_number):
+    def chosen(names):
+        again = np.random.default_rng(signal_number).integers(16, size=len(names))
+        for number in range(len(names)):
+            yield signal_number, [number]
+            yield signal_number, [number, again[number]]
+
+    interrupt_at(doomed, "cloning()", chosen)
+
+
+def test_a_run_saves_within_two_minutes_without_being_asked(monkeypatch):
+    clock, saved_at = [0.0], []
+    monkeypatch.setattr(trainer, "time", mock.Mock(monotonic=lambda: clock[0]))
+    train_once, save = trainer.Trainer._train_once, trainer.write_checkpoint
+    monkeypatch.setattr(trainer.Trainer, "_train_once", lambda self: (clock.append(clock.pop() + 7), train_once(self)))
+    monkeypatch.setattr(trainer, "write_checkpoint", lambda *given: (saved_at.append(clock[0]), save(*given)))
+    coach("-p", toy.preset_file("preset(tabular(), steps=60)"))
+    assert sorted(set(saved_at)) == [105, 210, 315, 420]
+
+
+def test_the_result_file_of_a_killed_run_stops_saying_that_it_runs(doomed):
+    assert doomed(["-p", toy.preset_file("preset(tabular())")], [6]) == -signal.SIGKILL
+    for _ in range(500):  # Another process corrects it.
+        if toy.last_run()[1]["status"] != "running":
+            break
+        time.sleep(0.01)
+    assert toy.last_run()[1]["status"] == "died"
+
+
+def test_a_signal_waits_for_the_end_of_an_import(monkeypatch):
+    Path("native.py").write_text("import signal\nsignal.raise_signal(signal.SIGTERM)\nis_whole = True\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(
+        trainer.Trainer, "_train_once", lambda self: (importlib.import_module("native"), time.sleep(0.2))
+    )
+    assert "To resume" in coach("-p", toy.preset_file("preset(tabular())"), status=130).output
+    assert sys.modules.pop("native").is_whole

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -11,6 +12,8 @@ from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.filters.observation import ObservationRescaleToSizeFilter
 from coach_ext.networks.framework import keras
+from coach_ext.policy.saved import read_policy
+from coach_ext.policy.standalone import standalone_model
 from tests.graph.test_training import result
 from tests.support import TINY_PRESET, coach, refusal, tiny_preset_with, train
 
@@ -97,3 +100,10 @@ def test_nothing_is_overwritten_unasked(run, tmp_path):
     assert (tmp_path / "mine.keras").read_text() == "mine"
     coach("export", run, "-o", "mine.onnx", "--force")
     assert (tmp_path / "mine.keras").read_bytes()[:2] == b"PK"
+
+
+@pytest.mark.parametrize("command", [4, 5, -1, -4, 256, 257])
+def test_the_file_fails_on_a_command_that_it_does_not_know(run, frames, command):
+    Path("driver.onnx").write_bytes(standalone_model(read_policy(run)))
+    with pytest.raises(Exception, match="high_level_command must be from 0 to 3"):
+        exported_actions("driver.onnx", frames | {"high_level_command": np.array([0, 1, command, 3])})

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import cv2
 import numpy as np
@@ -64,3 +65,17 @@ def test_what_is_no_policy_is_refused(run, tmp_path):
         load_policy("cut.ckpt")
     with pytest.raises(InputError, match="The latest run in it"):
         load_policy(run.parent)
+
+
+def test_a_speed_far_above_the_training_datas_is_warned_of_once(run, dataset):
+    frames, policy = open_dataset(dataset), load_policy(run)
+    top_mps = round(max(float(frame["measurements"][0]) for frame in frames), 1)
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        for factor in (1.2, 3.6, 3.6):
+            policy.act(frames[0] | {"measurements": [factor * top_mps]})
+    assert [str(item.message) for item in seen] == [
+        f"The policy was given a speed of {3.6 * top_mps:g} m/s, far above the {top_mps:g} m/s of its training data. "
+        "Is it in km/h?"
+    ]
+    assert seen[0].filename == __file__

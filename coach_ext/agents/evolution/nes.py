@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coach_ext.agents.base import EPISODES_PLAYED, STEPS_PLAYED, Agent, Plan
+from coach_ext.core import interrupts
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
 from coach_ext.core.errors import RunError
 from coach_ext.core.fingerprint import fingerprint
@@ -163,7 +164,8 @@ class Evolution(Agent, parameters=NESAgentParameters):
         weights, sigma = [variable.numpy() for variable in self._evolving], value_at(parameters.sigma, number)
         generation = Generation(self.seed, number, self._template, weights, sigma)
         candidates = generation.candidates(parameters.population_size, parameters.mirrored_sampling)
-        fitness, rewards, steps = np.array(list(self._score(candidates, generation))).T
+        with interrupts.deferred(False):  # Playing takes long, and changes nothing.
+            fitness, rewards, steps = np.array(list(self._score(candidates, generation))).T
         gradient = generation.gradient(candidates, utilities_of(fitness, parameters.fitness_shaping))
         parts = dict(zip(map(id, self._evolving), gradient, strict=True))
         signals = self.model.optimiser.descend(

@@ -19,6 +19,7 @@ from coach_ext.agents.imitation.demonstrations import (
     ValidationError,
     WeightedDataset,
     predictor,
+    top_speed_mps,
 )
 from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, diagnose
 from coach_ext.core import console
@@ -101,7 +102,10 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             raise memory.error("mixed_datasets", str(error)) from None
         self._parts = [WeightedDataset(store := find_dataset(plan), 1.0), *mixed]
         self._join([])
-        self.spec = replace(plan.spec, data_spaces=store.fields, data_origin=store.manifest.source.get("simulator", ""))
+        origin = store.manifest.source.get("simulator", "")
+        self.spec = replace(
+            plan.spec, data_spaces=store.fields, data_origin=origin, top_speed_mps=top_speed_mps(self.data)
+        )
         loss = functools.partial(type(self).loss, self.parameters)
         make_learner = functools.partial(Learner, self.parameters._network, plan.layout, self.seed, loss)
         pool, workers = self._held.enter_context(open_pool(self._cluster)), self._cluster and self._cluster.cpus
@@ -136,7 +140,7 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         return row
 
     def finish(self, folder: Path) -> None:
-        if not self._errors:
+        if not (self._errors or self.validate()) or not self._errors:  # A resumed run may have had nothing left to do.
             return
         actions, rows = self.spec.actions, []
         for name, error in self._errors.items():

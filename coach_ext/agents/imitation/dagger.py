@@ -13,10 +13,12 @@ from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
 from coach_ext.core.errors import OtherSourceError
 from coach_ext.core.files import link_or_copy
+from coach_ext.core.machine import require_disk
+from coach_ext.core.schedules import TrainingSteps
 from coach_ext.data.dataset import Store
 from coach_ext.data.manifest import MANIFEST_NAME, read_if_there
 from coach_ext.domains.base import RecordingJob
-from coach_ext.domains.recorder import record
+from coach_ext.domains.recorder import record, recorded_fields
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.parameters.agent import RoundParameters
 from coach_ext.policy.saved import SavedPolicy
@@ -47,7 +49,12 @@ class Rounds:
 
     def begin(self, folder: Path, earlier_run: Path | None, steps: int) -> None:
         """Take over the rounds, finished or not, that came before the restored checkpoint."""
-        self._run_folder = folder
+        self._run_folder, parameters, total = folder, self._parameters, self._plan.schedule.improve_steps
+        every = parameters.steps_between_rounds.num_steps
+        if isinstance(total, TrainingSteps) and (left := (total.num_steps - 1) // every - steps // every) > 0:
+            fields = recorded_fields(self._plan.domain, RecordingJob(self._plan.pipelines, 0, 0, pupil=self._expert))
+            size = left * parameters.frames_per_round * sum(space.size_bytes for space in fields.values())
+            console.say(require_disk(folder, size, "The recording of the rounds", "Lower frames_per_round"))
         found = (
             [path for path in sorted(earlier_run.glob(f"{_FOLDER}/step_*")) if (path / MANIFEST_NAME).exists()]
             if earlier_run

@@ -257,13 +257,18 @@ class Drives(Demonstrations):
 
 def standing(data: Demonstrations) -> np.ndarray:
     """Per frame, whether the car stands. Never, in a dataset without speeds."""
-    return np.concatenate([_standing(part.store) for part in data.parts])
+    return np.concatenate([_speeds_mps(part.store) < STANDING_SPEED_MPS for part in data.parts])
 
 
-def _standing(store: Store) -> np.ndarray:
+def top_speed_mps(data: Demonstrations) -> float | None:
+    speeds = np.concatenate([_speeds_mps(part.store) for part in data.parts])
+    return round(float(speeds[known].max()), 1) if (known := np.isfinite(speeds)).any() else None
+
+
+def _speeds_mps(store: Store) -> np.ndarray:
     if MEASUREMENTS not in store.fields or SPEED not in store.fields[MEASUREMENTS].names:
-        return np.zeros(len(store), bool)
-    return np.abs(store.column(MEASUREMENTS)[:, store.fields[MEASUREMENTS].names.index(SPEED)]) < STANDING_SPEED_MPS
+        return np.full(len(store), np.nan)
+    return np.abs(store.column(MEASUREMENTS)[:, store.fields[MEASUREMENTS].names.index(SPEED)])
 
 
 def _check_side_cameras(agent: CILAgentParameters, pipelines: dict[str, Pipeline], layout: Layout) -> None:

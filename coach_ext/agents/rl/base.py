@@ -5,7 +5,7 @@ from typing import Any, cast
 from coach_ext.agents.base import Agent, Plan
 from coach_ext.core import console
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
-from coach_ext.core.machine import memory_bytes
+from coach_ext.core.machine import memory_bytes, require_memory
 from coach_ext.data.replay import Replay, Rollout, row_bytes
 from coach_ext.networks.heads.policy import NEEDS_CHOICES
 
@@ -60,7 +60,11 @@ class RolloutAgent(ReinforcementAgent):
         check_choices(plan)
         super().check(plan)
         algorithm, slots = plan.agent.algorithm, plan.domain.playing_slots
-        uneven = algorithm.num_consecutive_playing_steps.num_steps % slots
+        steps = algorithm.num_consecutive_playing_steps.num_steps
+        require_memory(
+            algorithm, "num_consecutive_playing_steps", steps * row_bytes(plan.spec.pipelines, plan.spec.actions)
+        )
+        uneven = steps % slots
         refuse_unsupported(
             "this agent learns from the steps that each copy has just played",
             UnsupportedOption(plan.schedule, "heatup_steps", plan.schedule.heatup_steps.num_steps),

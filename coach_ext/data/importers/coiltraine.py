@@ -1,6 +1,5 @@
 """Reads the episode folders of CARLA's data collector, which COiLTRAiNE and the CARLA100 dataset use."""
 
-import dataclasses
 import functools
 import math
 from pathlib import Path
@@ -51,12 +50,9 @@ def _frame(path: Path, speed_factor: float, files: set[Path]) -> LogRow:
 
 
 def _camera(name: str, height: int, width: int) -> Space:
-    whole, cropped = driving.camera_space(name), driving.corl2017_image_space()
-    assert whole.view
-    assert cropped.view
-    if (height, width) == cropped.shape[:2]:
-        return dataclasses.replace(cropped, view=dataclasses.replace(cropped.view, yaw_deg=whole.view.yaw_deg))
-    return whole if (height, width) == whole.shape[:2] else driving.foreign_camera_space(height, width)
+    whole, cropped = driving.camera_space(name), driving.cropped_camera_space(name, driving.COILTRAINE_ROWS)
+    known = [space for space in (whole, cropped) if space.shape[:2] == (height, width)]
+    return known[0] if known else driving.foreign_camera_space(height, width)
 
 
 def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
@@ -66,5 +62,5 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
         # The difference stays the same along frames that are numbered without a gap.
         episode = f"{tree.name_of(path.parent)}, offset {int(path.stem.rpartition('_')[2]) - position}"
         rows.append(Row(path, "", functools.partial(_frame, path, factor, jpegs), episode))
-    notes = [note, "pictures of 88x200 or 600x800 are from the benchmark's cameras"]
+    notes = [note, "pictures of 600x800 are the benchmark's cameras', and those of 88x200 their rows 90 to 485"]
     return camera_recording(tree, rows, LogFields(driving.ACTION_SPACE, True, notes, _camera, "carla08"))

@@ -14,7 +14,7 @@ import numpy as np
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.data.importers import archives
-from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError
+from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError, check_declared_size
 from coach_ext.data.manifest import Split
 from coach_ext.data.writer import DatasetWriter
 
@@ -57,6 +57,8 @@ def _arrays(file: h5py.File) -> tuple[h5py.Dataset, np.ndarray]:
         raise UnusableError(f"its images are {images.shape} {images.dtype}, not (n, 88, 200, 3) uint8")
     if targets.ndim != 2 or targets.shape[1] <= _COMMAND_COLUMN or not 0 < len(targets) == len(images):
         raise UnusableError(f"its targets are {targets.shape}, where {len(images)} images need ({len(images)}, 28)")
+    check_declared_size(images)
+    check_declared_size(targets)
     return images, targets[:, : _COMMAND_COLUMN + 1].astype(np.float32)
 
 

@@ -4,12 +4,14 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError, missing_extra
 from coach_ext.core.spaces import Space
 from coach_ext.data import transitions
 from coach_ext.data.importers.json_records import read_record
-from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError
+from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError, check_declared_size
 from coach_ext.data.importers.trajectories import Trajectory, write_trajectory
 from coach_ext.data.writer import DatasetWriter
 
@@ -65,8 +67,17 @@ def _open(folder: Path) -> tuple[Any, dict[str, Space], str]:
     )
 
 
+def _check_sizes(file: Path, index: int) -> None:
+    with h5py.File(file) as content:
+        content[f"episode_{index}"].visititems(
+            lambda _, item: check_declared_size(item) if isinstance(item, h5py.Dataset) else None
+        )
+
+
 def _write(storage: Any, index: int, writer: DatasetWriter) -> None:
     try:
+        if (file := Path(storage.data_path, "main_data.hdf5")).is_file():
+            _check_sizes(file, index)
         (episode,) = storage.get_episodes([index])
         # The observation after the last action has no label.
         columns = {name: values[:-1] for name, values in transitions.flattened(episode["observations"]).items()}

@@ -5,13 +5,16 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from coach_ext.core.errors import InputError
+from coach_ext.core.machine import size_text
 from coach_ext.core.spaces import Space
 from coach_ext.data.writer import DatasetWriter
 
 METRES_PER_SECOND = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
+#: The whole CoRL2017 dataset has 657,800 frames, and gzip shrinks nothing more than 1,032 times.
+_MOST_FILE_FRAMES, _BEST_COMPRESSION = 5_000_000, 2000
 
 
 @dataclass(frozen=True)
@@ -102,3 +105,11 @@ class Tree:
 
 def _unreadable(error: OSError) -> None:
     raise InputError(f"{error.filename} cannot be read: {error.strerror}. Check its permissions.")
+
+
+def check_declared_size(array: Any) -> None:
+    """Of an HDF5 array. Such a file may declare any length without holding it, and would be read as zeros."""
+    if array.shape and len(array) > _MOST_FILE_FRAMES:
+        raise UnusableError(f"{array.name} declares {len(array):,} frames, and the limit is {_MOST_FILE_FRAMES:,}")
+    if array.nbytes > max(_BEST_COMPRESSION * array.id.get_storage_size(), 2**20):
+        raise UnusableError(f"{array.name} declares {size_text(array.nbytes)} that the file does not hold")

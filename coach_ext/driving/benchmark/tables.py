@@ -103,11 +103,20 @@ def benchmark_tables(results: Sequence[BenchmarkResult]) -> list[Table]:
         return Table(f"{subject}: {title}", ["task", *columns], rows)
 
     labels = ["kilometres driven", *_INFRACTION_NAMES.values(), "lights run at red"]
-    distances = [list(row) for row in zip(labels, *map(_distances, columns.values()), strict=True)]
+    # By task, since the kilometres of a task without traffic would flatter a driver that hits cars.
+    distances = [
+        [task * (label == labels[0]), label, *cells]
+        for task in tasks
+        for label, *cells in zip(
+            labels,
+            *(_distances([item for item in group if item.task == task]) for group in columns.values()),
+            strict=True,
+        )
+    ]
     has_rule = any("anti_stall_steps" in episode.details for episode in episodes)
     return [
         *([by_task("the anti-stall rule fired in", _anti_stall)] if has_rule else []),
-        Table(f"{subject}: kilometres between infractions (count)", ["", *columns], distances),
+        Table(f"{subject}: kilometres between infractions (count)", ["task", "", *columns], distances),
         by_task("failures", _outcomes),
         by_task("success without any collision [95% interval]", _clean_success),
         by_task("success [95% interval]", success),

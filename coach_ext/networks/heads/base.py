@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
-from coach_ext.core.declared import NonNegative, Positive, PositiveCount, added_field
+from coach_ext.core.declared import Few, NonNegative, Positive, added_field
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
@@ -60,7 +60,7 @@ class Head(Block):
     huber_delta: Positive = 0.1
     loss_weight: NonNegative = 1.0
     rescale_gradient_from_head_by_factor: NonNegative = 1.0
-    num_output_head_copies: PositiveCount = added_field(default=1)
+    num_output_head_copies: Few = added_field(default=1)
 
     def targets(self) -> dict[str, Target]:
         """What it learns from, under the names that `losses` gets. By default, the drawn frame's "action"."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 
-from coach_ext.core.declared import NonNegative, Positive, PositiveCount
+from coach_ext.core.declared import Few, NonNegative, Positive
 from coach_ext.core.driving_spaces import ACTION, CAMERA, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import unknown_name
 from coach_ext.data.sampling import Target
@@ -23,7 +23,7 @@ class RegressionHeadParameters(Head):
     _block_name, _group = "branch", "branches"
 
     _: KW_ONLY
-    num_output_head_copies: PositiveCount = 1
+    num_output_head_copies: Few = 1
     action_weights: dict[str, NonNegative] = field(default_factory=dict)
 
     def output_size(self, spaces: Spaces) -> int:
