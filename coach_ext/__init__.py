@@ -7,6 +7,7 @@ import gymnasium
 
 from coach_ext.agents.base import Agent
 from coach_ext.agents.imitation.agent import ImitationAgent
+from coach_ext.core.camera import Camera
 from coach_ext.core.declared import UnknownFieldError
 from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import InputError, RunError, unknown_name
@@ -102,8 +103,8 @@ if TYPE_CHECKING:
 __all__ = [
     "ActionFilter", "ActorCriticAgentParameters", "AdditiveNoiseParameters", "Agent", "AlgorithmParameters",
     "AntiStall", "AtariEnvironmentParameters", "BCAgentParameters", "BCDAggerAgentParameters", "BasicRLGraphManager",
-    "BatchnormActivationDropout", "CILAgentParameters", "CameraTypes", "CarlaEnvironmentParameters", "CoRL2017",
-    "ConstantSchedule", "Conv2d", "CosineSchedule", "CustomAgentParameters", "DAggerAgentParameters",
+    "BatchnormActivationDropout", "CILAgentParameters", "Camera", "CameraTypes", "CarlaEnvironmentParameters",
+    "CoRL2017", "ConstantSchedule", "Conv2d", "CosineSchedule", "CustomAgentParameters", "DAggerAgentParameters",
     "DQNAgentParameters", "DatasetParameters", "Dense", "DrivingSuite", "DrivingTask", "DuelingQHeadParameters",
     "DynamicsParameters", "EGreedyParameters", "EnvironmentEpisodes", "EnvironmentSteps", "EveryNEpisodesDumpFilter",
     "ExperienceReplayParameters", "ExponentialSchedule", "FCMiddlewareParameters", "GymEnvironmentParameters", "Head",
@@ -120,10 +121,15 @@ __all__ = [
     "load_policy", "load_preset", "open_dataset", "ops",
 ]  # fmt: skip
 
+#: By the module of each. They load Numba, SciPy or Matplotlib, which declaring a preset should not wait for.
+_ON_DEMAND = {
+    "Planner": "driving.roads.planner",
+}
+
 gymnasium.register("coach_ext/Town-v0", "coach_ext.driving.gym_town:TownEnv")
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Planner":  # On demand, because it loads Numba and SciPy.
-        return importlib.import_module("coach_ext.driving.roads.planner").Planner
+    if name in _ON_DEMAND:
+        return getattr(importlib.import_module(f"coach_ext.{_ON_DEMAND[name]}"), name)
     raise UnknownFieldError(unknown_name("name", name, __all__))

@@ -30,6 +30,8 @@ COMMAND_SPACE = Space("category", (), "uint8", names=COMMAND_NAMES)
 ACTION_SPACE = Space(
     "vector", (3,), "float32", names=("steer", "throttle", "brake"), low=(-1.0, 0.0, 0.0), high=(1.0, 1.0, 1.0)
 )
+#: A label: where the car's centre is, in CARLA's coordinates, and its heading.
+POSE, POSE_SPACE = "pose", Space("vector", (3,), "float32", names=("x", "y", "yaw"), units=("m", "m", "rad"))
 
 
 class CameraTypes(enum.StrEnum):

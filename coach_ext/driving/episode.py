@@ -1,6 +1,7 @@
 """A driving episode: what is asked, what came of it, and what the official benchmarks count as an infraction."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -58,6 +59,7 @@ class EpisodeResult:
     #: How far the car got, as a share of the route and along it.
     completion: float = 0.0
     progress_m: float = 0.0
+    red_light_steps: Sequence[int] = ()
 
     @property
     def steps(self) -> int:
@@ -91,7 +93,17 @@ _GROUPS = (
     ("intersection_offroad", "intersection_otherlane"),
     ("collision_other", "collision_vehicles", "collision_pedestrians"),
 )
-RED_LIGHT_REWARD_FACTOR = 0.9
+RED_LIGHT, _RED_LIGHT_REWARD_FACTOR = "red_light", 0.9
+_PENALTIES = {"collision_pedestrians": 0.5, "collision_vehicles": 0.6, "collision_other": 0.65, RED_LIGHT: 0.7}
+#: Every kind of infraction, in words.
+INFRACTIONS = {
+    "intersection_otherlane": "other lane",
+    "intersection_offroad": "off road",
+    "collision_other": "collision: scenery",
+    "collision_vehicles": "collision: car",
+    "collision_pedestrians": "collision: pedestrian",
+    RED_LIGHT: "red light",
+}
 
 
 def _rises(signal: np.ndarray, rule: Rule) -> set[int]:
@@ -99,9 +111,9 @@ def _rises(signal: np.ndarray, rule: Rule) -> set[int]:
     return set(np.flatnonzero(signal - earlier > rule.threshold).tolist())
 
 
-def count_infractions(trace: np.ndarray) -> dict[str, int]:
+def infraction_steps(trace: np.ndarray) -> dict[str, list[int]]:
     """By signal, for one episode. Before its first frame a signal is taken to have had its first value."""
-    counts = dict.fromkeys(RULES, 0)
+    steps: dict[str, list[int]] = {name: [] for name in RULES}
     for group in _GROUPS:
         rises = {name: _rises(trace[name], RULES[name]) for name in group}
         counted_from = 0
@@ -109,7 +121,24 @@ def count_infractions(trace: np.ndarray) -> dict[str, int]:
             if frame >= counted_from:
                 for name in group:
                     if frame in rises[name]:
-                        counts[name] += 1
+                        steps[name].append(frame)
                         frame += RULES[name].pause
                 counted_from = frame + 1
-    return counts
+    return steps
+
+
+def count_infractions(trace: np.ndarray) -> dict[str, int]:
+    return {name: len(steps) for name, steps in infraction_steps(trace).items()}
+
+
+def reward_factor(counts: Mapping[str, int], red_lights: int) -> float:
+    factors = (RULES[name].reward_factor ** count for name, count in counts.items())
+    return math.prod(factors, start=_RED_LIGHT_REWARD_FACTOR**red_lights)
+
+
+def penalty(trace: np.ndarray, counts: Mapping[str, int]) -> float:
+    """What the CARLA Leaderboard 1.0 multiplies route completion by. `counts` has RED_LIGHT too."""
+    metres = np.hypot(np.diff(trace["pos_x"]), np.diff(trace["pos_y"]))
+    is_outside = (trace["intersection_offroad"] + trace["intersection_otherlane"])[1:] > 0.5
+    inside = 1 - metres[is_outside].sum() / metres.sum() if metres.any() else 1.0
+    return float(math.prod((factor ** counts[name] for name, factor in _PENALTIES.items()), start=inside))

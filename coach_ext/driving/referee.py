@@ -7,7 +7,6 @@ import numpy as np
 
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.episode import (
-    RED_LIGHT_REWARD_FACTOR,
     RULES,
     STALL_S,
     TRACE,
@@ -15,6 +14,7 @@ from coach_ext.driving.episode import (
     EpisodeResult,
     Outcome,
     count_infractions,
+    reward_factor,
 )
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.planner import Navigator
@@ -52,7 +52,8 @@ class Referee:
         self._rows: list[tuple[float, ...]] = []
         self._position = episode.scene.start[:2]
         self._totals = [0.0] * len(COLLISION_FIELDS)
-        self._red_lights = self._green_lights = 0
+        self._red_light_steps: list[int] = []
+        self._green_lights = 0
         self._standing_s = 0.0
         self.footage: list[tuple[bytes, int, float]] = []
         #: What the car hit last, unless it has driven on since.
@@ -76,7 +77,7 @@ class Referee:
         self._least_left_m = min(self._least_left_m, self.navigator.route.length_m - self.navigator.along_m)
         self._standing_s = self._standing_s + STEP_SECONDS if abs(speed) < _STANDING_SPEED_MPS else 0.0
         if (light := _light_passed(self._lights, world.player, *self._position)) >= 0:
-            self._red_lights += int(world.lights[light] == RED)
+            self._red_light_steps += [self.steps - 1] * int(world.lights[light] == RED)
             self._green_lights += int(world.lights[light] != RED)
         self._position = (x, y)
         crash = self._crash(totals) if totals != self._totals else None
@@ -100,11 +101,9 @@ class Referee:
 
     def _result(self, outcome: Outcome) -> EpisodeResult:
         trace = np.array(self._rows, TRACE)
-        reward = completion = 1.0 if outcome == "arrived" else self.completion
-        reward *= RED_LIGHT_REWARD_FACTOR**self._red_lights
-        for name, count in count_infractions(trace).items():
-            reward *= RULES[name].reward_factor ** count
+        completion, red_lights = 1.0 if outcome == "arrived" else self.completion, len(self._red_light_steps)
+        reward = completion * reward_factor(count_infractions(trace), red_lights)
         return EpisodeResult(
-            self.episode, outcome, reward, self._red_lights, self._green_lights, trace, self.footage,
-            completion=completion, progress_m=completion * self._route_m,
+            self.episode, outcome, reward, red_lights, self._green_lights, trace, self.footage,
+            completion=completion, progress_m=completion * self._route_m, red_light_steps=self._red_light_steps,
         )  # fmt: skip

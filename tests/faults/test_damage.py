@@ -119,7 +119,8 @@ def test_damaged_copies_give_a_message_or_a_result(stored, monkeypatch, pattern,
         path.write_bytes(damaged(content, dice))
         with monkeypatch.context() as patch:
             if trial % 40 < 39:  # Drawing takes a hundred times as long as reading.
-                for name in ("learning_curves", "town_map", "controls", "worst_frames", "saliency"):
+                patch.setattr("coach_ext.report.town.town_map", lambda *_: None)
+                for name in ("learning_curves", "controls", "worst_frames", "saliency"):
                     patch.setattr(figures, name, lambda *_: b"")
             try:
                 result = use(path)

@@ -40,20 +40,20 @@ def capped(*words, status=2, before="", **variables):
     [
         ("CARLA_CIL_Lite", f"{NETWORK}.batch_size=400000000", "65,536"),
         ("CARLA_CIL_Lite", f"{NETWORK}.middleware_parameters.scheme=[Dense(2000000000)]", "65,536"),
-        ("CARLA_CIL_Lite", f"{NETWORK}.middleware_parameters.scheme=[Dense(65536)] * 2", "500,000,000"),
+        ("CARLA_CIL_Lite", f"{NETWORK}.middleware_parameters.scheme=[Dense(65536), Dense(65536)]", "500,000,000"),
         ("CARLA_CIL_Lite", "env_params.camera_width=1000000", "4096"),
         ("CartPole_DQN", "env_params.num_envs=1000000000", "1,024"),
-        ("CartPole_DQN", "agent_params.memory.max_size=10**13", "100,000,000"),
-        ("CartPole_NES", "agent_params.population_size=10**9", "65,536"),
+        ("CartPole_DQN", "agent_params.memory.max_size=10000000000000", "100,000,000"),
+        ("CartPole_NES", "agent_params.population_size=1000000000", "65,536"),
     ],
 )
 def test_a_size_past_its_limit(preset, change, message):
-    assert message in capped("check", "-p", preset, "-cp", change)
+    assert message in capped("check", preset, "-cp", change)
 
 
 def test_a_batch_that_this_machine_cannot_hold(monkeypatch):
     monkeypatch.setattr("coach_ext.core.machine.memory_bytes", lambda: 8 * 10**9)
-    assert "this machine has 8.0 GB" in refusal("check", "-p", "CARLA_CIL", "-cp", f"{NETWORK}.batch_size=65536")
+    assert "this machine has 8.0 GB" in refusal("check", "CARLA_CIL", "-cp", f"{NETWORK}.batch_size=65536")
 
 
 @pytest.mark.parametrize(("frames", "message"), [(10**10, "the limit is 5,000,000"), (10**6, "does not hold")])

@@ -1,6 +1,7 @@
 """Whenever a command is killed, what it leaves is whole or refused, and the same command goes on from there."""
 
 import importlib
+import itertools
 import json
 import shlex
 import signal
@@ -19,6 +20,8 @@ from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.run_folder import CURVE_NAME, result_in
 from tests import toy_tasks as toy
 from tests.support import ROOT, TINY_PRESET, coach, csv_rows, last_state, write_corl_file
+
+NEVER = 1000
 
 
 @pytest.fixture(scope="module")
@@ -136,56 +139,47 @@ def outcome(run):
     columns = ("Training Iter", "Evaluation Reward", "Validation Error")
     evaluations = [[row[name] for name in columns] for row in csv_rows(run / CURVE_NAME) if row["Evaluation Reward"]]
     best = read_checkpoint(run / "checkpoint/best.ckpt")
-    return evaluations, best.progress.training_steps, best.state, last_state(run), (run / "diagnosis.json").read_text()
+    return evaluations, best.progress.training_steps, best.state, last_state(run), dict(np.load(run / "diagnosis.npz"))
 
 
-def interrupt_at(doomed, agent, chosen):
-    """`chosen` gives, for the unbroken run's boundaries, each trial's signal and the boundaries of its attempts."""
-    preset = toy.preset_file(f"preset({agent}, steps=3, continuous=True)")
-    words = ["-p", preset, "-cp", "steps_between_evaluation_periods=TrainingSteps(1); "]
-    words[-1] += "agent_params.network_wrappers['main'].learning_rate=0.15"  # So that the last policy is not the best.
-    assert doomed([*words, "-ep", "unbroken"], [1000]) == 0
-    expected, boundaries = outcome(next(Path("unbroken").glob("*/*"))), Path("boundaries.txt").read_text().splitlines()
-    assert len({row[1] for row in expected[0]}) == 3
-    for trial, (signal_number, attempts) in enumerate(chosen(boundaries)):
-        restore = []
-        for attempt, number in enumerate([*attempts, 1000]):
-            status = doomed([*words, "-ep", f"{trial}/{attempt}", *restore], [number], signal_number)
-            assert status in (0, 130 if signal_number == signal.SIGTERM else -signal.SIGKILL), Path(
-                "errors.txt"
-            ).read_text()
-            assert status or attempt, "the first attempt must be stopped"
-            # As a user would: the newest folder, unless nothing at all has been saved.
-            runs = list(Path(f"{trial}/{attempt}").glob("*/*"))
-            if runs and (restore or (runs[0] / "checkpoint/last.ckpt").exists()):
-                restore = ["-crd", runs[0]]
-            if not status:
-                break
-        assert not status
-        np.testing.assert_equal(
-            outcome(runs[0]), expected, f"{signal_number!r} {[boundaries[n] for n in attempts]} {attempts}"
-        )
-        assert result_in(runs[0])["status"] == "finished"
+def interrupt_at(doomed, signal_number, chosen):
+    """`chosen` gives pairs from the unbroken run's boundaries: where a run is cut, and where its resumption is."""
+    changes = (
+        "steps_between_evaluation_periods=TrainingSteps(1); agent_params.network_wrappers['main'].learning_rate=0.15"
+    )
+    words, numbers = (
+        ["-p", toy.preset_file("preset(cloning(), steps=3, continuous=True)"), "-cp", changes],
+        itertools.count(),
+    )
+    stopped = 130 if signal_number == signal.SIGTERM else -signal.SIGKILL
+
+    def attempt(earlier, boundary, statuses):
+        """The folder that a user would resume: the newest, unless nothing at all has been saved."""
+        folder = Path(str(next(numbers)))
+        status = doomed([*words, "-ep", folder, *["-crd", earlier] * bool(earlier)], [boundary], signal_number)
+        assert status in statuses, Path("errors.txt").read_text()
+        run = next(folder.glob("*/*"), None)
+        return run if run and (earlier or (run / "checkpoint/last.ckpt").exists()) else earlier
+
+    expected, boundaries = outcome(attempt(None, NEVER, [0])), Path("boundaries.txt").read_text().splitlines()
+    assert expected[1] < len(expected[0]) == 3, "the best policy should not be the last"
+    for first, second in chosen(boundaries):
+        once = attempt(None, first, [stopped])
+        for run in (once, attempt(once, second, [stopped, 0])):
+            if not run or result_in(run)["status"] != "finished":
+                run = attempt(run, NEVER, [0])
+            np.testing.assert_equal(outcome(run), expected, f"{boundaries[first]} ({first}), then {second}")
 
 
-def test_a_run_that_is_cut_in_an_evaluation_or_twice_ends_as_an_unbroken_one(doomed):
-    def chosen(names):
-        yield signal.SIGTERM, [names.index("before evaluate")]
-        yield signal.SIGKILL, [len(names) - names[::-1].index("before evaluate"), names.index("before begin")]
-
-    interrupt_at(doomed, "cloning()", chosen)
+def test_a_run_that_is_cut_in_an_evaluation_and_as_it_resumes_ends_as_an_unbroken_one(doomed):
+    interrupt_at(doomed, signal.SIGTERM, lambda names: [(names.index("before evaluate"), names.index("before begin"))])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_run_that_is_cut_at_any_boundary_once_or_twice_ends_as_an_unbroken_one(doomed, signal_number):
-    def chosen(names):
-        again = np.random.default_rng(signal_number).integers(16, size=len(names))
-        for number in range(len(names)):
-            yield signal_number, [number]
-            yield signal_number, [number, again[number]]
-
-    interrupt_at(doomed, "cloning()", chosen)
+    random = np.random.default_rng(signal_number)
+    interrupt_at(doomed, signal_number, lambda names: enumerate(random.integers(16, size=len(names)).tolist()))
 
 
 def test_a_run_saves_within_two_minutes_without_being_asked(monkeypatch):

@@ -14,7 +14,15 @@ from coach_ext.core.arrays import read_arrays
 from coach_ext.core.declared import Count, Range
 from coach_ext.core.files import Format, replacing
 from coach_ext.core.stored import damaged, parse_json, reading, require, require_shape
-from coach_ext.driving.episode import TRACE, Episode, EpisodeResult, count_infractions
+from coach_ext.driving.episode import (
+    RED_LIGHT,
+    TRACE,
+    Episode,
+    EpisodeResult,
+    infraction_steps,
+    penalty,
+    reward_factor,
+)
 from coach_ext.driving.suites import SuiteEpisode
 from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS, Pose, Scene
 
@@ -69,6 +77,7 @@ _FACTS = {
         },
         "goal": _POSE,
         "anti_stall_steps?": Count,
+        "red_light_steps?": list[Count],
     },
 }
 _EPISODE_FOLDER = "episodes"
@@ -83,6 +92,8 @@ class ScoredEpisode:
     trace: np.ndarray | None = None
     #: What only our own runs record: the route's number, the reward, and all that is needed to play it again.
     details: dict[str, Any] = field(default_factory=dict)
+    #: Its place in the suite, and so the name of its file.
+    number: int | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -93,8 +104,34 @@ class ScoredEpisode:
         return int(self.summary["weather"])
 
     @functools.cached_property
+    def infraction_steps(self) -> dict[str, list[int]]:
+        """By kind. The first release did not store when a red light was run, and other runners' logs do not."""
+        steps = {} if self.trace is None else infraction_steps(self.trace)
+        return steps | ({RED_LIGHT: self.details["red_light_steps"]} if "red_light_steps" in self.details else {})
+
+    @functools.cached_property
     def infractions(self) -> dict[str, int]:
-        return {} if self.trace is None else count_infractions(self.trace)
+        """The counts that the trace gives, and so not of red lights."""
+        return {name: len(steps) for name, steps in self.infraction_steps.items() if name != RED_LIGHT}
+
+    @property
+    def red_lights(self) -> int:
+        return int(self.summary.get("number_red_lights", 0))
+
+    @property
+    def route_completion(self) -> float | None:
+        """In percent. None for another runner's log."""
+        if "reward" not in self.details:
+            return None
+        factor = reward_factor(self.infractions, self.red_lights)
+        return round(min(100 * self.details["reward"] / factor, 100.0), 9) if factor else 100.0 * self.succeeded
+
+    @functools.cached_property
+    def driving_score(self) -> float | None:
+        """From 0 to 100, by the CARLA Leaderboard's rule."""
+        if self.trace is None or (completion := self.route_completion) is None:
+            return None
+        return completion * penalty(self.trace, self.infractions | {RED_LIGHT: self.red_lights})
 
     @property
     def collided(self) -> bool:
@@ -135,10 +172,16 @@ def score(entry: SuiteEpisode, result: EpisodeResult) -> ScoredEpisode:
         result.green_lights,
     )
     details = {"route": entry.route_index, "reward": result.reward, "scene": vars(episode.scene), "goal": episode.goal}
+    details["red_light_steps"] = list(result.red_light_steps)
     if result.anti_stall_steps is not None:
         details["anti_stall_steps"] = result.anti_stall_steps
     return ScoredEpisode(
-        entry.task, result.outcome, dict(zip(SUMMARY_COLUMNS, values, strict=True)), result.trace, details
+        entry.task,
+        result.outcome,
+        dict(zip(SUMMARY_COLUMNS, values, strict=True)),
+        result.trace,
+        details,
+        episode.number,
     )
 
 
@@ -157,6 +200,33 @@ class BenchmarkResult:
     index: dict[str, Any] = field(default_factory=dict)
     #: Where it was read from, if it was.
     path: Path | None = None
+
+    def records(self) -> list[dict[str, Any]]:
+        """A flat dict of plain values for each episode. `BenchmarkResults` describes the keys."""
+        return [
+            {
+                "episode": item.number,
+                "suite": self.suite,
+                "town": self.town,
+                "task": item.task,
+                "route": item.details.get("route"),
+                "weather": item.weather,
+                "is_test_weather": item.weather in self.test_weathers,
+                "outcome": item.outcome,
+                "success": item.succeeded,
+                "success_without_collision": item.succeeded and not item.collided,
+                "route_completion": item.route_completion,
+                "driving_score": item.driving_score,
+                "reward": item.details.get("reward"),
+                "seconds": None if item.trace is None else round(len(item.trace) * STEP_SECONDS, 3),
+                "kilometres": item.kilometres,
+                **item.infractions,
+                RED_LIGHT: item.red_lights,
+                "driver": self.driver,
+                "backend_label": self.backend_label,
+            }
+            for item in self.episodes
+        ]
 
 
 def episode_path(folder: Path, number: int) -> Path:
@@ -177,8 +247,10 @@ def load_episode(path: Path) -> ScoredEpisode:
         facts, trace = parse_json(content["facts"].item()), content["trace"]
         require_shape(facts, _FACTS)
         require(trace.dtype == TRACE and trace.ndim == 1 and len(trace), "its trace is not a row for each step")
+        require(max(facts["details"].get("red_light_steps") or [0]) < len(trace), "a red light comes after its end")
+        require(0 <= facts["summary"]["number_red_lights"] <= len(trace), "it has more red lights than steps")
         require(np.isfinite([trace["pos_x"], trace["pos_y"]]).all(), "a position is not a number")
-        episode = ScoredEpisode(**facts, trace=trace)
+        episode = ScoredEpisode(**facts, trace=trace, number=int(path.stem))
         episode.episode()  # It raises unless the scene has the right fields.
     return episode
 

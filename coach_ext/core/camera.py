@@ -1,0 +1,46 @@
+"""A camera on the car, as a preset, a driver or a recording declares it."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated, Literal
+
+from coach_ext.core.declared import Declared, Pixels, Range
+from coach_ext.core.driving_spaces import image_space
+from coach_ext.core.spaces import Space, View
+
+_Offset = Annotated[float, Range("from -50 to 50 m", -50, 50)]
+
+
+class Camera(Declared):
+    """A pinhole camera on the car. The defaults are the CoRL2017 benchmark's. For example::
+
+        env_params.cameras = {"forward_camera": Camera(fov_deg=90), "rear": Camera(yaw_deg=180, forward_m=-2.4)}
+
+    Args:
+        fov_deg: The horizontal field of view, in degrees.
+        forward_m: How far it is ahead of the car's centre, in metres.
+        right_m: How far it is to the right of the car's centre, in metres.
+        up_m: Its height above the road, in metres.
+        pitch_deg: How far it looks up, in degrees. A negative value looks down.
+        yaw_deg: How far it is turned to the right, in degrees.
+        height: The height of a whole frame, in pixels.
+        width: The width of a whole frame, in pixels.
+        kind: "colour" gives RGB, "depth" metres, and "segmentation" CARLA 0.8's semantic labels.
+    """
+
+    _: KW_ONLY
+    fov_deg: Annotated[float, Range("from 5 to 170 degrees", 5, 170)] = 100.0
+    forward_m: _Offset = 2.0
+    right_m: _Offset = 0.0
+    up_m: Annotated[float, Range("from 0.1 to 200 m", 0.1, 200)] = 1.4
+    pitch_deg: Annotated[float, Range("from -90 to 90 degrees", -90, 90)] = -15.0
+    yaw_deg: Annotated[float, Range("from -360 to 360 degrees", -360, 360)] = 0.0
+    height: Pixels = 600
+    width: Pixels = 800
+    kind: Literal["colour", "depth", "segmentation"] = "colour"
+
+    @property
+    def _space(self) -> Space:
+        """Of a whole frame."""
+        mount = {name: float(getattr(self, name)) for name in ("forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")}
+        view = View.centred(self.height, self.width, self.fov_deg, **mount)
+        return image_space("label" if self.kind == "segmentation" else self.kind, self.height, self.width, view)
