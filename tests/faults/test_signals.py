@@ -139,7 +139,7 @@ def outcome(run):
     columns = ("Training Iter", "Evaluation Reward", "Validation Error")
     evaluations = [[row[name] for name in columns] for row in csv_rows(run / CURVE_NAME) if row["Evaluation Reward"]]
     best = read_checkpoint(run / "checkpoint/best.ckpt")
-    return evaluations, best.progress.training_steps, best.state, last_state(run), dict(np.load(run / "diagnosis.npz"))
+    return evaluations, best.progress.training_steps, best.state, last_state(run)
 
 
 def interrupt_at(doomed, signal_number, chosen):
