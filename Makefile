@@ -44,6 +44,6 @@ $(BIN)/python:
 
 .venv/.everything: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing coach-ext and its extras into .venv. TensorFlow is large, so this takes a few minutes."
-	$(INSTALL) '.[atari,carla,minari,mujoco,multiagent,pretrained,ray,dev]'
+	$(INSTALL) '.[atari,carla,minari,mujoco,multiagent,pretrained,ray,wandb,dev]'
 	$(COMPILE)
 	@touch $@ .venv/.core

@@ -24,6 +24,7 @@ from coach_ext.core.schedules import (
 from coach_ext.core.version import VERSION as __version__
 from coach_ext.data.dataset import open_dataset
 from coach_ext.data.sampling import Target
+from coach_ext.data.user_writer import write_dataset
 from coach_ext.filters.action import ActionFilter, AntiStall
 from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.filters.observation import (
@@ -98,35 +99,50 @@ from coach_ext.parameters.visualization import (
 from coach_ext.policy.saved import load_policy
 
 if TYPE_CHECKING:
+    from coach_ext.api.benchmarking import BenchmarkResults, benchmark, read_benchmark
+    from coach_ext.api.collecting import collect
+    from coach_ext.api.watching import watch
+    from coach_ext.data.conversion import convert
     from coach_ext.driving.roads.planner import Planner
+    from coach_ext.graph.export import export
+    from coach_ext.report.compare import compare
+    from coach_ext.report.page import write_report
 
 __all__ = [
     "ActionFilter", "ActorCriticAgentParameters", "AdditiveNoiseParameters", "Agent", "AlgorithmParameters",
     "AntiStall", "AtariEnvironmentParameters", "BCAgentParameters", "BCDAggerAgentParameters", "BasicRLGraphManager",
-    "BatchnormActivationDropout", "CILAgentParameters", "Camera", "CameraTypes", "CarlaEnvironmentParameters",
-    "CoRL2017", "ConstantSchedule", "Conv2d", "CosineSchedule", "CustomAgentParameters", "DAggerAgentParameters",
-    "DQNAgentParameters", "DatasetParameters", "Dense", "DrivingSuite", "DrivingTask", "DuelingQHeadParameters",
-    "DynamicsParameters", "EGreedyParameters", "EnvironmentEpisodes", "EnvironmentSteps", "EveryNEpisodesDumpFilter",
-    "ExperienceReplayParameters", "ExponentialSchedule", "FCMiddlewareParameters", "GymEnvironmentParameters", "Head",
-    "ImageAugmentation", "ImageObservationSpace", "ImitationAgent", "InputEmbedderParameters", "InputError",
-    "InputFilter", "Layer", "LinearSchedule", "MBPOAgentParameters", "MaxDumpFilter", "MemoryParameters",
-    "NESAgentParameters", "NetworkAgentParameters", "NetworkParameters", "NoCrash", "ObservationCropFilter",
-    "ObservationFilter", "ObservationRGBToYFilter", "ObservationReductionBySubPartsNameFilter",
+    "BatchnormActivationDropout", "BenchmarkResults", "CILAgentParameters", "Camera", "CameraTypes",
+    "CarlaEnvironmentParameters", "CoRL2017", "ConstantSchedule", "Conv2d", "CosineSchedule", "CustomAgentParameters",
+    "DAggerAgentParameters", "DQNAgentParameters", "DatasetParameters", "Dense", "DrivingSuite", "DrivingTask",
+    "DuelingQHeadParameters", "DynamicsParameters", "EGreedyParameters", "EnvironmentEpisodes", "EnvironmentSteps",
+    "EveryNEpisodesDumpFilter", "ExperienceReplayParameters", "ExponentialSchedule", "FCMiddlewareParameters",
+    "GymEnvironmentParameters", "Head", "ImageAugmentation", "ImageObservationSpace", "ImitationAgent",
+    "InputEmbedderParameters", "InputError", "InputFilter", "Layer", "LinearSchedule", "MBPOAgentParameters",
+    "MaxDumpFilter", "MemoryParameters", "NESAgentParameters", "NetworkAgentParameters", "NetworkParameters", "NoCrash",
+    "ObservationCropFilter", "ObservationFilter", "ObservationRGBToYFilter", "ObservationReductionBySubPartsNameFilter",
     "ObservationRescaleToSizeFilter", "ObservationStackingFilter", "ObservationToUInt8Filter",
     "PettingZooEnvironmentParameters", "Planner", "PolicyHeadParameters", "PresetValidationParameters",
     "PrioritizedExperienceReplayParameters", "QHeadParameters", "RandomAgentParameters", "RecordingParameters",
     "RecurrentLayer", "RegressionHeadParameters", "ResNet", "RunError", "RunPhase", "SACAgentParameters",
     "SACPolicyHeadParameters", "ScheduleParameters", "SelectedPhaseOnlyDumpFilter", "SpeedHeadParameters",
     "TabularQAgentParameters", "Target", "TrainingSteps", "VHeadParameters", "VisualizationParameters", "__version__",
-    "load_policy", "load_preset", "open_dataset", "ops",
+    "benchmark", "collect", "compare", "convert", "export", "load_policy", "load_preset", "open_dataset", "ops",
+    "read_benchmark", "watch", "write_dataset", "write_report",
 ]  # fmt: skip
 
 #: By the module of each. They load Numba, SciPy or Matplotlib, which declaring a preset should not wait for.
 _ON_DEMAND = {
+    **dict.fromkeys(("BenchmarkResults", "benchmark", "read_benchmark"), "api.benchmarking"),
+    "collect": "api.collecting",
+    "watch": "api.watching",
+    "convert": "data.conversion",
     "Planner": "driving.roads.planner",
+    "compare": "report.compare",
+    "export": "graph.export",
+    "write_report": "report.page",
 }
 
-gymnasium.register("coach_ext/Town-v0", "coach_ext.driving.gym_town:TownEnv")
+gymnasium.register("coach_ext/Town-v0", "coach_ext.driving.gym_town:TownEnv", vector_entry_point="coach_ext.driving.gym_town:TownVectorEnv")
 
 
 def __getattr__(name: str) -> Any:

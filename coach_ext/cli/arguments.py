@@ -6,13 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+from coach_ext.api import options
+from coach_ext.api.options import BackendOptions
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.origins import declared_at
 from coach_ext.graph.manager import BasicRLGraphManager
-from coach_ext.loader.coach_spellings import town_name
-from coach_ext.loader.overrides import apply_overrides
-from coach_ext.loader.presets import load_preset
-from coach_ext.parameters.driving import Backend, CarlaEnvironmentParameters
+from coach_ext.parameters.driving import Backend
 from coach_ext.parameters.tasks import EnvironmentParameters
 from coach_ext.workers.pool import Cluster
 
@@ -22,19 +21,15 @@ COMMANDS = {
     "collect": "record the expert or a policy into a dataset",
     "inspect": "show what is in a dataset, and what looks wrong",
     "benchmark": "run CoRL2017, NoCrash or your own suite",
+    "watch": "see a driver live, or an episode of a benchmark again",
     "sweep": "tune a preset's fields on Ray",
     "export": "write a policy as ONNX and Keras files",
+    "compare": "compare experiments over their seeds",
     "report": "make one HTML page of runs and benchmarks",
     "serve": "serve the built-in simulator to CARLA 0.8 clients",
     "doctor": "check the set-up, and try a backend",
 }
-#: The flags of `add_backend`, by the preset's field that each sets.
-_BACKEND_FLAGS = {
-    "backend": "--backend",
-    "host": "--host",
-    "port": "--port",
-    "server_timeout_s": "--timeout",
-}
+DRIVERS = "a run folder, a .ckpt or .onnx file, file.py:Class, expert, blind_expert or forward"
 
 
 class Parser(argparse.ArgumentParser):
@@ -107,25 +102,23 @@ def add_backend(parser: Parser, *, workers: bool = True) -> None:
         )
 
 
+def backend_options(arguments: argparse.Namespace) -> BackendOptions:
+    return BackendOptions(
+        arguments.backend, arguments.host, arguments.port, arguments.server_timeout_s, arguments.num_workers,
+        getattr(arguments, "address", None),
+    )  # fmt: skip
+
+
 def cluster_of(arguments: argparse.Namespace, environment: EnvironmentParameters | None) -> Cluster | None:
-    """None where nothing asks for Ray. With a real CARLA and no address, -n counts servers."""
-    if arguments.address or (arguments.num_workers and not (environment and environment._has_servers)):
-        return Cluster(arguments.address, arguments.num_workers)
-    return None
+    return backend_options(arguments).cluster(environment)
 
 
-def apply_backend(arguments: argparse.Namespace, environment: CarlaEnvironmentParameters) -> None:
-    if arguments.backend == "builtin":  # A preset's server is then beside the point.
-        for field in (*_BACKEND_FLAGS, "num_servers"):
-            setattr(environment, field, getattr(CarlaEnvironmentParameters, field))
-    for field, flag in _BACKEND_FLAGS.items():
-        if (value := getattr(arguments, field)) is not None:
-            with declared_at(flag):
-                setattr(environment, field, value)
-    if arguments.num_workers and not ("address" in arguments and cluster_of(arguments, environment)):
-        with declared_at("-n"):
-            environment.num_servers = arguments.num_workers
-    environment.validate()
+def add_suite(parser: Parser, towns: str) -> None:
+    add = parser.add_argument
+    add("--suite", "-p", help="CoRL2017 (default), NoCrash, or a preset that declares a suite")
+    add("--town", help=f"default: the suite's own, or {towns}")
+    add("--tasks", type=comma_list, help="comma list (default: all)")
+    add("--weathers", type=lambda text: list(map(whole_number(0), comma_list(text))), help="comma list of ids")
 
 
 def add_preset_changes(parser: Parser) -> None:
@@ -141,24 +134,8 @@ def add_preset_changes(parser: Parser) -> None:
 
 def changed_preset(arguments: argparse.Namespace) -> BasicRLGraphManager:
     """The preset, with the changes of `add_preset_changes` applied."""
-
-    graph = load_preset(arguments.preset, arguments.custom_parameter)
-    if isinstance(environment := graph.env_params, CarlaEnvironmentParameters):
-        apply_backend(arguments, environment)
-    else:
-        for field, flag in (_BACKEND_FLAGS | ({} if environment else {"level": "-lvl"})).items():
-            if getattr(arguments, field) is not None:
-                lacks = "no driving simulator" if environment else "no environment"
-                raise InputError(f"{arguments.preset} has {lacks}, so {flag} has no use. Leave it out.")
-    graph.validate()
-    if arguments.level:
-        target = graph.preset_validation_params
-        with declared_at(f"-lvl {arguments.level}"):
-            graph.choose_level(town_name(arguments.level))
-        # Again: a new level drops the preset's targets, not the user's.
-        for text in arguments.custom_parameter if graph.preset_validation_params is not target else ():
-            apply_overrides(graph, text)
-    return graph
+    changes = (arguments.custom_parameter, arguments.level, backend_options(arguments))
+    return options.changed_preset(arguments.preset, *changes)
 
 
 def add_sources(parser: Parser) -> None:

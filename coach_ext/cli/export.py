@@ -14,4 +14,4 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.graph.export import export
 
-    export(arguments.policy, arguments.output, overwrite=arguments.force)
+    export(arguments.policy, arguments.output, force=arguments.force)

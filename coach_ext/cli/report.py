@@ -15,5 +15,5 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.report.page import write_report
 
-    write_report(arguments.sources, arguments.output, arguments.videos)
+    write_report(arguments.sources, arguments.output, videos=arguments.videos)
     console.say(f"Report: {arguments.output}")

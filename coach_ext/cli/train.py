@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+from pathlib import Path
 
 from coach_ext.cli.arguments import (
     COMMANDS,
@@ -14,11 +15,12 @@ from coach_ext.cli.arguments import (
     apply_sources,
     changed_preset,
     cluster_of,
+    comma_list,
     path,
     whole_number,
 )
 from coach_ext.core import console
-from coach_ext.core.errors import InputError
+from coach_ext.core.errors import InputError, RunError
 from coach_ext.core.origins import declared_at
 from coach_ext.core.schedules import EnvironmentEpisodes
 from coach_ext.core.version import VERSION
@@ -56,8 +58,10 @@ def add_arguments(parser: Parser) -> None:
         help="only evaluate what -crd or -crf gives",
     )
     add_seed(parser, default=None)
+    add("--seeds", type=_seed_list, metavar="0,1,2", help="one run for each seed, and then their comparison")
     for (name, flag), what in zip(_SWITCHES.items(), ("MP4 videos", "GIFs", "TensorBoard logs"), strict=True):
         add(flag, f"--{name}", action="store_true", help=f"write {what}")
+    add("--wandb", action="store_true", help="log the settings, the curve and the results to Weights & Biases")
     add("-r", "--render", action="store_true", help="show a Gymnasium or PettingZoo environment in its window")
     add("-v", "--verbosity", choices=("low", "high"), help="high prints the action and the reward of its every step")
     add(
@@ -76,11 +80,18 @@ def add_arguments(parser: Parser) -> None:
     add("--fps", type=whole_number(1), help="steps a second (default: real time)")
 
 
-def _without_restore(words: list[str]) -> str:
+def _seed_list(text: str) -> list[int]:
+    seeds = list(map(whole_number(0, 2**32 - 1), comma_list(text)))
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of different seeds, such as 0,1,2")
+    return seeds
+
+
+def _command_without(flags: tuple[str, ...], words: list[str]) -> str:
     kept = [
         word
         for previous, word in zip(["", *words], words, strict=False)
-        if previous not in _RESTORE_FLAGS and word.partition("=")[0] not in _RESTORE_FLAGS
+        if previous not in flags and word.partition("=")[0] not in flags
     ]
     return shlex.join(["coach", *kept])
 
@@ -96,10 +107,37 @@ def _apply_flags(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> N
             schedule.stop_at_reward = threshold
             if isinstance(schedule.evaluation_steps, EnvironmentEpisodes):  # One lucky episode must not end the run.
                 schedule.evaluation_steps = EnvironmentEpisodes(max(schedule.evaluation_steps.num_steps, episodes))
-    for name in (*_SWITCHES, "print_networks_summary", "render", "verbosity"):
+    for name in (*_SWITCHES, "print_networks_summary", "render", "verbosity", "wandb"):
         if value := getattr(arguments, name):
             with declared_at(f"--{name}"):
                 setattr(graph.vis_params, name, value)
+
+
+def _check_seeds(arguments: argparse.Namespace) -> None:
+    remedies = {
+        "seed": "Leave one of them out",
+        "evaluate": "Use `coach benchmark`, or --seed, for a trained policy",
+        "restore": "Continue one run at a time, without --seeds",
+        "play": "Use --seed",
+    }
+    for name, remedy in remedies.items():
+        if flag := arguments.given_flags.get(name):
+            raise InputError(f"--seeds trains a new run for each seed, so it cannot go with {flag}. {remedy}.")
+
+
+def _run_seeds(arguments: argparse.Namespace, graph: BasicRLGraphManager, options: RunOptions) -> None:
+    from coach_ext.graph.seeds import train_seeds
+    from coach_ext.report.compare import print_comparison
+    from coach_ext.report.comparison import compare_methods
+    from coach_ext.report.experiments import find_methods
+
+    results = train_seeds(lambda: plan_of(graph, arguments.preset), options, arguments.seeds)
+    finished = {result["seed"]: Path(result["run_folder"]) for result in results}
+    console.table("Runs", ["seed", "run folder"], [(seed, finished.get(seed, "failed")) for seed in arguments.seeds])
+    if finished:
+        print_comparison(compare_methods(*find_methods(list(finished.values()), joins_runs=True)))
+    if failed := ",".join(str(seed) for seed in arguments.seeds if seed not in finished):
+        raise RunError(f"not every seed finished. To try the others again: {options.command} --seeds {failed}")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -107,6 +145,10 @@ def run(arguments: argparse.Namespace) -> None:
         for name, file in shipped_presets().items():
             console.say(f"{name:<21} {summary_line(file)}")
         return
+    if arguments.seeds:
+        _check_seeds(arguments)
+    if arguments.play and arguments.wandb:
+        raise InputError("--play trains nothing, so --wandb has nothing to log. Leave it out.")
     if not arguments.play and (arguments.output or arguments.fps):
         raise InputError("-o and --fps belong to --play. A run's folder is chosen with -e and -ep.")
     if arguments.play:
@@ -134,13 +176,15 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.seed,
         arguments.restore,
         arguments.checkpoint_save_secs,
-        _without_restore(arguments.words),
+        _command_without((*_RESTORE_FLAGS, "--seeds"), arguments.words),
         arguments.export_onnx_graph,
         cluster_of(arguments, graph.env_params),
     )
     if options.cluster and arguments.evaluate is not None:
         raise InputError("--evaluate runs in one process. Leave -n and --address out, or use `coach benchmark`.")
-    if arguments.evaluate is None:
+    if arguments.seeds:
+        _run_seeds(arguments, graph, options)
+    elif arguments.evaluate is None:
         train(plan, options)
     else:
         evaluate_only(plan, options, arguments.evaluate)

@@ -12,6 +12,7 @@ from coach_ext.core.driving_spaces import ACTION, COMMAND
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.core.files import make_parent, replacing
 from coach_ext.core.own_classes import StoredIn
+from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.plain import from_json
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.stored import reading, require
@@ -83,12 +84,24 @@ def _keras_file(checkpoint: Checkpoint, spec: PolicySpec, source: StoredIn) -> t
     return content, call
 
 
-def export(source: Path, target: Path, *, overwrite: bool = False) -> None:
-    """Write the best policy of a run folder, or a checkpoint, to `target` and to the .keras file beside it."""
-    keras_path = target.with_suffix(".keras")
+def export(policy: PathArgument, output: PathArgument, *, force: bool = False) -> Path:
+    """Write a policy as one ONNX file that takes whole camera frames, as `coach export` does. Returns its path.
+
+    Args:
+        policy: A run folder, whose best policy is taken, or a checkpoint.
+        output: The file, ending in .onnx. A .keras file is put beside it.
+        force: Whether files that exist are replaced.
+    """
+    if not isinstance(force, bool):
+        raise InputError(f"`force` is {force!r:.60}. Give True or False.")
+    _write_onnx(as_path(policy, "policy"), target := as_path(output, "output"), force)
+    return target
+
+
+def _write_onnx(source: Path, target: Path, overwrite: bool) -> None:
     if target.suffix != ".onnx":
         raise InputError(f"{target} does not end in .onnx. Name an ONNX file; the Keras file is put beside it.")
-    for path in (target, keras_path):
+    for path in (target, keras_path := target.with_suffix(".keras")):
         if path.is_dir() or (path.exists() and not overwrite):
             raise InputError(f"{path} exists. Choose another name with -o, or replace a file with --force.")
     from coach_ext.policy.standalone import input_spaces, standalone_model  # It loads ONNX.

@@ -15,6 +15,7 @@ from coach_ext.data.transitions import field_name
 from coach_ext.environments.levels import level_name
 from coach_ext.graph.run import RunOptions
 from coach_ext.graph.run_folder import RESULT_FORMAT, RESULT_NAME
+from coach_ext.graph.tracking import require_wandb
 from coach_ext.parameters.agent import AgentParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
@@ -76,7 +77,10 @@ class BasicRLGraphManager(Experiment):
             address: The HOST:PORT of a running Ray cluster, as --address gives it.
 
         Returns:
-            The content of result.json, and the folder under "run_folder".
+            The content of result.json, and the folder under "run_folder". Its "test_suite" is None, or has the suite's
+            `name`, `town` and `backend_label`; the means of `success`, `success_without_collision`, `route_completion`
+            and `driving_score`, from 0 to 100; and `episodes`, a flat dict for each. Whatever the seed of the run, the
+            test is played in the worlds of seed 0.
         """
         from coach_ext.graph.training import train
 
@@ -153,6 +157,8 @@ def plan_of(graph: BasicRLGraphManager, preset: str | None = None) -> Plan:
     graph.validate()
     if graph._level_preset():
         raise graph.error("level_presets", "the level has settings of its own. Choose it with choose_level, or -lvl.")
+    if graph.vis_params.wandb:
+        require_wandb()
     from coach_ext.graph.plan import make_plan  # Declaring a preset should not load the simulator.
 
     return make_plan(

@@ -26,6 +26,7 @@ from coach_ext.graph import run_folder
 from coach_ext.graph.checkpoints import Progress
 from coach_ext.graph.plan import describe
 from coach_ext.graph.run_folder import Curve
+from coach_ext.graph.tracking import Tracker
 from coach_ext.parameters.visualization import VideoCandidate, VisualizationParameters
 from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
 from coach_ext.workers.pool import Cluster
@@ -133,8 +134,10 @@ class Run:
         self.best_evaluation: Evaluation | None = None
         #: The latest evaluation as result.json has it, which may be an earlier run's.
         self.last_evaluation: dict[str, Any] = {}
-        #: What the test on fresh episodes found, for result.json.
+        #: What the final tests found, for result.json.
         self.verdict: dict[str, Any] = {}
+        #: The content of result.json.
+        self.result: dict[str, Any] = {}
         self._started = time.monotonic() - progress.seconds
 
     @property
@@ -178,7 +181,7 @@ class Run:
             "seed",
             "seconds",
         ]
-        result = {name: facts[name] for name in kept} | {
+        self.result = {name: facts[name] for name in kept} | {
             "environment_steps": self.progress.environment_steps + self.progress.labelled_steps,
             "status": status,
             "backend": self.plan.domain.backend_name,
@@ -188,10 +191,11 @@ class Run:
             "process_id": os.getpid(),
             "video": self.video and self.video.relative_to(self.folder).as_posix(),
             "training_seconds": self.progress.seconds - self.progress.evaluation_seconds,
+            "test_suite": None,
             **self.verdict,
         }
-        run_folder.RESULT_FORMAT.write(self.folder / run_folder.RESULT_NAME, result)
-        return result | {"run_folder": str(self.folder)}
+        run_folder.RESULT_FORMAT.write(self.folder / run_folder.RESULT_NAME, self.result)
+        return self.result | {"run_folder": str(self.folder)}
 
     def finish(self) -> dict[str, Any]:
         console.say(f"Run folder: {self.folder}")
@@ -210,7 +214,8 @@ def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: s
         "vis_params": plan.visualization,
         "preset_validation_params": plan.target,
     }
-    run_folder.PARAMETERS_FORMAT.write(folder / run_folder.PARAMETERS_NAME, {"preset": plan.preset} | to_json(declared))
+    parameters, tracker = {"preset": plan.preset} | to_json(declared), None
+    run_folder.PARAMETERS_FORMAT.write(folder / run_folder.PARAMETERS_NAME, parameters)
     with (
         console.copied_to(folder / run_folder.LOG_NAME),
         contextlib.closing((run := Run(plan, folder, progress, data_origin, options.restore)).curve),
@@ -220,12 +225,17 @@ def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: s
             describe(plan)
         run.write_result("running")
         try:
+            if plan.visualization.wandb:
+                tracker = Tracker(folder, parameters | {"seed": progress.seed, "backend_label": run.label})
+                run.curve.listener = tracker.log
             yield run
         except BaseException as error:
             run.write_result({KeyboardInterrupt: "interrupted", SystemExit: "stopped"}.get(type(error), "failed"))
             raise
         finally:
             plan.domain.close()
+            if tracker:
+                tracker.finish(run.result)
 
 
 def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,8 @@ CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
 PARAMETERS_NAME, RESULT_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "result.json", "log.txt"
 EXPORT_NAME, TEST_FOLDER, REPLAY_FOLDER = "model.onnx", "benchmark", "replay"
 PARAMETERS_FORMAT, RESULT_FORMAT = Format("parameter list", 1), Format("result", 1, {"status": str})
+#: The scores of a test suite's episode, each with the factor that takes it to the scale of 0 to 100.
+SUITE_METRICS = {"success": 100, "success_without_collision": 100, "route_completion": 1, "driving_score": 1}
 _LOCK_NAME, _MOST_FALSE_STARTS = ".running", 100
 _MARK_DEAD = """
 import json, os, sys
@@ -68,12 +70,13 @@ def create_run_folder(root: Path, name: str) -> Path:
 
 
 class Curve:
-    """The run's signals, written at once to the CSV and, if asked for, to TensorBoard."""
+    """The run's signals, written at once to the CSV and, if asked for, to TensorBoard and to `listener`."""
 
     COUNTERS = ("Episode #", "Training Iter", "In Heatup", "Total steps", "Wall-Clock Time", "Training Time")
 
     def __init__(self, folder: Path, tensorboard: bool) -> None:
         self.rows: list[Row] = []
+        self.listener: Callable[[Row], None] | None = None
         self._columns = [*self.COUNTERS, *_USUAL_SIGNALS]
         self._file = (folder / CURVE_NAME).open("w", newline="", encoding="utf-8")
         self._writer = csv.DictWriter(self._file, self._columns)
@@ -98,6 +101,8 @@ class Curve:
         if self._board:
             for name in row.keys() - self.COUNTERS:
                 self._board.add_scalar(name, row[name], int(row["Training Iter"]))
+        if self.listener:
+            self.listener(row)
 
     def close(self) -> None:
         self._file.close()

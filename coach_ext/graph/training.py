@@ -1,6 +1,7 @@
 """A training run from start to end: its first weights, its agent, the schedule, and the tests that follow."""
 
 import contextlib
+import json
 import signal
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,14 +16,18 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import EnvironmentEpisodes, RunPhase
 from coach_ext.core.stored import reading
+from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.graph.checkpoints import Checkpoint, Progress, read_checkpoint
 from coach_ext.graph.export import export
 from coach_ext.graph.run import Run, RunOptions, evaluate, fresh_seed, open_run
-from coach_ext.graph.run_folder import EXPORT_NAME, TEST_FOLDER, continued_run
+from coach_ext.graph.run_folder import EXPORT_NAME, SUITE_METRICS, TEST_FOLDER, continued_run
 from coach_ext.graph.trainer import Trainer
 from coach_ext.networks.resnet import read_pretrained
 from coach_ext.policy.saved import LAST_NAME, USE_ANOTHER, find_checkpoint, read_policy
+
+#: Every run is tested in the worlds of this seed, so that runs differ in their policies alone.
+TEST_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -120,16 +125,25 @@ def _test_best_policy(run: Run) -> None:
             run.videos.write(RunPhase.TEST, results[0], step)
         elif not run.best_evaluation:  # It was evaluated before the run was resumed.
             run.videos.offer(RunPhase.TEST, results, step)
-    tested = plan.domain.final_test(ActorSpec.of(str(run.folder), policy), run.folder / TEST_FOLDER, seed)
+    tested = plan.domain.final_test(ActorSpec.of(str(run.folder), policy), run.folder / TEST_FOLDER, TEST_SEED)
+    if tested:
+        run.verdict["test_suite"] = _suite_results(tested)
     if plan.target.min_reward_threshold is not None:
         _judge(run, plan.target.min_reward_threshold)
     elif run.evaluation and not tested:
         run.evaluation.print_table()
 
 
+def _suite_results(tested: BenchmarkResult) -> dict[str, Any]:
+    episodes = json.loads(json.dumps(tested.records()))  # As result.json gives them back.
+    means = {name: scale * float(np.mean([item[name] for item in episodes])) for name, scale in SUITE_METRICS.items()}
+    facts = {"name": tested.suite, "town": tested.town, "backend_label": tested.backend_label, "seed": TEST_SEED}
+    return facts | means | {"episodes": episodes}
+
+
 def _judge(run: Run, threshold: float) -> None:
     target, progress = run.plan.target, run.progress
-    length, seed = EnvironmentEpisodes(target.test_episodes), fresh_seed(progress.seed)
+    length, seed = EnvironmentEpisodes(target.test_episodes), fresh_seed(TEST_SEED)
     found = evaluate(run.plan, read_policy(run.folder), length, seed, run.folder, run.label, explores=False)
     console.say(f"The best policy, from step {progress.best_training_steps:,}, on fresh episodes: {found}.")
     most, needed = target.max_episodes_to_achieve_reward, progress.episodes_to_threshold
@@ -139,8 +153,9 @@ def _judge(run: Run, threshold: float) -> None:
         console.say(f"That meets {goal}.")
     else:
         console.warn(f"That misses {goal}. Train for longer, or with another --seed.")
-    run.verdict = {
+    run.verdict |= {
         "test_reward": found.reward,
+        "test_seed": TEST_SEED,
         "reward_threshold": threshold,
         "episodes_to_threshold": needed,
         "passed": passed,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from coach_ext.core.declared import Declared, PositiveCount
+from coach_ext.core.declared import Declared, PositiveCount, added_field
 from coach_ext.core.schedules import RunPhase
 
 
@@ -98,6 +98,8 @@ class VisualizationParameters(Declared):
         print_networks_summary: Whether a summary of the network is printed.
         render: Outside the town, whether one copy of the environment is shown in its own window. `-r` sets it.
         verbosity: Outside the town, "high" prints each step's action and reward, and "low" does not. `-v` sets it.
+        wandb: Whether the settings, the curve and the results are logged to Weights & Biases. It needs the `wandb`
+            extra. `--wandb` sets it.
     """
 
     _: KW_ONLY
@@ -110,6 +112,7 @@ class VisualizationParameters(Declared):
     print_networks_summary: bool = False
     render: bool = False
     verbosity: Literal["low", "high"] = "low"
+    wandb: bool = added_field(default=False)
 
     @property
     def films(self) -> bool:

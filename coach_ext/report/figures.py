@@ -1,10 +1,12 @@
 """The report's pictures, as PNG bytes."""
 
 import io
+import itertools
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coach_ext.agents.imitation.diagnosis import Diagnosis
@@ -27,30 +29,46 @@ def png(figure: Figure) -> bytes:
     return content.getvalue()
 
 
-def learning_curves(runs: Sequence[RunRecord]) -> bytes:
-    """Runs are told apart by RUN_COLOURS; the page has the legend."""
+def over_seeds(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """From each seed's steps and values: the steps that all span, and the values there as (seeds, steps)."""
+    steps = np.unique(np.concatenate([own for own, _ in curves]))
+    steps = steps[(steps >= max(own.min() for own, _ in curves)) & (steps <= min(own.max() for own, _ in curves))]
+    return steps, np.array([np.interp(steps, *curve) for curve in curves])
+
+
+def _draw_signal(axes: Axes, runs: Sequence[RunRecord], name: str, style: str, colour: str) -> None:
+    curves = [
+        (run.curve[STEP_COLUMN][known], run.curve[name][known])
+        for run in runs
+        if name in run.curve and (known := np.isfinite(run.curve[name] + run.curve[STEP_COLUMN])).any()
+    ]
+    if len(curves) == 1:
+        axes.plot(*curves[0], style, color=colour, markersize=4)
+    elif curves:
+        steps, values = over_seeds(curves)
+        axes.plot(steps, values.mean(axis=0), style, color=colour, markersize=4)
+        low, high = values.min(axis=0), values.max(axis=0)
+        axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=6 * (len(steps) == 1))
+        # A mean over fewer seeds would jump, as when the best one stops early.
+        for own, signal in curves:
+            later = own >= (steps[-1] if len(steps) else -np.inf)
+            axes.plot(own[later], signal[later], "-" if len(steps) else ".-", color=colour, linewidth=0.7)
+
+
+def learning_curves(groups: Sequence[Sequence[RunRecord]]) -> bytes:
+    """A group is an experiment's seeds. Groups are told apart by RUN_COLOURS; the page has the legend."""
     figure = Figure((11, 3.1), layout="constrained")
     panels = {
         column: title
         for column, title in _PANELS.items()
-        if any(np.isfinite(run.curve.get(column, np.nan)).any() for run in runs)
+        if any(np.isfinite(run.curve.get(column, np.nan)).any() for runs in groups for run in runs)
     }
     for place, (column, title) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), place)
-        for number, run in enumerate(runs):
-            lines = {column: "-" if column == MEAN_LOSS else "o-"} | (
-                {CONSTANT_ERROR: ":"} if column == VALIDATION_ERROR else {}
-            )
-            for name, style in lines.items():
-                values = run.curve.get(name, np.full(len(run.curve[STEP_COLUMN]), np.nan))
-                known = ~np.isnan(values)
-                axes.plot(
-                    run.curve[STEP_COLUMN][known],
-                    values[known],
-                    style,
-                    color=RUN_COLOURS[number % len(RUN_COLOURS)],
-                    markersize=4,
-                )
+        for runs, colour in zip(groups, itertools.cycle(RUN_COLOURS)):
+            _draw_signal(axes, runs, column, "-" if column == MEAN_LOSS else "o-", colour)
+            if column == VALIDATION_ERROR:
+                _draw_signal(axes, runs, CONSTANT_ERROR, ":", colour)
         axes.set(title=title, xlabel="training steps", xlim=(0, None))
         axes.set_ylim(bottom=min(axes.get_ylim()[0], 0) if axes.dataLim.ymin < 0 else 0)
         axes.spines[["top", "right"]].set_visible(False)

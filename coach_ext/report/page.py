@@ -1,7 +1,8 @@
 """Assembles the page. Pictures and videos are embedded, and all text is escaped."""
 
 import base64
-from collections.abc import Sequence
+import numbers
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,48 @@ from coach_ext.agents.imitation.diagnosis import DELETE_DIAGNOSIS, DIAGNOSIS_NAM
 from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, write_text
+from coach_ext.core.paths import PathArgument, as_path, as_paths
 from coach_ext.core.stored import reading
 from coach_ext.core.version import VERSION
 from coach_ext.driving.benchmark import tables
 from coach_ext.report import figures
-from coach_ext.report.sources import BenchmarkRecord, RunRecord, find_sources
+from coach_ext.report.comparison import compare_methods
+from coach_ext.report.experiments import Method, find_methods
+from coach_ext.report.formats import comparison_tables, remarks
+from coach_ext.report.sources import BenchmarkRecord, RunRecord, find_sources, refuse_to_replace
 from coach_ext.report.town import town_section
 
 _SIGNATURE = '<meta name="generator" content="coach-ext'
 
 
-def write_report(paths: Sequence[Path], output: Path, videos_per_town: int, leading: Sequence[Table] = ()) -> None:
-    if output.is_dir() or (output.exists() and _SIGNATURE.encode() not in output.read_bytes()[:500]):
-        raise InputError(f"{output} exists and is not an earlier report. Choose another file with -o.")
+def write_report(
+    sources: PathArgument | Iterable[PathArgument], output: PathArgument = "report.html", *, videos: int = 4
+) -> Path:
+    """Make one self-contained HTML page, as `coach report` does. Returns its path.
+
+    Args:
+        sources: A path, or a list of them: runs, benchmarks, logs of the official runner, or folders that hold such.
+        output: The page, ending in .html or .htm. Only an earlier report is replaced.
+        videos: How many clips of what went wrong are shown for each town.
+    """
+    paths, page = as_paths(sources, "sources"), as_path(output, "output")
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{page} does not end in .html. Name an HTML file with -o; `coach compare` writes tables.")
+    if isinstance(videos, bool) or not isinstance(videos, numbers.Integral) or videos < 0:
+        raise InputError(f"`videos` is {videos!r:.60}. Give a whole number, 0 or more.")
+    write_page(paths, page, int(videos))
+    return page
+
+
+def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, ranking: Table | None = None) -> None:
+    """A sweep's `ranking` takes the place of the comparison, and its trials are not grouped."""
+    refuse_to_replace(output, _SIGNATURE, "report")
     sources = find_sources(paths)
+    methods, notes = ([], []) if ranking else find_methods(paths, joins_runs=True)
+    # Benchmarks in one folder need not be seeds of one method, unless there is another method to compare them with.
+    methods = [method for method in methods if len(methods) > 1 or method.seeds[0].result]
+    comparison = compare_methods(methods, notes) if sum(len(method.seeds) for method in methods) > 1 else None
+    groups = _run_groups(sources.runs, methods)
     make_parent(output)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
@@ -34,10 +63,12 @@ def write_report(paths: Sequence[Path], output: Path, videos_per_town: int, lead
     }
     page = environment.get_template("page.html").render(
         version=VERSION,
-        leading=leading,
-        runs=sources.runs,
+        leading=[ranking] if ranking else [],
+        compared=comparison_tables(comparison) if comparison else [],
+        remarks=remarks(comparison) if comparison else [],
+        groups=groups,
         colours=figures.RUN_COLOURS,
-        curves=sources.runs and figures.learning_curves(sources.runs),
+        curves=groups and figures.learning_curves([runs for _, runs in groups]),
         diagnoses=[_diagnosis_section(run, run.diagnosis) for run in sources.runs if run.diagnosis],
         comparisons=_side_by_side(sources.benchmarks),
         benchmarks=[
@@ -51,6 +82,15 @@ def write_report(paths: Sequence[Path], output: Path, videos_per_town: int, lead
         ],
     )
     write_text(output, page)
+
+
+def _run_groups(runs: Sequence[RunRecord], methods: Sequence[Method]) -> list[tuple[str, list[RunRecord]]]:
+    """Each method's seeds under its name, and then by itself each run that counts for none."""
+    left = {run.folder: run for run in runs}
+    groups = [
+        (method.name, [left.pop(seed.folder) for seed in method.seeds if seed.folder in left]) for method in methods
+    ]
+    return [group for group in groups if group[1]] + [("", [run]) for run in left.values()]
 
 
 def _diagnosis_section(run: RunRecord, diagnosis: Diagnosis) -> dict[str, Any]:

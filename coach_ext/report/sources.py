@@ -1,5 +1,6 @@
 """Finds the runs and benchmarks in the paths that a user gives."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -86,9 +87,9 @@ def _below(path: Path, depth: int) -> list[Path]:
     return [found for child in children for found in _below(child, depth - 1)]
 
 
-def _short_names(paths: Sequence[Path]) -> list[str]:
+def short_names(paths: Sequence[Path], fewest_parts: int = 2) -> list[str]:
     """The ends of the paths, as long as it takes to tell them apart. The page is shared, so the rest stays private."""
-    for length in range(2, max(len(path.parts) for path in paths) + 2):
+    for length in range(fewest_parts, max(len(path.parts) for path in paths) + 2):
         names = [harmless(Path(*path.parts[1:][-length:]).as_posix()) for path in paths]
         if len(set(names)) == len(names):
             break
@@ -106,7 +107,15 @@ def _read_run(folder: Path, name: str) -> RunRecord:
     return RunRecord(name, result, curve, diagnosis, folder)
 
 
-def find_sources(paths: Sequence[Path]) -> Sources:
+def refuse_to_replace(output: Path, signature: str, kind: str) -> None:
+    """Unless the file is one of ours, which has `signature` near its start."""
+    if output.exists():
+        with output.open("rb") if output.is_file() else io.BytesIO() as file:
+            if signature.encode() not in file.read(500):
+                raise InputError(f"{output} exists and is not an earlier {kind}. Choose another file with -o.")
+
+
+def find_paths(paths: Sequence[Path]) -> list[Path]:
     """A path is a run, a benchmark, a log of the official runner, or a folder with such up to three levels down."""
     found: list[Path] = []
     for path in paths:
@@ -118,9 +127,12 @@ def find_sources(paths: Sequence[Path]) -> Sources:
             item.parent if item.name in (RESULT_NAME, INDEX_NAME) or item.with_name(INDEX_NAME).exists() else item
             for item in inside
         ]
-    found = list(dict.fromkeys(path.resolve() for path in found))
-    sources = Sources()
-    for path, name in zip(found, _short_names(found), strict=True):
+    return list(dict.fromkeys(path.resolve() for path in found))
+
+
+def find_sources(paths: Sequence[Path]) -> Sources:
+    found, sources = find_paths(paths), Sources()
+    for path, name in zip(found, short_names(found), strict=True):
         if (path / RESULT_NAME).is_file():
             sources.runs.append(_read_run(path, name))
             if (path / TEST_FOLDER / INDEX_NAME).is_file() and path / TEST_FOLDER not in found:

@@ -11,7 +11,7 @@ from coach_ext.core.files import output_folder
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
 from coach_ext.graph.training import find_start
 from coach_ext.parameters.visualization import SelectedPhaseOnlyDumpFilter
-from coach_ext.report.page import write_report
+from coach_ext.report.page import write_page
 from coach_ext.sweep.folder import INDEX_NAME, REPORT_NAME, Sweep, Trial, short_names
 from coach_ext.sweep.tuning import Keeping, Scheduling, TrialRun, drop_last_checkpoint, tune_trials
 from coach_ext.workers.pool import Cluster
@@ -137,7 +137,7 @@ def run_sweep(
             tune_trials(sweep, runs, cluster, scheduling, on_end)
         begun = [sweep.folder / trial.name for trial in ranked(sweep) if sweep.result(trial)]
         if begun:
-            write_report(begun[:_MOST_IN_REPORT], sweep.folder / REPORT_NAME, 0, [ranking(sweep)])
+            write_page(begun[:_MOST_IN_REPORT], sweep.folder / REPORT_NAME, 0, ranking(sweep))
         if upload:
             upload.send(REPORT_NAME, INDEX_NAME)
     return sweep.folder / REPORT_NAME if begun else None

@@ -1,0 +1,193 @@
+"""Sorts runs and benchmarks into experiments, each with one result for each seed."""
+
+import json
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from coach_ext.core.console import harmless
+from coach_ext.core.stored import reading, require_shape
+from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
+from coach_ext.driving.benchmark.logs import read_log
+from coach_ext.graph.run_folder import PARAMETERS_FORMAT, PARAMETERS_NAME, RESULT_NAME, TEST_FOLDER, result_in
+from coach_ext.report.sources import find_paths, short_names
+
+Item = TypeVar("Item")
+_RESULT = {
+    "status": str,
+    "backend_label": str,
+    "seed": int,
+    "training_steps": int,
+    "test_seed?": int,
+    **{f"{name}?": float | None for name in ("test_reward", "best_evaluation_reward", "best_validation_error")},
+}
+#: Settings that say what is shown or where the work is done, and not what is learnt.
+_INCIDENTAL = re.compile(r"preset$|vis_params\b|env_params\.(host|port|num_servers|server_timeout_s)\b")
+#: A seed often starts from, or learns from, an earlier run of its own.
+_PER_SEED = re.compile(r".*\.(initial_policy|expert)$")
+_FOLDER_TIME = re.compile(r"(\d\d)_(\d\d)_(\d{4})-(\d\d)_(\d\d)(?:_(\d+))?")
+
+
+@dataclass
+class Seed:
+    """A run, or the benchmarks of one driver in one set of worlds."""
+
+    folder: Path
+    backend_label: str
+    #: The content of result.json, and the preset's fields by path. Both are empty for a benchmark on its own.
+    result: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    benchmarks: list[BenchmarkResult] = field(default_factory=list)
+
+
+@dataclass
+class Method:
+    """One column: the seeds of an experiment that share their settings and their backend."""
+
+    name: str
+    seeds: list[Seed]
+
+    @property
+    def backend_label(self) -> str:
+        return self.seeds[0].backend_label
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """In the order of each group's first item."""
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """None is left out, so that a field that an older release lacked does not count as a change."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flattened(item, f"{path}.{name}" if path else name)
+    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        for index, item in enumerate(value):
+            yield from _flattened(item, f"{path}[{index}]")
+    elif value is not None and not _INCIDENTAL.match(path):
+        yield path, json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+
+
+def _age(run: Path) -> tuple[list[int], int]:
+    """By the time in the folder's name where it has one, since a copy loses the times of its files."""
+    named = _FOLDER_TIME.fullmatch(run.name)
+    started = [int(named[group] or 0) for group in (3, 2, 1, 4, 5, 6)] if named else []
+    return started, (run / RESULT_NAME).stat().st_mtime_ns if not named else 0
+
+
+def _read_run(folder: Path) -> Seed:
+    with reading(folder / RESULT_NAME):
+        require_shape(result := result_in(folder), _RESULT)
+    declared = PARAMETERS_FORMAT.read(folder / PARAMETERS_NAME) if (folder / PARAMETERS_NAME).exists() else {}
+    return Seed(folder, result["backend_label"], result, dict(_flattened(declared)))
+
+
+def _variant(seed: Seed) -> Hashable:
+    shared = {path: bool(_PER_SEED.match(path)) or value for path, value in seed.settings.items()}
+    return seed.backend_label, frozenset(shared.items())
+
+
+def _is_whole(result: BenchmarkResult) -> bool:
+    return len(result.episodes) == result.index.get("total_episodes", len(result.episodes)) > 0
+
+
+def _seeds_of_runs(folders: Sequence[Path], name: str, notes: list[str]) -> list[list[Seed]]:
+    """For each variant, the latest finished run of each seed."""
+    variants = []
+    for runs in grouped(map(_read_run, sorted(folders, key=_age)), _variant):
+        chosen = []
+        for attempts in grouped(runs, lambda run: run.result["seed"]):
+            last, seed = attempts[-1], attempts[-1].result["seed"]
+            ended = [run for run in attempts if run.result["status"] == "finished"]
+            trained = [
+                run
+                for run in ended
+                if run.result["training_steps"] or run.result.get("best_training_steps") is not None
+            ]
+            if not trained:
+                reason = "it only evaluated a policy" if last in ended else f"its status is {last.result['status']}"
+                notes.append(f"{name}: the run {last.folder.name} of seed {seed} is left out, as {reason}.")
+                continue
+            chosen.append(run := trained[-1])
+            if len(trained) > 1:
+                notes.append(f"{name}: seed {seed} has {len(trained)} finished runs. {run.folder.name} is the latest.")
+            if (run.folder / TEST_FOLDER / INDEX_NAME).is_file():
+                if _is_whole(tested := read_benchmark(run.folder / TEST_FOLDER)):
+                    run.benchmarks.append(tested)
+                else:
+                    notes.append(f"{name}: the test of seed {seed} is left out, as it lacks episodes.")
+        variants += [sorted(chosen, key=lambda run: run.result["seed"])] if chosen else []
+    return variants
+
+
+def _driver(found: tuple[Path, BenchmarkResult]) -> Hashable:
+    return found[1].index.get("policy_sha256", found[0])
+
+
+def _seeds_of_benchmarks(found: list[tuple[Path, BenchmarkResult]], name: str, notes: list[str]) -> list[list[Seed]]:
+    """A driver's towns and suites make one seed."""
+    seeds = []
+    for own in grouped(found, lambda item: (_driver(item), item[1].index.get("seed"), item[1].backend_label)):
+        seed = Seed(own[0][0], own[0][1].backend_label)
+        for path, result in own:
+            if _is_whole(result):
+                seed.benchmarks.append(result)
+            else:  # Failures take longer than arrivals, so its rates would be too high.
+                notes.append(f"{name}: the benchmark {path.name} is left out, as it is unfinished.")
+        seeds += [seed] if seed.benchmarks else []
+    variants = grouped(seeds, lambda seed: seed.backend_label)
+    for own_seeds in (variant for variant in variants if len(variant) > 1):
+        drivers = {_driver((seed.folder, seed.benchmarks[0])) for seed in own_seeds}
+        notes.append(
+            f"{name}: the benchmarks {', '.join(seed.folder.name for seed in own_seeds)} count as its seeds."
+            + " Some are of one driver in other worlds, so they hide how much training varies."
+            * (len(drivers) < len(own_seeds))
+        )
+    return variants
+
+
+def _benchmark_groups(root: Path, paths: Sequence[Path]) -> dict[Path, list[tuple[Path, BenchmarkResult]]]:
+    """By the folder that holds them. One that holds a single driver's towns is a seed of the folder above it."""
+    groups: dict[Path, list[tuple[Path, BenchmarkResult]]] = {}
+    read = [(path, read_benchmark(path) if (path / INDEX_NAME).is_file() else read_log(path)) for path in paths]
+    for siblings in grouped(read, lambda item: item[0].parent):
+        home = siblings[0][0].parent
+        is_seed = len({(_driver(item), item[1].index.get("seed")) for item in siblings}) == 1
+        home = home.parent if is_seed else home
+        groups.setdefault(home if home.is_relative_to(root) else root, []).extend(siblings)
+    return groups
+
+
+def find_methods(paths: Sequence[Path], *, joins_runs: bool = False) -> tuple[list[Method], list[str]]:
+    """In the order of the paths, with notes on what was left out.
+
+    A run that is given by itself is a method of its own, or with `joins_runs` a seed of the experiment that holds it.
+    """
+    runs: dict[Path, list[Path]] = {}
+    benchmarks: dict[Path, list[tuple[Path, BenchmarkResult]]] = {}
+    homes: list[Path] = []
+    for root, found in {path.resolve(): find_paths([path]) for path in paths}.items():
+        for run in (own := [path for path in found if (path / RESULT_NAME).is_file()]):
+            homes.append(home := run if found == [run] and root.is_relative_to(run) and not joins_runs else run.parent)
+            runs.setdefault(home, []).extend([run] * (run not in runs.get(home, ())))
+        benchmarks |= (groups := _benchmark_groups(root, [path for path in found if path not in own]))
+        homes += groups
+    homes = list(dict.fromkeys(homes))
+    methods: list[Method] = []
+    notes: list[str] = []
+    for home, name in zip(homes, short_names(homes, 1), strict=True):
+        name = f"{harmless(home.parent.name)}/{name}" if _FOLDER_TIME.fullmatch(name) else name
+        variants = _seeds_of_runs(runs.get(home, []), name, notes)
+        variants += _seeds_of_benchmarks(benchmarks.get(home, []), name, notes)
+        if len(variants) > 1:
+            notes.append(f"{name} holds results of {len(variants)} settings or backends, so each has a column.")
+        methods += [
+            Method(name + f" #{number}" * (len(variants) > 1), seeds) for number, seeds in enumerate(variants, 1)
+        ]
+    return methods, list(map(harmless, notes))
