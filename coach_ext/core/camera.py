@@ -1,13 +1,18 @@
 """A camera on the car, as a preset, a driver or a recording declares it."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from coach_ext.core.declared import Declared, Pixels, Range
 from coach_ext.core.driving_spaces import image_space
+from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.origins import declared_at
 from coach_ext.core.spaces import Space, View
 
 _Offset = Annotated[float, Range("from -50 to 50 m", -50, 50)]
+#: The fields by their names in a text.
+_WORDS = {name.partition("_")[0]: name for name in ("fov_deg", "forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")}
+_EXAMPLE = 'Write it as "fov=90,forward=1.3,up=1.3,pitch=0", in degrees and metres, or as "corl2017".'
 
 
 class Camera(Declared):
@@ -44,3 +49,42 @@ class Camera(Declared):
         mount = {name: float(getattr(self, name)) for name in ("forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")}
         view = View.centred(self.height, self.width, self.fov_deg, **mount)
         return image_space("label" if self.kind == "segmentation" else self.kind, self.height, self.width, view)
+
+    @classmethod
+    def _parse(cls, text: str) -> Self:
+        """Of "fov=90,up=1.3". What it leaves out is 0: the benchmark's tilt would be a poor guess for another car."""
+        values: dict[str, Any] = {}
+        for item in filter(str.strip, text.split(",")):
+            word, _, number = (part.strip().lower() for part in item.partition("="))
+            try:
+                value = float(number)
+            except ValueError:
+                raise InputError(f"The camera {text!r} has {item.strip()!r}, not NAME=NUMBER. {_EXAMPLE}") from None
+            if (name := _WORDS.get(word, word)) not in _WORDS.values():
+                raise InputError(f"The camera {text!r} has an {unknown_name('setting', word, _WORDS)}")
+            if name in values:
+                raise InputError(f"The camera {text!r} has {word} twice. Keep one.")
+            values[name] = value
+        if missing := [word for word in ("fov", "up") if _WORDS[word] not in values]:
+            raise InputError(f"The camera {text!r} lacks {' and '.join(missing)}. {_EXAMPLE}")
+        values = dict.fromkeys(_WORDS.values(), 0.0) | values
+        with declared_at(f"The camera {text!r}"):
+            camera = cls(**values)
+        camera.validate()
+        return camera
+
+    @property
+    def _text(self) -> str:
+        """As `_parse` takes it."""
+        return ",".join(f"{word}={getattr(self, name) + 0.0:.12g}" for word, name in _WORDS.items())
+
+    @classmethod
+    def _of(cls, space: Space) -> Self | None:
+        """The camera of which these are whole frames, if its mounting is known."""
+        if not (view := space.view) or not view.up_m or not view.is_centred:
+            return None
+        kind = {("depth",): "depth", ("label",): "segmentation"}.get(tuple(space.names), "colour")  # type: ignore[arg-type]
+        values: dict[str, Any] = {name: getattr(view, name) for name in _WORDS.values() if name != "fov_deg"}
+        values |= {"fov_deg": view.field_of_view_deg, "height": space.shape[0], "width": space.shape[1], "kind": kind}
+        whole = (camera := cls(**values))._space.view
+        return camera if whole and whole.locate(view) and view.locate(whole) else None

@@ -10,9 +10,12 @@ from types import ModuleType
 from typing import Any
 
 from coach_ext.core import console
+from coach_ext.core.driving_spaces import POSE
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import scratch_folder
 from coach_ext.core.machine import require_disk, size_text
+from coach_ext.core.spaces import Space
+from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras, with_cameras
 from coach_ext.data.dataset import Store
 from coach_ext.data.importers import (
     archives,
@@ -95,21 +98,25 @@ def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[str,
                 raise type(error)(str(error).replace(str(folder), str(source)) + damage) from None
 
 
-def convert(source: Path, target: Path, options: Options | None = None) -> Manifest:
+def convert_recording(source: Path, target: Path, options: Options, camera: CameraOption = None) -> Manifest:
     """Convert what `target` does not hold yet of `source`."""
-    options = options or Options()
+    cameras = declared_cameras(camera)
     if not source.exists():
         raise InputError(f"{source} does not exist. Give the recording's folder or archive.")
     if is_dataset(source):
         raise InputError(f"{source} is a dataset already. Train on it with --dataset, or export it with --to minari.")
     with _opened(source, target, options) as (name, recording, skipped):
-        console.say(f"Reading {source} as {name}{': ' * bool(recording.notes)}{'; '.join(recording.notes)}.")
-        description = {"format": name, "simulator": recording.simulator or name, "path": str(source.resolve())}
+        fields, texts = with_cameras(recording.fields, cameras), camera_texts(cameras)
+        notes = [*recording.notes, *(f"{field} is {text}" for field, text in texts.items())]
+        console.say(f"Reading {source} as {name}{': ' * bool(notes)}{'; '.join(notes)}.")
+        description: dict[str, Any] = {"format": name, "simulator": recording.simulator or name}
+        description["path"] = str(source.resolve())
         description |= {key: value for key, value in dataclasses.asdict(options).items() if value is not None}
+        description |= {"camera": texts} if texts else {}
         if name != corl2017.NAME:  # Its parts are whole files, so a recording that has grown can be continued.
             description["revision"] = _revision(source, options)
-            _refuse_another_revision(source, target, description)
-        with writing_dataset(target, recording.fields, description) as writer:
+            fields = _continued_fields(source, target, description, fields)
+        with writing_dataset(target, fields, description) as writer:
             if writer.manifest.parts:
                 console.say(f"Resuming: {writer.frames:,} frames are already converted.")
             writer.manifest.skipped += skipped
@@ -117,16 +124,20 @@ def convert(source: Path, target: Path, options: Options | None = None) -> Manif
     return writer.manifest
 
 
-def _refuse_another_revision(source: Path, target: Path, description: dict[str, Any]) -> None:
-    earlier = Manifest.read(target) if is_dataset(target) else None
-    if (
-        earlier
-        and earlier.parts
-        and earlier.source != description == earlier.source | {"revision": description["revision"]}
-    ):
+def _continued_fields(
+    source: Path, target: Path, description: dict[str, Any], fields: dict[str, Space]
+) -> dict[str, Space]:
+    """A dataset that an earlier release began goes on without a pose. Refuses one of another revision."""
+    if not is_dataset(target) or not (earlier := Manifest.read(target)).parts:
+        return fields
+    if earlier.source != description == earlier.source | {"revision": description["revision"]}:
         raise InputError(
             f"{source} has changed since {target} was made from it. Delete that, or choose another folder."
         )
+    if earlier.source == description and fields.keys() - earlier.fields.keys() == {POSE}:
+        console.say(f"{target} was begun without the pose, and stays so. To keep the pose, use a new folder.")
+        return {name: space for name, space in fields.items() if name != POSE}
+    return fields
 
 
 def _convert_parts(source: Path, target: Path, recording: Recording, writer: DatasetWriter) -> None:
@@ -192,7 +203,7 @@ def open_converted(path: Path) -> Store:
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:40]
         target = CONVERTED_FOLDER / f"{name}-{_revision(path, Options())}"
         if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
-            report(target, convert(path, target))
+            report(target, convert_recording(path, target, Options()))
     except FlagNeededError as error:
         raise InputError(f"{error} That is a flag of `coach convert`, so convert the recording first.") from None
     return Store(target)

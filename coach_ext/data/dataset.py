@@ -13,7 +13,7 @@ from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.core.stored import damaged
-from coach_ext.data.manifest import REMAKE, Manifest, array_path, is_dataset
+from coach_ext.data.manifest import ARRAYS_FORMAT, REMAKE, Manifest, array_path, is_dataset
 from coach_ext.data.sampling import window
 from coach_ext.data.shards import Shards
 from coach_ext.filters.pipeline import Pipeline
@@ -40,9 +40,10 @@ class Store:
             raise InputError(f"{folder} {cause}. Make a dataset with `coach convert` or `coach collect`.")
         self.folder, self.manifest = folder, Manifest.read(folder)
         if not self.manifest.complete:
-            raise InputError(
-                f"The dataset {folder} is unfinished. Run the command that began it again, and it resumes."
-            )
+            remedy = "Run the command that began it again, and it resumes"
+            if self.manifest.source.get("format") == ARRAYS_FORMAT:
+                remedy = "Its episodes are kept: open it with write_dataset(..., append=True) to finish it"
+            raise InputError(f"The dataset {folder} is unfinished. {remedy}.")
         self.fields = self.manifest.fields
         self._shards = Shards(folder, self.manifest)
         self._starts = np.cumsum([0, *self.manifest.shard_frames])

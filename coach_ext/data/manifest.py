@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from coach_ext.core.declared import Count
-from coach_ext.core.driving_spaces import CAMERA, COILTRAINE_ROWS, CORL2017_ROWS, SIDE_CAMERAS, cropped_camera_space
+from coach_ext.core.driving_spaces import (
+    CAMERA,
+    COILTRAINE_ROWS,
+    CORL2017_ROWS,
+    LABELS,
+    SIDE_CAMERAS,
+    cropped_camera_space,
+)
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
 from coach_ext.core.spaces import Space
@@ -15,6 +22,8 @@ from coach_ext.core.stored import is_plain_name, reading, require, require_shape
 MANIFEST_NAME = "manifest.json"
 REMAKE = "Restore it from a copy, or make the dataset again."
 _FORMAT = Format("dataset", 1)
+#: The `format` in the source of a dataset that `write_dataset` made.
+ARRAYS_FORMAT = "arrays"
 Split = Literal["train", "validation"]
 
 
@@ -46,6 +55,12 @@ class Manifest:
     parts: dict[str, int] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
 
+    @property
+    def labels(self) -> dict[str, Space]:
+        """The fields that tell of the world. A head may learn from them, and no policy may see them."""
+        named = self.source.get("labels", ())
+        return {name: space for name, space in self.fields.items() if name in named or space == LABELS.get(name)}
+
     def write(self, folder: Path) -> None:
         content = dataclasses.asdict(self) | {"fields": {name: space.to_json() for name, space in self.fields.items()}}
         _FORMAT.write(folder / MANIFEST_NAME, content)
@@ -60,6 +75,7 @@ class Manifest:
             content["episodes"] = [EpisodeEntry(**entry) for entry in content["episodes"]]
             content["skipped"] = [Skipped(**entry) for entry in content["skipped"]]
             manifest = cls(**content)
+            require_shape(manifest.source.get("labels", []), list[str], "labels")
             frames = sum(manifest.shard_frames)
             require(
                 frames == sum(item.frames for item in manifest.episodes), "its shards and episodes differ in length"
@@ -68,7 +84,7 @@ class Manifest:
             for name, space in manifest.fields.items():
                 require(_can_name_array(name), f"the field {name!r} is a path, not a name")
                 space.require_consistent()
-                if manifest.source.get("format") == "COiLTRAiNE episodes":
+                if manifest.source.get("format") == "COiLTRAiNE episodes" and "camera" not in manifest.source:
                     manifest.fields[name] = _with_coiltraines_rows(name, space)
         return manifest
 

@@ -18,12 +18,12 @@ OUTCOME_FIELDS = {
     REWARD: Space("vector", (), "float32", names=(REWARD,)),
     TERMINATED: Space("vector", (), "bool", names=(TERMINATED,)),
 }
-_MOST_CATEGORIES = 2**16
+MOST_CATEGORIES = 2**16
 
 
 def category(count: int, start: int = 0) -> Space:
     """Where names cannot count from 0, or would be too many, the value is kept as a plain number."""
-    if start or not 0 < count <= _MOST_CATEGORIES:
+    if start or not 0 < count <= MOST_CATEGORIES:
         return Space("vector", (), "int64")
     return Space("category", (), "int64", names=tuple(map(str, range(count))))
 

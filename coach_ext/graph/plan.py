@@ -11,7 +11,7 @@ from coach_ext.agents.base import Plan
 from coach_ext.agents.registry import agent_class
 from coach_ext.core import console
 from coach_ext.core.declared import Declared, is_users
-from coach_ext.core.driving_spaces import ACTION, COMMAND
+from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.machine import require_memory
 from coach_ext.core.schedules import TrainingSteps
@@ -25,6 +25,7 @@ from coach_ext.domains.offline import OfflineDomain, OfflineDriving
 from coach_ext.domains.town import TownDomain
 from coach_ext.filters.action import AntiStallFilter, Limits
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.graph.dataset_camera import with_dataset_camera
 from coach_ext.networks.framework import tf
 from coach_ext.networks.layers import explaining
 from coach_ext.networks.layout import Layout, lay_out
@@ -47,9 +48,10 @@ def make_plan(
     visualization: VisualizationParameters, target: PresetValidationParameters,
 ) -> Plan:  # fmt: skip
     """The parameters are valid one by one."""
+    if isinstance(environment, CarlaEnvironmentParameters) and (named := _named_manifest(agent)):
+        agent, environment = with_dataset_camera(agent, environment, named.fields)
     kind, domains = agent_class(agent), [_DOMAINS[base] for base in type(environment).__mro__ if base in _DOMAINS]
-    offline = OfflineDriving if agent._drives else OfflineDomain
-    domain: Domain = domains[0](environment, visualization) if domains else offline(agent, visualization)
+    domain: Domain = domains[0](environment, visualization) if domains else _offline_domain(agent, visualization)
     domain.check(agent, schedule, target)
     pipelines, layout = _pipelines(agent, domain), None
     if network := agent._network:
@@ -70,6 +72,17 @@ def make_plan(
     return plan
 
 
+def _offline_domain(agent: AgentParameters, visualization: VisualizationParameters) -> Domain:
+    """Any agent's policy is a driver if its recording is of a car whose camera is declared."""
+    manifest = _named_manifest(agent) or Manifest({}, {})
+    is_drive = "camera" in manifest.source and COMMAND in manifest.fields
+    is_drive = is_drive and "steer" in manifest.fields.get(ACTION, COMMAND_SPACE).names
+    domain = (OfflineDriving if agent._drives or is_drive else OfflineDomain)(agent, visualization)
+    seen = {name: space for name, space in domain.task.observations.items() if name not in manifest.labels}
+    domain.task, domain.labels = replace(domain.task, observations=seen), {**domain.labels, **manifest.labels}
+    return domain
+
+
 def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
     spaces, declared = domain.task.observations, agent.input_filter.observation_filters
     for name, chain in declared.items():
@@ -87,11 +100,19 @@ def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
     return pipelines
 
 
-def _stored_fields(agent: AgentParameters) -> dict[str, Space]:
-    """Of the dataset that the agent will train on, if that is there. What is wrong with it is reported later."""
+def _named_manifest(agent: AgentParameters) -> Manifest | None:
+    """Of the dataset that --dataset or the preset names, if that is there. What is wrong with it is reported later."""
     with contextlib.suppress(InputError):
         if named := agent._datasets and agent._datasets.load_memory_from_file_path:
-            return open_any(Path(named).expanduser()).fields
+            return open_any(Path(named).expanduser()).manifest
+    return None
+
+
+def _stored_fields(agent: AgentParameters) -> dict[str, Space]:
+    """Of the dataset that the agent will train on, if that is there."""
+    if agent._datasets and agent._datasets.load_memory_from_file_path:
+        return manifest.fields if (manifest := _named_manifest(agent)) else {}
+    with contextlib.suppress(InputError):
         if default := agent._datasets and agent._datasets.default_dataset_path:
             return Manifest.read(folder).fields if is_dataset(folder := Path(default).expanduser()) else {}
     return {}

@@ -36,6 +36,8 @@ class LogRow:
     action: Sequence[float]
     speed_mps: float = 0.0
     command: int = driving.FOLLOW
+    #: As POSE_SPACE has it.
+    pose: Sequence[float] | None = None
 
 
 class Row(NamedTuple):
@@ -56,6 +58,7 @@ class LogFields:
     #: From a camera's name and its pictures' height and width.
     camera: Callable[[str, int, int], Space] = lambda name, height, width: driving.foreign_camera_space(height, width)
     simulator: str = ""
+    has_pose: bool = False
 
 
 def unusable(reason: str) -> Callable[[], LogRow]:
@@ -108,7 +111,10 @@ def _columns(row: Row, fields: dict[str, Space]) -> Batch:
             raise UnusableError(f"{name} is {value:g}, outside {low:g} to {high:g}")
     if not math.fabs(frame.speed_mps) < _FASTEST_MPS:
         raise UnusableError(f"the speed is {frame.speed_mps:g} m/s")
+    if driving.POSE in fields and frame.pose is None:
+        raise UnusableError("it has no pose")
     values: dict[str, Any] = {
+        driving.POSE: frame.pose,
         driving.ACTION: frame.action,
         driving.MEASUREMENTS: [frame.speed_mps],
         driving.COMMAND: frame.command,
@@ -192,4 +198,5 @@ def camera_recording(tree: Tree, rows: Sequence[Row], layout: LogFields) -> Reco
     cameras, notes = _cameras(tree, rows, layout)
     fields = cameras | ({driving.MEASUREMENTS: driving.MEASUREMENT_SPACE} if layout.has_speed else {})
     fields |= {driving.COMMAND: driving.COMMAND_SPACE, driving.ACTION: layout.actions}
+    fields |= {driving.POSE: driving.POSE_SPACE} if layout.has_pose else {}
     return Recording(fields, _parts(tree, rows), layout.notes + notes, layout.simulator)

@@ -1,5 +1,6 @@
 """Reads the episode folders of CARLA's data collector, which COiLTRAiNE and the CARLA100 dataset use."""
 
+import contextlib
 import functools
 import math
 from pathlib import Path
@@ -14,6 +15,7 @@ from coach_ext.data.importers.recording import Options, Recording, Tree, Unusabl
 NAME = "COiLTRAiNE episodes"
 OPTIONS = {"speed_unit"}
 _PREFIXES = dict(zip((driving.CAMERA, *driving.SIDE_CAMERAS), ("CentralRGB", "LeftRGB", "RightRGB"), strict=True))
+_SAMPLED_RECORDS = 60
 
 
 def find(tree: Tree) -> list[Path]:
@@ -34,6 +36,24 @@ def _speed(record: dict[str, Any]) -> float:
     return math.cos(pitch) * (x * math.cos(yaw) + y * math.sin(yaw)) + z * math.sin(pitch)
 
 
+def _pose(record: dict[str, Any]) -> list[float] | None:
+    try:
+        transform = record["playerMeasurements"]["transform"]
+        place, turn = transform["location"], transform["rotation"]
+        return [number(place, "x", 0), number(place, "y", 0), math.radians(number(turn, "yaw", 0))]
+    except (KeyError, TypeError, AttributeError, UnusableError):
+        return None
+
+
+def _has_pose(paths: list[Path]) -> bool:
+    """Judged by records from all over the recording."""
+    found = []
+    for path in paths[:: max(len(paths) // _SAMPLED_RECORDS, 1)]:
+        with contextlib.suppress(UnusableError):
+            found.append(_pose(read_record(path)))
+    return bool(found) and all(found)
+
+
 def _frame(path: Path, speed_factor: float, files: set[Path]) -> LogRow:
     record, index = read_record(path), path.stem.rpartition("_")[2]
     code = number(record, "directions")
@@ -46,7 +66,7 @@ def _frame(path: Path, speed_factor: float, files: set[Path]) -> LogRow:
         png, jpeg = (path.with_name(f"{prefix}_{index}{suffix}") for suffix in (".png", ".jpg"))
         pictures[camera] = jpeg if jpeg in files else png
     action = [number(record, name, 0) for name in driving.ACTION_SPACE.names]
-    return LogRow(pictures, action, _speed(record) * speed_factor, driving.CARLA_COMMANDS[int(code)])
+    return LogRow(pictures, action, _speed(record) * speed_factor, driving.CARLA_COMMANDS[int(code)], _pose(record))
 
 
 def _camera(name: str, height: int, width: int) -> Space:
@@ -63,4 +83,6 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
         episode = f"{tree.name_of(path.parent)}, offset {int(path.stem.rpartition('_')[2]) - position}"
         rows.append(Row(path, "", functools.partial(_frame, path, factor, jpegs), episode))
     notes = [note, "pictures of 600x800 are the benchmark's cameras', and those of 88x200 their rows 90 to 485"]
-    return camera_recording(tree, rows, LogFields(driving.ACTION_SPACE, True, notes, _camera, "carla08"))
+    return camera_recording(
+        tree, rows, LogFields(driving.ACTION_SPACE, True, notes, _camera, "carla08", _has_pose(paths))
+    )

@@ -103,7 +103,9 @@ def _recording(files: Iterable[_File], options: Options) -> Recording:
                 writer.skip(name, left_out)
 
     parts = (Part(name, functools.partial(write, name, opener), done, size) for name, size, done, opener in files)
-    return Recording(FIELDS, parts, [note], "carla08")
+    return Recording(
+        FIELDS, parts, [note, "of the targets, only the controls, the speed and the command are kept"], "carla08"
+    )
 
 
 def _opened(path: Path) -> IO[bytes]:

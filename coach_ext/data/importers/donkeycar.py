@@ -20,6 +20,7 @@ OPTIONS: set[str] = set()
 #: A negative throttle reverses.
 _ACTIONS = Space("vector", (2,), "float32", names=("steer", "throttle"), low=(-1.0, -1.0), high=(1.0, 1.0))
 _MANIFEST_LINES = 5
+_READ_KEYS = {"cam/image_array", "user/angle", "user/throttle", "user/mode"}
 
 
 def find(tree: Tree) -> list[Path]:
@@ -73,7 +74,7 @@ def _records(path: Path) -> Iterator[tuple[str, float, dict[str, Any] | Unusable
 
 def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     rows: list[Row] = []
-    deleted_count, deleted_in = 0, {}
+    deleted_count, deleted_in, keys = 0, {}, set[str]()
     for path in paths:
         newer = path.suffix == ".catalog"
         if path.parent not in deleted_in:
@@ -85,6 +86,7 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
             elif index in deleted_in[path.parent]:
                 deleted_count += 1
             else:
+                keys.update(record)
                 # The offset stays the same along records that are numbered without a gap.
                 session = f"{tree.name_of(path.parent)}, session {record.get('_session_id', 0)}"
                 episode = f"{session}, offset {index - len(rows):.0f}"
@@ -94,4 +96,6 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
         "it has no speed, brake or commands",
         *[f"{deleted_count:,} records that were deleted are left out"] * bool(deleted_count),
     ]
+    if unused := sorted(key[:40] for key in keys - _READ_KEYS if not key.startswith("_")):
+        notes.append(f"these values are left out: {', '.join(unused)}")
     return camera_recording(tree, rows, LogFields(_ACTIONS, False, notes, simulator="a Donkeycar"))

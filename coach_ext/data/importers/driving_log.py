@@ -10,6 +10,7 @@ from coach_ext.core import text_tables as tables
 from coach_ext.core.errors import InputError
 from coach_ext.data.importers import camera_logs
 from coach_ext.data.importers.camera_logs import LogFields, LogRow, Row, unusable
+from coach_ext.data.importers.log_pose import Poses, read_poses
 from coach_ext.data.importers.log_table import SNIFFED_BYTES, Log, command_codes, read_log, separator_of
 from coach_ext.data.importers.picture_paths import PictureFinder, is_picture_path
 from coach_ext.data.importers.recording import FlagNeededError, Options, Recording, Tree, UnusableError
@@ -83,7 +84,7 @@ def _lows(log: Log) -> tuple[float, ...]:
     return driving.ACTION_SPACE.low if "brake" in log.places else (-1.0, -1.0, 0.0)
 
 
-def _rows(tree: Tree, log: Log, options: Options) -> Iterator[Row]:
+def _rows(tree: Tree, log: Log, poses: Poses, options: Options) -> Iterator[Row]:
     table = {
         line: {role: cells[index] for role, index in log.places.items()}
         for line, cells in log.rows
@@ -108,11 +109,19 @@ def _rows(tree: Tree, log: Log, options: Options) -> Iterator[Row]:
                 _action(log, line, cells, options),
                 _number(log, line, "speed", cells["speed"]) * speed_factor if "speed" in cells else 0.0,
                 codes[cells["command"]] if "command" in cells else driving.FOLLOW,
+                poses.by_line.get(line),
             )
             episode = ", episode ".join([tree.name_of(log.path), *filter(None, [cells.get("episode")])])
             yield Row(log.path, f"line {line}", lambda frame=frame: frame, episode)  # type: ignore[misc]
         except UnusableError as error:
             yield Row(log.path, f"line {line}", unusable(str(error)), "")
+
+
+def _left_out(log: Log, poses: Poses | None) -> list[str]:
+    """The columns that have values and no use, by header or else by number."""
+    filled = {index for line, cells in log.rows if line not in log.flaws for index, cell in enumerate(cells) if cell}
+    unused = sorted(filled - {*log.places.values(), *(poses.places if poses else ())})
+    return ["".join(log.header[index : index + 1])[:40] or f"column {index + 1}" for index in unused]
 
 
 def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
@@ -133,5 +142,13 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     )
     notes += [options.speed_factor(first.usual_speed_unit)[1]] if "speed" in first.places else []
     notes += [] if "command" in first.places else ["every command is follow"]
-    rows = [row for log in logs for row in _rows(tree, log, options)]
-    return camera_logs.camera_recording(tree, rows, LogFields(actions, "speed" in first.places, notes))
+    poses = [(log, read_poses(log)) for log in logs]
+    has_pose = all(found.places for _, found in poses)
+    notes += dict.fromkeys(note for _, found in poses if has_pose or not found.places for note in found.notes)
+    if not has_pose and any(found.places for _, found in poses):
+        notes.append("no pose is kept, as only some of the logs have one")
+    if unused := dict.fromkeys(name for log, found in poses for name in _left_out(log, found if has_pose else None)):
+        notes.append(f"these columns are left out: {', '.join(unused)}")
+    rows = [row for log, found in poses for row in _rows(tree, log, found, options)]
+    layout = LogFields(actions, "speed" in first.places, notes, has_pose=has_pose)
+    return camera_logs.camera_recording(tree, rows, layout)

@@ -25,6 +25,8 @@ ROLES = {
     "speed": "speed velocity forward_speed",
     "command": "command high_level_command directions",
     "episode": "episode episode_id",
+    # These are recognised apart, since a doubt about them must not stop a conversion.
+    **dict.fromkeys(("x", "y", "yaw", "yaw_deg"), ""),
 }
 #: The simulator of Udacity's course writes no header.
 UDACITY_ROLES = ("image", "left_image", "right_image", "steer", "throttle", "brake", "speed")
@@ -133,6 +135,8 @@ class Log:
     decimal_comma: bool
     usual_speed_unit: str
     is_udacity: bool
+    #: Empty if it has none.
+    header: list[str]
 
 
 def separator_of(path: Path, text: str) -> str | None:
@@ -249,4 +253,4 @@ def read_log(path: Path, columns: Mapping[str, str]) -> Log:
                 "if its numbers have decimal commas, save the file with semicolons between the cells."
             )
     decimal_comma = tables.has_decimal_commas((cell for _, cells in rows for cell in cells), separator)
-    return Log(path, places, rows, flaws, decimal_comma, _speed_unit(header, places, is_udacity), is_udacity)
+    return Log(path, places, rows, flaws, decimal_comma, _speed_unit(header, places, is_udacity), is_udacity, header)

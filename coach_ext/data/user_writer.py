@@ -1,0 +1,93 @@
+"""Writes a dataset from a user's arrays, one episode at a time."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from coach_ext.core.errors import InputError
+from coach_ext.data.arrays import checked_episode
+from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras
+from coach_ext.data.manifest import ARRAYS_FORMAT, Manifest, is_dataset
+from coach_ext.data.writer import DatasetWriter, writing_dataset
+
+
+class EpisodeWriter:
+    """What `write_dataset` yields."""
+
+    def __init__(self, folder: Path, camera: CameraOption, append: bool, held: contextlib.ExitStack) -> None:
+        self._folder, self._cameras, self._held, self._is_open = folder, declared_cameras(camera), held, True
+        self._source: dict[str, Any] = {"format": ARRAYS_FORMAT}
+        self._source |= {"camera": camera_texts(self._cameras)} if self._cameras else {}
+        #: The first episode settles the fields, so nothing is written before it.
+        self._writer: DatasetWriter | None = None
+        if append and is_dataset(folder):
+            earlier = Manifest.read(folder)
+            source = self._source | {key: value for key, value in earlier.source.items() if key == "labels"}
+            if earlier.source != source:
+                raise InputError(f"{folder} was not written from arrays with this camera. Choose another folder.")
+            if earlier.parts:
+                self._writer = held.enter_context(writing_dataset(folder, earlier.fields, source))
+        else:
+            self._require_new_folder()
+        self._appends = append
+
+    def _require_new_folder(self) -> None:
+        if self._folder.is_file() or any(self._folder.glob("*")):
+            remedy = ", or add to it with append=True" * is_dataset(self._folder)
+            raise InputError(f"{self._folder} exists and is not empty. Choose a new folder{remedy}.")
+
+    def add_episode(self, episode: Mapping[str, Any]) -> None:
+        """Store an episode. One that is refused, with InputError, leaves the dataset as it was.
+
+        Args:
+            episode: By field, an array or a list with one row per frame. Every episode has the same fields.
+        """
+        if not self._is_open:
+            raise InputError(f"{self._folder} is closed. Add episodes inside the `with` block.")
+        stored = self._writer.manifest if self._writer else Manifest({}, {})
+        name = f"episode {len(stored.episodes)}"
+        try:
+            arrays, fields, labels = checked_episode(episode, self._cameras, stored.fields)
+        except InputError as error:
+            raise InputError(f"Cannot add {name} to {self._folder}: {error}") from None
+        if not self._writer:
+            if not self._appends:  # Another writer may have taken it meanwhile.
+                self._require_new_folder()
+            source = self._source | ({"labels": labels} if labels else {})
+            self._writer = self._held.enter_context(writing_dataset(self._folder, fields, source))
+        self._writer.manifest.fields |= fields  # An action may have gained choices.
+        with self._writer.part(name):
+            self._writer.begin_episode(name)
+            self._writer.append(arrays)
+
+
+@contextlib.contextmanager
+def write_dataset(
+    path: str | os.PathLike[str], camera: CameraOption = None, *, append: bool = False
+) -> Iterator[EpisodeWriter]:
+    """Write a dataset from arrays. It is finished when the `with` block ends without an exception::
+
+        with coach.write_dataset("mine", camera="corl2017") as writer:
+            writer.add_episode({"forward_camera": pictures, "measurements": speeds, "action": controls})
+
+    A drive has `forward_camera` (n, height, width, 3), RGB from 0 to 255, and `action` (n, 3): steer, throttle and
+    brake. It may have `measurements`, the speed in m/s; `high_level_command`, as 0 to 3 or as follow, left, right and
+    straight; `pose` (n, 3), in metres and radians; and more cameras. Any other task has `observation` and `action`,
+    and may have `reward` and `terminated`. Further fields are labels, which a head may learn from and no policy sees.
+
+    Args:
+        path: The dataset's folder, which must be new or empty.
+        camera: The camera of `forward_camera`: "corl2017", a text such as "fov=90,forward=1.3,up=1.3,pitch=0", or a
+            `Camera`. A dict declares several, by field. Without one, a policy cannot drive in the town.
+        append: Whether to add to a dataset that this function wrote at `path`, or to finish one that was interrupted.
+    """
+    with contextlib.ExitStack() as held:
+        writer = EpisodeWriter(Path(path).expanduser(), camera, append, held)
+        try:
+            yield writer
+        finally:
+            writer._is_open = False
+        if not writer._writer or not writer._writer.frames:
+            raise InputError(f"{path} was given no episode, so there is no dataset. Call add_episode at least once.")
