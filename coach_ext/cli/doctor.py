@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from coach_ext.cli.arguments import Parser, add_backend, apply_backend
+from coach_ext.cli.arguments import Parser, add_backend, backend_options
 from coach_ext.core import console
 from coach_ext.core.errors import Finding, InputError, RunError
 from coach_ext.core.machine import core_count
@@ -95,7 +95,7 @@ def _drive(environment: CarlaEnvironmentParameters, town: str) -> Iterator[Findi
 
 def run(arguments: argparse.Namespace) -> int:
     environment = CarlaEnvironmentParameters()
-    apply_backend(arguments, environment)
+    backend_options(arguments).apply(environment, has_ray=False)
     failed = False
     for findings in (_machine(), _drive(environment, arguments.town) if arguments.backend else ()):
         for subject, detail, remedy in findings:

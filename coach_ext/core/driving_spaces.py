@@ -32,6 +32,19 @@ ACTION_SPACE = Space(
 )
 #: A label: where the car's centre is, in CARLA's coordinates, and its heading.
 POSE, POSE_SPACE = "pose", Space("vector", (3,), "float32", names=("x", "y", "yaw"), units=("m", "m", "rad"))
+EXECUTED_ACTION, ROUTE_AHEAD = "executed_action", "route_ahead"
+ROUTE_POINTS, ROUTE_SPACING_M = 10, 2.0
+LIGHT_STATES = ("green", "yellow", "red", "none")
+#: What a recording in the town holds beside the observations and the action. It is never a policy's input.
+LABELS = {
+    POSE: POSE_SPACE,
+    EXECUTED_ACTION: ACTION_SPACE,
+    ROUTE_AHEAD: Space("vector", (ROUTE_POINTS, 2), "float32", units=("m",) * 2 * ROUTE_POINTS),
+    "target_speed": Space("vector", (1,), "float32", names=("target_speed",), units=("m/s",)),
+    "light_state": Space("category", (), "uint8", names=LIGHT_STATES),
+    "light_distance": Space("vector", (1,), "float32", names=("light_distance",), units=("m",)),
+    "obstacle_distance": Space("vector", (1,), "float32", names=("obstacle_distance",), units=("m",)),
+}
 
 
 class CameraTypes(enum.StrEnum):
@@ -84,7 +97,9 @@ def cropped_camera_space(camera: str, rows: tuple[int, int]) -> Space:
     """These rows of the benchmark's frame, shrunk to 88x200."""
     whole = camera_space(camera)
     assert whole.view
-    return dataclasses.replace(whole, shape=(88, 200, 3), view=whole.view.part(rows[0] / 600, rows[1] / 600, 0, 1))
+    return dataclasses.replace(
+        whole, shape=(88, 200, whole.shape[2]), view=whole.view.part(rows[0] / 600, rows[1] / 600, 0, 1)
+    )
 
 
 def corl2017_image_space() -> Space:

@@ -30,6 +30,11 @@ def fingerprint(value: Any) -> str:
     return short_hash(json.dumps(to_json(value)) + "".join(repr(_described(code, {})) for code in _code_in(value)))
 
 
+def fingerprint_of_code(value: Any) -> str:
+    """Of a class, a function or any object, with its state."""
+    return hashlib.sha256(repr(_described(value, {})).encode()).hexdigest()
+
+
 def _code_in(value: Any) -> Iterator[Any]:
     if isinstance(value, Declared):
         yield from [type(value)] * is_users(value)

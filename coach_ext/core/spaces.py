@@ -14,6 +14,8 @@ Batch = dict[str, np.ndarray]
 
 #: Beside an environment's observations: for each row, whether it is the first of its episode.
 EPISODE_START = "episode_start"
+#: Beside a batch of observations for a user's driver: which car each row is from.
+SLOT = "slot"
 
 LARGEST_FRAME_BYTES = 256 * 2**20
 _EDGE_TOLERANCE = 1e-6

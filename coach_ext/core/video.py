@@ -46,19 +46,29 @@ def annotate(shot: Shot, caption: str) -> np.ndarray:
     if shot.speed_mps is not None:
         draw_text(frame, f"{shot.speed_mps * 3.6:.0f} km/h", 116, top + 22, 0.55)
     draw_text(frame, caption, 8, top + 41, 0.38)
-    for index, (name, (zero, reach, colour)) in enumerate(_BARS.items()):
-        if name in shot.controls:
-            left, length = 214 + 88 * index, 80
-            draw_text(frame, name, left, top + 13, 0.38)
-            cv2.rectangle(frame, (left, top + 18), (left + length, top + 25), _GREY, -1)
-            shares = zero, min(max(zero + reach * float(shot.controls[name]), 0), 1)
-            ends = [round(left + length * share) for share in shares]
-            cv2.rectangle(frame, (ends[0], top + 18), (ends[1], top + 25), colour, -1)
+    draw_controls(frame, shot.controls, top)
     return frame
 
 
+def draw_controls(frame: np.ndarray, controls: Mapping[str, float], top: int) -> None:
+    for index, (name, (zero, reach, colour)) in enumerate(_BARS.items()):
+        if name in controls:
+            left, length = 214 + 88 * index, 80
+            draw_text(frame, name, left, top + 13, 0.38)
+            cv2.rectangle(frame, (left, top + 18), (left + length, top + 25), _GREY, -1)
+            shares = zero, min(max(zero + reach * float(controls[name]), 0), 1)
+            ends = [round(left + length * share) for share in shares]
+            cv2.rectangle(frame, (ends[0], top + 18), (ends[1], top + 25), colour, -1)
+
+
 def write_video(path: Path, shots: Iterable[Shot], caption: str, frames_per_second: float = 10) -> None:
-    """An H.264 .mp4 that browsers play, or a .gif."""
+    write_frames(path, (annotate(shot, caption) for shot in shots), (WIDTH, HEIGHT), frames_per_second)
+
+
+def write_frames(
+    path: Path, frames: Iterable[np.ndarray], size: tuple[int, int], frames_per_second: float = 10
+) -> None:
+    """An H.264 .mp4 that browsers play, or a .gif. `size` is the width and the height."""
     if path.suffix == ".gif":
         options = {"codec": "gif", "pix_fmt_out": "pal8", "quality": None}
         output = ["-filter_complex", "split[a][b];[a]palettegen[p];[b][p]paletteuse", "-f", "gif"]
@@ -69,7 +79,7 @@ def write_video(path: Path, shots: Iterable[Shot], caption: str, frames_per_seco
     with replacing(path) as partial:
         encoder = imageio_ffmpeg.write_frames(
             str(partial.resolve()),
-            (WIDTH, HEIGHT),
+            size,
             fps=frames_per_second,
             output_params=output,
             ffmpeg_log_level="error",
@@ -77,7 +87,7 @@ def write_video(path: Path, shots: Iterable[Shot], caption: str, frames_per_seco
         )
         with contextlib.closing(encoder):
             encoder.send(None)
-            for shot in shots:
-                encoder.send(annotate(shot, caption))
+            for frame in frames:
+                encoder.send(frame)
         if not partial.exists():
             raise RunError(f"ffmpeg could not write {path}. Check that the disk has room.")

@@ -198,6 +198,14 @@ class Domain(abc.ABC):
     def check_recordable(self, job: RecordingJob, expert: ActorSpec, environment: Any) -> None:
         """Raise InputError if the expert cannot act in the environment that was opened for the job."""
 
+    def labeller(self, environment: Any) -> Callable[[np.ndarray], Batch]:
+        """From slots to those of `labels` that describe the moment at which they are observed."""
+        return lambda slots: {}
+
+    def recording_outcome(self, results: list[Any]) -> str:
+        """How well the expert did in a recording's episodes, as a clause."""
+        return f"mean reward was {np.mean([result.reward for result in results]):.4g} in {len(results):,} episodes"
+
     @abc.abstractmethod
     def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl: ...
 

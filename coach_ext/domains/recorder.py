@@ -4,15 +4,15 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Generator, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
+from coach_ext.core.driving_spaces import ACTION, EXECUTED_ACTION, LABELS, POSE, PUPIL_ACTION
 from coach_ext.core.machine import require_disk
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.data.manifest import Manifest, read_if_there
@@ -24,6 +24,7 @@ from coach_ext.parameters.agent import DemonstrationSettings
 from coach_ext.workers.pool import Pool
 
 _LESS = "Record fewer frames, shrink each camera's picture with a filter"
+_Episodes = Generator[tuple[int, list[Batch], Any], None, None]
 
 
 def _part(number: int) -> str:
@@ -36,11 +37,14 @@ class _Labeller:
 
     actors: dict[str, Actor]
     perturb: Perturbation
+    describe: Callable[[np.ndarray], Batch]
     labels: Batch = field(default_factory=dict)
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         self.labels = {name: actor.act(observations, slots) for name, actor in self.actors.items()}
-        return self.perturb(self.labels, slots)
+        executed = self.perturb(self.labels, slots)
+        self.labels |= self.describe(slots) | {EXECUTED_ACTION: executed}
+        return executed
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,11 @@ class _Recorder:
     expert: ActorSpec
     slots: int
     log_folder: Path
+    #: The job's, and any that only the expert sees.
+    pipelines: dict[str, Pipeline]
 
-    def play_in(
-        self, environment: Any, episodes: Iterable[Any], most_frames: float
-    ) -> Generator[tuple[int, list[Batch]], None, None]:
-        """Each episode's number and frames. Those that are under way at `most_frames` are cut there."""
+    def play_in(self, environment: Any, episodes: Iterable[Any], most_frames: float) -> _Episodes:
+        """Each episode's number, frames and result. Those under way at `most_frames` are cut, and have no result."""
         job, first = self.job, next(episodes := iter(episodes))
         random = np.random.default_rng([job.seed, first.number])
         actors = {
@@ -62,7 +66,9 @@ class _Recorder:
             for name, actor in ((ACTION, self.expert), (PUPIL_ACTION, job.pupil))
             if actor
         }
-        labeller = _Labeller(actors, self.domain.perturbation(job, environment, random))
+        labeller = _Labeller(
+            actors, self.domain.perturbation(job, environment, random), self.domain.labeller(environment)
+        )
         readers = {
             name: np.asarray if self.domain.delivers_entries else item.entry_reader()
             for name, item in job.pipelines.items()
@@ -77,12 +83,12 @@ class _Recorder:
                 frames[slot].append({name: values[row].copy() for name, values in columns.items()})
             is_full = (played := played + len(step.slots)) >= most_frames
             for slot in list(frames) if is_full else step.finished:
-                yield environment.episode(slot).number, frames.pop(slot)
+                yield environment.episode(slot).number, frames.pop(slot), step.finished.get(slot)
             if is_full:
                 return
 
-    def __call__(self, episodes: list[Any], most_frames: float) -> Generator[tuple[int, list[Batch]], None, None]:
-        with self.domain.open(self.job.pipelines, None, min(self.slots, len(episodes)), self.log_folder) as environment:
+    def __call__(self, episodes: list[Any], most_frames: float) -> _Episodes:
+        with self.domain.open(self.pipelines, None, min(self.slots, len(episodes)), self.log_folder) as environment:
             yield from self.play_in(environment, episodes, most_frames)
 
 
@@ -91,16 +97,27 @@ def recorded_fields(domain: Domain, job: RecordingJob) -> dict[str, Space]:
     return fields | dict.fromkeys([ACTION, *[PUPIL_ACTION] * bool(job.pupil)], domain.task.actions)
 
 
+def _as_first_release(job: RecordingJob, begun: Manifest) -> RecordingJob:
+    """A recording that it began goes on as it was: without labels, and with whole frames of depth and segmentation."""
+    whole = {name: item.raw for name, item in job.pipelines.items() if item.raw.names}
+    kept = {name: Pipeline(raw, {}) for name, raw in whole.items() if begun.fields.get(name) == raw}
+    return replace(job, pipelines=job.pipelines | kept)
+
+
 def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, pool: Pool | None = None) -> Manifest:
     """Record until `folder` holds the job's frames. What it holds already is kept."""
     fields, stored = recorded_fields(domain, job), sum(found.shard_frames) if (found := read_if_there(folder)) else 0
+    if found and stored and POSE in fields.keys() - found.fields.keys():
+        job = _as_first_release(job, found)
+        fields = {name: space for name, space in recorded_fields(domain, job).items() if name not in LABELS}
     frame_bytes = sum(space.size_bytes for space in fields.values())
     needs = require_disk(folder, max(job.frames - stored, 0) * frame_bytes, "The recording", _LESS)
     if not job.pupil:  # The rounds are announced together.
         console.say(needs)
     episodes, slots, per_task, steps = domain.recording_episodes(job, frame_bytes)
-    recorder = _Recorder(domain, job, expert, slots, folder)
-    with domain.open(job.pipelines, None, slots, folder) as environment:
+    pipelines, actor = expert.beside(job.pipelines) if domain.delivers_entries else (job.pipelines, expert)
+    recorder, results = _Recorder(domain, job, actor, min(slots, expert.most_slots), folder, pipelines), []
+    with domain.open(pipelines, None, recorder.slots, folder) as environment:
         domain.check_recordable(job, expert, environment)
         source = domain.recording_source(job, environment) | {"driver": expert.digest}
         work = pool.spread(recorder, per_task) if pool else functools.partial(recorder.play_in, environment)
@@ -113,7 +130,8 @@ def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, p
                 # Episodes of a known length are begun only as they would be needed if none ended early.
                 batch = (itertools.islice(fresh, math.ceil(missing / steps)), math.inf) if steps else (fresh, missing)
                 with contextlib.closing(work(*batch)) as played:
-                    for number, frames in played:
+                    for number, frames, result in played:
+                        results += [result] if result else []
                         with writer.part(_part(number)):
                             writer.begin_episode(_part(number))
                             kept = frames[: job.frames - writer.frames]
@@ -121,6 +139,8 @@ def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, p
                         update(writer.frames)
                         if writer.frames == job.frames:
                             break
+    if results and not job.pupil:
+        console.say(f"Recorded {expert.name}, whose {domain.recording_outcome(results)}.")
     return writer.manifest
 
 

@@ -4,10 +4,10 @@ import copy
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,15 +19,15 @@ from coach_ext.core.driving_spaces import (
     CAMERA,
     COMMAND,
     COMMAND_SPACE,
+    LABELS,
     MEASUREMENT_SPACE,
     MEASUREMENTS,
     PUPIL_ACTION,
-    camera_space,
 )
 from coach_ext.core.errors import InputError
 from coach_ext.core.plain import to_json
 from coach_ext.core.schedules import RunPhase
-from coach_ext.core.spaces import Batch
+from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.manifest import read_if_there
 from coach_ext.data.task import Task
 from coach_ext.data.transitions import OBSERVATION
@@ -35,7 +35,7 @@ from coach_ext.domains.base import Domain, Evaluation, Perturbation, RecordingEp
 from coach_ext.driving.backends.builtin.facts import IDENTITY, check_traffic
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark.folder import BenchmarkResult
-from coach_ext.driving.benchmark.tables import anti_stall_share, benchmark_tables, rate
+from coach_ext.driving.benchmark.tables import anti_stall_share, print_results, rate
 from coach_ext.driving.drivers.disturbance import Disturbance
 from coach_ext.driving.drivers.finding import check_drivable, find_driver, finished_in, warn_if_foreign
 from coach_ext.driving.episode import STALL_S, Episode, EpisodeResult, count_infractions
@@ -46,7 +46,12 @@ from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.keyboard import ManualControl
 from coach_ext.environments.loop import Actor, ActorSpec, Step
 from coach_ext.filters.action import PedalFilter
-from coach_ext.filters.observation import ImageObservationSpace, ObservationFilter, ObservationRescaleToSizeFilter
+from coach_ext.filters.observation import (
+    ImageObservationSpace,
+    ObservationCropFilter,
+    ObservationFilter,
+    ObservationRescaleToSizeFilter,
+)
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, RecordingParameters
@@ -105,16 +110,12 @@ class TownEvaluation(Evaluation):
 
 
 def town_task(environment: CarlaEnvironmentParameters) -> Task:
-    cameras = {
-        str(name): camera_space(name, environment.camera_height, environment.camera_width)
-        for name in environment.cameras
-    }
-    return Task(cameras | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: COMMAND_SPACE}, ACTION_SPACE)
+    return Task(environment._camera_spaces | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: COMMAND_SPACE}, ACTION_SPACE)
 
 
 class TownDomain(Domain):
     environment: CarlaEnvironmentParameters
-    command, delivers_entries = COMMAND, True
+    command, labels, delivers_entries = COMMAND, LABELS, True
 
     def __init__(self, environment: CarlaEnvironmentParameters, visualization: VisualizationParameters) -> None:
         self.environment, self._visualization, self.task = environment, visualization, town_task(environment)
@@ -137,12 +138,24 @@ class TownDomain(Domain):
         return self.evaluation_town if phase is RunPhase.TEST else self.town
 
     def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
-        """A network that names no camera sees each at the CoRL2017 dataset's size, since a whole frame is huge."""
+        """A whole frame is huge. So a network that names no camera sees each at the CoRL2017 dataset's size, and a
+        depth or segmentation picture that it does not take is cut and shrunk as the colour picture of its view is.
+        """
         embedders = agent._network.input_embedders_parameters if agent._network else {}
+        cameras = {name: space for name, space in self.task.observations.items() if space.kind == "image"}
+        unnamed = {name: space for name, space in cameras.items() if name not in embedders}
+        if OBSERVATION in embedders:
+            return {name: {"rescale": _rescale(88, 200, space)} for name, space in unnamed.items()}
+        chains = agent._default_filters() | agent.input_filter.observation_filters
+        entries = {
+            space.view: Pipeline(space, chains.get(name, {})).entry
+            for name, space in reversed(cameras.items())
+            if space.is_colour_image
+        }
         return {
-            name: {"rescale": ObservationRescaleToSizeFilter(ImageObservationSpace((88, 200, space.shape[2])))}
-            for name, space in self.task.observations.items()
-            if space.kind == "image" and OBSERVATION in embedders and name not in embedders
+            name: _filters_to(entries[space.view], space)
+            for name, space in unnamed.items()
+            if not space.is_colour_image and space.view in entries
         }
 
     def policy_spec(self, spec: PolicySpec) -> PolicySpec:
@@ -252,8 +265,7 @@ class TownDomain(Domain):
 
         console.say(f"Testing the best policy in {self.test_suite.town}.")
         result = run_benchmark(folder, self.test_suite, policy, self.backend, seed)
-        for table in benchmark_tables([result]):
-            console.table(*table)
+        print_results([result])
         return result
 
     def expert(self, named: Any) -> ActorSpec:
@@ -315,12 +327,24 @@ class TownDomain(Domain):
         return disturb
 
     def check_recordable(self, job: RecordingJob, expert: ActorSpec, environment: Any) -> None:
-        for name, pipeline in expert.pipelines.items():
-            if name not in job.pipelines or job.pipelines[name].entry != pipeline.entry:
-                raise InputError(
-                    f"{expert.name} sees {name!r} as {pipeline.entry}, and this preset does not. Use its own."
-                )
         warn_if_foreign(expert.data_origin, environment.backend.identity)
+
+    def labeller(self, environment: Any) -> Callable[[np.ndarray], Batch]:
+        from coach_ext.driving.drivers.expert import Expert
+
+        return Expert(environment).labels
+
+    def recording_outcome(self, results: list[EpisodeResult]) -> str:
+        """Episodes are cut short, so one that has hit nothing is a success."""
+        clean, count = sum(not result.outcome.startswith("collided") for result in results), len(results)
+        arrived, red_lights = (
+            sum(item.outcome == "arrived" for item in results),
+            sum(item.red_lights for item in results),
+        )
+        return (
+            f"success, as an episode without a collision, was {rate(clean, count)}. It reached {arrived} goals before "
+            f"their episodes were cut, and ran {red_lights} red lights"
+        )
 
     def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:
         from coach_ext.driving.drivers.manual import TownManualControl
@@ -342,3 +366,15 @@ def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoic
     except InputError as error:
         raise environment.recording.error("max_cars", str(error)) from None
     return town
+
+
+def _rescale(height: int, width: int, space: Space) -> ObservationFilter:
+    return ObservationRescaleToSizeFilter(ImageObservationSpace((height, width, space.shape[2])))
+
+
+def _filters_to(picture: Space, whole: Space) -> dict[str, ObservationFilter]:
+    """Those that give `whole` the view and the size of `picture`."""
+    edges = cast(Any, whole.view).locate(picture.view)
+    top, bottom, left, right = (round(edge * whole.shape[index // 2]) for index, edge in enumerate(edges))
+    crop = ObservationCropFilter((top, left, 0), (bottom, right, -1))
+    return {"crop": crop, "rescale": _rescale(picture.shape[0], picture.shape[1], whole)}

@@ -69,10 +69,16 @@ class DrivingEnvironment:
             self.begin(slot, self.referees[slot].episode)
         return {slot: result for slot, result in verdicts.items() if result}
 
+    def rewards(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the last step, and whether it terminated its episode.
+
+        A step pays the share of the route that it completed. The last also takes off what infractions cost.
+        """
+        return np.diff(self._earned[slots])[:, 0], self._terminated[slots]
+
     def experience(self, step: Step[EpisodeResult]) -> Experience:
-        """A step pays the share of the route that it completed. The last also takes off what infractions cost."""
-        slots, rewards = step.slots, np.diff(self._earned[step.slots])[:, 0]
-        return Experience(slots, step.observations, step.actions, rewards, self._terminated[slots], self.observe(slots))
+        slots = step.slots
+        return Experience(slots, step.observations, step.actions, *self.rewards(slots), self.observe(slots))
 
     def outcomes(self, slots: np.ndarray) -> Batch:
         return {}

@@ -1,7 +1,7 @@
 """A driving episode: what is asked, what came of it, and what the official benchmarks count as an infraction."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -111,20 +111,29 @@ def _rises(signal: np.ndarray, rule: Rule) -> set[int]:
     return set(np.flatnonzero(signal - earlier > rule.threshold).tolist())
 
 
+class InfractionLog:
+    """The steps at which each kind of infraction was counted."""
+
+    def __init__(self) -> None:
+        self.steps: dict[str, list[int]] = {name: [] for name in RULES}
+        #: For each group, the step at which its pause ends, and the signals that are still looked at in that step.
+        self._pauses: dict[tuple[str, ...], tuple[int, tuple[str, ...]]] = dict.fromkeys(_GROUPS, (-1, ()))
+
+    def add(self, step: int, rising: Container[str]) -> None:
+        """In the order of the steps. Those in which no signal rises may be left out."""
+        for group, (end, remaining) in self._pauses.items():
+            names: tuple[str, ...] = group if step > end else remaining if step == end else ()
+            if name := next((name for name in names if name in rising), None):
+                self.steps[name].append(step)
+                self._pauses[group] = step + RULES[name].pause, group[group.index(name) + 1 :]
+
+
 def infraction_steps(trace: np.ndarray) -> dict[str, list[int]]:
     """By signal, for one episode. Before its first frame a signal is taken to have had its first value."""
-    steps: dict[str, list[int]] = {name: [] for name in RULES}
-    for group in _GROUPS:
-        rises = {name: _rises(trace[name], RULES[name]) for name in group}
-        counted_from = 0
-        for frame in sorted(set().union(*rises.values())):
-            if frame >= counted_from:
-                for name in group:
-                    if frame in rises[name]:
-                        steps[name].append(frame)
-                        frame += RULES[name].pause
-                counted_from = frame + 1
-    return steps
+    log, rises = InfractionLog(), {name: _rises(trace[name], rule) for name, rule in RULES.items()}
+    for step in sorted(set().union(*rises.values())):
+        log.add(step, [name for name in RULES if step in rises[name]])
+    return log.steps
 
 
 def count_infractions(trace: np.ndarray) -> dict[str, int]:

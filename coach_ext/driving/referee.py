@@ -7,13 +7,14 @@ import numpy as np
 
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.episode import (
+    RED_LIGHT,
     RULES,
     STALL_S,
     TRACE,
     Episode,
     EpisodeResult,
+    InfractionLog,
     Outcome,
-    count_infractions,
     reward_factor,
 )
 from coach_ext.driving.geometry import to_local
@@ -26,6 +27,7 @@ _STANDING_SPEED_MPS = 0.2
 _COLLISION_OUTCOMES: tuple[Outcome, ...] = ("collided_vehicle", "collided_pedestrian", "collided_other")
 #: NoCrash fails an episode when a total rises by more than this in one step.
 _CRASH_RISES = tuple(RULES[name].threshold / 2 for name in COLLISION_FIELDS)
+_SIGNALS = [(name, list(TRACE.names or ()).index(name), rule) for name, rule in RULES.items()]
 
 
 @kernel
@@ -53,7 +55,7 @@ class Referee:
         self._position = episode.scene.start[:2]
         self._totals = [0.0] * len(COLLISION_FIELDS)
         self._red_light_steps: list[int] = []
-        self._green_lights = 0
+        self._green_lights, self._log = 0, InfractionLog()
         self._standing_s = 0.0
         self.footage: list[tuple[bytes, int, float]] = []
         #: What the car hit last, unless it has driven on since.
@@ -68,11 +70,26 @@ class Referee:
     def completion(self) -> float:
         return 1 - self._least_left_m / self._route_m
 
+    @property
+    def infraction_steps(self) -> dict[str, list[int]]:
+        """So far, by kind."""
+        return self._log.steps | {RED_LIGHT: self._red_light_steps}
+
+    def _rising(self) -> list[str]:
+        rows, last = self._rows, self.steps - 1
+        return [
+            name
+            for name, column, rule in _SIGNALS
+            if rows[last][column] - rows[max(last - rule.look_back, 0)][column] > rule.threshold
+        ]
+
     def observe(self, world: World, controls: list[float]) -> EpisodeResult | None:
         """Take the world after a step under these controls. Returns the result if the episode is over."""
         state = cast(tuple[float, ...], world.player.item())
         x, y, yaw, _, _, speed, *totals, offroad, other_lane = state
         self._rows.append((*totals, offroad, other_lane, x, y, *controls))
+        if offroad or other_lane or any(totals):
+            self._log.add(self.steps - 1, self._rising())
         self.navigator.update(x, y, yaw)
         self._least_left_m = min(self._least_left_m, self.navigator.route.length_m - self.navigator.along_m)
         self._standing_s = self._standing_s + STEP_SECONDS if abs(speed) < _STANDING_SPEED_MPS else 0.0
@@ -102,7 +119,7 @@ class Referee:
     def _result(self, outcome: Outcome) -> EpisodeResult:
         trace = np.array(self._rows, TRACE)
         completion, red_lights = 1.0 if outcome == "arrived" else self.completion, len(self._red_light_steps)
-        reward = completion * reward_factor(count_infractions(trace), red_lights)
+        reward = completion * reward_factor({name: len(steps) for name, steps in self._log.steps.items()}, red_lights)
         return EpisodeResult(
             self.episode, outcome, reward, red_lights, self._green_lights, trace, self.footage,
             completion=completion, progress_m=completion * self._route_m, red_light_steps=self._red_light_steps,

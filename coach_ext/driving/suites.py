@@ -42,7 +42,7 @@ def check_suite(suite: DrivingSuite, backend: BackendChoice) -> None:
     """Raise InputError unless every episode can begin. The suite is valid in itself."""
     town = suite_town(suite)
     for task in suite.tasks:
-        starts = [start for start, *_ in _routes(town, task)]
+        starts = [start for start, *_ in task_routes(town, task)]
         try:
             backend.check(town, starts)
             check_traffic(town, task.cars, task.walkers)
@@ -55,7 +55,7 @@ def suite_episodes(suite: DrivingSuite, seed: int) -> list[SuiteEpisode]:
     town = suite_town(suite)
     weathers = sorted({*suite.weathers, *suite.test_weathers} & set(suite.only_weathers or range(15)))
     tasks = [
-        (index, task, _routes(town, task))
+        (index, task, task_routes(town, task))
         for index, task in enumerate(suite.tasks)
         if task.name in (suite.only_tasks or [task.name])
     ]
@@ -70,7 +70,7 @@ def suite_episodes(suite: DrivingSuite, seed: int) -> list[SuiteEpisode]:
     return found
 
 
-def _routes(town: Town, task: DrivingTask) -> list[tuple[Pose, Pose, float, tuple[int, int]]]:
+def task_routes(town: Town, task: DrivingTask) -> list[tuple[Pose, Pose, float, tuple[int, int]]]:
     """Start, goal, the length that sets the time limit, and the two spot indices."""
     if isinstance(task.routes, str):
         if task.routes not in town.route_sets:
@@ -89,6 +89,10 @@ def _routes(town: Town, task: DrivingTask) -> list[tuple[Pose, Pose, float, tupl
         start_spot, goal_spot = (int(place) if isinstance(place, int | np.integer) else -1 for place in places)
         routes.append((start, goal, length_m, (start_spot, goal_spot)))
     return routes
+
+
+def usual_time_limit_s(length_m: float) -> float:
+    return length_m / DrivingSuite.time_limit_speed_mps + DrivingSuite.extra_time_s
 
 
 def _seed_from(entropy: Sequence[int]) -> int:
@@ -118,4 +122,4 @@ def random_episodes(
         cars, walkers = round(density * conditions.max_cars), round(density * conditions.max_walkers)
         weather = int(conditions.weathers[number % len(conditions.weathers)])
         scene = Scene(start, weather, cars, walkers, int(random.integers(2**32)))
-        yield Episode(scene, goal, route.length_m / (10 / 3.6) + 10, number=number)
+        yield Episode(scene, goal, usual_time_limit_s(route.length_m), number=number)

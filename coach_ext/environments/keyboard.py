@@ -70,7 +70,7 @@ class _DiscardedError(Exception):
 
 
 class Window:
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, command: str = "--play") -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
         import pygame
@@ -81,7 +81,9 @@ class Window:
             if pygame.display.get_driver() in ("offscreen", "dummy"):
                 raise pygame.error("there is no display")
         except pygame.error as error:
-            raise InputError(f"--play cannot open a window ({error}). Run it on a desktop, or over `ssh -X`.") from None
+            raise InputError(
+                f"{command} cannot open a window ({error}). Run it on a desktop, or over `ssh -X`."
+            ) from None
         pygame.font.init()
         self._font, self._clock = pygame.font.Font(None, 24), pygame.time.Clock()
         self._screen: Any = None

@@ -1,7 +1,7 @@
 """The one acting loop. Evaluation, recording and benchmarks all consume it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -43,6 +43,15 @@ class Actor(Protocol):
 
 
 @dataclass(frozen=True)
+class _Renaming:
+    actor: Actor
+    names: dict[str, str]
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        return self.actor.act(observations | {name: observations[other] for name, other in self.names.items()}, slots)
+
+
+@dataclass(frozen=True)
 class ActorSpec:
     """Who acts, as a value that can be named, compared and sent to a worker."""
 
@@ -53,6 +62,18 @@ class ActorSpec:
     make: Callable[[Any, np.random.Generator], Actor]
     pipelines: dict[str, Pipeline] = field(default_factory=dict)
     data_origin: str = ""
+    #: How many episodes it may play at once.
+    most_slots: int = 1024
+
+    def beside(self, pipelines: dict[str, Pipeline]) -> "tuple[dict[str, Pipeline], ActorSpec]":
+        """Those pipelines with its own cameras added under other names, and the same actor as it finds them there."""
+        names = {
+            name: f"drivers_{name}"
+            for name, own in self.pipelines.items()
+            if own.raw.kind == "image" and (name not in pipelines or pipelines[name].entry != own.entry)
+        }
+        renamed = replace(self, make=lambda *given: _Renaming(self.make(*given), names))
+        return pipelines | {other: self.pipelines[name] for name, other in names.items()}, renamed if names else self
 
     @classmethod
     def of(cls, name: str, policy: SavedPolicy) -> Self:

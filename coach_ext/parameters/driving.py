@@ -6,15 +6,18 @@ from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+from coach_ext.core.camera import Camera
 from coach_ext.core.declared import Count, Declared, Few, NonNegative, Pixels, Positive, PositiveCount, Range, Share
-from coach_ext.core.driving_spaces import CameraTypes
+from coach_ext.core.driving_spaces import ACTION, COMMAND, LABELS, MEASUREMENTS, PUPIL_ACTION, CameraTypes, camera_space
 from coach_ext.core.errors import unknown_name
+from coach_ext.core.spaces import EPISODE_START, SLOT, Space
 from coach_ext.parameters.tasks import EnvironmentParameters
 
 WeatherId = Annotated[int, Range("a CARLA 0.8 weather id, 0 to 14", 0, 14)]
 Backend = Literal["builtin", "carla08", "carla09"]
 Port = Annotated[int, Range("1 to 65533", 1, 65533)]
 TRAINING_WEATHERS = (1, 3, 6, 8)
+_NOT_CAMERAS = {MEASUREMENTS, COMMAND, ACTION, PUPIL_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
 #: A start spot's index, or (x, y, yaw in degrees) in CARLA's coordinates.
 Place = Count | tuple[float, float, float]
 
@@ -188,9 +191,9 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         port: A running server's port, or a list with one port for each server.
         num_servers: How many servers to start from $CARLA_ROOT.
         server_timeout_s: How many seconds a server may be silent or away before it counts as lost.
-        cameras: The car's cameras, as members of `CameraTypes` or their values.
-        camera_height: The height of a whole frame, in pixels.
-        camera_width: The width of a whole frame, in pixels.
+        cameras: The car's cameras: members of `CameraTypes` or their values, or a `Camera` for each observation's name.
+        camera_height: The height of a whole frame of the `CameraTypes`, in pixels.
+        camera_width: Its width, in pixels.
         allow_braking: False discards the policy's brake. It is saved with the policy.
         experiment_suite: The suite that supplies the episodes of evaluation during training. None means random routes.
         test_suite: A suite that is run once, with the best policy, when training ends. It has no say in which policy
@@ -206,7 +209,7 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     port: Port | Sequence[Port] | None = None
     num_servers: Few = 1
     server_timeout_s: Positive = 20.0
-    cameras: Sequence[str] = (CameraTypes.FRONT,)
+    cameras: Sequence[str] | dict[str, Camera] = (CameraTypes.FRONT,)
     camera_height: Pixels = 600
     camera_width: Pixels = 800
     allow_braking: bool = True
@@ -229,11 +232,23 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
 
     def _unused_fields(self) -> dict[str, str]:
         unused = () if self._has_servers else ("host", "port", "num_servers", "server_timeout_s")
-        return dict.fromkeys(unused, "the built-in simulator has no server. Add --backend carla08 or carla09.")
+        sizes = ("camera_height", "camera_width") if isinstance(self.cameras, dict) else ()
+        return dict.fromkeys(unused, "the built-in simulator has no server. Add --backend carla08 or carla09.") | (
+            dict.fromkeys(sizes, "each Camera has a size of its own. Set its height and width.")
+        )
+
+    @property
+    def _camera_spaces(self) -> dict[str, Space]:
+        if isinstance(self.cameras, dict):
+            return {str(name): camera._space for name, camera in self.cameras.items()}
+        return {str(name): camera_space(name, self.camera_height, self.camera_width) for name in self.cameras}
 
     def check(self) -> None:
         if isinstance(self.port, list | tuple) and not 0 < len(set(self.port)) == len(self.port):
             raise self.error("port", "list at least one port, and each only once.")
-        for camera in self.cameras:
-            if camera not in list(CameraTypes):
-                raise self.error("cameras", unknown_name("camera", camera, CameraTypes))
+        for name in self.cameras:
+            if not isinstance(self.cameras, dict) and name not in list(CameraTypes):
+                advice = "For a camera of your own, give a dict from each name to a Camera."
+                raise self.error("cameras", f"{unknown_name('camera', name, CameraTypes)} {advice}")
+            if not (name.isidentifier() and name.isascii()) or name in _NOT_CAMERAS:
+                raise self.error("cameras", f"{name!r} cannot name a camera. Use a word of your own, such as 'rear'.")

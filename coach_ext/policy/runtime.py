@@ -11,6 +11,7 @@ import numpy as np
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
+from coach_ext.filters.pipeline import Pipeline
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT
 from coach_ext.policy.spec import PolicySpec
 
@@ -32,12 +33,30 @@ class OnnxNetwork:
         self._session = onnxruntime.InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
-        self._names = [item.name for item in self._session.get_inputs()]
+        self.input_shapes = {item.name: item.shape for item in self._session.get_inputs()}
+        self.metadata = self._session.get_modelmeta().custom_metadata_map
         self.output_names = [item.name for item in self._session.get_outputs()]
 
     def __call__(self, batch: Batch) -> Batch:
-        outputs = self._session.run(None, {name: batch[name] for name in self._names})
+        outputs = self._session.run(None, {name: batch[name] for name in self.input_shapes})
         return dict(zip(self.output_names, outputs, strict=True))
+
+
+class ExportedNetwork(OnnxNetwork):
+    """A graph of `coach export`. It takes categories as int64, and a stack's frames on an axis of their own."""
+
+    def __init__(self, model: bytes, pipelines: Mapping[str, Pipeline]) -> None:
+        super().__init__(model)
+        self._pipelines = pipelines
+
+    def __call__(self, batch: Batch) -> Batch:
+        inputs = dict(batch)
+        for name, pipeline in self._pipelines.items():
+            if len(pipeline.lags) > 1:
+                inputs[name] = np.stack(np.split(batch[name], len(pipeline.lags), axis=-1), axis=1)
+            if pipeline.raw.kind == "category":
+                inputs[name] = inputs[name].astype(np.int64)
+        return super().__call__(inputs)
 
 
 class _History:

@@ -7,7 +7,7 @@ import math
 import os
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from coach_ext.core.arrays import open_zip, read_whole
-from coach_ext.core.driving_spaces import COMMAND, FOLLOW, MEASUREMENTS, PREDICTED_SPEED, SPEED
+from coach_ext.core.driving_spaces import FOLLOW, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import LARGEST_DOCUMENT_BYTES, Format, replacing
-from coach_ext.core.spaces import EPISODE_START, Space
-from coach_ext.core.stored import reading, require, require_size
+from coach_ext.core.spaces import EPISODE_START, SLOT, Space
+from coach_ext.core.stored import parse_json, reading, require, require_size
+from coach_ext.networks.layout import STATE_INPUT
 from coach_ext.policy import foreign
-from coach_ext.policy.runtime import NetworkFunction, OnnxNetwork, PolicyActor
+from coach_ext.policy.runtime import ExportedNetwork, OnnxNetwork, PolicyActor
 from coach_ext.policy.spec import PolicySpec
 
 CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = foreign.CHECKPOINT_FOLDER, "best.ckpt", "last.ckpt"
@@ -30,6 +31,9 @@ _SPEC_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
 USE_ANOTHER = "Restore it from a copy, or use another checkpoint of coach-ext."
 #: For a policy that does not say.
 _USUAL_TOP_SPEED_MPS = 20.0
+_MOST_CARS, _STACKING = 4096, "ObservationStackingFilter"
+#: The key under which an exported file holds its policy's spec.
+EXPORTED_SPEC = "coach_ext_policy"
 _LARGEST_BYTES = 8 * 2**30
 #: We do not compress checkpoints, and weights hardly shrink if someone else does.
 _SPARE_BYTES, _MOST_COMPRESSION = 64 * 2**20, 20
@@ -39,17 +43,16 @@ class Policy:
     """A trained policy with its filters, as `load_policy` returns it. It runs on ONNX Runtime, without TensorFlow.
 
     Args:
-        spec: What the policy observes, and the filters before and after its network.
-        network: The function that runs its network.
+        saved: What was read from its file.
     """
 
-    def __init__(self, spec: PolicySpec, network: NetworkFunction) -> None:
-        self._spec, self._actor, self._at_start = spec, PolicyActor(spec, network), True
-        self._has_warned = False
+    def __init__(self, saved: "SavedPolicy") -> None:
+        self._saved, self._spec, self._actor, self._has_warned = saved, saved.spec, saved.actor(), False
+        self._under_way: set[int] = set()
 
     def reset(self) -> None:
         """Begin a new episode. Only a policy that stacks frames or keeps a state needs to be told."""
-        self._at_start = True
+        self._under_way.clear()
 
     def act(self, observation: Any) -> Any:
         """Return the action for a frame of a dataset, or for a live observation.
@@ -62,25 +65,43 @@ class Policy:
                 input is. The command is its index or its name, and may be left out for a network that ignores it.
                 For PettingZoo, it is a dict by agent, to which the global state is added as "state".
         """
-        if task := self._spec.task:
-            return task.native_action(self._act(task.leaves(observation)), observation)
-        return self._act(observation)
+        task = self._spec.task
+        seen = task.leaves(observation) if task else observation
+        action = self.act_batch({name: [seen[name]] for name in self._spec.pipelines if name in seen})[0]
+        return task.native_action(action, observation) if task else action
 
-    def _act(self, observation: Mapping[str, Any]) -> np.ndarray:
-        batch, sources = {}, {}
-        for name, pipeline in self._spec.pipelines.items():
-            if name == COMMAND and name not in observation and not self._spec.needs_command:
-                observation = {**observation, COMMAND: FOLLOW}
-            if name not in observation:
-                raise InputError(f"The observation lacks {name!r}. This policy needs {list(self._spec.pipelines)}.")
+    def act_batch(self, observations: Mapping[str, Any]) -> np.ndarray:
+        """Return the actions of many cars at once, as an array with a row for each.
+
+        Args:
+            observations: As a driver's `act` takes them, with a leading axis over the cars. A policy that stacks frames
+                or keeps a state takes row i to be car i's, unless "slot" holds each row's car, and begins anew for the
+                rows where "episode_start" is true. For a task, the names are those of its dataset's fields.
+        """
+        pipelines, batch, sources = self._spec.pipelines, {}, {}
+        if missing := [name for name in self._spec.inputs if name not in observations]:
+            raise InputError(f"The observation lacks {missing[0]!r}. This policy needs {list(pipelines)}.")
+        given = {name: observations[name] for name in (*pipelines, SLOT, EPISODE_START) if name in observations}
+        lengths = {name: len(rows) if isinstance(rows, Sized) else 0 for name, rows in given.items()}
+        if len(set(lengths.values())) > 1 or not (count := max(lengths.values())):
+            raise InputError(f"The batch has these lengths: {lengths}. Give every array one row for each car.")
+        for name, pipeline in pipelines.items():
+            rows = given.get(name, [FOLLOW] * count)
             if pipeline.raw.kind == "image":
-                values = np.atleast_3d(observation[name])
-                sources[name] = self._image_space(name, values)
+                batch[name] = (images := np.asarray(rows)).reshape(count, *np.atleast_3d(images[0]).shape)
+                sources[name] = self._image_space(name, batch[name][0])
             else:
-                values, sources[name] = self._checked(name, observation[name], pipeline.raw), pipeline.raw
-            batch[name] = values[None]
-        batch[EPISODE_START], self._at_start = np.array([self._at_start]), False
-        return self._actor.act(batch, np.zeros(1, int), sources)[0]
+                batch[name] = np.stack([self._checked(name, row, pipeline.raw) for row in rows])
+                sources[name] = pipeline.raw
+                self._warn_of_speed(batch[name], pipeline.raw)
+        slots = np.asarray(given.get(SLOT, range(count)))
+        if slots.dtype.kind not in "iu" or len(set(slots.tolist()).intersection(range(_MOST_CARS))) < count:
+            raise InputError(f"{SLOT!r} is {slots}. Give each car a number of its own, below {_MOST_CARS:,}.")
+        batch[EPISODE_START] = np.asarray(given.get(EPISODE_START, False), bool) | ~np.isin(
+            slots, list(self._under_way)
+        )
+        self._under_way.update(slots.tolist())
+        return self._actor.act(batch, slots, sources)
 
     def _image_space(self, name: str, image: np.ndarray) -> Space:
         """An array does not say what it shows, so its shape must: exactly if it can, or else by its proportions."""
@@ -111,17 +132,16 @@ class Policy:
         values = np.ravel(value).astype(space.dtype)[: space.shape[0] if SPEED in space.names else None]
         if values.size != math.prod(space.shape) or not np.isfinite(values).all():
             raise InputError(f"{name!r} is {value!r}. Give numbers for [{space}].")
-        if SPEED in space.names:
-            self._warn_of_speed(float(values[space.names.index(SPEED)]))
         return values.reshape(space.shape)
 
-    def _warn_of_speed(self, speed_mps: float) -> None:
+    def _warn_of_speed(self, rows: np.ndarray, space: Space) -> None:
+        speed_mps = np.abs(rows[:, space.names.index(SPEED)]).max() if SPEED in space.names else 0
         top_mps = self._spec.top_speed_mps or _USUAL_TOP_SPEED_MPS
-        if abs(speed_mps) > max(1.5 * top_mps, top_mps + 3) and not self._has_warned:
+        if speed_mps > max(1.5 * top_mps, top_mps + 3) and not self._has_warned:
             self._has_warned = True
             seen = f"the {top_mps:g} m/s of its training data" if self._spec.top_speed_mps else "that of town traffic"
-            message = f"The policy was given a speed of {speed_mps:g} m/s, far above {seen}. Is it in km/h?"
-            warnings.warn(message, stacklevel=5)
+            message = f"The policy was given a speed of {speed_mps:.3g} m/s, far above {seen}. Is it in km/h?"
+            warnings.warn(message, stacklevel=3)
 
 
 @dataclass(frozen=True)
@@ -138,7 +158,7 @@ class SavedPolicy:
     def network(self) -> OnnxNetwork:
         """One from a file is tried on a blank frame, so that a spec that does not fit is refused before any work."""
         with reading(self.file, USE_ANOTHER):
-            network = OnnxNetwork(self.model)
+            network = self._open()
             if self.file:
                 spaces = {name: pipeline.raw for name, pipeline in self.spec.pipelines.items()}
                 blank = {name: np.zeros((1, *space.shape), space.dtype) for name, space in spaces.items()}
@@ -147,6 +167,9 @@ class SavedPolicy:
                     action = PolicyActor(self.spec, network).act(blank, np.zeros(1, int), spaces)
                 require(action.size == math.prod(self.spec.actions.shape), "its network gives other actions")
         return network
+
+    def _open(self) -> OnnxNetwork:
+        return OnnxNetwork(self.model)
 
     def actor(self) -> PolicyActor:
         return PolicyActor(self.spec, self.network())
@@ -170,6 +193,26 @@ class SavedPolicy:
         with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
             for name, content in members.items():
                 archive.writestr(name, content)
+
+
+class _ExportedPolicy(SavedPolicy):
+    """The graph holds the filters. So its spec takes whole frames, and only keeps the stacks and the state."""
+
+    def _open(self) -> OnnxNetwork:
+        return ExportedNetwork(self.model, self.spec.pipelines)
+
+    @classmethod
+    def read(cls, file: Path) -> SavedPolicy:
+        require_size(file.stat().st_size, 2**31)
+        foreign.require_self_contained(model := file.read_bytes())
+        if not (text := (network := OnnxNetwork(model)).metadata.get(EXPORTED_SPEC)):
+            raise InputError(f"{file} was not written by `coach export`. Wrap it in a class, and give file.py:Class.")
+        content = parse_json(text)
+        for item in content["pipelines"].values():
+            item["filters"] = {key: step for key, step in item["filters"].items() if step["class"] == _STACKING}
+        state_size = network.input_shapes.get(STATE_INPUT, [0])[-1]
+        inside = {"action_filters": [], "anti_stall": None, "data_spaces": {}, "network_state_size": state_size}
+        return cls(PolicySpec.from_json(content | inside), model, file)
 
 
 def find_checkpoint(path: Path, preferred: str = BEST_NAME) -> Path:
@@ -202,19 +245,20 @@ def read_member(path: Path, name: str) -> bytes:
 def read_policy(path: Path) -> SavedPolicy:
     file = find_checkpoint(path)
     with reading(file, USE_ANOTHER):
+        if file.suffix == ".onnx":
+            return _ExportedPolicy.read(file)
         content, model = _FORMAT.loads(read_member(file, _SPEC_MEMBER), file), read_member(file, _NETWORK_MEMBER)
         foreign.require_self_contained(model)
         return SavedPolicy(PolicySpec.from_json(content, foreign.stored_in(file, path)), model, file)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Return a trained policy, which has `act(observation)` and `reset()`. It needs no TensorFlow. For example::
+    """Return a trained policy, with `act`, `act_batch` and `reset`. It needs no TensorFlow. For example::
 
         policy = coach.load_policy(result["run_folder"])
         steer, throttle, brake = policy.act(coach.open_dataset("datasets/carla_cil_lite")[0])
 
     Args:
-        path: A run folder, which stands for its best policy, or a .ckpt file.
+        path: A run folder, which stands for its best policy, a .ckpt file, or an exported .onnx file.
     """
-    saved = read_policy(Path(path).expanduser())
-    return Policy(saved.spec, saved.network())
+    return Policy(read_policy(Path(path).expanduser()))

@@ -33,7 +33,7 @@ _SHAPE = {
 }
 
 
-def _stored_pipeline(content: dict[str, Any], source: StoredIn | None) -> Pipeline:
+def stored_pipeline(content: dict[str, Any], source: StoredIn | None) -> Pipeline:
     require_shape(content, {"raw": Any, "filters": dict[str, Any]}, "a pipeline")
     require_shape(list(content["filters"].values()), [_PART], "filters")
     (raw := Space.from_json(content["raw"])).require_consistent()
@@ -127,7 +127,7 @@ class PolicySpec:
         if content.get("anti_stall") is not None:
             require_shape(content["anti_stall"], _PART, "anti_stall")
         spec = cls(
-            {name: _stored_pipeline(pipeline, source) for name, pipeline in content["pipelines"].items()},
+            {name: stored_pipeline(pipeline, source) for name, pipeline in content["pipelines"].items()},
             Space.from_json(content["actions"]),
             PedalFilter(**content["pedals"]),
             {name: Space.from_json(space) for name, space in content["data_spaces"].items()},

@@ -17,7 +17,7 @@ from coach_ext.core.stored import reading
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT
 from coach_ext.policy.onnx_graph import Graph, Traced
 from coach_ext.policy.runtime import decide
-from coach_ext.policy.saved import USE_ANOTHER, SavedPolicy
+from coach_ext.policy.saved import EXPORTED_SPEC, USE_ANOTHER, SavedPolicy
 from coach_ext.policy.spec import PolicySpec
 
 _NETWORK = "network/"
@@ -83,5 +83,5 @@ def standalone_model(policy: SavedPolicy) -> bytes:
     if STATE_INPUT in spaces:
         outputs[graph.cast(next_state.name, "float32", STATE_OUTPUT)] = spaces[STATE_INPUT]
     model = graph.model(spaces, outputs, network.opset_import)
-    onnx.helper.set_model_props(model, {"coach_ext_policy": json.dumps(spec.to_json())})
+    onnx.helper.set_model_props(model, {EXPORTED_SPEC: json.dumps(spec.to_json())})
     return bytes(model.SerializeToString())

@@ -2,36 +2,41 @@
 
 import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from coach_ext.core.errors import InputError
-from coach_ext.core.stored import reading, require
-from coach_ext.core.video import write_video
-from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
-from coach_ext.driving.backends.builtin.facts import IDENTITY
+from coach_ext.core.stored import reading
+from coach_ext.core.video import write_frames
 from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode
-from coach_ext.driving.episode import controls_of
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.benchmark.replays import can_replay, replayed, town_of
+from coach_ext.driving.dashboard import SIZE
+from coach_ext.driving.episode import INFRACTIONS
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.video import replay
-from coach_ext.driving.world import STEP_SECONDS
+from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS
 from coach_ext.report.figures import png
 
-_STEPS_BEFORE, _STEPS_AFTER = 120, 20
+_STEPS_BEFORE, _STEPS_AFTER = 60, 20
+_ENDINGS = {
+    "collided_vehicle": "collision: car",
+    "collided_pedestrian": "collision: pedestrian",
+    "collided_other": "collision: scenery",
+}
 _MARKS = {
-    "timed_out": ("o", "#e69f00"),
+    "timed out": ("o", "#e69f00"),
     "stalled": ("s", "#cc79a7"),
-    "collided_vehicle": ("X", "#d55e00"),
-    "collided_pedestrian": ("*", "#000000"),
-    "collided_other": ("^", "#009e73"),
+    "collision: car": ("X", "#d55e00"),
+    "collision: pedestrian": ("*", "#000000"),
+    "collision: scenery": ("^", "#009e73"),
+    "red light": ("P", "#c1121f"),
+    "other lane": ("d", "#0072b2"),
+    "off road": ("v", "#8c6d31"),
 }
 
 
@@ -46,7 +51,7 @@ def _path(episode: ScoredEpisode, town: Town) -> np.ndarray | None:
 
 
 def town_map(town: Town, episodes: Sequence[ScoredEpisode]) -> bytes | None:
-    """Routes over the lanes, with a mark where each failure ended. None if the log has no routes."""
+    """Routes over the lanes, with a mark at each incident. None if the log has no routes."""
     paths = [(episode, path) for episode in episodes if (path := _path(episode, town)) is not None]
     if not paths:
         return None
@@ -60,20 +65,10 @@ def town_map(town: Town, episodes: Sequence[ScoredEpisode]) -> bytes | None:
             axes.add_collection(
                 LineCollection(lines, colors=colour, linewidths=0.9, alpha=0.6, label=f"{label} ({len(lines)})")
             )
-    for outcome, (marker, colour) in _MARKS.items():
-        if ends := [path[-1] for episode, path in paths if episode.outcome == outcome and episode.trace is not None]:
-            label = f"{outcome.replace('_', ' ')} ({len(ends)})"
-            axes.scatter(
-                [x for x, _ in ends],
-                [y for _, y in ends],
-                s=70,
-                marker=marker,
-                color=colour,
-                edgecolors="white",
-                linewidths=0.6,
-                zorder=3,
-                label=label,
-            )
+    for kind, incidents in incidents_of(episodes).items():
+        x, y = np.transpose([cast(Any, item.episode.trace)[item.step][["pos_x", "pos_y"]].item() for item in incidents])
+        (marker, colour), label = _MARKS.get(kind, (".", "#555555")), f"{kind} ({len(incidents)})".replace("$", "")
+        axes.scatter(x, y, s=70, marker=marker, color=colour, edgecolors="white", linewidths=0.6, zorder=3, label=label)
     axes.autoscale()
     axes.set(aspect=1, xlabel="x (m)", ylabel="y (m)")
     axes.invert_yaxis()
@@ -88,56 +83,50 @@ class Clip:
     mp4: bytes
 
 
-def can_replay(result: BenchmarkResult) -> bool:
-    return bool(result.index.get("settings", {}).get("simulator") == [IDENTITY.simulator, IDENTITY.version])
+class Incident(NamedTuple):
+    """An infraction, or the end of a failure."""
+
+    kind: str
+    episode: ScoredEpisode
+    step: int
 
 
-def _varied(episodes: Sequence[ScoredEpisode]) -> Iterator[ScoredEpisode]:
-    """The failures, taking each kind in turn."""
-    failures = sorted((episode for episode in episodes if not episode.succeeded), key=lambda episode: episode.outcome)
-    kinds = [list(group) for _, group in itertools.groupby(failures, lambda episode: episode.outcome)]
-    return (episode for turn in itertools.zip_longest(*kinds) for episode in turn if episode)
+def incidents_of(episodes: Sequence[ScoredEpisode]) -> dict[str, list[Incident]]:
+    """By kind, in words. An episode that a collision ended counts as that collision."""
+    found: dict[str, list[Incident]] = {}
+    for episode in episodes:
+        if (trace := episode.trace) is None:
+            continue
+        moments = [(INFRACTIONS[name], step) for name, steps in episode.infraction_steps.items() for step in steps]
+        has_hit = any(episode.infractions[name] for name in COLLISION_FIELDS)
+        if not episode.succeeded and not (has_hit and episode.outcome.startswith("collided")):
+            far = np.hypot(trace["pos_x"] - trace["pos_x"][-1], trace["pos_y"] - trace["pos_y"][-1]) > 0.3
+            last_move = int(np.flatnonzero(far).max(initial=0))
+            moments.append((_ENDINGS.get(episode.outcome, episode.outcome.replace("_", " ")), last_move))
+        for kind, step in moments:
+            found.setdefault(kind, []).append(Incident(kind, episode, step))
+    return dict(sorted(found.items()))
 
 
-def failure_clips(result: BenchmarkResult, town: Town, count: int) -> list[Clip]:
-    """Each shows the seconds up to the car's last movement."""
-    clips = []
-    for episode in itertools.islice(_varied(result.episodes), count):
-        trace = episode.trace
-        assert trace is not None
-        # The simulator's kernels do not check their indices.
-        require(episode.details["scene"]["weather"] in range(len(WEATHERS)), "an episode has an unknown weather")
-        require(np.isfinite(controls_of(trace)).all(), "a control is not a number")
-        far = np.flatnonzero(np.hypot(trace["pos_x"] - trace["pos_x"][-1], trace["pos_y"] - trace["pos_y"][-1]) > 0.3)
-        last_move = int(far[-1]) if len(far) else 0
-        first = max(last_move - _STEPS_BEFORE, 0)
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "clip.mp4")
-            shots = replay(town, episode.episode(), controls_of(trace)[: last_move + _STEPS_AFTER], first)
-            write_video(path, shots, f"{town.name} ({result.backend_label})")
-            caption = (
-                f"{episode.outcome.replace('_', ' ').capitalize()}: {episode.task}, route {episode.details['route']}, "
-                f"{WEATHERS[episode.weather].name}, from {first * STEP_SECONDS:.0f} s"
-            )
-            clips.append(Clip(caption, path.read_bytes()))
-    return clips
-
-
-def _town_of(result: BenchmarkResult) -> Town | None:
-    try:
-        town = load_town(result.index["settings"]["suite"]["town"] if result.index else result.town)
-    except InputError:
-        return None  # A map of the user's own that is not on this machine, or a log that does not say.
-    return town if not result.index or town.digest == result.index["settings"]["map_sha256"] else None
+def _clip(result: BenchmarkResult, incident: Incident) -> Clip:
+    (kind, episode, step), first = incident, max(incident.step - _STEPS_BEFORE, 0)
+    with tempfile.TemporaryDirectory() as folder:
+        write_frames(path := Path(folder, "clip.mp4"), replayed(result, episode, first, step + _STEPS_AFTER), SIZE)
+        place = f"episode {episode.number}, {episode.task}, route {episode.details['route']}"
+        return Clip(f"{kind.capitalize()}: {place}, at {step * STEP_SECONDS:.0f} s", path.read_bytes())
 
 
 def town_section(result: BenchmarkResult, videos: int) -> dict[str, Any]:
+    """The kinds of incident are filmed in turn, and each at least once unless `videos` is 0."""
     with reading(result.path):
-        town = _town_of(result)
+        town, incidents = town_of(result), incidents_of(result.episodes)
+        in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*incidents.values())))
+        filmed = itertools.islice(in_turn, videos and max(videos, len(incidents)))
         return {
             "result": result,
             "map": town and town_map(town, result.episodes),
             "traced": any(episode.trace is not None for episode in result.episodes),
             "failures": sum(not episode.succeeded for episode in result.episodes),
-            "clips": failure_clips(result, town, videos) if town and can_replay(result) else None,
+            "incidents": sum(map(len, incidents.values())),
+            "clips": [_clip(result, incident) for incident in filmed] if town and can_replay(result) else None,
         }

@@ -152,7 +152,13 @@ def _do(parcel: Parcel, cores: int, items: list[Any], shared: tuple[Any, ...]) -
     if parcel.key not in _opened:
         _opened.clear()
         _opened[parcel.key] = parcel.open(cores)
-    return list(_opened[parcel.key](items, *shared))
+    results = []
+    try:
+        for result in _opened[parcel.key](items, *shared):
+            results.append(result)
+    except RunError as error:  # Raised by the receiver, once it has kept what was finished.
+        results.append(error)
+    return results
 
 
 class Pool:
@@ -198,7 +204,10 @@ class Pool:
                     return
                 _, running = ray.wait(running, fetch_local=False)
                 while started and started[0] not in running:
-                    yield from ray.get(started.popleft())
+                    for result in ray.get(started.popleft()):
+                        if isinstance(result, RunError):
+                            raise result
+                        yield result
         except ray.exceptions.RayTaskError as error:
             raise error.cause if isinstance(error.cause, InputError | RunError) else error from None
         except ray.exceptions.RayError as error:

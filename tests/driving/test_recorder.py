@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from coach_ext import RecordingParameters, load_policy, open_dataset
+from coach_ext.core.driving_spaces import LABELS
 from coach_ext.data.dataset import Store
+from coach_ext.data.manifest import Manifest
+from coach_ext.data.opening import open_any
 from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.drivers.disturbance import Disturbance
 from tests.support import TINY_PRESET, coach, refusal
@@ -64,11 +67,38 @@ def test_every_declared_camera_is_recorded(tmp_path):
     overrides = "env_params.cameras=['forward_camera', 'left_camera', 'depth', 'segmentation']"
     assert len(collect(tmp_path / "out", overrides, frames=3)) == 3
     frame = open_dataset("out")[0]
-    assert (frame["left_camera"].shape, frame["depth"].dtype, frame["segmentation"].max() <= 12) == (
-        (600, 800, 3),
-        "float32",
-        True,
+    assert (frame["left_camera"].shape, frame["depth"].dtype) == ((600, 800, 3), "float32")
+    fields = Manifest.read(tmp_path / "out").fields
+    for name in ("depth", "segmentation"):
+        assert (fields[name].shape, fields[name].view) == ((11, 25, 1), fields["forward_camera"].view)
+    assert frame["segmentation"][-1, 12] == 7  # The road.
+
+
+def test_the_labels_describe_the_frames_own_moment(dataset):
+    store = open_any(dataset)
+    pose, speeds, executed = (store.column(name) for name in ("pose", "measurements", "executed_action"))
+    follows = np.ones(len(store), bool)
+    follows[np.cumsum([0, *(item.frames for item in store.manifest.episodes[:-1])])] = False
+    moved = np.hypot(*np.diff(pose[:, :2], axis=0).T)
+    np.testing.assert_allclose(moved[follows[1:]], 0.05 * (speeds[1:] + speeds[:-1])[follows[1:], 0], atol=0.01)
+    assert 0.05 < (executed != store.column("action")).any(axis=1).mean() < 1
+    assert np.hypot(*np.diff(store.column("route_ahead"), axis=1).T) == pytest.approx(2, abs=0.3)
+    assert (store.column("target_speed").min(), store.column("target_speed").max()) == (0, 7.5)
+
+
+def test_collect_prints_the_experts_success():
+    assert (
+        "success, as an episode without a collision, was 100% [34-100] 2/2"
+        in coach("collect", "-p", TINY_PRESET, "--frames", 20, "-o", "out").output
     )
+
+
+def test_a_recording_without_labels_is_extended_without_them(tmp_path):
+    collect(tmp_path / "out", frames=20)
+    manifest = Manifest.read(tmp_path / "out")
+    manifest.fields = {name: space for name, space in manifest.fields.items() if name not in LABELS}
+    manifest.write(tmp_path / "out")
+    assert (len(longer := collect(tmp_path / "out", frames=30)), longer.fields) == (30, manifest.fields)
 
 
 def test_a_recording_is_extended_but_not_mixed(tmp_path):

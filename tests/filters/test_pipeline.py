@@ -7,7 +7,7 @@ from coach_ext.core.driving_spaces import camera_space, corl2017_image_space
 from coach_ext.core.spaces import Space
 from coach_ext.filters.action import PedalFilter
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.policy.spec import _stored_pipeline
+from coach_ext.policy.spec import stored_pipeline
 
 Reduction = coach.ObservationReductionBySubPartsNameFilter
 VECTOR = Space("vector", (3,), "float32", names=("forward_speed", "x", "y"), units=("m/s", "m", "m"))
@@ -75,7 +75,7 @@ def test_labels_are_never_averaged():
     ],
 )
 def test_parts_are_kept_or_dropped_by_name(method, names, values):
-    pipeline = _stored_pipeline(Pipeline(VECTOR, {"pick": Reduction(["y", "forward_speed"], method)}).to_json(), None)
+    pipeline = stored_pipeline(Pipeline(VECTOR, {"pick": Reduction(["y", "forward_speed"], method)}).to_json(), None)
     assert pipeline.output.names == names
     assert pipeline.reader(VECTOR)(np.array([[1, 2, 3]])).tolist() == [values]
 

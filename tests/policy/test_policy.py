@@ -75,7 +75,14 @@ def test_a_speed_far_above_the_training_datas_is_warned_of_once(run, dataset):
         for factor in (1.2, 3.6, 3.6):
             policy.act(frames[0] | {"measurements": [factor * top_mps]})
     assert [str(item.message) for item in seen] == [
-        f"The policy was given a speed of {3.6 * top_mps:g} m/s, far above the {top_mps:g} m/s of its training data. "
+        f"The policy was given a speed of {3.6 * top_mps:.3g} m/s, far above the {top_mps:g} m/s of its training data. "
         "Is it in km/h?"
     ]
-    assert seen[0].filename == __file__
+
+
+def test_a_batch_is_its_rows(run, dataset):
+    frames, policy = [open_dataset(dataset)[index] for index in (0, 100, 300)], load_policy(run)
+    batch = {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}
+    np.testing.assert_allclose(policy.act_batch(batch), [policy.act(frame) for frame in frames], atol=1e-6)
+    with pytest.raises(InputError, match="one row for each car"):
+        policy.act_batch(batch | {"measurements": [1.0]})

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import SERVER_LOG_FOLDER
+from coach_ext.core.machine import core_count
 from coach_ext.driving.backends.builtin.facts import IDENTITY
 from coach_ext.driving.backends.remote.launcher import LOOPBACK, server_script
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town, baked_town
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from coach_ext.driving.environment import DrivingEnvironment
 
 #: Enough cars at once to keep the cores busy and a network's batches efficient.
-_MOST_SLOTS = 64
+_MOST_SLOTS, _BATCH_BYTES = 64, 32 * 2**20
 _DEFAULT_PORT = 2000
 
 
@@ -112,7 +113,8 @@ class BackendChoice:
         cameras = {name: pipeline for name, pipeline in pipelines.items() if pipeline.raw.kind == "image"}
         if self.name == "builtin":
             entries = {name: pipeline.entry for name, pipeline in cameras.items()}
-            return DrivingEnvironment(town, Simulator(town, entries, min(max(wanted_slots, 1), _MOST_SLOTS)))
+            fitting = max(_BATCH_BYTES // (sum(space.size_bytes for space in entries.values()) or 1), core_count())
+            return DrivingEnvironment(town, Simulator(town, entries, min(max(wanted_slots, 1), _MOST_SLOTS, fitting)))
         connect = carla08.Carla08Connection if self.name == "carla08" else carla09.Carla09Connection
         arguments = (carla08 if self.name == "carla08" else carla09).server_arguments
         files = carla08.server_files if self.name == "carla08" else lambda request: {}

@@ -273,3 +273,9 @@ def read_benchmark(folder: Path) -> BenchmarkResult:
     result = result_of(index, episodes)
     result.path = folder
     return result
+
+
+def benchmarks_in(folder: Path) -> list[Path]:
+    """The folder itself, or else its towns', or a run's test."""
+    found = [folder / INDEX_NAME] if (folder / INDEX_NAME).is_file() else sorted(folder.glob(f"*/{INDEX_NAME}"))
+    return [path.parent for path in found]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import platform
 from collections.abc import Generator, Iterable, Iterator
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from coach_ext.core import console
+from coach_ext.core.declared import is_users
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
 from coach_ext.core.plain import to_json
@@ -27,6 +29,7 @@ from coach_ext.driving.roads.town import Town
 from coach_ext.driving.suites import SuiteEpisode, suite_episodes, suite_town
 from coach_ext.driving.world import Identity
 from coach_ext.environments.loop import ActorSpec, play
+from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.driving import DrivingSuite
 from coach_ext.workers.pool import Pool, Work
 
@@ -81,6 +84,13 @@ def _write_results(folder: Path, index: dict[str, Any], episodes: list[ScoredEpi
     INDEX_FORMAT.write(folder / INDEX_NAME, index)
 
 
+def _library_part(pipeline: Pipeline) -> Pipeline:
+    """Up to the first filter of the user's own, so that `coach watch` can show it without running their code."""
+    return Pipeline(
+        pipeline.raw, dict(itertools.takewhile(lambda item: not is_users(item[1]), pipeline.filters.items()))
+    )
+
+
 def _new_index(town: Town, driver: ActorSpec, identity: Identity, settings: dict[str, Any]) -> dict[str, Any]:
     libraries = {name: metadata.version(name) for name in ("numpy", "numba", "onnxruntime")}
     return {
@@ -91,6 +101,7 @@ def _new_index(town: Town, driver: ActorSpec, identity: Identity, settings: dict
         "versions": {"coach-ext": VERSION, identity.simulator: identity.version, "python": platform.python_version()}
         | libraries,
         "settings": settings | {"simulator": [identity.simulator, identity.version]},
+        "inputs": {name: _library_part(item).to_json() for name, item in driver.pipelines.items() if item.raw.view},
         "complete": False,
     }
 
@@ -115,7 +126,9 @@ class _Player:
                 yield result.episode.number, score(by_number[result.episode.number], result)
 
     def __call__(self, waiting: list[SuiteEpisode]) -> Generator[tuple[int, ScoredEpisode], None, None]:
-        with self.backend.open(self.town, self.driver.pipelines, len(waiting), self.folder) as environment:
+        with self.backend.open(
+            self.town, self.driver.pipelines, min(len(waiting), self.driver.most_slots), self.folder
+        ) as environment:
             yield from self.play_in(environment, waiting)
 
 
@@ -145,7 +158,9 @@ def run_benchmark(
         if done:
             console.say(f"Resuming: {len(done)} of {len(planned)} episodes are already done.")
         if waiting:
-            environment = stack.enter_context(backend.open(town, driver.pipelines, len(waiting), folder))
+            environment = stack.enter_context(
+                backend.open(town, driver.pipelines, min(len(waiting), driver.most_slots), folder)
+            )
             index = _new_index(town, driver, environment.backend.identity, settings)
             _refuse_to_mix(folder, index["settings"])  # Only now is it known which simulator answers.
             warn_if_foreign(driver.data_origin, environment.backend.identity)

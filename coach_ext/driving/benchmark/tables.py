@@ -4,18 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from coach_ext.core import console
 from coach_ext.core.console import Table
 from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode
+from coach_ext.driving.episode import INFRACTIONS, RED_LIGHT
+from coach_ext.driving.world import COLLISION_FIELDS
 
 TRAINING_TOWN = "Town01"
 CONDITIONS = ("training", "new town", "new weather", "new town and weather")
-_INFRACTION_NAMES = {
-    "intersection_otherlane": "other lane",
-    "intersection_offroad": "off road",
-    "collision_other": "collision: scenery",
-    "collision_vehicles": "collision: car",
-    "collision_pedestrians": "collision: pedestrian",
-}
+_INFRACTION_NAMES = {name: words for name, words in INFRACTIONS.items() if name != RED_LIGHT}
 _UNKNOWN = "-"
 Episodes = Sequence[ScoredEpisode]
 
@@ -64,6 +61,54 @@ def _outcomes(episodes: Episodes) -> str:
     )
 
 
+def _between(kilometres: float, count: int) -> str:
+    return _UNKNOWN if not kilometres else f"{kilometres / count:.2f} ({count})" if count else f"> {kilometres:.2f} (0)"
+
+
+def _mean(values: Sequence[float | None]) -> str:
+    return _UNKNOWN if None in values else f"{sum(filter(None, values)) / len(values):.1f}"
+
+
+def _tasks(episodes: Episodes) -> list[str]:
+    return list(dict.fromkeys(item.task for item in sorted(episodes, key=lambda item: item.summary["exp_id"])))
+
+
+def summary_table(results: Sequence[BenchmarkResult]) -> Table:
+    """For one driver, suite and backend, in any number of towns: a row for each condition and task."""
+    rows = []
+    for condition, episodes in by_condition(results).items():
+        for place, task in enumerate(_tasks(episodes)):
+            group = [item for item in episodes if item.task == task]
+            collisions = sum(item.infractions.get(name, 0) for item in group for name in COLLISION_FIELDS)
+            rows.append(
+                [
+                    condition * (not place),
+                    task,
+                    success(group),
+                    _clean_success(group),
+                    _mean([item.route_completion for item in group]),
+                    _mean([item.driving_score for item in group]),
+                    _between(sum(item.kilometres for item in group), collisions),
+                    _distances(group)[-1],
+                ]
+            )
+    header = ["condition", "task", "success [95% interval]", "without collision", "route completion", "driving score"]
+    return Table(_subject(results), [*header, "km per collision", "red lights"], rows)
+
+
+def print_results(results: Sequence[BenchmarkResult]) -> None:
+    console.table(*summary_table(results))
+    episodes = [episode for result in results for episode in result.episodes]
+    if not all(episode.succeeded for episode in episodes):
+        console.say(f"Failures: {_outcomes(episodes)}.")
+    if any("anti_stall_steps" in episode.details for episode in episodes):
+        console.say(f"The anti-stall rule fired in {_anti_stall(episodes)}.")
+
+
+def _subject(results: Sequence[BenchmarkResult]) -> str:
+    return f"{results[0].suite} ({results[0].backend_label})"
+
+
 def _distances(episodes: Episodes) -> list[str]:
     kilometres = sum(episode.kilometres for episode in episodes)
     counts = [sum(episode.infractions.get(name, 0) for episode in episodes) for name in _INFRACTION_NAMES]
@@ -71,8 +116,7 @@ def _distances(episodes: Episodes) -> list[str]:
         sum(int(episode.summary.get(f"number_{colour}_lights", 0)) for episode in episodes)
         for colour in ("red", "green")
     )
-    between = [f"{kilometres / count:.2f} ({count})" if count else f"> {kilometres:.2f} (0)" for count in counts]
-    cells = [f"{kilometres:.2f}", *between] if kilometres else [_UNKNOWN] * (len(counts) + 1)
+    cells = [f"{kilometres:.2f}" if kilometres else _UNKNOWN, *(_between(kilometres, count) for count in counts)]
     return [*cells, f"{red} of {red + green}" if red + green else _UNKNOWN]
 
 
@@ -87,13 +131,9 @@ def _anti_stall(episodes: Episodes) -> str:
 
 
 def benchmark_tables(results: Sequence[BenchmarkResult]) -> list[Table]:
-    """For one driver, suite and backend, in any number of towns. The last table is the paper's."""
-    columns = by_condition(results)
-    episodes = sorted(
-        (episode for result in results for episode in result.episodes), key=lambda episode: episode.summary["exp_id"]
-    )
-    tasks = list(dict.fromkeys(episode.task for episode in episodes))
-    subject = f"{results[0].suite} ({results[0].backend_label})"
+    """For one driver, suite and backend, in any number of towns. The last table matters most."""
+    columns, episodes = by_condition(results), [episode for result in results for episode in result.episodes]
+    tasks, subject = _tasks(episodes), _subject(results)
 
     def by_task(title: str, cell: Callable[[Episodes], str]) -> Table:
         rows = [
@@ -118,6 +158,6 @@ def benchmark_tables(results: Sequence[BenchmarkResult]) -> list[Table]:
         *([by_task("the anti-stall rule fired in", _anti_stall)] if has_rule else []),
         Table(f"{subject}: kilometres between infractions (count)", ["task", "", *columns], distances),
         by_task("failures", _outcomes),
-        by_task("success without any collision [95% interval]", _clean_success),
         by_task("success [95% interval]", success),
+        summary_table(results),
     ]

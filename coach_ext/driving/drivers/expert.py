@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from coach_ext.core.driving_spaces import LABELS, LIGHT_STATES, POSE, ROUTE_AHEAD, ROUTE_SPACING_M
 from coach_ext.core.spaces import Batch
 from coach_ext.driving import traffic_rules
 from coach_ext.driving.car import CarModel
@@ -18,16 +19,24 @@ _CRUISE_SPEED_MPS = 7.5
 _FULL_LOCK_CURVATURE = CarModel().full_lock_curvature_per_m
 _LOOK_AHEAD_POINTS = int(traffic_rules.LOOK_AHEAD_M / POINT_SPACING_M)
 _STANDING_GAP_M = 1.0
+#: What the labels say where there is no obstacle or light within this distance.
+_FARTHEST_OBSTACLE_M, _FARTHEST_LIGHT_M = traffic_rules.LOOK_AHEAD_M - HALF_LENGTH_M, 2 * traffic_rules.LOOK_AHEAD_M
+_NO_LIGHT = LIGHT_STATES.index("none")
+EXPERT_ACTION = "expert_action"
+
+
+@helper
+def _point_on(points: np.ndarray, index: int) -> tuple[float, float]:
+    """Past its end a route runs straight on."""
+    last = min(index, len(points) - 1)
+    beyond_m, yaw = (index - last) * POINT_SPACING_M, points[last, 2]
+    return points[last, 0] + beyond_m * math.cos(yaw), points[last, 1] + beyond_m * math.sin(yaw)
 
 
 @helper
 def _steer(points: np.ndarray, index: int, player: np.void) -> float:
-    """Pure pursuit. Past the route's end the target runs straight on."""
-    wanted = index + int((3.0 + 0.3 * player["speed"]) / POINT_SPACING_M)
-    last = min(wanted, len(points) - 1)
-    beyond_m = (wanted - last) * POINT_SPACING_M
-    x = points[last, 0] + beyond_m * math.cos(points[last, 2])
-    y = points[last, 1] + beyond_m * math.sin(points[last, 2])
+    """Pure pursuit."""
+    x, y = _point_on(points, index + int((3.0 + 0.3 * player["speed"]) / POINT_SPACING_M))
     ahead, right = to_local(x, y, player["x"], player["y"], player["yaw"])
     if ahead < 0:
         return math.copysign(1.0, right)
@@ -61,14 +70,23 @@ def _free_distance(points: np.ndarray, index: int, player: np.void, others: np.n
 
 @kernel
 def _control(points: np.ndarray, index: int, player: np.void, others: np.ndarray, halt_in_m: float) -> tuple:
-    free_m = min(halt_in_m, _free_distance(points, index, player, others))
+    """Steer, throttle, brake, the speed that they aim at, and the gap to the next obstacle."""
+    gap_m = _free_distance(points, index, player, others)
+    free_m, gap_m = min(halt_in_m, gap_m), min(max(gap_m + _STANDING_GAP_M, 0.0), _FARTHEST_OBSTACLE_M)
     target = min(_speed_for_bends(points, index), traffic_rules.speed_to_stop_in(min(free_m, 100.0)))
     steer, shortfall = _steer(points, index, player), target - player["speed"]
     if free_m < 0.5:
-        return steer, 0.0, 1.0
+        return steer, 0.0, 1.0, 0.0, gap_m
     holding_throttle = 0.2 + 0.058 * target
     throttle = min(max(holding_throttle + 0.3 * shortfall, 0.0), 0.85)
-    return steer, throttle, min(max(-0.4 * shortfall - 0.5, 0.0), 1.0) if throttle == 0 else 0.0
+    return steer, throttle, min(max(-0.4 * shortfall - 0.5, 0.0), 1.0) if throttle == 0 else 0.0, target, gap_m
+
+
+@kernel
+def _route_ahead(points: np.ndarray, index: int, player: np.void, found: np.ndarray) -> None:
+    for row in range(len(found)):
+        x, y = _point_on(points, index + int((row + 1) * ROUTE_SPACING_M / POINT_SPACING_M))
+        found[row, 0], found[row, 1] = to_local(x, y, player["x"], player["y"], player["yaw"])
 
 
 @kernel
@@ -102,22 +120,36 @@ class Pilot:
             lane: np.concatenate([town.line(way) for way in town.exits(lane)])
             for lane in set(town.lanes["approach"]) - {-1}
         }
+        streets = town.lanes[town.lanes["approach"]]
+        #: For each way through a junction: that junction, the street before it, its light, and its stop's setback.
+        columns = (
+            town.lanes["junction"],
+            town.lanes["approach"],
+            streets["light"],
+            streets["length"] - streets["stop"],
+        )
+        self._ways = list(zip(*(column.tolist() for column in columns), strict=True))
 
     def controls(self, world: World, navigator: Navigator) -> tuple[float, float, float]:
-        (player, others, lights), town = world, navigator.town
+        steer, throttle, brake, *_ = self.decide(world, navigator)
+        return steer, throttle, brake
+
+    def decide(self, world: World, navigator: Navigator) -> tuple[float, ...]:
+        """What `_control` gives, and then the next light's state and the distance to where a car stops for it."""
+        (player, others, lights), seen = world, (_NO_LIGHT, _FARTHEST_LIGHT_M)
         along_m, halt_in_m = navigator.along_m, math.inf
         crossing = next((crossing for crossing in navigator.route.crossings if crossing.enter_m > along_m), None)
-        if crossing and crossing.enter_m - along_m < 2 * traffic_rules.LOOK_AHEAD_M:
-            way, to_junction_m = town.lanes[crossing.lane], crossing.enter_m - along_m
-            street = town.lanes[way["approach"]]
-            to_stop_m = to_junction_m - (street["length"] - street["stop"])
-            if street["light"] >= 0 and _obeys(lights[street["light"]], to_stop_m, player["speed"]):
+        if crossing and (to_junction_m := crossing.enter_m - along_m) < _FARTHEST_LIGHT_M:
+            junction, street, light, setback_m = self._ways[crossing.lane]
+            to_stop_m = to_junction_m - setback_m
+            seen = (lights[light], to_stop_m) if light >= 0 else seen
+            if light >= 0 and _obeys(lights[light], to_stop_m, player["speed"]):
                 halt_in_m = to_stop_m
             elif to_junction_m > 1 and _crossing_traffic(
-                town.junctions[way["junction"]], self._ways_from[way["approach"]], others
+                navigator.town.junctions[junction], self._ways_from[street], others
             ):
                 halt_in_m = to_junction_m - HALF_LENGTH_M
-        return _control(navigator.route.points, navigator.index, player, others, halt_in_m)
+        return *_control(navigator.route.points, navigator.index, player, others, halt_in_m), *seen
 
 
 class Expert:
@@ -128,6 +160,19 @@ class Expert:
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         return np.array([self._controls(slot) for slot in slots.tolist()], np.float32)
+
+    def labels(self, slots: np.ndarray) -> Batch:
+        """EXPERT_ACTION, and those of LABELS that describe the present moment."""
+        rows, routes = [], np.empty((len(slots), *LABELS[ROUTE_AHEAD].shape), np.float32)
+        for slot, route in zip(slots.tolist(), routes, strict=True):
+            world, navigator = self._environment.backend.world(slot), self._environment.navigator(slot)
+            rows.append((*self._pilot.decide(world, navigator), *world.player.item()[:3]))
+            _route_ahead(navigator.route.points, navigator.index, world.player, route)
+        values = np.array(rows, np.float32)
+        values[:, -1] = (values[:, -1] + np.pi) % (2 * np.pi) - np.pi
+        names = (EXPERT_ACTION, "target_speed", "obstacle_distance", "light_state", "light_distance", POSE)
+        found = dict(zip(names, np.split(values, [3, 4, 5, 6, 7], axis=1), strict=True))
+        return found | {"light_state": found["light_state"][:, 0].astype(np.uint8), ROUTE_AHEAD: routes}
 
     def _controls(self, slot: int) -> tuple[float, float, float]:
         world = self._environment.backend.world(slot)

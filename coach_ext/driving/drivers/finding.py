@@ -1,9 +1,11 @@
-"""Who drives: a saved policy, or one of the scripted drivers."""
+"""Who drives: a saved policy, one of the scripted drivers, or the user's own."""
 
 import dataclasses
 import functools
+import os
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,16 +13,17 @@ from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.drivers.outside import file_driver, object_driver
 from coach_ext.driving.episode import EpisodeResult
 from coach_ext.driving.world import Identity
 from coach_ext.environments.loop import Actor, ActorSpec, Step
 from coach_ext.policy.runtime import PolicyActor
-from coach_ext.policy.saved import SavedPolicy, read_policy
+from coach_ext.policy.saved import Policy, SavedPolicy, read_policy
 
 if TYPE_CHECKING:
     from coach_ext.driving.environment import DrivingEnvironment
 
-_SCRIPTED = ("expert", "blind_expert", "forward")
+SCRIPTED = ("expert", "blind_expert", "forward")
 
 
 def _scripted(name: str, environment: "DrivingEnvironment", random: np.random.Generator) -> Actor:
@@ -63,11 +66,20 @@ def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice) -> No
         raise InputError(f"{name} takes cropped pictures, which a server cannot send. Train it with an environment.")
 
 
-def find_driver(name_or_path: str, backend: BackendChoice) -> ActorSpec:
-    if name_or_path in _SCRIPTED:
-        return ActorSpec(name_or_path, name_or_path, functools.partial(_scripted, name_or_path))
-    path = Path(name_or_path).expanduser()
-    if not path.exists() and name_or_path.isidentifier():
-        raise InputError(f"{unknown_name('driver', name_or_path, _SCRIPTED)} A run folder or a .ckpt file also serves.")
-    check_drivable(name_or_path, policy := read_policy(path), backend)
-    return ActorSpec.of(name_or_path, policy)
+def find_driver(driver: Any, backend: BackendChoice) -> ActorSpec:
+    """From a scripted driver's name, a saved policy's path, "file.py:Class", a class, or an object."""
+    if isinstance(driver, Policy):
+        check_drivable("The policy", driver._saved, backend)
+        return ActorSpec.of(str(driver._saved.file), driver._saved)
+    if not isinstance(driver, str | os.PathLike):
+        return object_driver(driver)
+    if (name := os.fspath(driver)) in SCRIPTED:
+        return ActorSpec(name, name, functools.partial(_scripted, name))
+    if in_file := re.fullmatch(r"(.+\.py)(?::(\w*))?", name):
+        return file_driver(name, Path(in_file[1]).expanduser(), in_file[2] or "")
+    path = Path(name).expanduser()
+    if not path.exists() and name.isidentifier():
+        others = "A run folder, a .ckpt or .onnx file, or file.py:Class also serves."
+        raise InputError(f"{unknown_name('driver', name, SCRIPTED)} {others}")
+    check_drivable(name, policy := read_policy(path), backend)
+    return ActorSpec.of(name, policy)

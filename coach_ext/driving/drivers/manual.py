@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE, CAMERA, COMMAND, MEASUREMENTS, camera_space
-from coach_ext.core.video import HEIGHT, WIDTH, annotate
+from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE, COMMAND, MEASUREMENTS
+from coach_ext.core.video import annotate
 from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.dashboard import SCREEN
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.video import driving_shot
@@ -17,7 +18,7 @@ from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.keyboard import Played
 from coach_ext.filters.pipeline import Pipeline
 
-_SCREEN, _SLOTS = "screen", np.zeros(1, int)
+_SLOTS = np.zeros(1, int)
 #: How far a key turns the wheel in a step, and how much of its angle the wheel keeps without one.
 _STEERING_RATE, _CENTRING = 0.08, 0.5
 _THROTTLE = 0.7
@@ -37,8 +38,7 @@ class TownManualControl:
         episodes: Callable[[], Iterator[Episode]],
         folder: Path,
     ) -> None:
-        screen = {_SCREEN: Pipeline(camera_space(CAMERA, HEIGHT, WIDTH), {})}
-        self._environment, self._episodes = backend.open(town, pipelines | screen, 1, folder), episodes
+        self._environment, self._episodes = backend.open(town, pipelines | SCREEN, 1, folder), episodes
         identity = self._environment.backend.identity
         self.fields = {name: pipeline.entry for name, pipeline in pipelines.items()} | {ACTION: ACTION_SPACE}
         self.source = dataclasses.asdict(identity) | {"town": town.name, "driver": "a person"}
@@ -57,7 +57,7 @@ class TownManualControl:
     def picture(self) -> np.ndarray:
         seen = self._seen
         return annotate(
-            driving_shot(seen[_SCREEN], seen[COMMAND], seen[MEASUREMENTS][0], self._controls), self._caption
+            driving_shot(seen["screen"], seen[COMMAND], seen[MEASUREMENTS][0], self._controls), self._caption
         )
 
     def step(self, keys: Collection[str]) -> Played | None:

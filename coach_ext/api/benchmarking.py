@@ -1,0 +1,121 @@
+"""Scores any driver on a suite, and reads such scores back."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from coach_ext.api.options import BackendOptions, PathLike, chosen_suites, whole
+from coach_ext.core import console
+from coach_ext.core.errors import InputError
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.benchmark import folder as files
+from coach_ext.driving.benchmark.tables import print_results
+from coach_ext.driving.drivers.finding import find_driver
+from coach_ext.driving.suites import check_suite
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.workers.pool import open_pool
+
+_GROUP = ("suite", "town", "task", "is_test_weather", "driver", "backend_label")
+_MEANS = ("success", "success_without_collision", "route_completion", "driving_score")
+
+
+@dataclass(frozen=True)
+class BenchmarkResults:
+    """What `benchmark` and `read_benchmark` return. `pandas.DataFrame` takes either list as it is.
+
+    Args:
+        episodes: A dict for each episode: its number under "episode", "suite", "town", "task", "route", "weather",
+            "is_test_weather", "outcome", "success", "success_without_collision", "route_completion" and
+            "driving_score" (both from 0 to 100), "reward", "seconds", "kilometres", a count for each kind of
+            infraction, "driver", and the simulator under "backend_label".
+        summary: A dict for each town, task and kind of weather, with the means of the four scores over its "episodes".
+        folder: Where the results are stored.
+    """
+
+    episodes: list[dict[str, Any]] = field(repr=False)
+    summary: list[dict[str, Any]]
+    folder: Path
+
+
+def _results(results: Sequence[files.BenchmarkResult], folder: Path) -> BenchmarkResults:
+    episodes, groups = [item for result in results for item in result.records()], dict[tuple, list[dict[str, Any]]]()
+    for item in episodes:
+        groups.setdefault(tuple(item[name] for name in _GROUP), []).append(item)
+    summary = [
+        dict(zip(_GROUP, key, strict=True), episodes=len(group))
+        | {name: statistics.fmean(item[name] for item in group) for name in _MEANS}
+        for key, group in groups.items()
+    ]
+    return BenchmarkResults(episodes, summary, folder)
+
+
+def benchmark(
+    driver: Any,
+    suite: PathLike | DrivingSuite,
+    output: PathLike,
+    *,
+    town: str | None = None,
+    tasks: Sequence[str] | None = None,
+    weathers: Sequence[int] | None = None,
+    seed: int = 0,
+    backend: str | None = None,
+    host: str | None = None,
+    port: int | Sequence[int] | None = None,
+    timeout: float | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> BenchmarkResults:
+    """Score a driver, as `coach benchmark` does, and print its table. The same call again resumes. For example::
+
+        results = coach.benchmark(Driver, coach.CoRL2017("Town02", tasks=["straight"]), "out")
+
+    Args:
+        driver: A class with `act` or `act_batch`, an object of one, "file.py:Class", a run folder, a .ckpt or .onnx
+            file, "expert", "blind_expert" or "forward".
+        suite: A `DrivingSuite`, "CoRL2017", "NoCrash", or a preset that declares a suite.
+        output: The folder for the results.
+        town: Where the suite is run. None is the suite's own town, or for "CoRL2017" and "NoCrash" both.
+        tasks: The names of the tasks to run. None runs all.
+        weathers: The ids of the weathers to run. None runs all.
+        seed: It decides the traffic and the lights.
+        backend: The simulator: "builtin", "carla08" or "carla09".
+        host: The address of a running CARLA server.
+        port: Its port, or a list with one for each server.
+        timeout: How many seconds a server may be silent.
+        workers: How many Ray workers to use, or on a real CARLA how many servers to start.
+        address: The HOST:PORT of a running Ray cluster.
+    """
+    from coach_ext.driving.benchmark.runner import run_benchmark  # It loads the simulator's kernels.
+
+    whole("seed", seed, 0)
+    options, folder = BackendOptions(backend, host, port, timeout, workers, address), Path(output).expanduser()
+    choice = BackendChoice.of(environment := options.apply(CarlaEnvironmentParameters()))
+    if len(suites := chosen_suites(suite, town, tasks, weathers)) > 1 and choice.has_one_town:
+        raise InputError("A running CARLA 0.8 server has one town. Say which with --town.")
+    for item in suites:
+        check_suite(item, choice)
+    actor = find_driver(driver, choice)
+    if cluster := options.cluster(environment):
+        choice.check_for_workers()
+    with open_pool(cluster) as pool:
+        results = [
+            run_benchmark(folder / item.town if len(suites) > 1 else folder, item, actor, choice, int(seed), pool)
+            for item in suites
+        ]
+    print_results(results)
+    console.say(f"Results: {folder}")
+    return _results(results, folder)
+
+
+def read_benchmark(folder: PathLike) -> BenchmarkResults:
+    """Return the episodes that a benchmark has finished so far.
+
+    Args:
+        folder: What `benchmark` was given as its output, or a run folder whose preset has a test suite.
+    """
+    folder = Path(folder).expanduser()
+    if not (found := files.benchmarks_in(folder)):
+        raise InputError(f"{folder} holds no benchmark. Give the folder that `coach benchmark` wrote with -o.")
+    return _results(list(map(files.read_benchmark, found)), folder)

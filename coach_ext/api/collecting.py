@@ -1,0 +1,64 @@
+"""Records a driver, or a task's expert, into a dataset."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from coach_ext.api.options import BackendOptions, PathLike, changed_preset, whole
+from coach_ext.core import console
+from coach_ext.data.dataset import open_dataset
+from coach_ext.domains.recorder import record
+from coach_ext.graph.manager import BasicRLGraphManager, plan_of
+from coach_ext.workers.pool import open_pool
+
+
+def collect(
+    preset: PathLike | BasicRLGraphManager,
+    output: PathLike,
+    *,
+    frames: int | None = None,
+    policy: Any = "expert",
+    overrides: str | Sequence[str] = (),
+    level: str | None = None,
+    seed: int = 0,
+    backend: str | None = None,
+    host: str | None = None,
+    port: int | Sequence[int] | None = None,
+    timeout: float | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Sequence[dict[str, Any]]:
+    """Record a dataset, as `coach collect` does, and return it as `open_dataset` does. The same call again resumes.
+
+    Args:
+        preset: A graph manager, a shipped preset's name, or a file. Its cameras and filters decide what is stored.
+        output: The dataset's folder.
+        frames: How many frames it is to hold. None is as many as the preset's default dataset has.
+        policy: Who is recorded. In the town it is any driver that `benchmark` takes. Elsewhere it is "expert",
+            "random" or a saved policy's path.
+        overrides: Changes to the preset, as -cp takes them.
+        level: The town or the task, as -lvl takes it.
+        seed: It decides the episodes and the noise.
+        backend: The simulator: "builtin", "carla08" or "carla09".
+        host: The address of a running CARLA server.
+        port: Its port, or a list with one for each server.
+        timeout: How many seconds a server may be silent.
+        workers: How many Ray workers to use, or on a real CARLA how many servers to start.
+        address: The HOST:PORT of a running Ray cluster.
+    """
+    whole("frames", frames, 1, 2**63)
+    whole("seed", seed, 0)
+    options, folder = BackendOptions(backend, host, port, timeout, workers, address), Path(output).expanduser()
+    plan = plan_of(graph := changed_preset(preset, overrides, level, options))
+    domain, settings = plan.domain, plan.agent._demonstrations
+    job = domain.default_job(plan.pipelines, settings)
+    expert = domain.expert(settings.expert if policy == "expert" else policy)
+    if cluster := options.cluster(graph.env_params):
+        domain.check_workers()
+    with open_pool(cluster) as pool:
+        manifest = record(domain, replace(job, frames=int(frames or job.frames), seed=int(seed)), expert, folder, pool)
+    source, episodes = manifest.source, len(manifest.episodes)
+    place = f"{source['town']} ({source['label']})" if "town" in source else source["simulator"]
+    console.say(f"{folder} holds {sum(manifest.shard_frames):,} frames in {episodes:,} episodes of {place}.")
+    return open_dataset(folder)

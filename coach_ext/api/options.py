@@ -1,0 +1,113 @@
+"""The options that several commands and functions share."""
+
+import copy
+import numbers
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from coach_ext.core.errors import InputError
+from coach_ext.core.origins import declared_at
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS
+from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.loader.coach_spellings import town_name
+from coach_ext.loader.overrides import apply_overrides
+from coach_ext.loader.presets import load_preset, load_suite
+from coach_ext.parameters.driving import OFFICIAL_SUITES, CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.parameters.tasks import EnvironmentParameters
+from coach_ext.workers.pool import Cluster
+
+PathLike = str | os.PathLike[str]
+#: The options of `BackendOptions`, by the preset's field that each sets.
+_FIELDS = {"backend": "backend", "host": "host", "port": "port", "server_timeout_s": "timeout"}
+
+
+def whole(name: str, value: object, least: int, most: int = 2**32 - 1) -> None:
+    """Raise InputError unless a function's argument is None or a whole number in this range."""
+    if value is not None and not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
+        raise InputError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    backend: str | None = None
+    host: str | None = None
+    port: int | Sequence[int] | None = None
+    timeout: float | None = None
+    workers: int | None = None
+    address: str | None = None
+
+    def cluster(self, environment: EnvironmentParameters | None) -> Cluster | None:
+        """None where nothing asks for Ray. With a real CARLA and no address, the workers are servers."""
+        whole("workers", self.workers, 1)
+        if self.address or (self.workers and not (environment and environment._has_servers)):
+            return Cluster(self.address, self.workers)
+        return None
+
+    def apply(self, environment: CarlaEnvironmentParameters, *, has_ray: bool = True) -> CarlaEnvironmentParameters:
+        if self.backend == "builtin":  # A preset's server is then beside the point.
+            for field in (*_FIELDS, "num_servers"):
+                setattr(environment, field, getattr(CarlaEnvironmentParameters, field))
+        for field, option in _FIELDS.items():
+            if (value := getattr(self, option)) is not None:
+                with declared_at(f"--{option}"):
+                    setattr(environment, field, value)
+        if self.workers and not (has_ray and self.cluster(environment)):
+            with declared_at("-n"):
+                environment.num_servers = self.workers
+        environment.validate()
+        return environment
+
+
+def changed_preset(
+    preset: PathLike | BasicRLGraphManager, overrides: str | Sequence[str], level: str | None, options: BackendOptions
+) -> BasicRLGraphManager:
+    """A graph manager that is given is copied."""
+    texts = [overrides] if isinstance(overrides, str) else overrides
+    if isinstance(preset, BasicRLGraphManager):
+        graph, preset = copy.deepcopy(preset), preset.name or "The preset"
+        for text in texts:
+            apply_overrides(graph, text)
+    else:
+        graph = load_preset(preset, texts)
+    if isinstance(environment := graph.env_params, CarlaEnvironmentParameters):
+        options.apply(environment)
+    else:
+        given = {f"--{name}": getattr(options, name) for name in _FIELDS.values()} | {
+            "-lvl": None if environment else level
+        }
+        for flag in (flag for flag, value in given.items() if value is not None):
+            lacks = "no driving simulator" if environment else "no environment"
+            raise InputError(f"{preset} has {lacks}, so {flag} has no use. Leave it out.")
+    graph.validate()
+    if level:
+        target = graph.preset_validation_params
+        with declared_at(f"-lvl {level}"):
+            graph.choose_level(town_name(level))
+        # Again: a new level drops the preset's targets, not the user's.
+        for text in texts if graph.preset_validation_params is not target else ():
+            apply_overrides(graph, text)
+    return graph
+
+
+def chosen_suites(
+    suite: PathLike | DrivingSuite, town: str | None, tasks: Sequence[str] | None, weathers: Sequence[int] | None
+) -> list[DrivingSuite]:
+    """An official suite that is given by its name alone is run in both towns."""
+    town = town and town_name(os.fspath(town))
+    if isinstance(suite, DrivingSuite):
+        suites = [copy.deepcopy(suite)]
+    elif not isinstance(suite, str | os.PathLike):
+        raise InputError(f"{suite!r} is no suite. Give a name such as 'NoCrash', a preset, or CoRL2017('Town02').")
+    elif official := OFFICIAL_SUITES.get(os.fspath(suite)):
+        suites = [official(name) for name in ([town] if town else BUILT_IN_TOWNS)]
+    else:
+        suites = [load_suite(os.fspath(suite))]
+    changes = {"--town": ("town", town), "--tasks": ("only_tasks", tasks), "--weathers": ("only_weathers", weathers)}
+    for item in suites:
+        for flag, (field, value) in changes.items():
+            if value is not None:
+                with declared_at(flag):
+                    setattr(item, field, value)
+        item.validate()
+    return suites

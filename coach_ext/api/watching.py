@@ -1,0 +1,146 @@
+"""Shows a driver, or an episode of a benchmark, in a window or as a video."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coach_ext.api.options import BackendOptions, PathLike, chosen_suites, whole
+from coach_ext.core import console
+from coach_ext.core.errors import InputError
+from coach_ext.core.files import make_parent
+from coach_ext.core.video import write_frames
+from coach_ext.driving import dashboard
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.benchmark import folder as files
+from coach_ext.driving.benchmark.replays import replayed
+from coach_ext.driving.drivers.finding import SCRIPTED, find_driver, warn_if_foreign
+from coach_ext.driving.episode import STALL_S
+from coach_ext.driving.suites import check_suite, suite_episodes, suite_town
+from coach_ext.driving.world import STEP_SECONDS
+from coach_ext.environments.keyboard import Window
+from coach_ext.loader.coach_spellings import town_name
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.policy.saved import CHECKPOINT_FOLDER
+
+_KEYS = "Space pauses, Enter skips to the next episode, and Escape ends."
+#: For each episode, its frames.
+_Episodes = Generator[Iterable[np.ndarray], None, None]
+
+
+def watch(
+    driver: Any,
+    output: PathLike | None = None,
+    *,
+    episode: int | None = None,
+    suite: PathLike | DrivingSuite | None = None,
+    town: str | None = None,
+    tasks: Sequence[str] | None = None,
+    weathers: Sequence[int] | None = None,
+    seed: int | None = None,
+    backend: str | None = None,
+    host: str | None = None,
+    port: int | Sequence[int] | None = None,
+    timeout: float | None = None,
+) -> Path | None:
+    """Show a driver in a window, as `coach watch` does, or write one episode as a video and return its path.
+
+    Args:
+        driver: Any driver that `benchmark` takes, or a benchmark's folder, whose episode is then played again.
+        output: An .mp4 or .gif file. None opens a window.
+        episode: The episode's number in the benchmark or the suite. None begins with the last task's first route. With
+            a run folder and no other option, it is an episode of that run's test.
+        suite: As `benchmark` takes it. None is CoRL2017.
+        town: Where the suite is run. None is its own town, or Town02.
+        tasks: The names of the tasks to show. None is all.
+        weathers: The ids of the weathers to show. None is all.
+        seed: It decides the traffic and the lights. None is 0.
+        backend: The simulator: "builtin", "carla08" or "carla09".
+        host: The address of a running CARLA server.
+        port: Its port.
+        timeout: How many seconds the server may be silent.
+    """
+    whole("episode", episode, 0)
+    whole("seed", seed, 0)
+    path, options = Path(output).expanduser() if output else None, BackendOptions(backend, host, port, timeout)
+    if path and (path.suffix not in (".mp4", ".gif") or path.exists()):
+        raise InputError(
+            f"{path} {'exists' if path.exists() else 'is no video'}. Name a new .mp4 or .gif file with -o."
+        )
+    source = Path(driver).expanduser() if isinstance(driver, str | Path) and driver not in SCRIPTED else None
+    stored = files.benchmarks_in(source) if source else []
+    is_live = options != BackendOptions() or any(item is not None for item in (suite, tasks, weathers, seed))
+    if source and (source / CHECKPOINT_FOLDER).is_dir() and (is_live or town or episode is None):
+        stored = []
+    if stored and is_live:
+        raise InputError(f"{driver} is a benchmark, whose episodes are fixed. Choose one with --episode and --town.")
+    if stored:
+        episodes = _stored_episodes(stored, town, episode)
+    else:
+        chosen = chosen_suites(suite or "CoRL2017", town, tasks, weathers)[-1]
+        episodes = _live_episodes(driver, chosen, episode, int(seed or 0), options)
+    with contextlib.closing(episodes):
+        first = next(episodes)  # Any wrong input is refused here, before a file or a window is opened.
+        if path:
+            make_parent(path)
+            write_frames(path, first, dashboard.SIZE)
+            console.say(f"Video: {path}")
+        else:
+            _show(itertools.chain([first], episodes))
+    return path
+
+
+def _stored_episodes(folders: list[Path], town: str | None, number: int | None) -> _Episodes:
+    results = [result for result in map(files.read_benchmark, folders) if town_name(town or result.town) == result.town]
+    if len(results) != 1:
+        raise InputError(f"Say which benchmark: give one of {', '.join(map(str, folders))}, or its town with --town.")
+    (result,) = results
+    if not (found := [item for item in result.episodes if item.number == number]):
+        worst = sorted(result.episodes, key=lambda item: item.driving_score or 0)[:10]
+        raise InputError(
+            f"Choose one of the {len(result.episodes)} finished episodes of {result.path} with --episode. Those with "
+            f"the lowest driving scores are: {', '.join(str(item.number) for item in worst)}."
+        )
+    yield replayed(result, found[0])
+
+
+def _live_episodes(
+    driver: Any, suite: DrivingSuite, number: int | None, seed: int, options: BackendOptions
+) -> _Episodes:
+    check_suite(suite, choice := BackendChoice.of(options.apply(CarlaEnvironmentParameters())))
+    planned, actor = suite_episodes(suite, seed), find_driver(driver, choice)
+    if number is None:
+        number = min(planned, key=lambda entry: -entry.task_index).episode.number
+    elif number >= len(planned):
+        raise InputError(f"{suite.name} has {len(planned)} episodes here. Give an --episode below that.")
+    with (
+        tempfile.TemporaryDirectory() as logs,
+        choice.open(suite_town(suite), actor.pipelines | dashboard.SCREEN, 1, Path(logs)) as environment,
+    ):
+        warn_if_foreign(actor.data_origin, environment.backend.identity)
+        made = actor.make(environment, np.random.default_rng(0))
+        for entry in planned[number:]:
+            environment.begin(0, replace(entry.episode, patience_s=STALL_S))
+            yield dashboard.frames(environment, made, actor.pipelines, f"Episode {entry.episode.number}, {entry.task}")
+
+
+def _show(episodes: Iterable[Iterable[np.ndarray]]) -> None:
+    with contextlib.closing(Window("coach watch", "`coach watch` without -o")) as window:
+        is_paused = False
+        for frames in episodes:
+            for frame in frames:
+                while True:
+                    window.show(frame, _KEYS, 1 / STEP_SECONDS)
+                    _, struck = window.keys()
+                    is_paused ^= "space" in struck
+                    if not is_paused or struck & {"escape", "return"}:
+                        break
+                if "escape" in struck:
+                    return
+                if "return" in struck:
+                    break

@@ -1,0 +1,138 @@
+"""A user's driver: a class, or an object, with `act` or `act_batch`."""
+
+import contextlib
+import functools
+import hashlib
+import sys
+import traceback
+import types
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, COMMAND
+from coach_ext.core.errors import InputError, RunError, unknown_name
+from coach_ext.core.fingerprint import fingerprint_of_code
+from coach_ext.core.origins import declared_at
+from coach_ext.core.spaces import EPISODE_START, SLOT, Batch
+from coach_ext.environments.loop import ActorSpec
+from coach_ext.filters.pipeline import Pipeline
+from coach_ext.parameters.driving import CarlaEnvironmentParameters
+
+#: Each has an instance of the class, which may hold a large network.
+_MOST_INSTANCES = 16
+
+
+@contextlib.contextmanager
+def _users_code(name: str, kind: type[Exception] = RunError) -> Iterator[None]:
+    """The traceback becomes text, so that it also arrives from a worker."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename in (__file__, contextlib.__file__):
+            frames = frames.tb_next
+        shown = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+        kept = " The episodes that it had finished are kept." * (kind is RunError)
+        raise kind(f"the driver {name} raised an exception.{kept}\n{shown}") from error
+
+
+class _OutsideActor:
+    def __init__(self, name: str, make: Callable[[], Any], is_batched: bool) -> None:
+        self._name, self._make, self._is_batched = name, make, is_batched
+        self._drivers: dict[int, Any] = {}
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        # Copies, since a recording stores what the driver may change in place.
+        seen = {name: values.copy() for name, values in observations.items() if not name.startswith("drivers_")}
+        seen[COMMAND] = seen[COMMAND].astype(np.int64)
+        if self._is_batched:
+            with _users_code(self._name):
+                actions = self._driver(0).act_batch(seen | {SLOT: slots.copy()})
+            return self._checked(actions, (len(slots), 3))
+        starts, rows = seen.pop(EPISODE_START), []
+        for row, slot in enumerate(slots.tolist()):
+            with _users_code(self._name):
+                driver = self._driver(slot)
+                if starts[row] and hasattr(driver, "reset"):
+                    driver.reset()
+                action = driver.act({name: values[row] for name, values in seen.items()})
+            rows.append(self._checked(action, (3,)))
+        return np.stack(rows)
+
+    def _driver(self, slot: int) -> Any:
+        if slot not in self._drivers:
+            self._drivers[slot] = self._make()
+        return self._drivers[slot]
+
+    def _checked(self, actions: Any, shape: tuple[int, ...]) -> np.ndarray:
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            values = np.array(actions, np.float32)
+            if values.shape in (shape, (1, *shape)) and np.isfinite(values).all():
+                return values.reshape(shape).clip(ACTION_SPACE.low, ACTION_SPACE.high).astype(np.float32)
+        raise RunError(
+            f"the driver {self._name} returned {repr(actions)[:200]}. Return steer, throttle and brake as plain, "
+            f"finite numbers, in the shape {shape}."
+        )
+
+
+def _cameras(name: str, driver: Any) -> dict[str, Pipeline]:
+    with declared_at(name):
+        declared = CarlaEnvironmentParameters(cameras=getattr(driver, "cameras", [CAMERA]))
+    declared.validate()
+    return {camera: Pipeline(space, {}) for camera, space in declared._camera_spaces.items()}
+
+
+def _spec(name: str, driver: Any, make: Callable[[], Any], digest: str) -> ActorSpec:
+    if not (is_batched := hasattr(driver, "act_batch")) and not hasattr(driver, "act"):
+        raise InputError(f"{name} is no driver. Give it a method act(observation) that returns steer, throttle, brake.")
+    most_slots = ActorSpec.most_slots if is_batched else _MOST_INSTANCES if isinstance(driver, type) else 1
+    return ActorSpec(
+        name, digest, lambda *_: _OutsideActor(name, make, is_batched), _cameras(name, driver), "", most_slots
+    )
+
+
+def _digest(driver: Any) -> str:
+    try:
+        return fingerprint_of_code(driver)
+    except Exception:  # What cannot be described is never taken for an earlier driver.
+        return uuid.uuid4().hex
+
+
+def object_driver(driver: Any) -> ActorSpec:
+    """A class, or one object, which drives one car at a time unless it acts on batches."""
+    if isinstance(driver, type):
+        return _spec(driver.__name__, driver, driver, _digest(driver))
+    return _spec(type(driver).__name__, driver, lambda: driver, _digest(driver))
+
+
+@functools.cache
+def _module(path: Path, source: bytes) -> types.ModuleType:
+    """The source is passed in, so that a worker needs no copy of the file."""
+    module = types.ModuleType(f"driver_{hashlib.sha256(source).hexdigest()[:8]}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    sys.path += [str(path.parent)] * (str(path.parent) not in sys.path)  # For the files beside it.
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+def _instance(path: Path, source: bytes, class_name: str) -> Any:
+    return getattr(_module(path, source), class_name)()
+
+
+def file_driver(name: str, path: Path, class_name: str) -> ActorSpec:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Give a driver as file.py:Class.")
+    path, source = path.resolve(), path.read_bytes()
+    _module.cache_clear()
+    with _users_code(name, InputError):
+        members = vars(_module(path, source))
+    if not isinstance(found := members.get(class_name), type):
+        classes = [key for key, item in members.items() if hasattr(item, "act") or hasattr(item, "act_batch")]
+        if not class_name:
+            raise InputError(f"Say which class of {name} drives, as in {name}:{(classes or ['Driver'])[0]}.")
+        raise InputError(f"{name}: {unknown_name('driver class', class_name, classes)}")
+    return _spec(name, found, functools.partial(_instance, path, source, class_name), _digest(found))

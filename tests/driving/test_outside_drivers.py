@@ -1,0 +1,150 @@
+"""Drivers that are not our policies: classes, objects, files and exported graphs."""
+
+import importlib.util
+import json
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import coach_ext
+from coach_ext import Camera, DrivingSuite, DrivingTask, InputError, RunError
+from coach_ext.driving.benchmark.folder import ScoredEpisode, read_benchmark
+from coach_ext.driving.episode import TRACE, controls_of
+from tests.support import ROOT, TINY_PRESET, coach, refusal
+
+SUITE = DrivingSuite(
+    "Few", "Town02", [DrivingTask("hop", [(62, 59), (38, 34), (4, 2)], 9, 9)], weathers=[1], time_limit_speed_mps=9
+)
+SHORT = DrivingSuite(
+    "Short", "Town02", [DrivingTask("hop", [(62, 59), (38, 34)])], weathers=[1], time_limit_speed_mps=99, extra_time_s=1
+)
+FILE = """
+import coach_ext
+class Forward:
+    cameras = {"rear": coach_ext.Camera(height=6, width=8, yaw_deg=180)}
+    def reset(self):
+        self.steps = 0
+    def act(self, observation):
+        assert observation["rear"].shape == (6, 8, 3)
+        self.steps += 1
+        return 0, 0.9, 0 / (self.steps < LIMIT)
+"""
+
+
+def driver_file(limit=10**9):
+    Path("mine.py").write_text(FILE.replace("LIMIT", str(limit)))
+    Path("suite.py").write_text("from tests.driving.test_outside_drivers import SUITE as suite")
+    return "mine.py:Forward"
+
+
+def scores(results):
+    return [{name: value for name, value in item.items() if name != "driver"} for item in results.episodes]
+
+
+class Batched:
+    cameras = ()
+
+    def act_batch(self, observations):
+        assert set(observations) == {"measurements", "high_level_command", "episode_start", "slot"}
+        return [[0, 0.9, 0]] * len(observations["slot"])
+
+
+def test_a_copy_of_forward_has_its_result_in_every_episode():
+    wanted = coach_ext.benchmark("forward", SUITE, "forward")
+    for number, driver in enumerate((driver_file(), Batched, Batched())):
+        assert scores(coach_ext.benchmark(driver, SUITE, str(number))) == scores(wanted)
+    assert coach_ext.read_benchmark("forward") == wanted
+    assert json.loads(json.dumps(wanted.episodes)) == wanted.episodes
+    assert wanted.summary[0]["driving_score"] == pytest.approx(
+        np.mean([item["driving_score"] for item in wanted.episodes])
+    )
+
+
+def test_a_wrapped_policy_and_its_exported_file_drive_as_the_policy_does(run):
+    class Wrapped:
+        def __init__(self):
+            self.policy = coach_ext.load_policy(run)
+
+        def act(self, observation):
+            assert observation["forward_camera"].shape == (600, 800, 3)
+            return self.policy.act(observation)
+
+    coach("export", run, "-o", "driver.onnx")
+    for name, driver in (("run", run), ("class", Wrapped), ("file", "driver.onnx")):
+        coach_ext.benchmark(driver, SHORT, name)
+    own, wrapped, exported = (
+        np.concatenate([controls_of(item.trace) for item in read_benchmark(Path(name)).episodes])
+        for name in ("run", "class", "file")
+    )
+    np.testing.assert_allclose(exported, wrapped, atol=0.01)
+    np.testing.assert_allclose(wrapped, own, atol=0.05)
+
+
+@pytest.mark.parametrize("flags", [(), ("-n", 1)])
+def test_an_exception_shows_its_own_traceback_and_keeps_the_finished_episodes(flags):
+    steps = sorted(10 * item["seconds"] for item in coach_ext.benchmark("forward", SUITE, "forward").episodes)
+    errors = coach("benchmark", driver_file(steps[0] + 2), "--suite", "suite.py", "-o", "out", *flags, status=1).errors
+    assert all(text in errors for text in ('mine.py", line 10, in act', "ZeroDivisionError"))
+    assert "coach_ext" not in errors
+    assert [10 * item["seconds"] for item in coach_ext.read_benchmark("out").episodes] == steps[:1]
+    assert "another policy" in refusal("benchmark", driver_file(), "--suite", "suite.py", "-o", "out")
+
+
+@pytest.mark.parametrize("action", [None, (0, 1), (0, float("nan"), 0), "left", {"steer": 0}])
+def test_a_wrong_action_is_named(action):
+    with pytest.raises(RunError, match="Return steer, throttle and brake"):
+        coach_ext.benchmark(type("Wrong", (), {"cameras": (), "act": lambda *_: action}), SHORT, "out")
+
+
+def test_what_is_no_driver_is_refused_before_any_work():
+    driver_file()
+    for name, message in (("mine.py", "mine.py:Forward"), ("mine.py:Forwards", "'Forward'"), ("gone.py:X", "no file")):
+        assert message in refusal("benchmark", name, "-o", "out")
+    for driver, message in (
+        (object, "no driver"),
+        (type("D", (Batched,), {"cameras": {"a": Camera(fov_deg=0)}}), "170"),
+    ):
+        with pytest.raises(InputError, match=message):
+            coach_ext.benchmark(driver, SHORT, "out")
+    assert not Path("out").exists()
+
+
+def test_a_driver_with_cameras_of_its_own_is_recorded_through_the_presets():
+    frames = coach_ext.collect(TINY_PRESET, "out", frames=20, policy=driver_file())
+    assert "rear" not in frames[0]
+    assert frames[0]["forward_camera"].shape == (11, 25, 3)
+    np.testing.assert_allclose([frame["action"] for frame in frames], [[0, 0.9, 0]] * 20)
+
+
+def test_the_driving_score_is_the_leaderboards():
+    trace = np.zeros(201, TRACE)
+    trace["pos_x"], trace["intersection_otherlane"][181:], trace["collision_vehicles"][50:] = np.arange(201), 1, 5000
+    details = {"reward": 0.5 * 0.6 * 0.9 * 0.9**2}
+    episode = ScoredEpisode("", "timed_out", {"result": 0, "number_red_lights": 2}, trace, details)
+    assert (episode.route_completion, episode.driving_score) == pytest.approx((50, 50 * 0.6 * 0.7**2 * 0.9))
+
+
+def test_the_example_follows_a_straight_road():
+    driver = runpy.run_path(str(ROOT / "examples/outside_driver.py"))["RoadFollower"]
+    suite = DrivingSuite("Straight", "Town01", [DrivingTask("one", [(36, 40), (39, 35)])], weathers=[1])
+    assert [item["outcome"] for item in coach_ext.benchmark(driver, suite, "out").episodes] == ["arrived"] * 2
+
+
+def test_the_pytorch_example_learns_to_move_off():
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("needs torch")
+    program = (  # In a process of its own, since PyTorch and TensorFlow bring rival libraries.
+        "import coach_ext; from examples.dagger_in_pytorch import train; "
+        "coach_ext.benchmark(train(60), coach_ext.load_preset(TINY).env_params.experiment_suite, 'out')"
+    ).replace("TINY", repr(TINY_PRESET))
+    subprocess.run(
+        [sys.executable, "-c", program],
+        check=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])},
+    )
+    assert min(item["kilometres"] for item in coach_ext.read_benchmark("out").episodes) > 0.001

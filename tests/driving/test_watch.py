@@ -1,0 +1,77 @@
+import re
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+
+import coach_ext
+from coach_ext import DrivingSuite, DrivingTask
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.benchmark.folder import read_benchmark
+from coach_ext.driving.benchmark.replays import replayed
+from coach_ext.driving.benchmark.runner import run_benchmark
+from coach_ext.driving.dashboard import SIZE
+from coach_ext.driving.drivers.expert import Expert
+from coach_ext.environments.loop import ActorSpec
+from coach_ext.report.town import incidents_of
+from tests.support import TINY_PRESET, coach, refusal
+
+SUITE = DrivingSuite("Busy", "Town02", [DrivingTask("long", [(19, 66), (79, 14), (19, 57)], 60, 0)], weathers=[1])
+
+
+@pytest.fixture(scope="module")
+def reckless(tmp_path_factory):
+    """It arrives, and hits cars and runs lights on the way."""
+
+    def driver(environment, random):
+        expert = Expert(environment, blind=True)
+        decide = expert._pilot.decide
+        expert._pilot.decide = lambda world, navigator: decide(world._replace(lights=0 * world.lights), navigator)
+        return expert
+
+    folder = tmp_path_factory.mktemp("reckless") / "out"
+    run_benchmark(folder, SUITE, ActorSpec("reckless", "reckless", driver), BackendChoice(), 0)
+    return folder
+
+
+def frames_of(path):
+    reader = imageio_ffmpeg.read_frames(str(path))
+    assert next(reader)["size"] == SIZE
+    return np.array([np.frombuffer(frame, np.uint8).reshape(SIZE[1], SIZE[0], 3) for frame in reader])
+
+
+def test_a_stored_episode_looks_as_it_did_live(run):
+    coach("benchmark", run, "--suite", TINY_PRESET, "-o", "out")
+    coach("watch", "out", "--episode", 0, "-o", "again.mp4")
+    coach("watch", run, "--suite", TINY_PRESET, "-o", "live.mp4")
+    (episode,), again = coach_ext.read_benchmark("out").episodes, frames_of("again.mp4")
+    assert len(again) == round(10 * episode["seconds"]) + 15
+    np.testing.assert_array_equal(again, frames_of("live.mp4"))
+
+
+def test_every_infraction_of_a_successful_episode_is_marked_and_each_kind_filmed(reckless):
+    records, incidents = coach_ext.read_benchmark(reckless).episodes, incidents_of(read_benchmark(reckless).episodes)
+    for kind, key in (("red light", "red_light"), ("collision: car", "collision_vehicles")):
+        assert len(incidents[kind]) == sum(item[key] for item in records)
+        assert any(item.episode.succeeded for item in incidents[kind])
+    coach("report", reckless, "--videos", 1)
+    assert re.findall(r"<figcaption>([\w: ]+): episode", Path("report.html").read_text()) == list(
+        map(str.capitalize, incidents)
+    )
+
+
+def test_the_alarm_shows_from_the_step_at_which_a_light_is_run(reckless):
+    result = read_benchmark(reckless)
+    _, episode, step = min(incidents_of(result.episodes)["red light"], key=lambda item: item.step)
+    alarms = [frame[2, 2].tolist() == [190, 40, 30] for frame in replayed(result, episode, step - 1, step + 2)]
+    assert alarms == [False, False, True, True]
+
+
+def test_wrong_requests_say_what_would_work(reckless, monkeypatch):
+    assert "lowest driving scores" in refusal("watch", reckless)
+    assert "are fixed" in refusal("watch", reckless, "--episode", 0, "--seed", 1)
+    assert "is no video" in refusal("watch", "expert", "-o", "video.txt")
+    assert "below that" in refusal("watch", "expert", "--episode", 600, "-o", "video.mp4")
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    assert "without -o cannot open a window" in refusal("watch", "expert")
