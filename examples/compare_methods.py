@@ -1,13 +1,13 @@
 """Two methods, three seeds each, and a table for the paper: `python examples/compare_methods.py [STEPS]`.
 
-Both clone a few steps of a hand-written CartPole expert. One records them with noise, so that they show recoveries.
+Both clone 40 steps of a hand-written CartPole expert. One records them with noise, so that they show recoveries.
 """
 
 import sys
 
 import coach_ext as coach
 
-STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 300
 NOISE = {"clean": 0.0, "noisy": 0.3}
 
 
@@ -20,7 +20,7 @@ for name, noise in NOISE.items():
     for seed in (0, 1, 2):
         preset = coach.load_preset("CartPole_BC")
         agent = preset.agent_params
-        agent.expert, agent.demonstration_frames, agent.demonstration_noise = expert, 500, noise
+        agent.expert, agent.demonstration_frames, agent.demonstration_noise = expert, 40, noise
         agent.memory.default_dataset_path = f"datasets/cartpole_{name}"
         preset.schedule_params.improve_steps = coach.TrainingSteps(STEPS)
         preset.improve(experiment_name=name, seed=seed)

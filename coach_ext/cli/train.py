@@ -3,7 +3,6 @@
 import argparse
 import os
 import shlex
-from pathlib import Path
 
 from coach_ext.cli.arguments import (
     COMMANDS,
@@ -127,15 +126,11 @@ def _check_seeds(arguments: argparse.Namespace) -> None:
 
 def _run_seeds(arguments: argparse.Namespace, graph: BasicRLGraphManager, options: RunOptions) -> None:
     from coach_ext.graph.seeds import train_seeds
-    from coach_ext.report.compare import print_comparison
-    from coach_ext.report.comparison import compare_methods
-    from coach_ext.report.experiments import find_methods
+    from coach_ext.report.compare import print_seeds
 
     results = train_seeds(lambda: plan_of(graph, arguments.preset), options, arguments.seeds)
-    finished = {result["seed"]: Path(result["run_folder"]) for result in results}
-    console.table("Runs", ["seed", "run folder"], [(seed, finished.get(seed, "failed")) for seed in arguments.seeds])
-    if finished:
-        print_comparison(compare_methods(*find_methods(list(finished.values()), joins_runs=True)))
+    if finished := [result["seed"] for result in results]:
+        print_seeds(results)
     if failed := ",".join(str(seed) for seed in arguments.seeds if seed not in finished):
         raise RunError(f"not every seed finished. To try the others again: {options.command} --seeds {failed}")
 

@@ -25,11 +25,7 @@ def train_seeds(make_plan: Callable[[], Plan], options: RunOptions, seeds: Seque
             if isinstance(error, RunError) and not interrupts.is_requested():
                 console.complain(f"Seed {seed} failed: {error}")
                 continue
-            if later := seeds[number:] if results or isinstance(error, KeyboardInterrupt) else ():
-                console.say(f"To run the seeds that have not begun:\n  {options.command} --seeds {_listed(later)}")
+            if (later := ",".join(map(str, seeds[number:]))) and (results or isinstance(error, KeyboardInterrupt)):
+                console.say(f"To run the seeds that have not begun:\n  {options.command} --seeds {later}")
             raise
     return results
-
-
-def _listed(seeds: Sequence[int]) -> str:
-    return ",".join(map(str, seeds))

@@ -1,11 +1,14 @@
 """The public function that compares experiments."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, write_text
 from coach_ext.core.paths import PathArgument, as_path, as_paths
+from coach_ext.graph.run_folder import SUITE_METRICS
 from coach_ext.report.comparison import Comparison, compare_methods
 from coach_ext.report.experiments import find_methods
 from coach_ext.report.formats import FORMATS, comparison_tables, remarks
@@ -45,6 +48,22 @@ def compare(
         make_parent(target)
         write_text(target, write(comparison))
     return comparison
+
+
+def print_seeds(results: Sequence[dict[str, Any]]) -> None:
+    """The comparison of the runs that `train` returned, and then each one's own scores."""
+    print_comparison(compare_methods(*find_methods([Path(item["run_folder"]) for item in results], joins_runs=True)))
+    found = [result | (result["test_suite"] or {}) for result in results]
+    own = (SUITE_METRICS, ["test_reward"], ["best_evaluation_reward"], ["best_validation_error"])
+    names = next(
+        (list(group) for group in own if all(item.get(key) is not None for item in found for key in group)), []
+    )
+    rows = [
+        [result["seed"], *(f"{scores[name]:.4g}" for name in names), result["run_folder"]]
+        for result, scores in zip(results, found, strict=True)
+    ]
+    header = ["seed", *(name.replace("_", " ") for name in names), "run folder"]
+    console.table(f"Each seed ({results[0]['backend_label']})", header, rows)
 
 
 def print_comparison(comparison: Comparison) -> None:

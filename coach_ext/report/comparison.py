@@ -77,7 +77,8 @@ def _difference(line: Line, first: Sequence[Sample], other: Sequence[Sample]) ->
     base, scores = _matrix(first), _matrix(other)
     found: Record = {"difference": float(scores.mean() - base.mean())}
     if interval := difference_interval(base, scores, 100 * line.metric.startswith("success")):
-        found |= {"difference_low": interval[0], "difference_high": interval[1]}
+        most = 100.0 if line.suite else np.inf
+        found |= {"difference_low": max(interval[0], -most), "difference_high": min(interval[1], most)}
         # Rounding must not turn an exact tie into a finding.
         found["significant"] = interval[0] > 1e-9 or interval[1] < -1e-9
     return found
@@ -86,6 +87,16 @@ def _difference(line: Line, first: Sequence[Sample], other: Sequence[Sample]) ->
 def compare_methods(methods: Sequence[Method], notes: Sequence[str] = ()) -> Comparison:
     records, said = [], list(notes)
     cells, metrics = _cells(methods, said), [*SUITE_METRICS, "reward", "validation_error"]
+    for rivals in grouped(methods, lambda method: method.backend_label):
+        played = [
+            item.index["settings"]
+            for method in rivals
+            for seed in method.seeds
+            for item in seed.benchmarks
+            if item.index
+        ]
+        if len({repr([settings.get("simulator"), settings.get("quality")]) for settings in played}) > 1:
+            said.append(f"Scores on {rivals[0].backend_label} come from different versions or quality levels of it.")
     suites = list(dict.fromkeys(line.suite for line in cells))
     for line in sorted(cells, key=lambda line: (not line.suite, suites.index(line.suite), metrics.index(line.metric))):
         for place, samples in (row := cells[line]).items():

@@ -50,8 +50,11 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
     refuse_to_replace(output, _SIGNATURE, "report")
     sources = find_sources(paths)
     methods, notes = ([], []) if ranking else find_methods(paths, joins_runs=True)
-    # Benchmarks in one folder need not be seeds of one method, unless there is another method to compare them with.
-    methods = [method for method in methods if len(methods) > 1 or method.seeds[0].result]
+    # One folder of benchmarks may hold any drivers. Only several such folders stand for methods with their seeds.
+    if sum(not method.seeds[0].result for method in methods) == 1:
+        methods = [method for method in methods if method.seeds[0].result]
+    # Side by side, the intervals of one method's seeds would seem to prove that it beats itself.
+    pooled = {item.path for method in methods if method.seeds[1:] for seed in method.seeds for item in seed.benchmarks}
     comparison = compare_methods(methods, notes) if sum(len(method.seeds) for method in methods) > 1 else None
     groups = _run_groups(sources.runs, methods)
     make_parent(output)
@@ -70,7 +73,7 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
         colours=figures.RUN_COLOURS,
         curves=groups and figures.learning_curves([runs for _, runs in groups]),
         diagnoses=[_diagnosis_section(run, run.diagnosis) for run in sources.runs if run.diagnosis],
-        comparisons=_side_by_side(sources.benchmarks),
+        comparisons=_side_by_side([record for record in sources.benchmarks if record.results[0].path not in pooled]),
         benchmarks=[
             {
                 "name": record.name,

@@ -1,6 +1,7 @@
 """Several seeds of one preset, what a run returns, and where it is logged."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -32,6 +33,7 @@ def test_each_seed_gets_a_run_and_the_same_final_test(monkeypatch):
     assert statuses() == dict.fromkeys([0, 3, 7], "finished")
     assert seeds == [training.fresh_seed(0)] * 3
     assert "toy (3 seeds)" in output and "final test" in output
+    assert re.search(r"test reward +run folder\n.*\n +3 +[\d.-]+ +experiments", output)
 
 
 @pytest.mark.parametrize(

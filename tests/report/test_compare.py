@@ -187,11 +187,12 @@ def test_bad_input_is_refused():
 
 
 def test_the_report_groups_seeds_and_compares_them():
-    write_runs("runs/base", [None] * 3)
-    write_runs("runs/mine", [None] * 2, best_evaluation_reward=0.5)
+    write_runs("runs/base", [0, 1, 2], test={"routes": 2})
+    write_runs("runs/mine", [2, 2], test={"routes": 2})
     page = coach_ext.write_report("runs", videos=0).read_text()
     assert re.findall(r'rowspan="(\d)"><span.*?</span>(\w+)', page) == [("3", "base"), ("2", "mine")]
-    assert all(text in page for text in ("Comparison over seeds", "<td>0.5 ± 0</td>", "its band reaches"))
+    assert all(text in page for text in ("Comparison over seeds", "<td>50.0 ± 50.0</td>", "its band reaches"))
+    assert "+50.0 [-100.0, +100.0]" in page and "Side by side" not in page
 
 
 def test_a_band_covers_the_steps_that_all_seeds_reached():
