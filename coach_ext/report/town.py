@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from coach_ext.core.stored import reading
 from coach_ext.core.video import write_frames
 from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode
-from coach_ext.driving.benchmark.replays import can_replay, replayed, town_of
+from coach_ext.driving.benchmark.replays import can_replay, replayed, town_of, with_red_light_steps
 from coach_ext.driving.dashboard import SIZE
 from coach_ext.driving.episode import INFRACTIONS
 from coach_ext.driving.roads.route import plan_route
@@ -119,12 +119,14 @@ def _clip(result: BenchmarkResult, incident: Incident) -> Clip:
 def town_section(result: BenchmarkResult, videos: int) -> dict[str, Any]:
     """The kinds of incident are filmed in turn, and each at least once unless `videos` is 0."""
     with reading(result.path):
-        town, incidents = town_of(result), incidents_of(result.episodes)
+        town = town_of(result)
+        episodes = [with_red_light_steps(result, item, town) if town else item for item in result.episodes]
+        incidents = incidents_of(episodes)
         in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*incidents.values())))
         filmed = itertools.islice(in_turn, videos and max(videos, len(incidents)))
         return {
             "result": result,
-            "map": town and town_map(town, result.episodes),
+            "map": town and town_map(town, episodes),
             "traced": any(episode.trace is not None for episode in result.episodes),
             "failures": sum(not episode.succeeded for episode in result.episodes),
             "incidents": sum(map(len, incidents.values())),

@@ -10,7 +10,7 @@ from coach_ext import CoRL2017, NoCrash
 from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.driving.benchmark.official_files import official_metrics
-from coach_ext.driving.benchmark.tables import benchmark_tables, wilson_interval
+from coach_ext.driving.benchmark.tables import benchmark_tables, summary_table, wilson_interval
 from coach_ext.driving.episode import TRACE, count_infractions
 from coach_ext.driving.suites import suite_episodes
 from coach_ext.loader.presets import load_preset
@@ -218,5 +218,8 @@ def test_kilometres_between_collisions_are_given_by_task():
         return ScoredEpisode(task, "arrived", summary, trace, {"reward": 1.0})
 
     result = BenchmarkResult("", "", "Town02", "", [], [driven("empty", 3000, 0), driven("dynamic", 1000, 2)])
-    (table,) = (table for table in benchmark_tables([result]) if "kilometres" in table.title)
-    assert [row[-1] for row in table.rows if row[1] == "collision: car"] == ["> 3.00 (0)", "0.50 (2)"]
+    for table, column in (
+        (benchmark_tables([result])[0], "collision: car"),
+        (summary_table([result]), "km per collision"),
+    ):
+        assert [row[table.header.index(column)] for row in table.rows] == ["> 3.00 (0)", "0.50 (2)"]

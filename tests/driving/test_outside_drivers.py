@@ -15,6 +15,7 @@ import coach_ext
 from coach_ext import Camera, DrivingSuite, DrivingTask, InputError, RunError
 from coach_ext.driving.benchmark.folder import ScoredEpisode, read_benchmark
 from coach_ext.driving.episode import TRACE, controls_of
+from tests.driving.test_carla08 import port  # noqa: F401
 from tests.support import ROOT, TINY_PRESET, coach, refusal
 
 SUITE = DrivingSuite(
@@ -148,3 +149,13 @@ def test_the_pytorch_example_learns_to_move_off():
         env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])},
     )
     assert min(item["kilometres"] for item in coach_ext.read_benchmark("out").episodes) > 0.001
+
+
+def test_a_driver_gets_its_cameras_from_a_server(port):  # noqa: F811
+    server = {"backend": "carla08", "port": port}
+    (wanted, _), (found, _) = (
+        scores(coach_ext.benchmark(driver, SHORT, name, **server))
+        for name, driver in (("forward", "forward"), ("mine", driver_file()))
+    )
+    assert found == wanted
+    assert coach_ext.watch(driver_file(), "video.mp4", suite=SHORT, **server).stat().st_size

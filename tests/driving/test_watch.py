@@ -9,7 +9,7 @@ import coach_ext
 from coach_ext import DrivingSuite, DrivingTask
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark.folder import read_benchmark
-from coach_ext.driving.benchmark.replays import replayed
+from coach_ext.driving.benchmark.replays import replayed, town_of, with_red_light_steps
 from coach_ext.driving.benchmark.runner import run_benchmark
 from coach_ext.driving.dashboard import SIZE
 from coach_ext.driving.drivers.expert import Expert
@@ -59,6 +59,13 @@ def test_every_infraction_of_a_successful_episode_is_marked_and_each_kind_filmed
     assert re.findall(r"<figcaption>([\w: ]+): episode", Path("report.html").read_text()) == list(
         map(str.capitalize, incidents)
     )
+
+
+def test_red_lights_that_were_only_counted_are_found_again(reckless):
+    result = read_benchmark(reckless)
+    episode = max(result.episodes, key=lambda item: item.red_lights)
+    steps = episode.details.pop("red_light_steps")
+    assert with_red_light_steps(result, episode, town_of(result)).infraction_steps["red_light"] == steps != []
 
 
 def test_the_alarm_shows_from_the_step_at_which_a_light_is_run(reckless):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from coach_ext.core import console
 from coach_ext.core.console import Table
@@ -73,27 +73,28 @@ def _tasks(episodes: Episodes) -> list[str]:
     return list(dict.fromkeys(item.task for item in sorted(episodes, key=lambda item: item.summary["exp_id"])))
 
 
-def summary_table(results: Sequence[BenchmarkResult]) -> Table:
-    """For one driver, suite and backend, in any number of towns: a row for each condition and task."""
-    rows = []
+def _by_condition_and_task(results: Sequence[BenchmarkResult]) -> Iterator[tuple[tuple[str, str], Episodes]]:
+    """Each group with the first two cells of its row."""
     for condition, episodes in by_condition(results).items():
         for place, task in enumerate(_tasks(episodes)):
-            group = [item for item in episodes if item.task == task]
-            collisions = sum(item.infractions.get(name, 0) for item in group for name in COLLISION_FIELDS)
-            rows.append(
-                [
-                    condition * (not place),
-                    task,
-                    success(group),
-                    _clean_success(group),
-                    _mean([item.route_completion for item in group]),
-                    _mean([item.driving_score for item in group]),
-                    _between(sum(item.kilometres for item in group), collisions),
-                    _distances(group)[-1],
-                ]
-            )
-    header = ["condition", "task", "success [95% interval]", "without collision", "route completion", "driving score"]
-    return Table(_subject(results), [*header, "km per collision", "red lights"], rows)
+            yield (condition * (not place), task), [item for item in episodes if item.task == task]
+
+
+def summary_table(results: Sequence[BenchmarkResult]) -> Table:
+    """For one driver, suite and backend, in any number of towns: a row for each condition and task."""
+    cells: dict[str, Callable[[Episodes], str]] = {
+        "success [95% interval]": success,
+        "without collision": _clean_success,
+        "route completion": lambda group: _mean([item.route_completion for item in group]),
+        "driving score": lambda group: _mean([item.driving_score for item in group]),
+        "km per collision": lambda group: _between(
+            sum(item.kilometres for item in group),
+            sum(item.infractions.get(name, 0) for item in group for name in COLLISION_FIELDS),
+        ),
+        "red lights": lambda group: _distances(group)[-1],
+    }
+    rows = [[*heading, *(cell(group) for cell in cells.values())] for heading, group in _by_condition_and_task(results)]
+    return Table(_subject(results), ["condition", "task", *cells], rows)
 
 
 def print_results(results: Sequence[BenchmarkResult]) -> None:
@@ -144,19 +145,11 @@ def benchmark_tables(results: Sequence[BenchmarkResult]) -> list[Table]:
 
     labels = ["kilometres driven", *_INFRACTION_NAMES.values(), "lights run at red"]
     # By task, since the kilometres of a task without traffic would flatter a driver that hits cars.
-    distances = [
-        [task * (label == labels[0]), label, *cells]
-        for task in tasks
-        for label, *cells in zip(
-            labels,
-            *(_distances([item for item in group if item.task == task]) for group in columns.values()),
-            strict=True,
-        )
-    ]
+    distances = [[*heading, *_distances(group)] for heading, group in _by_condition_and_task(results)]
     has_rule = any("anti_stall_steps" in episode.details for episode in episodes)
     return [
         *([by_task("the anti-stall rule fired in", _anti_stall)] if has_rule else []),
-        Table(f"{subject}: kilometres between infractions (count)", ["task", "", *columns], distances),
+        Table(f"{subject}: kilometres between infractions (count)", ["condition", "task", *labels], distances),
         by_task("failures", _outcomes),
         by_task("success [95% interval]", success),
         summary_table(results),
