@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
-from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE, LABELS, PUPIL_ACTION, CameraTypes
+from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE, PUPIL_ACTION, CameraTypes
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.data.opening import open_any
@@ -17,8 +17,6 @@ from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.spec import PolicySpec
-
-_LABEL_NAMES = (PUPIL_ACTION, *OUTCOME_FIELDS, *LABELS)
 
 
 def _no_environment(*arguments: Any, **keywords: Any) -> NoReturn:
@@ -36,8 +34,11 @@ class OfflineDomain(Domain):
             raise agent.error("", "it needs an environment, and the preset has none. Add GymEnvironmentParameters.")
         self._datasets, self._visualization, named = datasets, visualization, datasets.load_memory_from_file_path
         if named and Path(named).expanduser().exists():
-            self._check_fields(named, fields := open_any(Path(named).expanduser()).fields)
-            self.labels = {name: space for name, space in fields.items() if name in _LABEL_NAMES}
+            manifest = open_any(Path(named).expanduser()).manifest
+            self._check_fields(named, fields := manifest.fields)
+            self.labels = {
+                name: fields[name] for name in fields if name in (PUPIL_ACTION, *OUTCOME_FIELDS, *manifest.labels)
+            }
             seen = {name: space for name, space in fields.items() if name not in (ACTION, *self.labels)}
             self.task = Task(seen, fields[ACTION])
 

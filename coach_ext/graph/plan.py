@@ -77,10 +77,7 @@ def _offline_domain(agent: AgentParameters, visualization: VisualizationParamete
     manifest = _named_manifest(agent) or Manifest({}, {})
     is_drive = "camera" in manifest.source and COMMAND in manifest.fields
     is_drive = is_drive and "steer" in manifest.fields.get(ACTION, COMMAND_SPACE).names
-    domain = (OfflineDriving if agent._drives or is_drive else OfflineDomain)(agent, visualization)
-    seen = {name: space for name, space in domain.task.observations.items() if name not in manifest.labels}
-    domain.task, domain.labels = replace(domain.task, observations=seen), {**domain.labels, **manifest.labels}
-    return domain
+    return (OfflineDriving if agent._drives or is_drive else OfflineDomain)(agent, visualization)
 
 
 def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:

@@ -7,14 +7,19 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import coach_ext
 from coach_ext import Camera, DrivingSuite, DrivingTask, InputError, RunError
+from coach_ext.core.driving_spaces import ACTION_SPACE
+from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark.folder import ScoredEpisode, read_benchmark
+from coach_ext.driving.drivers.finding import _saved_driver
 from coach_ext.driving.episode import TRACE, controls_of
+from coach_ext.policy.spec import PolicySpec
 from tests.driving.test_carla08 import port  # noqa: F401
 from tests.support import ROOT, TINY_PRESET, coach, refusal
 
@@ -159,3 +164,14 @@ def test_a_driver_gets_its_cameras_from_a_server(port):  # noqa: F811
     )
     assert found == wanted
     assert coach_ext.watch(driver_file(), "video.mp4", suite=SHORT, **server).stat().st_size
+
+
+def test_a_policy_without_a_brake_brakes_by_a_throttle_below_zero():
+    policy = mock.Mock(spec=["spec", "digest", "actor"])
+    policy.spec = PolicySpec({}, ACTION_SPACE.select([0, 1]))
+    policy.actor().act.return_value = np.array([[0.1, 0.5], [-0.2, -0.25]])
+    actor = _saved_driver("tub", policy, BackendChoice()).make(None, None)
+    assert actor.act({}, np.arange(2)).tolist() == [[0.1, 0.5, 0], [-0.2, 0, 0.25]]
+    policy.spec = PolicySpec({}, ACTION_SPACE.select([0]))
+    with pytest.raises(InputError, match="gives steer, and a car"):
+        _saved_driver("log", policy, BackendChoice())

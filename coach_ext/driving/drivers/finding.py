@@ -12,6 +12,7 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.spaces import Batch
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.drivers.outside import file_driver, object_driver
 from coach_ext.driving.episode import EpisodeResult
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from coach_ext.driving.environment import DrivingEnvironment
 
 SCRIPTED = ("expert", "blind_expert", "forward")
+_ONE_PEDAL = ("steer", "throttle")
 
 
 def _scripted(name: str, environment: "DrivingEnvironment", random: np.random.Generator) -> Actor:
@@ -50,27 +52,49 @@ def warn_if_foreign(data_origin: str, identity: Identity) -> None:
         )
 
 
-def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice) -> None:
+def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice, *, allows_one_pedal: bool = False) -> None:
     """A policy cloned from a recording alone may have other cameras or controls than a car in a town."""
     if policy.spec.task:
         raise InputError(
             f"{name} is not a driver. Evaluate it with its own preset: coach -p PRESET -crd RUN --evaluate"
         )
     views = [item.raw.view for item in policy.spec.pipelines.values() if item.raw.kind == "image"]
-    if policy.spec.actions != ACTION_SPACE or not all(view and view.up_m for view in views):
+    if not all(view and view.up_m for view in views):
         raise InputError(
-            f"{name} learnt from another vehicle's camera or controls, so it cannot drive in a town. "
-            "Use `coach export` or `coach_ext.load_policy` to run it on its own vehicle."
+            f"{name} learnt from another vehicle's camera, whose mounting is unknown, so it cannot drive in a town. "
+            "Declare it with `coach convert --camera` and train again, or use `coach export` for its own vehicle."
+        )
+    if policy.spec.actions.names not in (ACTION_SPACE.names, *[_ONE_PEDAL] * allows_one_pedal):
+        raise InputError(
+            f"{name} gives {policy.spec.actions}, and a car in a town takes {ACTION_SPACE}. "
+            "Wrap it in a class that adds the rest, and give that as file.py:Class."
         )
     if backend.name != "builtin" and not all(view and view.is_centred for view in views):
         raise InputError(f"{name} takes cropped pictures, which a server cannot send. Train it with an environment.")
 
 
+@dataclasses.dataclass(frozen=True)
+class _OnePedal:
+    """A recording without a brake, such as a Donkeycar's, slows down by a throttle below 0."""
+
+    actor: Actor
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        steer, throttle = self.actor.act(observations, slots).T
+        return np.column_stack([steer, throttle.clip(0), (-throttle).clip(0)])
+
+
+def _saved_driver(name: str, policy: SavedPolicy, backend: BackendChoice) -> ActorSpec:
+    check_drivable(name, policy, backend, allows_one_pedal=True)
+    if policy.spec.actions.names == _ONE_PEDAL:
+        return dataclasses.replace(ActorSpec.of(name, policy), make=lambda *_: _OnePedal(policy.actor()))
+    return ActorSpec.of(name, policy)
+
+
 def find_driver(driver: Any, backend: BackendChoice) -> ActorSpec:
     """From a scripted driver's name, a saved policy's path, "file.py:Class", a class, or an object."""
     if isinstance(driver, Policy):
-        check_drivable("The policy", driver._saved, backend)
-        return ActorSpec.of(str(driver._saved.file), driver._saved)
+        return _saved_driver(str(driver._saved.file), driver._saved, backend)
     if not isinstance(driver, str | os.PathLike):
         return object_driver(driver)
     if (name := os.fspath(driver)) in SCRIPTED:
@@ -81,5 +105,4 @@ def find_driver(driver: Any, backend: BackendChoice) -> ActorSpec:
     if not path.exists() and name.isidentifier():
         others = "A run folder, a .ckpt or .onnx file, or file.py:Class also serves."
         raise InputError(f"{unknown_name('driver', name, SCRIPTED)} {others}")
-    check_drivable(name, policy := read_policy(path), backend)
-    return ActorSpec.of(name, policy)
+    return _saved_driver(name, read_policy(path), backend)
