@@ -96,4 +96,4 @@ def train(steps, seed=0):
 
 
 if __name__ == "__main__":
-    coach.benchmark(train(steps=9000), coach.CoRL2017("Town02", tasks=["navigation"]), "dagger_in_pytorch")
+    coach.benchmark(train(steps=8000), coach.CoRL2017("Town02", tasks=["navigation"]), "dagger_in_pytorch")

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from coach_ext.api.options import BackendOptions, PathLike, chosen_suites, whole
+from coach_ext.api.options import BackendOptions, chosen_suites, whole
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
+from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark import folder as files
 from coach_ext.driving.benchmark.tables import print_results
@@ -53,8 +54,8 @@ def _results(results: Sequence[files.BenchmarkResult], folder: Path) -> Benchmar
 
 def benchmark(
     driver: Any,
-    suite: PathLike | DrivingSuite,
-    output: PathLike,
+    suite: PathArgument | DrivingSuite,
+    output: PathArgument,
     *,
     town: str | None = None,
     tasks: Sequence[str] | None = None,
@@ -90,7 +91,7 @@ def benchmark(
     from coach_ext.driving.benchmark.runner import run_benchmark  # It loads the simulator's kernels.
 
     whole("seed", seed, 0)
-    options, folder = BackendOptions(backend, host, port, timeout, workers, address), Path(output).expanduser()
+    options, folder = BackendOptions(backend, host, port, timeout, workers, address), as_path(output, "output")
     choice = BackendChoice.of(environment := options.apply(CarlaEnvironmentParameters()))
     if len(suites := chosen_suites(suite, town, tasks, weathers)) > 1 and choice.has_one_town:
         raise InputError("A running CARLA 0.8 server has one town. Say which with --town.")
@@ -109,13 +110,13 @@ def benchmark(
     return _results(results, folder)
 
 
-def read_benchmark(folder: PathLike) -> BenchmarkResults:
+def read_benchmark(folder: PathArgument) -> BenchmarkResults:
     """Return the episodes that a benchmark has finished so far.
 
     Args:
         folder: What `benchmark` was given as its output, or a run folder whose preset has a test suite.
     """
-    folder = Path(folder).expanduser()
+    folder = as_path(folder, "folder")
     if not (found := files.benchmarks_in(folder)):
         raise InputError(f"{folder} holds no benchmark. Give the folder that `coach benchmark` wrote with -o.")
     return _results(list(map(files.read_benchmark, found)), folder)

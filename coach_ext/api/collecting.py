@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from coach_ext.api.options import BackendOptions, PathLike, changed_preset, whole
+from coach_ext.api.options import BackendOptions, changed_preset, whole
 from coach_ext.core import console
+from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.data.dataset import open_dataset
 from coach_ext.domains.recorder import record
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
@@ -14,8 +14,8 @@ from coach_ext.workers.pool import open_pool
 
 
 def collect(
-    preset: PathLike | BasicRLGraphManager,
-    output: PathLike,
+    preset: PathArgument | BasicRLGraphManager,
+    output: PathArgument,
     *,
     frames: int | None = None,
     policy: Any = "expert",
@@ -49,7 +49,7 @@ def collect(
     """
     whole("frames", frames, 1, 2**63)
     whole("seed", seed, 0)
-    options, folder = BackendOptions(backend, host, port, timeout, workers, address), Path(output).expanduser()
+    options, folder = BackendOptions(backend, host, port, timeout, workers, address), as_path(output, "output")
     plan = plan_of(graph := changed_preset(preset, overrides, level, options))
     domain, settings = plan.domain, plan.agent._demonstrations
     job = domain.default_job(plan.pipelines, settings)

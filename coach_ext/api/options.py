@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
+from coach_ext.core.paths import PathArgument
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader.coach_spellings import town_name
@@ -17,7 +18,6 @@ from coach_ext.parameters.driving import OFFICIAL_SUITES, CarlaEnvironmentParame
 from coach_ext.parameters.tasks import EnvironmentParameters
 from coach_ext.workers.pool import Cluster
 
-PathLike = str | os.PathLike[str]
 #: The options of `BackendOptions`, by the preset's field that each sets.
 _FIELDS = {"backend": "backend", "host": "host", "port": "port", "server_timeout_s": "timeout"}
 
@@ -60,7 +60,10 @@ class BackendOptions:
 
 
 def changed_preset(
-    preset: PathLike | BasicRLGraphManager, overrides: str | Sequence[str], level: str | None, options: BackendOptions
+    preset: PathArgument | BasicRLGraphManager,
+    overrides: str | Sequence[str],
+    level: str | None,
+    options: BackendOptions,
 ) -> BasicRLGraphManager:
     """A graph manager that is given is copied."""
     texts = [overrides] if isinstance(overrides, str) else overrides
@@ -91,7 +94,7 @@ def changed_preset(
 
 
 def chosen_suites(
-    suite: PathLike | DrivingSuite, town: str | None, tasks: Sequence[str] | None, weathers: Sequence[int] | None
+    suite: PathArgument | DrivingSuite, town: str | None, tasks: Sequence[str] | None, weathers: Sequence[int] | None
 ) -> list[DrivingSuite]:
     """An official suite that is given by its name alone is run in both towns."""
     town = town and town_name(os.fspath(town))

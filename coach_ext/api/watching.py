@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from coach_ext.api.options import BackendOptions, PathLike, chosen_suites, whole
+from coach_ext.api.options import BackendOptions, chosen_suites, whole
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent
+from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.video import write_frames
 from coach_ext.driving import dashboard
 from coach_ext.driving.backends.choice import BackendChoice
@@ -35,10 +36,10 @@ _Episodes = Generator[Iterable[np.ndarray], None, None]
 
 def watch(
     driver: Any,
-    output: PathLike | None = None,
+    output: PathArgument | None = None,
     *,
     episode: int | None = None,
-    suite: PathLike | DrivingSuite | None = None,
+    suite: PathArgument | DrivingSuite | None = None,
     town: str | None = None,
     tasks: Sequence[str] | None = None,
     weathers: Sequence[int] | None = None,
@@ -67,12 +68,12 @@ def watch(
     """
     whole("episode", episode, 0)
     whole("seed", seed, 0)
-    path, options = Path(output).expanduser() if output else None, BackendOptions(backend, host, port, timeout)
+    path, options = as_path(output, "output") if output else None, BackendOptions(backend, host, port, timeout)
     if path and (path.suffix not in (".mp4", ".gif") or path.exists()):
         raise InputError(
             f"{path} {'exists' if path.exists() else 'is no video'}. Name a new .mp4 or .gif file with -o."
         )
-    source = Path(driver).expanduser() if isinstance(driver, str | Path) and driver not in SCRIPTED else None
+    source = as_path(driver, "driver") if isinstance(driver, str | Path) and driver not in SCRIPTED else None
     stored = files.benchmarks_in(source) if source else []
     is_live = options != BackendOptions() or any(item is not None for item in (suite, tasks, weathers, seed))
     if source and (source / CHECKPOINT_FOLDER).is_dir() and (is_live or town or episode is None):
