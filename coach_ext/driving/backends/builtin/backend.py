@@ -103,6 +103,7 @@ class Simulator:
     def __init__(self, town: Town, cameras: dict[str, Space], slots: int) -> None:
         self.slots, self._cameras, self._site = slots, cameras, _site(town)
         self._sceneries: dict[int, _Scenery] = {}
+        self._views: dict[int, World] = {}
         self._worlds = Worlds(
             np.zeros(slots, PLAYER),
             np.zeros(slots, STATUS),
@@ -135,6 +136,7 @@ class Simulator:
         agents["forwards"] = random.random(count) < 0.5
         agents["offset"] = random.uniform(-0.5, 1.2, count)
         _begin(site.town.roads, site.ground, site.pavements, worlds, slot, bays)
+        self._views[slot] = World(worlds.players[slot], others, worlds.lights[slot])
 
     def _rows_by_scenery(self, slots: np.ndarray) -> dict[_Scenery, list[int]]:
         groups = defaultdict(list)
@@ -167,8 +169,7 @@ class Simulator:
         return []
 
     def world(self, slot: int) -> World:
-        worlds = self._worlds
-        return World(worlds.players[slot], worlds.others[slot, : worlds.counts[slot]], worlds.lights[slot])
+        return self._views[slot]
 
     def images(self, slots: np.ndarray) -> Batch:
         batch = {name: np.empty((len(slots), *space.shape), space.dtype) for name, space in self._cameras.items()}
