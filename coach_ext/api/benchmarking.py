@@ -15,11 +15,11 @@ from coach_ext.driving.benchmark import folder as files
 from coach_ext.driving.benchmark.tables import print_results
 from coach_ext.driving.drivers.finding import find_driver
 from coach_ext.driving.suites import check_suite
+from coach_ext.graph.run_folder import SUITE_METRICS
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
 from coach_ext.workers.pool import open_pool
 
 _GROUP = ("suite", "town", "task", "is_test_weather", "driver", "backend_label")
-_MEANS = ("success", "success_without_collision", "route_completion", "driving_score")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class BenchmarkResults:
             "is_test_weather", "outcome", "success", "success_without_collision", "route_completion" and
             "driving_score" (both from 0 to 100), "reward", "seconds", "kilometres", a count for each kind of
             infraction, "driver", and the simulator under "backend_label".
-        summary: A dict for each town, task and kind of weather, with the means of the four scores over its "episodes".
+        summary: A dict for each town, task and kind of weather, with the four scores' means, from 0 to 100, over its
+            "episodes".
         folder: Where the results are stored.
     """
 
@@ -46,7 +47,7 @@ def _results(results: Sequence[files.BenchmarkResult], folder: Path) -> Benchmar
         groups.setdefault(tuple(item[name] for name in _GROUP), []).append(item)
     summary = [
         dict(zip(_GROUP, key, strict=True), episodes=len(group))
-        | {name: statistics.fmean(item[name] for item in group) for name in _MEANS}
+        | {name: scale * statistics.fmean(item[name] for item in group) for name, scale in SUITE_METRICS.items()}
         for key, group in groups.items()
     ]
     return BenchmarkResults(episodes, summary, folder)

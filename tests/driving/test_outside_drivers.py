@@ -17,7 +17,7 @@ from coach_ext import Camera, DrivingSuite, DrivingTask, InputError, RunError
 from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark.folder import ScoredEpisode, read_benchmark
-from coach_ext.driving.drivers.finding import _saved_driver
+from coach_ext.driving.drivers.finding import _saved_driver, find_driver
 from coach_ext.driving.episode import TRACE, controls_of
 from coach_ext.policy.spec import PolicySpec
 from tests.driving.test_carla08 import port  # noqa: F401
@@ -175,3 +175,22 @@ def test_a_policy_without_a_brake_brakes_by_a_throttle_below_zero():
     policy.spec = PolicySpec({}, ACTION_SPACE.select([0]))
     with pytest.raises(InputError, match="gives steer, and a car"):
         _saved_driver("log", policy, BackendChoice())
+
+
+def test_a_driver_that_finished_nothing_is_mended_and_run_into_the_same_folder():
+    with pytest.raises(RunError) as raised:
+        coach_ext.benchmark(driver_file(0), SHORT, "out")
+    assert isinstance(raised.value.__cause__, ZeroDivisionError)
+    assert len(coach_ext.benchmark(driver_file(), SHORT, "out").episodes) == 2
+
+
+def test_a_files_driver_is_told_apart_by_its_source_and_its_neighbours():
+    digests = []
+    for gain in (1, 1, 2):
+        Path("gains.py").write_text(f"GAIN = {gain}")
+        Path("mine.py").write_text(
+            "import gains, os\nNOISE = os.urandom(8)\nclass D:\n def act(self, seen): return NOISE"
+        )
+        digests.append(find_driver("mine.py:D", BackendChoice()).digest)
+        del sys.modules["gains"]
+    assert digests[0] == digests[1] != digests[2]

@@ -262,11 +262,15 @@ def result_of(index: dict[str, Any], episodes: list[ScoredEpisode]) -> Benchmark
     )
 
 
+def episode_numbers(folder: Path) -> list[int]:
+    named = (path for path in (folder / _EPISODE_FOLDER).glob("*.npz") if re.fullmatch("[0-9]+", path.stem))
+    return sorted({int(path.stem) for path in named})
+
+
 def read_benchmark(folder: Path) -> BenchmarkResult:
     """The episodes that are finished so far."""
     index = INDEX_FORMAT.read(folder / INDEX_NAME)
-    named = (path for path in (folder / _EPISODE_FOLDER).glob("*.npz") if re.fullmatch("[0-9]+", path.stem))
-    numbers = sorted({int(path.stem) for path in named})
+    numbers = episode_numbers(folder)
     episodes = [load_episode(episode_path(folder, number)) for number in numbers if number < index["total_episodes"]]
     if len({"anti_stall_steps" in episode.details for episode in episodes}) > 1:
         raise damaged(folder / _EPISODE_FOLDER, "its episodes are of different drivers")

@@ -55,7 +55,7 @@ def _settings(suite: DrivingSuite, town: Town, driver: ActorSpec, backend: Backe
 
 
 def _refuse_to_mix(folder: Path, settings: dict[str, Any]) -> None:
-    if not (folder / INDEX_NAME).exists():
+    if not (folder / INDEX_NAME).exists() or not files.episode_numbers(folder):  # With none, nothing could be mixed.
         return
     earlier = INDEX_FORMAT.read(folder / INDEX_NAME)["settings"]
     changed = [

@@ -3,17 +3,18 @@
 import contextlib
 import functools
 import hashlib
+import inspect
 import sys
 import traceback
 import types
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, COMMAND
+from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, COMMAND, MEASUREMENTS
 from coach_ext.core.errors import InputError, RunError, unknown_name
 from coach_ext.core.fingerprint import fingerprint_of_code
 from coach_ext.core.origins import declared_at
@@ -41,13 +42,14 @@ def _users_code(name: str, kind: type[Exception] = RunError) -> Iterator[None]:
 
 
 class _OutsideActor:
-    def __init__(self, name: str, make: Callable[[], Any], is_batched: bool) -> None:
+    def __init__(self, name: str, make: Callable[[], Any], is_batched: bool, cameras: Iterable[str]) -> None:
+        self._seen = [*cameras, MEASUREMENTS, COMMAND, EPISODE_START]
         self._name, self._make, self._is_batched = name, make, is_batched
         self._drivers: dict[int, Any] = {}
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         # Copies, since a recording stores what the driver may change in place.
-        seen = {name: values.copy() for name, values in observations.items() if not name.startswith("drivers_")}
+        seen = {name: observations[name].copy() for name in self._seen}
         seen[COMMAND] = seen[COMMAND].astype(np.int64)
         if self._is_batched:
             with _users_code(self._name):
@@ -90,9 +92,8 @@ def _spec(name: str, driver: Any, make: Callable[[], Any], digest: str) -> Actor
     if not (is_batched := hasattr(driver, "act_batch")) and not hasattr(driver, "act"):
         raise InputError(f"{name} is no driver. Give it a method act(observation) that returns steer, throttle, brake.")
     most_slots = ActorSpec.most_slots if is_batched else _MOST_INSTANCES if isinstance(driver, type) else 1
-    return ActorSpec(
-        name, digest, lambda *_: _OutsideActor(name, make, is_batched), _cameras(name, driver), "", most_slots
-    )
+    cameras = _cameras(name, driver)
+    return ActorSpec(name, digest, lambda *_: _OutsideActor(name, make, is_batched, cameras), cameras, "", most_slots)
 
 
 def _digest(driver: Any) -> str:
@@ -135,4 +136,8 @@ def file_driver(name: str, path: Path, class_name: str) -> ActorSpec:
         if not class_name:
             raise InputError(f"Say which class of {name} drives, as in {name}:{(classes or ['Driver'])[0]}.")
         raise InputError(f"{name}: {unknown_name('driver class', class_name, classes)}")
-    return _spec(name, found, functools.partial(_instance, path, source, class_name), _digest(found))
+    # By its source, since what the file makes as it runs, such as a network's storage, differs between processes.
+    files = {getattr(inspect.getmodule(item), "__file__", None) or str(path) for item in members.values()}
+    beside = [Path(file) for file in sorted(files - {str(path)}) if Path(file).parent == path.parent]
+    digest = hashlib.sha256(b"".join([class_name.encode(), source, *map(Path.read_bytes, beside)])).hexdigest()
+    return _spec(name, found, functools.partial(_instance, path, source, class_name), digest)
