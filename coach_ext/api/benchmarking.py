@@ -103,7 +103,7 @@ def benchmark(
         choice.check_for_workers()
     with open_pool(cluster) as pool:
         results = [
-            run_benchmark(folder / item.town if len(suites) > 1 else folder, item, actor, choice, int(seed), pool)
+            run_benchmark(folder / item.town if len(suites) > 1 else folder, item, actor, choice, int(seed or 0), pool)
             for item in suites
         ]
     print_results(results)

@@ -57,7 +57,9 @@ def collect(
     if cluster := options.cluster(graph.env_params):
         domain.check_workers()
     with open_pool(cluster) as pool:
-        manifest = record(domain, replace(job, frames=int(frames or job.frames), seed=int(seed)), expert, folder, pool)
+        manifest = record(
+            domain, replace(job, frames=int(frames or job.frames), seed=int(seed or 0)), expert, folder, pool
+        )
     source, episodes = manifest.source, len(manifest.episodes)
     place = f"{source['town']} ({source['label']})" if "town" in source else source["simulator"]
     console.say(f"{folder} holds {sum(manifest.shard_frames):,} frames in {episodes:,} episodes of {place}.")

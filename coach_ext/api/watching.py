@@ -97,10 +97,14 @@ def watch(
 
 
 def _stored_episodes(folders: list[Path], town: str | None, number: int | None) -> _Episodes:
-    results = [result for result in map(files.read_benchmark, folders) if town_name(town or result.town) == result.town]
+    every = list(map(files.read_benchmark, folders))
+    results = [result for result in every if town_name(town or result.town) == result.town]
     if len(results) != 1:
-        raise InputError(f"Say which benchmark: give one of {', '.join(map(str, folders))}, or its town with --town.")
+        held = ", ".join(f"{result.path} ({result.town})" for result in every)
+        raise InputError(f"Choose one of these benchmarks, by its folder or with --town: {held}.")
     (result,) = results
+    if not result.episodes:
+        raise InputError(f"No episode of {result.path} has finished yet. Let the benchmark run.")
     if not (found := [item for item in result.episodes if item.number == number]):
         worst = sorted(result.episodes, key=lambda item: item.driving_score or 0)[:10]
         raise InputError(

@@ -46,7 +46,7 @@ def _code_in(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
     folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
     return package in (*sys.stdlib_module_names, "coach_ext") or bool({"site-packages", "dist-packages"} & {*folders})
@@ -60,13 +60,13 @@ def _parts(value: Any) -> Any:
     """What decides how an object behaves."""
     if isinstance(value, types.ModuleType):
         return value.__name__
-    if isinstance(value, types.FunctionType | type) and _is_library(value.__module__):
+    if isinstance(value, types.FunctionType | type) and is_library(value.__module__):
         return value.__qualname__, getattr(value, "__wrapped__", None)
     if isinstance(value, types.FunctionType):
         names, scopes = sorted(_names(value.__code__)), [value.__globals__]
         for scope in scopes:  # Which grows by the user's modules, for `helpers.GAIN`.
             modules = [scope[name] for name in names if isinstance(scope.get(name), types.ModuleType)]
-            scopes += [vars(item) for item in modules if not _is_library(item.__name__) and vars(item) not in scopes]
+            scopes += [vars(item) for item in modules if not is_library(item.__name__) and vars(item) not in scopes]
         used = [scope.get(name) for scope in scopes for name in names]
         return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, used
     if isinstance(value, types.CodeType):

@@ -335,15 +335,12 @@ class TownDomain(Domain):
         return Expert(environment).labels
 
     def recording_outcome(self, results: list[EpisodeResult]) -> str:
-        """Episodes are cut short, so one that has hit nothing is a success."""
-        clean, count = sum(not result.outcome.startswith("collided") for result in results), len(results)
-        arrived, red_lights = (
-            sum(item.outcome == "arrived" for item in results),
-            sum(item.red_lights for item in results),
-        )
+        """Episodes are cut short, so few arrive. The distance shows a driver that is safe only because it stands."""
+        clean = rate(sum(not result.outcome.startswith("collided") for result in results), len(results))
+        metres, red_lights = np.mean([item.progress_m for item in results]), sum(item.red_lights for item in results)
         return (
-            f"success, as an episode without a collision, was {rate(clean, count)}. It reached {arrived} goals before "
-            f"their episodes were cut, and ran {red_lights} red lights"
+            f"success, as an episode without a collision, was {clean}. On average it got {metres:.0f} m along its "
+            f"route before the episode ended or was cut, and it ran {red_lights} red lights in all"
         )
 
     def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:

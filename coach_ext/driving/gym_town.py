@@ -16,30 +16,34 @@ from coach_ext.core import driving_spaces as driving
 from coach_ext.core.camera import Camera
 from coach_ext.core.declared import Count, Declared, Range
 from coach_ext.core.errors import InputError
+from coach_ext.core.origins import declared_at
 from coach_ext.core.spaces import Batch, Space
+from coach_ext.data.cameras import CORL2017
 from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.backends.builtin.facts import check_traffic
+from coach_ext.driving.cameras import camera_pipelines
 from coach_ext.driving.drivers.expert import Expert
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import INFRACTIONS, RED_LIGHT, Episode, EpisodeResult, count_infractions, penalty
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.suites import random_episodes, task_routes, usual_time_limit_s
 from coach_ext.driving.world import STEP_SECONDS, Scene
-from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingTask, Place, RecordingParameters, WeatherId
+from coach_ext.parameters.driving import DrivingTask, Place, RecordingParameters, WeatherId
 
 _FASTEST_MPS, _MOST_CARS = 60, 1024
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": round(1 / STEP_SECONDS)}
 _Info = dict[str, Any]
+_NAME = "coach_ext/Town-v0"
 
 
-class _Options(Declared):
+class TownOptions(Declared):
     town: str | Path | Sequence[str | Path] = "Town01"
     weather: WeatherId | Sequence[WeatherId] = 1
     cars: Count | Sequence[Count] = 0
     walkers: Count | Sequence[Count] = 0
     render_mode: Literal["rgb_array"] | None = None
     routes: str | Sequence[tuple[Place, Place]] | None = None
-    cameras: Sequence[str] | dict[str, Camera] | None = None
+    cameras: Sequence[str] | dict[str, Camera | Literal["corl2017"]] | None = None
     collision_ends_episode: bool = True
     scenery_layouts: Annotated[int, Range("from 1 to 4", 1, 4)] = 1
 
@@ -53,19 +57,21 @@ class _Options(Declared):
                 raise self.error(name, "it is empty. List at least one.")
 
     def camera_spaces(self) -> dict[str, Space]:
-        """A camera that is given by its name is cut and shrunk as the CoRL2017 dataset's."""
-        declared = CarlaEnvironmentParameters(cameras=[driving.CAMERA] if self.cameras is None else self.cameras)
-        declared.validate()
-        if isinstance(self.cameras, dict):
-            return declared._camera_spaces
-        return {name: driving.cropped_camera_space(name, driving.CORL2017_ROWS) for name in declared._camera_spaces}
+        """A camera that is only named is small."""
+        named = [driving.CAMERA] if self.cameras is None else self.cameras
+        cameras = named if isinstance(named, dict) else dict.fromkeys(named, CORL2017)
+        return {name: pipeline.entry for name, pipeline in camera_pipelines(cameras, _NAME).items()}
 
 
 class _Fleet:
     """Cars, each in a world of its own. Car i has slot i of its present town's simulator."""
 
-    def __init__(self, options: _Options, count: int) -> None:
+    def __init__(self, count: int, *arguments: Any, **keywords: Any) -> None:
+        with declared_at(_NAME):
+            listed: Any = {name: list(value) if isinstance(value, range) else value for name, value in keywords.items()}
+            options = TownOptions(*arguments, **listed)
         options.validate()
+        self.render_mode = options.render_mode
         if count not in range(1, _MOST_CARS + 1):
             raise InputError(f"num_envs is {count!r}. Use from 1 to {_MOST_CARS:,}.")
         self._options, cameras = options, options.camera_spaces()
@@ -109,14 +115,17 @@ class _Fleet:
     def _by_town(self, cars: np.ndarray) -> list[tuple[int, np.ndarray]]:
         return [(index, cars[self._town_of[cars] == index]) for index in sorted(set(self._town_of[cars].tolist()))]
 
+    def _require_begun(self) -> None:
+        if any(car not in self._towns[index].referees for car, index in enumerate(self._town_of.tolist())):
+            raise gymnasium.error.ResetNeeded("Call reset first, for every car.")
+
     def _checked(self, actions: Any) -> np.ndarray:
         count, values = len(self._town_of), np.asarray(actions, np.float32)
         if values.shape not in ((count, 3), (3 * count,)) or not np.isfinite(values).all():
             raise InputError(
                 f"The actions have the shape {values.shape}, or one is no number. Give 3 for each of {count} cars."
             )
-        if any(car not in self._towns[index].referees for car, index in enumerate(self._town_of.tolist())):
-            raise gymnasium.error.ResetNeeded("Call reset before step.")
+        self._require_begun()
         return values.reshape(count, 3)
 
     def step(self, cars: np.ndarray, actions: Any) -> tuple[np.ndarray, np.ndarray, dict[int, EpisodeResult]]:
@@ -130,6 +139,7 @@ class _Fleet:
 
     def observe(self) -> tuple[Batch, _Info]:
         """Of every car: its observation and its info."""
+        self._require_begun()
         groups = self._by_town(cars := np.arange(len(self._town_of)))
         parts = [self._towns[index].observe(slots) | self._experts[index].labels(slots) for index, slots in groups]
         values, order = parts[0], np.argsort(np.concatenate([slots for _, slots in groups]))
@@ -198,9 +208,9 @@ class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
     metadata = _METADATA
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        self._fleet = _Fleet(options := _Options(*arguments, **keywords), 1)
+        self._fleet = _Fleet(1, *arguments, **keywords)
         self.observation_space, self.action_space = self._fleet.observation_space, self._fleet.action_space
-        self.render_mode = options.render_mode
+        self.render_mode = self._fleet.render_mode
 
     def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[dict[str, Any], _Info]:
         """Begin an episode, and return its first observation and `info`.
@@ -246,8 +256,8 @@ class TownVectorEnv(gymnasium.vector.VectorEnv):
 
     def __init__(self, num_envs: int = 1, **keywords: Any) -> None:
         self._most_steps = keywords.pop("max_episode_steps", None) or np.inf
-        self._fleet = _Fleet(options := _Options(**keywords), num_envs)
-        self.num_envs, self.render_mode = num_envs, options.render_mode
+        self._fleet = _Fleet(num_envs, **keywords)
+        self.num_envs, self.render_mode = num_envs, self._fleet.render_mode
         self.single_observation_space, self.single_action_space = (
             self._fleet.observation_space,
             self._fleet.action_space,
@@ -303,3 +313,10 @@ class TownVectorEnv(gymnasium.vector.VectorEnv):
     def render(self) -> Any:
         """Return each car's present image, or None if there is no `render_mode`."""
         return tuple(self._fleet.observe()[0][str(self._fleet.shown)]) if self.render_mode else None
+
+
+def make_vector(num_envs: int = 1, *, disable_env_checker: bool = False, **keywords: Any) -> gymnasium.vector.VectorEnv:
+    """For `gymnasium.make_vec`. The ways of rendering that Gymnasium adds by a wrapper need single environments."""
+    if keywords.get("render_mode") in ("human", "rgb_array_list"):
+        return gymnasium.make_vec(_NAME, num_envs, "sync", disable_env_checker=disable_env_checker, **keywords)
+    return TownVectorEnv(num_envs, **keywords)

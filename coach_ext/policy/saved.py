@@ -166,7 +166,7 @@ class SavedPolicy:
                 with np.errstate(all="ignore"):
                     action = PolicyActor(self.spec, network).act(blank, np.zeros(1, int), spaces)
                 require(action.size == math.prod(self.spec.actions.shape), "its network gives other actions")
-        return network
+        return self._open() if self.file else network  # The trial must not use up a random policy's first draw.
 
     def _open(self) -> OnnxNetwork:
         return OnnxNetwork(self.model)
@@ -224,7 +224,7 @@ def find_checkpoint(path: Path, preferred: str = BEST_NAME) -> Path:
             if candidate.is_file():
                 return candidate
     if not path.exists():
-        raise InputError(f"{path} does not exist. Give a run folder or a .ckpt file.")
+        raise InputError(f"{path} does not exist. Give a run folder or a .ckpt file, or check the path.")
     runs = sorted(path.glob(f"*/{CHECKPOINT_FOLDER}/{LAST_NAME}"), key=lambda found: found.stat().st_mtime)
     hint = f"The latest run in it is {runs[-1].parents[1]}." if runs else "Give a run folder or a .ckpt file."
     raise InputError(f"{path} holds no checkpoint. {hint}")

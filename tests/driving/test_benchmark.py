@@ -45,11 +45,15 @@ def test_a_part_of_a_suite_has_the_same_worlds_as_the_whole():
     assert part < {trial.episode.scene for trial in suite_episodes(NoCrash("Town02"), 3)}
 
 
-def test_both_towns_give_the_papers_four_columns(tmp_path):
+def test_both_towns_give_the_papers_four_conditions(tmp_path):
     output = coach("benchmark", "forward", *STRAIGHT[2:], "-o", "out").output
-    header = next(line for line in output.splitlines() if line.startswith(" task"))
-    assert header.split("   ")[-1].strip() == "new town and weather (Town02)"
-    assert all(name in header for name in ("training (Town01)", "new town (Town02)", "new weather (Town01)"))
+    conditions = [line.split("   ")[0].strip() for line in output.splitlines() if "  straight  " in line]
+    assert conditions == [
+        "training (Town01)",
+        "new town (Town02)",
+        "new weather (Town01)",
+        "new town and weather (Town02)",
+    ]
     assert all("built-in simulator, not CARLA" in line for line in output.splitlines() if line.startswith("CoRL2017 ("))
     assert index(tmp_path / "out" / "Town01")["complete"]
 

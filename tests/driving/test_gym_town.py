@@ -1,3 +1,5 @@
+import re
+
 import gymnasium
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from coach_ext import Camera, InputError
 from coach_ext.driving.episode import TRACE, count_infractions
 from coach_ext.driving.roads.town import baked_town
+from tests.support import ROOT
 
 TOWN = "coach_ext/Town-v0"
 
@@ -91,3 +94,19 @@ def test_a_camera_looks_where_it_is_mounted():
 def test_wrong_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         gymnasium.make_vec(TOWN, **options)
+
+
+def test_the_manuals_example_runs():
+    (example,) = re.findall(r"```python\n(import gymnasium.*?)```", (ROOT / "docs/own-code.md").read_text(), re.S)
+    exec(example, names := {})
+    assert names["infos"]["expert_action"].shape == (32, 3)
+    assert names["observations"]["forward_camera"].shape == (32, 88, 200, 3)
+
+
+def test_gymnasiums_own_options_are_taken():
+    cars = gymnasium.make_vec(TOWN, 2, disable_env_checker=True, render_mode="rgb_array_list")
+    cars.reset(seed=0)
+    assert np.shape(cars.render()) == (2, 1, 88, 200, 3)
+    cars = gymnasium.make_vec(TOWN, 2, max_episode_steps=2, cameras=[])
+    cars.reset(seed=0)
+    assert [cars.step(np.zeros((2, 3)))[3].all() for _ in range(5)] == [False, True, False, False, True]

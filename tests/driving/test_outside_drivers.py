@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -184,13 +185,35 @@ def test_a_driver_that_finished_nothing_is_mended_and_run_into_the_same_folder()
     assert len(coach_ext.benchmark(driver_file(), SHORT, "out").episodes) == 2
 
 
-def test_a_files_driver_is_told_apart_by_its_source_and_its_neighbours():
+def test_a_files_driver_has_its_own_neighbours_and_is_told_apart_by_them():
     digests = []
-    for gain in (1, 1, 2):
-        Path("gains.py").write_text(f"GAIN = {gain}")
-        Path("mine.py").write_text(
-            "import gains, os\nNOISE = os.urandom(8)\nclass D:\n def act(self, seen): return NOISE"
+    for folder, gain in (("a", 0.5), ("a", 0.5), ("b", 0.25), ("a", 0.125)):
+        Path(folder, "parts").mkdir(parents=True, exist_ok=True)
+        Path(folder, "parts/__init__.py").write_text(f"GAIN = {gain}")
+        Path(folder, "mine.py").write_text(
+            "import os\nfrom parts import GAIN\nNOISE = os.urandom(8)\n"
+            "class D:\n cameras = []\n def act(self, seen): return 0, GAIN, 0"
         )
-        digests.append(find_driver("mine.py:D", BackendChoice()).digest)
-        del sys.modules["gains"]
-    assert digests[0] == digests[1] != digests[2]
+        driver = find_driver(f"{folder}/mine.py:D", BackendChoice())
+        seen = dict.fromkeys(("measurements", "high_level_command", "episode_start"), np.zeros(1))
+        assert driver.make(None, None).act(seen, np.zeros(1, int))[0, 1] == gain
+        digests.append(driver.digest)
+    assert [digests.index(digest) for digest in digests] == [0, 0, 2, 3]
+
+
+def test_a_driver_can_see_what_the_gymnasium_environment_shows():
+    class Small:
+        def act(self, observation):
+            seen.append(observation["forward_camera"])
+            return 0, 0, 0
+
+    Small.cameras, seen = {"forward_camera": "corl2017"}, []
+    coach_ext.benchmark(Small, SHORT, "out")
+    shown, _ = gymnasium.make("coach_ext/Town-v0", town="Town02", routes=[(62, 59)]).reset(seed=0)
+    assert min(np.abs(picture.astype(int) - shown["forward_camera"]).mean() for picture in seen[:2]) < 0.1
+
+
+def test_cameras_that_are_set_too_late_are_refused():
+    late = type("Late", (Batched,), {"__init__": lambda self: setattr(self, "cameras", ["depth"])})
+    with pytest.raises(InputError, match="body of the class"):
+        coach_ext.benchmark(late, SHORT, "out")

@@ -68,7 +68,7 @@ def test_cameras_and_their_size():
             "env_params.cameras=['forward_camera', 'depth']; env_params.camera_height=520; env_params.camera_width=700",
         )
     )
-    assert plan.pipelines["depth"].output.shape == (520, 700, 1)
+    assert (plan.pipelines["depth"].raw.shape, plan.pipelines["depth"].output.shape) == ((520, 700, 1), (11, 25, 1))
     assert list(plan.spec.pipelines) == ["forward_camera", "measurements", "high_level_command"]
 
 

@@ -65,6 +65,11 @@ def _refuse_to_mix(folder: Path, settings: dict[str, Any]) -> None:
         for name, value in settings.items()
         if earlier.get(name) != value
     ]
+    if changed == ["policy"]:
+        raise InputError(
+            f"{folder} holds episodes of another policy, or of this driver before its code, weights or state changed. "
+            "They are kept, and cannot be mixed with new ones. Choose another folder with -o."
+        )
     if changed:
         raise InputError(
             f"{folder} holds a benchmark with another {', '.join(changed)}. "

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import hashlib
-import inspect
+import importlib
 import sys
 import traceback
 import types
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,10 @@ import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, COMMAND, MEASUREMENTS
 from coach_ext.core.errors import InputError, RunError, unknown_name
-from coach_ext.core.fingerprint import fingerprint_of_code
-from coach_ext.core.origins import declared_at
+from coach_ext.core.fingerprint import fingerprint_of_code, is_library
 from coach_ext.core.spaces import EPISODE_START, SLOT, Batch
+from coach_ext.driving.cameras import camera_pipelines
 from coach_ext.environments.loop import ActorSpec
-from coach_ext.filters.pipeline import Pipeline
-from coach_ext.parameters.driving import CarlaEnvironmentParameters
 
 #: Each has an instance of the class, which may hold a large network.
 _MOST_INSTANCES = 16
@@ -42,7 +41,10 @@ def _users_code(name: str, kind: type[Exception] = RunError) -> Iterator[None]:
 
 
 class _OutsideActor:
-    def __init__(self, name: str, make: Callable[[], Any], is_batched: bool, cameras: Iterable[str]) -> None:
+    def __init__(
+        self, name: str, make: Callable[[], Any], is_batched: bool, cameras: Iterable[str], declared: Any
+    ) -> None:
+        self._declared = declared
         self._seen = [*cameras, MEASUREMENTS, COMMAND, EPISODE_START]
         self._name, self._make, self._is_batched = name, make, is_batched
         self._drivers: dict[int, Any] = {}
@@ -52,13 +54,14 @@ class _OutsideActor:
         seen = {name: observations[name].copy() for name in self._seen}
         seen[COMMAND] = seen[COMMAND].astype(np.int64)
         if self._is_batched:
+            driver = self._driver(0)
             with _users_code(self._name):
-                actions = self._driver(0).act_batch(seen | {SLOT: slots.copy()})
+                actions = driver.act_batch(seen | {SLOT: slots.copy()})
             return self._checked(actions, (len(slots), 3))
         starts, rows = seen.pop(EPISODE_START), []
         for row, slot in enumerate(slots.tolist()):
+            driver = self._driver(slot)
             with _users_code(self._name):
-                driver = self._driver(slot)
                 if starts[row] and hasattr(driver, "reset"):
                     driver.reset()
                 action = driver.act({name: values[row] for name, values in seen.items()})
@@ -67,7 +70,10 @@ class _OutsideActor:
 
     def _driver(self, slot: int) -> Any:
         if slot not in self._drivers:
-            self._drivers[slot] = self._make()
+            with _users_code(self._name):
+                self._drivers[slot] = driver = self._make()
+            if getattr(driver, "cameras", None) != self._declared:
+                raise InputError(f"{self._name} sets its cameras too late. Declare `cameras` in the body of the class.")
         return self._drivers[slot]
 
     def _checked(self, actions: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -81,19 +87,13 @@ class _OutsideActor:
         )
 
 
-def _cameras(name: str, driver: Any) -> dict[str, Pipeline]:
-    with declared_at(name):
-        declared = CarlaEnvironmentParameters(cameras=getattr(driver, "cameras", [CAMERA]))
-    declared.validate()
-    return {camera: Pipeline(space, {}) for camera, space in declared._camera_spaces.items()}
-
-
 def _spec(name: str, driver: Any, make: Callable[[], Any], digest: str) -> ActorSpec:
     if not (is_batched := hasattr(driver, "act_batch")) and not hasattr(driver, "act"):
         raise InputError(f"{name} is no driver. Give it a method act(observation) that returns steer, throttle, brake.")
     most_slots = ActorSpec.most_slots if is_batched else _MOST_INSTANCES if isinstance(driver, type) else 1
-    cameras = _cameras(name, driver)
-    return ActorSpec(name, digest, lambda *_: _OutsideActor(name, make, is_batched, cameras), cameras, "", most_slots)
+    cameras = camera_pipelines(getattr(driver, "cameras", [CAMERA]), name)
+    actor = functools.partial(_OutsideActor, name, make, is_batched, cameras, getattr(driver, "cameras", None))
+    return ActorSpec(name, digest, lambda *_: actor(), cameras, "", most_slots)
 
 
 def _digest(driver: Any) -> str:
@@ -110,34 +110,61 @@ def object_driver(driver: Any) -> ActorSpec:
     return _spec(type(driver).__name__, driver, lambda: driver, _digest(driver))
 
 
-@functools.cache
-def _module(path: Path, source: bytes) -> types.ModuleType:
+@dataclass
+class _Loaded:
+    """The driver's file that ran last, and what it added to the modules and the search path."""
+
+    key: tuple[Path, bytes]
+    module: types.ModuleType
+    earlier_modules: set[str]
+
+    def own_files(self) -> dict[str, Path]:
+        """By module, the user's files that are imported from its folder or below."""
+        files = {name: getattr(item, "__dict__", {}).get("__file__") for name, item in list(sys.modules.items())}
+        found = {name: Path(file) for name, file in files.items() if file and not is_library(name)}
+        return {name: file for name, file in found.items() if file.is_relative_to(self.key[0].parent)}
+
+    def unload(self) -> None:
+        """Another driver may have a model.py of its own."""
+        for name in self.own_files().keys() - self.earlier_modules:
+            del sys.modules[name]
+        with contextlib.suppress(ValueError):
+            sys.path.remove(str(self.key[0].parent))
+
+
+_loaded: list[_Loaded] = []
+
+
+def _load(path: Path, source: bytes) -> _Loaded:
     """The source is passed in, so that a worker needs no copy of the file."""
+    while _loaded:
+        _loaded.pop().unload()
     module = types.ModuleType(f"driver_{hashlib.sha256(source).hexdigest()[:8]}")
+    _loaded.append(_Loaded((path, source), module, set(sys.modules)))
     module.__file__, sys.modules[module.__name__] = str(path), module
-    sys.path += [str(path.parent)] * (str(path.parent) not in sys.path)  # For the files beside it.
+    sys.path.insert(0, str(path.parent))
+    importlib.invalidate_caches()
     exec(compile(source, path, "exec"), vars(module))
-    return module
+    return _loaded[0]
 
 
 def _instance(path: Path, source: bytes, class_name: str) -> Any:
-    return getattr(_module(path, source), class_name)()
+    loaded = _loaded[0] if _loaded and _loaded[0].key == (path, source) else _load(path, source)
+    return getattr(loaded.module, class_name)()
 
 
 def file_driver(name: str, path: Path, class_name: str) -> ActorSpec:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give a driver as file.py:Class.")
     path, source = path.resolve(), path.read_bytes()
-    _module.cache_clear()
     with _users_code(name, InputError):
-        members = vars(_module(path, source))
+        members = vars((loaded := _load(path, source)).module)
     if not isinstance(found := members.get(class_name), type):
         classes = [key for key, item in members.items() if hasattr(item, "act") or hasattr(item, "act_batch")]
         if not class_name:
             raise InputError(f"Say which class of {name} drives, as in {name}:{(classes or ['Driver'])[0]}.")
         raise InputError(f"{name}: {unknown_name('driver class', class_name, classes)}")
     # By its source, since what the file makes as it runs, such as a network's storage, differs between processes.
-    files = {getattr(inspect.getmodule(item), "__file__", None) or str(path) for item in members.values()}
-    beside = [Path(file) for file in sorted(files - {str(path)}) if Path(file).parent == path.parent]
+    beside = sorted(file for name, file in loaded.own_files().items() if name != "__main__" and file.is_file())
     digest = hashlib.sha256(b"".join([class_name.encode(), source, *map(Path.read_bytes, beside)])).hexdigest()
     return _spec(name, found, functools.partial(_instance, path, source, class_name), digest)
