@@ -142,7 +142,11 @@ _ON_DEMAND = {
     "write_report": "report.page",
 }
 
-gymnasium.register("coach_ext/Town-v0", "coach_ext.driving.gym_town:TownEnv", vector_entry_point="coach_ext.driving.gym_town:make_vector")
+gymnasium.register(
+    "coach_ext/Town-v0",
+    "coach_ext.driving.gym_town:TownEnv",
+    vector_entry_point="coach_ext.driving.gym_town:make_vector",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -108,9 +108,12 @@ def test_the_file_fails_on_a_command_that_it_does_not_know(run, frames, command)
     with pytest.raises(Exception, match="high_level_command must be from 0 to 3"):
         exported_actions("driver.onnx", frames | {"high_level_command": np.array([0, 1, command, 3])})
 
+
 def test_the_file_is_a_policy_that_keeps_each_cars_stacks(rich_run, frames):
     policy, exported, order = load_policy(rich_run), load_policy(rich_run / "model.onnx"), np.arange(4)
     for step in range(4):
-        seen = {name: np.roll(values, step, axis=0) for name, values in frames.items()} | {"episode_start": order == step}
+        seen = {name: np.roll(values, step, axis=0) for name, values in frames.items()} | {
+            "episode_start": order == step
+        }
         shuffled = {name: values[::-1] for name, values in (seen | {"slot": order}).items()}
         np.testing.assert_allclose(exported.act_batch(shuffled)[::-1], policy.act_batch(seen), atol=2e-3)
