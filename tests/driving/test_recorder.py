@@ -93,6 +93,14 @@ def test_collect_prints_the_experts_success():
     )
 
 
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_collect_says_whether_noise_lowered_that_success(share):
+    shares = f"steering_noise_share={share}", "pedal_noise_share=0", "straight_on_share=0"
+    changes = "; ".join(f"env_params.recording.{item}" for item in shares)
+    output = coach("collect", "-p", TINY_PRESET, "--frames", 10, "-o", "out", "-cp", changes).output
+    assert ("Noise disturbed" in output) == bool(share)
+
+
 def test_a_recording_without_labels_is_extended_without_them(tmp_path):
     collect(tmp_path / "out", frames=20)
     manifest = Manifest.read(tmp_path / "out")
