@@ -18,6 +18,8 @@ from coach_ext.filters.pipeline import Pipeline
 
 #: Before an observation's name: its value after the action.
 NEXT = "next:"
+#: In a batch of several steps' returns: the factor of the value that follows them.
+DISCOUNT = "discount:"
 _PREVIOUS = "previous:"
 _PIECE_BYTES = 64 * 2**20
 _LARGEST_PIECE_BYTES = 512 * 2**20
@@ -63,6 +65,8 @@ class Replay:
             name: np.zeros((capacity, *space.shape), space.dtype) for name, space in _fields(pipelines, actions).items()
         }
         self._piece_rows = max(_PIECE_BYTES // row_bytes(pipelines, actions), 1)
+        #: The row after each in its episode, or -1. It follows from the rows before, so it is not saved.
+        self._following = np.full(capacity, -1)
         self._latest: dict[int, int] = {}
         #: The rows from `oldest` up to `count` are here.
         self.oldest = self.count = self._saved = 0
@@ -75,6 +79,12 @@ class Replay:
         self._latest.update(zip(slots.tolist(), rows.tolist(), strict=True))
         self.count += len(slots)
         self.oldest = max(self.oldest, self.count - self.capacity)
+        self._link(rows)
+
+    def _link(self, rows: np.ndarray) -> None:
+        self._following[rows % self.capacity] = -1
+        rows = rows[self.is_transition(rows)]
+        self._following[self.previous(rows) % self.capacity] = rows
 
     def add(self, experience: Experience) -> None:
         slots, starts = experience.slots, experience.observations[EPISODE_START]
@@ -108,10 +118,29 @@ class Replay:
 
     def transitions(self, rows: np.ndarray) -> Batch:
         """Each filtered observation, also after NEXT, and the action, the reward and whether it terminated."""
-        batch = {name: self._columns[name][rows % self.capacity] for name in (ACTION, REWARD, TERMINATED)}
-        for prefix, own in (("", self.previous(rows)), (NEXT, rows)):
+        return self._batch(rows, rows)
+
+    def _batch(self, first: np.ndarray, last: np.ndarray) -> Batch:
+        sources = {ACTION: first, REWARD: first, TERMINATED: last}
+        batch = {name: self._columns[name][rows % self.capacity] for name, rows in sources.items()}
+        for prefix, own in (("", self.previous(first)), (NEXT, last)):
             batch |= {prefix + name: self._observation(name, own) for name in self._pipelines}
         return batch
+
+    def returns(self, rows: np.ndarray, steps: int, discount: float) -> Batch:
+        """As `transitions`, but each row goes on for so many steps, or until its episode ends or has no more yet.
+
+        The reward is the discounted sum, NEXT is what follows the last step, and DISCOUNT is the factor of its value.
+        """
+        rewards, terminated = self._columns[REWARD], self._columns[TERMINATED]
+        last, total, factor = rows, rewards[rows % self.capacity], np.full(len(rows), discount, np.float32)
+        for _ in range(steps - 1):
+            following = self._following[last % self.capacity]
+            goes_on = (following >= 0) & ~terminated[last % self.capacity]
+            last = np.where(goes_on, following, last)
+            total = total + goes_on * factor * rewards[last % self.capacity]
+            factor[goes_on] *= discount
+        return self._batch(rows, last) | {REWARD: total, DISCOUNT: factor}
 
     def save(self, folder: Path) -> None:
         """Write the rows that have not been written yet."""
@@ -142,6 +171,7 @@ class Replay:
                 self.oldest = max(first, count - self.capacity)
                 self._read_piece(path, first, end)
                 link_or_copy(path, folder / path.name)
+        self._link(np.arange(self.oldest, count))
         if count - self.oldest < min(count, self.capacity):
             console.warn(f"{source} has {count - self.oldest:,} of the replay's frames. Training goes on with those.")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rows, Share
+from coach_ext.core.declared import Declared, Few, NonNegative, Positive, PositiveCount, Rows, Share, added_field
 from coach_ext.core.schedules import (
     ConstantSchedule,
     EnvironmentEpisodes,
@@ -99,10 +99,13 @@ class DQNAlgorithmParameters(ReplayAlgorithmParameters):
             network's weights, in environment steps or training steps.
         double_q: Whether the online network chooses the next action, which the target network then values (van Hasselt
             et al., 2016).
+        n_step: How many steps' rewards a target sums before it takes the target network's value. More steps carry a
+            late reward back sooner, but count the random actions among them as the policy's own.
     """
 
     _: KW_ONLY
     double_q: bool = False
+    n_step: Few = added_field(default=1)
 
 
 class DQNAgentParameters(NetworkAgentParameters):
@@ -112,7 +115,7 @@ class DQNAgentParameters(NetworkAgentParameters):
 
     Args:
         network_wrappers: The network, under "main", with a `QHeadParameters` or a `DuelingQHeadParameters`.
-        algorithm: The play before each update, the discount, how often the target network is renewed, and `double_q`.
+        algorithm: The play before each update, the discount, how often the target network is renewed, and the targets.
         memory: The replay, which may be a `PrioritizedExperienceReplayParameters`.
         exploration: How often a random action is taken.
     """

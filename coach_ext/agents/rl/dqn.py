@@ -1,4 +1,4 @@
-"""Deep Q-learning (Mnih et al., 2015), with double targets, a dueling head and prioritised replay as options."""
+"""Deep Q-learning (Mnih et al., 2015). Double targets, n-step returns, a dueling head and priorities are options."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -9,7 +9,8 @@ from coach_ext.agents.base import Plan
 from coach_ext.agents.rl.base import ReplayAgent, check_choices
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.schedules import TrainingSteps
-from coach_ext.data.replay import NEXT, Priorities
+from coach_ext.core.spaces import Batch
+from coach_ext.data.replay import DISCOUNT, NEXT, Priorities
 from coach_ext.data.transitions import REWARD, TERMINATED
 from coach_ext.networks.framework import Tensor, keras, tf
 from coach_ext.networks.heads.base import Tensors, penalty_of
@@ -70,11 +71,14 @@ class DQN(ReplayAgent, parameters=DQNAgentParameters):
         next_values = _action_values(self._target, after, training=False)
         choosing = _action_values(online, after, training=False) if algorithm.double_q else next_values
         next_value = tf.gather(next_values, tf.argmax(choosing, axis=1), batch_dims=1)
-        targets = batch[REWARD] + algorithm.discount * tf.where(batch[TERMINATED], 0.0, next_value)
+        targets = batch[REWARD] + batch[DISCOUNT] * tf.where(batch[TERMINATED], 0.0, next_value)
         values = tf.gather(_action_values(online, batch, training=True), batch[ACTION], batch_dims=1)
         errors = values - tf.stop_gradient(targets)
         head = online.layout.heads[Q_HEAD].head
         return head.loss_weight * penalty_of(head, errors), errors
+
+    def _batch(self, rows: np.ndarray) -> Batch:
+        return self.replay.returns(rows, self.parameters.algorithm.n_step, self.parameters.algorithm.discount)
 
     def train(self, environment_steps: int) -> dict[str, float]:
         steps, memory = self.model.steps, self.parameters.memory
@@ -85,10 +89,10 @@ class DQN(ReplayAgent, parameters=DQNAgentParameters):
             self._target_period = period
         random = np.random.default_rng([self.seed, steps])
         if not self._priorities:
-            return self.model.train(self.replay.transitions(self.replay.draw(random, self._batch_size)))
+            return self.model.train(self._batch(self.replay.draw(random, self._batch_size)))
         rows, priorities = self._priorities.draw(random, self._batch_size)
         weights = (priorities / priorities.min()) ** np.float32(-memory.beta.value(steps))
-        signals = self.model.train(self.replay.transitions(rows) | {_WEIGHTS: weights})
+        signals = self.model.train(self._batch(rows) | {_WEIGHTS: weights})
         self._priorities.set(rows, (np.abs(self._errors.numpy()) + memory.epsilon) ** memory.alpha)
         return signals
 
@@ -119,6 +123,9 @@ def _callable(network: Network, training: bool) -> Callable[[dict[str, Tensor]],
 
 class CustomAgent(DQN, parameters=CustomAgentParameters):
     """A preset's own loss, on DQN's replay, target network and exploration."""
+
+    def _batch(self, rows: np.ndarray) -> Batch:
+        return self.replay.transitions(rows)
 
     def losses_and_errors(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         network = self.model.network
