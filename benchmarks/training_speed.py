@@ -5,19 +5,13 @@ coach-ext's rates include sampling and augmentation. The peers' CIL steps get a 
 
 import argparse
 import contextlib
-import json
 import math
-import os
-import statistics
-import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from subprocess import PIPE
 from typing import Any
 
 import numpy as np
+from turns import Rate, compare, peer, timed
 
 from coach_ext import Conv2d, SACAgentParameters, load_preset
 from coach_ext.agents.imitation.agent import ImitationAgent
@@ -29,50 +23,6 @@ from coach_ext.networks.layers import Stack
 from coach_ext.policy.runtime import PolicyActor
 
 _TURNS = 3
-_ENVIRONMENT = dict(os.environ)  # From before coach-ext sets up its TensorFlow.
-Rate = Callable[[], float]
-
-
-@contextlib.contextmanager
-def peer(environment: Path, script: str, job: dict[str, Any]) -> Iterator[Rate]:
-    command = [str(environment / "bin/python"), str(Path(__file__).with_name("peers") / script), json.dumps(job)]
-    with (
-        tempfile.TemporaryFile("w+") as errors,
-        subprocess.Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=errors, env=_ENVIRONMENT) as process,
-    ):
-
-        def rate() -> float:
-            assert process.stdin and process.stdout
-            with contextlib.suppress(BrokenPipeError):  # Its errors say more.
-                process.stdin.write(b"\n")
-            for line in process.stdout:
-                with contextlib.suppress(ValueError):
-                    return float(line)
-            errors.seek(0)
-            raise SystemExit(errors.read())
-
-        yield rate
-
-
-def timed(step: Callable[[], object], steps: int, amount: float = 1) -> Rate:
-    def rate() -> float:
-        began = time.perf_counter()
-        for _ in range(steps):
-            step()
-        return steps * amount / (time.perf_counter() - began)
-
-    return rate
-
-
-def compare(title: str, rates: dict[str, Rate]) -> float:
-    """Returns the first's median rate."""
-    turns = [[rate() for rate in rates.values()] for _ in range(_TURNS + 1)][1:]  # The first compiles.
-    print(title)
-    for index, name in enumerate(rates):
-        ratio = statistics.median(turn[0] / turn[index] for turn in turns)
-        found = ", ".join(f"{turn[index]:.0f}" for turn in turns)
-        print(f"  {name}: {found}" + f"; coach-ext is {ratio:.2f} times that" * bool(index), flush=True)
-    return statistics.median(turn[0] for turn in turns)
 
 
 def described(stack: Stack) -> dict[str, Any]:
@@ -136,7 +86,7 @@ def soft_actor_critic(environment: Path, steps: int = 500) -> None:
             agent.replay.add(copies.experience(next(playing)))
             agent.train(0)
 
-        theirs = held.enter_context(peer(environment, "stable_baselines_sac.py", job))
+        theirs = held.enter_context(peer(environment / "bin/python", "stable_baselines_sac.py", job))
         compare("Pendulum_SAC, updates/s with play", {"coach-ext": timed(step, steps), "Stable-Baselines3": theirs})
 
 
@@ -146,7 +96,10 @@ if __name__ == "__main__":
     parser.add_argument("--torch", type=Path, required=True, help="one with torch and stable-baselines3")
     parser.add_argument("--only", choices=("full", "lite", "sac"))
     arguments = parser.parse_args()
-    torch, coach = {"PyTorch": (arguments.torch, "torch_cil.py")}, {"Coach": (arguments.coach, "coach_cil.py")}
+    torch, coach = (
+        {"PyTorch": (arguments.torch / "bin/python", "torch_cil.py")},
+        {"Coach": (arguments.coach / "bin/python", "coach_cil.py")},
+    )
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.only in (None, "full"):
             cloning("CARLA_CIL", 120, 2, torch | coach, Path(scratch))

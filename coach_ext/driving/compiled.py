@@ -5,27 +5,30 @@ import functools
 import hashlib
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
 
 from coach_ext.core import console
 from coach_ext.core.machine import core_count
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Casts inside kernels, which to a type checker give plain numbers. Single precision doubles the width of vector
-# instructions, and an unsigned index spares the check for a negative one.
+# Casts inside kernels, which to a type checker give plain numbers. An unsigned index
+# spares the check for a negative one.
 float32 = cast(Callable[[Any], float], np.float32)
-int32, int64, uint32, uint64 = (cast(Callable[[Any], int], kind) for kind in (np.int32, np.int64, np.uint32, np.uint64))
+int64, uint64 = (cast(Callable[[Any], int], kind) for kind in (np.int64, np.uint64))
 
 _ROOT = Path(__file__).parents[2]
 # NaN and infinity keep their meaning; only the order of operations is left to the compiler.
 _FAST_MATH = {"contract", "arcp", "nsz", "reassoc", "afn"}
+_OPTIONS = {"error_model": "numpy", "fastmath": _FAST_MATH, "_nrt": False, "no_cfunc_wrapper": True}
 
 
 @functools.cache
@@ -49,20 +52,35 @@ def _source_digest(source: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
-def _compile(function: Function, **options: Any) -> Function:
-    # Numba's cache watches only the function's own file, so it would serve stale code after a callee's file changed.
-    # The cache file is named after the function, so a digest in the name prevents that.
-    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)))}"
-    return cast(Function, numba.njit(function, nogil=True, error_model="numpy", fastmath=_FAST_MATH, **options))
+class _Announcer(event.Listener):
+    """Numba calls it only for what its cache lacks."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("coach_ext.driving."):
+            _announce()
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+@functools.cache
+def _announce() -> None:
+    console.note("Compiling the simulator for this processor. It takes up to half a minute, and is kept for next time.")
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It releases the interpreter lock."""
+    """Compile a function that Python calls. It releases the interpreter lock, and may not allocate or return arrays."""
+    # Numba's cache watches only the function's own file, so it would serve stale code after a callee's file changed.
+    # The cache file is named after the function, so a digest in the name prevents that.
+    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)))}"
     try:
-        return _compile(function, cache=True)
+        return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
     except RuntimeError:  # Numba found no folder that it may write to.
         _warn_of_no_cache()
-        return _compile(function)
+        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
 
 
 @functools.cache
@@ -71,8 +89,8 @@ def _warn_of_no_cache() -> None:
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that kernels call, without reference counting: it may not allocate or return arrays."""
-    return _compile(function, _nrt=False, forceinline=True)
+    """A function that is compiled into the kernels that call it. Python still calls it as it is written."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 @functools.cache
@@ -81,10 +99,15 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(core_count(), thread_name_prefix="simulator")
 
 
-def in_parallel(work: Callable[[Iterator[int]], None], count: int) -> None:
-    """Call `work` once per core, with one shared iterator over range(count): a core that is free takes the next."""
-    items = iter(range(count))
-    pending = [_pool(os.getpid()).submit(work, items) for _ in range(min(core_count(), count) - 1)]
-    work(items)
+def in_parallel(jobs: Iterable[Callable[[], object]]) -> None:
+    """Call each job, on whichever core is free."""
+    waiting = iter(listed := list(jobs))
+
+    def work() -> None:
+        for job in waiting:
+            job()
+
+    pending = [_pool(os.getpid()).submit(work) for _ in range(min(core_count(), len(listed)) - 1)]
+    work()
     for future in pending:
         future.result()

@@ -2,7 +2,6 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from coach_ext.driving.roads.town import Roads, Town
 from coach_ext.driving.world import HALF_LENGTH_M, HALF_WIDTH_M, OTHER, PLAYER, STEP_SECONDS, Scene, World
 
 _CLEAR_OF_PLAYER_M = 12.0
-_WORLDS_PER_CALL = 16
+_WORLDS_PER_JOB = 16
 _CAR_MODEL = CarModel()
 
 
@@ -68,9 +67,9 @@ def _step(
     model: CarModel,
     roads: Roads,
     ground: Ground,
-    props: np.ndarray,
     pavements: np.ndarray,
     worlds: Worlds,
+    props: np.ndarray,
     slots: np.ndarray,
     controls: np.ndarray,
 ) -> None:
@@ -102,7 +101,7 @@ class Simulator:
 
     def __init__(self, town: Town, cameras: dict[str, Space], slots: int) -> None:
         self.slots, self._cameras, self._site = slots, cameras, _site(town)
-        self._sceneries: dict[int, _Scenery] = {}
+        self._looks: dict[int, tuple[_Scenery, int]] = {}
         self._views: dict[int, World] = {}
         self._worlds = Worlds(
             np.zeros(slots, PLAYER),
@@ -116,7 +115,7 @@ class Simulator:
 
     def reset(self, slot: int, scene: Scene) -> None:
         site, worlds, random = self._site, self._worlds, np.random.default_rng(scene.seed)
-        self._sceneries[slot] = _scenery(site, scene.scenery)
+        self._looks[slot] = _scenery(site, scene.scenery), scene.weather
         free = np.hypot(*(site.bay_places - scene.start[:2]).T) > _CLEAR_OF_PLAYER_M
         worlds.light_offsets_s[slot] = random.uniform(0, 12 * lights.TURN_S, len(site.town.junctions))
         bays = random.permutation(site.bays[free])[: scene.cars]
@@ -138,34 +137,23 @@ class Simulator:
         _begin(site.town.roads, site.ground, site.pavements, worlds, slot, bays)
         self._views[slot] = World(worlds.players[slot], others, worlds.lights[slot])
 
-    def _rows_by_scenery(self, slots: np.ndarray) -> dict[_Scenery, list[int]]:
+    def _rows_by_look(self, slots: np.ndarray) -> dict[tuple[_Scenery, int], list[int]]:
+        """By scenery and weather."""
         groups = defaultdict(list)
         for row, slot in enumerate(slots.tolist()):
-            groups[self._sceneries[slot]].append(row)
+            groups[self._looks[slot]].append(row)
         return groups
 
     def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
-        site, controls = self._site, controls.astype(np.float64)
-        calls = [
-            (scenery.props, rows[first : first + _WORLDS_PER_CALL])
-            for scenery, rows in self._rows_by_scenery(slots).items()
-            for first in range(0, len(rows), _WORLDS_PER_CALL)
-        ]
-
-        def work(numbers: Iterator[int]) -> None:
-            for props, rows in map(calls.__getitem__, numbers):
-                _step(
-                    _CAR_MODEL,
-                    site.town.roads,
-                    site.ground,
-                    props,
-                    site.pavements,
-                    self._worlds,
-                    slots[rows],
-                    controls[rows],
-                )
-
-        in_parallel(work, len(calls))
+        site, controls, groups = self._site, controls.astype(np.float64), defaultdict(list)
+        for row, slot in enumerate(slots.tolist()):
+            groups[self._looks[slot][0]].append(row)
+        step = functools.partial(_step, _CAR_MODEL, site.town.roads, site.ground, site.pavements, self._worlds)
+        in_parallel(
+            functools.partial(step, scenery.props, slots[part], controls[part])
+            for scenery, rows in groups.items()
+            for part in (rows[first : first + _WORLDS_PER_JOB] for first in range(0, len(rows), _WORLDS_PER_JOB))
+        )
         return []
 
     def world(self, slot: int) -> World:
@@ -173,9 +161,12 @@ class Simulator:
 
     def images(self, slots: np.ndarray) -> Batch:
         batch = {name: np.empty((len(slots), *space.shape), space.dtype) for name, space in self._cameras.items()}
-        for name, space in self._cameras.items():
-            for scenery, rows in self._rows_by_scenery(slots).items():
-                batch[name][rows] = scenery.renderer.render(self._worlds, slots[rows], space)
+        in_parallel(
+            job
+            for name, space in self._cameras.items()
+            for (scenery, _), rows in self._rows_by_look(slots).items()
+            for job in scenery.renderer.jobs(batch[name], rows, slots, self._worlds, space)
+        )
         return batch
 
     def footage(self, slot: int) -> None:

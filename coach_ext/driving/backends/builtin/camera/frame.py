@@ -6,10 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from coach_ext.driving.backends.builtin.camera import faces, paving, raster, shading
+from coach_ext.driving.backends.builtin.camera.lanes import (
+    WIDTH,
+    Lanes,
+    any_of,
+    floats,
+    gather,
+    ints,
+    largest,
+    load,
+    load_pairs,
+    ramp,
+    store,
+    where,
+)
 from coach_ext.driving.backends.builtin.camera.paving import Paving
-from coach_ext.driving.backends.builtin.camera.raster import Canvas, Eye, Vector, plus
+from coach_ext.driving.backends.builtin.camera.raster import Canvas, Eye, Scenery, plus, scaled
+from coach_ext.driving.backends.builtin.camera.shading import Colours
 from coach_ext.driving.backends.builtin.state import Worlds
-from coach_ext.driving.compiled import float32, helper, int32, int64, kernel, uint64
+from coach_ext.driving.compiled import helper, kernel, uint64
 
 #: The depth of the sky, as in CARLA.
 FAR_M = 1000.0
@@ -29,30 +44,53 @@ LENS = np.dtype(
 
 
 class Backdrop(NamedTuple):
-    """What one weather looks like at one resolution. `directions` is each pixel's azimuth and elevation."""
+    """What one weather looks like at one resolution."""
 
     sky: np.ndarray
     shadows: np.ndarray
-    directions: np.ndarray
+    #: (height, width + WIDTH) each: a pixel's azimuth from the camera's heading, and its elevation.
+    azimuths: np.ndarray
+    elevations: np.ndarray
+
+
+class Workspace(NamedTuple):
+    """One thread's memory for frames of one size. Its rows are WIDTH longer than a frame's."""
+
+    canvas: Canvas
+    strip: np.ndarray
+    grain: np.ndarray
+    #: Packed colours; or labels.
+    pixels: np.ndarray
+    #: Per column, the lowest row so far that is not ground.
+    skyline: np.ndarray
+
+
+def new_workspace(height: int, width: int, samples: int) -> Workspace:
+    canvas, pixels = raster.new_canvas(height * samples, width * samples), np.zeros((height, width + WIDTH), np.int32)
+    return Workspace(
+        canvas, paving.new_strip(), np.zeros(width + WIDTH, np.float32), pixels, np.zeros(width + WIDTH, np.int32)
+    )
 
 
 @helper
 def _eye(lens: np.void, player: np.void) -> Eye:
     yaw, level, rise = player["yaw"] + lens["yaw"], math.cos(lens["pitch"]), math.sin(lens["pitch"])
-    cos, sin, origin = math.cos(yaw), math.sin(yaw), (0.0, 0.0, 0.0)
+    cos, sin = math.cos(yaw), math.sin(yaw)
     forward, right, down = (cos * level, sin * level, rise), (-sin, cos, 0.0), (cos * rise, sin * rise, -level)
     x = player["x"] + lens["forward_m"] * math.cos(player["yaw"]) - lens["right_m"] * math.sin(player["yaw"])
     y = player["y"] + lens["forward_m"] * math.sin(player["yaw"]) + lens["right_m"] * math.cos(player["yaw"])
     first = plus(plus(forward, right, lens["left"]), down, lens["top"])
-    per_column, per_row = plus(origin, right, lens["step_x"]), plus(origin, down, lens["step_y"])
-    return Eye((x, y, lens["up_m"]), forward, first, per_column, per_row, lens["samples"], (cos, sin, lens["reach"]))
+    per_column, per_row = scaled(right, lens["step_x"]), scaled(down, lens["step_y"])
+    is_narrow = lens["reach"] <= math.pi / 2
+    wedge = (cos, sin, math.cos(lens["reach"]) * is_narrow, math.sin(lens["reach"]) * is_narrow)
+    return Eye((x, y, lens["up_m"]), forward, first, per_column, per_row, lens["samples"], wedge)
 
 
-@kernel
-def find_faces(
-    canvas: Canvas, atlas: np.ndarray, scenery: np.ndarray, lens: np.void, lighting: np.void, worlds: Worlds, slot: int
+@helper
+def _find_faces(
+    canvas: Canvas, atlas: np.ndarray, scenery: Scenery, eye: Eye, lighting: np.void, worlds: Worlds, slot: int
 ) -> None:
-    eye, count = _eye(lens, worlds.players[slot]), worlds.counts[slot]
+    count = worlds.counts[slot]
     raster.clear(canvas)
     others, agents = worlds.others[slot, :count], worlds.agents[slot, :count]
     raster.draw_others(canvas, atlas, eye, lighting, others, agents, worlds.statuses[slot]["step"])
@@ -60,128 +98,134 @@ def find_faces(
 
 
 @helper
-def _add(strip: np.void, pixel: int, colour: Vector, share: float) -> None:
-    strip["red"][pixel] += colour[0] * share
-    strip["green"][pixel] += colour[1] * share
-    strip["blue"][pixel] += colour[2] * share
-
-
-@helper
-def _list_fragments(fragments: np.ndarray, canvas: Canvas, samples: int, row: int) -> int:
-    """Write (pixel, face, quarters covered) for each face in each pixel of a row, and return how many there are."""
-    upper, lower = canvas.owner[row * samples], canvas.owner[row * samples + samples - 1]
-    count, zero = uint64(0), int32(0)
-    any_face = canvas.touched[row * samples] or canvas.touched[row * samples + samples - 1]
-    for pixel in range(len(upper) // samples if any_face else 0):
-        left, right = uint64(pixel * samples), uint64(pixel * samples + samples - 1)
-        first, second, third, fourth = upper[left], upper[right], lower[left], lower[right]
-        while first | second | third | fourth:
-            owner = max(first, second, third, fourth)
-            fragments[count, 0], fragments[count, 1] = pixel, owner
-            fragments[count, 2] = (
-                int(first == owner) + int(second == owner) + int(third == owner) + int(fourth == owner)
-            )
-            first, second = zero if first == owner else first, zero if second == owner else second
-            third, fourth = zero if third == owner else third, zero if fourth == owner else fourth
-            count += uint64(1)
-    return int64(count)
-
-
-@helper
-def _colour_faces(
-    strip: np.void, fragments: np.ndarray, canvas: Canvas, atlas: np.ndarray, samples: int, row: int
-) -> None:
-    """Start the strip with the faces of a row, and what they leave bare."""
-    for pixel in range(canvas.owner.shape[1] // samples):
-        strip["red"][pixel] = strip["green"][pixel] = strip["blue"][pixel] = strip["under_car"][pixel] = 0
-        strip["bare"][pixel] = 1
-    centre = (samples - 1) / 2
-    # Listing first keeps the unpredictable branches out of this loop, so that the processor overlaps its rounds.
-    for index in range(_list_fragments(fragments, canvas, samples, row)):
-        pixel, face, share = (
-            uint64(fragments[index, 0]),
-            canvas.seen[uint64(fragments[index, 1])],
-            float32(fragments[index, 2]) / float32(4),
-        )
+def _shade_faces(canvas: Canvas, atlas: np.ndarray, samples: int, row: int, start: int) -> tuple[Colours, Lanes, Lanes]:
+    """Of WIDTH pixels: what faces add to their colours, the share that they leave bare, and the share in a car's shade."""
+    colours, bare, under_car = (floats(0), floats(0), floats(0)), floats(1), floats(0)
+    if not (canvas.touched[uint64(row * samples)] or canvas.touched[uint64(row * samples + samples - 1)]):
+        return colours, bare, under_car
+    upper, centre = (row * canvas.owner.shape[1] + start) * samples, (samples - 1) / 2
+    if samples == 1:
+        first = second = third = fourth = load(canvas.owner, upper)
+    else:
+        first, second = load_pairs(canvas.owner, upper)
+        third, fourth = load_pairs(canvas.owner, upper + canvas.owner.shape[1])
+    while any_of(first | second | third | fourth > 0):
+        owner = largest(max(max(first, second), max(third, fourth)))
+        share = where(first == owner, 0.25, 0) + where(second == owner, 0.25, 0)
+        share += where(third == owner, 0.25, 0) + where(fourth == owner, 0.25, 0)
+        first, second = where(first == owner, 0, first), where(second == owner, 0, second)
+        third, fourth = where(third == owner, 0, third), where(fourth == owner, 0, fourth)
+        face = canvas.seen[uint64(owner)]
         if face["flags"] & faces.SHADOW:
-            strip["under_car"][pixel] += share
+            under_car += share
         else:
-            column = fragments[index, 0] * samples + centre
-            _add(strip, pixel, shading.shade_face(atlas, face, samples, column, row * samples + centre), share)
-            strip["bare"][pixel] -= share
+            columns = (ramp() + start) * samples + centre
+            own = shading.shade_face(atlas, face, samples, share > 0, columns, row * samples + centre)
+            colours, bare = plus(colours, own, share), bare - share
+    return colours, bare, under_car
 
 
 @helper
-def _mirror(strip: np.void, image: np.ndarray, skyline: np.ndarray, row: int, overhead: Vector) -> None:
-    """Wet ground shows the picture so far, flipped about the foot of what stands in each column."""
-    for pixel in range(image.shape[1]):
-        source = min(2 * skyline[pixel] + 1 - row, row - 1)
-        colour = shading.unpacked(image[uint64(source), pixel]) if source >= 0 else overhead
-        strip["mirror_red"][pixel], strip["mirror_green"][pixel], strip["mirror_blue"][pixel] = colour
+def _shade_row(
+    space: Workspace, atlas: np.ndarray, ground: Paving, backdrop: Backdrop, eye: Eye, lighting: np.void, heading: float,
+    row: int,
+) -> None:  # fmt: skip
+    pixels, stride, centre = space.pixels, space.pixels.shape[1], (eye.samples - 1) / 2
+    width, line = stride - WIDTH, paving.ground_row(eye, centre, row * eye.samples + centre)
+    look, haze = paving.look_of(ground, lighting), line.depth_m / (line.depth_m + lighting["visibility_m"])
+    overhead = ints(0)
+    if look.wet:
+        elevation = floats(-backdrop.elevations[row, width // 2])
+        overhead = shading.packed(shading.shade_sky(backdrop.sky, heading, floats(0), elevation))
+    if line.depth_m < math.inf:
+        paving.read_ground(space.strip, ground, backdrop.shadows, eye, line, width)
+        paving.read_grain(space.grain, ground, line, width)
+    for start in range(0, width, WIDTH):
+        colours, bare, under_car = _shade_faces(space.canvas, atlas, eye.samples, row, start)
+        skyline = ints(row) if line.depth_m == math.inf else where(bare < 0.6, row, load(space.skyline, start))
+        store(space.skyline, start, skyline)
+        if any_of(bare > 0) and line.depth_m == math.inf:
+            azimuths, elevations = (
+                load(backdrop.azimuths, row * stride + start),
+                load(backdrop.elevations, row * stride + start),
+            )
+            colours = plus(colours, shading.shade_sky(backdrop.sky, heading, azimuths, elevations), bare)
+        elif any_of(bare > 0):
+            own, mirror = paving.shade_ground(space.strip, look, line, start, load(space.grain, start), under_car)
+            if look.wet:  # It shows the picture so far, flipped about the foot of what stands in each column.
+                sources = min(2 * skyline + (1 - row), row - 1)
+                mirrored = gather(pixels, max(sources, 0) * stride + ramp(), start)
+                own = plus(own, shading.unpacked(where(sources < 0, overhead, mirrored)), mirror)
+            colours = plus(plus(colours, own, bare * (1 - haze)), look.haze, bare * haze)
+        store(pixels, row * stride + start, shading.packed(colours))
 
 
 @helper
 def _rain(image: np.ndarray, lighting: np.void, step: int) -> None:
     """A streak's strength follows the resolution, so that a small frame is like a large one shrunk."""
-    height, width = image.shape
+    height, width, _ = image.shape
     state, strength = uint64(step * 2654435761), min(width / 1500, 0.4)
-    glint = (225 * strength, 225 * strength, 225 * strength)
     for _ in range(int(_RAIN_STREAKS * lighting["rain"])):
         state = state * uint64(6364136223846793005) + uint64(1442695040888963407)
         x, y = (state >> uint64(48)) / 65536 * width, (state >> uint64(32) & uint64(65535)) / 65536 * height
         for row in range(int(y), min(int(y + 0.09 * height) + 1, height)):
             column = min(int(x + 0.15 * (row - y)), width - 1)
-            wetted = plus(glint, shading.unpacked(image[row, column]), 1 - strength)
-            image[row, column] = shading.packed(wetted[0], wetted[1], wetted[2])
+            for channel in range(3):
+                image[row, column, channel] = int(225 * strength + image[row, column, channel] * (1 - strength) + 0.5)
+
+
+@helper
+def _unpack_row(target: np.ndarray, pixels: np.ndarray) -> None:
+    for column in range(len(target)):
+        target[column, 0], target[column, 1], target[column, 2] = (
+            pixels[column],
+            pixels[column] >> 8,
+            pixels[column] >> 16,
+        )
 
 
 @kernel
 def colour(
-    image: np.ndarray, canvas: Canvas, strip: np.void, atlas: np.ndarray, ground: Paving, backdrop: Backdrop,
-    lens: np.void, lighting: np.void, player: np.void, step: int,
+    images: np.ndarray, rows: np.ndarray, slots: np.ndarray, worlds: Worlds, space: Workspace, atlas: np.ndarray,
+    scenery: Scenery, ground: Paving, backdrop: Backdrop, lens: np.void, lighting: np.void,
 ) -> None:  # fmt: skip
-    """Fill `image`, which is (height, width) of packed pixels."""
-    eye, samples, width = _eye(lens, player), lens["samples"], image.shape[1]
-    centre, heading = (samples - 1) / 2, (player["yaw"] + lens["yaw"]) % (2 * math.pi) + 2 * math.pi
-    fragments = np.empty((4 * width, 3), np.int32)
-    skyline = np.zeros(width, np.int64)  # Per column, the lowest row so far that is not ground.
-    for row in range(image.shape[0]):
-        line, directions = paving.ground_row(eye, centre, row * samples + centre), backdrop.directions[row]
-        _colour_faces(strip, fragments, canvas, atlas, samples, row)
-        for pixel in range(width):
-            skyline[pixel] = row if strip["bare"][pixel] < 0.6 or line.depth_m == math.inf else skyline[pixel]
-        if line.depth_m == math.inf:
-            for pixel in range(width):
-                if strip["bare"][pixel]:
-                    sky = shading.shade_sky(backdrop.sky, heading + directions[pixel, 0], directions[pixel, 1])
-                    _add(strip, pixel, sky, strip["bare"][pixel])
-        else:
-            if lighting["puddles"]:
-                _mirror(
-                    strip, image, skyline, row, shading.shade_sky(backdrop.sky, heading, -directions[width // 2, 1])
-                )
-            paving.read_ground(strip, ground, backdrop.shadows, eye, line, width)
-            paving.colour_ground(strip, ground, lighting, line, width)
-        for pixel in range(width):
-            image[row, pixel] = shading.packed(strip["red"][pixel], strip["green"][pixel], strip["blue"][pixel])
-    _rain(image, lighting, step)
+    """Fill these rows of `images`, each with the picture of the world in that row of `slots`."""
+    for index in rows:
+        image, slot = images[index], slots[index]
+        eye, heading = _eye(lens, worlds.players[slot]), (worlds.players[slot]["yaw"] + lens["yaw"]) % (2 * math.pi)
+        _find_faces(space.canvas, atlas, scenery, eye, lighting, worlds, slot)
+        for start in range(0, image.shape[1], WIDTH):
+            store(space.skyline, start, 0)
+        for row in range(len(image)):
+            _shade_row(space, atlas, ground, backdrop, eye, lighting, heading, row)
+            _unpack_row(image[row], space.pixels[row])
+        _rain(image, lighting, worlds.statuses[slot]["step"])
 
 
 @kernel
-def depth_and_labels(
-    canvas: Canvas, strip: np.void, ground: Paving, backdrop: Backdrop, lens: np.void, player: np.void
-) -> tuple[np.ndarray, np.ndarray]:
-    eye, (height, width) = _eye(lens, player), canvas.owner.shape
-    depths, labels = np.empty((height, width), np.float32), np.empty((height, width), np.uint8)
-    for row in range(height):
-        line = paving.ground_row(eye, 0.0, np.float64(row))
-        if line.depth_m < math.inf:
-            paving.read_ground(strip, ground, backdrop.shadows, eye, line, width)
-        for pixel in range(width):
-            face = canvas.seen[canvas.owner[row, pixel]]
-            if canvas.owner[row, pixel] and not face["flags"] & faces.SHADOW:
-                depths[row, pixel], labels[row, pixel] = 1 / canvas.nearness[row, pixel], face["label"]
-            else:
-                depths[row, pixel] = min(line.depth_m, FAR_M)
-                labels[row, pixel] = paving.ground_label(strip, pixel) if line.depth_m < math.inf else faces.NOTHING
-    return depths, labels
+def depth_or_labels(
+    images: np.ndarray, rows: np.ndarray, slots: np.ndarray, worlds: Worlds, space: Workspace, atlas: np.ndarray,
+    scenery: Scenery, ground: Paving, backdrop: Backdrop, lens: np.void, lighting: np.void,
+) -> None:  # fmt: skip
+    """As `colour`. Images of bytes get labels, and others depth."""
+    canvas, (_, height, width, _) = space.canvas, images.shape
+    for index in rows:
+        eye = _eye(lens, worlds.players[slots[index]])
+        _find_faces(canvas, atlas, scenery, eye, lighting, worlds, slots[index])
+        for row in range(height):
+            line = paving.ground_row(eye, 0.0, np.float64(row))
+            has_ground = images.itemsize == 1 and line.depth_m < math.inf
+            if has_ground:
+                paving.read_ground(space.strip, ground, backdrop.shadows, eye, line, width)
+            for start in range(0, width, WIDTH):
+                labels = paving.ground_labels(space.strip, line, start) if has_ground else ints(faces.NOTHING)
+                store(space.pixels, start, labels)
+            for pixel in range(width):
+                face = canvas.seen[canvas.owner[row, pixel]]
+                is_face = canvas.owner[row, pixel] and not face["flags"] & faces.SHADOW
+                if images.itemsize == 1:
+                    images[index, row, pixel, 0] = face["label"] if is_face else space.pixels[0, pixel]
+                else:
+                    images[index, row, pixel, 0] = (
+                        1 / canvas.nearness[row, pixel] if is_face else min(line.depth_m, FAR_M)
+                    )

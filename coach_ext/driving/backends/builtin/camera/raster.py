@@ -6,13 +6,14 @@ the samples where b, c, a - b and a - c are not negative, and nothing needs clip
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coach_ext.driving.backends.builtin.camera import faces, textures
+from coach_ext.driving.backends.builtin.camera.lanes import WIDTH, Lanes, any_of, gather, ints, load, ramp, store, where
 from coach_ext.driving.backends.builtin.scenery import LOOKS
-from coach_ext.driving.compiled import float32, helper, int32, uint32, uint64
+from coach_ext.driving.compiled import float32, helper, uint64
 from coach_ext.driving.world import STEP_SECONDS
 
 Vector = tuple[float, float, float]
@@ -33,6 +34,7 @@ _CAR_HEIGHT_M, _WALKER_HEIGHT_M, _WALKER_WIDTH_M = 1.5, 1.78, 0.8
 _CAR_PROFILE = np.array(textures.CAR_PROFILE, np.float64)
 _CAR_COLOURS = len(textures.CAR_COLOURS)
 _LEVELS = np.array([max(size, 1).bit_length() - 1 for size in range(textures.SIZE + 1)])
+_HALVED = 0.5 ** np.arange(_LEVELS[-1] + 1, dtype=np.float32)
 
 
 class Eye(NamedTuple):
@@ -45,8 +47,9 @@ class Eye(NamedTuple):
     per_row: Vector
     #: Samples per pixel along each axis.
     samples: int
-    #: The wedge of the map that the picture shows: its middle direction (x, y), and its half angle.
-    wedge: Vector
+    #: The wedge of the map that the picture shows: its middle direction (x, y), and the cosine and sine of its half
+    #: angle. Those are 0 if it is wider than half the map.
+    wedge: tuple[float, float, float, float]
 
 
 class Canvas(NamedTuple):
@@ -58,15 +61,13 @@ class Canvas(NamedTuple):
     used: np.ndarray
     #: Per row, whether any face has reached it.
     touched: np.ndarray
-    #: Room for one row of samples.
-    scratch: np.ndarray
+    #: Of the frame. The arrays are wider, so that lanes may run past a row's end.
+    columns: int
 
 
 def new_canvas(rows: int, columns: int) -> Canvas:
-    nearness, owner = np.empty((rows, columns), np.float32), np.empty((rows, columns), np.int32)
-    return Canvas(
-        nearness, owner, np.empty(MOST_SEEN, SEEN), np.ones(1, int), np.ones(rows, bool), np.empty(columns, np.int32)
-    )
+    nearness, owner = (np.zeros((rows, columns + 2 * WIDTH), kind) for kind in (np.float32, np.int32))
+    return Canvas(nearness, owner, np.empty(MOST_SEEN, SEEN), np.ones(1, int), np.zeros(rows, bool), columns)
 
 
 @helper
@@ -82,6 +83,11 @@ def _cross(u: Vector, v: Vector) -> Vector:
 @helper
 def plus(first: Vector, second: Vector, times: float) -> Vector:
     return first[0] + second[0] * times, first[1] + second[1] * times, first[2] + second[2] * times
+
+
+@helper
+def scaled(values: Vector, times: float) -> Vector:
+    return values[0] * times, values[1] * times, values[2] * times
 
 
 @helper
@@ -144,19 +150,10 @@ def _rows(eye: Eye, corner: Vector, across: Vector, down: Vector, rows: int, col
 
 
 @helper
-def _claim(nearness: np.ndarray, owner: np.ndarray, column: int, near: float, index: int) -> None:
-    """The depth test, without a branch."""
-    owner[column] += (index - owner[column]) * int32(near > nearness[column])
-    nearness[column] = max(near, nearness[column])
-
-
-@helper
-def _shows(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> bool:
-    a_row, step, nearness = face["a"][0] + face["a"][2] * float32(row), face["a"][1], canvas.nearness[row]
-    shows = False
-    for column in range(uint32(start), uint32(end)):
-        shows |= a_row + step * float32(int32(column)) > nearness[column]
-    return shows
+def _claim(canvas: Canvas, start: int, shows: Lanes, near: Lanes, index: int) -> None:
+    """Both only grow. Written as a choice, it would compile to masked stores, which are slow on AMD's processors."""
+    store(canvas.nearness, start, max(where(shows, near, 0), load(canvas.nearness, start)))
+    store(canvas.owner, start, max(where(shows, index, 0), load(canvas.owner, start)))
 
 
 @helper
@@ -171,34 +168,34 @@ def _fill_cutout(
     across, down = (b_row + b[1] * middle) * depth, (c_row + c[1] * middle) * depth
     level_u = level_for(abs(b[1] - across * a[1]) * depth * face["texels"][0] * samples)
     level_v = level_for(abs(c[2] - down * a[2]) * depth * face["texels"][1] * samples)
-    scale_u, scale_v = face["texels"][0] / float32(1 << level_u), face["texels"][1] / float32(1 << level_v)
-    mask_u, mask_v = int32((textures.SIZE >> level_u) - 1), int32((textures.SIZE >> level_v) - 1)
-    origin = int32(texel_index(face["texture"], level_start(level_v), level_start(level_u)))
-    a_step, b_step, c_step, index = a[1], b[1], c[1], int32(canvas.used[0])
-    nearness, owner, scratch = canvas.nearness[row], canvas.owner[row], canvas.scratch
+    scale_u, scale_v = face["texels"][0] * _HALVED[level_u], face["texels"][1] * _HALVED[level_v]
+    mask_u, mask_v = (textures.SIZE >> level_u) - 1, (textures.SIZE >> level_v) - 1
+    origin = texel_index(face["texture"], level_start(level_v), level_start(level_u))
+    a_step, b_step, c_step, index, first = a[1], b[1], c[1], canvas.used[0], row * canvas.owner.shape[1]
     even, odd = (32 + 192 * (row & 1), 160 - 64 * (row & 1)) if samples > 1 else (128, 128)
-    # Three loops, because the first and the last compile to vector instructions only without the look-up.
-    for column in range(uint32(start), uint32(end)):
-        place = float32(int32(column))
-        depth = float32(0.9999) / (a_row + a_step * place)
-        u, v = (
-            int32((b_row + b_step * place) * depth * scale_u),
-            int32((c_row + c_step * place) * depth * scale_v),
-        )
-        scratch[column] = origin + (v & mask_v) * textures.STRIDE + (u & mask_u)
-    for column in range(uint32(start), uint32(end)):
-        scratch[column] = atlas[uint32(scratch[column])] >> 24
-    for column in range(uint32(start), uint32(end)):
-        solid = scratch[column] > int32(odd if column & 1 else even)
-        _claim(nearness, owner, column, (a_row + a_step * float32(int32(column))) * float32(solid), index)
+    least_alpha = where((ramp() + start) & 1 == 1, odd, even)
+    for column in range(start, end, WIDTH):
+        columns, before = ramp() + column, load(canvas.nearness, first + column)
+        near = a_row + a_step * columns
+        shows = (near > before) & (columns < end)
+        if any_of(shows):
+            depths = 0.9999 / near
+            u, v = (
+                ints((b_row + b_step * columns) * depths * scale_u),
+                ints((c_row + c_step * columns) * depths * scale_v),
+            )
+            texels = gather(atlas, where(shows, (v & mask_v) * textures.STRIDE + (u & mask_u), 0), origin)
+            _claim(canvas, first + column, shows & (texels >> 24 & 0xFF > least_alpha), near, index)
 
 
 @helper
 def _fill(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> None:
-    a_row, step, index = face["a"][0] + face["a"][2] * float32(row), face["a"][1], int32(canvas.used[0])
-    nearness, owner = canvas.nearness[row], canvas.owner[row]
-    for column in range(uint32(start), uint32(end)):
-        _claim(nearness, owner, column, a_row + step * float32(int32(column)), index)
+    a_row, step, index = face["a"][0] + face["a"][2] * float32(row), face["a"][1], canvas.used[0]
+    first = row * canvas.owner.shape[1]
+    for column in range(start, end, WIDTH):
+        columns = ramp() + column
+        near = a_row + step * columns
+        _claim(canvas, first + column, (near > load(canvas.nearness, first + column)) & (columns < end), near, index)
 
 
 @helper
@@ -216,7 +213,7 @@ def _draw(
     volume = dot(corner, outward)
     if abs(volume) < 1e-9 or (flags & faces.ONE_SIDED and volume > 0) or canvas.used[0] == MOST_SEEN:
         return
-    rows, columns = canvas.owner.shape
+    rows, columns = len(canvas.owner), canvas.columns
     top, bottom = _rows(eye, corner, across, down, rows, columns)
     if top >= bottom:
         return
@@ -242,10 +239,10 @@ def _draw(
         if low > high:
             continue
         canvas.touched[row] = True
-        if not flags & faces.CUTOUT:
-            _fill(canvas, face, row, math.ceil(low), int(high) + 1)
-        elif _shows(canvas, face, row, math.ceil(low), int(high) + 1):
+        if flags & faces.CUTOUT:
             _fill_cutout(canvas, atlas, face, eye.samples, row, math.ceil(low), int(high) + 1)
+        else:
+            _fill(canvas, face, row, math.ceil(low), int(high) + 1)
     canvas.used[0] += 1
 
 
@@ -253,18 +250,19 @@ def _draw(
 def clear(canvas: Canvas) -> None:
     canvas.used[0] = 1
     for row in range(len(canvas.touched)):
-        for column in range(canvas.owner.shape[1] if canvas.touched[row] else 0):
-            canvas.nearness[row, column] = canvas.owner[row, column] = 0
+        for column in range(0, canvas.columns if canvas.touched[row] else 0, WIDTH):
+            store(canvas.nearness, row * canvas.owner.shape[1] + column, 0)
+            store(canvas.owner, row * canvas.owner.shape[1] + column, 0)
         canvas.touched[row] = False
 
 
 @helper
-def _in_sight(eye: Eye, x: float, y: float, radius_m: float, farthest_m: float) -> bool:
+def _in_sight(eye: Eye, x: Any, y: Any, radius_m: Any, farthest_m: Any) -> Any:
+    """Of one circle on the map, or of lanes of them."""
     x, y = x - eye.position[0], y - eye.position[1]
-    cos, sin, half_angle = eye.wedge
+    cos, sin, edge_cos, edge_sin = eye.wedge
     ahead, aside = x * cos + y * sin, abs(y * cos - x * sin)
-    inside = half_angle > math.pi / 2 or aside * math.cos(half_angle) - ahead * math.sin(half_angle) < 1.5 * radius_m
-    return inside and x * x + y * y < farthest_m**2
+    return (aside * edge_cos - ahead * edge_sin < 1.5 * radius_m) & (x * x + y * y < farthest_m * farthest_m)
 
 
 @helper
@@ -315,15 +313,35 @@ def draw_others(
             _draw_car(canvas, atlas, eye, lighting, other, look)
 
 
+class Scenery(NamedTuple):
+    """The faces that never move. Most are out of sight, so what decides that is kept apart, where it is read quickly."""
+
+    faces: np.ndarray
+    #: (4, faces + WIDTH): x, y and the radius of a circle round each, and the distance up to which it is drawn.
+    circles: np.ndarray
+
+
+def scenery_of(listed: np.ndarray) -> Scenery:
+    middles, radii = listed["corner"] + listed["across"] / 2, np.abs(listed["across"][:, :2]).sum(axis=1) / 2
+    is_large = np.isin(listed["label"], (faces.BUILDING, faces.VEGETATION))
+    circles = np.array([*middles.T[:2], radii, np.where(is_large, _FARTHEST_BUILDING_M, _FARTHEST_PROP_M)], np.float32)
+    return Scenery(listed, np.pad(circles, [(0, 0), (0, WIDTH)]))
+
+
 @helper
 def draw_scenery(
-    canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, scenery: np.ndarray, lights: np.ndarray
+    canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, scenery: Scenery, lights: np.ndarray
 ) -> None:
-    for face in scenery:
-        corner, across = vector(face["corner"]), vector(face["across"])
-        large = face["label"] == faces.BUILDING or face["label"] == faces.VEGETATION
-        x, y, radius_m = corner[0] + across[0] / 2, corner[1] + across[1] / 2, (abs(across[0]) + abs(across[1])) / 2
-        if _in_sight(eye, x, y, radius_m, _FARTHEST_BUILDING_M if large else _FARTHEST_PROP_M):
-            texture = face["texture"] + (lights[face["signal"]] if face["signal"] >= 0 else 0)
-            repeats, down = (face["repeats"][0], face["repeats"][1]), vector(face["down"])
-            _draw(canvas, atlas, eye, lighting, corner, across, down, repeats, texture, face["label"], face["flags"])
+    circles, length = scenery.circles, scenery.circles.shape[1]
+    for first in range(0, len(scenery.faces), WIDTH):
+        x, y = load(circles, first), load(circles, length + first)
+        seen = any_of(_in_sight(eye, x, y, load(circles, 2 * length + first), load(circles, 3 * length + first)))
+        for lane in range(WIDTH if seen else 0):
+            if seen >> lane & 1:
+                face = scenery.faces[first + lane]
+                corner, across, down = vector(face["corner"]), vector(face["across"]), vector(face["down"])
+                texture = face["texture"] + (lights[face["signal"]] if face["signal"] >= 0 else 0)
+                repeats = (face["repeats"][0], face["repeats"][1])
+                _draw(
+                    canvas, atlas, eye, lighting, corner, across, down, repeats, texture, face["label"], face["flags"]
+                )

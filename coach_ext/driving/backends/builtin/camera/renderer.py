@@ -1,26 +1,31 @@
-"""Holds what a town looks like, and renders batches of its worlds on all cores."""
+"""Holds what a town looks like, and divides the rendering of its worlds into jobs."""
 
 import functools
 import math
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
+from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import Space, View
 from coach_ext.driving.backends.builtin.camera import faces, frame, paving, raster, textures, weather
+from coach_ext.driving.backends.builtin.camera.lanes import WIDTH
 from coach_ext.driving.backends.builtin.ground import Ground, smooth_noise
 from coach_ext.driving.backends.builtin.scenery import Style
 from coach_ext.driving.backends.builtin.state import Worlds
-from coach_ext.driving.compiled import in_parallel
 from coach_ext.driving.roads.town import Town
 
 _LIGHTINGS = np.array([weather.lighting_of(item) for item in weather.WEATHERS])
 #: Wider frames have fine enough pixels to need no second sample.
 _WIDEST_SUPERSAMPLED = 640
+#: Enough that the call itself costs little, and few enough that the cores finish together.
+_PIXELS_PER_JOB = 110_000
 
 
+@functools.lru_cache(maxsize=16)
 def _lens(view: View, height: int, width: int, samples: int) -> np.void:
     step_x, step_y = (view.right - view.left) / (width * samples), (view.bottom - view.top) / (height * samples)
     pitch, yaw = math.radians(view.pitch_deg), math.radians(view.yaw_deg)
@@ -31,19 +36,24 @@ def _lens(view: View, height: int, width: int, samples: int) -> np.void:
 
 
 @functools.lru_cache(maxsize=16)
-def _directions(view: View, height: int, width: int) -> np.ndarray:
-    """(height, width, 2): each pixel's azimuth from the camera's heading, and its elevation."""
+def _directions(view: View, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """A backdrop's azimuths and elevations."""
     lens = _lens(view, height, width, 1)
     right, down = np.meshgrid(
-        lens["left"] + np.arange(width) * lens["step_x"], lens["top"] + np.arange(height) * lens["step_y"]
+        lens["left"] + np.arange(width + WIDTH) * lens["step_x"], lens["top"] + np.arange(height) * lens["step_y"]
     )
     level, rise = math.cos(lens["pitch"]), math.sin(lens["pitch"])
     ahead, up = level + down * rise, rise - down * level
-    return np.dstack([np.arctan2(right, ahead), np.arctan2(up, np.hypot(right, ahead))]).astype(np.float32)
+    return np.arctan2(right, ahead).astype(np.float32), np.arctan2(up, np.hypot(right, ahead)).astype(np.float32)
+
+
+@functools.lru_cache(maxsize=4 * core_count())
+def _workspace(thread: int, height: int, width: int, samples: int) -> frame.Workspace:
+    return frame.new_workspace(height, width, samples)
 
 
 def _packed(pixels: np.ndarray) -> np.ndarray:
-    return pixels.view("<u4").reshape(pixels.shape[:-1])
+    return pixels.view("<i4").reshape(pixels.shape[:-1])
 
 
 @functools.cache
@@ -60,7 +70,7 @@ def _grain() -> np.ndarray:
     levels = [
         ndimage.gaussian_filter(noise, 0.6 * (2**level - 1), mode="wrap") for level in range(paving.GRAIN_LEVELS - 1)
     ]
-    return np.rint(np.array([*levels, 0 * noise]) * paving.GRAIN_UNIT).clip(-127, 127).astype(np.int8)
+    return paving.tiled(np.rint(np.array([*levels, 0 * noise]) * paving.GRAIN_UNIT).clip(-127, 127).astype(np.int8))
 
 
 @functools.lru_cache(maxsize=4)
@@ -72,50 +82,37 @@ class Renderer:
     def __init__(self, town: Town, ground: Ground, props: np.ndarray, style: Style) -> None:
         colours = np.array([style.asphalt, style.pavement, style.verge], np.float64)
         self._paving = paving.Paving(ground.corner, ground.surface, colours, _grain())
-        self._atlas, self._scenery = _atlas(style), faces.static_faces(town, props)
+        self._atlas, self._scenery = _atlas(style), raster.scenery_of(faces.static_faces(town, props))
         self._shadows = functools.cache(functools.partial(faces.cast_shadows, ground, props))
 
     def _backdrop(self, weather_id: int, view: View, height: int, width: int) -> frame.Backdrop:
         texels_per_pixel = (view.right - view.left) / width * weather.SKY_COLUMNS / (2 * math.pi)
         sky = _sky(weather_id, min(max(round(math.log2(texels_per_pixel)) - 1, 0), 5))
         return frame.Backdrop(
-            sky, self._shadows(weather.WEATHERS[weather_id].sun_altitude_deg), _directions(view, height, width)
+            sky, self._shadows(weather.WEATHERS[weather_id].sun_altitude_deg), *_directions(view, height, width)
         )
 
-    def render(self, worlds: Worlds, slots: np.ndarray, space: Space) -> np.ndarray:
-        """(len(slots), *space.shape): RGB, or depth or labels where the space's channel is so named."""
+    def jobs(
+        self, images: np.ndarray, rows: list[int], slots: np.ndarray, worlds: Worlds, space: Space
+    ) -> Iterator[Callable[[], None]]:
+        """Calls that fill these rows of `images`, for worlds of one weather. They may run at once.
+
+        `images` is (len(slots), *space.shape): RGB, or depth or labels where the space's channel is so named.
+        """
         assert space.view
-        height, width, _ = space.shape
+        (height, width, _), weather_id = space.shape, int(worlds.statuses["weather"][slots[rows[0]]])
         samples = 1 if space.names or width > _WIDEST_SUPERSAMPLED else 2
-        lens, grid = _lens(space.view, height, width, samples), (height * samples, width * samples)
-        images = np.empty((len(slots), *space.shape), space.dtype)
-        weather_ids = worlds.statuses["weather"][slots].tolist()
-        backdrops = {index: self._backdrop(index, space.view, height, width) for index in set(weather_ids)}
+        backdrop, lens = (
+            self._backdrop(weather_id, space.view, height, width),
+            _lens(space.view, height, width, samples),
+        )
+        scene = (self._atlas, self._scenery, self._paving, backdrop, lens, _LIGHTINGS[weather_id])
 
-        def work(rows: Iterator[int]) -> None:
-            canvas, strip = raster.new_canvas(*grid), np.zeros(1, paving.STRIP)[0]
-            pixels = np.empty((height, width, 4), np.uint8)
-            for row in rows:
-                slot, lighting, backdrop = slots[row], _LIGHTINGS[weather_ids[row]], backdrops[weather_ids[row]]
-                player, step = worlds.players[slot], worlds.statuses[slot]["step"]
-                frame.find_faces(canvas, self._atlas, self._scenery, lens, lighting, worlds, slot)
-                if space.names:
-                    depths, labels = frame.depth_and_labels(canvas, strip, self._paving, backdrop, lens, player)
-                    images[row, ..., 0] = depths if space.names == ("depth",) else labels
-                else:
-                    frame.colour(
-                        _packed(pixels),
-                        canvas,
-                        strip,
-                        self._atlas,
-                        self._paving,
-                        backdrop,
-                        lens,
-                        lighting,
-                        player,
-                        step,
-                    )
-                    cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB, images[row])
+        def render(part: list[int]) -> None:
+            workspace = _workspace(threading.get_ident(), height, width, samples)
+            (frame.depth_or_labels if space.names else frame.colour)(
+                images, np.array(part), slots, worlds, workspace, *scene
+            )
 
-        in_parallel(work, len(slots))
-        return images
+        count = math.ceil(len(rows) / max(_PIXELS_PER_JOB // (height * width), 1))
+        return (functools.partial(render, rows[first::count]) for first in range(count))

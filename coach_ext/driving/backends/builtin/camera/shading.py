@@ -1,51 +1,59 @@
-"""The colour of a pixel on a face or in the sky, averaged over the pixel's footprint."""
+"""The colours of pixels on a face or in the sky, averaged over each pixel's footprint."""
 
 import math
 
 import numpy as np
 
 from coach_ext.driving.backends.builtin.camera import textures
-from coach_ext.driving.backends.builtin.camera.raster import Vector, level_for, level_start, texel_index
+from coach_ext.driving.backends.builtin.camera.lanes import Lanes, exponent, floats, floor, gather, ints, where
+from coach_ext.driving.backends.builtin.camera.raster import level_start, texel_index
 from coach_ext.driving.backends.builtin.camera.weather import SKY_TOP_DEG
-from coach_ext.driving.compiled import float32, helper, int32, uint64
+from coach_ext.driving.compiled import float32, helper
+
+Colours = tuple[Lanes, Lanes, Lanes]
+_LAST_LEVEL = textures.SIZE.bit_length() - 1
 
 
 @helper
-def packed(red: float, green: float, blue: float) -> int:
-    """One 32-bit pixel, red in the lowest byte."""
-    half, full = float32(0.5), float32(255)
-    return int32(min(red + half, full)) | int32(min(green + half, full)) << 8 | int32(min(blue + half, full)) << 16
+def packed(colours: Colours) -> Lanes:
+    """32-bit pixels, red in the lowest byte."""
+    red, green, blue = colours
+    return ints(min(red + 0.5, 255)) | ints(min(green + 0.5, 255)) << 8 | ints(min(blue + 0.5, 255)) << 16
 
 
 @helper
-def unpacked(texel: int) -> Vector:
-    return float32(texel & 0xFF), float32(texel >> 8 & 0xFF), float32(texel >> 16 & 0xFF)
+def unpacked(texels: Lanes) -> Colours:
+    return floats(texels & 0xFF), floats(texels >> 8 & 0xFF), floats(texels >> 16 & 0xFF)
 
 
 @helper
-def _texel(share: float, texels: float, per_pixel: float) -> int:
-    """One axis of a look-up. The pattern repeats, but does not wrap round the face's edge."""
-    level = level_for(per_pixel * texels)
-    position = int(min(max(share, float32(0)), float32(0.9999)) * texels)
-    return level_start(level) + ((position & (textures.SIZE - 1)) >> level)
+def _texel(share: Lanes, texels: float, per_pixel: Lanes) -> Lanes:
+    """One axis of a look-up, at `level_for`. The pattern repeats, but does not wrap round the face's edge."""
+    level = min(max(exponent(abs(per_pixel * texels * 0.9)), 0), _LAST_LEVEL)
+    return level_start(level) + ((ints(min(max(share, 0), 0.9999) * texels) & (textures.SIZE - 1)) >> level)
 
 
 @helper
-def shade_face(atlas: np.ndarray, face: np.void, samples: int, sample_column: float, sample_row: float) -> Vector:
-    a, b, c, column, row = face["a"], face["b"], face["c"], float32(sample_column), float32(sample_row)
-    depth = float32(1) / max(a[0] + a[1] * column + a[2] * row, float32(1e-3))
-    u, v = (b[0] + b[1] * column + b[2] * row) * depth, (c[0] + c[1] * column + c[2] * row) * depth
-    pixel = depth * float32(samples)
-    across = _texel(u, face["texels"][0], abs(b[1] - u * a[1]) * pixel)
-    down = _texel(v, face["texels"][1], abs(c[2] - v * a[2]) * pixel)
-    red, green, blue = unpacked(atlas[uint64(texel_index(face["texture"], down, across))])
+def shade_face(
+    atlas: np.ndarray, face: np.void, samples: int, shows: Lanes, columns: Lanes, sample_row: float
+) -> Colours:
+    """Of the pixels whose centres are at these columns of samples. It is right only where the face `shows`."""
+    a, b, c, row = face["a"], face["b"], face["c"], float32(sample_row)
+    depth = 1 / max(a[0] + a[1] * columns + a[2] * row, 1e-3)
+    u, v = (b[0] + b[1] * columns + b[2] * row) * depth, (c[0] + c[1] * columns + c[2] * row) * depth
+    across = _texel(u, face["texels"][0], (b[1] - u * a[1]) * depth * samples)
+    down = _texel(v, face["texels"][1], (c[2] - v * a[2]) * depth * samples)
+    places = where(shows, texel_index(0, down, across), 0)  # The others would only miss the cache.
+    red, green, blue = unpacked(gather(atlas, places, texel_index(face["texture"], 0, 0)))
     light, veil = face["light"], face["veil"]
     return red * light[0] + veil[0], green * light[1] + veil[1], blue * light[2] + veil[2]
 
 
 @helper
-def shade_sky(sky: np.ndarray, azimuth: float, elevation: float) -> Vector:
-    """`azimuth` is not negative."""
-    row = min(max(elevation / math.radians(SKY_TOP_DEG), 0.0), 0.999) * sky.shape[0]
-    column = int(azimuth * sky.shape[1] / (2 * math.pi)) & (sky.shape[1] - 1)
-    return unpacked(sky[uint64(int(row)), uint64(column)])
+def shade_sky(sky: np.ndarray, heading: float, azimuths: Lanes, elevations: Lanes) -> Colours:
+    """`azimuths` are from the `heading`, which is not negative."""
+    height, width = sky.shape
+    rows = ints(min(max(elevations / math.radians(SKY_TOP_DEG), 0), 0.999) * height)
+    middle = heading * width / (2 * math.pi)  # Its whole part stays out of float32.
+    columns = ints(floor(azimuths * (width / (2 * math.pi)) + (middle - int(middle)))) + int(middle)
+    return unpacked(gather(sky, rows * width + (columns & (width - 1)), 0))

@@ -9,8 +9,9 @@ from coach_ext.driving.backends.builtin.ground import smooth_noise
 from coach_ext.driving.backends.builtin.scenery import LOOKS, Style
 
 SIZE = 128
-#: The side of one texture's square in the atlas, with all its halvings.
-STRIDE = 2 * SIZE
+#: The side of one texture's square in the atlas, with all its halvings. A power of two would put the same place of
+#: every texture into one set of the processor's cache.
+STRIDE = 2 * SIZE + 16
 CAR_COLOURS = (
     (170, 30, 30),
     (30, 60, 150),
@@ -157,7 +158,7 @@ def _wall(colour: Colour, random: np.random.Generator) -> _Canvas:
 
 
 def _halvings(pixels: np.ndarray) -> np.ndarray:
-    """The picture at SIZE rows, then at half as many, and so on, one below the other; padded to STRIDE rows."""
+    """The picture at SIZE rows, then at half as many, and so on, one below the other; padded to twice SIZE rows."""
     levels = []
     while len(pixels) > 1:
         pixels = (pixels[::2] + pixels[1::2]) / 2
@@ -171,11 +172,11 @@ def _halvings(pixels: np.ndarray) -> np.ndarray:
 def _ripmap(canvas: _Canvas) -> np.ndarray:
     """All halvings of width and of height, so that a wall seen edge-on blurs only along itself."""
     both = _halvings(np.ascontiguousarray(_halvings(canvas.pixels).swapaxes(0, 1))).swapaxes(0, 1)
-    return np.rint(both).clip(0, 255).astype(np.uint8)
+    return np.pad(np.rint(both).clip(0, 255).astype(np.uint8), [(0, STRIDE - 2 * SIZE)] * 2 + [(0, 0)])
 
 
 def paint_atlas(style: Style) -> np.ndarray:
-    """(textures, STRIDE, STRIDE, 4) uint8. Halving k of an axis starts at STRIDE - (STRIDE >> k)."""
+    """(textures, STRIDE, STRIDE, 4) uint8. Halving k of an axis starts at 2 * SIZE - (2 * SIZE >> k)."""
     random = np.random.default_rng(2)
     canvases = [_Canvas((140, 142, 146)), _fence(style.fence), _wall(style.wall, random), _Canvas((30, 30, 30))]
     canvases += [_signal(state) for state in range(3)]
