@@ -30,24 +30,25 @@ class DrivingEnvironment:
         #: Whether results carry pictures, where a video could not be made without them.
         self.keeps_footage = False
         #: By slot, what its episode had earned before the last step and after it, and whether that terminated it.
-        self._earned, self._terminated = np.zeros((self.slots, 2)), np.zeros(self.slots, bool)
+        self._earned, self._terminated = [(0.0, 0.0)] * self.slots, np.zeros(self.slots, bool)
 
     def navigator(self, slot: int) -> Navigator:
         return self.referees[slot].navigator
 
     def begin(self, slot: int, episode: Episode) -> None:
         self.referees[slot] = Referee(self.town, episode)
-        self._earned[slot] = 0
+        self._earned[slot] = (0.0, 0.0)
         self.backend.reset(slot, episode.scene)
 
     def episode(self, slot: int) -> Episode:
         return self.referees[slot].episode
 
     def observe(self, slots: np.ndarray) -> Batch:
+        listed = slots.tolist()
         return self.backend.images(slots) | {
-            MEASUREMENTS: np.array([[self.backend.world(slot).player["speed"]] for slot in slots], np.float32),
-            COMMAND: np.array([self.navigator(slot).command for slot in slots], np.uint8),
-            EPISODE_START: np.array([not self.referees[slot].steps for slot in slots]),
+            MEASUREMENTS: np.array([[self.backend.world(slot).player["speed"]] for slot in listed], np.float32),
+            COMMAND: np.array([self.navigator(slot).command for slot in listed], np.uint8),
+            EPISODE_START: np.array([not self.referees[slot].steps for slot in listed]),
         }
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, EpisodeResult]:
@@ -63,7 +64,7 @@ class DrivingEnvironment:
             if slot not in lost
         }
         for slot, result in verdicts.items():
-            self._earned[slot] = self._earned[slot, 1], result.reward if result else self.referees[slot].completion
+            self._earned[slot] = self._earned[slot][1], result.reward if result else self.referees[slot].completion
             self._terminated[slot] = bool(result and result.outcome not in ("timed_out", "stalled"))
         for slot in lost:
             self.begin(slot, self.referees[slot].episode)
@@ -74,7 +75,7 @@ class DrivingEnvironment:
 
         A step pays the share of the route that it completed. The last also takes off what infractions cost.
         """
-        return np.diff(self._earned[slots])[:, 0], self._terminated[slots]
+        return np.diff(np.array(self._earned)[slots])[:, 0], self._terminated[slots]
 
     def experience(self, step: Step[EpisodeResult]) -> Experience:
         slots = step.slots

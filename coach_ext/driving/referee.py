@@ -31,14 +31,14 @@ _SIGNALS = [(name, list(TRACE.names or ()).index(name), rule) for name, rule in 
 
 
 @kernel
-def _light_passed(lights: np.ndarray, player: np.void, last_x: float, last_y: float) -> int:
-    """The light that the car's nose has just passed, going the light's way, or -1."""
+def _light_passed(lights: np.ndarray, x: float, y: float, nose_m: float, last_x: float, last_y: float) -> int:
+    """Of (lights, 3) poses, the one that the car's nose has just passed, going the light's way, or -1."""
     for index in range(len(lights)):
-        light = lights[index]
-        if abs(light["x"] - player["x"]) + abs(light["y"] - player["y"]) < 16:
-            now, right = to_local(player["x"], player["y"], light["x"], light["y"], light["yaw"])
-            before, _ = to_local(last_x, last_y, light["x"], light["y"], light["yaw"])
-            if before < -player["half_length"] <= now and -9 < right < 1:
+        light_x, light_y, yaw = lights[index, 0], lights[index, 1], lights[index, 2]
+        if abs(light_x - x) + abs(light_y - y) < 16:
+            now, right = to_local(x, y, light_x, light_y, yaw)
+            before, _ = to_local(last_x, last_y, light_x, light_y, yaw)
+            if before < -nose_m <= now and -9 < right < 1:
                 return index
     return -1
 
@@ -48,7 +48,7 @@ class Referee:
         self.episode = episode
         self.navigator = Navigator(town, episode.scene.start, episode.goal)
         self.navigator.update(*episode.scene.start)
-        self._lights = town.lights
+        self._lights = np.column_stack([town.lights[name] for name in ("x", "y", "yaw")])
         self._route_m = max(self.navigator.route.length_m, 1.0)
         self._least_left_m = self._route_m
         self._rows: list[tuple[float, ...]] = []
@@ -86,14 +86,14 @@ class Referee:
     def observe(self, world: World, controls: list[float]) -> EpisodeResult | None:
         """Take the world after a step under these controls. Returns the result if the episode is over."""
         state = cast(tuple[float, ...], world.player.item())
-        x, y, yaw, _, _, speed, *totals, offroad, other_lane = state
+        x, y, yaw, nose_m, _, speed, *totals, offroad, other_lane = state
         self._rows.append((*totals, offroad, other_lane, x, y, *controls))
         if offroad or other_lane or any(totals):
             self._log.add(self.steps - 1, self._rising())
         self.navigator.update(x, y, yaw)
         self._least_left_m = min(self._least_left_m, self.navigator.route.length_m - self.navigator.along_m)
         self._standing_s = self._standing_s + STEP_SECONDS if abs(speed) < _STANDING_SPEED_MPS else 0.0
-        if (light := _light_passed(self._lights, world.player, *self._position)) >= 0:
+        if (light := _light_passed(self._lights, x, y, nose_m, *self._position)) >= 0:
             self._red_light_steps += [self.steps - 1] * int(world.lights[light] == RED)
             self._green_lights += int(world.lights[light] != RED)
         self._position = (x, y)

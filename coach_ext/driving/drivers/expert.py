@@ -107,11 +107,6 @@ def _crossing_traffic(junction: np.void, own_ways: np.ndarray, others: np.ndarra
     return False
 
 
-@kernel
-def _obeys(light: int, to_stop_m: float, speed: float) -> bool:
-    return traffic_rules.must_stop(light, to_stop_m, speed)
-
-
 class Pilot:
     """Follows a route, obeys lights and yields."""
 
@@ -142,8 +137,8 @@ class Pilot:
         if crossing and (to_junction_m := crossing.enter_m - along_m) < _FARTHEST_LIGHT_M:
             junction, street, light, setback_m = self._ways[crossing.lane]
             to_stop_m = to_junction_m - setback_m
-            seen = (lights[light], to_stop_m) if light >= 0 else seen
-            if light >= 0 and _obeys(lights[light], to_stop_m, player["speed"]):
+            seen = (lights.item(light), to_stop_m) if light >= 0 else seen
+            if light >= 0 and traffic_rules.must_stop(seen[0], to_stop_m, float(player["speed"])):
                 halt_in_m = to_stop_m
             elif to_junction_m > 1 and _crossing_traffic(
                 navigator.town.junctions[junction], self._ways_from[street], others

@@ -31,11 +31,12 @@ def _nearest(points: np.ndarray, first: int, count: int, x: float, y: float, yaw
 
 
 @kernel
-def _junction_distance(junctions: np.ndarray, x: float, y: float) -> float:
-    distance = math.inf
-    for junction in junctions:
-        distance = min(distance, math.hypot(junction["x"] - x, junction["y"] - y))
-    return distance
+def _locate(points: np.ndarray, first: int, junctions: np.ndarray, x: float, y: float, yaw: float) -> tuple:
+    """`_nearest` among the next points, and the distance to the nearest of the (junctions, 2) centres."""
+    square = math.inf
+    for index in range(len(junctions)):
+        square = min(square, (junctions[index, 0] - x) ** 2 + (junctions[index, 1] - y) ** 2)
+    return *_nearest(points, first, _SEARCH_POINTS, x, y, yaw), math.sqrt(square)
 
 
 class Navigator:
@@ -47,14 +48,14 @@ class Navigator:
         self.index = 0
         self.command = FOLLOW
         self._replanned_at = (math.inf, math.inf)
+        self._centres = np.column_stack([town.junctions["x"], town.junctions["y"]])
 
     @property
     def along_m(self) -> float:
-        return float(self.route.along_m[self.index])
+        return self.route.along_m.item(self.index)
 
     def update(self, x: float, y: float, yaw: float) -> None:
-        to_junction_m = _junction_distance(self.town.junctions, x, y)
-        index, distance_m = _nearest(self.route.points, self.index - 4, _SEARCH_POINTS, x, y, yaw)
+        index, distance_m, to_junction_m = _locate(self.route.points, self.index - 4, self._centres, x, y, yaw)
         past_goal = index == len(self.route.points) - 1 and distance_m > _OFF_ROUTE_M / 2
         if distance_m <= _OFF_ROUTE_M and not past_goal:
             self.index = index
@@ -75,11 +76,9 @@ class Navigator:
         for crossing in self.route.crossings:
             if along_m > crossing.leave_m + _HOLD_RADIUS_M:
                 continue
-            lane = self.town.lanes[crossing.lane]
-            junction = self.town.junctions[lane["junction"]]
             past_middle = along_m > (crossing.enter_m + crossing.leave_m) / 2
-            if not past_middle or math.hypot(junction["x"] - x, junction["y"] - y) <= _HOLD_RADIUS_M:
-                return int(lane["turn"])
+            if not past_middle or math.dist(crossing.centre, (x, y)) <= _HOLD_RADIUS_M:
+                return crossing.turn
         return FOLLOW
 
 

@@ -18,6 +18,9 @@ class Crossing(NamedTuple):
     lane: int
     enter_m: float
     leave_m: float
+    #: The command that asks for it.
+    turn: int
+    centre: tuple[float, float]
 
 
 class Route:
@@ -30,13 +33,19 @@ class Route:
         self.points = town.points[np.concatenate(list(map(np.arange, firsts, ends)))]
         self.along_m = np.concatenate([[0], np.cumsum(np.hypot(*np.diff(self.points[:, :2], axis=0).T))])
         self.length_m = float(self.along_m[-1])
-        borders = self.along_m.take(np.cumsum([0, *(ends - firsts)]), mode="clip")
+        borders = self.along_m.take(np.cumsum([0, *(ends - firsts)]), mode="clip").tolist()
         self.crossings = [
-            Crossing(lane, borders[index], borders[index + 1])
+            Crossing(
+                lane,
+                borders[index],
+                borders[index + 1],
+                int(town.lanes["turn"][lane]),
+                town.junctions[junction].item()[:2],
+            )
             for index, lane in enumerate(lanes)
-            if town.lanes["junction"][lane] >= 0
+            if (junction := town.lanes["junction"][lane]) >= 0
         ]
-        self.turns = [COMMAND_NAMES[town.lanes["turn"][crossing.lane]] for crossing in self.crossings]
+        self.turns = [COMMAND_NAMES[crossing.turn] for crossing in self.crossings]
 
 
 def shortest_route(town: Town, start: Pose, goal: Pose) -> Route | None:

@@ -16,6 +16,7 @@ from coach_ext.driving.backends.builtin.camera.lanes import (
     largest,
     load,
     load_pairs,
+    prefetch,
     ramp,
     store,
     where,
@@ -58,6 +59,7 @@ class Workspace(NamedTuple):
 
     canvas: Canvas
     strip: np.ndarray
+    #: The cells of the grain for the even row and the odd one. The next row's are fetched while this one is shaded.
     grain: np.ndarray
     #: Packed colours; or labels.
     pixels: np.ndarray
@@ -68,7 +70,7 @@ class Workspace(NamedTuple):
 def new_workspace(height: int, width: int, samples: int) -> Workspace:
     canvas, pixels = raster.new_canvas(height * samples, width * samples), np.zeros((height, width + WIDTH), np.int32)
     return Workspace(
-        canvas, paving.new_strip(), np.zeros(width + WIDTH, np.float32), pixels, np.zeros(width + WIDTH, np.int32)
+        canvas, paving.new_strip(), np.zeros((2, width + WIDTH), np.int32), pixels, np.zeros(width + WIDTH, np.int32)
     )
 
 
@@ -139,7 +141,8 @@ def _shade_row(
         overhead = shading.packed(shading.shade_sky(backdrop.sky, heading, floats(0), elevation))
     if line.depth_m < math.inf:
         paving.read_ground(space.strip, ground, backdrop.shadows, eye, line, width)
-        paving.read_grain(space.grain, ground, line, width)
+    cells, next_cells = space.grain[row & 1], space.grain[~row & 1]
+    paving.find_grain(next_cells, paving.ground_row(eye, centre, (row + 1) * eye.samples + centre), width)
     for start in range(0, width, WIDTH):
         colours, bare, under_car = _shade_faces(space.canvas, atlas, eye.samples, row, start)
         skyline = ints(row) if line.depth_m == math.inf else where(bare < 0.6, row, load(space.skyline, start))
@@ -151,7 +154,9 @@ def _shade_row(
             )
             colours = plus(colours, shading.shade_sky(backdrop.sky, heading, azimuths, elevations), bare)
         elif any_of(bare > 0):
-            own, mirror = paving.shade_ground(space.strip, look, line, start, load(space.grain, start), under_car)
+            prefetch(ground.grain, load(next_cells, start), 0)
+            grain = gather(ground.grain, load(cells, start), 0) / paving.GRAIN_UNIT
+            own, mirror = paving.shade_ground(space.strip, look, line, start, grain, under_car)
             if look.wet:  # It shows the picture so far, flipped about the foot of what stands in each column.
                 sources = min(2 * skyline + (1 - row), row - 1)
                 mirrored = gather(pixels, max(sources, 0) * stride + ramp(), start)
@@ -196,6 +201,8 @@ def colour(
         _find_faces(space.canvas, atlas, scenery, eye, lighting, worlds, slot)
         for start in range(0, image.shape[1], WIDTH):
             store(space.skyline, start, 0)
+        centre = (eye.samples - 1) / 2
+        paving.find_grain(space.grain[0], paving.ground_row(eye, centre, centre), image.shape[1])
         for row in range(len(image)):
             _shade_row(space, atlas, ground, backdrop, eye, lighting, heading, row)
             _unpack_row(image[row], space.pixels[row])

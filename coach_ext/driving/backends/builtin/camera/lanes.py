@@ -230,3 +230,18 @@ def gather(_: Any, array: Any, indices: Any, offset: Any) -> Any:
         return found
 
     return (kind(array, _INTS, types.intp), emit) if _is_flat(array, (8, 32)) else None
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, indices: Any, offset: Any) -> Any:
+    """Begin to fetch what `gather` will be asked for, in every second lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        base = _address(context, builder, array, values[0], values[2])
+        for lane in map(_INDEX, range(0, WIDTH, 2)):
+            item = builder.gep(base, [builder.zext(builder.extract_element(values[1], lane), values[2].type)])
+            address = builder.bitcast(item, ir.IntType(8).as_pointer())
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INDEX(0), _INDEX(3), _INDEX(1))
+        return context.get_dummy_value()
+
+    return types.none(array, _INTS, types.intp), emit

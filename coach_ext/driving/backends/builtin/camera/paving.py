@@ -255,15 +255,15 @@ def tiled(grain: np.ndarray) -> np.ndarray:
 
 
 @helper
-def read_grain(target: np.ndarray, paving: Paving, row: GroundRow, width: int) -> None:
-    """In a loop of its own, so that the processor waits for many look-ups at once."""
+def find_grain(cells: np.ndarray, row: GroundRow, width: int) -> None:
+    """Fill `cells` with the index into the grain of each pixel."""
     level = min(level_for(1.7 * row.footprint_m / GRAIN_CELL_M), GRAIN_LEVELS - 1)
     scale, tiles = 65536 / GRAIN_CELL_M, GRAIN_CELLS - 8  # Fixed point, with 16 bits below the cell.
     step_x, step_y = int(row.step_x * scale), int(row.step_y * scale)
     x, y = int(row.x * scale) + step_x * ramp(), int(row.y * scale) + step_y * ramp()
     for start in range(0, width, WIDTH):
-        cells = (y >> 16 & tiles) * GRAIN_CELLS + ((x >> 16 & tiles) + (y >> 16 & 7) << 3) + (x >> 16 & 7)
-        store(target, start, gather(paving.grain, cells, level * GRAIN_CELLS**2) / GRAIN_UNIT)
+        tile = (level * GRAIN_CELLS + (y >> 16 & tiles)) * GRAIN_CELLS + (x >> 16 & tiles) * 8
+        store(cells, start, tile + (y >> 16 & 7) * 8 + (x >> 16 & 7))
         x, y = x + WIDTH * step_x, y + WIDTH * step_y
 
 

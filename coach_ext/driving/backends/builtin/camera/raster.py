@@ -34,7 +34,7 @@ _CAR_HEIGHT_M, _WALKER_HEIGHT_M, _WALKER_WIDTH_M = 1.5, 1.78, 0.8
 _CAR_PROFILE = np.array(textures.CAR_PROFILE, np.float64)
 _CAR_COLOURS = len(textures.CAR_COLOURS)
 _LEVELS = np.array([max(size, 1).bit_length() - 1 for size in range(textures.SIZE + 1)])
-_HALVED = 0.5 ** np.arange(_LEVELS[-1] + 1, dtype=np.float32)
+_HALVED = 0.5 ** np.arange(textures.LAST_LEVEL + 1, dtype=np.float32)
 
 
 class Eye(NamedTuple):
@@ -103,13 +103,11 @@ def level_for(texels_per_pixel: float) -> int:
 
 
 @helper
-def level_start(level: int) -> int:
-    return 2 * textures.SIZE - (2 * textures.SIZE >> level)
-
-
-@helper
-def texel_index(texture: int, row: int, column: int) -> int:
-    return (texture * textures.STRIDE + row) * textures.STRIDE + column
+def texel_index(level_u: Any, level_v: Any, u: Any, v: Any) -> Any:
+    """Within a texture, of the texel in column `u` and row `v` of these halvings. They may be lanes."""
+    side, last = 2 * textures.SIZE, textures.LAST_LEVEL
+    start = (side - (side >> level_v)) * side + (side - (side >> level_u) << last - level_v)
+    return start + (v << last - level_u) + u
 
 
 @helper
@@ -170,7 +168,7 @@ def _fill_cutout(
     level_v = level_for(abs(c[2] - down * a[2]) * depth * face["texels"][1] * samples)
     scale_u, scale_v = face["texels"][0] * _HALVED[level_u], face["texels"][1] * _HALVED[level_v]
     mask_u, mask_v = (textures.SIZE >> level_u) - 1, (textures.SIZE >> level_v) - 1
-    origin = texel_index(face["texture"], level_start(level_v), level_start(level_u))
+    origin = face["texture"] * textures.TEXELS
     a_step, b_step, c_step, index, first = a[1], b[1], c[1], canvas.used[0], row * canvas.owner.shape[1]
     even, odd = (32 + 192 * (row & 1), 160 - 64 * (row & 1)) if samples > 1 else (128, 128)
     least_alpha = where((ramp() + start) & 1 == 1, odd, even)
@@ -184,7 +182,7 @@ def _fill_cutout(
                 ints((b_row + b_step * columns) * depths * scale_u),
                 ints((c_row + c_step * columns) * depths * scale_v),
             )
-            texels = gather(atlas, where(shows, (v & mask_v) * textures.STRIDE + (u & mask_u), 0), origin)
+            texels = gather(atlas, where(shows, texel_index(level_u, level_v, u & mask_u, v & mask_v), 0), origin)
             _claim(canvas, first + column, shows & (texels >> 24 & 0xFF > least_alpha), near, index)
 
 

@@ -6,12 +6,11 @@ import numpy as np
 
 from coach_ext.driving.backends.builtin.camera import textures
 from coach_ext.driving.backends.builtin.camera.lanes import Lanes, exponent, floats, floor, gather, ints, where
-from coach_ext.driving.backends.builtin.camera.raster import level_start, texel_index
+from coach_ext.driving.backends.builtin.camera.raster import texel_index
 from coach_ext.driving.backends.builtin.camera.weather import SKY_TOP_DEG
 from coach_ext.driving.compiled import float32, helper
 
 Colours = tuple[Lanes, Lanes, Lanes]
-_LAST_LEVEL = textures.SIZE.bit_length() - 1
 
 
 @helper
@@ -27,10 +26,10 @@ def unpacked(texels: Lanes) -> Colours:
 
 
 @helper
-def _texel(share: Lanes, texels: float, per_pixel: Lanes) -> Lanes:
-    """One axis of a look-up, at `level_for`. The pattern repeats, but does not wrap round the face's edge."""
-    level = min(max(exponent(abs(per_pixel * texels * 0.9)), 0), _LAST_LEVEL)
-    return level_start(level) + ((ints(min(max(share, 0), 0.9999) * texels) & (textures.SIZE - 1)) >> level)
+def _texel(share: Lanes, texels: float, per_pixel: Lanes) -> tuple[Lanes, Lanes]:
+    """On one axis, `level_for` and the texel there. The pattern repeats, but does not wrap round the face's edge."""
+    level = min(max(exponent(abs(per_pixel * texels * 0.9)), 0), textures.LAST_LEVEL)
+    return level, (ints(min(max(share, 0), 0.9999) * texels) & (textures.SIZE - 1)) >> level
 
 
 @helper
@@ -41,10 +40,10 @@ def shade_face(
     a, b, c, row = face["a"], face["b"], face["c"], float32(sample_row)
     depth = 1 / max(a[0] + a[1] * columns + a[2] * row, 1e-3)
     u, v = (b[0] + b[1] * columns + b[2] * row) * depth, (c[0] + c[1] * columns + c[2] * row) * depth
-    across = _texel(u, face["texels"][0], (b[1] - u * a[1]) * depth * samples)
-    down = _texel(v, face["texels"][1], (c[2] - v * a[2]) * depth * samples)
-    places = where(shows, texel_index(0, down, across), 0)  # The others would only miss the cache.
-    red, green, blue = unpacked(gather(atlas, places, texel_index(face["texture"], 0, 0)))
+    level_u, across = _texel(u, face["texels"][0], (b[1] - u * a[1]) * depth * samples)
+    level_v, down = _texel(v, face["texels"][1], (c[2] - v * a[2]) * depth * samples)
+    places = where(shows, texel_index(level_u, level_v, across, down), 0)  # The others would miss the cache.
+    red, green, blue = unpacked(gather(atlas, places, face["texture"] * textures.TEXELS))
     light, veil = face["light"], face["veil"]
     return red * light[0] + veil[0], green * light[1] + veil[1], blue * light[2] + veil[2]
 

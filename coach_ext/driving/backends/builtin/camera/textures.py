@@ -1,5 +1,6 @@
 """Every picture on a surface, drawn here with a few shapes each. Rows run downward; alpha 0 is a hole."""
 
+import functools
 from collections.abc import Sequence
 
 import cv2
@@ -9,9 +10,10 @@ from coach_ext.driving.backends.builtin.ground import smooth_noise
 from coach_ext.driving.backends.builtin.scenery import LOOKS, Style
 
 SIZE = 128
-#: The side of one texture's square in the atlas, with all its halvings. A power of two would put the same place of
+#: The texels that one texture takes in the atlas, with all its halvings. A power of two would put the same place of
 #: every texture into one set of the processor's cache.
-STRIDE = 2 * SIZE + 16
+TEXELS = 4 * SIZE**2 + 16 * 67
+LAST_LEVEL = SIZE.bit_length() - 1
 CAR_COLOURS = (
     (170, 30, 30),
     (30, 60, 150),
@@ -46,7 +48,9 @@ class _Canvas:
     """Draws in shares of the texture's width and height."""
 
     def __init__(self, colour: Colour, *, opaque: bool = True) -> None:
-        self.pixels = np.full((_CANVAS, _CANVAS, 4), (*colour, 255 * opaque), np.float32)
+        self.pixels = np.tile(np.array((*colour, 255 * opaque) * _CANVAS, np.float32), _CANVAS).reshape(
+            _CANVAS, _CANVAS, 4
+        )
 
     def polygon(self, corners: Sequence[tuple[float, float]], colour: Colour, alpha: int = 255) -> "_Canvas":
         cv2.fillPoly(self.pixels, [np.rint(np.array(corners) * _CANVAS).astype(np.int32)], (*map(float, colour), alpha))
@@ -61,8 +65,8 @@ class _Canvas:
             list(zip(x + radius_x * np.cos(angles), y + radius_y * np.sin(angles), strict=True)), colour
         )
 
-    def stain(self, random: np.random.Generator, strength: float, size: float) -> "_Canvas":
-        self.pixels[..., :3] *= 1 + strength * smooth_noise(random, _CANVAS, _CANVAS, size * _CANVAS)[..., None]
+    def stain(self, noise: np.ndarray, strength: float) -> "_Canvas":
+        self.pixels[..., :3] *= 1 + strength * noise[..., None]
         return self
 
 
@@ -70,15 +74,15 @@ def _shade(colour: Colour, factor: float) -> Colour:
     return [channel * factor for channel in colour]
 
 
-def _facade(colour: Colour, look: int, random: np.random.Generator) -> _Canvas:
-    canvas = _Canvas(colour).stain(random, 0.04, 0.2).box(0, 0.94, 1, 1, _shade(colour, 0.75))
+def _facade(colour: Colour, look: int, stains: np.ndarray) -> _Canvas:
+    canvas = _Canvas(colour).stain(stains, 0.04).box(0, 0.94, 1, 1, _shade(colour, 0.75))
     half = (0.2, 0.3, 0.42)[look % 3]
     canvas.box(0.47 - half, 0.2, 0.53 + half, 0.74, _shade(colour, 1.2)).box(0.5 - half, 0.24, 0.5 + half, 0.7, _GLASS)
     return canvas.box(0.49, 0.24, 0.51, 0.7, _shade(colour, 1.1))
 
 
-def _shopfront(colour: Colour, look: int, random: np.random.Generator) -> _Canvas:
-    canvas = _Canvas(_shade(colour, 0.8) if look % 2 else (196, 192, 184)).stain(random, 0.06, 0.15)
+def _shopfront(colour: Colour, look: int, stains: np.ndarray) -> _Canvas:
+    canvas = _Canvas(_shade(colour, 0.8) if look % 2 else (196, 192, 184)).stain(stains, 0.06)
     canvas.box(0.06, 0.3, 0.58, 0.8, _GLASS).box(0.7, 0.28, 0.88, 1, (74, 52, 40))
     return canvas.box(0.04, 0.1, 0.6, 0.22, CAR_COLOURS[look]) if look % 3 == 0 else canvas
 
@@ -150,8 +154,8 @@ def _fence(colour: Colour) -> _Canvas:
     return canvas
 
 
-def _wall(colour: Colour, random: np.random.Generator) -> _Canvas:
-    canvas = _Canvas(colour).stain(random, 0.1, 0.08).box(0, 0, 1, 0.08, _shade(colour, 1.25))
+def _wall(colour: Colour, stains: np.ndarray) -> _Canvas:
+    canvas = _Canvas(colour).stain(stains, 0.1).box(0, 0, 1, 0.08, _shade(colour, 1.25))
     for y in np.arange(0.08, 1, 0.23):
         canvas.box(0, y, 1, y + 0.02, _shade(colour, 0.7))
     return canvas
@@ -170,19 +174,34 @@ def _halvings(pixels: np.ndarray) -> np.ndarray:
 
 
 def _ripmap(canvas: _Canvas) -> np.ndarray:
-    """All halvings of width and of height, so that a wall seen edge-on blurs only along itself."""
+    """(TEXELS, 4): all halvings of width and of height, so that a wall seen edge-on blurs only along itself.
+
+    Each is kept in one piece, since a distant face then reads few lines of the cache.
+    """
     both = _halvings(np.ascontiguousarray(_halvings(canvas.pixels).swapaxes(0, 1))).swapaxes(0, 1)
-    return np.pad(np.rint(both).clip(0, 255).astype(np.uint8), [(0, STRIDE - 2 * SIZE)] * 2 + [(0, 0)])
+    both, starts = np.rint(both).clip(0, 255).astype(np.uint8), 2 * SIZE - (2 * SIZE >> np.arange(1, LAST_LEVEL + 2))
+    pieces = [piece.reshape(-1, 4) for band in np.split(both, starts) for piece in np.split(band, starts, axis=1)]
+    return np.concatenate([*pieces, np.zeros((TEXELS - 4 * SIZE**2, 4), np.uint8)])
+
+
+@functools.cache
+def _in_every_style() -> tuple[list[np.ndarray], np.ndarray]:
+    """The stains of the wall, the facades and the shopfronts; and the atlas from TREE on."""
+    random = np.random.default_rng(2)
+    stains = [
+        smooth_noise(random, _CANVAS, _CANVAS, size * _CANVAS) for size in [0.08, *[0.2] * LOOKS, *[0.15] * LOOKS]
+    ]
+    canvases = [_tree(look, random) for look in range(LOOKS)]
+    canvases += [_walker(look, stride) for look in range(LOOKS) for stride in range(STRIDES)]
+    canvases += [panel for colour in CAR_COLOURS for panel in _car(colour)]
+    return stains, np.array(list(map(_ripmap, canvases)))
 
 
 def paint_atlas(style: Style) -> np.ndarray:
-    """(textures, STRIDE, STRIDE, 4) uint8. Halving k of an axis starts at 2 * SIZE - (2 * SIZE >> k)."""
-    random = np.random.default_rng(2)
-    canvases = [_Canvas((140, 142, 146)), _fence(style.fence), _wall(style.wall, random), _Canvas((30, 30, 30))]
+    """(textures, TEXELS, 4) uint8. `raster.texel_index` says where a texel is."""
+    (wall, *stains), rest = _in_every_style()
+    canvases = [_Canvas((140, 142, 146)), _fence(style.fence), _wall(style.wall, wall), _Canvas((30, 30, 30))]
     canvases += [_signal(state) for state in range(3)]
-    canvases += [_facade(colour, look, random) for look, colour in enumerate(style.facades)]
-    canvases += [_shopfront(colour, look, random) for look, colour in enumerate(style.facades)]
-    canvases += [_tree(look, random) for look in range(LOOKS)]
-    canvases += [_walker(look, stride) for look in range(LOOKS) for stride in range(STRIDES)]
-    canvases += [panel for colour in CAR_COLOURS for panel in _car(colour)]
-    return np.array([_ripmap(canvas) for canvas in canvases], np.uint8)
+    canvases += [_facade(colour, look, stains[look]) for look, colour in enumerate(style.facades)]
+    canvases += [_shopfront(colour, look, stains[LOOKS + look]) for look, colour in enumerate(style.facades)]
+    return np.concatenate([list(map(_ripmap, canvases)), rest])
