@@ -19,10 +19,11 @@ from coach_ext.agents.registry import agent_class
 from coach_ext.domains.gym import GymDomain
 from coach_ext.environments.loop import play
 from coach_ext.graph.manager import plan_of
+from coach_ext.networks.framework import has_fast_bfloat16
 from coach_ext.networks.layers import Stack
 from coach_ext.policy.runtime import PolicyActor
 
-_TURNS = 3
+_TURNS, _CLONING_TURNS = 3, 11
 
 
 def described(stack: Stack) -> dict[str, Any]:
@@ -65,7 +66,10 @@ def cloning(preset: str, batch: int, steps: int, peers: dict[str, tuple[Path, st
         job = {"batch": batch, "steps": steps, "stacks": {name: described(stack) for name, stack in stacks.items()}}
         rates = {"coach-ext": ours(""), "coach-ext without augmentation": ours("agent_params.augmentation=None")}
         rates |= {name: held.enter_context(peer(*where, job)) for name, where in peers.items()}
-        operations = compare(f"{preset} at a batch of {batch}, samples/s", rates) * operations_per_sample(stacks)
+        if has_fast_bfloat16():
+            rates["coach-ext in float32"] = ours("agent_params.network_wrappers['main'].bfloat16=False")
+            rates["PyTorch in bfloat16"] = held.enter_context(peer(*peers["PyTorch"], job | {"bfloat16": True}))
+        operations = compare(f"{preset} at a batch of {batch}, samples/s", rates, _CLONING_TURNS) * operations_per_sample(stacks)
     limit = matrix_product_rate()
     print(f"  That is {operations / 1e9:.0f} GFLOP/s, {operations / limit:.0%} of a matrix product's {limit / 1e9:.0f}")
 
@@ -103,8 +107,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.only in (None, "full"):
             cloning("CARLA_CIL", 120, 2, torch | coach, Path(scratch))
-            cloning("CARLA_CIL", 16, 10, torch | coach, Path(scratch))
+            cloning("CARLA_CIL", 16, 4, torch | coach, Path(scratch))
         if arguments.only in (None, "lite"):
-            cloning("CARLA_CIL_Lite", 64, 60, torch, Path(scratch))
+            cloning("CARLA_CIL_Lite", 64, 25, torch, Path(scratch))
     if arguments.only in (None, "sac"):
         soft_actor_critic(arguments.torch)

@@ -31,13 +31,16 @@ if __name__ == "__main__":
     images = torch.randint(256, (size, *job["stacks"]["forward_camera"]["input"]), dtype=torch.uint8)
     speeds, actions = torch.rand(size, 1), torch.rand(size, 3)
 
-    def step() -> None:
+    @torch.autocast("cpu", torch.bfloat16, enabled=job.get("bfloat16", False))
+    def loss() -> Any:
         seen = blocks["forward_camera"](images.permute(0, 3, 1, 2) / 255)
         features = blocks["middleware"](torch.cat([seen, blocks["measurements"](speeds)], 1))
         predicted = torch.cat([blocks[f"branch {index}"](rows) for index, rows in enumerate(features.chunk(4))])
-        loss = nn.functional.huber_loss(predicted, actions) + (blocks["speed head 0"](seen) - speeds).abs().mean()
+        return nn.functional.huber_loss(predicted, actions) + (blocks["speed head 0"](seen) - speeds).abs().mean()
+
+    def step() -> None:
         optimiser.zero_grad()
-        loss.backward()
+        loss().backward()
         optimiser.step()
 
     for _ in sys.stdin:

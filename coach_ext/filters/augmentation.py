@@ -67,7 +67,9 @@ class ImageAugmentation(Declared):
         for index in np.flatnonzero(random.random(count) < self.probability).tolist():
             image = cv2.transform(changed[index], matrices[index], changed[index])
             if blurs[index] > 0.3:  # A narrower blur changes no pixel.
-                cv2.GaussianBlur(image, (0, 0), blurs[index], image)
+                # GaussianBlur would take twice as long, and wake threads that training needs the cores of.
+                kernel = cv2.getGaussianKernel(round(6 * blurs[index] + 1) | 1, blurs[index], cv2.CV_32F)
+                cv2.sepFilter2D(image, -1, kernel, kernel, image)
             if self.noise:
                 (top, left), weight = corners[index], noises[index] / _FIELD_DEVIATION
                 cv2.addWeighted(image, 1, field[top : top + height, left : left + width], weight, -128 * weight, image)

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from coach_ext.core.machine import core_count
+
 Tensor = Any
 Variable = Any
 Model = Any
@@ -48,8 +50,13 @@ def _start() -> None:
         import keras  # noqa: F401
         import tensorflow
 
-        for gpu in tensorflow.config.list_physical_devices("GPU"):
+        # Two cores are better used by an operation each than by sharing one. See `Trunk`.
+        if core_count() == 2 and "TF_NUM_INTRAOP_THREADS" not in os.environ:
             with contextlib.suppress(RuntimeError):  # Too late if the user's program has already started TensorFlow.
+                threads = tensorflow.config.threading
+                threads.set_intra_op_parallelism_threads(threads.get_intra_op_parallelism_threads() or 1)
+        for gpu in tensorflow.config.list_physical_devices("GPU"):
+            with contextlib.suppress(RuntimeError):
                 tensorflow.config.experimental.set_memory_growth(gpu, True)
     tensorflow.get_logger().setLevel(logging.ERROR)
 
@@ -73,3 +80,14 @@ ops: Any = _LazyModule("keras.ops")
 def training_devices() -> list[str]:
     """Every GPU; or else every logical processor, of which there is one unless the program has asked for more."""
     return [device.name for device in tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")]
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.list_logical_devices("GPU"))
+
+
+def has_fast_bfloat16() -> bool:
+    """Other processors emulate it, which is slower than float32. So does TensorFlow without oneDNN."""
+    from llvmlite.binding import get_host_cpu_features
+
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and bool(get_host_cpu_features().get("avx512bf16"))

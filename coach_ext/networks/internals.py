@@ -66,7 +66,7 @@ def one_kernel_batch_norm(**settings: Any) -> Any:
 
     class OneKernelBatchNorm(keras.layers.BatchNormalization):
         def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-            if not (training and self.trainable and len(inputs.shape) == 4 and inputs.dtype == tf.float32):
+            if not (training and self.trainable and len(inputs.shape) == 4 and inputs.dtype != tf.float16):
                 return super().call(inputs, training, mask)
             outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
                 inputs, self.gamma.value, self.beta.value, epsilon=self.epsilon

@@ -237,8 +237,18 @@ class Stack:
     def recurrent(self) -> list[RecurrentLayer]:
         return [stage.layer for stage in self.stages if isinstance(stage.layer, RecurrentLayer)]
 
-    def build(self, flat: bool = True) -> Model:
-        """With recurrent layers, the model takes and gives the values and then each such layer's state."""
+    @property
+    def trunk(self) -> list[Layer]:
+        """The first layers, which work on a picture."""
+        inputs = zip([self.input_shape, *(stage.shape for stage in self.stages)], self.stages, strict=False)
+        found = itertools.takewhile(lambda item: len(item[0]) == 3 and not isinstance(item[1].layer, Dense), inputs)
+        return [stage.layer for _, stage in found]
+
+    def build(self, flat: bool = True, stage_outputs: list[Tensor] | None = None) -> Model:
+        """With recurrent layers, the model takes and gives the values and then each such layer's state.
+
+        Each stage's symbolic output is appended to `stage_outputs`.
+        """
         values = inputs = keras.Input(self.input_shape)
         states, next_states = [], []
         for layer, *_ in self.stages:
@@ -248,6 +258,8 @@ class Stack:
                 next_states.append(keras.layers.Reshape((layer.state_size,), dtype="float32")(state))
             else:
                 values = layer.build(values)
+            if stage_outputs is not None:
+                stage_outputs.append(values)
         values = keras.layers.Flatten(dtype="float32")(self.activate(values)) if flat else values
         return keras.Model([inputs, *states], [values, *next_states]) if states else keras.Model(inputs, values)
 

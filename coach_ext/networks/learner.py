@@ -78,7 +78,7 @@ class Learner:
         self._inputs = layout.acting_inputs
         strategy = distribution() if mirrored and not layout.is_light else tf.distribute.get_strategy()
         with strategy.scope():
-            self.network = Network(layout, parameters.mixed_precision, learns=True)
+            self.network = Network(layout, parameters.mixed_precision, learns=True, bfloat16=parameters.bfloat16)
         fused = layout.is_light and not parameters.mixed_precision
         self.loss: Any = loss and functools.partial(loss, self.network)
         self.optimiser = Optimiser(parameters, strategy, self.network.trainable_variables, self.loss, fused=fused)

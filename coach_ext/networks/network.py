@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from coach_ext.core.declared import is_users
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.data.sampling import MASK
 from coach_ext.data.task import ACTING
-from coach_ext.networks.framework import Model, Tensor, Variable, keras, ops, tf
+from coach_ext.networks.framework import Model, Tensor, Variable, has_fast_bfloat16, has_gpu, keras, ops, tf
 from coach_ext.networks.heads.base import MIDDLEWARE, Tensors
 from coach_ext.networks.layers import FAST_LAYERS, explaining
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT, HeadLayout, Layout
 from coach_ext.networks.resnet import assign_resnet
+from coach_ext.networks.trunk import Trunk
 
 _INPUTS, _WEIGHTS = "inputs:", "weights:"
 
@@ -43,11 +45,19 @@ class Network:
     The methods take tensors, or Keras's symbolic ones.
     """
 
-    def __init__(self, layout: Layout, mixed_precision: bool = False, *, learns: bool = False) -> None:
-        """One that `learns` has faster layers, which a Keras file could not name."""
-        self.layout = layout
+    def __init__(
+        self, layout: Layout, mixed_precision: bool = False, *, learns: bool = False, bfloat16: bool | None = False
+    ) -> None:
+        """One that `learns` has faster layers, which a Keras file could not name. `bfloat16` is the preset's field."""
+        self.layout, self.blocks, self._trunks = layout, dict[str, Model](), dict[str, Trunk]()
+        has_trunks = learns and not (layout.is_light or mixed_precision or has_gpu())
         with _building("mixed_float16" if mixed_precision else "float32", learns and not layout.is_light):
-            self.blocks = {name: stack.build() for name, stack in layout.stacks().items()}
+            for name, stack in layout.stacks().items():
+                if has_trunks and name in layout.embedders and stack.trunk:
+                    # A user's layer may mix in float32 constants, or call an operation that has no such kernel.
+                    is_faster = has_fast_bfloat16() and not any(map(is_users, stack.trunk))
+                    self._trunks[name] = Trunk(stack, is_faster if bfloat16 is None else bfloat16)
+                self.blocks[name] = self._trunks[name].block if name in self._trunks else stack.build()
         for name in layout.frozen:
             self.blocks[name].trainable = False  # Which also stops its batch norm from learning statistics.
         self.trainable_variables = [variable for model in self.blocks.values() for variable in model.trainable_weights]
@@ -87,6 +97,8 @@ class Network:
 
     def _embedded(self, name: str, values: Tensor, training: bool) -> Tensor:
         space = self.layout.spaces[name]
+        if training and name in self._trunks:
+            return self._trunks[name].train(values, self.layout.scales[name])
         if space.kind == "category":
             values = ops.one_hot(ops.cast(values, "int64"), len(space.names))
         elif not space.shape:

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
 from typing import Any
 
-from coach_ext.core.declared import Declared, Positive, Rate, Size
+from coach_ext.core.declared import Declared, Positive, Rate, Size, added_field
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import Schedule
 from coach_ext.networks.heads.base import Head
@@ -58,6 +58,8 @@ class NetworkParameters(Declared):
         frozen: The blocks that are not trained: an observation's name, "middleware", "branches" (the regression
             heads), "speed heads", or "heads" (all others).
         mixed_precision: Compute in float16, which is faster on a GPU only. Weights and saved policies stay float32.
+        bfloat16: Whether a processor trains the convolutions in bfloat16. None does so if it has instructions for
+            that, and the convolutions include no layer of your own. Weights and saved policies stay float32.
     """
 
     _: KW_ONLY
@@ -77,6 +79,7 @@ class NetworkParameters(Declared):
     initial_policy: str | Path | Experiment | None = None
     frozen: Sequence[str] = ()
     mixed_precision: bool = False
+    bfloat16: bool | None = added_field(default=None)
 
     def heads(self) -> list[Head]:
         """The heads as they are built."""
@@ -96,6 +99,8 @@ class NetworkParameters(Declared):
     def check(self) -> None:
         if not self.input_embedders_parameters:
             raise self.error("input_embedders_parameters", "the network has no input. Add an embedder.")
+        if self.bfloat16 and self.mixed_precision:
+            raise self.error("bfloat16", "it is for a processor, and mixed_precision is for a GPU. Set one of them.")
 
 
 def task_network(*heads: Head) -> dict[str, NetworkParameters]:
