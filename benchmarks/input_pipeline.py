@@ -1,6 +1,6 @@
 """The input pipeline's rate beside CARLA_CIL's network, and training's private memory, by the size of the dataset.
 
-The datasets repeat a short recording. The larger has as many frames as the CoRL2017 one, and takes 35 GB.
+The datasets repeat a short recording. The larger has as many frames as the CoRL2017 one, and takes about 4 GB as JPEG.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import numpy as np
 from coach_ext import load_preset
 from coach_ext.agents.imitation.agent import ImitationAgent
 from coach_ext.agents.registry import agent_class
+from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
 from coach_ext.data.writer import writing_dataset
 from coach_ext.domains.base import RecordingJob
@@ -30,12 +31,12 @@ _RECORDED_FRAMES = 2000
 
 def repeat(source: Store, folder: Path, frames: int) -> None:
     batch = {name: source.take(name, np.arange(len(source))) for name in source.fields}
-    with writing_dataset(folder, source.fields, source.manifest.source) as writer:
+    with writing_dataset(folder, source.fields, source.manifest.source, Compression(85)) as writer:
         for number in range(frames // len(source)):
             with writer.part(str(number)):
                 writer.begin_episode(str(number))
                 writer.append(batch)
-    for path in folder.rglob("*.npy"):  # So that every frame is read from the disk, as in a first epoch.
+    for path in folder.glob("*/*"):  # So that every frame is read from the disk, as in a first epoch.
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

@@ -69,7 +69,9 @@ def cloning(preset: str, batch: int, steps: int, peers: dict[str, tuple[Path, st
         if has_fast_bfloat16():
             rates["coach-ext in float32"] = ours("agent_params.network_wrappers['main'].bfloat16=False")
             rates["PyTorch in bfloat16"] = held.enter_context(peer(*peers["PyTorch"], job | {"bfloat16": True}))
-        operations = compare(f"{preset} at a batch of {batch}, samples/s", rates, _CLONING_TURNS) * operations_per_sample(stacks)
+        operations = compare(
+            f"{preset} at a batch of {batch}, samples/s", rates, _CLONING_TURNS
+        ) * operations_per_sample(stacks)
     limit = matrix_product_rate()
     print(f"  That is {operations / 1e9:.0f} GFLOP/s, {operations / limit:.0%} of a matrix product's {limit / 1e9:.0f}")
 

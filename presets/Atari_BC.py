@@ -37,6 +37,7 @@ agent_params = coach.BCAgentParameters(
     network_wrappers={"main": network}, expert=follow_the_ball, demonstration_frames=40_000, demonstration_noise=0.1
 )
 agent_params.memory.default_dataset_path = "datasets/atari_bc"
+agent_params.memory.compression = "png"
 
 graph_manager = coach.BasicRLGraphManager(
     agent_params,

@@ -37,6 +37,7 @@ network = coach.NetworkParameters(
 
 agent_params = coach.CILAgentParameters(network_wrappers={"main": network}, augmentation=coach.ImageAugmentation())
 agent_params.memory.default_dataset_path = "datasets/carla_cil_lite"
+agent_params.memory.compression = "jpeg"
 agent_params.memory.waiting_frame_weight = 0.2
 agent_params.memory.steering_balance = 0.5
 agent_params.input_filter.add_observation_filter(

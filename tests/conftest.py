@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,8 @@ from tests.support import ROOT, TINY_PRESET, coach, train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# A sum's rounding depends on the threads that share it, and tests compare runs in different processes to the bit.
+os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)

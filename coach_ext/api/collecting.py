@@ -7,6 +7,7 @@ from typing import Any
 from coach_ext.api.options import BackendOptions, changed_preset, whole
 from coach_ext.core import console
 from coach_ext.core.paths import PathArgument, as_path
+from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import open_dataset
 from coach_ext.domains.recorder import record
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
@@ -28,6 +29,7 @@ def collect(
     timeout: float | None = None,
     workers: int | None = None,
     address: str | None = None,
+    compress: bool = False,
 ) -> Sequence[dict[str, Any]]:
     """Record a dataset, as `coach collect` does, and return it as `open_dataset` does. The same call again resumes.
 
@@ -46,6 +48,7 @@ def collect(
         timeout: How many seconds a server may be silent.
         workers: How many Ray workers to use, or on a real CARLA how many servers to start.
         address: The HOST:PORT of a running Ray cluster.
+        compress: Store the pictures as the preset's `memory.compression` says, or else as PNG, and not as NumPy arrays.
     """
     whole("frames", frames, 1, 2**63)
     whole("seed", seed, 0)
@@ -53,6 +56,7 @@ def collect(
     plan = plan_of(graph := changed_preset(preset, overrides, level, options))
     domain, settings = plan.domain, plan.agent._demonstrations
     job = domain.default_job(plan.pipelines, settings)
+    job = replace(job, compression=(plan.agent._compression or Compression()) if compress else None)
     expert = domain.expert(settings.expert if policy == "expert" else policy)
     if cluster := options.cluster(graph.env_params):
         domain.check_workers()

@@ -23,11 +23,14 @@ def add_arguments(parser: Parser) -> None:
         default="expert",
         help=f"who is recorded: {DRIVERS}; outside the town, a saved policy, expert or random",
     )
+    parser.add_argument(
+        "--compress", action="store_true", help="store pictures as the preset's memory.compression says, or else as PNG"
+    )
     add_preset_changes(parser)
     add_seed(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    chosen = {name: getattr(arguments, name) for name in ("frames", "policy", "level", "seed")}
+    chosen = {name: getattr(arguments, name) for name in ("frames", "policy", "level", "seed", "compress")}
     options = vars(backend_options(arguments))
     collect(arguments.preset, arguments.output, overrides=arguments.custom_parameter, **chosen, **options)

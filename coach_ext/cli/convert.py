@@ -29,11 +29,14 @@ def add_arguments(parser: Parser) -> None:
         help=f"a log's columns, by header or number: {', '.join(ROLES)}",
     )
     add("--full-lock", type=float, metavar="VALUE", help="a log's steering value at a full right turn (default: 1)")
+    add("--compress", action="store_true", help="keep pictures as JPEG or PNG files, without loss, and not as arrays")
     add("--to", choices=["minari"], help="write this format instead; the source may then be a dataset")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.data.conversion import convert
 
-    options = {name: getattr(arguments, name) for name in ("camera", "speed_unit", "columns", "full_lock", "to")}
+    options = {
+        name: getattr(arguments, name) for name in ("camera", "speed_unit", "columns", "full_lock", "to", "compress")
+    }
     convert(arguments.source, arguments.output, **options)

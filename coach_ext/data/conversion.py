@@ -34,6 +34,7 @@ def convert(
     columns: str | Mapping[str, str | int] | None = None,
     full_lock: float | None = None,
     to: Literal["minari"] | None = None,
+    compress: bool = False,
 ) -> dict[str, Any]:
     """Turn a recording into a dataset, as `coach convert` does. The same call again resumes::
 
@@ -48,6 +49,7 @@ def convert(
         columns: A log's columns by role, each a header or a number from 1, such as {"image": "frame", "steer": 3}.
         full_lock: A log's steering value at a full right turn. None is 1.
         to: "minari" writes that format instead. The source may then be a dataset.
+        compress: Store the pictures as files, without loss, and not as NumPy arrays. A JPEG or PNG is kept as it is.
 
     Returns:
         The "folder", its numbers of "frames" and "episodes", the names of its "fields", and what was "skipped", as
@@ -62,8 +64,8 @@ def convert(
     options = Options(speed_unit, None if columns is None else _columns(columns), full_lock and float(full_lock))
     origin, folder = Path(source).expanduser(), Path(output).expanduser()
     if not to:
-        report(folder, manifest := convert_recording(origin, folder, options, camera))
-    elif camera or options != Options():
+        report(folder, manifest := convert_recording(origin, folder, options, camera, compress))
+    elif camera or compress or options != Options():
         raise InputError("--to takes no flag that describes a recording. Convert it first, and export the dataset.")
     else:
         export_minari(store := open_any(origin), folder)

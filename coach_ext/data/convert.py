@@ -16,6 +16,7 @@ from coach_ext.core.files import scratch_folder
 from coach_ext.core.machine import require_disk, size_text
 from coach_ext.core.spaces import Space
 from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras, with_cameras
+from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
 from coach_ext.data.importers import (
     archives,
@@ -98,7 +99,9 @@ def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[str,
                 raise type(error)(str(error).replace(str(folder), str(source)) + damage) from None
 
 
-def convert_recording(source: Path, target: Path, options: Options, camera: CameraOption = None) -> Manifest:
+def convert_recording(
+    source: Path, target: Path, options: Options, camera: CameraOption = None, compress: bool = False
+) -> Manifest:
     """Convert what `target` does not hold yet of `source`."""
     cameras = declared_cameras(camera)
     if not source.exists():
@@ -116,7 +119,7 @@ def convert_recording(source: Path, target: Path, options: Options, camera: Came
         if name != corl2017.NAME:  # Its parts are whole files, so a recording that has grown can be continued.
             description["revision"] = _revision(source, options)
             fields = _continued_fields(source, target, description, fields)
-        with writing_dataset(target, fields, description) as writer:
+        with writing_dataset(target, fields, description, Compression() if compress else None) as writer:
             if writer.manifest.parts:
                 console.say(f"Resuming: {writer.frames:,} frames are already converted.")
             writer.manifest.skipped += skipped
@@ -169,7 +172,7 @@ def _convert_parts(source: Path, target: Path, recording: Recording, writer: Dat
 
 def _require_disk(writer: DatasetWriter, progress: float, target: Path) -> str:
     """Few formats say how many frames they hold, so the rest is judged by the parts that have been converted."""
-    written = writer.frames * sum(space.size_bytes for space in writer.manifest.fields.values())
+    written = writer.size_bytes
     require_disk(target, written / progress - written, "The rest of the dataset", "Free some, and the command resumes")
     return f"The dataset needs about {size_text(written / progress)} of disk."
 
@@ -203,7 +206,7 @@ def open_converted(path: Path) -> Store:
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:40]
         target = CONVERTED_FOLDER / f"{name}-{_revision(path, Options())}"
         if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
-            report(target, convert_recording(path, target, Options()))
+            report(target, convert_recording(path, target, Options(), compress=True))
     except FlagNeededError as error:
         raise InputError(f"{error} That is a flag of `coach convert`, so convert the recording first.") from None
     return Store(target)

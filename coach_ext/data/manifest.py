@@ -18,10 +18,12 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
 from coach_ext.core.spaces import Space
 from coach_ext.core.stored import is_plain_name, reading, require, require_shape
+from coach_ext.data.compression import is_compressible
 
 MANIFEST_NAME = "manifest.json"
 REMAKE = "Restore it from a copy, or make the dataset again."
-_FORMAT = Format("dataset", 1)
+#: Version 2 has compressed pictures. A dataset without any is written as version 1, which every release reads.
+_FORMAT, _FIRST_FORMAT = Format("dataset", 2), Format("dataset", 1)
 #: The `format` in the source of a dataset that `write_dataset` made.
 ARRAYS_FORMAT = "arrays"
 Split = Literal["train", "validation"]
@@ -54,6 +56,8 @@ class Manifest:
     #: The parts of the source that are stored, with their sizes in bytes where they are files.
     parts: dict[str, int] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
+    #: The fields whose pictures are files, each with its JPEG quality, or None where nothing was lost.
+    compressed: dict[str, Count | None] = field(default_factory=dict)
 
     @property
     def labels(self) -> dict[str, Space]:
@@ -63,7 +67,9 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         content = dataclasses.asdict(self) | {"fields": {name: space.to_json() for name, space in self.fields.items()}}
-        _FORMAT.write(folder / MANIFEST_NAME, content)
+        if not self.compressed:
+            del content["compressed"]
+        (_FORMAT if self.compressed else _FIRST_FORMAT).write(folder / MANIFEST_NAME, content)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -86,6 +92,9 @@ class Manifest:
                 space.require_consistent()
                 if manifest.source.get("format") == "COiLTRAiNE episodes" and "camera" not in manifest.source:
                     manifest.fields[name] = _with_coiltraines_rows(name, space)
+            for name, quality in manifest.compressed.items():
+                fits = name in manifest.fields and is_compressible(manifest.fields[name]) and (quality or 0) <= 100
+                require(fits, f"{name!r} cannot be compressed as it says")
         return manifest
 
 
@@ -115,7 +124,7 @@ def _can_name_array(name: str) -> bool:
     return is_plain_name(f"{name}.npy")
 
 
-def array_path(folder: Path, shard: int, name: str) -> Path:
+def array_path(folder: Path, shard: int, name: str, suffix: str = ".npy") -> Path:
     if not _can_name_array(name):  # A recording's own names arrive here unchecked.
         raise InputError(f"{folder} cannot hold a field named {name!r}, which is a path. Rename it in the source.")
-    return shard_path(folder, shard) / f"{name}.npy"
+    return shard_path(folder, shard) / f"{name}{suffix}"

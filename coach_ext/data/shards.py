@@ -4,6 +4,7 @@ import contextlib
 import functools
 import mmap
 import os
+import stat
 import threading
 import weakref
 from collections import OrderedDict
@@ -16,12 +17,20 @@ import numpy as np
 from coach_ext.core.arrays import read_header
 from coach_ext.core.stored import damaged, reading, require
 from coach_ext.data.checksums import CHECKSUMS_NAME, Checksums, checksum_of
+from coach_ext.data.compression import (
+    END_SPACE,
+    ENDS_SUFFIX,
+    PICTURES_SUFFIX,
+    StoredPictures,
+    checksum_of_files,
+    files_in,
+)
 from coach_ext.data.manifest import REMAKE, Manifest, array_path, shard_path
 
 #: For all datasets together. Each map holds a file descriptor, as does each dataset, and macOS allows a process 256.
 _OPEN_MAPS = 128
 _HEADER_ALIGNMENT = 16
-_maps: OrderedDict[tuple[object, int, str], np.ndarray] = OrderedDict()
+_maps: OrderedDict[tuple[object, int, str], np.ndarray | StoredPictures] = OrderedDict()
 #: Re-entrant, because the garbage collector may release a dataset at any moment.
 _maps_lock = threading.RLock()
 
@@ -44,24 +53,40 @@ class Shards:
         weakref.finalize(self, _release, self._owner, self._descriptor)
         for shard in range(len(manifest.shard_frames)):
             for name in manifest.fields:
-                with self._open(shard, name):
+                with self._pictures(shard, name) if name in manifest.compressed else self._open(shard, name):
                     pass
 
     @contextlib.contextmanager
-    def _open(self, shard: int, name: str) -> Iterator[IO[bytes]]:
-        """At its first value."""
-        space, frames = self._manifest.fields[name], self._manifest.shard_frames[shard]
-        path, opener = array_path(self._base, shard, name), functools.partial(os.open, dir_fd=self._descriptor)
-        with reading(array_path(self._folder, shard, name), REMAKE):
-            # Asked before opening, as a pipe has no size, and would never open.
-            require(size := os.stat(path, dir_fd=self._descriptor).st_size, "it is empty")
+    def _file(self, shard: int, name: str, suffix: str, may_be_empty: bool = False) -> Iterator[tuple[IO[bytes], int]]:
+        """With its size in bytes."""
+        path, opener = array_path(self._base, shard, name, suffix), functools.partial(os.open, dir_fd=self._descriptor)
+        with reading(array_path(self._folder, shard, name, suffix), REMAKE):
+            # Asked before opening, as a pipe would never open.
+            status = os.stat(path, dir_fd=self._descriptor)
+            require(status.st_size or (may_be_empty and stat.S_ISREG(status.st_mode)), "it is empty")
             with open(path, "rb", opener=opener) as file:
-                require(
-                    read_header(file) == ((frames, *space.shape), False, space.dtype), "it differs from the manifest"
-                )
-                require(file.tell() % _HEADER_ALIGNMENT == 0, "its header has a wrong length")
-                require(size >= file.tell() + frames * space.size_bytes, "it is cut off")
-                yield file
+                yield file, status.st_size
+
+    @contextlib.contextmanager
+    def _open(self, shard: int, name: str) -> Iterator[IO[bytes]]:
+        """A field's array, or that of its pictures' ends, at the first value."""
+        frames, is_compressed = self._manifest.shard_frames[shard], name in self._manifest.compressed
+        space, suffix = (END_SPACE, ENDS_SUFFIX) if is_compressed else (self._manifest.fields[name], ".npy")
+        with self._file(shard, name, suffix) as (file, size):
+            require(read_header(file) == ((frames, *space.shape), False, space.dtype), "it differs from the manifest")
+            require(file.tell() % _HEADER_ALIGNMENT == 0, "its header has a wrong length")
+            require(size >= file.tell() + frames * space.size_bytes, "it is cut off")
+            yield file
+
+    @contextlib.contextmanager
+    def _pictures(self, shard: int, name: str) -> Iterator[tuple[IO[bytes], np.ndarray]]:
+        """A compressed field's file, and the byte at which each picture ends."""
+        with self._open(shard, name) as file:
+            ends = np.fromfile(file, END_SPACE.dtype, self._manifest.shard_frames[shard])
+            require((ends > np.r_[0, ends][:-1]).all(), "its numbers do not rise")
+        with self._file(shard, name, PICTURES_SUFFIX, may_be_empty=not len(ends)) as (file, size):
+            require(size >= ends.max(initial=0), f"it is shorter than {name}{ENDS_SUFFIX} says")
+            yield file, ends
 
     def map(self, shard: int, name: str) -> np.ndarray:
         space = self._manifest.fields[name]
@@ -69,12 +94,18 @@ class Shards:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             return np.ndarray((self._manifest.shard_frames[shard], *space.shape), space.dtype, content, file.tell())
 
-    def kept_map(self, shard: int, name: str) -> np.ndarray:
-        """Like `map`, but the latest stay open."""
+    def _map_pictures(self, shard: int, name: str) -> StoredPictures:
+        with self._pictures(shard, name) as (file, ends):
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        path = array_path(self._folder, shard, name, PICTURES_SUFFIX)
+        return StoredPictures(content, ends, self._manifest.fields[name].shape, path, REMAKE)
+
+    def kept_map(self, shard: int, name: str) -> np.ndarray | StoredPictures:
+        """Like `map`, but the latest stay open, and the field may be compressed."""
         key = (self._owner, shard, name)
         with _maps_lock:
             if key not in _maps:
-                _maps[key] = self.map(shard, name)
+                _maps[key] = (self._map_pictures if name in self._manifest.compressed else self.map)(shard, name)
             _maps.move_to_end(key)
             if len(_maps) > _OPEN_MAPS:
                 _maps.popitem(last=False)
@@ -89,7 +120,11 @@ class Shards:
         if stored.frames > frames or stored.crc32.keys() != self._manifest.fields.keys():
             raise damaged(folder / CHECKSUMS_NAME, "it differs from the manifest", REMAKE)
         for name, space in self._manifest.fields.items():
-            with self._open(shard, name) as file:
-                found = checksum_of(file, stored.frames * space.size_bytes)
-                require(found == stored.crc32[name], f"its checksum is not the one in {CHECKSUMS_NAME}")
+            cause = f"its checksum is not the one in {CHECKSUMS_NAME}"
+            if name in self._manifest.compressed:
+                with self._pictures(shard, name) as (file, ends):
+                    require(checksum_of_files(files_in(file, ends[: stored.frames])) == stored.crc32[name], cause)
+            else:
+                with self._open(shard, name) as file:
+                    require(checksum_of(file, stored.frames * space.size_bytes) == stored.crc32[name], cause)
         return stored.frames == frames

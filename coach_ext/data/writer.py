@@ -3,19 +3,18 @@
 import contextlib
 import dataclasses
 import json
-import os
 import time
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from coach_ext.core.errors import InputError, OtherSourceError
+from coach_ext.core import console
+from coach_ext.core.errors import OtherSourceError
 from coach_ext.core.files import output_folder
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.data.checksums import Checksums, checksum_of
+from coach_ext.data.checksums import Checksums
+from coach_ext.data.compression import PICTURES_SUFFIX, Compression
+from coach_ext.data.growing import GrowingArray, GrowingPictures
 from coach_ext.data.manifest import (
     MANIFEST_NAME,
     EpisodeEntry,
@@ -31,55 +30,12 @@ SHARD_BYTES = 256 * 2**20
 _COMMIT_SECONDS = 2.0
 
 
-class _GrowingArray:
-    """A .npy file that is appended to. NumPy pads the header so that the length can grow in place."""
-
-    def __init__(self, path: Path, space: Space, frames: int, checksum: int | None) -> None:
-        """`checksum` is that of the frames that it has, if it is known."""
-        path.parent.mkdir(exist_ok=True)
-        self._space, self._file = space, path.open("r+b" if path.exists() else "w+b")
-        self._write_header(frames)
-        self._start = self._file.tell()
-        if path.stat().st_size < self._start + frames * space.size_bytes and frames:
-            self.close()
-            raise InputError(f"{path} is shorter than the manifest says. Delete the dataset and make it again.")
-        self.checksum = checksum_of(self._file, frames * space.size_bytes) if checksum is None else checksum
-        self.truncate(frames)
-
-    def _write_header(self, frames: int) -> None:
-        self._file.seek(0)
-        header = {
-            "descr": np.dtype(self._space.dtype).str,
-            "fortran_order": False,
-            "shape": (frames, *self._space.shape),
-        }
-        np.lib.format.write_array_header_1_0(self._file, header)
-
-    def append(self, values: np.ndarray) -> None:
-        if values.shape[1:] != self._space.shape:
-            raise ValueError(f"frames of shape {values.shape[1:]} do not fit {self._space}")
-        content = np.ascontiguousarray(values, self._space.dtype).data
-        self._file.write(content)
-        self.checksum = zlib.crc32(content, self.checksum)
-
-    def truncate(self, frames: int) -> None:
-        self._file.truncate(self._file.seek(self._start + frames * self._space.size_bytes))
-
-    def commit(self, frames: int) -> None:
-        self._write_header(frames)
-        self.truncate(frames)
-        os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        self._file.close()
-
-
 class DatasetWriter:
     """Frames are added in parts, such as one source file each. A part is stored whole or not at all."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.manifest, self._folder = manifest, folder
-        self._arrays: dict[str, _GrowingArray] = {}
+        self._arrays: dict[str, GrowingArray | GrowingPictures] = {}
         self._pending: list[EpisodeEntry] = []
         self._continues = False
         self._committed_at = time.monotonic()
@@ -87,6 +43,15 @@ class DatasetWriter:
     @property
     def frames(self) -> int:
         return sum(self.manifest.shard_frames)
+
+    @property
+    def size_bytes(self) -> int:
+        """Of the frames so far."""
+        plain = (
+            space.size_bytes for name, space in self.manifest.fields.items() if name not in self.manifest.compressed
+        )
+        pictures = (path.stat().st_size for path in self._folder.glob(f"*/*{PICTURES_SUFFIX}"))
+        return self.frames * sum(plain) + sum(pictures)
 
     @contextlib.contextmanager
     def part(self, name: str, size_bytes: int = 0) -> Iterator[None]:
@@ -125,11 +90,13 @@ class DatasetWriter:
             self._continues = bool(self.manifest.episodes) and self.manifest.episodes[-1].source == source
         self.begin_episode(source)
 
-    def append(self, batch: Batch) -> None:
-        """Add frames to the episode that was begun last."""
+    def append(self, batch: Batch, files: Mapping[str, Sequence[bytes]] = {}) -> None:
+        """Add frames to the episode that was begun last. `files` are those that a field's pictures were read from."""
         (count,) = {len(batch[name]) for name in self._arrays}
         for name, array in self._arrays.items():
-            array.append(batch[name])
+            if batch[name].shape[1:] != (space := self.manifest.fields[name]).shape:
+                raise ValueError(f"frames of shape {batch[name].shape[1:]} do not fit {space}")
+            array.append(batch[name], files.get(name, ()))
         self._pending[-1].frames += count
 
     def skip(self, file: str, reason: str, part: str | None = None) -> None:
@@ -154,36 +121,51 @@ class DatasetWriter:
         return {name: array.checksum for name, array in self._arrays.items()}
 
     def _open_shard(self) -> None:
-        shards, fields = self.manifest.shard_frames, self.manifest.fields
-        if not shards or shards[-1] * sum(space.size_bytes for space in fields.values()) >= SHARD_BYTES:
+        shards = self.manifest.shard_frames
+        if shards and not self._arrays:
+            self._open_arrays()
+        if not shards or sum(array.size_bytes for array in self._arrays.values()) >= SHARD_BYTES:
             self.commit()
             self.close()
             shards.append(0)
-        if not self._arrays:
-            shard, frames = len(shards) - 1, shards[-1]
-            # They are absent in an older dataset, and ahead of the manifest if a kill came between the two.
-            stored = Checksums.read(shard_path(self._folder, shard)) if frames else None
-            known = stored.crc32 if stored and stored.frames == frames else {}
-            for name, space in fields.items():
-                self._arrays[name] = _GrowingArray(
-                    array_path(self._folder, shard, name), space, frames, known.get(name)
-                )
+            self._open_arrays()
+
+    def _open_arrays(self) -> None:
+        shard, frames = len(self.manifest.shard_frames) - 1, self.manifest.shard_frames[-1]
+        # They are absent in an older dataset, and ahead of the manifest if a kill came between the two.
+        stored = Checksums.read(shard_path(self._folder, shard)) if frames else None
+        known, compressed = stored.crc32 if stored and stored.frames == frames else {}, self.manifest.compressed
+        for name, space in self.manifest.fields.items():
+            path = array_path(self._folder, shard, name, PICTURES_SUFFIX if name in compressed else ".npy")
+            self._arrays[name] = (
+                GrowingPictures(path, compressed[name], frames, known.get(name))
+                if name in compressed
+                else GrowingArray(path, space, frames, known.get(name))
+            )
 
 
 @contextlib.contextmanager
-def writing_dataset(folder: Path, fields: dict[str, Space], source: dict[str, Any]) -> Iterator[DatasetWriter]:
-    """Begin a dataset, or continue one from the same source. It opens for reading once the block has succeeded."""
+def writing_dataset(
+    folder: Path, fields: dict[str, Space], source: dict[str, Any], compression: Compression | None = None
+) -> Iterator[DatasetWriter]:
+    """Begin a dataset, or continue one from the same source. It opens for reading once the block has succeeded.
+
+    One that is continued stays compressed, or not, as it was begun.
+    """
     source = json.loads(json.dumps(source))
     with output_folder(folder, MANIFEST_NAME):
-        manifest = read_if_there(folder)
+        manifest, compressed = read_if_there(folder), compression.qualities(fields) if compression else {}
         if not manifest or not manifest.parts:
-            manifest = Manifest(fields, source)
+            manifest = Manifest(fields, source, compressed=compressed)
         if (manifest.fields, manifest.source) != (fields, source):
             changed = [key for key in manifest.source | source if manifest.source.get(key) != source.get(key)]
             raise OtherSourceError(
                 f"{folder} holds a dataset made differently ({', '.join(changed) or 'fields'}). "
                 "Choose another folder, or delete that one."
             )
+        if manifest.compressed != compressed:
+            how = "with compressed pictures" if manifest.compressed else "without compression"
+            console.say(f"{folder} was begun {how}, and stays as it was begun. To change that, use a new folder.")
         # What could not be stored is tried again, and reported again if need be.
         manifest.skipped = [entry for entry in manifest.skipped if (entry.part or entry.file) in manifest.parts]
         manifest.complete = False

@@ -13,6 +13,7 @@ from coach_ext.core import console
 from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.video import Shot
+from coach_ext.data.compression import Compression
 from coach_ext.data.task import Task
 from coach_ext.environments.keyboard import ManualControl
 from coach_ext.environments.loop import Actor, ActorSpec, BatchEnvironment, Step
@@ -81,6 +82,7 @@ class RecordingJob:
     #: Outside this share of the steps the pupil acts, or without one, chance.
     expert_share: float = 1.0
     pupil: ActorSpec | None = None
+    compression: Compression | None = None
 
 
 class RecordingEpisodes(NamedTuple):

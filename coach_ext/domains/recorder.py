@@ -15,12 +15,13 @@ from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, EXECUTED_ACTION, LABELS, POSE, PUPIL_ACTION
 from coach_ext.core.machine import require_disk
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
+from coach_ext.data.compression import Qualities, likely_frame_bytes
 from coach_ext.data.manifest import Manifest, read_if_there
 from coach_ext.data.writer import writing_dataset
 from coach_ext.domains.base import Domain, Perturbation, RecordingJob
 from coach_ext.environments.loop import Actor, ActorSpec, play
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.parameters.agent import DemonstrationSettings
+from coach_ext.parameters.agent import AgentParameters
 from coach_ext.workers.pool import Pool
 
 _LESS = "Record fewer frames, shrink each camera's picture with a filter"
@@ -97,6 +98,15 @@ def recorded_fields(domain: Domain, job: RecordingJob) -> dict[str, Space]:
     return fields | dict.fromkeys([ACTION, *[PUPIL_ACTION] * bool(job.pupil)], domain.task.actions)
 
 
+def _qualities(job: RecordingJob, fields: dict[str, Space]) -> Qualities:
+    return job.compression.qualities(fields) if job.compression else {}
+
+
+def likely_size_bytes(domain: Domain, job: RecordingJob) -> float:
+    fields = recorded_fields(domain, job)
+    return job.frames * likely_frame_bytes(fields, _qualities(job, fields))
+
+
 def _as_first_release(job: RecordingJob, begun: Manifest) -> RecordingJob:
     """A recording that it began goes on as it was: without labels, and with whole frames of depth and segmentation."""
     whole = {name: item.raw for name, item in job.pipelines.items() if item.raw.names}
@@ -111,7 +121,10 @@ def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, p
         job = _as_first_release(job, found)
         fields = {name: space for name, space in recorded_fields(domain, job).items() if name not in LABELS}
     frame_bytes = sum(space.size_bytes for space in fields.values())
-    needs = require_disk(folder, max(job.frames - stored, 0) * frame_bytes, "The recording", _LESS)
+    qualities = found.compressed if found and stored else _qualities(job, fields)
+    needs = require_disk(
+        folder, max(job.frames - stored, 0) * likely_frame_bytes(fields, qualities), "The recording", _LESS
+    )
     if not job.pupil:  # The rounds are announced together.
         console.say(needs)
     episodes, slots, per_task, steps = domain.recording_episodes(job, frame_bytes)
@@ -122,7 +135,7 @@ def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, p
         source = domain.recording_source(job, environment) | {"driver": expert.digest}
         work = pool.spread(recorder, per_task) if pool else functools.partial(recorder.play_in, environment)
         with (
-            writing_dataset(folder, fields, source) as writer,
+            writing_dataset(folder, fields, source, job.compression) as writer,
             console.progress("Recording", job.frames, writer.frames) as update,
         ):
             fresh = (episode for episode in episodes if _part(episode.number) not in writer.manifest.parts)
@@ -144,10 +157,9 @@ def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, p
     return writer.manifest
 
 
-def default_dataset(
-    domain: Domain, pipelines: dict[str, Pipeline], settings: DemonstrationSettings, path: Path
-) -> Path:
+def default_dataset(domain: Domain, pipelines: dict[str, Pipeline], agent: AgentParameters, path: Path) -> Path:
     """Record the preset's default dataset, unless it is there already, and return its folder."""
+    settings = agent._demonstrations
     place, path = domain.default_dataset(path, settings.expert)
     if not place:
         return path
@@ -164,5 +176,5 @@ def default_dataset(
         f"There is no {'finished ' * bool(manifest)}dataset at {path}, so {expert.name} records {job.frames:,} frames "
         f"in {place}. To train on your own, give --dataset."
     )
-    record(place, job, expert, path)
+    record(place, replace(job, compression=agent._compression), expert, path)
     return path

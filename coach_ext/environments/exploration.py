@@ -7,6 +7,7 @@ from coach_ext.core.spaces import Batch, Space
 from coach_ext.environments.loop import Actor
 from coach_ext.parameters.agent import AdditiveNoiseParameters, AgentParameters
 from coach_ext.parameters.teachers import EGreedyParameters
+from coach_ext.policy.runtime import PolicyActor
 
 
 class RandomActor:
@@ -27,16 +28,19 @@ class EpsilonGreedyActor:
     """Replaces another actor's action by a random one, with a chance that advances by one per action, from `steps`."""
 
     def __init__(
-        self, actor: Actor, space: Space, schedule: Schedule, random: np.random.Generator, *, steps: int = 0
+        self, actor: PolicyActor, space: Space, schedule: Schedule, random: np.random.Generator, *, steps: int = 0
     ) -> None:
         self._actor, self._schedule, self._random, self._steps = actor, schedule, random, steps
         self._chance = RandomActor(space, random)
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
-        actions = self._actor.act(observations, slots)
-        if (replaced := self._random.random(len(slots)) < self._schedule.value(self._steps)).any():
-            actions[replaced] = self._chance.act(observations, slots[replaced])
+        replaced = self._random.random(len(slots)) < self._schedule.value(self._steps)
         self._steps += len(slots)
+        if replaced.all() and not self._actor.has_memory:
+            return self._chance.act(observations, slots)
+        actions = self._actor.act(observations, slots)
+        if replaced.any():
+            actions[replaced] = self._chance.act(observations, slots[replaced])
         return actions
 
 
@@ -64,7 +68,7 @@ class NoisyActor:
 
 
 def exploring(
-    actor: Actor, agent: AgentParameters, space: Space, random: np.random.Generator, steps: int | None
+    actor: PolicyActor, agent: AgentParameters, space: Space, random: np.random.Generator, steps: int | None
 ) -> Actor:
     """The actor with the agent's exploration, if it has any: after so many steps, or with None that of evaluation."""
     match getattr(agent, "exploration", None):

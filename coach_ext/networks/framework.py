@@ -40,6 +40,20 @@ def native_output_held_back() -> Iterator[None]:
             os.close(original)
 
 
+@dataclass
+class _Tuning:
+    """What an agent says of its work. TensorFlow reads such settings once, so they hold from a process's first run."""
+
+    #: The cores share each operation, which makes MBPO's step 1.5 times as fast.
+    large_matrices: bool = False
+    #: XLA multiplies in the calling thread. Its YNNPACK kernels would spend a third of DQN's step on turning weights
+    #: round and changing threads.
+    small_matrices: bool = False
+
+
+TUNING = _Tuning()
+
+
 @functools.cache
 def _start() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -51,7 +65,7 @@ def _start() -> None:
         import tensorflow
 
         # Two cores are better used by an operation each than by sharing one. See `Trunk`.
-        if core_count() == 2 and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        if core_count() == 2 and not TUNING.large_matrices and "TF_NUM_INTRAOP_THREADS" not in os.environ:
             with contextlib.suppress(RuntimeError):  # Too late if the user's program has already started TensorFlow.
                 threads = tensorflow.config.threading
                 threads.set_intra_op_parallelism_threads(threads.get_intra_op_parallelism_threads() or 1)
@@ -66,7 +80,7 @@ class _LazyModule:
     _path: str
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") and name != "__version__":  # Copying and pickling look for such.
+        if name.startswith("_") and name not in ("__version__", "__internal__"):  # Copying and pickling look for such.
             raise AttributeError(name)
         _start()
         return getattr(importlib.import_module(self._path), name)

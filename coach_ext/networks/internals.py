@@ -1,10 +1,27 @@
 """All that relies on private interfaces of TensorFlow and Keras. pyproject.toml bounds both to the tested versions."""
 
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from coach_ext.core.spaces import Batch
-from coach_ext.networks.framework import Tensor, Variable, keras, native_output_held_back, tf
+from coach_ext.networks.framework import TUNING, Tensor, Variable, keras, native_output_held_back, tf
+
+
+@contextlib.contextmanager
+def _xla_flags() -> Iterator[None]:
+    """Only while it compiles, since another version of XLA, such as JAX's, aborts on a flag that it does not know."""
+    if not TUNING.small_matrices or "XLA_FLAGS" in os.environ:
+        yield
+        return
+    os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
+    try:
+        yield
+    finally:
+        del os.environ["XLA_FLAGS"]
 
 
 def compiled(
@@ -19,8 +36,10 @@ def compiled(
     traces: dict[tuple[Any, ...], Any] = {}
 
     def run(trace: Any, batch: Batch) -> Any:
-        # Past tf.function's matching of arguments, which takes a millisecond.
-        outputs = trace.inference_fn.call_flat(*map(tf.constant, batch.values()), *trace.captured_inputs)
+        # Past tf.function's matching of arguments, which takes a millisecond, and tf.constant's copy to the device.
+        tensor = tf.__internal__.EagerTensor
+        inputs = (tensor(np.asarray(values), None, None) for values in batch.values())
+        outputs = trace.inference_fn.call_flat(*inputs, *trace.captured_inputs)
         return tf.nest.pack_sequence_as(trace.structured_outputs, outputs)
 
     def call(batch: Batch) -> Any:
@@ -30,7 +49,7 @@ def compiled(
         flat = tf.function(
             lambda *parts: function(dict(zip(batch, parts, strict=True))), autograph=False, jit_compile=fused
         )
-        with native_output_held_back():  # XLA announces itself.
+        with _xla_flags(), native_output_held_back():  # XLA announces itself.
             traces[key] = flat.get_concrete_function(*map(tf.constant, batch.values()))
             return run(traces[key], batch)
 

@@ -30,6 +30,18 @@ def loss_parts(loss: Tensor | Tensors) -> tuple[Tensor, Tensors]:
     return tf.add_n(list(loss.values())), {f"{LOSS}/{name}": part for name, part in loss.items()}
 
 
+class _StepCount:
+    """It is saved and restored as a variable is. Reading a real one would take a fifth of a light network's step."""
+
+    shape, value = (), 0
+
+    def numpy(self) -> np.ndarray:
+        return np.array(self.value, np.int64)
+
+    def assign(self, value: np.ndarray) -> None:
+        self.value = int(value)
+
+
 class Optimiser:
     def __init__(
         self,
@@ -42,7 +54,7 @@ class Optimiser:
     ) -> None:
         """`variables` were made in the strategy's scope. `loss` is a mean over the rows, or named parts of one."""
         self._rate, self._strategy, self._trained, self._loss = parameters.learning_rate, strategy, variables, loss
-        self._scales_loss = parameters.mixed_precision
+        self._scales_loss, self._is_fused = parameters.mixed_precision, fused
         self._is_plain = self._scales_loss or strategy.num_replicas_in_sync > 1
         self._signals = [LOSS, GRADIENT_NORM]
         with strategy.scope():
@@ -56,14 +68,18 @@ class Optimiser:
             self._applier = keras.optimizers.LossScaleOptimizer(self._adam) if self._scales_loss else self._adam
             self._applier.build(variables)
         # Adam's own count leaves out the steps that loss scaling skips.
-        self._steps = keras.Variable(0, dtype="int64", trainable=False)
+        self._steps = _StepCount()
         self.variables = [self._steps, *self._applier.variables]
         self._compiled = compiled(self._update, fused=fused)
         self._compiled_descent = compiled(self._descend, fused=fused)
 
     @property
     def steps(self) -> int:
-        return int(self._steps.numpy())
+        return self._steps.value
+
+    def count_steps(self, count: int) -> None:
+        """After a function has run that calls `step` so many times."""
+        self._steps.value += count
 
     def _update_replica(self, batch: dict[str, Tensor]) -> list[Tensor]:
         assert self._loss
@@ -78,20 +94,16 @@ class Optimiser:
             scaled = self._applier.scale_loss(loss)
         gradients = tape.gradient(scaled, self._trained)
         summed = context.all_reduce("sum", gradients) if count > 1 else gradients
-        norm = tf.linalg.global_norm(summed) / self._applier.scale_loss(1.0)
+        norm = (_fused_norm if self._is_fused else tf.linalg.global_norm)(summed) / self._applier.scale_loss(1.0)
         # Keras clips, and looks for an overflow, before it adds the replicas' gradients. So each gets the mean.
         self._applier.apply([part / count for part in summed] if count > 1 else gradients, self._trained)
         return [loss, norm / count, *(part * share for part in parts.values())]
 
     def step(self, batch: dict[str, Tensor], rate: Tensor) -> Tensor:
         """Inside a compiled function, at one of `next_rates`. Gives the loss, the gradient's norm and any parts."""
-        self._begin_step(rate)
+        self._adam.learning_rate = rate
         parts = self._strategy.run(self._update_replica, (batch,))
         return tf.stack([self._strategy.reduce("sum", part, None) for part in parts])
-
-    def _begin_step(self, rate: Tensor) -> None:
-        self._adam.learning_rate = rate
-        self._steps.assign_add(1)
 
     def next_rates(self, count: int) -> np.ndarray:
         steps = range(done := self.steps, done + count)
@@ -107,13 +119,14 @@ class Optimiser:
         """One step. Returns signals under Coach's names."""
         rate = value_at(self._rate, self.steps)
         values = self._compiled(batch | {_RATE: self.next_rates(1)}).numpy().tolist()
+        self.count_steps(1)
         signals = dict(zip(self._signals, values, strict=True)) | {LEARNING_RATE: rate}
         norm = signals.pop(GRADIENT_NORM)
         # Loss scaling finds its scale by overflowing now and then, and skips such a step.
         return signals if self._scales_loss and not math.isfinite(norm) else signals | {GRADIENT_NORM: norm}
 
     def _descend(self, inputs: dict[str, Tensor]) -> Tensor:
-        self._begin_step(inputs[_RATE][0])
+        self._adam.learning_rate = inputs[_RATE][0]
         gradients = [inputs[str(index)] for index in range(len(self._trained))]
         self._adam.apply(gradients, self._trained)
         return tf.linalg.global_norm(gradients)
@@ -121,8 +134,16 @@ class Optimiser:
     def descend(self, gradients: Sequence[np.ndarray]) -> dict[str, float]:
         """One step down a gradient that was found elsewhere. It needs one device and float32."""
         rate, named = value_at(self._rate, self.steps), {str(index): part for index, part in enumerate(gradients)}
-        return {LEARNING_RATE: rate, GRADIENT_NORM: float(self._compiled_descent(named | {_RATE: self.next_rates(1)}))}
+        norm = float(self._compiled_descent(named | {_RATE: self.next_rates(1)}))
+        self.count_steps(1)
+        return {LEARNING_RATE: rate, GRADIENT_NORM: norm}
 
 
 def _length(values: Tensor) -> Tensor:
     return tf.cast(tf.shape(values)[0], tf.float32)
+
+
+def _fused_norm(gradients: Sequence[Tensor]) -> Tensor:
+    """As products, since XLA adds up the numbers of a sum one by one."""
+    flat = [tf.reshape(part, (1, -1)) for part in gradients if part is not None]
+    return tf.sqrt(tf.add_n([tf.matmul(part, part, transpose_b=True)[0, 0] for part in flat]))

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Rate, Share, added_field
+from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Range, Rate, Share, added_field
 from coach_ext.core.driving_spaces import CAMERA, SIDE_CAMERAS
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import ConstantSchedule, EnvironmentEpisodes, EnvironmentSteps, Schedule, TrainingSteps
 from coach_ext.core.spaces import Space
+from coach_ext.data.compression import Compression
 from coach_ext.filters.action import ActionFilter, AntiStall
 from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.filters.observation import ObservationFilter
@@ -45,6 +46,9 @@ class DatasetParameters(Declared):
         mixed_datasets: Further datasets, as {path: weight}. The weight is a dataset's chance of supplying a frame, next
             to 1 for the main one. Validation uses only the main one.
         validation_share: The share of episodes that are held out, when the dataset marks none for validation.
+        compression: How the pictures of the default dataset and of DAgger's rounds are stored: "png" loses nothing,
+            "jpeg" is lossy for colour pictures and several times smaller, and None stores NumPy arrays.
+        jpeg_quality: From 1 to 100.
     """
 
     _: KW_ONLY
@@ -52,6 +56,8 @@ class DatasetParameters(Declared):
     default_dataset_path: str | Path | None = None
     mixed_datasets: dict[str | Path, Positive] = field(default_factory=dict)
     validation_share: Rate = 0.1
+    compression: Literal["png", "jpeg"] | None = added_field(default=None)
+    jpeg_quality: Annotated[int, Range("from 1 to 100", 1, 100)] = added_field(default=85)
 
 
 class MemoryParameters(DatasetParameters):
@@ -135,6 +141,12 @@ class AgentParameters(Declared):
     @property
     def _datasets(self) -> DatasetParameters | None:
         return None
+
+    @property
+    def _compression(self) -> Compression | None:
+        if not (memory := self._datasets) or not memory.compression:
+            return None
+        return Compression(memory.jpeg_quality if memory.compression == "jpeg" else None)
 
     @property
     def _demonstrations(self) -> DemonstrationSettings:

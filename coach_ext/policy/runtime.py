@@ -106,6 +106,8 @@ class PolicyActor:
         self._histories = {name: _History(pipeline.lags) for name, pipeline in spec.pipelines.items()}
         self._states = np.zeros((0, spec.state_ends[-1]), np.float32)
         self._anti_stall_steps: Counter[int] = Counter()
+        #: Whether it must see every step, even one whose action is thrown away.
+        self.has_memory = bool(spec.state_ends[-1] or any(len(item.lags) > 1 for item in spec.pipelines.values()))
 
     def anti_stall_steps(self, slot: int) -> int | None:
         """How often the rule has fired in the slot's episode. None if the policy does not have it."""

@@ -180,9 +180,7 @@ def find_dataset(plan: Plan) -> Store:
     memory = cast(DatasetParameters, plan.agent._datasets)
     named, default = memory.load_memory_from_file_path, memory.default_dataset_path
     if named is None and default is not None:
-        return Store(
-            default_dataset(plan.domain, plan.pipelines, plan.agent._demonstrations, Path(default).expanduser())
-        )
+        return Store(default_dataset(plan.domain, plan.pipelines, plan.agent, Path(default).expanduser()))
 
     path = Path(named or "DATASET").expanduser()
     if named and path.exists():

@@ -18,7 +18,7 @@ from coach_ext.core.schedules import TrainingSteps
 from coach_ext.data.dataset import Store
 from coach_ext.data.manifest import MANIFEST_NAME, read_if_there
 from coach_ext.domains.base import RecordingJob
-from coach_ext.domains.recorder import record, recorded_fields
+from coach_ext.domains.recorder import likely_size_bytes, record
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.parameters.agent import RoundParameters
 from coach_ext.policy.saved import SavedPolicy
@@ -52,8 +52,7 @@ class Rounds:
         self._run_folder, parameters, total = folder, self._parameters, self._plan.schedule.improve_steps
         every = parameters.steps_between_rounds.num_steps
         if isinstance(total, TrainingSteps) and (left := (total.num_steps - 1) // every - steps // every) > 0:
-            fields = recorded_fields(self._plan.domain, RecordingJob(self._plan.pipelines, 0, 0, pupil=self._expert))
-            size = left * parameters.frames_per_round * sum(space.size_bytes for space in fields.values())
+            size = left * likely_size_bytes(self._plan.domain, self._job(0, 1.0, self._expert))
             console.say(require_disk(folder, size, "The recording of the rounds", "Lower frames_per_round"))
         found = (
             [path for path in sorted(earlier_run.glob(f"{_FOLDER}/step_*")) if (path / MANIFEST_NAME).exists()]
@@ -66,6 +65,10 @@ class Rounds:
             shutil.copytree(path, folder / _FOLDER / path.name, copy_function=copy, ignore=shutil.ignore_patterns(".*"))
         if len(found) < (steps - 1) // self._parameters.steps_between_rounds.num_steps:
             console.warn(f"{earlier_run} holds only {len(found)} of the earlier rounds. Training goes on with those.")
+
+    def _job(self, seed: int, expert_share: float, pupil: ActorSpec) -> RecordingJob:
+        frames, compression = self._parameters.frames_per_round, self._plan.agent._compression
+        return RecordingJob(self._plan.pipelines, frames, seed, expert_share, pupil, compression)
 
     def is_due(self, steps: int) -> bool:
         on_schedule = steps > 0 and not steps % self._parameters.steps_between_rounds.num_steps
@@ -81,7 +84,7 @@ class Rounds:
             zlib.crc32(f"{self._seed}, round {number}".encode()),
             min(parameters.expert_share.value(number - 1), 1.0),
         )
-        job = RecordingJob(self._plan.pipelines, parameters.frames_per_round, seed, share, pupil)
+        job = self._job(seed, share, pupil)
         try:
             record(self._plan.domain, job, self._expert, folder)
         except OtherSourceError:  # The copy of a round that was begun with other settings.

@@ -12,7 +12,7 @@ from coach_ext.core.schedules import TrainingSteps
 from coach_ext.core.spaces import Batch
 from coach_ext.data.replay import DISCOUNT, NEXT, Priorities
 from coach_ext.data.transitions import REWARD, TERMINATED
-from coach_ext.networks.framework import Tensor, keras, tf
+from coach_ext.networks.framework import TUNING, Tensor, keras, tf
 from coach_ext.networks.heads.base import Tensors, penalty_of
 from coach_ext.networks.heads.policy import POLICY_HEAD, Q_HEAD, VALUE_HEAD
 from coach_ext.networks.learner import Learner
@@ -24,6 +24,7 @@ from coach_ext.parameters.teachers import (
 )
 
 _WEIGHTS, _PRIORITIES, _COUNTS = "importance:", "priorities", "counts"
+_SMALL_BATCH = 64
 _PUBLIC_NAMES = {Q_HEAD: "q", POLICY_HEAD: "policy", VALUE_HEAD: "value"}
 
 
@@ -44,6 +45,7 @@ class DQN(ReplayAgent, parameters=DQNAgentParameters):
 
     def build(self) -> None:
         memory, self._batch_size = self.parameters.memory, self.parameters._network.batch_size
+        TUNING.small_matrices = self.plan.layout.is_light and self._batch_size <= _SMALL_BATCH
         self.model, self.replay = self.new_learner(self.loss), self.new_replay(memory.max_size)
         self._priorities = (
             Priorities(self.replay) if isinstance(memory, PrioritizedExperienceReplayParameters) else None

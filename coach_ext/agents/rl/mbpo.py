@@ -11,7 +11,7 @@ from coach_ext.core import console
 from coach_ext.core.errors import RunError
 from coach_ext.core.schedules import value_at
 from coach_ext.networks.ensemble import Ensemble
-from coach_ext.networks.framework import Tensor, keras, tf
+from coach_ext.networks.framework import TUNING, Tensor, keras, tf
 from coach_ext.networks.internals import compiled
 from coach_ext.networks.optimiser import Optimiser
 from coach_ext.networks.parameters import NetworkParameters
@@ -143,6 +143,7 @@ class MBPO(SAC, parameters=MBPOAgentParameters):
     """Rollouts are not saved. A resumed run fits the model again, and makes new ones."""
 
     def build(self) -> None:
+        TUNING.large_matrices = True
         super().build()
         parameters = self.parameters
         self._dynamics = Dynamics(parameters.dynamics, state_size(self._layout.inputs), self._action_size, self.seed)

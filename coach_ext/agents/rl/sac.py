@@ -184,6 +184,8 @@ class SAC(ReplayAgent, parameters=SACAgentParameters):
             "actor_rate": self.model.optimiser.next_rates(count),
         }
         means = self._compiled_updates(inputs).numpy().tolist()
+        self._critic_optimiser.count_steps(count)
+        self.model.optimiser.count_steps(count)
         return dict(zip((LOSS, GRADIENT_NORM, "Policy Loss", "Temperature", "Entropy"), means, strict=True)) | {
             LEARNING_RATE: rate
         }

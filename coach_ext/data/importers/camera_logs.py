@@ -103,6 +103,11 @@ def _picture(path: Path) -> np.ndarray:
         raise _PictureError(path, "the picture is damaged") from None
 
 
+def _small_file(path: Path) -> bytes:
+    """Empty if it is too large to be worth keeping."""
+    return path.read_bytes() if path.stat().st_size < 3 * LARGEST_PICTURE_SIDE**2 else b""
+
+
 def _columns(row: Row, fields: dict[str, Space]) -> Batch:
     """A batch of one."""
     frame, actions = row.frame(), fields[driving.ACTION]
@@ -184,7 +189,8 @@ def _write(tree: Tree, rows: Sequence[Row], first: int, part: str, writer: Datas
         elif index >= first and row.episode != episode:
             writer.begin_episode(row.episode)
         if index >= first:
-            writer.append(columns)
+            pictures = row.frame().pictures if writer.manifest.compressed else {}
+            writer.append(columns, {name: [_small_file(pictures[name])] for name in writer.manifest.compressed})
         episode = row.episode
 
 

@@ -101,7 +101,7 @@ def _find_faces(
 
 @helper
 def _shade_faces(canvas: Canvas, atlas: np.ndarray, samples: int, row: int, start: int) -> tuple[Colours, Lanes, Lanes]:
-    """Of WIDTH pixels: what faces add to their colours, the share that they leave bare, and the share in a car's shade."""
+    """Of WIDTH pixels: the colours that faces add, the share that they leave bare, and the share in a car's shade."""
     colours, bare, under_car = (floats(0), floats(0), floats(0)), floats(1), floats(0)
     if not (canvas.touched[uint64(row * samples)] or canvas.touched[uint64(row * samples + samples - 1)]):
         return colours, bare, under_car
@@ -129,7 +129,8 @@ def _shade_faces(canvas: Canvas, atlas: np.ndarray, samples: int, row: int, star
 
 @helper
 def _shade_row(
-    space: Workspace, atlas: np.ndarray, ground: Paving, backdrop: Backdrop, eye: Eye, lighting: np.void, heading: float,
+    space: Workspace, atlas: np.ndarray, ground: Paving, backdrop: Backdrop, eye: Eye, lighting: np.void,
+    heading: float,
     row: int,
 ) -> None:  # fmt: skip
     pixels, stride, centre = space.pixels, space.pixels.shape[1], (eye.samples - 1) / 2

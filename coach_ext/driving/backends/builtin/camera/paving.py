@@ -107,7 +107,7 @@ def _cells(origin: float, offsets: Lanes, count: int) -> tuple[Lanes, Lanes]:
 
 @helper
 def _field(grid: np.ndarray, channel: int, channels: int, cells: Lanes, down: Lanes, right: Lanes) -> tuple:
-    """A channel's value, and its slopes per CELL_M along x and y. `cells` are the first items of the upper left ones."""
+    """A channel's value, and its slopes per CELL_M along x and y. `cells` are the upper left ones' first items."""
     below = channel + grid.shape[1] * channels
     upper_left, lower_left = floats(gather(grid, cells, channel)), floats(gather(grid, cells, below))
     upper_rise = gather(grid, cells, channel + channels) - upper_left
@@ -271,7 +271,7 @@ def find_grain(cells: np.ndarray, row: GroundRow, width: int) -> None:
 def shade_ground(
     strip: np.ndarray, look: Look, row: GroundRow, start: int, grain: Lanes, under_car: Lanes
 ) -> tuple[Colours, Lanes]:
-    """Of WIDTH pixels from `start`, before the haze: the ground's own colour, and the share of light that it mirrors."""
+    """Of WIDTH pixels from `start`, before the haze: the ground's colour, and the share of light that it mirrors."""
     place = _place(row, start)
     edge, spread, patches = _at(strip, _EDGE, place), _at(strip, _EDGE_SPREAD, place), _at(strip, _PATCHES, place)
     per_spread = 1 / spread

@@ -312,7 +312,7 @@ def draw_others(
 
 
 class Scenery(NamedTuple):
-    """The faces that never move. Most are out of sight, so what decides that is kept apart, where it is read quickly."""
+    """The faces that never move. Most are out of sight, so what decides that is kept apart, to be read quickly."""
 
     faces: np.ndarray
     #: (4, faces + WIDTH): x, y and the radius of a circle round each, and the distance up to which it is drawn.
