@@ -5,10 +5,10 @@ from coach_ext import EnvironmentSteps
 
 schedule_params = coach.ScheduleParameters(
     heatup_steps=EnvironmentSteps(10_000),
-    improve_steps=EnvironmentSteps(10_000_000),
+    improve_steps=EnvironmentSteps(1_200_000),
     steps_between_evaluation_periods=EnvironmentSteps(80_000),
     evaluation_steps=coach.EnvironmentEpisodes(8),
-    stop_at_reward=18,
+    stop_at_reward=17,
 )
 
 # The default network is that of Mnih et al. (2015), who report 18.9 on Pong.

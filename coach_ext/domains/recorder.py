@@ -4,7 +4,9 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from coach_ext.core.machine import require_disk
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.data.compression import Qualities, likely_frame_bytes
 from coach_ext.data.manifest import Manifest, read_if_there
-from coach_ext.data.writer import writing_dataset
+from coach_ext.data.writer import DatasetWriter, writing_dataset
 from coach_ext.domains.base import Domain, Perturbation, RecordingJob
 from coach_ext.environments.loop import Actor, ActorSpec, play
 from coach_ext.filters.pipeline import Pipeline
@@ -114,6 +116,41 @@ def _as_first_release(job: RecordingJob, begun: Manifest) -> RecordingJob:
     return replace(job, pipelines=job.pipelines | kept)
 
 
+@contextlib.contextmanager
+def _in_background(most_waiting: int) -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Yields a function that takes jobs. They are done in order, up to the first that fails, before the block ends."""
+    waiting = deque[Future[None]]()
+
+    def after(before: Future[None] | None, job: Callable[[], None]) -> None:
+        if before:
+            before.result()
+        job()
+
+    def later(job: Callable[[], None]) -> None:
+        waiting.append(thread.submit(after, waiting[-1] if waiting else None, job))
+        while waiting and (waiting[0].done() or len(waiting) > most_waiting):
+            waiting[0].result()
+            waiting.popleft()
+
+    thread = ThreadPoolExecutor(1, "storing")
+    try:
+        yield later
+        for future in waiting:
+            future.result()
+    finally:
+        # No signal cuts this short, or the dataset would be closed while the thread writes to it.
+        while not all(future.done() for future in waiting):
+            with contextlib.suppress(KeyboardInterrupt):
+                wait(waiting)
+        thread.shutdown()
+
+
+def _store(writer: DatasetWriter, number: int, frames: list[Batch]) -> None:
+    with writer.part(_part(number)):
+        writer.begin_episode(_part(number))
+        writer.append({name: np.array([frame[name] for frame in frames]) for name in writer.manifest.fields})
+
+
 def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, pool: Pool | None = None) -> Manifest:
     """Record until `folder` holds the job's frames. What it holds already is kept."""
     fields, stored = recorded_fields(domain, job), sum(found.shard_frames) if (found := read_if_there(folder)) else 0
@@ -137,20 +174,20 @@ def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, p
         with (
             writing_dataset(folder, fields, source, job.compression) as writer,
             console.progress("Recording", job.frames, writer.frames) as update,
+            _in_background(most_waiting=max(recorder.slots, 1)) as later,
         ):
             fresh = (episode for episode in episodes if _part(episode.number) not in writer.manifest.parts)
-            while (missing := job.frames - writer.frames) > 0:
+            missing = job.frames - writer.frames
+            while missing > 0:
                 # Episodes of a known length are begun only as they would be needed if none ended early.
                 batch = (itertools.islice(fresh, math.ceil(missing / steps)), math.inf) if steps else (fresh, missing)
                 with contextlib.closing(work(*batch)) as played:
                     for number, frames, result in played:
                         results += [result] if result else []
-                        with writer.part(_part(number)):
-                            writer.begin_episode(_part(number))
-                            kept = frames[: job.frames - writer.frames]
-                            writer.append({name: np.stack([frame[name] for frame in kept]) for name in fields})
-                        update(writer.frames)
-                        if writer.frames == job.frames:
+                        later(functools.partial(_store, writer, number, kept := frames[:missing]))
+                        missing -= len(kept)
+                        update(job.frames - missing)
+                        if not missing:
                             break
     if results and not job.pupil:
         console.say(f"Recorded {expert.name}, whose {domain.recording_outcome(results)}.")

@@ -101,7 +101,10 @@ def has_gpu() -> bool:
 
 
 def has_fast_bfloat16() -> bool:
-    """Other processors emulate it, which is slower than float32. So does TensorFlow without oneDNN."""
+    """Whether it is faster than float32: on AMD's Zen 4 and later, and on Intel's with AMX, through oneDNN."""
     from llvmlite.binding import get_host_cpu_features
 
-    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and bool(get_host_cpu_features().get("avx512bf16"))
+    has = get_host_cpu_features().get
+    # Intel's AVX-512 instructions for bfloat16 train at 0.7 of float32's speed. Only AMD's processors have SSE4a.
+    is_fast = has("amx-bf16") or (has("avx512bf16") and has("sse4a"))
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and bool(is_fast)

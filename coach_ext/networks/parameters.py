@@ -58,8 +58,8 @@ class NetworkParameters(Declared):
         frozen: The blocks that are not trained: an observation's name, "middleware", "branches" (the regression
             heads), "speed heads", or "heads" (all others).
         mixed_precision: Compute in float16, which is faster on a GPU only. Weights and saved policies stay float32.
-        bfloat16: Whether a processor trains the convolutions in bfloat16. None does so if it has instructions for
-            that, and the convolutions include no layer of your own. Weights and saved policies stay float32.
+        bfloat16: Whether a processor trains the convolutions in bfloat16. None does so where that is faster,
+            if the convolutions include no layer of your own. Weights and saved policies stay float32.
     """
 
     _: KW_ONLY

@@ -18,4 +18,5 @@ def headings(line: np.ndarray) -> np.ndarray:
 
 def rightward(yaw: np.ndarray | float) -> np.ndarray:
     """Unit vectors (..., 2) to the right of headings."""
-    return np.stack([-np.sin(yaw), np.cos(yaw)], axis=-1)
+    parts = [-np.sin(yaw), np.cos(yaw)]
+    return np.array(parts) if isinstance(yaw, float) else np.stack(parts, axis=-1)  # Stacking numbers is slow.

@@ -1,5 +1,6 @@
 """A town's surface as smooth maps. Distances interpolate exactly along straight edges, so coarse cells stay sharp."""
 
+import functools
 from typing import NamedTuple
 
 import contourpy
@@ -42,6 +43,7 @@ def smooth_noise(random: np.random.Generator, rows: int, columns: int, feature_c
     return ((noise - noise.mean()) / noise.std()).astype(np.float32)
 
 
+@functools.cache
 def build_ground(town: Town) -> Ground:
     corner = np.floor(town.points[:, :2].min(axis=0) - _MARGIN_M)
     columns, rows = np.ceil((town.points[:, :2].max(axis=0) + _MARGIN_M - corner) / CELL_M).astype(int)

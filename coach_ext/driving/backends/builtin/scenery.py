@@ -1,13 +1,15 @@
 """What stands beside the roads. OpenDRIVE has none of it, so it is generated, the same on every run."""
 
 import enum
+import functools
 import itertools
+import math
 import zlib
 from dataclasses import dataclass
 
 import numpy as np
 
-from coach_ext.driving.backends.builtin.ground import PAVEMENT_WIDTH_M, Ground, edge_distance_at, outlines
+from coach_ext.driving.backends.builtin.ground import PAVEMENT_WIDTH_M, Ground, build_ground, edge_distance_at, outlines
 from coach_ext.driving.roads import polylines
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import BOX_FIELDS
@@ -99,16 +101,24 @@ def style_of(town: Town, variant: int = 0) -> Style:
     )
 
 
+@functools.cache
+def _roadside(town: Town) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The loops along which lamps stand, and those along which plots lie, in every layout."""
+    ground = build_ground(town)
+    return outlines(ground, 0.7, 27.0), outlines(ground, PAVEMENT_WIDTH_M + 0.2, 1.0)
+
+
 def build_scenery(town: Town, ground: Ground, variant: int) -> np.ndarray:
     """An array of PROP. Each variant is another layout, in a style of its own."""
     random, style = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style_of(town, variant)
     props: list[_Prop] = [(*light[["x", "y", "yaw"]], 0.09, 0.09, 2.3, Kind.LIGHT_POLE, 0) for light in town.lights]
-    for loop in outlines(ground, 0.7, 27.0):
+    lamp_loops, plot_loops = _roadside(town)
+    for loop in lamp_loops:
         for x, y, yaw in loop:
             if np.all(np.hypot(town.lights["x"] - x, town.lights["y"] - y) > 12):
                 props.append((x, y, yaw, 0.08, 0.08, 6.5, Kind.LAMP, 0))
     buildings: list[_Prop] = []
-    for loop in outlines(ground, PAVEMENT_WIDTH_M + 0.2, 1.0):
+    for loop in plot_loops:
         start = 0
         while start < len(loop) - 1:
             plot = loop[start : start + random.integers(11, 25)]
@@ -148,7 +158,7 @@ def _fits(building: _Prop, others: list[_Prop], ground: Ground) -> bool:
     x, y, yaw, half_length, half_width = building[:5]
     along, across = np.meshgrid(np.linspace(-half_length, half_length, 7), np.linspace(-half_width, half_width, 5))
     places = [x, y] + along[..., None] * [np.cos(yaw), np.sin(yaw)] + across[..., None] * polylines.rightward(yaw)
-    apart = all(np.hypot(other[0] - x, other[1] - y) > 9 for other in others)
+    apart = all(math.hypot(other[0] - x, other[1] - y) > 9 for other in others)
     return apart and bool(edge_distance_at(ground, places).min() > PAVEMENT_WIDTH_M + 0.1)
 
 

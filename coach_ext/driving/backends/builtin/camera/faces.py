@@ -1,5 +1,6 @@
 """All that is drawn above the ground is a textured parallelogram. This module makes them for what never moves."""
 
+import functools
 import math
 
 import cv2
@@ -35,10 +36,12 @@ _TREE_WIDTH_SHARE = 0.7
 _SIGNAL_BOTTOM_M, _SIGNAL_TOP_M, _SIGNAL_HALF_WIDTH_M = 2.0, 3.2, 0.28
 
 
-def _footprint(x: float, y: float, yaw: float, half_length: float, half_width: float) -> np.ndarray:
-    """Four corners, rear left first, in the order in which walls run left to right when seen from outside."""
-    ahead, right = np.array([math.cos(yaw), math.sin(yaw)]) * half_length, polylines.rightward(yaw) * half_width
-    return np.array([-ahead - right, -ahead + right, ahead + right, ahead - right]) + np.array([x, y])
+def _footprints(boxes: np.ndarray, half_length: np.ndarray | float, half_width: np.ndarray | float) -> np.ndarray:
+    """(boxes, 4, 2) corners, rear left first, in the order in which walls run left to right when seen from outside."""
+    yaw = boxes["yaw"]
+    ahead, right = np.array([np.cos(yaw), np.sin(yaw)]) * half_length, polylines.rightward(yaw).T * half_width
+    corners = np.array([-ahead - right, -ahead + right, ahead + right, ahead - right])
+    return (corners + np.array([boxes["x"], boxes["y"]])).transpose(2, 0, 1)
 
 
 def _panel(
@@ -52,9 +55,9 @@ def _panel(
     return (*left, top_m), (*(right - left), 0), (0, 0, bottom_m - top_m), repeats, texture, label, flags, signal
 
 
-def _prop_faces(prop: np.void) -> list[tuple]:
-    x, y, yaw, half_length, half_width, height, kind, look = prop.item()
-    corners, middle = _footprint(x, y, yaw, half_length, half_width), np.array([x, y])
+def _prop_faces(prop: np.void, corners: np.ndarray) -> list[tuple]:
+    x, y, yaw, _, half_width, height, kind, look = prop.item()
+    middle = np.array([x, y])
     if kind == Kind.BUILDING:
         bands = [(0, STOREY_M, textures.SHOPFRONT, 6.0), (STOREY_M, height, textures.FACADE, 3.0)]
         return [
@@ -87,8 +90,7 @@ def _prop_faces(prop: np.void) -> list[tuple]:
     return faces
 
 
-def _signal_faces(index: int, light: np.void) -> list[tuple]:
-    corners = _footprint(light["x"], light["y"], light["yaw"], 0.16, _SIGNAL_HALF_WIDTH_M)
+def _signal_faces(index: int, corners: np.ndarray) -> list[tuple]:
     heights = (_SIGNAL_BOTTOM_M, _SIGNAL_TOP_M)
     housing = [
         _panel(corners[side], corners[(side + 1) % 4], *heights, textures.HOUSING, SIGN, ONE_SIDED)
@@ -99,10 +101,18 @@ def _signal_faces(index: int, light: np.void) -> list[tuple]:
 
 def static_faces(town: Town, props: np.ndarray) -> np.ndarray:
     """An array of FACE. Those with holes come last: testing holes is slow, and what is hidden by then is spared it."""
-    listed = [face for prop in props for face in _prop_faces(prop)]
-    listed += [face for index, light in enumerate(town.lights) for face in _signal_faces(index, light)]
+    footprints = _footprints(props, props["half_length"], props["half_width"])
+    listed = [face for prop, corners in zip(props, footprints, strict=True) for face in _prop_faces(prop, corners)]
+    for index, corners in enumerate(_footprints(town.lights, 0.16, _SIGNAL_HALF_WIDTH_M)):
+        listed += _signal_faces(index, corners)
     faces = np.array(listed, FACE)
     return faces[np.argsort(faces["flags"] & CUTOUT, kind="stable")]
+
+
+@functools.lru_cache(maxsize=2)
+def _gaps_in_crowns(rows: int, columns: int) -> np.ndarray:
+    tile = smooth_noise(np.random.default_rng(3), 256, 256, 5) > 0.8
+    return np.tile(tile, (rows // 256 + 1, columns // 256 + 1))[:rows, :columns].copy()
 
 
 def cast_shadows(ground: Ground, props: np.ndarray, sun_altitude_deg: float) -> np.ndarray:
@@ -112,22 +122,24 @@ def cast_shadows(ground: Ground, props: np.ndarray, sun_altitude_deg: float) -> 
     rows, columns = (round(size * CELL_M / SHADOW_CELL_M) for size in ground.flow.shape)
     solid, foliage = np.zeros((2, rows, columns), np.uint8)
 
-    def fill(target: np.ndarray, outline: np.ndarray, low_m: float, high_m: float, darkness: int) -> None:
-        swept = np.concatenate([outline + per_metre_up * low_m, outline + per_metre_up * high_m])
-        hull = cv2.convexHull(np.rint((swept - ground.corner) / SHADOW_CELL_M * 16).astype(np.int32))
-        cv2.fillConvexPoly(target, hull, darkness, shift=4)
+    def swept(outlines: np.ndarray, low_m: np.ndarray, high_m: np.ndarray) -> np.ndarray:
+        """In sixteenths of a cell."""
+        ends = np.concatenate([outlines + per_metre_up * up_m[:, None, None] for up_m in (low_m, high_m)], axis=1)
+        return np.ascontiguousarray(np.rint((ends - ground.corner) / SHADOW_CELL_M * 16), np.int32)
 
-    circle = polylines.rightward(np.linspace(0, 2 * np.pi, 12))
-    for x, y, yaw, half_length, half_width, height, kind, _ in props.tolist():
-        darkness = 255 if kind in (Kind.BUILDING, Kind.WALL, Kind.TREE) else 110
-        top_m = height * (0.4 if kind == Kind.TREE else 1)
-        fill(solid if darkness == 255 else foliage, _footprint(x, y, yaw, half_length, half_width), 0, top_m, darkness)
+    heights, places = props["height"], np.column_stack([props["x"], props["y"]])
+    tops = heights * np.where(props["kind"] == Kind.TREE, 0.4, 1)
+    bodies = swept(_footprints(props, props["half_length"], props["half_width"]), 0 * tops, tops)
+    circles = polylines.rightward(np.linspace(0, 2 * np.pi, 12)) * heights[:, None, None] * _TREE_WIDTH_SHARE * 0.42
+    crowns = swept(places[:, None] + circles, 0.5 * heights, 0.75 * heights)
+    for kind, body, crown in zip(props["kind"].tolist(), bodies, crowns, strict=True):
+        target, darkness = (solid, 255) if kind in (Kind.BUILDING, Kind.WALL, Kind.TREE) else (foliage, 110)
+        cv2.fillConvexPoly(target, cv2.convexHull(body), darkness, shift=4)
         if kind == Kind.TREE:
-            fill(foliage, [x, y] + circle * height * _TREE_WIDTH_SHARE * 0.42, 0.5 * height, 0.75 * height, 255)
-    gaps = np.tile(smooth_noise(np.random.default_rng(3), 256, 256, 5) > 0.8, (rows // 256 + 1, columns // 256 + 1))
-    foliage[gaps[:rows, :columns] & (foliage == 255)] = 40
-    shade = np.maximum(solid, foliage)
-    levels = [cv2.GaussianBlur(shade, (3, 3), 0)]
+            cv2.fillConvexPoly(foliage, cv2.convexHull(crown), 255, shift=4)
+    np.putmask(foliage, _gaps_in_crowns(rows, columns) & (foliage == 255), 40)
+    levels = np.empty((BLUR_LEVELS, rows, columns), np.uint8)
+    cv2.GaussianBlur(np.maximum(solid, foliage), (3, 3), 0, levels[0])
     for level in range(1, BLUR_LEVELS):
-        levels.append(cv2.blur(levels[-1], (2 ** (level + 1) - 1,) * 2))
-    return np.array(levels)
+        cv2.blur(levels[level - 1], (2 ** (level + 1) - 1,) * 2, levels[level])
+    return levels
