@@ -5,7 +5,7 @@ from coach_ext import EnvironmentSteps
 
 schedule_params = coach.ScheduleParameters(
     heatup_steps=EnvironmentSteps(10_000),
-    improve_steps=EnvironmentSteps(1_200_000),
+    improve_steps=EnvironmentSteps(10_000_000),
     steps_between_evaluation_periods=EnvironmentSteps(80_000),
     evaluation_steps=coach.EnvironmentEpisodes(8),
     stop_at_reward=17,

@@ -44,6 +44,7 @@ agent_params = coach.DAggerAgentParameters(
 )
 agent_params.memory.default_dataset_path = "datasets/carla_dagger"
 agent_params.memory.compression = "jpeg"
+agent_params.memory.jpeg_quality = 80
 agent_params.memory.waiting_frame_weight = 0.5
 agent_params.memory.steering_balance = 0.3
 # Less of the bonnet's view than the papers keep, and so more pixels for the lights.

@@ -43,6 +43,8 @@ def _print(store: Store, summary: dict[str, Any]) -> None:
     )
     console.say("Source: " + ", ".join(f"{name} {value}" for name, value in summary["source"].items()))
     console.table("Fields", ["name", "space"], [(name, str(space)[:100]) for name, space in store.fields.items()])
+    for name, quality in summary["compressed"].items():
+        console.say(f"{name} is compressed {f'as JPEG of quality {quality}' if quality else 'without loss'}.")
     for field, counts in summary["categories"].items():
         rows = [(name, f"{count:,}", f"{count / frames:.1%}") for name, count in counts.items()]
         console.table(field, ["value", "frames", "share"], rows[:_MOST_ROWS])

@@ -91,6 +91,7 @@ def summarise(store: Store) -> dict[str, Any]:
         "commands": categories[COMMAND] if is_drive else dict.fromkeys(COMMAND_NAMES, 0),
         "categories": categories,
         "fields": {name: space.to_json() for name, space in store.fields.items()},
+        "compressed": manifest.compressed,
         "statistics": {name: _statistics(values) for name, values in series.items()},
         "source": manifest.source,
         "skipped": [{"file": entry.file, "reason": entry.reason} for entry in manifest.skipped],

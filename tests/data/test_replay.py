@@ -3,7 +3,7 @@ import pytest
 
 from coach_ext import InputError, ObservationStackingFilter
 from coach_ext.core.spaces import Space
-from coach_ext.data.replay import Experience, Priorities, Replay
+from coach_ext.data.replay import DISCOUNT, Experience, Priorities, Replay
 from coach_ext.data.transitions import category
 from coach_ext.filters.pipeline import Pipeline
 
@@ -77,3 +77,15 @@ def test_each_row_is_written_once_and_restored(tmp_path, capsys):
     pieces[1].unlink()
     ring(25).restore(folder, replay.count, tmp_path / "fourth")
     assert "has 10 of the replay's frames" in capsys.readouterr().err
+
+
+def test_a_return_ends_with_its_steps_its_episode_or_the_latest_row():
+    replay = play(ring(100), range(6))
+    rows = np.arange(replay.oldest, replay.count)
+    batch = replay.returns(rows[replay.is_transition(rows)], 3, 0.5)
+    assert batch["reward"][::2].tolist() == [0 + 1 / 2 + 2 / 4, 1 + 2 / 2 + 3 / 4, 2 + 3 / 2, 3, 10 + 11 / 2, 11]
+    assert batch[DISCOUNT][::2].tolist() == batch[DISCOUNT][1::2].tolist() == [1 / 8, 1 / 8, 1 / 4, 1 / 2, 1 / 4, 1 / 2]
+    assert batch["terminated"][::2].tolist() == [False, True, True, True, False, False]
+    # Slot 1's episode is only cut off, so its last observation still has a value.
+    assert batch["next:x"][1::2, -1].tolist() == [1003, 1004, 1004, 1004, 1012, 1012]
+    assert not batch["terminated"][1::2].any()

@@ -22,6 +22,7 @@ from coach_ext.cli.main import main
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.data import writer as writer_module
+from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
 from coach_ext.data.replay import Replay
 from coach_ext.data.writer import writing_dataset
@@ -93,6 +94,8 @@ USES = {
     "dataset/manifest.json": use_dataset,
     "dataset/shard_00000/*.npy": use_dataset,
     "summed/shard_00000/*": use_dataset,
+    "summed_small/shard_00000/*": use_dataset,
+    "summed_small/manifest.json": use_dataset,
     "run/checkpoint/best.ckpt": use_checkpoint,
     "kinds/*/checkpoint/last.ckpt": use_checkpoint,
     PIECE: use_replay,
@@ -108,8 +111,9 @@ USES = {
 @pytest.mark.parametrize("trials", [30, pytest.param(170, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("pattern", USES)
 def test_damaged_copies_give_a_message_or_a_result(stored, monkeypatch, pattern, trials):
-    with writing_dataset(Path("summed"), FIELDS, {}) as writer:
-        add(writer, 1, 2, 3, 4)
+    for name, compression in (("summed", None), ("summed_small", Compression())):
+        with writing_dataset(Path(name), FIELDS, {}, compression) as writer:
+            add(writer, 1, 2, 3, 4)
     Path("sweep/trial_000").mkdir()
     shutil.copy("run/result.json", "sweep/trial_000")
     paths, use, failures = sorted(Path().glob(pattern)), USES[pattern], []
@@ -124,7 +128,7 @@ def test_damaged_copies_give_a_message_or_a_result(stored, monkeypatch, pattern,
                     patch.setattr(figures, name, lambda *_: b"")
             try:
                 result = use(path)
-                if pattern.startswith("summed"):
+                if pattern.startswith("summed") and "shard" in pattern:
                     assert result == [[[[[value]] * 2] * 2, [value]] for value in (1, 2, 3, 4)]
             except InputError as error:
                 if path.parts[0] not in str(error):
