@@ -6,7 +6,6 @@ other seeds reuse that recording, which does not depend on the seed.
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,19 +21,9 @@ def run(tree: Path, preset: Path, folder: Path, seed: int) -> tuple[float, float
     variables, began = importing_from(tree) | {"NUMBA_CACHE_DIR": str(folder / "compiled")}, time.perf_counter()
     with (folder / f"seed_{seed}.log").open("w") as log:
         subprocess.run(command, cwd=folder, env=variables, stdout=log, check=True)
-    seconds, (result,) = time.perf_counter() - began, folder.glob(f"experiments/seed_{seed}/*/result.json")
-    episodes = json.loads(result.read_text())["test_suite"]["episodes"]
-    return seconds, 100 * statistics.mean(item["success"] for item in episodes if item["task"] == "navigation")
-
-
-def measure(name: str, tree: Path, preset: Path, folder: Path, seeds: int) -> float:
-    folder.mkdir(parents=True)
-    seconds, first = run(tree, preset, folder, 0)
-    size = sum(path.stat().st_size for path in folder.rglob("*"))
-    print(f"{name}: {seconds:.0f} s from nothing, leaving {size / 1e6:,.0f} MB", flush=True)
-    scores = [first, *(run(tree, preset, folder, seed)[1] for seed in range(1, seeds))]
-    print(f"  navigation in Town02 (built-in simulator): {', '.join(f'{score:.0f}%' for score in scores)}", flush=True)
-    return seconds
+    seconds, (test,) = time.perf_counter() - began, folder.glob(f"experiments/seed_{seed}/*/benchmark/benchmark.json")
+    outcomes = [item["outcome"] for item in json.loads(test.read_text())["episodes"] if item["task"] == "navigation"]
+    return seconds, 100 * outcomes.count("arrived") / len(outcomes)
 
 
 if __name__ == "__main__":
@@ -45,8 +34,15 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with checked_out() as release, tempfile.TemporaryDirectory() as scratch:
         base, name = (arguments.folder or Path(scratch)).resolve(), Path("presets", "CARLA_CIL_Lite.py")
-        theirs = measure(RELEASE, release, release / name, base / "release", arguments.seeds)
-        ours = measure("coach-ext", ROOT, release / name, base / "unchanged", arguments.seeds)
-        print(f"coach-ext takes {ours / theirs:.2f} of the release's time.", flush=True)
-        if arguments.shipped:
-            measure("coach-ext, today's preset", ROOT, ROOT / name, base / "shipped", arguments.seeds)
+        sides = {RELEASE: (release, release / name), "unchanged": (ROOT, release / name)}
+        sides |= {"shipped": (ROOT, ROOT / name)} if arguments.shipped else {}
+        times, scores = {}, {}
+        for side, (tree, preset) in sides.items():
+            (base / side).mkdir(parents=True)
+            times[side], scores[side] = run(tree, preset, base / side, 0)
+            megabytes = sum(path.stat().st_size for path in (base / side).rglob("*")) / 1e6
+            share = times[side] / times[RELEASE]
+            print(f"{side}: {times[side]:.0f} s, {share:.2f} of the release's, leaving {megabytes:,.0f} MB", flush=True)
+        for side, (tree, preset) in sides.items():
+            found = [scores[side], *(run(tree, preset, base / side, seed)[1] for seed in range(1, arguments.seeds))]
+            print(f"{side}: navigation in Town02 (built-in simulator) by seed, in %: {found}", flush=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 from turns import Rate, compare, peer, timed
 
 from coach_ext import Conv2d, SACAgentParameters, load_preset
@@ -23,7 +24,7 @@ from coach_ext.networks.framework import has_fast_bfloat16
 from coach_ext.networks.layers import Stack
 from coach_ext.policy.runtime import PolicyActor
 
-_TURNS, _CLONING_TURNS = 3, 11
+_TURNS, _CLONING_TURNS = 3, 7
 
 
 def described(stack: Stack) -> dict[str, Any]:
@@ -66,8 +67,11 @@ def cloning(preset: str, batch: int, steps: int, peers: dict[str, tuple[Path, st
         job = {"batch": batch, "steps": steps, "stacks": {name: described(stack) for name, stack in stacks.items()}}
         rates = {"coach-ext": ours(""), "coach-ext without augmentation": ours("agent_params.augmentation=None")}
         rates |= {name: held.enter_context(peer(*where, job)) for name, where in peers.items()}
-        if has_fast_bfloat16():
-            rates["coach-ext in float32"] = ours("agent_params.network_wrappers['main'].bfloat16=False")
+        if get_host_cpu_features().get("avx512bf16"):
+            other = "float32" if has_fast_bfloat16() else "bfloat16"
+            rates[f"coach-ext in {other}"] = ours(
+                f"agent_params.network_wrappers['main'].bfloat16={other != 'float32'}"
+            )
             rates["PyTorch in bfloat16"] = held.enter_context(peer(*peers["PyTorch"], job | {"bfloat16": True}))
         operations = compare(
             f"{preset} at a batch of {batch}, samples/s", rates, _CLONING_TURNS
@@ -109,8 +113,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.only in (None, "full"):
             cloning("CARLA_CIL", 120, 2, torch | coach, Path(scratch))
-            cloning("CARLA_CIL", 16, 4, torch | coach, Path(scratch))
+            cloning("CARLA_CIL", 16, 10, torch | coach, Path(scratch))
         if arguments.only in (None, "lite"):
-            cloning("CARLA_CIL_Lite", 64, 25, torch, Path(scratch))
+            cloning("CARLA_CIL_Lite", 64, 60, torch, Path(scratch))
     if arguments.only in (None, "sac"):
         soft_actor_critic(arguments.torch)

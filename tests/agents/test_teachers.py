@@ -8,7 +8,7 @@ import pytest
 import coach_ext as coach
 from coach_ext.agents.rl.actor_critic import n_step_returns
 from coach_ext.agents.rl.tabular_q import Grid
-from coach_ext.data.replay import Experience
+from coach_ext.data.replay import DISCOUNT, Experience
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.manager import plan_of
 from coach_ext.networks.framework import keras, tf
@@ -48,7 +48,7 @@ def test_the_target_of_dqn(double, terminated, loss, expected):
     set_values(agent.model.network, [0, 1, 0])
     set_values(agent._target, [0, 2, 6])
     batch = {"observation": SEEN[[0] * 32], "next:observation": SEEN[[1] * 32], "action": np.zeros(32, int)}
-    batch |= {"reward": np.ones(32, np.float32), "terminated": np.full(32, terminated)}
+    batch |= {"reward": np.ones(32, np.float32), "terminated": np.full(32, terminated), DISCOUNT: np.float32(0.5)}
     assert float(agent.model.loss(batch)) == pytest.approx(expected)
     assert float(agent.model.loss(batch | {"importance:": np.full(32, 0.5, np.float32)})) == pytest.approx(expected / 2)
 
@@ -58,7 +58,15 @@ def test_a_dueling_head_adds_the_value_to_centred_advantages():
     set_values(agent.model.network, [3, 0, 0])
     set_values(agent.model.network, [10], "value head")
     batch = {"observation": SEEN[[0] * 32], "next:observation": SEEN[[0] * 32], "action": np.zeros(32, int)}
-    assert float(agent.model.loss(batch | {"reward": np.zeros(32, np.float32), "terminated": np.ones(32, bool)})) == 12
+    batch |= {"reward": np.zeros(32, np.float32), "terminated": np.ones(32, bool), DISCOUNT: np.float32(0.5)}
+    assert float(agent.model.loss(batch)) == 12
+
+
+@pytest.mark.parametrize(("n_step", "discounts"), [(1, {0.5}), (3, {0.5, 0.25, 0.125})])
+def test_dqn_draws_returns_of_its_n_step(n_step, discounts):
+    (parameters := toy.dqn()).algorithm.n_step = n_step
+    live_through(agent := built(parameters))
+    assert set(agent._batch(agent.replay.draw(np.random.default_rng(0), 200))[DISCOUNT]) == discounts
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ def test_an_atari_policy_takes_the_screen_as_the_game_gives_it():
     short = "heatup_steps=EnvironmentSteps(20); improve_steps=TrainingSteps(2); evaluation_steps=EnvironmentEpisodes(1)"
     coach("-p", "Atari_DQN", "-lvl", "breakout", "-onnx", "-cp", f"{short}; env_params.max_episode_steps=9")
     folder, result = toy.last_run()
-    assert (result["backend_label"], result["environment_steps"]) == ("breakout", 28)
+    assert (result["backend_label"], result["environment_steps"]) == ("breakout", 40)
     assert coach_ext.load_policy(folder).act(atari().reset(seed=0)[0]) in range(4)
     assert "84x84x4 uint8" in coach("check", "Atari_DQN").output
 
