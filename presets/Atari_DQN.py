@@ -14,9 +14,10 @@ schedule_params = coach.ScheduleParameters(
 # The default network is that of Mnih et al. (2015), who report 18.9 on Pong.
 agent_params = coach.DQNAgentParameters()
 network = agent_params.network_wrappers["main"]
-network.learning_rate = 0.0002
+# Without the warm-up, the screen's constant background lets Adam switch off nearly all first filters for good.
+network.learning_rate = coach.CosineSchedule(0.00015, 0.00003, 80_000, warm_up_steps=3000)
 network.adam_optimizer_beta2 = 0.999
-network.optimizer_epsilon = 1e-7  # Rewards are rare, so gradients are small, and the default would swamp them.
+network.optimizer_epsilon = 1e-6  # Rewards are rare, so gradients are small, and the default would swamp them.
 agent_params.algorithm.n_step = 5
 agent_params.algorithm.num_consecutive_playing_steps = EnvironmentSteps(8)
 agent_params.algorithm.num_steps_between_copying_online_weights_to_target = EnvironmentSteps(4000)
