@@ -69,7 +69,8 @@ def encode(pictures: np.ndarray, jpeg_quality: int | None, files: Sequence[bytes
     def encode_all(part: list[tuple[np.ndarray, bytes | None]]) -> list[bytes]:
         return [_encode(picture, jpeg_quality, file) for picture, file in part]
 
-    if len(jobs) < _FEWEST_PICTURES_FOR_THREADS:
+    # A JPEG is made so soon that further threads would only fight a recording for the interpreter lock.
+    if jpeg_quality or len(jobs) < _FEWEST_PICTURES_FOR_THREADS:
         return encode_all(jobs)
     size = -(-len(jobs) // core_count())
     with ThreadPoolExecutor(core_count()) as threads:
