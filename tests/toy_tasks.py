@@ -242,3 +242,48 @@ def last_run():
 
 def agent_of(graph):
     return agent_class(graph.agent_params)(plan_of(graph), 0, contextlib.ExitStack())
+
+
+class Fork(gymnasium.Env):
+    """A post stands ahead, a little to one side. Passing it 0.5 to 1.5 away, on either side, is worth 1."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Box(-2, 2, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._steps = 0
+        return self._next(), {}
+
+    def _next(self):
+        self._post = self.np_random.uniform(-0.8, 0.8, 1).astype(np.float32)
+        return self._post
+
+    def step(self, action):
+        self._steps, reward = self._steps + 1, float(0.5 < abs(action[0] - self._post[0]) < 1.5)
+        return self._next(), reward, self._steps == 10, False, {}
+
+
+def pass_on_either_side(post):
+    """The side is as good as random: it follows a far decimal place."""
+    return post + (1 if int(post[0] * 1e6) % 2 else -1)
+
+
+class Recall(gymnasium.Env):
+    """Only the first of five frames shows the cue. Repeating it in the last is worth 1."""
+
+    observation_space, action_space = spaces.Box(0, 1, (3,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._steps, self.cue = 0, int(self.np_random.integers(2))
+        return np.float32([self.cue, 1 - self.cue, 0]), {}
+
+    def step(self, action):
+        self._steps += 1
+        return (
+            np.float32([0, 0, self._steps / 5]),
+            float(self._steps == 5 and action == self.cue),
+            self._steps == 5,
+            False,
+            {},
+        )

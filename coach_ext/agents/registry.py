@@ -4,7 +4,7 @@ from typing import cast
 
 from coach_ext.agents.base import Agent
 from coach_ext.agents.evolution import nes  # noqa: F401
-from coach_ext.agents.imitation import agent  # noqa: F401
+from coach_ext.agents.imitation import agent, gail  # noqa: F401
 from coach_ext.agents.rl import actor_critic, dqn, mbpo, random_agent, sac, tabular_q  # noqa: F401
 from coach_ext.parameters.agent import AgentParameters
 

@@ -35,6 +35,8 @@ POSE, POSE_SPACE = "pose", Space("vector", (3,), "float32", names=("x", "y", "ya
 EXECUTED_ACTION, ROUTE_AHEAD = "executed_action", "route_ahead"
 ROUTE_POINTS, ROUTE_SPACING_M = 10, 2.0
 LIGHT_STATES = ("green", "yellow", "red", "none")
+#: How many semantic labels CARLA 0.8 has.
+SEMANTIC_CLASSES = 13
 #: What a recording in the town holds beside the observations and the action. It is never a policy's input.
 LABELS = {
     POSE: POSE_SPACE,

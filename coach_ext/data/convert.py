@@ -24,6 +24,7 @@ from coach_ext.data.importers import (
     coach_pickle,
     coiltraine,
     corl2017,
+    diffusion_policy,
     donkeycar,
     driving_log,
     minari_dataset,
@@ -36,7 +37,17 @@ from coach_ext.data.writer import DatasetWriter, writing_dataset
 #: Each has NAME, OPTIONS, and `find(tree)` for the files that show its format. Given the tree, those files and the
 #: options, `inputs` lists every file that has a say in the result, and `read` gives the Recording.
 #: The first that finds any is taken. So the most distinctive come first: a project's folder also holds model.h5.
-_IMPORTERS = (minari_dataset, donkeycar, coiltraine, coach_csv, driving_log, corl2017, rllib_json, coach_pickle)
+_IMPORTERS = (
+    minari_dataset,
+    diffusion_policy,
+    donkeycar,
+    coiltraine,
+    coach_csv,
+    driving_log,
+    corl2017,
+    rllib_json,
+    coach_pickle,
+)
 CONVERTED_FOLDER = Path("datasets", "converted")
 _MOST_WARNINGS = 10
 

@@ -1,7 +1,7 @@
 """Which frames are trained on, and in what order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -69,10 +69,17 @@ class Target:
         field: The name of an observation, a label or "action".
         steps: Counted from the drawn frame, so that negative steps are past. One number gives (rows, *shape), and a
             sequence gives (rows, steps, *shape). A step outside the episode repeats its nearest frame, and is masked.
+        relative_to: An observation that the network takes, and some of its columns, such as ("observation", [0, 1]).
+            None stands for all. The head gets the field less those numbers of the drawn frame.
+        normalised: Whether the head gets each number less its mean in the dataset, and divided by its deviation. This
+            and `relative_to` are undone for the head's prediction that has the target's name.
     """
 
     field: str
     steps: int | Sequence[int] = 0
+    _: KW_ONLY
+    relative_to: tuple[str, Sequence[int] | None] | None = None
+    normalised: bool = False
 
     @property
     def _key(self) -> str:

@@ -1,5 +1,6 @@
 """A Gymnasium or PettingZoo task as a domain."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -84,7 +85,8 @@ class GymDomain(Domain):
         if phase is RunPhase.TEST:
             wanted_slots = 1 if render or narrates else min(max(wanted_slots, 1), _MOST_EVALUATION_SLOTS)
         shown = self._drawing("human", phase and phase is RunPhase.TEST) if render else None
-        return VectorEnv(lambda: make_level(self.environment), self.task, wanted_slots, shown=shown, narrates=narrates)
+        make, score = functools.partial(make_level, self.environment), self.environment.episode_score
+        return VectorEnv(make, self.task, wanted_slots, shown=shown, narrates=narrates, score=score)
 
     def random_episodes(self, seed: int, purpose: str) -> Iterator[TaskEpisode]:
         return task_episodes(seed, purpose)
@@ -171,12 +173,12 @@ class GymDomain(Domain):
 def _replayed(environment: gymnasium.Env, result: TaskResult) -> Iterator[Shot]:
     """The same seed and actions give the same episode, so nothing is rendered before it proves worth it."""
     environment.reset(seed=result.episode.seed)
-    total = 0.0
+    so_far = TaskResult(result.episode, score=result.score)
     yield Shot(np.asarray(environment.render()), "reward 0", None, {})
     for action in result.actions:
         _, reward, terminated, truncated, _ = environment.step(action)
-        total += float(reward)
-        yield Shot(np.asarray(environment.render()), f"reward {total:.4g}", None, {})
+        so_far.rewards.append(float(reward))
+        yield Shot(np.asarray(environment.render()), f"reward {so_far.reward:.4g}", None, {})
         if terminated or truncated:
             break
 

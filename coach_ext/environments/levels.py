@@ -24,6 +24,7 @@ from coach_ext.parameters.tasks import (
 )
 
 _EXTRAS = {"ale_py": "atari", "mujoco": "mujoco", "pettingzoo": "multiagent", "mpe2": "multiagent"}
+_PUSHT_PACKAGES = ("gym_pusht", "pymunk", "shapely", "skimage")
 _OLD_GYM = (
     "it is written for the old `gym`, which is no longer maintained. Port it to Gymnasium, or wrap it with Shimmy's "
     "GymV21CompatibilityV0"
@@ -132,6 +133,8 @@ def _explained(parameters: GymEnvironmentParameters) -> Iterator[None]:
             yield
     except Exception as error:
         package = error.name if isinstance(error, ModuleNotFoundError) else ""
+        if package in _PUSHT_PACKAGES and "pusht" in level:
+            raise InputError(f"{missing_extra('pusht', level)} && pip install --no-deps gym-pusht") from None
         if package in _EXTRAS:
             raise missing_extra(_EXTRAS[package], level) from None
         reason = (

@@ -20,6 +20,7 @@ from coach_ext.environments.loop import Step
 
 #: A key of a step's `info`: the (reward, terminated) to learn from, where they differ from the score's.
 LESSON = "coach_ext_lesson"
+SCORES: dict[str, Callable[[list[float]], float]] = {"sum": math.fsum, "highest": max}
 
 
 class TaskEpisode(NamedTuple):
@@ -44,10 +45,12 @@ class TaskResult:
     rewards: list[float] = field(default_factory=list)
     infos: list[dict[str, Any]] = field(default_factory=list)
     terminated: bool = False
+    #: A key of SCORES.
+    score: str = "sum"
 
     @property
     def reward(self) -> float:
-        return math.fsum(self.rewards)
+        return SCORES[self.score](self.rewards) if self.rewards else 0.0
 
     @property
     def steps(self) -> int:
@@ -65,10 +68,11 @@ class VectorEnv:
         *,
         shown: gymnasium.Env | None = None,
         narrates: bool = False,
+        score: str = "sum",
     ) -> None:
         """`shown` plays in the first slot, and stays its owner's to close. `narrates` prints every step."""
         self.task, self.slots, self._make, self._shown, self._narrates = task, slots, make, shown, narrates
-        self._copies = {0: shown} if shown else {}
+        self._copies, self._score = {0: shown} if shown else {}, score
         self.playing: dict[int, TaskResult] = {}
         #: By slot, the observation as the environment gave it.
         self.native: dict[int, Any] = {}
@@ -99,7 +103,7 @@ class VectorEnv:
     def begin(self, slot: int, episode: TaskEpisode) -> None:
         if slot not in self._copies:
             self._copies[slot] = self._make()
-        self.playing[slot] = TaskResult(episode)
+        self.playing[slot] = TaskResult(episode, score=self._score)
         self._see(slot, self._copies[slot].reset(seed=episode.seed)[0], at_start=True)
 
     def episode(self, slot: int) -> TaskEpisode:

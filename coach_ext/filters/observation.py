@@ -246,6 +246,35 @@ class ObservationReductionBySubPartsNameFilter(ObservationFilter):
         return batch[:, self._kept(space)]
 
 
+class ObservationPoseFilter(ObservationFilter):
+    """For a vector that holds a body's pose in the plane, such as that of PushT's block.
+
+    The angle is taken out. Its sine and cosine are appended, and then each of `points` as it lies from the body.
+
+    Args:
+        pose: The columns of the body's x and y, and of its angle in radians, which turns from x towards y.
+        points: The columns of x and y of each further point.
+    """
+
+    pose: Sequence[Count]
+    points: Sequence[Sequence[Count]] = ()
+
+    def output_space(self, space: Space) -> Space:
+        self._require("vector", space)
+        for name, columns, count in [("pose", self.pose, 3), *(("points", point, 2) for point in self.points)]:
+            if len(space.shape) != 1 or len(columns) != count or max(columns) >= space.shape[0]:
+                raise self.error(name, f"{list(columns)} are not {count} columns of [{space}]. Count them from 0.")
+        return Space("vector", (space.shape[0] + 1 + 2 * len(self.points),), "float32")
+
+    def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        x, y, angle = (batch[:, [column]] for column in self.pose)
+        sine, cosine = np.sin(angle), np.cos(angle)
+        parts = [batch[:, [column for column in range(space.shape[0]) if column != self.pose[2]]], sine, cosine]
+        for along_x, along_y in ((batch[:, [first]] - x, batch[:, [second]] - y) for first, second in self.points):
+            parts += [cosine * along_x + sine * along_y, cosine * along_y - sine * along_x]
+        return np.concatenate(parts, axis=1).astype(np.float32)
+
+
 class ObservationStackingFilter(ObservationFilter):
     """Joins the latest frames of an image or a vector on the last axis, oldest first. It ends a chain.
 

@@ -31,7 +31,7 @@ from coach_ext.networks.layers import explaining
 from coach_ext.networks.layout import Layout, lay_out
 from coach_ext.networks.network import Network
 from coach_ext.networks.parameters import NetworkParameters
-from coach_ext.parameters.agent import AgentParameters
+from coach_ext.parameters.agent import AgentParameters, ImitationParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.tasks import EnvironmentParameters, GymEnvironmentParameters
@@ -65,11 +65,21 @@ def make_plan(
         for name in ("improve_steps", "steps_between_evaluation_periods"):
             if not isinstance(getattr(schedule, name), TrainingSteps):
                 raise schedule.error(name, "this agent does not play while it trains. Count in TrainingSteps.")
+    if network and not isinstance(agent, ImitationParameters):
+        _refuse_options_of_cloning(network)
     if network and layout and not kind._plays_itself:
         require_memory(network, "batch_size", network.batch_size * layout.row_bytes)
-    if layout and (layout.has_users_parts or spec.action_filters):
+    if layout and (layout.has_users_parts or any(map(is_users, spec.action_filters)) or agent.action_filters):
         _try_parts(plan)
     return plan
+
+
+def _refuse_options_of_cloning(network: NetworkParameters) -> None:
+    if network.weight_averaging:
+        raise network.error("weight_averaging", "only cloning offers it. Leave it out.")
+    for embedder in network.input_embedders_parameters.values():
+        if embedder.normalised and not network.initial_policy:
+            raise embedder.error("normalised", "only cloning measures the statistics. Use input_rescaling.")
 
 
 def _offline_domain(agent: AgentParameters, visualization: VisualizationParameters) -> Domain:
@@ -153,7 +163,7 @@ def _try_parts(plan: Plan) -> None:
     if layout.command:
         batch[layout.command][:] = np.arange(rows) % commands
     tensors = {name: tf.constant(values) for name, values in batch.items()}
-    if plan.agent._datasets:
+    if isinstance(plan.agent, ImitationParameters):
         network.losses(tensors)
     values: dict[str, Any] = {name: batch[name] for name in spec.pipelines} | {
         name: np.asarray(found) for name, found in network.act(tensors).items()

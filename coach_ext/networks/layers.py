@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal, NamedTuple
 
-from coach_ext.core.declared import Declared, Few, PositiveCount, Rate, Size, is_users
+from coach_ext.core.declared import Declared, Few, PositiveCount, Rate, Size, added_field, is_users
 from coach_ext.core.errors import InputError
 from coach_ext.networks.framework import Model, Tensor, keras
 from coach_ext.networks.internals import one_kernel_batch_norm
@@ -47,6 +47,10 @@ class Layer(Declared, abc.ABC):
         """With the settings that it takes from its block."""
         return self
 
+    def _leaves(self) -> list["Layer"]:
+        """The layers that it consists of."""
+        return [self]
+
     def _measure(self, shape: Shape) -> tuple[Shape, int]:
         """The shape of its output, and the number of its trainable weights."""
         with explaining(self, f"it cannot be built on an input of {shape}"):
@@ -58,13 +62,13 @@ class Layer(Declared, abc.ABC):
 
 
 class RecurrentLayer(Layer):
-    """A layer of the middleware that keeps a state from one step of an episode to the next. A preset defines it::
+    """A layer of the middleware that keeps a state from one step of an episode to the next. A preset may define one::
 
-        class GRU(coach.RecurrentLayer):
+        class Elman(coach.RecurrentLayer):
             def build(self, values, state):
                 import keras
 
-                output, _ = keras.layers.GRUCell(self.state_size)(values, [state])
+                output, _ = keras.layers.SimpleRNNCell(self.state_size)(values, [state])
                 return output, output
 
     Args:
@@ -150,12 +154,13 @@ class _WeightedLayer(Layer):
 
 
 class Conv2d(_WeightedLayer):
-    """A convolution without padding, followed by batch norm, activation and dropout, in that order.
+    """A convolution, followed by batch norm, activation and dropout, in that order.
 
     Args:
         num_filters: The number of output channels.
         kernel_size: The side of the square kernel, in pixels.
         strides: The step between two positions of the kernel, in pixels.
+        padding: "valid" keeps the kernel inside the picture. "same" pads with zeros, so only the strides shrink it.
         batchnorm: Whether batch normalisation follows. None takes the block's setting, as do the next two.
         activation_function: "relu", "tanh", "sigmoid", "elu", "selu", "leaky_relu" or "none".
         dropout_rate: The share of values that are dropped in training.
@@ -164,27 +169,29 @@ class Conv2d(_WeightedLayer):
     num_filters: Size
     kernel_size: PositiveCount
     strides: PositiveCount = 1
+    _: KW_ONLY
+    padding: Literal["valid", "same"] = added_field(default="valid")
 
     def build(self, values: Tensor) -> Tensor:
-        layer = keras.layers.Conv2D(self.num_filters, self.kernel_size, self.strides, use_bias=not self.batchnorm)
-        return self._finish.build(layer(values))
+        settings = self.num_filters, self.kernel_size, self.strides, self.padding
+        return self._finish.build(keras.layers.Conv2D(*settings, use_bias=not self.batchnorm)(values))
 
     def _measure(self, shape: Shape) -> tuple[Shape, int]:
         if len(shape) != 3:
             raise self.error("", f"a convolution needs an image, and gets a vector of {shape[0]}. Use Dense here.")
-        if (size := self.kernel_size) > min(shape[:2]):
+        size, reach = self.kernel_size, self.kernel_size if self.padding == "valid" else 1
+        if reach > min(shape[:2]):
             raise self.error(
                 "",
                 f"a {size}x{size} kernel does not fit the {shape[0]}x{shape[1]} image that reaches it. "
                 "Use a larger image, smaller strides or fewer convolutions.",
             )
-        height, width = ((side - size) // self.strides + 1 for side in shape[:2])
+        height, width = ((side - reach) // self.strides + 1 for side in shape[:2])
         return self._sized(size**2 * shape[-1], (height, width, self.num_filters))
 
     def __str__(self) -> str:
-        return f"conv {self.num_filters} {self.kernel_size}x{self.kernel_size}/{self.strides}, {self._finish}".rstrip(
-            ", "
-        )
+        kernel = f"{self.kernel_size}x{self.kernel_size}/{self.strides}" + " padded" * (self.padding == "same")
+        return f"conv {self.num_filters} {kernel}, {self._finish}".rstrip(", ")
 
 
 class Dense(_WeightedLayer):
@@ -232,6 +239,11 @@ class Stack:
     @property
     def size(self) -> int:
         return math.prod(self.stages[-1].shape if self.stages else self.input_shape)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """With those inside others."""
+        return [leaf for stage in self.stages for leaf in stage.layer._leaves()]
 
     @property
     def recurrent(self) -> list[RecurrentLayer]:

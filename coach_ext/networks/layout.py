@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from coach_ext.core.declared import is_users
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import unknown_name
@@ -41,6 +43,19 @@ class HeadLayout:
     def head(self) -> Head:
         return next(iter(self.branches.values()))[0]
 
+    @property
+    def noise_size(self) -> int:
+        return self.head.noise_size(self.spaces)
+
+    @property
+    def normalised(self) -> dict[str, tuple[int, ...]]:
+        """By the name of each such target, the shape of a row. Categories and pictures are left as they are."""
+        return {
+            name: (*np.shape(target.steps), *self.spaces[target.field].shape)
+            for name, target in self.head.targets().items()
+            if target.normalised and self.spaces[target.field].kind == "vector"
+        }
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -57,6 +72,8 @@ class Layout:
     heads: dict[str, HeadLayout] = field(default_factory=dict)
     #: Keys of `stacks`.
     frozen: frozenset[str] = frozenset()
+    #: The embedders whose input is normalised.
+    normalised: frozenset[str] = frozenset()
 
     @property
     def inputs(self) -> dict[str, Space]:
@@ -68,8 +85,17 @@ class Layout:
         return any(len(item.branches) > 1 for item in self.heads.values())
 
     @property
-    def state_size(self) -> int:
+    def recurrent_size(self) -> int:
         return sum(layer.state_size for layer in self.middleware.recurrent)
+
+    @property
+    def has_noise(self) -> bool:
+        return any(item.noise_size for item in self.heads.values())
+
+    @property
+    def state_size(self) -> int:
+        """The recurrent layers' numbers, and then the count of steps by which noise is chosen."""
+        return self.recurrent_size + self.has_noise
 
     @property
     def acting_inputs(self) -> dict[str, Space]:
@@ -92,7 +118,7 @@ class Layout:
 
     @property
     def has_users_parts(self) -> bool:
-        layers = (stage.layer for stack in self.stacks().values() for stage in stack.stages)
+        layers = (layer for stack in self.stacks().values() for layer in stack.layers)
         return any(
             map(is_users, [*layers, *(head for item in self.heads.values() for head, _ in item.branches.values())])
         )
@@ -121,7 +147,7 @@ class Layout:
     @property
     def is_light(self) -> bool:
         """Whether XLA suits it: its layers are dense, and no branch takes a changing number of rows."""
-        layers = [stage.layer for stack in self.stacks().values() for stage in stack.stages]
+        layers = [layer for stack in self.stacks().values() for layer in stack.layers]
         return not self.is_branched and all(layer._is_light for layer in layers)
 
     @property
@@ -151,6 +177,8 @@ def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space],
     for name, embedder in sorted(declared.items()):
         if not (space := task.observations.get(name)):
             raise embedder.error("", unknown_name("observation", name, task.observations))
+        if embedder.normalised and space.kind != "vector":
+            raise embedder.error("normalised", f"it is for numbers, and {name} is [{space}]. Leave it out.")
         image = space.kind == "image"
         shape = (len(space.names),) if space.kind == "category" else space.shape or (1,)
         embedders[name] = embedder._stack(
@@ -173,7 +201,8 @@ def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space],
     if (total := sum(weights.values())) > _MOST_WEIGHTS:
         advice = f"Most are in {max(weights, key=weights.__getitem__)!r}. Use narrower layers, or smaller pictures."
         raise network.error("", f"it has {total:,} weights, and the limit is {_MOST_WEIGHTS:,}. {advice}")
-    layout = replace(layout, frozen=_frozen_blocks(network, layout))
+    normalised = frozenset(name for name, embedder in declared.items() if embedder.normalised)
+    layout = replace(layout, frozen=_frozen_blocks(network, layout), normalised=normalised)
     if not layout.trainable_weights:
         raise network.error("frozen", "nothing is left to train. Leave a block out.")
     return layout
@@ -185,7 +214,7 @@ def _grouped(network: NetworkParameters) -> dict[str, list[Head]]:
     # Speed heads come last, as they do in stored checkpoints.
     for declared in sorted(network.heads(), key=lambda head: head._group == SpeedHeadParameters._group):
         for head in declared._parts():
-            kind = head._block_name or type(head).__name__
+            kind = head._name
             names = itertools.chain([kind], (f"{kind} {number}" for number in itertools.count(1)))
             name = kind if head.acts else next(name for name in names if name not in groups)
             groups.setdefault(name, []).extend([head] * head.num_output_head_copies)
@@ -210,7 +239,8 @@ def _head_layouts(name: str, heads: list[Head], layout: Layout, task: Task) -> I
         if target.field not in layout.spaces:
             raise head.error("", f"it learns from an {unknown_name('field', target.field, layout.spaces)}")
     for source in set(head.sources()) - blocks.keys():
-        raise head.error("embedder" * ("embedder" in head.field_names()), unknown_name("embedder", source, blocks))
+        named_by = next((name for name in head.field_names() if vars(head)[name] == source), "")
+        raise head.error(named_by, unknown_name("embedder", source, blocks))
     members: dict[str, Any] = {name: (task.actions, [], None)}
     if task.agents and head.acts:
         members = {
@@ -226,6 +256,8 @@ def _head_layouts(name: str, heads: list[Head], layout: Layout, task: Task) -> I
         # Checkpoints number the blocks of a driver's heads even where there is one.
         numbered = len(heads) > 1 or (head._group != Head._group and member == head._block_name)
         features = sum(blocks[source].size for source in sources)
+        for target in head.targets().values():
+            _check_origin(head, target, spaces, layout.inputs)
         branches = {
             member + f" {index}" * numbered: (item, _head_stack(item, features, spaces))
             for index, item in enumerate(heads)
@@ -233,9 +265,26 @@ def _head_layouts(name: str, heads: list[Head], layout: Layout, task: Task) -> I
         yield member, HeadLayout(branches, spaces, sources, agent)
 
 
+def _check_origin(head: Head, target: Target, spaces: dict[str, Space], inputs: dict[str, Space]) -> None:
+    if not target.relative_to:
+        return
+    (name, columns), field = target.relative_to, "relative_to" * ("relative_to" in head.field_names())
+    if name not in inputs:
+        raise head.error(field, unknown_name("input of the network", name, inputs))
+    origin, own = inputs[name], spaces[target.field]
+    if any(space.kind != "vector" or len(space.shape) != 1 for space in (origin, own)):
+        raise head.error(field, f"[{own}] cannot be an offset from [{origin}]. Use two vectors.")
+    chosen = range(origin.shape[0]) if columns is None else columns
+    if len(chosen) != own.shape[0] or not all(-origin.shape[0] <= column < origin.shape[0] for column in chosen):
+        raise head.error(
+            field, f"{name} has {origin.shape[0]} columns. Choose the {own.shape[0]} that match the {target.field}."
+        )
+
+
 def _head_stack(head: Head, features: int, spaces: dict[str, Space]) -> Stack:
     with explaining(head, "its size cannot be worked out"):
-        inputs, outputs = operator.index(head.input_size(features, spaces)), operator.index(head.output_size(spaces))
+        outputs = operator.index(head.output_size(spaces))
+        inputs = operator.index(head.input_size(features + operator.index(head.noise_size(spaces)), spaces))
     hidden = head._stack((inputs,), [Dense(units) for units in head.default_units])
     linear = Stage(Dense(outputs), (outputs,), (hidden.size + 1) * outputs)
     return Stack(hidden.input_shape, [*hidden.stages, linear], head.activate)

@@ -82,8 +82,8 @@ class Learner:
         fused = layout.is_light and not parameters.mixed_precision
         self.loss: Any = loss and functools.partial(loss, self.network)
         self.optimiser = Optimiser(parameters, strategy, self.network.trainable_variables, self.loss, fused=fused)
-        # What acts and is saved is float32 on one device, so any other network gets a plain twin.
-        plain = not parameters.mixed_precision and strategy.num_replicas_in_sync == 1
+        # What acts and is saved is float32 on one device, so any other network gets a plain twin. So does an average.
+        plain = not (parameters.mixed_precision or parameters.weight_averaging) and strategy.num_replicas_in_sync == 1
         self._acting, self._acting_steps = self.network if plain else Network(layout), -1
         self._compiled_act = compiled(self._acting.act, fused=fused, reduce_retracing=True)
         self._compiled_heads = compiled(
@@ -100,9 +100,18 @@ class Learner:
         """One update. Returns signals under Coach's names."""
         return self.optimiser.update(batch)
 
+    def _policy_weights(self) -> dict[str, Variable]:
+        """The network's, with its average in the place of each weight that has one."""
+        trained, averages = self.network.trainable_variables, self.optimiser.averages
+        pairs = list(zip(trained, averages, strict=False))
+        for variable, average in pairs if not self.steps else ():  # The first weights may have been loaded.
+            average.assign(variable)
+        averaged = {id(variable): average for variable, average in pairs}
+        return {name: averaged.get(id(variable), variable) for name, variable in self.network.weights().items()}
+
     def _refresh_twin(self) -> None:
         if self._acting is not self.network and self._acting_steps != self.steps:
-            self._acting.load_blocks({name: variable.numpy() for name, variable in self.network.weights().items()})
+            self._acting.load_blocks({name: variable.numpy() for name, variable in self._policy_weights().items()})
             self._acting_steps = self.steps
 
     def _call(self, function: Callable[[Batch], dict[str, Tensor]], batch: Batch) -> Batch:
@@ -139,10 +148,11 @@ class Learner:
 
     def _variables(self) -> dict[str, Variable]:
         groups = {"dropout": self.network.random_states(), "optimiser": self.optimiser.variables}
+        groups["unaveraged"] = self.network.trainable_variables if self.optimiser.averages else []
         numbered = {
             f"{group}/{index}": variable for group, members in groups.items() for index, variable in enumerate(members)
         }
-        return self.network.weights() | numbered | self.further_variables
+        return self._policy_weights() | numbered | self.further_variables
 
     def state(self) -> dict[str, np.ndarray]:
         return {name: variable.numpy() for name, variable in self._variables().items()}

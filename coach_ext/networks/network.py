@@ -11,8 +11,10 @@ import numpy as np
 
 from coach_ext.core.declared import is_users
 from coach_ext.core.driving_spaces import ACTION
-from coach_ext.data.sampling import MASK
+from coach_ext.core.spaces import Batch
+from coach_ext.data.sampling import MASK, Target
 from coach_ext.data.task import ACTING
+from coach_ext.networks.buffers import NOISE_PERIOD, Noise, Normaliser
 from coach_ext.networks.framework import Model, Tensor, Variable, has_fast_bfloat16, has_gpu, keras, ops, tf
 from coach_ext.networks.heads.base import MIDDLEWARE, Tensors
 from coach_ext.networks.layers import FAST_LAYERS, explaining
@@ -20,7 +22,7 @@ from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT, HeadLayout, Lay
 from coach_ext.networks.resnet import assign_resnet
 from coach_ext.networks.trunk import Trunk
 
-_INPUTS, _WEIGHTS = "inputs:", "weights:"
+_INPUTS, _WEIGHTS, _STEPS = "inputs:", "weights:", "steps:"
 
 
 @contextlib.contextmanager
@@ -55,9 +57,20 @@ class Network:
             for name, stack in layout.stacks().items():
                 if has_trunks and name in layout.embedders and stack.trunk:
                     # A user's layer may mix in float32 constants, or call an operation that has no such kernel.
-                    is_faster = has_fast_bfloat16() and not any(map(is_users, stack.trunk))
+                    is_faster = has_fast_bfloat16() and not any(
+                        is_users(leaf) for layer in stack.trunk for leaf in layer._leaves()
+                    )
                     self._trunks[name] = Trunk(stack, is_faster if bfloat16 is None else bfloat16)
                 self.blocks[name] = self._trunks[name].block if name in self._trunks else stack.build()
+        shapes = {(name, ""): layout.spaces[name].shape for name in sorted(layout.normalised)}
+        shapes |= {(name, key): shape for name, item in layout.heads.items() for key, shape in item.normalised.items()}
+        #: By embedder and "", or by head and target.
+        self._normalisers = {key: Normaliser(shape) for key, shape in shapes.items()}
+        for (name, key), normaliser in self._normalisers.items():
+            self.blocks[f"{name} {key or 'input'} statistics"] = normaliser.block
+        if layout.has_noise:
+            self._noise = Noise()
+            self.blocks["noise"] = self._noise.block
         for name in layout.frozen:
             self.blocks[name].trainable = False  # Which also stops its batch norm from learning statistics.
         self.trainable_variables = [variable for model in self.blocks.values() for variable in model.trainable_weights]
@@ -95,10 +108,47 @@ class Network:
         (model,) = (layer for layer in self.blocks[block].layers if isinstance(layer, keras.Model))
         assign_resnet(model, self.layout.pretrained()[block].depth, tensors)
 
+    @property
+    def normalised_fields(self) -> set[str]:
+        """The keys of the batch that `fit_statistics` takes."""
+        targets = [self.layout.heads[name].head.targets()[key] for name, key in self._normalisers if key]
+        origins = {target.relative_to[0] for target in targets if target.relative_to}
+        return {*self.layout.normalised, *origins, *(target._key for target in targets)}
+
+    def fit_statistics(self, batch: Batch) -> None:
+        for (name, key), normaliser in self._normalisers.items():
+            normaliser.fit(_target(batch, self.layout.heads[name], key) if key else batch[name])
+
+    def _targets(self, batch: Tensors, name: str) -> Tensors:
+        """As a head gets them."""
+        item, found = self.layout.heads[name], {}
+        for key, target in item.head.targets().items():
+            values, normaliser = _target(batch, item, key), self._normalisers.get((name, key))
+            found[key] = normaliser.apply(values) if normaliser else values
+            if target.steps != 0:
+                found[key + MASK] = batch[target._key + MASK]
+        return found
+
+    def _restored(self, values: Tensor, batch: Tensors, name: str, key: str) -> Tensor:
+        """A head's prediction, in the units of the field if it has a target's name."""
+        target, normaliser = self.layout.heads[name].head.targets().get(key), self._normalisers.get((name, key))
+        values = normaliser.undo(values) if normaliser else values
+        return values + _origin(batch, target) if target and target.relative_to else values
+
+    def _joined(self, features: Tensors, item: HeadLayout) -> Tensor:
+        parts = [features[source] for source in item.sources]
+        if (size := item.noise_size) and _STEPS in features:
+            parts.append(Noise.of_steps(features[_STEPS], size))
+        elif size:
+            parts.append(self._noise.fresh(tf.shape(parts[0])[0], size))
+        return ops.concatenate(parts, axis=1)
+
     def _embedded(self, name: str, values: Tensor, training: bool) -> Tensor:
         space = self.layout.spaces[name]
         if training and name in self._trunks:
             return self._trunks[name].train(values, self.layout.scales[name])
+        if normaliser := self._normalisers.get((name, "")):
+            values = normaliser.apply(values)
         if space.kind == "category":
             values = ops.one_hot(ops.cast(values, "int64"), len(space.names))
         elif not space.shape:
@@ -120,7 +170,7 @@ class Network:
                 name, tf.reshape(batch[target._key], (-1, *self.layout.spaces[name].shape)), training
             )
             parts.append(tf.reshape(frames, (-1, mask.shape[1], frames.shape[1])))
-        state = tf.zeros((tf.shape(mask)[0], self.layout.state_size))
+        state = tf.zeros((tf.shape(mask)[0], self.layout.recurrent_size))
         for step, shared in enumerate(tf.unstack(tf.concat(parts, axis=2), axis=1)):
             state = self._recur(shared, state, training)[1] * mask[:, step, None]
         return state
@@ -129,7 +179,9 @@ class Network:
         """The output of each embedder and of the middleware, by name, and the next state if there is one."""
         found = {name: self._embedded(name, batch[name], training) for name in self.layout.embedders}
         shared = ops.concatenate([found[name] for name in self.layout.shared], axis=1)
-        if not self.layout.state_size:
+        if self.layout.has_noise and not training:
+            found[_STEPS] = batch[STATE_INPUT][:, -1] if STATE_INPUT in batch else 0 * shared[:, 0]
+        if not self.layout.recurrent_size:
             return found | {MIDDLEWARE: self.blocks[MIDDLEWARE](shared, training=training)}
         state = batch[STATE_INPUT] if STATE_INPUT in batch else self._state_after_past(batch, training)
         found[MIDDLEWARE], found[STATE_OUTPUT] = self._recur(shared, state, training)
@@ -145,7 +197,7 @@ class Network:
         """By block, for an agent that has a loss of its own."""
         features = self.features(batch, training)
         return {
-            block: self._forward(item, block, _joined(features, item), None, training)
+            block: self._forward(item, block, self._joined(features, item), None, training)
             for item in self.layout.heads.values()
             for block in item.branches
         }
@@ -154,8 +206,8 @@ class Network:
         """By head, its weighted mean loss. A branch sees only its command's rows, and a team's agent only its turns."""
         features, found = self.features(batch, training=True), {}
         for name, item in self.layout.heads.items():
-            joined, parts = _joined(features, item), []
-            whole = {**_targets(batch, item), _INPUTS: joined, _WEIGHTS: tf.ones(tf.shape(joined)[:1])}
+            joined, parts = self._joined(features, item), []
+            whole = {**self._targets(batch, name), _INPUTS: joined, _WEIGHTS: tf.ones(tf.shape(joined)[:1])}
             if item.agent:
                 whole[_WEIGHTS] = tf.cast(batch[ACTING][:, item.agent[0]], tf.float32)
             split = {key: [values] for key, values in whole.items()}
@@ -178,14 +230,15 @@ class Network:
     def act(self, batch: Tensors) -> Tensors:
         """What a saved policy computes: the predictions by name, and the next state if there is one."""
         features, found, team = self.features(batch, training=False), dict[str, Tensor](), defaultdict(list)
-        for item in self.layout.heads.values():
+        for head_name, item in self.layout.heads.items():
             predictions = []
             for block, (head, _) in item.branches.items():
-                outputs = self._forward(item, block, _joined(features, item), None, training=False)
+                outputs = self._forward(item, block, self._joined(features, item), None, training=False)
                 with explaining(head, f"its `predict` fails on outputs of {outputs.shape}"):
                     predictions.append(dict(head.predict(outputs, item.spaces)))
             for name in predictions[0]:
                 values = _of_command([branch[name] for branch in predictions], batch.get(str(self.layout.command)))
+                values = self._restored(values, batch, head_name, name)
                 if item.agent:
                     team[name].append(values if len(values.shape) > 1 else ops.expand_dims(values, 1))
                 elif name in found and item.head.acts:
@@ -194,8 +247,12 @@ class Network:
                     )
                 else:
                     found.setdefault(name, values)
-        found |= {name: ops.concatenate(parts, axis=1) for name, parts in team.items()}
-        return found | ({STATE_OUTPUT: features[STATE_OUTPUT]} if self.layout.state_size else {})
+        found |= {name: ops.concatenate(parts, axis=-1) for name, parts in team.items()}
+        state = [features[STATE_OUTPUT]] if self.layout.recurrent_size else []
+        if self.layout.has_noise:
+            steps = ops.expand_dims(features[_STEPS], 1) + 1
+            state.append(steps * ops.cast(steps < NOISE_PERIOD, "float32"))
+        return found | ({STATE_OUTPUT: ops.concatenate(state, axis=1)} if state else {})
 
     def as_model(self) -> Model:
         """`act` as one model of Keras's own layers, which loads without coach-ext."""
@@ -204,20 +261,23 @@ class Network:
         return keras.Model(values, self.act(values))
 
 
-def _joined(features: Tensors, item: HeadLayout) -> Tensor:
-    return ops.concatenate([features[source] for source in item.sources], axis=1)
+def _origin(batch: Tensors, target: Target) -> Tensor:
+    """What a relative target is counted from, in a shape that can be added to it."""
+    assert target.relative_to
+    name, columns = target.relative_to
+    origin = ops.cast(batch[name], "float32")
+    origin = origin if columns is None else ops.take(origin, np.array(columns) % origin.shape[1], axis=1)
+    return ops.expand_dims(origin, 1) if np.ndim(target.steps) else origin
 
 
-def _targets(batch: Tensors, item: HeadLayout) -> Tensors:
-    found = {}
-    for name, target in item.head.targets().items():
-        found[name] = batch[target._key]
-        if item.agent and target.field == ACTION:
-            columns = item.agent[1]
-            found[name] = found[name][..., columns if item.spaces[ACTION].shape else columns.start]
-        if target.steps != 0:
-            found[name + MASK] = batch[target._key + MASK]
-    return found
+def _target(batch: Tensors, item: HeadLayout, key: str) -> Tensor:
+    """Before it is normalised."""
+    target = item.head.targets()[key]
+    values = batch[target._key]
+    if item.agent and target.field == ACTION:
+        columns = item.agent[1]
+        values = values[..., columns if item.spaces[ACTION].shape else columns.start]
+    return ops.cast(values, "float32") - _origin(batch, target) if target.relative_to else values
 
 
 def _of_command(branches: list[Tensor], commands: Tensor) -> Tensor:

@@ -70,6 +70,10 @@ class Optimiser:
         # Adam's own count leaves out the steps that loss scaling skips.
         self._steps = _StepCount()
         self.variables = [self._steps, *self._applier.variables]
+        self._decay, self._averaging = parameters.weight_decay, parameters.weight_averaging
+        with strategy.scope():
+            #: The running mean of each variable, if they are averaged. It has a meaning from the first step on.
+            self.averages = [keras.Variable(item.numpy(), trainable=False) for item in variables if self._averaging]
         self._compiled = compiled(self._update, fused=fused)
         self._compiled_descent = compiled(self._descend, fused=fused)
 
@@ -101,13 +105,26 @@ class Optimiser:
 
     def step(self, batch: dict[str, Tensor], rate: Tensor) -> Tensor:
         """Inside a compiled function, at one of `next_rates`. Gives the loss, the gradient's norm and any parts."""
-        self._adam.learning_rate = rate
+        self._adam.learning_rate = rate[0]
         parts = self._strategy.run(self._update_replica, (batch,))
+        self._decay_and_average(rate)
         return tf.stack([self._strategy.reduce("sum", part, None) for part in parts])
 
+    def _decay_and_average(self, rate: Tensor) -> None:
+        for variable in self._trained if self._decay else ():
+            if len(variable.shape) > 1:
+                variable.assign(variable * (1 - rate[1]))
+        for average, variable in zip(self.averages, self._trained, strict=False):
+            average.assign_add((variable - average) * rate[2])
+
     def next_rates(self, count: int) -> np.ndarray:
-        steps = range(done := self.steps, done + count)
-        return np.array([value_at(self._rate, step) * self._bias_correction(step + 1) for step in steps], np.float32)
+        """(count, 3): each step's rate for Adam, for the weights' decay, and for their average."""
+        rates = {step: value_at(self._rate, step) for step in range(self.steps, self.steps + count)}
+        rows = [
+            (rate * self._bias_correction(step + 1), rate * self._decay, 1 - min(self._averaging, step / (step + 10)))
+            for step, rate in rates.items()
+        ]
+        return np.array(rows, np.float32)
 
     def _bias_correction(self, step: int) -> float:
         return 1 if self._is_plain else math.sqrt(1 - self._adam.beta_2**step) / (1 - self._adam.beta_1**step)
@@ -126,9 +143,10 @@ class Optimiser:
         return signals if self._scales_loss and not math.isfinite(norm) else signals | {GRADIENT_NORM: norm}
 
     def _descend(self, inputs: dict[str, Tensor]) -> Tensor:
-        self._adam.learning_rate = inputs[_RATE][0]
+        self._adam.learning_rate = inputs[_RATE][0, 0]
         gradients = [inputs[str(index)] for index in range(len(self._trained))]
         self._adam.apply(gradients, self._trained)
+        self._decay_and_average(inputs[_RATE][0])
         return tf.linalg.global_norm(gradients)
 
     def descend(self, gradients: Sequence[np.ndarray]) -> dict[str, float]:

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
 from typing import Any
 
-from coach_ext.core.declared import Declared, Positive, Rate, Size, added_field
+from coach_ext.core.declared import Declared, NonNegative, Positive, Rate, Size, added_field
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import Schedule
 from coach_ext.networks.heads.base import Head
@@ -22,10 +22,16 @@ class InputEmbedderParameters(Block):
         batchnorm: Whether batch normalisation follows each layer.
         dropout_rate: The share of each layer's values that are dropped in training.
         input_rescaling: What the observation is divided by. None is 255 for uint8 images, and otherwise 1.
+        normalised: Whether each number of a vector enters less its mean in the dataset, and divided by its deviation.
     """
 
     _: KW_ONLY
     input_rescaling: Positive | None = None
+    normalised: bool = added_field(default=False)
+
+    def check(self) -> None:
+        if self.normalised and self.input_rescaling:
+            raise self.error("input_rescaling", "`normalised` sets the scale. Leave one of them out.")
 
 
 class FCMiddlewareParameters(Block):
@@ -53,6 +59,10 @@ class NetworkParameters(Declared):
         adam_optimizer_beta2: The decay of Adam's mean of their squares.
         optimizer_epsilon: What Adam adds to the root of that mean.
         clip_gradients: The longest that a step's gradient may be, over all weights. None sets no limit.
+        weight_decay: After each step, the kernels shrink by this times the learning rate, as in AdamW. Biases and
+            the scales of normalisation do not.
+        weight_averaging: Above 0, the policy that acts and is saved is a running mean of the weights, of which each
+            step keeps this share. After t steps it keeps at most t / (t + 10).
         initial_policy: A run folder or checkpoint to fine-tune, or a preset, which is trained first. Each block that
             has its name and shapes starts from its weights.
         frozen: The blocks that are not trained: an observation's name, "middleware", "branches" (the regression
@@ -80,6 +90,8 @@ class NetworkParameters(Declared):
     frozen: Sequence[str] = ()
     mixed_precision: bool = False
     bfloat16: bool | None = added_field(default=None)
+    weight_decay: NonNegative = added_field(default=0.0)
+    weight_averaging: Rate = added_field(default=0.0)
 
     def heads(self) -> list[Head]:
         """The heads as they are built."""

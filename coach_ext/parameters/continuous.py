@@ -1,16 +1,24 @@
-"""The teachers for continuous actions."""
+"""SAC, for continuous actions, and the agents that are built on it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, field
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
 from coach_ext.core.declared import Declared, Few, NonNegative, Positive, PositiveCount, Rows, Share, Size
+from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, Schedule
 from coach_ext.networks.heads.policy import SACPolicyHeadParameters
 from coach_ext.networks.layers import Dense
 from coach_ext.networks.parameters import FCMiddlewareParameters, NetworkParameters, task_network
-from coach_ext.parameters.agent import AlgorithmParameters, NetworkAgentParameters
+from coach_ext.parameters.agent import (
+    AlgorithmParameters,
+    DatasetParameters,
+    DemonstrationSettings,
+    NetworkAgentParameters,
+)
 from coach_ext.parameters.teachers import ExperienceReplayParameters
 
 
@@ -74,6 +82,53 @@ class SACAgentParameters(NetworkAgentParameters):
         super().check()
         if type(self.memory) is not ExperienceReplayParameters:
             raise self.error("memory", "this agent draws evenly. Use ExperienceReplayParameters.")
+
+
+class GAILAgentParameters(SACAgentParameters):
+    """Generative adversarial imitation (Ho and Ermon, 2016), off-policy as in Kostrikov et al. (2019).
+
+    A discriminator learns to tell the demonstrations' states and actions from the replay's, and SAC learns from its
+    verdict in the place of the reward. It has the fields of `SACAgentParameters`, and these.
+
+    Args:
+        demonstrations: Where they are. All of their frames are used, and of those only observations and actions.
+        expert: Who demonstrates: a run folder or checkpoint; a preset, which is trained first; or a function from the
+            environment's observation to an action. `--expert` sets it.
+        demonstration_frames: The length of the default dataset, in frames.
+        discriminator_units: The widths of the discriminator's hidden layers.
+        discriminator_learning_rate: A number, or a schedule. It takes one step before each group of SAC's updates.
+        gradient_penalty: The weight of the discriminator's squared slope between a demonstrated and a played step.
+            Without it, a few demonstrations are learnt by heart, and the reward is flat everywhere else.
+        reward: With D as the chance that a step is demonstrated, "positive" is -log(1 - D), "negative" is log D, and
+            "logit" is their sum. Where the policy can end an episode, the first favours long ones and the second short.
+    """
+
+    _: KW_ONLY
+    demonstrations: DatasetParameters = field(default_factory=DatasetParameters)
+    expert: str | Path | Experiment | Callable[[Any], Any] | None = None
+    demonstration_frames: PositiveCount = 1000
+    discriminator_units: Sequence[Size] = (64, 64)
+    discriminator_learning_rate: Positive | Schedule = 0.001
+    gradient_penalty: NonNegative = 0.1
+    reward: Literal["logit", "positive", "negative"] = "logit"
+
+    @property
+    def _datasets(self) -> DatasetParameters:
+        return self.demonstrations
+
+    @property
+    def _demonstrations(self) -> DemonstrationSettings:
+        return DemonstrationSettings(self.expert, self.demonstration_frames)
+
+    def _forget_level(self) -> None:
+        self.expert = self.expert if isinstance(self.expert, Experiment) else None
+
+    def check(self) -> None:
+        super().check()
+        if self.demonstrations.mixed_datasets:
+            raise self.demonstrations.error("mixed_datasets", "GAIL learns from one dataset. Leave it out.")
+        if self.demonstrations.validation_share != DatasetParameters.validation_share:
+            raise self.demonstrations.error("validation_share", "GAIL holds no frame out. Leave it out.")
 
 
 class DynamicsParameters(Declared):

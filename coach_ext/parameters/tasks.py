@@ -5,7 +5,7 @@ import re
 from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, Literal
 
-from coach_ext.core.declared import Count, Declared, Few, PositiveCount
+from coach_ext.core.declared import Count, Declared, Few, PositiveCount, added_field
 from coach_ext.data.transitions import OBSERVATION
 from coach_ext.filters.observation import (
     ImageObservationSpace,
@@ -44,6 +44,8 @@ class GymEnvironmentParameters(EnvironmentParameters):
         max_episode_steps: Episodes are cut short after this many steps. None is the environment's own limit, or 10,000
             for a Gymnasium environment that declares none.
         num_envs: How many copies play side by side in training, so that the network acts on a batch.
+        episode_score: An episode's reward in evaluations and tests: the "sum" of its steps' rewards, or the "highest"
+            of them, as PushT's papers report. A teacher still learns from each step's.
     """
 
     _ends_by_itself: ClassVar[bool] = False
@@ -54,6 +56,7 @@ class GymEnvironmentParameters(EnvironmentParameters):
     additional_simulator_parameters: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: PositiveCount | None = None
     num_envs: Few = 1
+    episode_score: Literal["sum", "highest"] = added_field(default="sum")
 
     def full_name(self, level: str) -> str:
         """Return the level that a short name stands for.

@@ -110,6 +110,8 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         make_learner = functools.partial(Learner, self.parameters._network, plan.layout, self.seed, loss)
         pool, workers = self._held.enter_context(open_pool(self._cluster)), self._cluster and self._cluster.cpus
         self.model = make_learner(mirrored=not pool)
+        if keys := self.model.network.normalised_fields:  # A checkpoint or an initial policy then brings its own.
+            self.model.network.fit_statistics(self.data.sample(keys))
         self._workers = pool and workers and DataParallel(self.model, make_learner, pool, workers, self.seed)
         self._errors: dict[str, ValidationError] = {}
 

@@ -1,6 +1,7 @@
 """Datasets as a learner sees them: filtered, split and weighted. Those of driving are also balanced."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, cast
@@ -8,7 +9,15 @@ from typing import Any, cast
 import numpy as np
 
 from coach_ext.agents.base import Plan
-from coach_ext.core.driving_spaces import ACTION, CAMERA, MEASUREMENTS, SIDE_CAMERAS, SPEED, STANDING_SPEED_MPS
+from coach_ext.core.driving_spaces import (
+    ACTION,
+    CAMERA,
+    MEASUREMENTS,
+    ROUTE_AHEAD,
+    SIDE_CAMERAS,
+    SPEED,
+    STANDING_SPEED_MPS,
+)
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.dataset import FilteredStore, Store
@@ -21,7 +30,7 @@ from coach_ext.parameters.agent import CILAgentParameters
 from coach_ext.policy.runtime import NetworkFunction, decide
 from coach_ext.policy.spec import PolicySpec
 
-_VALIDATION_FRAMES, _VALIDATION_BATCH = 1000, 125
+_VALIDATION_FRAMES, _VALIDATION_BATCH, _SAMPLE_FRAMES = 1000, 125, 30_000
 #: The one class of a dataset that is not balanced.
 ALL = "all"
 _STEERING_EDGES = (-0.2, -0.05, 0.05, 0.2)
@@ -142,10 +151,19 @@ class Demonstrations:
             frames[:, rows] = self._sources[owner].frames(field, indices[rows] - self._offsets[owner])
         return frames
 
-    def read(self, indices: np.ndarray, number: int | None = None, stand_ins: Mapping[str, np.ndarray] = {}) -> Batch:
+    def sample(self, keys: Collection[str]) -> Batch:
+        """These keys of a batch, for evenly spaced training frames."""
+        frames = np.flatnonzero(~self.held_out)
+        return self.read(frames[:: math.ceil(len(frames) / _SAMPLE_FRAMES)], keys=keys)
+
+    def read(
+        self, indices: np.ndarray, number: int | None = None, stand_ins: Mapping[str, np.ndarray] = {},
+        keys: Collection[str] | None = None,
+    ) -> Batch:  # fmt: skip
         """As recorded, or with a batch's `number`, augmented. `stand_ins` are `_frames`'s fields, by observation."""
         batch, augmentation = {}, self._agent.augmentation if number is not None else None
-        for key, target in self._targets.items():
+        for key in self._targets if keys is None else keys:
+            target = self._targets[key]
             steps, mask = window(self._starts, indices, target.steps)
             fields = np.resize(stand_ins[target.field], steps.size) if target.field in stand_ins else None
             frames = self._frames(target.field, steps.ravel(), fields)
@@ -277,8 +295,8 @@ def _check_side_cameras(agent: CILAgentParameters, pipelines: dict[str, Pipeline
 
     if [name for name, space in layout.inputs.items() if space.kind == "image"] != [CAMERA]:
         raise refuse(f"side cameras stand in for {CAMERA}, which must be the network's only image. Use 0.")
-    if any(target.steps != 0 for target in layout.targets if target.field == ACTION):
-        raise refuse("their steering is corrected for one step, and a head learns from others. Use 0.")
+    if any(target._key != ACTION for target in layout.targets if target.field in (ACTION, ROUTE_AHEAD)):
+        raise refuse("their steering is corrected for one step, and a head learns from others, or from a path. Use 0.")
     forward = pipelines[CAMERA]
     for name in SIDE_CAMERAS:
         if name not in pipelines:

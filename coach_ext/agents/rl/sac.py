@@ -36,6 +36,12 @@ def flat_states(batch: Batch, spaces: Mapping[str, Space], prefix: str = "") -> 
     return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float32)
 
 
+def unit_actions(actions: np.ndarray, space: Space) -> np.ndarray:
+    """From -1 to 1."""
+    centre, reach = space.centre_and_reach
+    return (actions.astype(np.float32) - centre) / np.where(reach > 0, reach, np.float32(1))
+
+
 class Flat(NamedTuple):
     """All are float32 arrays, or tensors, with the same leading axes. Actions run from -1 to 1."""
 
@@ -48,10 +54,9 @@ class Flat(NamedTuple):
     @classmethod
     def of(cls, batch: Batch, spaces: Mapping[str, Space], actions: Space) -> Self:
         """From `Replay.transitions`."""
-        centre, reach = actions.centre_and_reach
         return cls(
             flat_states(batch, spaces),
-            (batch[ACTION].astype(np.float32) - centre) / np.where(reach > 0, reach, np.float32(1)),
+            unit_actions(batch[ACTION], actions),
             batch[REWARD].astype(np.float32),
             flat_states(batch, spaces, NEXT),
             batch[TERMINATED].astype(np.float32),

@@ -14,7 +14,7 @@ from coach_ext.data.writer import DatasetWriter
 
 METRES_PER_SECOND = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
 #: The whole CoRL2017 dataset has 657,800 frames, and gzip shrinks nothing more than 1,032 times.
-_MOST_FILE_FRAMES, _BEST_COMPRESSION = 5_000_000, 2000
+MOST_FILE_FRAMES, _BEST_COMPRESSION = 5_000_000, 2000
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ def natural_order(path: Path | str) -> list[str | int]:
 
 
 def is_clutter(name: str) -> bool:
-    """Hidden files, and what macOS adds to archives."""
-    return name.startswith(".") or name == "__MACOSX"
+    """Hidden files, except Zarr's, and what macOS adds to archives."""
+    return (name.startswith(".") and name not in (".zarray", ".zgroup")) or name == "__MACOSX"
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _unreadable(error: OSError) -> None:
 
 def check_declared_size(array: Any) -> None:
     """Of an HDF5 array. Such a file may declare any length without holding it, and would be read as zeros."""
-    if array.shape and len(array) > _MOST_FILE_FRAMES:
-        raise UnusableError(f"{array.name} declares {len(array):,} frames, and the limit is {_MOST_FILE_FRAMES:,}")
+    if array.shape and len(array) > MOST_FILE_FRAMES:
+        raise UnusableError(f"{array.name} declares {len(array):,} frames, and the limit is {MOST_FILE_FRAMES:,}")
     if array.nbytes > max(_BEST_COMPRESSION * array.id.get_storage_size(), 2**20):
         raise UnusableError(f"{array.name} declares {size_text(array.nbytes)} that the file does not hold")

@@ -71,8 +71,15 @@ class Head(Block):
         return [MIDDLEWARE]
 
     def input_size(self, features: int, spaces: Spaces) -> int:
-        """How many numbers its layers take. That is the sources' `features`, unless `forward` adds some."""
+        """How many numbers its layers take. That is the `features`, with any noise, unless `forward` adds some."""
         return features
+
+    def noise_size(self, spaces: Spaces) -> int:
+        """How many standard normal numbers are appended to its features, for a head that draws samples.
+
+        In acting they depend only on the episode's step, so a saved policy repeats itself.
+        """
+        return 0
 
     def output_size(self, spaces: Spaces) -> int:
         """The width of its linear layer, by default that of the action. Raise `self.error` if `spaces` do not suit."""
@@ -110,6 +117,11 @@ class Head(Block):
             quadratic = tf.minimum(tf.abs(errors), self.huber_delta)
             return quadratic * (tf.abs(errors) - quadratic / 2)
         return tf.abs(errors) if self.loss == "l1" else tf.square(errors)
+
+    @property
+    def _name(self) -> str:
+        """That of its block and of its loss."""
+        return self._block_name or type(self).__name__
 
     def _parts(self) -> list["Head"]:
         """The heads that are built for it."""

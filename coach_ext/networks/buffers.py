@@ -1,0 +1,61 @@
+"""What a network keeps beside its layers: the statistics by which it normalises, and its source of noise."""
+
+import functools
+
+import numpy as np
+
+from coach_ext.networks.framework import Tensor, Variable, keras, ops
+
+#: A number that varies less than this in the dataset is only shifted.
+_LEAST_DEVIATION = 1e-6
+#: In acting, the noise repeats after this many steps. It is a prime, so that chunks of any length meet all of it.
+NOISE_PERIOD = 251
+
+
+def _operand(variable: Variable, beside: Tensor) -> Tensor:
+    """A Keras file holds a variable of no layer of its own only as a constant."""
+    return variable.numpy() if keras.backend.is_keras_tensor(beside) else variable.value
+
+
+class Normaliser:
+    """Its `block` has the mean and the deviation as weights, so they are saved and fine-tuned as a layer's are."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.block = keras.layers.Identity(dtype="float32")
+        self._mean, self._deviation = (
+            self.block.add_weight(shape, value, trainable=False) for value in ("zeros", "ones")
+        )
+
+    def fit(self, rows: Tensor) -> None:
+        rows = np.ma.masked_invalid(np.asarray(rows, np.float64))
+        deviation = rows.std(axis=0)
+        self._mean.assign(np.ma.filled(rows.mean(axis=0), 0))
+        self._deviation.assign(np.ma.filled(np.ma.where(deviation > _LEAST_DEVIATION, deviation, 1), 1))
+
+    def apply(self, values: Tensor) -> Tensor:
+        return (ops.cast(values, "float32") - _operand(self._mean, values)) / _operand(self._deviation, values)
+
+    def undo(self, values: Tensor) -> Tensor:
+        return values * _operand(self._deviation, values) + _operand(self._mean, values)
+
+
+class Noise:
+    """Standard normal numbers. Its `block` has the generator's state, which is saved as dropout's is."""
+
+    def __init__(self) -> None:
+        self.block = keras.layers.Identity(dtype="float32")
+        self.block.seed_generator = keras.random.SeedGenerator()
+
+    def fresh(self, rows: Tensor, size: int) -> Tensor:
+        return keras.random.normal((rows, size), dtype="float32", seed=self.block.seed_generator)
+
+    @staticmethod
+    def of_steps(steps: Tensor, size: int) -> Tensor:
+        """(rows, size) for (rows,) steps below NOISE_PERIOD. ONNX's own random numbers would not repeat."""
+        return ops.take(_table(size), ops.cast(steps, "int64"), axis=0)
+
+
+@functools.cache
+def _table(size: int) -> np.ndarray:
+    # The legacy generator, whose numbers NumPy promises not to change.
+    return np.random.RandomState(0).standard_normal((NOISE_PERIOD, size)).astype(np.float32)

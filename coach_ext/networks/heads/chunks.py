@@ -1,0 +1,130 @@
+"""Action chunks (Zhao et al., 2023; Chi et al., 2023): a head that predicts several steps, and their queue."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, field
+
+import numpy as np
+
+from coach_ext.core.declared import Few, NonNegative
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.errors import unknown_name
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.data.sampling import MASK, Target
+from coach_ext.filters.action import ActionFilter
+from coach_ext.networks.framework import Tensor, ops
+from coach_ext.networks.heads.base import Head, Spaces, Tensors, penalty_of
+
+ACTION_CHUNK = "action_chunk"
+
+
+class ChunkQueue(ActionFilter):
+    """Carries out a chunk step by step. Its fields are the head's.
+
+    Its state is the steps until the next chunk, and for each coming step the weighted sum of the actions that were
+    predicted for it, the sum of their weights, and their number.
+    """
+
+    chunk_size: Few
+    executed_steps: Few
+    averaging_decay: NonNegative | None
+
+    def state_size(self, spaces: Mapping[str, Space]) -> int:
+        return 1 + self.chunk_size * (spaces[ACTION].shape[0] + 2)
+
+    def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
+        chunk, left = values[ACTION_CHUNK], state[:, :1]
+        queue, is_due = state[:, 1:].reshape(len(state), self.chunk_size, -1), left < 0.5
+        kept = queue * float(self.averaging_decay is not None)
+        weights = np.exp(-(self.averaging_decay or 0.0) * kept[..., -1:])
+        queue = np.where(is_due[:, None], kept + np.concatenate([weights * chunk, weights, 0 * weights + 1], 2), queue)
+        shifted = np.concatenate([queue[:, 1:], 0 * queue[:, :1]], axis=1).reshape(len(state), -1)
+        left = np.where(is_due, float(self.executed_steps), left) - 1
+        return queue[:, 0, :-2] / queue[:, 0, -2:-1], np.concatenate([left, shifted], axis=1)
+
+
+class ChunkHeadParameters(Head):
+    """Regresses the continuous actions of the next `chunk_size` steps. It has the fields of `Head`, and these.
+
+    Its default scheme is Dense(256) twice. Its loss is the mean over the chunk's steps that lie inside the episode.
+
+    Args:
+        chunk_size: How many steps it predicts, beginning with the present one.
+        executed_steps: How many of them are carried out before the next chunk is taken. None is all.
+        averaging_decay: With a number m, a step's action is the mean of all chunks that cover it, of which the i-th
+            oldest weighs exp(-m i). None takes the latest chunk alone.
+        relative_to: An observation that the network takes. The actions are then learnt as offsets from it.
+        relative_columns: Those of its columns, after the filters, that match the action's. None is all.
+        normalised: Whether each number of the chunk is learnt less its mean in the dataset, in units of its deviation.
+        action_weights: The weight of each action's error in the loss, such as `{"brake": 0.1}`. The rest weigh 1.
+    """
+
+    default_units = (256, 256)
+    _block_name = "chunk head"
+
+    _: KW_ONLY
+    chunk_size: Few = 1
+    executed_steps: Few | None = None
+    averaging_decay: NonNegative | None = None
+    relative_to: str | None = None
+    relative_columns: Sequence[int] | None = None
+    normalised: bool = True
+    action_weights: dict[str, NonNegative] = field(default_factory=dict)
+
+    def check(self) -> None:
+        if self._executed_steps > self.chunk_size:
+            raise self.error("executed_steps", f"a chunk has only {self.chunk_size} steps. Use at most that.")
+        if self.averaging_decay is not None and self._executed_steps == self.chunk_size:
+            raise self.error("averaging_decay", "no two chunks overlap. Set executed_steps below chunk_size.")
+        if self.relative_columns is not None and not self.relative_to:
+            raise self.error("relative_columns", "no observation is named. Set relative_to.")
+
+    @property
+    def _executed_steps(self) -> int:
+        return self.executed_steps or self.chunk_size
+
+    def targets(self) -> dict[str, Target]:
+        origin = (self.relative_to, self.relative_columns) if self.relative_to else None
+        return {ACTION_CHUNK: Target(ACTION, range(self.chunk_size), relative_to=origin, normalised=self.normalised)}
+
+    def _chunk_numbers(self, spaces: Spaces) -> int:
+        if (actions := spaces[ACTION]).is_discrete:
+            raise self.error(
+                "", f"it predicts real numbers, and the actions are [{actions}]. Use PolicyHeadParameters."
+            )
+        for name in self.action_weights.keys() - set(actions.names):
+            raise self.error("action_weights", unknown_name("action", name, actions.names))
+        return self.chunk_size * actions.shape[0]
+
+    def output_size(self, spaces: Spaces) -> int:
+        return self._chunk_numbers(spaces)
+
+    def _as_chunks(self, numbers: Tensor, spaces: Spaces) -> Tensor:
+        return ops.reshape(numbers, (-1, self.chunk_size, spaces[ACTION].shape[0]))
+
+    def _weights(self, targets: Tensors, spaces: Spaces) -> Tensor:
+        """Of each number of a chunk, (rows, steps, actions)."""
+        actions = spaces[ACTION]
+        weights = [self.action_weights.get(name, 1) for name in actions.names] or [1] * actions.shape[0]
+        return targets[ACTION_CHUNK + MASK][..., None] * np.array(weights, np.float32)
+
+    def _per_step(self, totals: Tensor, targets: Tensors) -> Tensor:
+        return totals / ops.sum(targets[ACTION_CHUNK + MASK], axis=1)
+
+    def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
+        errors = self._as_chunks(outputs, spaces) - ops.cast(targets[ACTION_CHUNK], "float32")
+        return self._per_step(ops.sum(penalty_of(self, errors) * self._weights(targets, spaces), (1, 2)), targets)
+
+    def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
+        return {ACTION_CHUNK: self._as_chunks(outputs, spaces)}
+
+    def action_filters(self) -> Sequence[ActionFilter]:
+        if self._executed_steps == 1 and self.averaging_decay is None:
+            return [FirstOfChunk()]
+        return [ChunkQueue(self.chunk_size, self._executed_steps, self.averaging_decay)]
+
+
+class FirstOfChunk(ActionFilter):
+    """Where each step takes a new chunk, the policy needs no state."""
+
+    def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
+        return values[ACTION_CHUNK][:, 0], state

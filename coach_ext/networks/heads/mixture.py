@@ -1,0 +1,55 @@
+"""A mixture density network (Bishop, 1994), as robomimic uses for cloning."""
+
+import math
+from dataclasses import KW_ONLY
+
+from coach_ext.core.declared import Few, Positive
+from coach_ext.networks.framework import Tensor, ops
+from coach_ext.networks.heads.base import Spaces, Tensors, largest
+from coach_ext.networks.heads.chunks import ACTION_CHUNK, ChunkHeadParameters
+
+
+class MixtureHeadParameters(ChunkHeadParameters):
+    """A mixture of Gaussians over the action, or over a chunk, so that it can hold several right answers.
+
+    Its loss is the negative log likelihood per step, and it acts by the mean of the heaviest component. It has the
+    fields of `ChunkHeadParameters`, except `loss` and `huber_delta`, and these.
+
+    Args:
+        components: How many Gaussians it has. Each has a deviation for each number, and no correlations.
+        least_deviation: The floor of those deviations, in the units in which the actions are learnt.
+    """
+
+    _block_name = "mixture head"
+
+    _: KW_ONLY
+    components: Few = 5
+    least_deviation: Positive = 0.01
+
+    def _unused_fields(self) -> dict[str, str]:
+        return dict.fromkeys(("loss", "huber_delta"), "a mixture is learnt by its likelihood. Leave it out.")
+
+    def output_size(self, spaces: Spaces) -> int:
+        return self.components * (1 + 2 * self._chunk_numbers(spaces))
+
+    def _split(self, outputs: Tensor, spaces: Spaces) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, (rows, components), and the means and raw deviations, (rows, components, numbers)."""
+        size = self._chunk_numbers(spaces)
+        parts = ops.reshape(outputs[:, self.components :], (-1, self.components, 2 * size))
+        return outputs[:, : self.components], parts[:, :, :size], parts[:, :, size:]
+
+    def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
+        logits, means, spreads = self._split(outputs, spaces)
+        chunks, weights = (
+            ops.reshape(ops.cast(values, "float32"), (-1, 1, means.shape[2]))
+            for values in (targets[ACTION_CHUNK], self._weights(targets, spaces))
+        )
+        deviations = ops.softplus(spreads) + self.least_deviation
+        log_densities = -(ops.square((chunks - means) / deviations) + math.log(2 * math.pi)) / 2 - ops.log(deviations)
+        joint = ops.log_softmax(logits) + ops.sum(log_densities * weights, axis=2)
+        return self._per_step(-ops.logsumexp(joint, axis=1), targets)
+
+    def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
+        logits, means, _ = self._split(outputs, spaces)
+        chosen = ops.expand_dims(ops.one_hot(largest(logits), self.components), 2)
+        return super().predict(ops.sum(means * chosen, axis=1), spaces)
