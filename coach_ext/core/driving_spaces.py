@@ -26,6 +26,9 @@ FOLLOW, LEFT, RIGHT, STRAIGHT = range(4)
 CARLA_COMMANDS = {0: FOLLOW, 2: FOLLOW, 3: LEFT, 4: RIGHT, 5: STRAIGHT}
 
 MEASUREMENT_SPACE = Space("vector", (1,), "float32", names=(SPEED,), units=("m/s",))
+#: The next point of the route's sparse plan, from the car.
+TARGET_POINT = "target_point"
+TARGET_POINT_SPACE = Space("vector", (2,), "float32", names=("target_ahead", "target_right"), units=("m", "m"))
 COMMAND_SPACE = Space("category", (), "uint8", names=COMMAND_NAMES)
 ACTION_SPACE = Space(
     "vector", (3,), "float32", names=("steer", "throttle", "brake"), low=(-1.0, 0.0, 0.0), high=(1.0, 1.0, 1.0)

@@ -23,6 +23,8 @@ from coach_ext.core.driving_spaces import (
     MEASUREMENT_SPACE,
     MEASUREMENTS,
     PUPIL_ACTION,
+    TARGET_POINT,
+    TARGET_POINT_SPACE,
 )
 from coach_ext.core.errors import InputError
 from coach_ext.core.plain import to_json
@@ -110,7 +112,8 @@ class TownEvaluation(Evaluation):
 
 
 def town_task(environment: CarlaEnvironmentParameters) -> Task:
-    return Task(environment._camera_spaces | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: COMMAND_SPACE}, ACTION_SPACE)
+    observations = environment._camera_spaces | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: COMMAND_SPACE}
+    return Task(observations | ({TARGET_POINT: TARGET_POINT_SPACE} if environment.target_point else {}), ACTION_SPACE)
 
 
 class TownDomain(Domain):

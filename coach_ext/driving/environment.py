@@ -6,7 +6,7 @@ from typing import Self
 import cv2
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION_SPACE, COMMAND, MEASUREMENTS
+from coach_ext.core.driving_spaces import ACTION_SPACE, COMMAND, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import RunError
 from coach_ext.core.spaces import EPISODE_START, Batch
 from coach_ext.data.replay import Experience
@@ -19,12 +19,13 @@ from coach_ext.environments.loop import Step
 
 
 class DrivingEnvironment:
-    """Observations hold only what a driver has: the cameras, the car's own speed and the command.
+    """Observations hold only what a driver has: the cameras, the car's own speed, the command and a target point.
 
     An episode whose server is lost begins again in its slot, with a new referee. It never has a result of its own.
     """
 
-    def __init__(self, town: Town, backend: Backend) -> None:
+    def __init__(self, town: Town, backend: Backend, shows_target_point: bool = False) -> None:
+        self._shows_target_point = shows_target_point
         self.town, self.backend, self.slots = town, backend, backend.slots
         self.referees: dict[int, Referee] = {}
         #: Whether results carry pictures, where a video could not be made without them.
@@ -45,11 +46,15 @@ class DrivingEnvironment:
 
     def observe(self, slots: np.ndarray) -> Batch:
         listed = slots.tolist()
-        return self.backend.images(slots) | {
+        seen = self.backend.images(slots) | {
             MEASUREMENTS: np.array([[self.backend.world(slot).player["speed"]] for slot in listed], np.float32),
             COMMAND: np.array([self.navigator(slot).command for slot in listed], np.uint8),
             EPISODE_START: np.array([not self.referees[slot].steps for slot in listed]),
         }
+        if self._shows_target_point:
+            poses = {slot: self.backend.world(slot).player.item()[:3] for slot in listed}
+            seen[TARGET_POINT] = np.array([self.navigator(slot).target_point(*poses[slot]) for slot in listed], "f4")
+        return seen
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, EpisodeResult]:
         if not np.isfinite(actions).all():

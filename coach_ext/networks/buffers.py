@@ -21,7 +21,7 @@ class Normaliser:
     """Its `block` has the mean and the deviation as weights, so they are saved and fine-tuned as a layer's are."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self.block = keras.layers.Identity(dtype="float32")
+        self.block = keras.Layer(dtype="float32")
         self._mean, self._deviation = (
             self.block.add_weight(shape, value, trainable=False) for value in ("zeros", "ones")
         )
@@ -43,7 +43,7 @@ class Noise:
     """Standard normal numbers. Its `block` has the generator's state, which is saved as dropout's is."""
 
     def __init__(self) -> None:
-        self.block = keras.layers.Identity(dtype="float32")
+        self.block = keras.Layer(dtype="float32")
         self.block.seed_generator = keras.random.SeedGenerator()
 
     def fresh(self, rows: Tensor, size: int) -> Tensor:

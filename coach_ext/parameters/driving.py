@@ -7,8 +7,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from coach_ext.core.camera import Camera
-from coach_ext.core.declared import Count, Declared, Few, NonNegative, Pixels, Positive, PositiveCount, Range, Share
-from coach_ext.core.driving_spaces import ACTION, COMMAND, LABELS, MEASUREMENTS, PUPIL_ACTION, CameraTypes, camera_space
+from coach_ext.core.declared import (
+    Count,
+    Declared,
+    Few,
+    NonNegative,
+    Pixels,
+    Positive,
+    PositiveCount,
+    Range,
+    Share,
+    added_field,
+)
+from coach_ext.core.driving_spaces import (
+    ACTION,
+    COMMAND,
+    LABELS,
+    MEASUREMENTS,
+    PUPIL_ACTION,
+    TARGET_POINT,
+    CameraTypes,
+    camera_space,
+)
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import EPISODE_START, SLOT, Space
 from coach_ext.parameters.tasks import EnvironmentParameters
@@ -17,7 +37,7 @@ WeatherId = Annotated[int, Range("a CARLA 0.8 weather id, 0 to 14", 0, 14)]
 Backend = Literal["builtin", "carla08", "carla09"]
 Port = Annotated[int, Range("1 to 65533", 1, 65533)]
 TRAINING_WEATHERS = (1, 3, 6, 8)
-_NOT_CAMERAS = {MEASUREMENTS, COMMAND, ACTION, PUPIL_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
+_NOT_CAMERAS = {MEASUREMENTS, COMMAND, TARGET_POINT, ACTION, PUPIL_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
 #: A start spot's index, or (x, y, yaw in degrees) in CARLA's coordinates.
 Place = Count | tuple[float, float, float]
 
@@ -200,6 +220,8 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
             is best.
         recording: How demonstrations are recorded.
         quality: A real CARLA server's graphics setting, "Low" or "Epic". None is "Epic".
+        target_point: Whether "target_point" is a further observation: the next point of the route's sparse plan, in
+            metres ahead of the car and to its right.
     """
 
     level: str | Path | None = None
@@ -217,6 +239,7 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     test_suite: DrivingSuite | None = None
     recording: RecordingParameters = field(default_factory=RecordingParameters)
     quality: Literal["Low", "Epic"] | None = None
+    target_point: bool = added_field(default=False)
 
     @property
     def _has_servers(self) -> bool:

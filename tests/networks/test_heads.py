@@ -130,7 +130,7 @@ def test_a_flow_heads_run_resumes_exactly():
 def test_a_team_learns_chunks():
     agent = toy.cloning(toy.add_the_cues)
     agent.network_wrappers["main"].heads_parameters = [coach.ChunkHeadParameters(chunk_size=2, executed_steps=1)]
-    assert toy.preset(agent, "Relay", continuous=True).improve()["best_evaluation_reward"] > 2.7
+    assert toy.preset(agent, "Relay", continuous=True).improve()["best_evaluation_reward"] > 1.4  # The expert has 1.5.
 
 
 def test_a_wanted_speed_is_shared_between_two_classes_and_a_likely_stop_is_a_stop():
@@ -157,7 +157,7 @@ def test_the_follower_drives_as_the_expert_does_when_it_is_given_the_labels():
             return actions
 
     suite = coach.NoCrash("Town01", tasks=["regular"], weathers=[1])
-    results = drive(suite_town(suite), suite_episodes(suite, 0)[:8], Told)
+    results = drive(suite_town(suite), [item.episode for item in suite_episodes(suite, 0)[:8]], Told)
     assert [(result.outcome, result.red_lights) for result in results] == [("arrived", 0)] * 8
     assert (np.concatenate(differences).mean(axis=0) < 0.02).all()
 
@@ -198,7 +198,7 @@ def test_a_driver_with_auxiliary_heads_trains_drives_and_exports(dataset, tmp_pa
 
 
 def test_a_camera_that_only_an_auxiliary_head_learns_is_no_input():
-    changes = "env_params.cameras=[CameraTypes.FRONT, CameraTypes.SEGMENTATION]; env_params.recording.frames=640; "
+    changes = "env_params.cameras=['forward_camera', 'segmentation']; env_params.recording.frames=640; "
     changes += f"agent_params.memory.default_dataset_path='own'; {HEADS}=[RegressionHeadParameters(scheme=[]), "
     plan = plan_of(coach.load_preset(TINY_PRESET, changes + "AuxiliaryHeadParameters('segmentation')]"))
     assert "segmentation" not in plan.spec.pipelines

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from coach_ext.core import console
+from coach_ext.core.driving_spaces import TARGET_POINT
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import SERVER_LOG_FOLDER
 from coach_ext.core.machine import core_count
@@ -114,7 +115,8 @@ class BackendChoice:
         if self.name == "builtin":
             entries = {name: pipeline.entry for name, pipeline in cameras.items()}
             fitting = max(_BATCH_BYTES // (sum(space.size_bytes for space in entries.values()) or 1), core_count())
-            return DrivingEnvironment(town, Simulator(town, entries, min(max(wanted_slots, 1), _MOST_SLOTS, fitting)))
+            simulator = Simulator(town, entries, min(max(wanted_slots, 1), _MOST_SLOTS, fitting))
+            return DrivingEnvironment(town, simulator, TARGET_POINT in pipelines)
         connect = carla08.Carla08Connection if self.name == "carla08" else carla09.Carla09Connection
         arguments = (carla08 if self.name == "carla08" else carla09).server_arguments
         files = carla08.server_files if self.name == "carla08" else lambda request: {}
@@ -124,4 +126,4 @@ class BackendChoice:
             Station(connect, Request(self.host, port, town.name, frames, self.quality, self.timeout_s), launch)
             for port in (self.ports or [0] * self.servers)[: max(wanted_slots, 1)]
         ]
-        return DrivingEnvironment(town, RemoteBackend(stations, cameras))
+        return DrivingEnvironment(town, RemoteBackend(stations, cameras), TARGET_POINT in pipelines)

@@ -6,6 +6,7 @@ import numpy as np
 
 from coach_ext.core.driving_spaces import COMMAND_NAMES, FOLLOW
 from coach_ext.driving.compiled import kernel
+from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.route import plan_route, shortest_route
 from coach_ext.driving.roads.town import Town
@@ -17,6 +18,8 @@ _COMMAND_RADIUS_M = 37.0
 _HOLD_RADIUS_M = 12.0
 _OFF_ROUTE_M = 6.0
 _SEARCH_POINTS = 60
+#: The target point moves on once it is this near along the route, as carla_garage's does.
+_TARGET_REACHED_M = 7.5
 
 
 @kernel
@@ -62,6 +65,12 @@ class Navigator:
         elif to_junction_m > _HOLD_RADIUS_M and math.dist((x, y), self._replanned_at) > 1:
             self._replan(x, y, yaw)
         self.command = self._next_turn(x, y) if to_junction_m <= _COMMAND_RADIUS_M else FOLLOW
+
+    def target_point(self, x: float, y: float, yaw: float) -> tuple[float, float]:
+        """The next point of the sparse plan, in metres ahead of the car and to its right."""
+        route = self.route
+        along_m = route.sparse_m.take(np.searchsorted(route.sparse_m, self.along_m + _TARGET_REACHED_M), mode="clip")
+        return to_local(*route.points[np.searchsorted(route.along_m, along_m), :2].tolist(), x, y, yaw)
 
     def _replan(self, x: float, y: float, yaw: float) -> None:
         self._replanned_at = (x, y)

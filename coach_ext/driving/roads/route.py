@@ -1,6 +1,8 @@
 """A way along the lanes from one pose to another."""
 
+import functools
 import heapq
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +12,9 @@ from coach_ext.core.driving_spaces import COMMAND_NAMES
 from coach_ext.core.errors import InputError
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose
+
+#: The longest gap in a sparse plan, as in the CARLA Leaderboard's.
+_SPARSE_M = 50.0
 
 
 class Crossing(NamedTuple):
@@ -46,6 +51,14 @@ class Route:
             if (junction := town.lanes["junction"][lane]) >= 0
         ]
         self.turns = [COMMAND_NAMES[crossing.turn] for crossing in self.crossings]
+
+    @functools.cached_property
+    def sparse_m(self) -> np.ndarray:
+        """The distances to the sparse plan's points: each junction's entry and exit, the goal, and some between."""
+        ends = [0, *(place for item in self.crossings for place in (item.enter_m, item.leave_m)), self.length_m]
+        return np.unique(
+            [*ends, *(place for pair in itertools.pairwise(ends) for place in np.arange(*pair, _SPARSE_M))]
+        )
 
 
 def shortest_route(town: Town, start: Pose, goal: Pose) -> Route | None:
