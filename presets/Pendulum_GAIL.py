@@ -3,7 +3,7 @@
 import coach_ext as coach
 from coach_ext import Dense, EnvironmentSteps
 
-STEPS = 15_000
+STEPS = 5000
 
 schedule_params = coach.ScheduleParameters(
     heatup_steps=EnvironmentSteps(500),
