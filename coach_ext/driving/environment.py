@@ -46,7 +46,7 @@ class DrivingEnvironment:
 
     def observe(self, slots: np.ndarray) -> Batch:
         listed = slots.tolist()
-        seen = self.backend.images(slots) | {
+        seen: Batch = self.backend.images(slots) | {
             MEASUREMENTS: np.array([[self.backend.world(slot).player["speed"]] for slot in listed], np.float32),
             COMMAND: np.array([self.navigator(slot).command for slot in listed], np.uint8),
             EPISODE_START: np.array([not self.referees[slot].steps for slot in listed]),

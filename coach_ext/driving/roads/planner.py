@@ -70,7 +70,8 @@ class Navigator:
         """The next point of the sparse plan, in metres ahead of the car and to its right."""
         route = self.route
         along_m = route.sparse_m.take(np.searchsorted(route.sparse_m, self.along_m + _TARGET_REACHED_M), mode="clip")
-        return to_local(*route.points[np.searchsorted(route.along_m, along_m), :2].tolist(), x, y, yaw)
+        target_x, target_y = route.points[np.searchsorted(route.along_m, along_m), :2].tolist()
+        return to_local(target_x, target_y, x, y, yaw)
 
     def _replan(self, x: float, y: float, yaw: float) -> None:
         self._replanned_at = (x, y)
