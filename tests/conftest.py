@@ -11,6 +11,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # A sum's rounding depends on the threads that share it, and tests compare runs in different processes to the bit.
 os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+# So does a product's on the kernels that XLA uses, which a process's first DQN would otherwise change.
+os.environ["XLA_FLAGS"] = ""
 
 
 @pytest.fixture(autouse=True)

@@ -186,6 +186,12 @@ def soft(kind=coach.SACAgentParameters, **fields):
     return agent
 
 
+def adversarial(**fields):
+    agent = soft(coach.GAILAgentParameters, expert=lambda seen: 2 * seen[:1], demonstration_frames=30, **fields)
+    agent.demonstrations.default_dataset_path = "demonstrations"
+    return agent
+
+
 def model_based(**fields):
     dynamics = coach.DynamicsParameters(ensemble_size=3, elites=2, units=(32, 32), learning_rate=0.01, batch_size=32)
     fields = {"rollouts_per_fit": 500, "steps_between_fits": coach.EnvironmentSteps(60), "retained_fits": 1} | fields

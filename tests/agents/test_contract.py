@@ -41,6 +41,10 @@ CASES = {
     "NES": (lambda: toy.preset(toy.evolution(episodes_per_candidate=3), steps=30, kind="discrete"), (5, 5)),
     "SAC": (lambda: toy.preset(toy.soft(), steps=800, continuous=True), (4.3, 5)),
     "MBPO": (lambda: toy.preset(toy.model_based(), steps=800, continuous=True), (4.3, 5)),
+    "GAIL": (
+        lambda: toy.preset(toy.adversarial(discriminator_learning_rate=0.01), steps=2500, continuous=True),
+        (4, 5),
+    ),
     "a preset's own": (lambda: toy.preset(toy.custom()), (5, 5)),
     "tabular Q": (lambda: toy.preset(toy.tabular()), (5, 5)),
     "random": (lambda: toy.preset(coach.RandomAgentParameters(), steps=1), (1, 2.4)),

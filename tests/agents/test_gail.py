@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 
-import coach_ext as coach
 from coach_ext.networks.framework import tf
 from tests import toy_tasks as toy
 from tests.support import last_state, refusal
@@ -20,9 +19,7 @@ class Lying(toy.Cue):
 
 
 def graph(level="Cue", steps=200, **fields):
-    agent = toy.soft(coach.GAILAgentParameters, expert=lambda seen: 2 * seen[:1], demonstration_frames=30, **fields)
-    agent.demonstrations.default_dataset_path = "demonstrations"
-    made = toy.preset(agent, steps=steps, continuous=True)
+    made = toy.preset(toy.adversarial(**fields), steps=steps, continuous=True)
     made.env_params.level = f"{__name__}:Lying" if level == "Lying" else made.env_params.level
     return made
 

@@ -248,6 +248,10 @@ def test_a_shipped_preset_gets_what_it_needs_and_is_held_to_its_threshold(name):
             preset.env_params.max_episode_steps = 5
     if isinstance(agent, coach_ext.BCAgentParameters):
         agent.demonstration_frames = 20
+    if name == "PushT_Flow":  # It has no expert.
+        with coach_ext.write_dataset("pushes") as writer:
+            writer.add_episode({"observation": np.eye(5, dtype=np.float32), "action": np.ones((5, 2), np.float32)})
+        agent.memory.load_memory_from_file_path = "pushes"
     if isinstance(agent, coach_ext.SACAgentParameters):
         agent.algorithm.num_consecutive_training_steps = 1
     if isinstance(agent, coach_ext.MBPOAgentParameters):
