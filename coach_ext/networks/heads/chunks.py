@@ -7,12 +7,12 @@ import numpy as np
 
 from coach_ext.core.declared import Few, NonNegative
 from coach_ext.core.driving_spaces import ACTION
-from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.sampling import MASK, Target
 from coach_ext.filters.action import ActionFilter
 from coach_ext.networks.framework import Tensor, ops
 from coach_ext.networks.heads.base import Head, Spaces, Tensors, penalty_of
+from coach_ext.networks.heads.regression import real_action_size
 
 ACTION_CHUNK = "action_chunk"
 
@@ -87,13 +87,7 @@ class ChunkHeadParameters(Head):
         return {ACTION_CHUNK: Target(ACTION, range(self.chunk_size), relative_to=origin, normalised=self.normalised)}
 
     def _chunk_numbers(self, spaces: Spaces) -> int:
-        if (actions := spaces[ACTION]).is_discrete:
-            raise self.error(
-                "", f"it predicts real numbers, and the actions are [{actions}]. Use PolicyHeadParameters."
-            )
-        for name in self.action_weights.keys() - set(actions.names):
-            raise self.error("action_weights", unknown_name("action", name, actions.names))
-        return self.chunk_size * actions.shape[0]
+        return self.chunk_size * real_action_size(self, spaces[ACTION], self.action_weights)
 
     def output_size(self, spaces: Spaces) -> int:
         return self._chunk_numbers(spaces)

@@ -1,14 +1,24 @@
 """The heads of conditional imitation learning (Codevilla et al., 2018)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, field
 
 from coach_ext.core.declared import Few, NonNegative, Positive
 from coach_ext.core.driving_spaces import ACTION, CAMERA, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import unknown_name
+from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
 from coach_ext.networks.framework import Tensor, ops, tf
 from coach_ext.networks.heads.base import Head, Spaces, Tensors, penalty_of
+
+
+def real_action_size(head: Head, actions: Space, weighted: Iterable[str]) -> int:
+    """Refuses discrete actions, and a name in the head's `action_weights` that no action has."""
+    if actions.is_discrete:
+        raise head.error("", f"it predicts real numbers, and the actions are [{actions}]. Use PolicyHeadParameters.")
+    for name in set(weighted) - set(actions.names):
+        raise head.error("action_weights", unknown_name("action", name, actions.names))
+    return actions.shape[0]
 
 
 class RegressionHeadParameters(Head):
@@ -27,13 +37,7 @@ class RegressionHeadParameters(Head):
     action_weights: dict[str, NonNegative] = field(default_factory=dict)
 
     def output_size(self, spaces: Spaces) -> int:
-        if (actions := spaces[ACTION]).is_discrete:
-            raise self.error(
-                "", f"it predicts real numbers, and the actions are [{actions}]. Use PolicyHeadParameters."
-            )
-        for name in self.action_weights.keys() - set(actions.names):
-            raise self.error("action_weights", unknown_name("action", name, actions.names))
-        return actions.shape[0]
+        return real_action_size(self, spaces[ACTION], self.action_weights)
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
         weights = [float(self.action_weights.get(name, 1)) for name in spaces[ACTION].names] or 1.0
