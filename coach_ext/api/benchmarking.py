@@ -75,7 +75,7 @@ def benchmark(
 
     Args:
         driver: A class with `act` or `act_batch`, an object of one, "file.py:Class", a run folder, a .ckpt or .onnx
-            file, "expert", "blind_expert" or "forward".
+            file, "expert", "cautious_expert", "blind_expert" or "forward".
         suite: A `DrivingSuite`, "CoRL2017", "NoCrash", or a preset that declares a suite.
         output: The folder for the results.
         town: Where the suite is run. None is the suite's own town, or for "CoRL2017" and "NoCrash" both.

@@ -29,7 +29,7 @@ COMMANDS = {
     "serve": "serve the built-in simulator to CARLA 0.8 clients",
     "doctor": "check the set-up, and try a backend",
 }
-DRIVERS = "a run folder, a .ckpt or .onnx file, file.py:Class, expert, blind_expert or forward"
+DRIVERS = "a run folder, a .ckpt or .onnx file, file.py:Class, expert, cautious_expert, blind_expert or forward"
 
 
 class Parser(argparse.ArgumentParser):

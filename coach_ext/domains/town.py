@@ -272,8 +272,8 @@ class TownDomain(Domain):
         return result
 
     def expert(self, named: Any) -> ActorSpec:
-        driver = find_driver(named or "expert", self.backend)
-        return driver if named else replace(driver, name="the expert")
+        driver = find_driver(named or self.environment.recording.expert, self.backend)
+        return driver if named else replace(driver, name=f"the {driver.name.replace('_', ' ')}")
 
     def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
         return RecordingJob(pipelines, self.environment.recording.frames, 0)
@@ -308,7 +308,7 @@ class TownDomain(Domain):
 
     def recording_source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
         source = dataclasses.asdict(environment.backend.identity if environment else IDENTITY)
-        source |= {"town": self.town.name, "driver": "expert", "seed": job.seed}
+        source |= {"town": self.town.name, "driver": self.environment.recording.expert, "seed": job.seed}
         source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
         return source | ({"pupil": job.pupil.name, "teacher_share": job.expert_share} if job.pupil else {})
 
@@ -335,7 +335,7 @@ class TownDomain(Domain):
     def labeller(self, environment: Any) -> Callable[[np.ndarray], Batch]:
         from coach_ext.driving.drivers.expert import Expert
 
-        return Expert(environment).labels
+        return Expert(environment, self.environment.recording.expert).labels
 
     def recording_outcome(self, results: list[EpisodeResult]) -> str:
         """Episodes are cut short, so few arrive. The distance shows a driver that is safe only because it stands."""

@@ -174,6 +174,8 @@ class RecordingParameters(Declared):
         straight_on_share: For this share of the time, in spells of 0.5 to 1.5 s, the wheel is held straight.
         scenery_layouts: In the built-in simulator, in how many layouts of buildings, trees and colours the roads are
             shown. With one, a network learns each junction by the houses round it.
+        expert: Who drives and labels, also in DAgger's rounds. "expert" knows the whole world. "cautious_expert"
+            decides from what the forward camera shows, so it is the easier to learn from.
     """
 
     _: KW_ONLY
@@ -186,6 +188,7 @@ class RecordingParameters(Declared):
     pedal_noise_share: Share = 0.3
     straight_on_share: Share = 0.3
     scenery_layouts: PositiveCount = 1
+    expert: Literal["expert", "cautious_expert"] = added_field(default="expert")
 
     def without_noise(self) -> Self:
         """Return a copy in which neither the steering nor the pedals are disturbed."""

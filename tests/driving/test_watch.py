@@ -25,7 +25,7 @@ def reckless(tmp_path_factory):
     """It arrives, and hits cars and runs lights on the way."""
 
     def driver(environment, random):
-        expert = Expert(environment, blind=True)
+        expert = Expert(environment, "blind_expert")
         decide = expert._pilot.decide
         expert._pilot.decide = lambda world, navigator: decide(world._replace(lights=0 * world.lights), navigator)
         return expert

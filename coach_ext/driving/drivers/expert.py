@@ -1,4 +1,4 @@
-"""Scripted drivers: the expert, who reads the world's state, and `forward`, who only accelerates."""
+"""Scripted drivers: the experts, who read the world's state, and `forward`, who only accelerates."""
 
 import math
 
@@ -13,7 +13,7 @@ from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.planner import Navigator
 from coach_ext.driving.roads.town import POINT_SPACING_M, Town
-from coach_ext.driving.world import HALF_LENGTH_M, World
+from coach_ext.driving.world import GREEN, HALF_LENGTH_M, World
 
 _CRUISE_SPEED_MPS = 7.5
 _FULL_LOCK_CURVATURE = CarModel().full_lock_curvature_per_m
@@ -23,6 +23,12 @@ _STANDING_GAP_M = 1.0
 _FARTHEST_OBSTACLE_M, _FARTHEST_LIGHT_M = traffic_rules.LOOK_AHEAD_M - HALF_LENGTH_M, 2 * traffic_rules.LOOK_AHEAD_M
 _NO_LIGHT = LIGHT_STATES.index("none")
 EXPERT_ACTION = "expert_action"
+#: The benchmark's camera: how far ahead of the car's centre it is, and the tangent of half its field of view.
+_CAMERA_AHEAD_M, _VIEW_SLOPE = 2.0, math.tan(math.radians(50))
+#: The cautious expert waits for a walker this near its lane's middle, which is a step from the kerb, and this far back.
+_WALKER_ASIDE_M, _WALKER_GAP_M = 3.2, 4.0
+#: It halts this far before other cars do. The lamp stays below the frame's row 40 until this far past their place.
+_SHORT_OF_STOP_M, _LAMP_IN_VIEW_M = 1.5, 3.0
 
 
 @helper
@@ -52,7 +58,7 @@ def _speed_for_bends(points: np.ndarray, index: int) -> float:
     return speed
 
 
-@helper
+@kernel
 def _free_distance(points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
     end = min(index + _LOOK_AHEAD_POINTS, len(points))
     # Counted from the car itself, not from its nearest point, so that the distance changes smoothly.
@@ -69,9 +75,8 @@ def _free_distance(points: np.ndarray, index: int, player: np.void, others: np.n
 
 
 @kernel
-def _control(points: np.ndarray, index: int, player: np.void, others: np.ndarray, halt_in_m: float) -> tuple:
+def _control(points: np.ndarray, index: int, player: np.void, gap_m: float, halt_in_m: float) -> tuple:
     """Steer, throttle, brake, the speed that they aim at, and the gap to the next obstacle."""
-    gap_m = _free_distance(points, index, player, others)
     free_m, gap_m = min(halt_in_m, gap_m), min(max(gap_m + _STANDING_GAP_M, 0.0), _FARTHEST_OBSTACLE_M)
     target = min(_speed_for_bends(points, index), traffic_rules.speed_to_stop_in(min(free_m, 100.0)))
     steer, shortfall = _steer(points, index, player), target - player["speed"]
@@ -131,27 +136,92 @@ class Pilot:
 
     def decide(self, world: World, navigator: Navigator) -> tuple[float, ...]:
         """What `_control` gives, and then the next light's state and the distance to where a car stops for it."""
-        (player, others, lights), seen = world, (_NO_LIGHT, _FARTHEST_LIGHT_M)
+        player, others, lights, seen = world.player, self._heeded(world), world.lights, (_NO_LIGHT, _FARTHEST_LIGHT_M)
         along_m, halt_in_m = navigator.along_m, math.inf
         crossing = next((crossing for crossing in navigator.route.crossings if crossing.enter_m > along_m), None)
         if crossing and (to_junction_m := crossing.enter_m - along_m) < _FARTHEST_LIGHT_M:
             junction, street, light, setback_m = self._ways[crossing.lane]
             to_stop_m = to_junction_m - setback_m
             seen = (lights.item(light), to_stop_m) if light >= 0 else seen
-            if light >= 0 and traffic_rules.must_stop(seen[0], to_stop_m, float(player["speed"])):
-                halt_in_m = to_stop_m
-            elif to_junction_m > 1 and _crossing_traffic(
-                navigator.town.junctions[junction], self._ways_from[street], others
+            if light >= 0:
+                halt_in_m = self._halt_for_light_m(seen[0], to_stop_m, float(player["speed"]))
+            if (
+                halt_in_m == math.inf
+                and to_junction_m > 1
+                and _crossing_traffic(navigator.town.junctions[junction], self._ways_from[street], others)
             ):
                 halt_in_m = to_junction_m - HALF_LENGTH_M
-        return *_control(navigator.route.points, navigator.index, player, others, halt_in_m), *seen
+        place = navigator.route.points, navigator.index, player
+        return *_control(*place, self._free_m(*place, others), halt_in_m), *seen
+
+    def _heeded(self, world: World) -> np.ndarray:
+        """The cars and walkers that it takes into account."""
+        return world.others
+
+    def _halt_for_light_m(self, light: int, to_stop_m: float, speed: float) -> float:
+        """How far ahead it stops for a light in this state. Infinite if it drives on."""
+        return to_stop_m if traffic_rules.must_stop(light, to_stop_m, speed) else math.inf
+
+    def _free_m(self, points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
+        """How far it can drive before it must stand for a car or a walker."""
+        return _free_distance(points, index, player, others)
+
+
+class BlindPilot(Pilot):
+    """Ignores cars and walkers, but not lights."""
+
+    def _heeded(self, world: World) -> np.ndarray:
+        return world.others[:0]
+
+
+@kernel
+def _mark_in_view(player: np.void, others: np.ndarray, found: np.ndarray) -> None:
+    for index in range(len(others)):
+        other = others[index]
+        ahead, right = to_local(other["x"], other["y"], player["x"], player["y"], player["yaw"])
+        ahead += other["half_length"] - _CAMERA_AHEAD_M
+        found[index] = 0 < ahead < _FARTHEST_LIGHT_M and abs(right) < ahead * _VIEW_SLOPE + other["half_width"]
+
+
+@kernel
+def _free_of_walkers(points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
+    """As `_free_distance`, but for any walker near the route, whichever way it goes."""
+    lead_m = to_local(player["x"], player["y"], points[index, 0], points[index, 1], points[index, 2])[0]
+    for step in range(_LOOK_AHEAD_POINTS):
+        x, y = _point_on(points, index + step)
+        for other in others:
+            ahead, right = to_local(other["x"], other["y"], x, y, points[min(index + step, len(points) - 1), 2])
+            if other["is_walker"] and abs(ahead) < POINT_SPACING_M and abs(right) < _WALKER_ASIDE_M:
+                return step * POINT_SPACING_M + ahead - lead_m - HALF_LENGTH_M - _WALKER_GAP_M
+    return math.inf
+
+
+class CautiousPilot(Pilot):
+    """Decides from what one frame of the forward camera shows, so that a pupil can learn every one of its labels.
+
+    A frame does not show which way a walker goes, or anything beside the car, or a lamp that the car has nearly passed.
+    """
+
+    def _heeded(self, world: World) -> np.ndarray:
+        _mark_in_view(world.player, world.others, in_view := np.empty(len(world.others), bool))
+        return world.others[in_view]
+
+    def _halt_for_light_m(self, light: int, to_stop_m: float, speed: float) -> float:
+        return to_stop_m - _SHORT_OF_STOP_M if light != GREEN and to_stop_m > -_LAMP_IN_VIEW_M else math.inf
+
+    def _free_m(self, points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
+        cars = others[~others["is_walker"]]
+        return min(_free_distance(points, index, player, cars), _free_of_walkers(points, index, player, others))
+
+
+PILOTS = {"expert": Pilot, "cautious_expert": CautiousPilot, "blind_expert": BlindPilot}
 
 
 class Expert:
-    """A pilot in every slot. A `blind` one ignores cars and walkers, but not lights."""
+    """One of PILOTS in every slot."""
 
-    def __init__(self, environment: DrivingEnvironment, *, blind: bool = False) -> None:
-        self._environment, self._blind, self._pilot = environment, blind, Pilot(environment.town)
+    def __init__(self, environment: DrivingEnvironment, name: str = "expert") -> None:
+        self._environment, self._pilot = environment, PILOTS[name](environment.town)
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         return np.array([self._controls(slot) for slot in slots.tolist()], np.float32)
@@ -170,9 +240,7 @@ class Expert:
         return found | {"light_state": found["light_state"][:, 0].astype(np.uint8), ROUTE_AHEAD: routes}
 
     def _controls(self, slot: int) -> tuple[float, float, float]:
-        world = self._environment.backend.world(slot)
-        seen = world._replace(others=world.others[:0]) if self._blind else world
-        return self._pilot.controls(seen, self._environment.navigator(slot))
+        return self._pilot.controls(self._environment.backend.world(slot), self._environment.navigator(slot))
 
 
 class ForwardDriver:

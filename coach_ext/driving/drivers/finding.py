@@ -24,14 +24,14 @@ from coach_ext.policy.saved import Policy, SavedPolicy, read_policy
 if TYPE_CHECKING:
     from coach_ext.driving.environment import DrivingEnvironment
 
-SCRIPTED = ("expert", "blind_expert", "forward")
+SCRIPTED = ("expert", "cautious_expert", "blind_expert", "forward")
 _ONE_PEDAL = ("steer", "throttle")
 
 
 def _scripted(name: str, environment: "DrivingEnvironment", random: np.random.Generator) -> Actor:
     from coach_ext.driving.drivers.expert import Expert, ForwardDriver
 
-    return ForwardDriver() if name == "forward" else Expert(environment, blind=name == "blind_expert")
+    return ForwardDriver() if name == "forward" else Expert(environment, name)
 
 
 def finished_in(step: Step[EpisodeResult], actor: Actor) -> list[EpisodeResult]:
