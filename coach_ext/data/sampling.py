@@ -40,13 +40,20 @@ def levelling_weights(values: np.ndarray, weights: np.ndarray, edges: Sequence[f
     return np.bincount(ranges, weights)[ranges] ** -strength
 
 
-class BalancedSampler:
-    """Equally many frames of each class, drawn by weight. A batch depends only on the seed and its number."""
+def row_counts(batch_size: int, weights: Sequence[float]) -> list[int]:
+    """A batch's rows, divided in proportion to `weights` by the largest remainders. Of equal ones, the first wins."""
+    exact = batch_size * np.array(weights, float) / sum(weights)
+    counts = np.floor(exact).astype(int)
+    counts[np.argsort(counts - exact, kind="stable")[: batch_size - counts.sum()]] += 1
+    return list(counts.tolist())
 
-    def __init__(self, classes: Sequence[np.ndarray], weights: np.ndarray, batch_size: int, seed: int) -> None:
-        """`classes` holds the frame indices of each class; `weights` has one entry per frame of the dataset."""
-        self._classes, self._seed = classes, seed
-        self._counts = [len(part) for part in np.array_split(range(batch_size), len(classes))]
+
+class BalancedSampler:
+    """A fixed number of frames of each class, drawn by weight. A batch depends only on the seed and its number."""
+
+    def __init__(self, classes: Sequence[np.ndarray], weights: np.ndarray, counts: Sequence[int], seed: int) -> None:
+        """`classes` holds each class's frame indices, and `counts` its rows. `weights` has one entry per frame."""
+        self._classes, self._counts, self._seed = classes, counts, seed
         self._cumulative = [np.cumsum(weights[indices], dtype=np.float64) for indices in classes]
 
     def indices(self, number: int) -> np.ndarray:

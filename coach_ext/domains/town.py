@@ -287,18 +287,21 @@ class TownDomain(Domain):
         return self.environment.recording.without_noise() if job.pupil else self.environment.recording
 
     def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
-        layouts, is_builtin = self.environment.recording.scenery_layouts, self.backend.name == "builtin"
-        if layouts > 1 and not is_builtin:
-            console.say(
-                "Note: `scenery_layouts` is a setting of the built-in simulator, and has no effect on a server."
-            )
+        recording, is_builtin = self.environment.recording, self.backend.name == "builtin"
+        for name in () if is_builtin else ("scenery_layouts", "crossing_factor"):
+            if getattr(recording, name) != getattr(RecordingParameters, name):
+                console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
+        layouts = recording.scenery_layouts
         shortest = _SHORTEST_EPISODE_STEPS if is_builtin else _SHORTEST_SERVER_EPISODE_STEPS
         steps = min(max(job.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
         slots, per_layout = _BUFFER_BYTES // (steps * frame_bytes), math.ceil(job.frames / steps / layouts)
         episodes = (
             replace(
-                episode, scene=replace(episode.scene, scenery=episode.number // per_layout % layouts),
-                time_limit_s=(steps - 0.5) * STEP_SECONDS, collision_ends=True,
+                episode, time_limit_s=(steps - 0.5) * STEP_SECONDS, collision_ends=True,
+                scene=replace(
+                    episode.scene, scenery=episode.number // per_layout % layouts,
+                    crossing_factor=recording.crossing_factor,
+                ),
             )
             for episode in self.random_episodes(job.seed, "recording")
         )  # fmt: skip

@@ -39,6 +39,8 @@ class Scene:
     seed: int = 0
     #: For the built-in simulator, which layout of buildings and trees lines the roads. Benchmarks use 0.
     scenery: int = 0
+    #: For the built-in simulator, how many times as often as usual a walker crosses the street. Benchmarks use 1.
+    crossing_factor: float = 1.0
 
 
 @dataclass(frozen=True)

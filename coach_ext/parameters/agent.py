@@ -66,8 +66,10 @@ class MemoryParameters(DatasetParameters):
     It has the fields of `DatasetParameters`, and these.
 
     Args:
-        state_key_with_the_class_index: The category, usually the command, whose classes have equal shares of a batch.
+        state_key_with_the_class_index: The category, usually the command, whose classes have fixed shares of a batch.
         num_classes: How many classes that observation has.
+        class_weights: A class's share of a batch, by its name, next to 1 for each that is not named. For example,
+            {"follow": 2} gives lane following, where most pedestrians cross, twice the rows of a turn.
         waiting_frame_weight: How likely a frame of waiting (standing, without throttle) is to be drawn, next to 1 for
             any other frame. It must be above 0.
         steering_balance: Within each class, 0 draws steering angles as they were recorded, and 1 draws all ranges of
@@ -83,6 +85,7 @@ class MemoryParameters(DatasetParameters):
     steering_balance: Share = 0.0
     side_camera_share: Share = 0.0
     side_camera_steering: Share = 0.3
+    class_weights: dict[str, Positive] = added_field(default_factory=dict)
 
     def check(self) -> None:
         if self.waiting_frame_weight == 0:

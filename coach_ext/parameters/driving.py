@@ -176,6 +176,8 @@ class RecordingParameters(Declared):
             shown. With one, a network learns each junction by the houses round it.
         expert: Who drives and labels, also in DAgger's rounds. "expert" knows the whole world. "cautious_expert"
             decides from what the forward camera shows, so it is the easier to learn from.
+        crossing_factor: In the built-in simulator, how many times as often as in the benchmarks a pedestrian crosses
+            the street. At 1, too few stand in the car's way for a short training to learn to stop for them.
     """
 
     _: KW_ONLY
@@ -189,6 +191,7 @@ class RecordingParameters(Declared):
     straight_on_share: Share = 0.3
     scenery_layouts: PositiveCount = 1
     expert: Literal["expert", "cautious_expert"] = added_field(default="expert")
+    crossing_factor: NonNegative = added_field(default=1.0)
 
     def without_noise(self) -> Self:
         """Return a copy in which neither the steering nor the pedals are disturbed."""

@@ -23,6 +23,19 @@ def test_batches_are_balanced_by_command(dataset):
     assert np.bincount(demonstrations(dataset).batch(0)["high_level_command"]).tolist() == [100] * 4
 
 
+def test_class_weights_divide_a_batch_in_proportion(dataset):
+    batch = demonstrations(dataset, "agent_params.memory.class_weights={'follow': 2.5, 'left': 0.5}", 11).batch(0)
+    assert np.bincount(batch["high_level_command"]).tolist() == [6, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("weights", "words"), [({"folow": 2}, "Did you mean 'follow'"), ({"left": 0.001}, "leave left no row")]
+)
+def test_class_weights_that_cannot_be_met_are_refused(dataset, weights, words):
+    with pytest.raises(InputError, match=words):
+        demonstrations(dataset, f"agent_params.memory.class_weights={weights}", 16)
+
+
 def test_waiting_frames_can_be_thinned(dataset):
     def waiting(weight):
         batch = demonstrations(dataset, f"agent_params.memory.waiting_frame_weight={weight}", 4000).batch(0)

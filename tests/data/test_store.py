@@ -77,7 +77,7 @@ def test_validation_takes_whole_episodes_and_the_recordings_own_split_first():
 
 def test_batches_are_balanced_weighted_and_repeatable():
     weights = np.where(np.arange(1000) < 495, 0.1, 1)
-    sampler = BalancedSampler([np.arange(990), np.arange(990, 1000)], weights, 4000, seed=1)
+    sampler = BalancedSampler([np.arange(990), np.arange(990, 1000)], weights, [2000, 2000], seed=1)
     batch = sampler.indices(7)
     assert (batch >= 990).sum() == 2000
     assert (batch < 495).sum() / 2000 == pytest.approx(1 / 11, abs=0.02)

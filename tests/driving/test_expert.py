@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import math
 
@@ -5,11 +6,15 @@ import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, NoCrash
-from coach_ext.driving.drivers.expert import Expert, ForwardDriver
+from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.driving.backends.builtin.ground import build_ground, edge_distance_at
+from coach_ext.driving.drivers.expert import CautiousPilot, Expert, ForwardDriver
+from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import count_infractions
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
 from coach_ext.driving.suites import suite_episodes
+from coach_ext.driving.world import GREEN, RED, YELLOW
 from tests.support import drive
 
 
@@ -68,8 +73,71 @@ def test_in_dense_traffic_the_expert_yields_and_a_blind_one_crashes():
         baked_town("Town02"),
         [trial.episode for trial in suite_episodes(NoCrash("Town02", tasks=["dense"], weathers=[1]), 0)],
     )
-    seeing, blind = drive(town, episodes), drive(town, episodes, functools.partial(Expert, blind=True))
+    seeing, blind = drive(town, episodes), drive(town, episodes, functools.partial(Expert, name="blind_expert"))
     assert np.mean([result.outcome == "arrived" for result in seeing]) >= 0.75
     assert not any(any(count_infractions(result.trace).values()) or result.red_lights for result in seeing)
     assert np.mean([result.outcome == "arrived" for result in blind]) < 0.3
     assert {"collided_vehicle"} <= {result.outcome for result in blind}
+
+
+def at_the_start_of_a_straight(**scene):
+    town = baked_town("Town01")
+    episode = suite_episodes(CoRL2017(tasks=["straight"], weathers=[1]), 0)[0].episode
+    environment = DrivingEnvironment(town, Simulator(town, {}, 1))
+    environment.begin(0, dataclasses.replace(episode, scene=dataclasses.replace(episode.scene, **scene)))
+    return environment, environment.backend.world(0)
+
+
+def labels_of(environment, name):
+    return {key: values[0] for key, values in Expert(environment, name).labels(np.array([0])).items()}
+
+
+def speed_for_a_walker(name, ahead_m, right_m, heading):
+    environment, world = at_the_start_of_a_straight(walkers=1)
+    x, y, yaw = environment.navigator(0).route.points[environment.navigator(0).index]
+    place = complex(x, y) + complex(ahead_m, right_m) * np.exp(1j * yaw)
+    for field, value in {"x": place.real, "y": place.imag, "yaw": yaw + heading, "speed": 1.5}.items():
+        world.others[field] = value
+    return labels_of(environment, name)["target_speed"].item()
+
+
+def test_only_the_cautious_expert_decides_without_a_walkers_heading_which_no_frame_shows():
+    towards, away = -math.pi / 2, math.pi / 2
+    assert speed_for_a_walker("expert", 6.5, 2.8, towards) < 4 < speed_for_a_walker("expert", 6.5, 2.8, away)
+    assert [speed_for_a_walker("cautious_expert", 6.5, 2.8, heading) for heading in (towards, away)] == [0, 0]
+
+
+@pytest.mark.parametrize(("ahead_m", "right_m"), [(6.5, 3.8), (1, 2.5)], ids=["on the pavement", "out of view"])
+def test_the_cautious_expert_drives_past_a_walker(ahead_m, right_m):
+    assert speed_for_a_walker("cautious_expert", ahead_m, right_m, -math.pi / 2) == 7.5
+
+
+def test_the_cautious_expert_stops_only_for_a_lamp_that_is_in_its_picture():
+    halt = CautiousPilot(baked_town("Town01"))._halt_for_light_m
+    assert [halt(light, 10.0, 7.5) for light in (GREEN, YELLOW, RED)] == [math.inf, 8.5, 8.5]
+    assert (halt(RED, -2.0, 0.0), halt(RED, -3.5, 0.0)) == (-3.5, math.inf)
+
+
+def test_the_cautious_expert_completes_dense_traffic_without_a_red_light():
+    episodes = [trial.episode for trial in suite_episodes(NoCrash("Town01", tasks=["dense"], weathers=[1]), 0)][:12]
+    results = drive(baked_town("Town01"), episodes, functools.partial(Expert, name="cautious_expert"))
+    assert [(result.outcome, result.red_lights) for result in results] == [("arrived", 0)] * 12
+
+
+def test_the_route_ahead_counts_from_the_car_and_not_from_its_nearest_point():
+    environment, _ = at_the_start_of_a_straight()
+    for _ in range(12):
+        environment.step(np.array([0]), np.array([[0, 0.7, 0]]))
+        assert labels_of(environment, "expert")["route_ahead"][:3, 0] == pytest.approx([2, 4, 6], abs=0.06)
+
+
+def test_the_crossing_factor_puts_that_many_more_walkers_on_the_road():
+    def on_the_road(factor):
+        environment, world = at_the_start_of_a_straight(walkers=900, crossing_factor=factor)
+        for _ in range(50):
+            environment.backend.step(np.array([0]), np.zeros((1, 3)))
+        places = np.column_stack([world.others["x"], world.others["y"]])
+        return (edge_distance_at(build_ground(environment.town), places) < 0).sum()
+
+    assert on_the_road(0) == 0
+    assert on_the_road(12) / on_the_road(3) == pytest.approx(4, rel=0.4)

@@ -79,8 +79,11 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         if not cluster.cpus:
             raise InputError("Cloning on a cluster divides each batch among its workers. Say how many with -n.")
         network, command = cast(Any, plan.agent)._network, plan.layout.command
-        if network.batch_size < (least := cluster.cpus * (len(plan.layout.spaces[command].names) if command else 1)):
+        names = plan.layout.spaces[command].names if command else (ALL,)
+        if network.batch_size < (least := cluster.cpus * len(names)):
             raise network.error("batch_size", f"it is too small for {cluster.cpus} workers. Use {least} or more.")
+        if min(_demonstrations(plan.agent).class_rows(plan.agent, names)) < cluster.cpus:
+            raise network.error("batch_size", f"a class has fewer rows than the {cluster.cpus} workers. Raise it.")
         if network.mixed_precision:
             raise network.error(
                 "mixed_precision", "workers compute in float32. Leave it out, or use one machine's GPUs."

@@ -18,10 +18,18 @@ from coach_ext.core.driving_spaces import (
     SPEED,
     STANDING_SPEED_MPS,
 )
-from coach_ext.core.errors import InputError
+from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Batch
 from coach_ext.data.dataset import FilteredStore, Store
-from coach_ext.data.sampling import MASK, BalancedSampler, Target, levelling_weights, validation_mask, window
+from coach_ext.data.sampling import (
+    MASK,
+    BalancedSampler,
+    Target,
+    levelling_weights,
+    row_counts,
+    validation_mask,
+    window,
+)
 from coach_ext.filters.action import has_pedals
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.networks.heads.regression import SpeedHeadParameters
@@ -78,15 +86,19 @@ class Demonstrations:
         )
         self._training, self.validation = self._split()
         self.training_frames = sum(map(len, self._training.values()))
-        self._sampler = BalancedSampler(
-            list(self._training.values()), self.weights(), self._agent._network.batch_size, seed
-        )
+        counts = self.class_rows(self._agent, self._training)
+        self._sampler = BalancedSampler(list(self._training.values()), self.weights(), counts, seed)
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="batches")
         self._ahead: dict[int, Future[Batch]] = {}
 
     @classmethod
     def check(cls, plan: Plan) -> None:
         """Refuse the options by which its batches cannot be drawn."""
+
+    @classmethod
+    def class_rows(cls, agent: Any, names: Collection[str]) -> list[int]:
+        """How many rows of a batch each of these classes has."""
+        return row_counts(agent._network.batch_size, [1.0] * len(names))
 
     def _column(self, name: str) -> np.ndarray:
         return np.concatenate([source.column(name) for source in self._sources])
@@ -99,7 +111,7 @@ class Demonstrations:
         return self._plan.layout.command if self._plan.layout.is_branched else None
 
     def _classes(self) -> dict[str, np.ndarray]:
-        """For each class that has frames, whether each frame is in it. A batch has equally many of each."""
+        """For each class that has frames, whether each frame is in it."""
         if not (key := self._class_key()):
             return {ALL: np.ones(len(self.held_out), bool)}
         column, classes = self._column(key), {}
@@ -229,7 +241,14 @@ class Drives(Demonstrations):
         memory, network, names = agent.memory, agent._network, layout.spaces[key := str(layout.command)].names
         if memory.num_classes != (count := len(names)):
             raise memory.error("num_classes", f"{key} has {count} classes ({', '.join(names)}). Use {count}.")
-        if excess := network.batch_size % count:
+        for name in memory.class_weights:
+            if name not in names:
+                raise memory.error("class_weights", unknown_name(f"class of {key}", name, names))
+        if memory.class_weights and 0 in (rows := cls.class_rows(agent, names)):
+            raise memory.error(
+                "class_weights", f"they leave {names[rows.index(0)]} no row of a batch. Raise its weight or batch_size."
+            )
+        if not memory.class_weights and (excess := network.batch_size % count):
             nearest = [size for size in (network.batch_size - excess, network.batch_size - excess + count) if size]
             raise network.error(
                 "batch_size",
@@ -242,6 +261,10 @@ class Drives(Demonstrations):
             raise agent.error("anti_stall", "the rule asks a speed head, and works both pedals. Add one, or use None.")
         if memory.side_camera_share:
             _check_side_cameras(agent, plan.pipelines, layout)
+
+    @classmethod
+    def class_rows(cls, agent: Any, names: Collection[str]) -> list[int]:
+        return row_counts(agent._network.batch_size, [agent.memory.class_weights.get(name, 1.0) for name in names])
 
     def _class_key(self) -> str | None:
         return self._plan.layout.command

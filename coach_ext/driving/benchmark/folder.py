@@ -171,7 +171,8 @@ def score(entry: SuiteEpisode, result: EpisodeResult) -> ScoredEpisode:
         result.red_lights,
         result.green_lights,
     )
-    details = {"route": entry.route_index, "reward": result.reward, "scene": vars(episode.scene), "goal": episode.goal}
+    scene = {name: value for name, value in vars(episode.scene).items() if name != "crossing_factor"}  # Always 1.
+    details = {"route": entry.route_index, "reward": result.reward, "scene": scene, "goal": episode.goal}
     details["red_light_steps"] = list(result.red_light_steps)
     if result.anti_stall_steps is not None:
         details["anti_stall_steps"] = result.anti_stall_steps

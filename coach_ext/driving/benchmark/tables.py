@@ -102,6 +102,8 @@ def print_results(results: Sequence[BenchmarkResult]) -> None:
     episodes = [episode for result in results for episode in result.episodes]
     if not all(episode.succeeded for episode in episodes):
         console.say(f"Failures: {_outcomes(episodes)}.")
+    if (lights := _lights(episodes))[1]:
+        console.say(f"It ran {lights[0]} of {lights[1]} lights at red ({lights[0] / lights[1]:.1%}).")
     if any("anti_stall_steps" in episode.details for episode in episodes):
         console.say(f"The anti-stall rule fired in {_anti_stall(episodes)}.")
 
@@ -110,15 +112,21 @@ def _subject(results: Sequence[BenchmarkResult]) -> str:
     return f"{results[0].suite} ({results[0].backend_label})"
 
 
-def _distances(episodes: Episodes) -> list[str]:
-    kilometres = sum(episode.kilometres for episode in episodes)
-    counts = [sum(episode.infractions.get(name, 0) for episode in episodes) for name in _INFRACTION_NAMES]
+def _lights(episodes: Episodes) -> tuple[int, int]:
+    """How many were passed at red, and how many in all."""
     red, green = (
         sum(int(episode.summary.get(f"number_{colour}_lights", 0)) for episode in episodes)
         for colour in ("red", "green")
     )
+    return red, red + green
+
+
+def _distances(episodes: Episodes) -> list[str]:
+    kilometres = sum(episode.kilometres for episode in episodes)
+    counts = [sum(episode.infractions.get(name, 0) for episode in episodes) for name in _INFRACTION_NAMES]
+    red, passed = _lights(episodes)
     cells = [f"{kilometres:.2f}" if kilometres else _UNKNOWN, *(_between(kilometres, count) for count in counts)]
-    return [*cells, f"{red} of {red + green}" if red + green else _UNKNOWN]
+    return [*cells, f"{red} of {passed}" if passed else _UNKNOWN]
 
 
 def anti_stall_share(counts: Sequence[int], steps: int) -> str:

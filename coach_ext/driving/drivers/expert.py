@@ -40,6 +40,12 @@ def _point_on(points: np.ndarray, index: int) -> tuple[float, float]:
 
 
 @helper
+def _lead_m(points: np.ndarray, index: int, player: np.void) -> float:
+    """How far the car is past its nearest point. Distances that count from the car itself change smoothly."""
+    return to_local(player["x"], player["y"], points[index, 0], points[index, 1], points[index, 2])[0]
+
+
+@helper
 def _steer(points: np.ndarray, index: int, player: np.void) -> float:
     """Pure pursuit."""
     x, y = _point_on(points, index + int((3.0 + 0.3 * player["speed"]) / POINT_SPACING_M))
@@ -61,9 +67,7 @@ def _speed_for_bends(points: np.ndarray, index: int) -> float:
 @kernel
 def _free_distance(points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
     end = min(index + _LOOK_AHEAD_POINTS, len(points))
-    # Counted from the car itself, not from its nearest point, so that the distance changes smoothly.
-    lead_m = to_local(player["x"], player["y"], points[index, 0], points[index, 1], points[index, 2])[0]
-    free_m = math.inf
+    lead_m, free_m = _lead_m(points, index, player), math.inf
     for other in others:
         if (other["x"] - player["x"]) ** 2 + (other["y"] - player["y"]) ** 2 > (traffic_rules.LOOK_AHEAD_M + 4) ** 2:
             continue
@@ -89,8 +93,11 @@ def _control(points: np.ndarray, index: int, player: np.void, gap_m: float, halt
 
 @kernel
 def _route_ahead(points: np.ndarray, index: int, player: np.void, found: np.ndarray) -> None:
+    lead = _lead_m(points, index, player) / POINT_SPACING_M
     for row in range(len(found)):
-        x, y = _point_on(points, index + int((row + 1) * ROUTE_SPACING_M / POINT_SPACING_M))
+        place = max(index + lead + (row + 1) * ROUTE_SPACING_M / POINT_SPACING_M, 0.0)
+        (x, y), (next_x, next_y) = _point_on(points, int(place)), _point_on(points, int(place) + 1)
+        x, y = x + place % 1 * (next_x - x), y + place % 1 * (next_y - y)
         found[row, 0], found[row, 1] = to_local(x, y, player["x"], player["y"], player["yaw"])
 
 
@@ -186,7 +193,7 @@ def _mark_in_view(player: np.void, others: np.ndarray, found: np.ndarray) -> Non
 @kernel
 def _free_of_walkers(points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
     """As `_free_distance`, but for any walker near the route, whichever way it goes."""
-    lead_m = to_local(player["x"], player["y"], points[index, 0], points[index, 1], points[index, 2])[0]
+    lead_m = _lead_m(points, index, player)
     for step in range(_LOOK_AHEAD_POINTS):
         x, y = _point_on(points, index + step)
         for other in others:

@@ -134,6 +134,7 @@ class Simulator:
         agents["origin"] = -1
         agents["forwards"] = random.random(count) < 0.5
         agents["offset"] = random.uniform(-0.5, 1.2, count)
+        agents["crossing_factor"] = scene.crossing_factor
         _begin(site.town.roads, site.ground, site.pavements, worlds, slot, bays)
         self._views[slot] = World(worlds.players[slot], others, worlds.lights[slot])
 

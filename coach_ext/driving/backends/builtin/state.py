@@ -34,6 +34,7 @@ AGENT_STATE = np.dtype(
         ("origin", "i8"),  # Where the crossing began, or -1 on the pavement.
         ("forwards", "?"),
         ("offset", "f8"),
+        ("crossing_factor", "f8"),
     ],
     align=True,
 )

@@ -65,7 +65,8 @@ def _choose_target(
     pavements: np.ndarray, walker: np.void, agent: np.void, cars: np.ndarray, player: np.void, status: np.void
 ) -> None:
     point = pavements[agent["target"]]
-    crosses = agent["origin"] < 0 and point["across"] >= 0 and draw(status) < _CROSSING_CHANCE
+    chance = _CROSSING_CHANCE * agent["crossing_factor"]
+    crosses = agent["origin"] < 0 and point["across"] >= 0 and draw(status) < chance
     if crosses:
         crosses = not _threatens(player, walker)
         for car in cars:
