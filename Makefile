@@ -10,7 +10,7 @@ COMPILE := $(BIN)/python -m compileall -q coach_ext
 install: .venv/.everything
 
 demo: .venv/.core
-	$(BIN)/coach -p CARLA_CIL_Lite
+	$(BIN)/coach -p CARLA_Quick
 
 test: .venv/.everything
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -1,120 +1,118 @@
-"""What each ingredient of CARLA_CIL_Lite is worth: seven variants, three seeds each, on the built-in simulator.
+"""What each ingredient of CARLA_Quick is worth on NoCrash, in the built-in simulator.
 
-Each trains in Town01, and its last policy is tested in Town02 in the two unseen weathers. Finished runs are kept in
-the output folder, so the same command again goes on where it stopped.
+The baseline is the preset with a quarter of its steps and without DAgger's rounds. Each variant changes one thing,
+trains in Town01, and is tested in Town02 in the two unseen weathers.
 """
 
-import argparse
-import dataclasses
-import statistics
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from variants import compared, parser_for
 
 import coach_ext as coach
-from coach_ext.driving.benchmark.folder import read_benchmark
 
-_SEEDS, _STEPS = (0, 1, 2), 5000
-_TASKS = ("navigation", "navigation_dynamic")
-Graph = coach.BasicRLGraphManager
-
-
-def _agent(graph: Graph) -> coach.CILAgentParameters:
-    assert isinstance(graph.agent_params, coach.CILAgentParameters)
-    return graph.agent_params
+_STEPS, _FRAMES = 3000, 80_000
+_TASKS = ("regular", "dense")
+Change = Callable[[Any, Any], object]
 
 
-def _town(graph: Graph) -> coach.CarlaEnvironmentParameters:
-    assert isinstance(graph.env_params, coach.CarlaEnvironmentParameters)
-    return graph.env_params
+def _setting(part: Callable[[Any, Any], Any], **fields: Any) -> Change:
+    def change(graph: Any, network: Any) -> None:
+        for name, value in fields.items():
+            setattr(part(graph, network), name, value)
+
+    return change
 
 
-def _no_command(graph: Graph) -> None:
-    head = _agent(graph).network_wrappers["main"].heads_parameters[0]
-    assert isinstance(head, coach.RegressionHeadParameters)
-    head.num_output_head_copies = 1
+def _regression(graph: Any, network: Any) -> None:
+    """The head and the speed input of CARLA_DAgger."""
+    other = coach.load_preset("CARLA_DAgger").agent_params._network
+    assert other
+    network.heads_parameters = other.heads_parameters
+    network.input_embedders_parameters["measurements"] = other.input_embedders_parameters["measurements"]
 
 
-def _command_input(graph: Graph) -> None:
-    _no_command(graph)
-    embedders = _agent(graph).network_wrappers["main"].input_embedders_parameters
-    embedders["high_level_command"] = coach.InputEmbedderParameters(scheme=[coach.Dense(32)])
+def _lower_crop(graph: Any, network: Any) -> None:
+    """About CARLA_DAgger's upper edge, at the baseline's resolution."""
+    graph.agent_params.input_filter.observation_filters["forward_camera"] = {
+        "cropping": coach.ObservationCropFilter(crop_low=(107, 0, 0), crop_high=(360, -1, -1)),
+        "rescale": coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((38, 128, 3))),
+    }
 
 
-def _without_noise(graph: Graph) -> None:
-    _town(graph).recording = _town(graph).recording.without_noise()
-    _agent(graph).memory.default_dataset_path = f"{_agent(graph).memory.default_dataset_path}_without_noise"
+def _no_padding(graph: Any, network: Any) -> None:
+    for layer in network.input_embedders_parameters["forward_camera"].scheme[:-1]:
+        layer.padding = "valid"
 
 
-def _without_augmentation(graph: Graph) -> None:
-    _agent(graph).augmentation = None
+def _before_the_dense_layer(layer: Any) -> Change:
+    return lambda graph, network: network.input_embedders_parameters["forward_camera"].scheme.insert(-1, layer)
 
 
-def _without_speed_head(graph: Graph) -> None:
-    network = _agent(graph).network_wrappers["main"]
-    network.heads_parameters = network.heads_parameters[:1]
+def _auxiliary_heads(graph: Any, network: Any) -> None:
+    network.heads_parameters += [
+        coach.AuxiliaryHeadParameters("light_state", loss_weight=0.1),
+        coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.1),
+    ]
 
 
-def _with_dagger(graph: Graph) -> None:
-    fields = {field.name: getattr(graph.agent_params, field.name) for field in dataclasses.fields(graph.agent_params)}
-    between = coach.TrainingSteps(-(-graph.schedule_params.improve_steps.num_steps // 4))
-    frames = _town(graph).recording.frames // 8
-    graph.agent_params = coach.DAggerAgentParameters(
-        **fields, steps_between_rounds=between, frames_per_round=frames, error_weight=5
-    )
+def _target_point(graph: Any, network: Any) -> None:
+    embedder = coach.InputEmbedderParameters(scheme=[coach.Dense(32)], normalised=True)
+    network.input_embedders_parameters["target_point"] = embedder
 
 
-VARIANTS: dict[str, Callable[[Graph], None]] = {
-    "no command": _no_command,
-    "command as an input": _command_input,
-    "branches": lambda graph: None,
-    "without noise": _without_noise,
-    "without augmentation": _without_augmentation,
-    "without the speed head": _without_speed_head,
-    "with DAgger": _with_dagger,
+_BLOCK = coach.Residual([coach.LayerNorm(), coach.Dense(192), coach.Dense(192, activation_function="none")])
+_CORE = coach.GRU(state_size=192, past_steps=1)
+VARIANTS: dict[str, Change] = {
+    "baseline": lambda graph, network: None,
+    "regression in place of the path": _regression,
+    "the expert that is not cautious": _setting(lambda graph, _: graph.env_params.recording, expert="expert"),
+    "the usual rate of crossings": _setting(lambda graph, _: graph.env_params.recording, crossing_factor=1),
+    "a crop from row 107": _lower_crop,
+    "equal shares for the commands": _setting(lambda graph, _: graph.agent_params.memory, class_weights={}),
+    "without padding": _no_padding,
+    "without weight decay": _setting(lambda _, network: network, weight_decay=0),
+    "with averaged weights": _setting(lambda _, network: network, weight_averaging=0.995),
+    "with auxiliary heads": _auxiliary_heads,
+    "with the target point": _target_point,
+    "with attention pooling": _before_the_dense_layer(coach.AttentionPooling(8)),
+    "with a residual block and layer norm": lambda _, network: network.middleware_parameters.scheme.append(_BLOCK),
+    "with a recurrent core": lambda _, network: network.middleware_parameters.scheme.append(_CORE),
 }
 
 
-def variant(name: str, folder: Path, steps: int) -> Graph:
-    graph = coach.load_preset("CARLA_CIL_Lite")
+def variant(name: str, folder: Path) -> coach.BasicRLGraphManager:
+    graph: Any = coach.load_preset("CARLA_Quick")
     graph.schedule_params = coach.ScheduleParameters(
-        improve_steps=coach.TrainingSteps(steps),
-        steps_between_evaluation_periods=coach.TrainingSteps(steps),
+        improve_steps=coach.TrainingSteps(_STEPS),
+        steps_between_evaluation_periods=coach.TrainingSteps(_STEPS),
         evaluation_steps=coach.EnvironmentEpisodes(0),
     )
-    graph.vis_params = coach.VisualizationParameters()
-    _town(graph).test_suite = coach.CoRL2017("Town02", tasks=_TASKS, weathers=[4, 14])
-    _agent(graph).network_wrappers["main"].learning_rate = coach.CosineSchedule(0.002, 0.00002, steps, 100)
-    _agent(graph).memory.default_dataset_path = folder / "dataset"
-    VARIANTS[name](graph)
-    return graph
+    graph.vis_params, town, agent = coach.VisualizationParameters(), graph.env_params, graph.agent_params
+    town.test_suite = coach.NoCrash("Town02", tasks=_TASKS, weathers=[10, 14])
+    town.target_point, town.recording.frames = True, _FRAMES
+    agent.steps_between_rounds, agent.memory.compression = coach.TrainingSteps(_STEPS), None
+    network = agent.network_wrappers["main"]
+    network.learning_rate = coach.CosineSchedule(0.005, 0.00005, _STEPS, warm_up_steps=100)
+    VARIANTS[name](graph, network)
+    agent.memory.default_dataset_path = folder / f"dataset_{town.recording.expert}_{town.recording.crossing_factor}"
+    return coach.BasicRLGraphManager(agent, town, graph.schedule_params, graph.vis_params)
 
 
-def finished_run(graph: Graph, folder: Path, name: str, seed: int) -> Path:
-    """Trains only if the folder has no such run with a complete benchmark."""
-    experiment = f"{name}, {graph.schedule_params.improve_steps.num_steps} steps, seed {seed}"
-    for index in sorted((folder / experiment).glob("*/benchmark/benchmark.json")):
-        if read_benchmark(index.parent).index["complete"]:
-            return index.parents[1]
-    return Path(graph.improve(experiment_path=folder, experiment_name=experiment, seed=seed)["run_folder"])
-
-
-def _row(name: str, runs: list[Path]) -> str:
-    episodes, cells = [read_benchmark(run / "benchmark").episodes for run in runs], [name]
-    for task in _TASKS:
-        rates = [100 * statistics.mean(item.succeeded for item in group if item.task == task) for group in episodes]
-        cells.append(f"{statistics.mean(rates):.0f} ({', '.join(f'{rate:.0f}' for rate in rates)})")
-    cells.append(f"{statistics.mean(item.details['reward'] for group in episodes for item in group):.2f}")
-    return f"| {' | '.join(cells)} |"
+def _cell(record: dict[str, Any]) -> str:
+    if record["difference_low"] is None:
+        return f"{record['mean']:.0f}"
+    change = f"{record['difference']:+.0f} [{record['difference_low']:+.0f}, {record['difference_high']:+.0f}]"
+    return f"{record['mean']:.0f}, {f'**{change}**' if record['significant'] else change}"
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, default=Path("experiments/ablation"))
-    output = parser.parse_args().output
-    found: dict[str, list[Path]] = {name: [] for name in VARIANTS}
-    for run_seed in _SEEDS:
-        for label in VARIANTS:
-            found[label].append(finished_run(variant(label, output, _STEPS), output, label, run_seed))
-    print("Success in % on the built-in simulator, not CARLA: the mean, and each seed.\n")
-    print(f"| Variant | {' | '.join(_TASKS)} | Mean reward |\n|---|---|---|---|")
-    print("\n".join(_row(label, folders) for label, folders in found.items()))
+    arguments = parser_for(__doc__, VARIANTS, "ablation").parse_args()
+    records = compared(lambda name: variant(name, arguments.output), VARIANTS, arguments)
+    print("Built-in simulator, not CARLA: the mean of three seeds, and its difference with a 95% interval.\n")
+    print("| Variant | Success in `regular`, % | Success in `dense`, % | Driving score in `dense` |\n|---|---|---|---|")
+    found = {(item["experiment"], item["metric"], item["task"]): item for item in records}
+    for label in dict.fromkeys(item["experiment"] for item in records):
+        columns = [*(("success", task) for task in _TASKS), ("driving_score", "dense")]
+        print(f"| {label} | {' | '.join(_cell(found[label, *column]) for column in columns)} |")

@@ -1,4 +1,4 @@
-"""Train a preset and evaluate it. `coach -p CARLA_CIL_Lite` is the quick start."""
+"""Train a preset and evaluate it. `coach -p CARLA_Quick` is the quick start."""
 
 import argparse
 import os

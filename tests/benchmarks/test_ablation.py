@@ -1,22 +1,33 @@
+import importlib
+from pathlib import Path
+
 import pytest
 
-from benchmarks import ablation
 from coach_ext import load_preset
 from coach_ext.core.plain import to_json
 from coach_ext.graph.manager import plan_of
 from tests.support import TINY_PRESET
 
 
-def test_every_variant_is_valid_and_differs_from_the_others(tmp_path):
-    graphs = [ablation.variant(name, tmp_path, 10) for name in ablation.VARIANTS]
-    assert [len(plan_of(graph).layout.heads["branch"].branches) for graph in graphs] == [1, 1, 4, 4, 4, 4, 4]
-    assert len({str(to_json(graph)) for graph in graphs}) == 7
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module
 
 
-def test_a_finished_run_is_kept(tmp_path, dataset, monkeypatch):
-    graph = load_preset(TINY_PRESET, "evaluation_steps=EnvironmentEpisodes(0)")
+def test_every_variant_is_valid_and_differs_from_the_others(tmp_path, script):
+    graphs = [script("ablation").variant(name, tmp_path) for name in script("ablation").VARIANTS]
+    assert all(plan_of(graph).layout.is_branched for graph in graphs)
+    assert len({str(to_json(graph)) for graph in graphs}) == len(graphs)
+    assert len({graph.agent_params.memory.default_dataset_path for graph in graphs}) == 3
+
+
+def test_a_finished_run_is_kept_for_its_own_seed(tmp_path, dataset, monkeypatch, script):
+    graph, finished_run = (
+        load_preset(TINY_PRESET, "evaluation_steps=EnvironmentEpisodes(0)"),
+        script("variants").finished_run,
+    )
     graph.agent_params.memory.load_memory_from_file_path = dataset
-    graph.env_params.test_suite = graph.env_params.experiment_suite
-    first = ablation.finished_run(graph, tmp_path, "tiny", 0)
-    monkeypatch.setattr(type(graph), "improve", lambda *arguments, **keywords: pytest.fail("trained again"))
-    assert ablation.finished_run(graph, tmp_path, "tiny", 0) == first
+    first = finished_run(graph, tmp_path, "tiny", 0)
+    monkeypatch.setattr(type(graph), "improve", lambda *arguments, **keywords: {"run_folder": "trained again"})
+    assert [finished_run(graph, tmp_path, "tiny", seed) for seed in (0, 1)] == [first, Path("trained again")]
