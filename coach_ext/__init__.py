@@ -31,6 +31,7 @@ from coach_ext.filters.observation import (
     ImageObservationSpace,
     ObservationCropFilter,
     ObservationFilter,
+    ObservationMoveAxisFilter,
     ObservationPoseFilter,
     ObservationReductionBySubPartsNameFilter,
     ObservationRescaleToSizeFilter,
@@ -39,6 +40,8 @@ from coach_ext.filters.observation import (
     ObservationToUInt8Filter,
 )
 from coach_ext.filters.pipeline import InputFilter
+from coach_ext.filters.reprojection import ObservationReprojectionFilter
+from coach_ext.filters.view_augmentation import ViewAugmentation
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader.presets import load_preset
 from coach_ext.networks.composite_layers import GRU, AttentionPooling, LayerNorm, Residual
@@ -113,6 +116,7 @@ from coach_ext.policy.saved import load_policy
 if TYPE_CHECKING:
     from coach_ext.api.benchmarking import BenchmarkResults, benchmark, read_benchmark
     from coach_ext.api.collecting import collect
+    from coach_ext.api.replaying import replay
     from coach_ext.api.watching import watch
     from coach_ext.data.conversion import convert
     from coach_ext.driving.roads.planner import Planner
@@ -184,9 +188,11 @@ __all__ = [
     "NoCrash",
     "ObservationCropFilter",
     "ObservationFilter",
+    "ObservationMoveAxisFilter",
     "ObservationPoseFilter",
     "ObservationRGBToYFilter",
     "ObservationReductionBySubPartsNameFilter",
+    "ObservationReprojectionFilter",
     "ObservationRescaleToSizeFilter",
     "ObservationStackingFilter",
     "ObservationToUInt8Filter",
@@ -215,6 +221,7 @@ __all__ = [
     "Target",
     "TrainingSteps",
     "VHeadParameters",
+    "ViewAugmentation",
     "VisualizationParameters",
     "__version__",
     "benchmark",
@@ -227,6 +234,7 @@ __all__ = [
     "open_dataset",
     "ops",
     "read_benchmark",
+    "replay",
     "watch",
     "write_dataset",
     "write_report",
@@ -236,6 +244,7 @@ __all__ = [
 _ON_DEMAND = {
     **dict.fromkeys(("BenchmarkResults", "benchmark", "read_benchmark"), "api.benchmarking"),
     "collect": "api.collecting",
+    "replay": "api.replaying",
     "watch": "api.watching",
     "convert": "data.conversion",
     "Planner": "driving.roads.planner",

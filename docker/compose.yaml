@@ -12,6 +12,7 @@ x-evaluation: &evaluation
   security_opt: ["no-new-privileges:true"]
   environment:
     TOWN: "${TOWN:-Town02}"
+    DRIVER: "${DRIVER:-/policy}"
   volumes:
     - { type: bind, source: "${POLICY:-./policy}", target: /policy, read_only: true }
     - { type: bind, source: "${RESULTS:-./results}", target: /results }

@@ -9,11 +9,17 @@ usage() {
 [ $# -ge 3 ] || usage "three arguments are needed."
 profile=$1
 case $profile in builtin | carla08 | carla09) ;; *) usage "there is no profile '$profile'." ;; esac
-[ -e "$2" ] || usage "'$2' does not exist. Give a run folder or a .ckpt file."
+DRIVER=/policy mounted=$2
+if [ "$2" = pretrained ] && [ ! -e "$2" ]; then
+    # It is in the image. Compose must mount something all the same.
+    DRIVER=pretrained mounted=$3
+else
+    [ -e "$2" ] || usage "'$2' does not exist. Give a run folder, a .ckpt file or pretrained."
+fi
 # Made here, because Docker would make it as root.
 mkdir -p -- "$3"
-POLICY=$(realpath -- "$2") RESULTS=$(realpath -- "$3") HOST_UID=$(id -u) HOST_GID=$(id -g)
-export POLICY RESULTS HOST_UID HOST_GID
+POLICY=$(realpath -- "$mounted") RESULTS=$(realpath -- "$3") HOST_UID=$(id -u) HOST_GID=$(id -g)
+export DRIVER POLICY RESULTS HOST_UID HOST_GID
 shift 3
 
 # A project per results folder, so that stopping this evaluation's server stops no other's.

@@ -8,7 +8,7 @@ STEPS = 1200
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
     steps_between_evaluation_periods=coach.TrainingSteps(100),
-    evaluation_steps=coach.EnvironmentEpisodes(0),  # So the best policy is that with the least validation error.
+    evaluation_steps=coach.EnvironmentEpisodes(0),  # There is no simulator.
 )
 
 convolutions = [Conv2d(16, 5, 2), Conv2d(32, 3, 2), Conv2d(48, 3, 2), Conv2d(64, 3, 2)]
@@ -21,7 +21,13 @@ network = coach.NetworkParameters(
     optimizer_epsilon=1e-7,
 )
 
-agent_params = coach.CILAgentParameters(network_wrappers={"main": network}, augmentation=coach.ImageAugmentation())
+agent_params = coach.CILAgentParameters(
+    network_wrappers={"main": network},
+    augmentation=coach.ImageAugmentation(),
+    # Both need the recording's camera. Without it, views are only mirrored, and the validation error picks the policy.
+    view_augmentation=coach.ViewAugmentation(mirror_share=0.5),  # For a track. Use 0 where traffic keeps to one side.
+    replay_validation=True,
+)
 agent_params.memory.validation_share = 0.2
 agent_params.input_filter.add_observation_filter(
     "forward_camera", "rescale", coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((64, 128, 3)))

@@ -91,7 +91,7 @@ class Agent(abc.ABC):
     model: Any
     replay: Any = None
     #: Whether the policy that it starts with is evaluated, so that the best is never worse than that.
-    _evaluates_first: ClassVar[bool] = False
+    _evaluates_first = False
     #: Whether `train` plays, and reports STEPS_PLAYED.
     _plays_itself: ClassVar[bool] = False
 

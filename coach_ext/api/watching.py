@@ -13,9 +13,8 @@ import numpy as np
 from coach_ext.api.options import BackendOptions, chosen_suites, whole
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
-from coach_ext.core.files import make_parent
 from coach_ext.core.paths import PathArgument, as_path
-from coach_ext.core.video import write_frames
+from coach_ext.core.video import new_video_path, write_frames
 from coach_ext.driving import dashboard
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark import folder as files
@@ -68,11 +67,7 @@ def watch(
     """
     whole("episode", episode, 0)
     whole("seed", seed, 0)
-    path, options = as_path(output, "output") if output else None, BackendOptions(backend, host, port, timeout)
-    if path and (path.suffix not in (".mp4", ".gif") or path.exists()):
-        raise InputError(
-            f"{path} {'exists' if path.exists() else 'is no video'}. Name a new .mp4 or .gif file with -o."
-        )
+    path, options = new_video_path(output) if output else None, BackendOptions(backend, host, port, timeout)
     source = as_path(driver, "driver") if isinstance(driver, str | Path) and driver not in SCRIPTED else None
     stored = files.benchmarks_in(source) if source else []
     is_live = options != BackendOptions() or any(item is not None for item in (suite, tasks, weathers, seed))
@@ -88,7 +83,6 @@ def watch(
     with contextlib.closing(episodes):
         first = next(episodes)  # Any wrong input is refused here, before a file or a window is opened.
         if path:
-            make_parent(path)
             write_frames(path, first, dashboard.SIZE)
             console.say(f"Video: {path}")
         else:

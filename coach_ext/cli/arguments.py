@@ -10,6 +10,7 @@ from coach_ext.api import options
 from coach_ext.api.options import BackendOptions
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.origins import declared_at
+from coach_ext.data.manifest import is_dataset
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.parameters.driving import Backend
 from coach_ext.parameters.tasks import EnvironmentParameters
@@ -22,14 +23,17 @@ COMMANDS = {
     "inspect": "show what is in a dataset, and what looks wrong",
     "benchmark": "run CoRL2017, NoCrash or your own suite",
     "watch": "see a driver live, or an episode of a benchmark again",
+    "replay": "let a driver steer through the pictures of a recording",
     "sweep": "tune a preset's fields on Ray",
-    "export": "write a policy as ONNX and Keras files",
+    "export": "write a policy as ONNX, Keras or TensorFlow Lite files",
     "compare": "compare experiments over their seeds",
     "report": "make one HTML page of runs and benchmarks",
     "serve": "serve the built-in simulator to CARLA 0.8 clients",
     "doctor": "check the set-up, and try a backend",
 }
-DRIVERS = "a run folder, a .ckpt or .onnx file, file.py:Class, expert, cautious_expert, blind_expert or forward"
+DRIVERS = (
+    "pretrained, a run folder, a .ckpt or .onnx file, file.py:Class, expert, cautious_expert, blind_expert or forward"
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -138,11 +142,33 @@ def changed_preset(arguments: argparse.Namespace) -> BasicRLGraphManager:
     return options.changed_preset(arguments.preset, *changes)
 
 
+def add_declarations(parser: Parser) -> None:
+    add = parser.add_argument_group("what a recording does not say itself").add_argument
+    add(
+        "--camera",
+        action="append",
+        metavar="[NAME:]CAMERA",
+        help='its camera: "fov=90,forward=1.3,up=1.3,pitch=0" (also right and yaw; degrees and metres), or corl2017. '
+        "Repeat it for others, as in left_camera:fov=90,up=1.3,yaw=-45",
+    )
+    add(
+        "--vehicle",
+        help='any of "fps=20,turning_radius=0.7,speed=1.5,bonnet=0.1": frames a second, metres at full lock, m/s where '
+        "no speed is recorded, and the share of the picture's rows that show the vehicle",
+    )  # fmt: skip
+
+
 def add_sources(parser: Parser) -> None:
+    add_declarations(parser)
     add = parser.add_argument
     add("--dataset", type=path, help="train on this dataset, or on a recording in any format of `coach convert`")
     add("--expert", type=path, metavar="RUN", help="outside the town, clone this run folder or checkpoint")
-    add("--initial-policy", type=path, metavar="RUN", help="fine-tune or refine this run folder or checkpoint")
+    add(
+        "--initial-policy",
+        type=path,
+        metavar="RUN",
+        help="fine-tune or refine this run folder or checkpoint, or pretrained",
+    )
 
 
 def apply_sources(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> None:
@@ -153,6 +179,16 @@ def apply_sources(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> 
                 f"{arguments.preset} clones nothing, so --dataset has no use. Try CartPole_BC or Dataset_BC."
             )
         agent._datasets.load_memory_from_file_path = arguments.dataset
+    if arguments.camera or arguments.vehicle:
+        if not arguments.dataset or is_dataset(arguments.dataset):
+            raise InputError(
+                "--camera and --vehicle describe a recording that is not converted yet. Give one with --dataset."
+            )
+        from coach_ext.data.convert import open_converted
+
+        agent._datasets.load_memory_from_file_path = open_converted(
+            arguments.dataset, arguments.camera, arguments.vehicle
+        ).folder
     if arguments.expert:
         if "expert" not in agent.field_names():
             raise InputError(

@@ -1,4 +1,4 @@
-"""Write a policy as one ONNX file that takes whole camera frames, and as a Keras file beside it."""
+"""Write a policy as one file that takes whole camera frames: ONNX, with a Keras file beside it, or TensorFlow Lite."""
 
 import argparse
 
@@ -6,9 +6,9 @@ from coach_ext.cli.arguments import Parser, path
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("policy", type=path, help="a run folder or a checkpoint")
-    parser.add_argument("-o", "--output", type=path, required=True, metavar="FILE.onnx")
-    parser.add_argument("--force", action="store_true", help="replace the two files if they exist")
+    parser.add_argument("policy", type=path, help="a run folder, a checkpoint, or pretrained")
+    parser.add_argument("-o", "--output", type=path, required=True, metavar="FILE", help="an .onnx or .tflite file")
+    parser.add_argument("--force", action="store_true", help="replace files that exist")
 
 
 def run(arguments: argparse.Namespace) -> None:

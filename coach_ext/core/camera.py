@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from coach_ext.core.declared import Declared, Pixels, Range
 from coach_ext.core.driving_spaces import image_space
-from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
+from coach_ext.core.settings_text import parse_settings
 from coach_ext.core.spaces import Space, View
 
 _Offset = Annotated[float, Range("from -50 to 50 m", -50, 50)]
@@ -53,18 +54,7 @@ class Camera(Declared):
     @classmethod
     def _parse(cls, text: str) -> Self:
         """Of "fov=90,up=1.3". What it leaves out is 0: the benchmark's tilt would be a poor guess for another car."""
-        values: dict[str, Any] = {}
-        for item in filter(str.strip, text.split(",")):
-            word, _, number = (part.strip().lower() for part in item.partition("="))
-            try:
-                value = float(number)
-            except ValueError:
-                raise InputError(f"The camera {text!r} has {item.strip()!r}, not NAME=NUMBER. {_EXAMPLE}") from None
-            if (name := _WORDS.get(word, word)) not in _WORDS.values():
-                raise InputError(f"The camera {text!r} has an {unknown_name('setting', word, _WORDS)}")
-            if name in values:
-                raise InputError(f"The camera {text!r} has {word} twice. Keep one.")
-            values[name] = value
+        values: dict[str, Any] = parse_settings("camera", text, _WORDS, _EXAMPLE)
         if missing := [word for word in ("fov", "up") if _WORDS[word] not in values]:
             raise InputError(f"The camera {text!r} lacks {' and '.join(missing)}. {_EXAMPLE}")
         values = dict.fromkeys(_WORDS.values(), 0.0) | values

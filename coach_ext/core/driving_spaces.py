@@ -35,7 +35,7 @@ ACTION_SPACE = Space(
 )
 #: A label: where the car's centre is, in CARLA's coordinates, and its heading.
 POSE, POSE_SPACE = "pose", Space("vector", (3,), "float32", names=("x", "y", "yaw"), units=("m", "m", "rad"))
-EXECUTED_ACTION, ROUTE_AHEAD = "executed_action", "route_ahead"
+EXECUTED_ACTION, ROUTE_AHEAD, TARGET_SPEED = "executed_action", "route_ahead", "target_speed"
 ROUTE_POINTS, ROUTE_SPACING_M = 10, 2.0
 LIGHT_STATES = ("green", "yellow", "red", "none")
 #: How many semantic labels CARLA 0.8 has.
@@ -45,7 +45,7 @@ LABELS = {
     POSE: POSE_SPACE,
     EXECUTED_ACTION: ACTION_SPACE,
     ROUTE_AHEAD: Space("vector", (ROUTE_POINTS, 2), "float32", units=("m",) * 2 * ROUTE_POINTS),
-    "target_speed": Space("vector", (1,), "float32", names=("target_speed",), units=("m/s",)),
+    TARGET_SPEED: Space("vector", (1,), "float32", names=(TARGET_SPEED,), units=("m/s",)),
     "light_state": Space("category", (), "uint8", names=LIGHT_STATES),
     "light_distance": Space("vector", (1,), "float32", names=("light_distance",), units=("m",)),
     "obstacle_distance": Space("vector", (1,), "float32", names=("obstacle_distance",), units=("m",)),

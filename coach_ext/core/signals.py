@@ -3,6 +3,7 @@
 LOSS, LEARNING_RATE, GRADIENT_NORM = "Loss", "Learning Rate", "Grads (unclipped)"
 EVALUATION_REWARD, FITNESS, SUCCESS_RATE = "Evaluation Reward", "Evaluation Fitness", "Success Rate"
 VALIDATION_ERROR, CONSTANT_ERROR = "Validation Error", "Constant Error"
+INTERVENTIONS = "Interventions per km"
 MEAN_LOSS = f"{LOSS}/Mean"
 
 #: Signals by name.

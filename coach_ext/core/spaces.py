@@ -17,8 +17,11 @@ EPISODE_START = "episode_start"
 #: Beside a batch of observations for a user's driver: which car each row is from.
 SLOT = "slot"
 
+#: The unit of an action that runs from -1 to 1 between an environment's bounds, whatever those are.
+NORMALISED = "normalised"
 LARGEST_FRAME_BYTES = 256 * 2**20
 _EDGE_TOLERANCE = 1e-6
+_MOST_CHANNELS = 16
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,31 @@ class Space:
     @property
     def is_colour_image(self) -> bool:
         return self.kind == "image" and self.shape[2] == 3 and not self.names
+
+    @property
+    def has_channels_first(self) -> bool:
+        """Whether it is a picture of (channels, rows, columns), as PyTorch's users keep them."""
+        return (
+            self.kind == "image"
+            and self.shape[0] < min(self.shape[1:])
+            and self.shape[0] <= _MOST_CHANNELS < self.shape[2]
+        )
+
+    @property
+    def choice_counts(self) -> tuple[int, ...]:
+        """Of an action that is one choice, or several at once: how many options each has. Otherwise empty."""
+        if self.kind == "category":
+            return (len(self.names),)
+        is_several = self.is_discrete and len(self.shape) == 1
+        return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True) if is_several)
+
+    def at_size(self, size: tuple[int, ...]) -> Self:
+        """This picture at a height and a width, or shrunk to a longest side with square pixels."""
+        scale, view = min(size[0] / max(self.shape[:2]), 1), self.view
+        height, width = size if len(size) == 2 else (max(round(side * scale), 1) for side in self.shape[:2])
+        if view and view.is_centred and math.isclose(view.bottom / view.right, height / width, abs_tol=0.6 / width):
+            view = dataclasses.replace(view, top=-view.right * height / width, bottom=view.right * height / width)
+        return dataclasses.replace(self, shape=(height, width, self.shape[2]), view=view)
 
     @property
     def centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:

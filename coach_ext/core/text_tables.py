@@ -1,6 +1,5 @@
 """Reads tables as people and spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import math
@@ -8,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
 
 from coach_ext.core import console
@@ -17,25 +17,29 @@ SEPARATORS = ",;\t|"
 #: Titles and notes may stand above the header.
 HEADER_WITHIN_LINES = 20
 LARGEST_TEXT_BYTES = 256 * 2**20
+SNIFFED_BYTES = 2**16
+#: Among all encodings, a table's few words are too little to go by: most Cyrillic logs pass for Thai or Hebrew.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251", "gb2312", "shift_jis"]
 _TRUTH = {"true": 1.0, "false": 0.0}
 #: Its line number, and its cells.
 TextRow = tuple[int, list[str]]
 
 
 def decode(content: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark; anything else is taken as Windows-1252."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        return content.decode("utf-8-sig" if error.end == len(content) else "cp1252", "replace")
+    """Empty for what is no text."""
+    return str(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best() or "")
 
 
 def read_text(path: Path) -> str:
     if path.stat().st_size > LARGEST_TEXT_BYTES:
         raise InputError(f"{path} is larger than {LARGEST_TEXT_BYTES >> 20} MB, the limit for text. Split it.")
     return decode(path.read_bytes())
+
+
+def first_lines(path: Path) -> str:
+    """Only their ASCII characters, which are enough to tell what kind of table the file is."""
+    with path.open("rb") as file:
+        return file.read(SNIFFED_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
 
 
 def plain_name(name: str) -> str:
@@ -69,14 +73,22 @@ def parse_number(cell: str, decimal_comma: bool) -> float:
     return value
 
 
-def ends_in_mid_number(text: str, rows: Sequence[TextRow]) -> bool:
-    """Whether the text stops without a line end, in a number that has lost digits, judging by those above it."""
+def is_cut_off(path: Path, text: str, rows: Sequence[TextRow]) -> bool:
+    """Whether the text stops, without a line end, in what is only the beginning of a number.
+
+    A number that is merely shorter than those above may be whole. It is kept, with a note if they are all as long.
+    """
     if not text[-1:].strip() or len(rows) < 2:
         return False
     *above, last = (cells[-1].strip() for _, cells in rows[-6:])
     if not re.fullmatch(r"[-+\d.,eE]+", last):
         return False
-    return bool(re.search(r"([.,]|[eE][-+]?0?|^-)$", last)) or len(last) <= min(map(len, above)) - 2
+    if re.search(r"([.,]|[eE][-+]?0?|^-)$", last):
+        return not any(cell.endswith(last[-1]) for cell in above) or last[-1] not in ".,"
+    decimals = [len(re.sub(r"^[^.,]*[.,]?", "", cell)) for cell in (*above, last)]
+    if len(above) > 2 and len(set(decimals[:-1])) == 1 and 0 < decimals[-1] < decimals[0]:
+        console.say(f"Note: {path} ends in {last}, with fewer decimals than above. If it was cut off, remove the line.")
+    return False
 
 
 def find_header(path: Path, text: str, required: Sequence[str]) -> tuple[list[str], list[TextRow], str]:

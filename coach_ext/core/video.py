@@ -9,8 +9,9 @@ import cv2
 import imageio_ffmpeg
 import numpy as np
 
-from coach_ext.core.errors import RunError
-from coach_ext.core.files import replacing
+from coach_ext.core.errors import InputError, RunError
+from coach_ext.core.files import make_parent, replacing
+from coach_ext.core.paths import PathArgument, as_path
 
 WIDTH, HEIGHT = 480, 304
 _PANEL_HEIGHT = 48
@@ -61,6 +62,14 @@ def draw_controls(frame: np.ndarray, controls: Mapping[str, float], top: int) ->
             cv2.rectangle(frame, (ends[0], top + 18), (ends[1], top + 25), colour, -1)
 
 
+def new_video_path(output: PathArgument) -> Path:
+    if (path := as_path(output, "output")).suffix not in (".mp4", ".gif") or path.exists():
+        raise InputError(
+            f"{path} {'exists' if path.exists() else 'is no video'}. Name a new .mp4 or .gif file with -o."
+        )
+    return path
+
+
 def write_video(path: Path, shots: Iterable[Shot], caption: str, frames_per_second: float = 10) -> None:
     write_frames(path, (annotate(shot, caption) for shot in shots), (WIDTH, HEIGHT), frames_per_second)
 
@@ -75,7 +84,7 @@ def write_frames(
     else:
         options = {"codec": "libx264", "quality": None}
         output = ["-crf", "27", "-preset", "veryfast", "-movflags", "+faststart", "-f", "mp4"]
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_parent(path)
     with replacing(path) as partial:
         encoder = imageio_ffmpeg.write_frames(
             str(partial.resolve()),

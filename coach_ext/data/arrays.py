@@ -15,7 +15,7 @@ from coach_ext.data import transitions
 from coach_ext.data.cameras import declared_space
 from coach_ext.data.transitions import OBSERVATION, OUTCOME_FIELDS
 
-_DRIVING_SPACES = {
+DRIVING_SPACES = {
     MEASUREMENTS: driving.MEASUREMENT_SPACE,
     COMMAND: driving.COMMAND_SPACE,
     ACTION: driving.ACTION_SPACE,
@@ -60,7 +60,7 @@ def checked_episode(
     for name, values in arrays.items():
         if name in cameras or (is_drive and name in _COLOUR_CAMERAS):
             space = _camera_space(name, values, cameras)
-        elif known := (_DRIVING_SPACES if is_drive else OUTCOME_FIELDS).get(name):
+        elif known := (DRIVING_SPACES if is_drive else OUTCOME_FIELDS).get(name):
             space = known
         else:
             space = _own_space(name, values, earlier.get(name))

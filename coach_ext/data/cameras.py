@@ -86,3 +86,11 @@ def with_cameras(fields: dict[str, Space], cameras: Mapping[str, Camera | None])
         if (space.shape, space.dtype) != (fields[name].shape, fields[name].dtype):
             raise InputError(f"The pictures of {name} are {fields[name]}, and that camera gives {space}. Leave it out.")
     return fields | declared
+
+
+def resized(fields: dict[str, Space], size: tuple[int, ...]) -> dict[str, Space]:
+    """With every picture at a height and a width, or within a longest side. No `size` changes nothing."""
+    pictures = {name: space for name, space in fields.items() if space.kind == "image"}
+    if size and any(space.has_channels_first for space in pictures.values()):
+        raise InputError("--resize needs pictures whose channels come last, and these have them first. Leave it out.")
+    return fields | {name: space.at_size(size) for name, space in pictures.items() if size}

@@ -4,67 +4,70 @@ import contextlib
 import dataclasses
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from coach_ext.core import console
+from coach_ext.core.camera import Camera
 from coach_ext.core.driving_spaces import POSE
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import scratch_folder
+from coach_ext.core.fingerprint import fingerprint
 from coach_ext.core.machine import require_disk, size_text
 from coach_ext.core.spaces import Space
-from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras, with_cameras
+from coach_ext.core.vehicle import Vehicle
+from coach_ext.core.version import VERSION
+from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras, resized, with_cameras
 from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
-from coach_ext.data.importers import (
-    archives,
-    coach_csv,
-    coach_pickle,
-    coiltraine,
-    corl2017,
-    diffusion_policy,
-    donkeycar,
-    driving_log,
-    minari_dataset,
-    rllib_json,
-)
-from coach_ext.data.importers.recording import FlagNeededError, Options, Part, Recording, Tree, UnusableError
+from coach_ext.data.importers import archives, corl2017
+from coach_ext.data.importers.formats import recognise, warn_of_other_formats
+from coach_ext.data.importers.recording import FlagNeededError, FrameSink, Importer, Options, Recording, UnusableError
+from coach_ext.data.importers.tree import Tree
 from coach_ext.data.manifest import MANIFEST_NAME, Manifest, Skipped, is_dataset
 from coach_ext.data.writer import DatasetWriter, writing_dataset
 
-#: Each has NAME, OPTIONS, and `find(tree)` for the files that show its format. Given the tree, those files and the
-#: options, `inputs` lists every file that has a say in the result, and `read` gives the Recording.
-#: The first that finds any is taken. So the most distinctive come first: a project's folder also holds model.h5.
-_IMPORTERS = (
-    minari_dataset,
-    diffusion_policy,
-    donkeycar,
-    coiltraine,
-    coach_csv,
-    driving_log,
-    corl2017,
-    rllib_json,
-    coach_pickle,
-)
 CONVERTED_FOLDER = Path("datasets", "converted")
 _MOST_WARNINGS = 10
 
 
-def _recognise(source: Path, tree: Tree) -> tuple[ModuleType, list[Path]]:
-    for importer in _IMPORTERS:
-        if found := importer.find(tree):
-            return importer, found
-    known = ", ".join(importer.NAME for importer in _IMPORTERS)
-    raise InputError(f"{source} holds no recording in a known format. Give the folder or archive of one of: {known}.")
+@dataclass(frozen=True)
+class Conversion:
+    """What the user asks for."""
+
+    source: Path
+    options: Options = dataclasses.field(default_factory=Options)
+    cameras: Mapping[str, Camera | None] = dataclasses.field(default_factory=dict)
+    vehicle: Vehicle = dataclasses.field(default_factory=Vehicle)
+    #: The pictures' longest side, or their height and width.
+    size: tuple[int, ...] = ()
+    compress: bool = False
+
+    def command(self, target: Path, **options: Any) -> str:
+        """That does this, with `options` in the place of its own."""
+        flags: dict[str, Any] = (
+            dataclasses.asdict(self.options)
+            | options
+            | {"vehicle": str(self.vehicle), "resize": "x".join(map(str, self.size))}
+        )
+        flags["columns"] = ",".join(f"{role}={column}" for role, column in (flags["columns"] or {}).items())
+        pairs = [*flags.items(), *(("camera", f"{name}:{text}") for name, text in camera_texts(self.cameras).items())]
+        words = ["coach", "convert", str(self.source), "-o", str(target)]
+        for flag, text in (
+            (f"--{name.replace('_', '-')}", str(value).removesuffix(".0")) for name, value in pairs if value
+        ):
+            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+        return shlex.join(words + ["--compress"] * self.compress)
 
 
 def _revision(source: Path, options: Options) -> str:
     """Changes when a file that the conversion would read does."""
-    files = [source]
+    files: Any = [source]
     if not archives.is_archive(source):
-        importer, found = _recognise(source, tree := Tree.of(source))
+        importer, found = recognise(source, tree := Tree.of(source))
         files = importer.inputs(tree, found, options)
     digest = hashlib.sha256(ascii(source.resolve()).encode())
     for file in files:
@@ -74,32 +77,32 @@ def _revision(source: Path, options: Options) -> str:
     return digest.hexdigest()[:10]
 
 
-def _read(source: Path, tree: Tree, options: Options) -> tuple[str, Recording]:
-    importer, found = _recognise(source, tree)
+def _read(source: Path, tree: Tree, options: Options) -> tuple[Importer, Recording]:
+    importer, found = recognise(source, tree)
     _check_options(importer, options)
-    for other in _IMPORTERS[_IMPORTERS.index(importer) + 1 : _IMPORTERS.index(corl2017)]:
-        with contextlib.suppress(InputError):
-            for path in other.find(tree)[:1]:
-                console.warn(
-                    f"{tree.name_of(path)} is in another format ({other.NAME}), and is left out. Convert it by itself."
-                )
-    return importer.NAME, importer.read(tree, found, options)
+    warn_of_other_formats(tree, importer)
+    try:
+        return importer, importer.read(tree, found, options)
+    except UnusableError as error:
+        raise InputError(
+            f"{found[0]} cannot be read as {importer.name} ({error}). Download or save it again."
+        ) from None
 
 
-def _check_options(importer: ModuleType, options: Options) -> None:
+def _check_options(importer: Importer, options: Options) -> None:
     for name, value in vars(options).items():
-        if value is not None and name not in importer.OPTIONS:
-            raise InputError(f"--{name.replace('_', '-')} has no use for the format {importer.NAME}. Leave it out.")
+        if value is not None and name not in importer.options:
+            raise InputError(f"--{name.replace('_', '-')} has no use for the format {importer.name}. Leave it out.")
 
 
 @contextlib.contextmanager
-def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[str, Recording, list[Skipped]]]:
-    """The format's name, the recording, and what was left out in unpacking it."""
+def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[Importer, Recording, list[Skipped]]]:
+    """The format, the recording, and what was left out in unpacking it."""
     if not archives.is_archive(source):
         yield *_read(source, Tree.of(source), options), []
     elif corl2017.fills_archive(source):
-        _check_options(corl2017, options)
-        yield corl2017.NAME, corl2017.read_archive(source, options), []
+        _check_options(corl2017.IMPORTER, options)
+        yield corl2017.IMPORTER, corl2017.read_archive(source, options), []
     else:
         with scratch_folder(target, "unpacked") as folder:
             skipped = archives.unpack(source, folder)
@@ -107,62 +110,92 @@ def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[str,
                 yield *_read(source, Tree.of(folder, unpacked=True), options), skipped
             except InputError as error:
                 damage = f" Also, {skipped[-1].file}: {skipped[-1].reason}." if skipped else ""
-                raise type(error)(str(error).replace(str(folder), str(source)) + damage) from None
+                error.args = (str(error).replace(str(folder), str(source)) + damage,)
+                raise
 
 
-def convert_recording(
-    source: Path, target: Path, options: Options, camera: CameraOption = None, compress: bool = False
-) -> Manifest:
-    """Convert what `target` does not hold yet of `source`."""
-    cameras = declared_cameras(camera)
+def _require_source(source: Path) -> None:
     if not source.exists():
         raise InputError(f"{source} does not exist. Give the recording's folder or archive.")
-    if is_dataset(source):
-        raise InputError(f"{source} is a dataset already. Train on it with --dataset, or export it with --to minari.")
-    with _opened(source, target, options) as (name, recording, skipped):
-        fields, texts = with_cameras(recording.fields, cameras), camera_texts(cameras)
-        notes = [*recording.notes, *(f"{field} is {text}" for field, text in texts.items())]
-        console.say(f"Reading {source} as {name}{': ' * bool(notes)}{'; '.join(notes)}.")
-        description: dict[str, Any] = {"format": name, "simulator": recording.simulator or name}
-        description["path"] = str(source.resolve())
-        description |= {key: value for key, value in dataclasses.asdict(options).items() if value is not None}
-        description |= {"camera": texts} if texts else {}
-        if name != corl2017.NAME:  # Its parts are whole files, so a recording that has grown can be continued.
-            description["revision"] = _revision(source, options)
-            fields = _continued_fields(source, target, description, fields)
-        with writing_dataset(target, fields, description, Compression() if compress else None) as writer:
+
+
+def _described(job: Conversion, name: str, recording: Recording) -> tuple[dict[str, Space], dict[str, Any]]:
+    """The dataset's fields and source. Prints what was assumed."""
+    cameras, vehicle = {**recording.cameras, **job.cameras}, str(recording.vehicle | job.vehicle)
+    fields, texts = resized(with_cameras(recording.fields, cameras), job.size), camera_texts(cameras)
+    notes = [*recording.notes, *(f"{field} is {text}" for field, text in texts.items())]
+    notes += [f"the vehicle is {vehicle}"] * bool(vehicle)
+    console.say(f"Reading {job.source} as {name}{': ' * bool(notes)}{'; '.join(notes)}.")
+    description = {"format": name, "simulator": recording.simulator or name, "path": str(job.source.resolve())}
+    optional = dataclasses.asdict(job.options) | {"camera": texts, "vehicle": vehicle, "resize": list(job.size)}
+    optional |= {"labels": list(recording.labels), "fps": recording.fps}
+    return fields, description | {key: value for key, value in optional.items() if value}
+
+
+def _convert(job: Conversion, target: Path) -> Manifest:
+    if is_dataset(source := job.source):
+        raise InputError(f"{source} is a dataset already. Train on it with --dataset, or export it with --to.")
+    with _opened(source, target, job.options) as (importer, recording, skipped):
+        fields, description = _described(job, importer.name, recording)
+        if (
+            importer is not corl2017.IMPORTER
+        ):  # Its parts are whole files, so a recording that has grown can be continued.
+            description["revision"] = _revision(source, job.options)
+            fields, description = _as_begun(job, target, description, fields)
+        with writing_dataset(target, fields, description, Compression() if job.compress else None) as writer:
             if writer.manifest.parts:
                 console.say(f"Resuming: {writer.frames:,} frames are already converted.")
             writer.manifest.skipped += skipped
-            _convert_parts(source, target, recording, writer)
+            _convert_parts(job, target, recording, writer)
     return writer.manifest
 
 
-def _continued_fields(
-    source: Path, target: Path, description: dict[str, Any], fields: dict[str, Space]
-) -> dict[str, Space]:
-    """A dataset that an earlier release began goes on without a pose. Refuses one of another revision."""
+def convert_recording(job: Conversion, target: Path) -> Manifest:
+    """Convert what `target` does not hold yet of the source."""
+    _require_source(job.source)
+    try:
+        return _convert(job, target)
+    except FlagNeededError as error:
+        raise InputError(f"{error} This command would work:\n{job.command(target, **error.options)}") from None
+
+
+def _as_begun(
+    job: Conversion, target: Path, description: dict[str, Any], fields: dict[str, Space]
+) -> tuple[dict[str, Space], dict[str, Any]]:
+    """A dataset that an earlier release began goes on without what that did not read. Refuses another revision."""
     if not is_dataset(target) or not (earlier := Manifest.read(target)).parts:
-        return fields
-    if earlier.source != description == earlier.source | {"revision": description["revision"]}:
+        return fields, description
+    declared = {key for key, value in (("camera", job.cameras), ("vehicle", str(job.vehicle))) if value}
+    recognised = ({"camera", "vehicle"} & description.keys()) - declared - earlier.source.keys()
+    same = {key: description[key] for key in description.keys() - recognised}
+    if earlier.source != same == earlier.source | {"revision": same["revision"]}:
         raise InputError(
-            f"{source} has changed since {target} was made from it. Delete that, or choose another folder."
+            f"{job.source} has changed since {target} was made from it. Delete that, or choose another folder."
         )
-    if earlier.source == description and fields.keys() - earlier.fields.keys() == {POSE}:
-        console.say(f"{target} was begun without the pose, and stays so. To keep the pose, use a new folder.")
-        return {name: space for name, space in fields.items() if name != POSE}
-    return fields
+    lacks = sorted(recognised | (fields.keys() - earlier.fields.keys()))
+    if lacks and set(lacks) <= {POSE, *recognised} and earlier.source == same:
+        console.say(
+            f"{target} was begun without the {' and the '.join(lacks)}, and stays so. "
+            f"To keep the {lacks[0]}, use a new folder."
+        )
+        return earlier.fields, earlier.source
+    return fields, description
 
 
-def _convert_parts(source: Path, target: Path, recording: Recording, writer: DatasetWriter) -> None:
-    manifest, changed, is_announced = writer.manifest, [], False
+def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: DatasetWriter) -> None:
+    manifest, changed, is_announced, source = writer.manifest, [], False, job.source
+    sink, checked_at = FrameSink(writer, recording.fields, bool(job.size)), 0.0
     with console.progress("Converting", 1.0) as update:
         try:
             for part in recording.parts:
                 if part.name not in manifest.parts:
-                    _convert_part(part, writer)
-                    if part.progress and writer.frames:
-                        needs = _require_disk(writer, part.progress, target)
+                    try:
+                        with writer.part(part.name, part.size_bytes):
+                            part.write(sink)
+                    except UnusableError as error:
+                        writer.skip(part.name, str(error))
+                    if writer.frames and part.progress > checked_at:
+                        needs, checked_at = _require_disk(writer, part.progress, target), part.progress + 0.01
                         if not is_announced:
                             console.say(needs)
                         is_announced = True
@@ -188,14 +221,6 @@ def _require_disk(writer: DatasetWriter, progress: float, target: Path) -> str:
     return f"The dataset needs about {size_text(written / progress)} of disk."
 
 
-def _convert_part(part: Part, writer: DatasetWriter) -> None:
-    try:
-        with writer.part(part.name, part.size_bytes):
-            part.write(writer)
-    except UnusableError as error:
-        writer.skip(part.name, str(error))
-
-
 def report(folder: Path, manifest: Manifest) -> None:
     _warn_of(manifest.skipped, folder)
     console.say(
@@ -211,13 +236,20 @@ def _warn_of(skipped: Sequence[Skipped], folder: Path) -> None:
         console.warn(f"{len(skipped) - _MOST_WARNINGS:,} more were skipped. `coach inspect {folder} --json` lists all.")
 
 
-def open_converted(path: Path) -> Store:
-    """A recording, which is converted once for as long as its files stay the same."""
+def open_converted(path: Path, camera: CameraOption = None, vehicle: str | None = None) -> Store:
+    """A recording, which is converted once for as long as its files and these declarations stay the same."""
+    _require_source(path)
+    job = Conversion(path, Options(), declared_cameras(camera), Vehicle.parse(vehicle), compress=True)
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:40]
+    # With the release, since a later one may read more from the same files.
+    made_of = [VERSION, _revision(path, job.options), camera_texts(job.cameras), str(job.vehicle)]
+    target = CONVERTED_FOLDER / f"{name}-{fingerprint(made_of)}"
     try:
-        name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:40]
-        target = CONVERTED_FOLDER / f"{name}-{_revision(path, Options())}"
         if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
-            report(target, convert_recording(path, target, Options(), compress=True))
+            report(target, _convert(job, target))
     except FlagNeededError as error:
-        raise InputError(f"{error} That is a flag of `coach convert`, so convert the recording first.") from None
+        command = job.command(CONVERTED_FOLDER.with_name(name), **error.options)
+        raise InputError(
+            f"{error} That is a flag of `coach convert`, so convert the recording first:\n{command}"
+        ) from None
     return Store(target)

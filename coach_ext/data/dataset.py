@@ -1,10 +1,11 @@
 """Reads a dataset folder through memory maps, so its size costs no private memory."""
 
+import math
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from coach_ext.core.stored import damaged
 from coach_ext.data.manifest import ARRAYS_FORMAT, REMAKE, Manifest, array_path, is_dataset
 from coach_ext.data.sampling import window
 from coach_ext.data.shards import Shards
-from coach_ext.filters.pipeline import Pipeline
+from coach_ext.filters.pipeline import Pipeline, Transform
 
 
 def unusable_frames(space: Space, values: np.ndarray) -> np.ndarray:
@@ -130,6 +131,47 @@ def open_dataset(path: str | os.PathLike[str]) -> Sequence[dict[str, Any]]:
     return Frames(Store(Path(path).expanduser()))
 
 
+def _layouts(stored: Space, stack_size: int) -> Iterator[tuple[Space, int, Transform]]:
+    """The ways to read a field: as a frame's space, how many frames a row has, and what puts those on its last axis."""
+    views: list[tuple[Space, Transform]] = [(stored, lambda rows: rows)]
+    if stored.has_channels_first or (stored.kind == "vector" and len(stored.shape) == 4 and stored.dtype == "uint8"):
+        first, *middle, last = (*stored.shape, 1)[:4]
+        picture = Space("image", (*middle, first * last), stored.dtype)
+        views += [(picture, lambda rows: np.moveaxis(rows, 1, 3).reshape(len(rows), *picture.shape))]
+    elif stored.kind == "vector" and len(stored.shape) == 2 and stored.shape[0] == stack_size:
+        views += [(Space("vector", (math.prod(stored.shape),), stored.dtype), lambda rows: rows.reshape(len(rows), -1))]
+    for space, arrange in views:
+        yield space, 1, arrange
+        if stack_size > 1 and space.shape and not space.shape[-1] % stack_size:
+            shape = (*space.shape[:-1], space.shape[-1] // stack_size)
+            yield Space(space.kind, shape, space.dtype, view=space.view), stack_size, arrange
+
+
+class _Reader(NamedTuple):
+    arrange: Transform
+    #: 1, or a whole stack's.
+    frames_per_row: int
+    read: Transform
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, stored: Space) -> "_Reader":
+        errors = []
+        for space, count, arrange in _layouts(stored, len(pipeline.lags)):
+            try:
+                return cls(arrange, count, pipeline.reader(space))
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def frames(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Oldest first."""
+        rows = self.arrange(rows)
+        return [
+            self.read(part)
+            for part in (np.split(rows, self.frames_per_row, axis=-1) if self.frames_per_row > 1 else [rows])
+        ]
+
+
 class FilteredStore:
     def __init__(self, store: Store, pipelines: Mapping[str, Pipeline]) -> None:
         """Raises InputError if the dataset cannot supply a pipeline."""
@@ -138,22 +180,24 @@ class FilteredStore:
             try:
                 if name not in store.fields:
                     raise InputError(f"the dataset has only {', '.join(store.fields)}")
-                self._readers[name] = pipeline.reader(store.fields[name])
+                self._readers[name] = _Reader.of(pipeline, store.fields[name])
             except InputError as error:
                 raise InputError(
                     f"{store.folder} cannot supply {name!r}: {error}. Change the preset's filters, or the dataset."
                 ) from None
-            if pipeline.entry.kind == "image" and store.fields[name].shape[1] < pipeline.entry.shape[1]:
+            if pipeline.entry.view and store.fields[name].shape[1] < pipeline.entry.shape[1]:
                 console.warn(f"{name!r} is stored at {store.fields[name]}, and is enlarged to {pipeline.entry}.")
         lengths = [episode.frames for episode in store.manifest.episodes]
         self._episode_starts = np.cumsum([0, *lengths])
 
     def column(self, name: str) -> np.ndarray:
         """A whole field, in memory and not stacked. Not for images."""
-        return self._readers[name](self.store.column(name))
+        return self._readers[name].frames(self.store.column(name))[-1]
 
     def frames(self, name: str, indices: np.ndarray) -> np.ndarray:
         """(frames of a stack, len(indices), *shape). A stack reaches back no further than its episode."""
+        if (reader := self._readers[name]).frames_per_row > 1:
+            return np.stack(reader.frames(self.store.take(name, indices)))
         wanted, _ = window(self._episode_starts, indices, [-lag for lag in self._pipelines[name].lags])
-        values = self._readers[name](self.store.take(name, wanted.ravel()))
+        (values,) = reader.frames(self.store.take(name, wanted.ravel()))
         return values.reshape(*wanted.shape, *values.shape[1:])

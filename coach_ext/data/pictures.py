@@ -32,7 +32,7 @@ def _shot(store: Store, index: int) -> Shot:
         words = fields[COMMAND].names[frame[COMMAND]]
     elif ACTION in fields and fields[ACTION].kind == "category":
         words = f"action {fields[ACTION].names[frame[ACTION]]}"
-    image = frame[cameras[0]]
+    image = np.moveaxis(frame[cameras[0]], 0, 2).copy() if fields[cameras[0]].has_channels_first else frame[cameras[0]]
     return Shot(image if image.shape[2] == 3 else image[..., -1:].copy(), words, values.get(SPEED), values)
 
 

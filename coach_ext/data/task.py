@@ -15,27 +15,29 @@ import numpy as np
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
-from coach_ext.data.transitions import field_name, flattened, leaf_space
+from coach_ext.data.transitions import field_name, flattened, leaf_space, observation_spaces
 
 #: A team's observations beside each agent's own: the global state, and for each agent whether it is still in play.
 STATE, ACTING = "state", "acting"
 
 
-def _observation_spaces(space: gymnasium.Space | Mapping[str, gymnasium.Space]) -> dict[str, Space]:
-    return {name: leaf_space(name, leaf) for name, leaf in flattened(space).items()}
-
-
 def _action_space(space: gymnasium.Space) -> Space:
-    continuous = isinstance(space, gymnasium.spaces.Box) and np.dtype(space.dtype).kind == "f" and len(space.shape) == 1
-    if not continuous and not (isinstance(space, gymnasium.spaces.Discrete) and space.start == 0):
+    kinds = gymnasium.spaces
+    is_flat = len(space.shape or ()) == 1 and (
+        isinstance(space, kinds.MultiDiscrete | kinds.MultiBinary)
+        or (isinstance(space, kinds.Box) and np.dtype(space.dtype).kind == "f")
+    )
+    if not is_flat and not (isinstance(space, kinds.Discrete) and space.start == 0):
         raise InputError(
-            f"The actions are {space}, and agents take a Discrete that starts at 0, or a flat Box of real numbers. "
-            "Wrap the environment, for example in gymnasium.wrappers.TransformAction."
+            f"The actions are {space}, and agents take a Discrete that starts at 0, or a flat MultiDiscrete, "
+            "MultiBinary or Box of real numbers. Wrap the environment, for example in Gymnasium's TransformAction."
         )
     return leaf_space(ACTION, space)
 
 
 def _joint_space(agents: Mapping[str, Space]) -> Space:
+    if any(space.is_discrete and space.shape for space in agents.values()):
+        raise InputError("In a team, MultiDiscrete actions are not supported. Wrap each agent's into one Discrete.")
     if len({space.is_discrete for space in agents.values()}) > 1:
         raise InputError("Some agents' actions are discrete, and some continuous. Wrap them into one kind.")
     if next(iter(agents.values())).is_discrete:
@@ -56,14 +58,14 @@ class Task:
 
     @classmethod
     def of(cls, observations: gymnasium.Space, actions: gymnasium.Space) -> Self:
-        return cls(_observation_spaces(observations), _action_space(actions))
+        return cls(observation_spaces(observations), _action_space(actions))
 
     @classmethod
     def of_team(cls, observations: Mapping[str, gymnasium.Space], actions: Mapping[str, gymnasium.Space]) -> Self:
         """Both are by agent. `observations` also has STATE."""
         agents = {agent: _action_space(space) for agent, space in actions.items()}
         acting = Space("vector", (len(agents),), "bool", names=tuple(agents))
-        return cls(_observation_spaces(observations) | {ACTING: acting}, _joint_space(agents), agents)
+        return cls(observation_spaces(observations) | {ACTING: acting}, _joint_space(agents), agents)
 
     @property
     def columns(self) -> dict[str, slice]:
@@ -92,7 +94,7 @@ class Task:
     def native_action(self, action: np.ndarray, observation: Any) -> Any:
         """As the environment takes it. A team's has an entry for each agent that is in the observation."""
         if not self.agents:
-            return int(action) if self.actions.is_discrete else action
+            return int(action) if self.actions.kind == "category" else action
         parts = {key: action[self.columns[str(key)]] for key in observation if str(key) in self.agents}
         return {key: int(part[0]) if self.actions.is_discrete else part for key, part in parts.items()}
 
@@ -109,7 +111,7 @@ class Task:
         except (AttributeError, KeyError, TypeError, ValueError):
             row[...] = np.nan
         high = len(space.names) - 1 if space.kind == "category" else space.high or np.inf
-        if not np.isfinite(row).all() or (space.is_discrete and (row != np.rint(row).clip(0, high)).any()):
+        if not np.isfinite(row).all() or (space.is_discrete and (row != np.rint(row).clip(space.low or 0, high)).any()):
             raise InputError(f"{action!r} is not an action of this task, which takes [{space}]. Mend the expert.")
         return (row.clip(space.low, high) if space.low else row).astype(space.dtype)
 

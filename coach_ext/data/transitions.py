@@ -77,9 +77,23 @@ def leaf_space(name: str, space: gymnasium.Space) -> Space:
     return Space("vector", space.shape, space.dtype.name, low=low, high=high)
 
 
+def texts_in(observations: Any) -> list[str]:
+    """The names of the observations that are text, of a Gymnasium space or a dict of them."""
+    leaves = flattened(observations).items()
+    return [name for name, leaf in leaves if leaf.dtype is not None and np.dtype(leaf.dtype).kind in "USO"]
+
+
+def observation_spaces(observations: Any) -> dict[str, Space]:
+    """Without those that are text, unless there are no others."""
+    leaves, texts = flattened(observations), texts_in(observations)
+    return {
+        name: leaf_space(name, leaf) for name, leaf in leaves.items() if name not in texts or len(texts) == len(leaves)
+    }
+
+
 def fields_of(observations: gymnasium.Space, actions: gymnasium.Space) -> dict[str, Space]:
-    leaves = flattened(observations) | flattened(actions, ACTION)
-    return {name: leaf_space(name, space) for name, space in leaves.items()} | OUTCOME_FIELDS
+    chosen = {name: leaf_space(name, space) for name, space in flattened(actions, ACTION).items()}
+    return observation_spaces(observations) | chosen | OUTCOME_FIELDS
 
 
 def gymnasium_space(space: Space) -> gymnasium.Space:

@@ -15,10 +15,12 @@ from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.video import Shot
 from coach_ext.data.compression import Compression
 from coach_ext.data.task import Task
+from coach_ext.data.transitions import OBSERVATION
 from coach_ext.environments.keyboard import ManualControl
 from coach_ext.environments.loop import Actor, ActorSpec, BatchEnvironment, Step
-from coach_ext.filters.observation import ObservationFilter
+from coach_ext.filters.observation import ObservationFilter, ObservationMoveAxisFilter
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.networks.parameters import InputEmbedderParameters
 from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
 from coach_ext.parameters.evolution import EpisodeSummary
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
@@ -113,8 +115,22 @@ class Domain(abc.ABC):
     delivers_entries: bool = False
 
     def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
-        """The chains of observations for which the preset has none."""
-        return {}
+        """The chains of observations for which the preset has none. Convolutions get their channels last."""
+        return {
+            name: {"channels last": ObservationMoveAxisFilter(0, -1)}
+            for name, embedder in self._pictures(agent).items()
+            if self.task.observations[name].has_channels_first
+            and (embedder.scheme is None or not all(layer._is_light for layer in embedder.scheme))
+        }
+
+    def _pictures(self, agent: AgentParameters) -> dict[str, InputEmbedderParameters]:
+        """The embedder of each picture that the network takes, and for which the preset has no filters."""
+        declared = agent._network.input_embedders_parameters if agent._network else {}
+        names = (name for name, space in self.task.observations.items() if space.kind == "image")
+        found = {name: declared.get(name) or declared.get(OBSERVATION) for name in names}
+        return {
+            name: item for name, item in found.items() if item and name not in agent.input_filter.observation_filters
+        }
 
     def policy_spec(self, spec: PolicySpec) -> PolicySpec:
         """With what a policy must know of this domain. Raises InputError if it cannot act here."""

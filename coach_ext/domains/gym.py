@@ -16,7 +16,7 @@ from coach_ext.core.experiment import Experiment
 from coach_ext.core.fingerprint import fingerprint, short_hash
 from coach_ext.core.plain import to_json
 from coach_ext.core.schedules import RunPhase
-from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.spaces import NORMALISED, Batch, Space
 from coach_ext.core.video import Shot
 from coach_ext.data.transitions import OUTCOME_FIELDS, field_name
 from coach_ext.domains.base import Domain, Perturbation, RecordingEpisodes, RecordingJob, Video
@@ -57,7 +57,7 @@ class GymDomain(Domain):
         return self.level
 
     def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
-        return self.environment._default_filters()
+        return super().default_filters(agent) | self.environment._default_filters()
 
     def identify(self, log_folder: Path, data_origin: str) -> str:
         return self.level
@@ -105,6 +105,10 @@ class GymDomain(Domain):
             )
         theirs = {key: pipeline.raw for key, pipeline in own.pipelines.items()} | {"action": own.actions}
         ours = self.task.observations | {"action": self.task.actions}
+        if NORMALISED in own.actions.units:
+            raise InputError(
+                f"{name} gives RLlib's normalised actions. Convert its recording with --action-range, and train again."
+            )
         for key, space in theirs.items():
             if key not in ours or _outline(space) != _outline(ours[key]):
                 raise InputError(

@@ -9,14 +9,19 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.data.opening import open_any
 from coach_ext.data.task import ACTING, Task
+from coach_ext.data.track import HINDSIGHT_LABELS
 from coach_ext.data.transitions import OBSERVATION, OUTCOME_FIELDS, category
 from coach_ext.domains.base import Domain
 from coach_ext.domains.town import town_task
+from coach_ext.filters.observation import ImageObservationSpace, ObservationFilter, ObservationRescaleToSizeFilter
+from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.agent import AgentParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.spec import PolicySpec
+
+_LARGEST_SIDE, _SHRUNK_SIDE = 400, 128
 
 
 def _no_environment(*arguments: Any, **keywords: Any) -> NoReturn:
@@ -36,7 +41,7 @@ class OfflineDomain(Domain):
         if named and Path(named).expanduser().exists():
             manifest = open_any(Path(named).expanduser()).manifest
             self._check_fields(named, fields := manifest.fields)
-            self.labels = {
+            self.labels = dict(self.labels) | {
                 name: fields[name] for name in fields if name in (PUPIL_ACTION, *OUTCOME_FIELDS, *manifest.labels)
             }
             seen = {name: space for name, space in fields.items() if name not in (ACTION, *self.labels)}
@@ -44,9 +49,9 @@ class OfflineDomain(Domain):
 
     def _check_fields(self, named: object, fields: dict[str, Space]) -> None:
         found = fields.get(ACTION)
-        if ACTING in fields or not found or (found.kind != "category" if found.is_discrete else len(found.shape) != 1):
+        if ACTING in fields or not found or not (found.choice_counts if found.is_discrete else len(found.shape) == 1):
             raise InputError(
-                f"{named} has no single agent's action that is one choice or a flat vector. "
+                f"{named} has no single agent's action that is a choice, several choices or a flat vector. "
                 "Use a preset with its environment, or another dataset."
             )
 
@@ -67,6 +72,19 @@ class OfflineDomain(Domain):
             UnsupportedOption(shown, "", shown.render or shown.verbosity == "high", "Leave -r and -v out"),
         )
 
+    def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
+        """The default convolutions would leave a video's frames with hundreds of millions of weights after them."""
+        chains = super().default_filters(agent)
+        for name, embedder in self._pictures(agent).items():
+            if (
+                embedder.scheme is None
+                and max((space := Pipeline(self.task.observations[name], chains.get(name, {})).output).shape[:2])
+                > _LARGEST_SIDE
+            ):
+                size = ImageObservationSpace(space.at_size((_SHRUNK_SIDE,)).shape)  # type: ignore[arg-type]
+                chains[name] = chains.get(name, {}) | {"rescale": ObservationRescaleToSizeFilter(size)}
+        return chains
+
     def identify(self, log_folder: Path, data_origin: str) -> str:
         return "held-out frames only"
 
@@ -75,6 +93,7 @@ class OfflineDriving(OfflineDomain):
     """A recording of any vehicle. Its policy takes frames as a driver's does."""
 
     command, task = COMMAND, town_task(CarlaEnvironmentParameters(cameras=list(CameraTypes)))
+    labels = HINDSIGHT_LABELS
 
     def _check_fields(self, named: object, fields: dict[str, Space]) -> None:
         if COMMAND not in fields or "steer" not in fields.get(ACTION, COMMAND_SPACE).names:

@@ -288,7 +288,7 @@ class TownDomain(Domain):
 
     def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
         recording, is_builtin = self.environment.recording, self.backend.name == "builtin"
-        for name in () if is_builtin else ("scenery_layouts", "crossing_factor"):
+        for name in () if is_builtin else ("scenery_layouts", "crossing_factor", "variety"):
             if getattr(recording, name) != getattr(RecordingParameters, name):
                 console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
         layouts = recording.scenery_layouts
@@ -301,6 +301,7 @@ class TownDomain(Domain):
                 scene=replace(
                     episode.scene, scenery=episode.number // per_layout % layouts,
                     crossing_factor=recording.crossing_factor,
+                    is_varied=np.random.default_rng([episode.scene.seed, 4]).random() < recording.variety,
                 ),
             )
             for episode in self.random_episodes(job.seed, "recording")

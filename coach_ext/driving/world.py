@@ -9,6 +9,8 @@ from coach_ext.core.spaces import Batch
 
 STEP_SECONDS = 0.1
 GREEN, YELLOW, RED = range(3)
+#: After a simulator's name, as the origin of a policy's pictures.
+WIDE_VARIETY = " with the wide variety"
 #: The player's car is CARLA 0.8's default, a Mustang.
 HALF_LENGTH_M, HALF_WIDTH_M = 2.35, 0.95
 
@@ -41,6 +43,8 @@ class Scene:
     scenery: int = 0
     #: For the built-in simulator, how many times as often as usual a walker crosses the street. Benchmarks use 1.
     crossing_factor: float = 1.0
+    #: For the built-in simulator, whether it has the wide variety, which takes the weather's place. No benchmark has.
+    is_varied: bool = False
 
 
 @dataclass(frozen=True)

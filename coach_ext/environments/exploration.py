@@ -19,7 +19,8 @@ class RandomActor:
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         space, shape = self._space, (len(slots), *self._space.shape)
         if space.is_discrete:
-            return self._random.integers(np.add(space.high, 1) if space.high else len(space.names), size=shape)
+            chosen = self._random.integers(space.choice_counts if space.low else len(space.names), size=shape)
+            return (chosen + np.array(space.low, int)).astype(space.dtype) if space.low else chosen
         drawn = self._random.uniform(space.low, space.high, shape) if space.low else self._random.normal(size=shape)
         return drawn.astype(space.dtype)
 

@@ -4,14 +4,16 @@ import abc
 import dataclasses
 import enum
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import cv2
 import numpy as np
 
-from coach_ext.core.declared import Count, Declared, Few, Pixels, PositiveCount
+from coach_ext.core.declared import Count, Declared, Few, Pixels, PositiveCount, Range
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import Space
+
+_Axis = Annotated[int, Range("from -3 to 2", -3, 2)]
 
 
 def resize(images: np.ndarray, height: int, width: int, space: Space) -> np.ndarray:
@@ -205,6 +207,30 @@ class ObservationRGBToYFilter(ObservationFilter):
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
         grey = batch @ np.array(self.WEIGHTS, np.float32)[:, None]
         return (np.rint(grey) if space.dtype == "uint8" else grey).astype(space.dtype)
+
+
+class ObservationMoveAxisFilter(ObservationFilter):
+    """Moves an axis of an image. `ObservationMoveAxisFilter(0, -1)` turns channels first into channels last.
+
+    Args:
+        axis_origin: The axis that is moved, counted from 0, or from -1 at the end.
+        axis_target: Where it goes.
+    """
+
+    axis_origin: _Axis
+    axis_target: _Axis
+
+    def _order(self) -> list[int]:
+        order = [0, 1, 2]
+        order.insert(self.axis_target % 3, order.pop(self.axis_origin))
+        return order
+
+    def output_space(self, space: Space) -> Space:
+        self._require("image", space)
+        return dataclasses.replace(space, shape=tuple(space.shape[axis] for axis in self._order()), view=None)
+
+    def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        return batch.transpose(0, *(axis + 1 for axis in self._order()))
 
 
 class _ReductionMethod(enum.StrEnum):

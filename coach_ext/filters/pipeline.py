@@ -9,7 +9,7 @@ import numpy as np
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
 from coach_ext.core.plain import to_json
-from coach_ext.core.spaces import Space
+from coach_ext.core.spaces import NORMALISED, Space
 from coach_ext.filters import observation
 from coach_ext.filters.observation import ObservationCropFilter, ObservationFilter, ObservationStackingFilter
 
@@ -75,7 +75,14 @@ class Pipeline:
         """
         matches = [index for index in range(self._entry_index + 1) if self.stages[index] == source]
         start = matches[-1] if matches else self._entry_index
-        adapt = adapter(source, self.stages[start])
+        try:
+            adapt = adapter(source, self.stages[start])
+        except InputError:
+            # Pictures without a camera may have been recorded after more of the filters, as Atari's usually are.
+            later = [index for index, stage in enumerate(self.stages) if stage == source and not source.view]
+            if not later or source.kind != "image" or (len(self.lags) > 1 and later[0] == len(self.filters)):
+                raise
+            start, adapt = later[0], adapter(source, source)
         remaining = list(zip(self.filters.values(), self.stages, strict=False))[start:]
 
         def read(batch: np.ndarray) -> np.ndarray:
@@ -117,6 +124,9 @@ def adapter(source: Space, target: Space) -> Transform:
     if source.kind == "vector" and not (source.names and target.names):
         if source.shape != target.shape:
             raise InputError(f"it has [{source}] where [{target}] is needed")
+        if NORMALISED in source.units and target.low:
+            centre, reach = target.centre_and_reach
+            return lambda batch: (centre + reach * batch).astype(target.dtype)
         return lambda batch: batch.astype(target.dtype)
     have, want = (target, source) if source.kind == "category" else (source, target)
     if missing := [name for name in want.names if name not in have.names]:

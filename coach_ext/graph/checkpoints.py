@@ -11,7 +11,7 @@ import numpy as np
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.files import Format
-from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, VALIDATION_ERROR, Row
+from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, INTERVENTIONS, VALIDATION_ERROR, Row
 from coach_ext.core.spaces import Space
 from coach_ext.core.stored import reading, require, require_shape
 from coach_ext.policy.saved import USE_ANOTHER, SavedPolicy, read_member, unpacked_limit
@@ -21,13 +21,14 @@ _PROGRESS_MEMBER, _STATE_MEMBER = "training.json", "training.npz"
 
 
 def ranking_signal(signals: Row) -> str:
-    """What ranks a policy: its fitness, or else its evaluation reward, or else its validation error."""
-    return next((name for name in (FITNESS, EVALUATION_REWARD) if name in signals), VALIDATION_ERROR)
+    """What ranks a policy: the first that it has of its fitness, reward, interventions and validation error."""
+    return next((name for name in (FITNESS, EVALUATION_REWARD, INTERVENTIONS) if name in signals), VALIDATION_ERROR)
 
 
 def score_of(signals: Row) -> float:
     """Higher is better."""
-    return -signals.get(name, 0.0) if (name := ranking_signal(signals)) == VALIDATION_ERROR else signals[name]
+    name = ranking_signal(signals)
+    return signals.get(name, 0.0) * (-1 if name in (INTERVENTIONS, VALIDATION_ERROR) else 1)
 
 
 @dataclass

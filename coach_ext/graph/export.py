@@ -1,4 +1,4 @@
-"""Writes a policy as a standalone ONNX file and as a Keras file, and checks the one against the other."""
+"""Writes a policy as a standalone ONNX or TensorFlow Lite file, and checks that against the network in another form."""
 
 import math
 import tempfile
@@ -53,8 +53,8 @@ def _filtered(pipeline: Pipeline, values: np.ndarray) -> np.ndarray:
     return np.concatenate([read(frames) for frames in values.swapaxes(0, 1)], axis=-1)
 
 
-def _keras_file(checkpoint: Checkpoint, spec: PolicySpec, source: StoredIn) -> tuple[bytes, NetworkFunction] | None:
-    """Its content, and the model that is loaded from it. None for a table, and for a network that Keras cannot save."""
+def stored_network(checkpoint: Checkpoint, spec: PolicySpec, source: StoredIn) -> Network | None:
+    """With its weights. None for a table."""
     if not checkpoint.network:
         return None
     parts = ("class", "input_embedders_parameters", "middleware_parameters", "heads_parameters")
@@ -68,12 +68,17 @@ def _keras_file(checkpoint: Checkpoint, spec: PolicySpec, source: StoredIn) -> t
         require(fits, "its network is larger than its weights")  # Known before the network takes any memory.
         loaded = (network := Network(layout)).load_blocks(checkpoint.state)
         require(len(loaded) == len(network.blocks), "its weights do not fit its network")
+    return network
+
+
+def _keras_file(network: Network) -> tuple[bytes, NetworkFunction] | None:
+    """Its content, and the model that is loaded from it. None for a network that Keras cannot save."""
     try:
         with tempfile.TemporaryDirectory() as folder:
             network.as_model().save(saved := Path(folder, "model.keras"))
             model, content = keras.saving.load_model(saved), saved.read_bytes()
     except Exception as error:
-        if not layout.has_users_parts:
+        if not network.layout.has_users_parts:
             raise
         console.warn(f"No Keras file is written, as Keras cannot save the preset's own parts ({type(error).__name__}).")
         return None
@@ -85,52 +90,64 @@ def _keras_file(checkpoint: Checkpoint, spec: PolicySpec, source: StoredIn) -> t
 
 
 def export(policy: PathArgument, output: PathArgument, *, force: bool = False) -> Path:
-    """Write a policy as one ONNX file that takes whole camera frames, as `coach export` does. Returns its path.
+    """Write a policy as one file that takes whole camera frames, as `coach export` does. Returns its path.
 
     Args:
-        policy: A run folder, whose best policy is taken, or a checkpoint.
-        output: The file, ending in .onnx. A .keras file is put beside it.
+        policy: A run folder, whose best policy is taken, a checkpoint, or "pretrained".
+        output: The file. It ends in .onnx, and a .keras file is then put beside it, or in .tflite.
         force: Whether files that exist are replaced.
     """
     if not isinstance(force, bool):
         raise InputError(f"`force` is {force!r:.60}. Give True or False.")
-    _write_onnx(as_path(policy, "policy"), target := as_path(output, "output"), force)
+    _write(as_path(policy, "policy"), target := as_path(output, "output"), force)
     return target
 
 
-def _write_onnx(source: Path, target: Path, overwrite: bool) -> None:
-    if target.suffix != ".onnx":
-        raise InputError(f"{target} does not end in .onnx. Name an ONNX file; the Keras file is put beside it.")
-    for path in (target, keras_path := target.with_suffix(".keras")):
+def _write(source: Path, target: Path, overwrite: bool) -> None:
+    if target.suffix not in (".onnx", ".tflite"):
+        raise InputError(
+            f"{target} does not end in .onnx or .tflite. Name such a file; a Keras file is put beside an ONNX one."
+        )
+    is_onnx, keras_path = target.suffix == ".onnx", target.with_suffix(".keras")
+    for path in (target, keras_path) if is_onnx else (target,):
         if path.is_dir() or (path.exists() and not overwrite):
             raise InputError(f"{path} exists. Choose another name with -o, or replace a file with --force.")
-    from coach_ext.policy.standalone import input_spaces, standalone_model  # It loads ONNX.
+    from coach_ext.policy import standalone, tflite  # They load ONNX.
 
     file = find_checkpoint(source)
     make_parent(target)
     policy, checkpoint, random = read_policy(source), read_checkpoint(file), np.random.default_rng(0)
-    spec, model, spaces = policy.spec, standalone_model(policy), input_spaces(policy.spec)
+    spec, model, spaces = policy.spec, standalone.standalone_model(policy), standalone.input_spaces(policy.spec)
     raw = {name: _trial_input(space, random) for name, space in spaces.items()}
     inputs = {name: _filtered(pipeline, raw[name]) for name, pipeline in spec.inputs.items()}
     inputs.setdefault(COMMAND, np.zeros(_TRIAL_FRAMES, np.uint8))  # An older network takes it even if it ignores it.
-    content, network = _keras_file(checkpoint, spec, stored_in(file, source)) or (None, policy.network())
+    rebuilt = stored_network(checkpoint, spec, stored_in(file, source))
+    content, network = (rebuilt and is_onnx and _keras_file(rebuilt)) or (None, policy.network())
     with reading(file, USE_ANOTHER):
         (*_, actions), state = decide(spec, network, inputs, raw.get(STATE_INPUT, np.zeros((_TRIAL_FRAMES, 0))))
-    found = OnnxNetwork(model)(raw)
+    if is_onnx:
+        found = OnnxNetwork(model)(raw)
+    elif rebuilt:
+        found = tflite.run_tflite(model := tflite.tflite_model(policy, rebuilt.act), raw)
+    else:
+        raise InputError(f"{source} has no network for TensorFlow Lite to hold. Export it to ONNX.")
     errors = np.hstack(
         [spec.actions.errors(found[ACTION], actions), np.abs(found.get(STATE_OUTPUT, state) - state)]
     ).max(axis=1)
     if len(close := errors[errors <= _TOLERANCE]) < _TRIAL_FRAMES - _MOST_OUTLIERS:
         raise RunError(
-            f"The ONNX graph differs from the Keras model by {errors.max():.3g}, so nothing was written. "
+            f"The exported graph differs from the network by {errors.max():.3g}, so nothing was written. "
             "Use `coach_ext.load_policy`, and report this with the preset."
         )
-    with replacing(target) as onnx_file:
-        onnx_file.write_bytes(model)
+    with replacing(target) as partial:
+        partial.write_bytes(model)
         if content:
             with replacing(keras_path) as keras_file:
                 keras_file.write_bytes(content)
-    rows = [(name, "x".join(map(str, ("batch", *space.shape))), space.dtype) for name, space in spaces.items()]
+    rows = [
+        (name, "x".join(map(str, ("batch" if is_onnx else 1, *space.shape))), space.dtype)
+        for name, space in spaces.items()
+    ]
     console.table(f"Inputs of {target}", ["name", "shape", "type"], rows)
     console.say(
         f"Its output is {ACTION}: {spec.actions}. "

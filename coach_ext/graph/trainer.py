@@ -15,7 +15,7 @@ from coach_ext.core.errors import RunError
 from coach_ext.core.files import copy_whole
 from coach_ext.core.plain import to_json
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, RunPhase, TrainingSteps
-from coach_ext.core.signals import CONSTANT_ERROR, FITNESS, VALIDATION_ERROR, Row
+from coach_ext.core.signals import CONSTANT_ERROR, FITNESS, INTERVENTIONS, VALIDATION_ERROR, Row
 from coach_ext.data.replay import Replay
 from coach_ext.environments.exploration import RandomActor, exploring
 from coach_ext.environments.loop import Actor, play
@@ -273,6 +273,8 @@ class Trainer:
             row = {name: float(value) for name, value in self._agent.validate().items()}
         if CONSTANT_ERROR in row:
             words.append(f"validation error {row[VALIDATION_ERROR]:.3f} (constant predictor {row[CONSTANT_ERROR]:.3f})")
+        if INTERVENTIONS in row:
+            words.append(f"{row[INTERVENTIONS]:.1f} interventions per km in replay")
         if self._plan.schedule.evaluation_steps.num_steps:
             self._save(policy)  # A simulator that hangs and is killed must not cost the training.
             row |= run.evaluate(policy, self._plan.schedule.evaluation_steps)

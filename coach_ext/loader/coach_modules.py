@@ -61,6 +61,7 @@ _RL_COACH = {
     "exploration_policies.e_greedy": _named(teachers.EGreedyParameters),
     "filters.filter": _named(pipeline.InputFilter),
     "filters.observation.observation_crop_filter": _named(observation.ObservationCropFilter),
+    "filters.observation.observation_move_axis_filter": _named(observation.ObservationMoveAxisFilter),
     "filters.observation.observation_reduction_by_sub_parts_name_filter": _named(
         observation.ObservationReductionBySubPartsNameFilter
     ),

@@ -1,6 +1,7 @@
 """Finds a preset file and runs it. Whatever goes wrong in it is reported with its line."""
 
 import ast
+import difflib
 import os
 import sys
 import traceback
@@ -19,6 +20,7 @@ from coach_ext.loader.overrides import apply_overrides
 from coach_ext.parameters.driving import OFFICIAL_SUITES, CarlaEnvironmentParameters, DrivingSuite
 
 _PACKAGE = Path(__file__).parents[1]
+_OTHER_WORLDS = {"doom": "Doom", "starcraft": "StarCraft", "control_suite": "Control Suite", "robosuite": "robosuite"}
 _AGENTS = "CIL, behaviour cloning, DAgger, DQN (double, dueling), actor-critic, SAC, MBPO, NES, tabular Q and random"
 
 
@@ -114,13 +116,26 @@ def _run(path: Path) -> dict[str, Any]:
     return namespace
 
 
+def _missing_module(name: str) -> str:
+    """Another of Coach's modules differs from one of ours by a word, and a slip of the keys only by a letter or two."""
+    if world := next((title for word, title in _OTHER_WORLDS.items() if f"environments.{word}" in name), None):
+        return (
+            f"Coach's {world} environment is not supported. `coach -p Dataset_BC --dataset RECORDING` clones a "
+            "recording of it without the environment, and GymEnvironmentParameters takes any Gymnasium id."
+        )
+    if name.startswith("rl_coach.agents."):
+        return f"coach-ext does not have Coach's {name}. Its agents are {_AGENTS}; see `coach -l`."
+    known = {".".join(own.split(".")[: name.count(".") + 1]) for own in MODULE_NAMES}
+    if near := [own for own in sorted(known) if sum(line[0] != " " for line in difflib.ndiff(name, own)) <= 2]:
+        return unknown_name("module", name, near)
+    return f"coach-ext does not have Coach's {name}. docs/moving-from-coach.md says what it has."
+
+
 def _explain(error: Exception, namespace: dict[str, Any]) -> str:
     if isinstance(error, InputError):
         return str(error)
-    if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach.agents."):
-        return f"coach-ext does not have Coach's {error.name}. Its agents are {_AGENTS}; see `coach -l`."
     if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach"):
-        return unknown_name("module", error.name, MODULE_NAMES)
+        return _missing_module(str(error.name))
     if isinstance(error, ImportError) and error.name == "coach_ext":
         return unknown_name("name", str(error).split("'")[1], sys.modules["coach_ext"].__all__)
     if isinstance(error, NameError):

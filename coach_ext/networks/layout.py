@@ -26,6 +26,8 @@ from coach_ext.networks.resnet import ResNet
 STATE_INPUT, STATE_OUTPUT = "policy_state", "next_policy_state"
 #: An ONNX file holds at most 2 GB.
 _MOST_WEIGHTS = 500_000_000
+#: That the default convolutions fit.
+_SMALLEST_PICTURE_SIDE = 36
 
 
 @dataclass(frozen=True)
@@ -180,9 +182,10 @@ def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space],
         if embedder.normalised and space.kind != "vector":
             raise embedder.error("normalised", f"it is for numbers, and {name} is [{space}]. Leave it out.")
         image = space.kind == "image"
+        convolves = image and min(space.shape[:2]) >= _SMALLEST_PICTURE_SIDE
         shape = (len(space.names),) if space.kind == "category" else space.shape or (1,)
         embedders[name] = embedder._stack(
-            shape, [Conv2d(32, 8, 4), Conv2d(64, 4, 2), Conv2d(64, 3, 1)] if image else [Dense(256)]
+            shape, [Conv2d(32, 8, 4), Conv2d(64, 4, 2), Conv2d(64, 3, 1)] if convolves else [Dense(256)]
         )
         scales[name] = embedder.input_rescaling or (255.0 if image and space.dtype == "uint8" else 1.0)
     own = {name for agent in task.agents for name in task.own_observations(agent, embedders)}

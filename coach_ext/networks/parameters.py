@@ -17,7 +17,7 @@ class InputEmbedderParameters(Block):
     """The layers that one observation passes through. A category, such as the command, enters one-hot.
 
     Args:
-        scheme: The layers. None is DQN's three convolutions for an image, and Dense(256) otherwise.
+        scheme: The layers. None is DQN's three convolutions for an image of 36x36 or more, and else Dense(256).
         activation_function: That of the layers that state none. So are the next two.
         batchnorm: Whether batch normalisation follows each layer.
         dropout_rate: The share of each layer's values that are dropped in training.

@@ -16,6 +16,7 @@ from coach_ext.filters.action import ActionFilter, AntiStall
 from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.filters.observation import ObservationFilter
 from coach_ext.filters.pipeline import InputFilter
+from coach_ext.filters.view_augmentation import ViewAugmentation
 from coach_ext.networks.heads.base import Head
 from coach_ext.networks.heads.policy import PolicyHeadParameters
 from coach_ext.networks.parameters import NetworkParameters, task_network
@@ -252,6 +253,9 @@ class CILAgentParameters(ImitationParameters):
         exploration: The noise on the actions when the policy plays or is evaluated.
         augmentation: Random changes to the colour images of training batches, after the filters. None makes none.
         anti_stall: The rule against false stops, or None. It needs a speed head, and is saved with the policy.
+        view_augmentation: Shifted, turned and mirrored views with corrected labels, or None.
+        replay_validation: Whether each validation also drives the held-out frames, as `coach replay` does. Without
+            episodes in an environment, the policy with the fewest interventions is then the best.
     """
 
     _drives = True
@@ -261,6 +265,8 @@ class CILAgentParameters(ImitationParameters):
     exploration: AdditiveNoiseParameters = field(default_factory=AdditiveNoiseParameters)
     augmentation: ImageAugmentation | None = None
     anti_stall: AntiStall | None = None
+    view_augmentation: ViewAugmentation | None = added_field(default=None)
+    replay_validation: bool = added_field(default=False)
 
     def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
         forward = self.input_filter.observation_filters.get(CAMERA, {})

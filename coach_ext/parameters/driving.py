@@ -178,6 +178,8 @@ class RecordingParameters(Declared):
             decides from what the forward camera shows, so it is the easier to learn from.
         crossing_factor: In the built-in simulator, how many times as often as in the benchmarks a pedestrian crosses
             the street. At 1, too few stand in the car's way for a short training to learn to stop for them.
+        variety: In the built-in simulator, the share of episodes with the wide variety that a driver needs for real
+            CARLA: other surfaces, lines, weathers, lamps, vehicles, clutter, optics, mountings and cars.
     """
 
     _: KW_ONLY
@@ -192,6 +194,7 @@ class RecordingParameters(Declared):
     scenery_layouts: PositiveCount = 1
     expert: Literal["expert", "cautious_expert"] = added_field(default="expert")
     crossing_factor: NonNegative = added_field(default=1.0)
+    variety: Share = added_field(default=0.0)
 
     def without_noise(self) -> Self:
         """Return a copy in which neither the steering nor the pedals are disturbed."""

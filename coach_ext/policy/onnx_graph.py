@@ -37,10 +37,15 @@ class Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
-    def _constant(self, value: Any) -> str:
+    @staticmethod
+    def as_constant(value: Any) -> np.ndarray:
         array = np.asarray(value)
-        array = array.astype({"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64))
-        self.constants.append(_onnx().numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
+        return array.astype({"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64))
+
+    def _constant(self, value: Any) -> str:
+        self.constants.append(
+            _onnx().numpy_helper.from_array(self.as_constant(value), f"constant_{len(self.constants)}")
+        )
         return str(self.constants[-1].name)
 
     def __call__(self, operator: str, *operands: Any, output: str = "", **attributes: Any) -> str:

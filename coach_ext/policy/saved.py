@@ -26,6 +26,8 @@ from coach_ext.policy.runtime import ExportedNetwork, OnnxNetwork, PolicyActor
 from coach_ext.policy.spec import PolicySpec
 
 CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = foreign.CHECKPOINT_FOLDER, "best.ckpt", "last.ckpt"
+#: The name of the driver that comes with the package. `tools/ship_pretrained.py` writes its file.
+PRETRAINED, PRETRAINED_FILE = "pretrained", Path(__file__).with_name("pretrained.ckpt")
 _FORMAT = Format("policy", 1)
 _SPEC_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
 USE_ANOTHER = "Restore it from a copy, or use another checkpoint of coach-ext."
@@ -223,6 +225,8 @@ def find_checkpoint(path: Path, preferred: str = BEST_NAME) -> Path:
         for candidate in (path / CHECKPOINT_FOLDER / name, path / name):
             if candidate.is_file():
                 return candidate
+    if path == Path(PRETRAINED):  # Only now, so that the user's own run of that name comes first.
+        return PRETRAINED_FILE
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run folder or a .ckpt file, or check the path.")
     runs = sorted(path.glob(f"*/{CHECKPOINT_FOLDER}/{LAST_NAME}"), key=lambda found: found.stat().st_mtime)
@@ -259,6 +263,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         steer, throttle, brake = policy.act(coach.open_dataset("datasets/carla_cil_lite")[0])
 
     Args:
-        path: A run folder, which stands for its best policy, a .ckpt file, or an exported .onnx file.
+        path: A run folder, which stands for its best policy; a .ckpt file; an exported .onnx file; or "pretrained", the
+            driver that comes with the package.
     """
     return Policy(read_policy(Path(path).expanduser()))

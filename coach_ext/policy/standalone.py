@@ -12,11 +12,11 @@ import onnx.compose
 
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
-from coach_ext.core.spaces import Space
+from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.stored import reading
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT
 from coach_ext.policy.onnx_graph import Graph, Traced
-from coach_ext.policy.runtime import decide
+from coach_ext.policy.runtime import NetworkFunction, decide
 from coach_ext.policy.saved import EXPORTED_SPEC, USE_ANOTHER, SavedPolicy
 from coach_ext.policy.spec import PolicySpec
 
@@ -48,14 +48,17 @@ def _failing_outside(indices: Traced, name: str, space: Space) -> Traced:
     return Traced(graph, checked, indices.example)
 
 
-def standalone_model(policy: SavedPolicy) -> bytes:
-    """It gives "action" and, if the policy keeps a state, the next one."""
-    spec, graph, spaces = policy.spec, Graph(), input_spaces(policy.spec)
-    call = policy.network()
-    with reading(policy.file, USE_ANOTHER):
-        network = onnx.compose.add_prefix(onnx.load_from_string(policy.model), _NETWORK)
+def example_outputs(policy: SavedPolicy) -> Batch:
+    """The network's, for one blank frame."""
+    examples = {name: np.zeros((1, *space.shape), space.dtype) for name, space in policy.spec.spaces.items()}
+    return policy.network()(examples | {STATE_INPUT: np.zeros((1, policy.spec.network_state_size), "f4")})
+
+
+def trace_policy(spec: PolicySpec, graph: Graph, network: NetworkFunction) -> tuple[Traced, Traced]:
+    """The action and the next state, from the graph's values that `input_spaces` names."""
     inputs: dict[str, Any] = {
-        name: Traced(graph, name, np.zeros((1, *space.shape), space.dtype)) for name, space in spaces.items()
+        name: Traced(graph, name, np.zeros((1, *space.shape), space.dtype))
+        for name, space in input_spaces(spec).items()
     }
     state = inputs.pop(STATE_INPUT, np.zeros((1, 0)))
     for name, pipeline in spec.inputs.items():
@@ -66,19 +69,26 @@ def standalone_model(policy: SavedPolicy) -> bytes:
             with _tracing(f"the filter {type(step).__name__}"):
                 values = step._traced(values, space)
         inputs[name] = values.astype(pipeline.output.dtype)
+    with _tracing(f"the action filters ({', '.join(type(step).__name__ for step in spec.action_filters)})"):
+        actions, next_state = cast(Any, decide(spec, network, inputs, state))
+    return actions[-1], next_state
+
+
+def standalone_model(policy: SavedPolicy) -> bytes:
+    """It gives "action" and, if the policy keeps a state, the next one."""
+    spec, graph, spaces, examples = policy.spec, Graph(), input_spaces(policy.spec), example_outputs(policy)
+    with reading(policy.file, USE_ANOTHER):
+        network = onnx.compose.add_prefix(onnx.load_from_string(policy.model), _NETWORK)
 
     def run_network(batch: dict[str, Any]) -> dict[str, Any]:
         for name in batch.keys() & {item.name.removeprefix(_NETWORK) for item in network.graph.input}:
             graph("Identity", batch[name].name, output=_NETWORK + name)
         graph.nodes += network.graph.node
         graph.constants += network.graph.initializer
-        examples = {name: np.zeros((1, *space.shape), space.dtype) for name, space in spec.spaces.items()}
-        outputs = call(examples | {STATE_INPUT: np.zeros((1, spec.network_state_size), "f4")})
-        return {name: Traced(graph, _NETWORK + name, example) for name, example in outputs.items()}
+        return {name: Traced(graph, _NETWORK + name, example) for name, example in examples.items()}
 
-    with _tracing(f"the action filters ({', '.join(type(step).__name__ for step in spec.action_filters)})"):
-        actions, next_state = cast(Any, decide(spec, run_network, inputs, state))
-    graph.cast(actions[-1].name, spec.actions.dtype, ACTION)
+    action, next_state = trace_policy(spec, graph, run_network)
+    graph.cast(action.name, spec.actions.dtype, ACTION)
     outputs = {ACTION: spec.actions}
     if STATE_INPUT in spaces:
         outputs[graph.cast(next_state.name, "float32", STATE_OUTPUT)] = spaces[STATE_INPUT]

@@ -2,17 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from coach_ext.core.console import harmless
+from coach_ext.core.errors import InputError
 from coach_ext.core.stored import reading, require_shape
 from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
-from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.graph.run_folder import PARAMETERS_FORMAT, PARAMETERS_NAME, RESULT_NAME, TEST_FOLDER, result_in
-from coach_ext.report.sources import find_paths, short_names
+from coach_ext.report.sources import find_paths, read_results, short_names
 
 Item = TypeVar("Item")
 _RESULT = {
@@ -152,10 +152,11 @@ def _seeds_of_benchmarks(found: list[tuple[Path, BenchmarkResult]], name: str, n
     return variants
 
 
-def _benchmark_groups(root: Path, paths: Sequence[Path]) -> dict[Path, list[tuple[Path, BenchmarkResult]]]:
+def _benchmark_groups(
+    root: Path, read: Sequence[tuple[Path, BenchmarkResult]]
+) -> dict[Path, list[tuple[Path, BenchmarkResult]]]:
     """By the folder that holds them. One that holds a single driver's towns is a seed of the folder above it."""
     groups: dict[Path, list[tuple[Path, BenchmarkResult]]] = {}
-    read = [(path, read_benchmark(path) if (path / INDEX_NAME).is_file() else read_log(path)) for path in paths]
     for siblings in grouped(read, lambda item: item[0].parent):
         home = siblings[0][0].parent
         is_seed = len({(_driver(item), item[1].index.get("seed")) for item in siblings}) == 1
@@ -164,24 +165,34 @@ def _benchmark_groups(root: Path, paths: Sequence[Path]) -> dict[Path, list[tupl
     return groups
 
 
-def find_methods(paths: Sequence[Path], *, joins_runs: bool = False) -> tuple[list[Method], list[str]]:
-    """In the order of the paths, with notes on what was left out.
+def find_methods(
+    paths: Sequence[Path], *, joins_runs: bool = False, without: Collection[Path] = ()
+) -> tuple[list[Method], list[str]]:
+    """In the order of the paths, with notes on what was left out, such as a log among others that cannot be read.
 
     A run that is given by itself is a method of its own, or with `joins_runs` a seed of the experiment that holds it.
     """
     runs: dict[Path, list[Path]] = {}
     benchmarks: dict[Path, list[tuple[Path, BenchmarkResult]]] = {}
     homes: list[Path] = []
-    for root, found in {path.resolve(): find_paths([path]) for path in paths}.items():
+    notes: list[str] = []
+    for root, everything in {path.resolve(): find_paths([path]) for path in paths}.items():
+        found, read = [path for path in everything if path not in without], []
         for run in (own := [path for path in found if (path / RESULT_NAME).is_file()]):
             homes.append(home := run if found == [run] and root.is_relative_to(run) and not joins_runs else run.parent)
             runs.setdefault(home, []).extend([run] * (run not in runs.get(home, ())))
-        benchmarks |= (groups := _benchmark_groups(root, [path for path in found if path not in own]))
+        for path in (path for path in found if path not in own):
+            try:
+                read.append((path, read_results(path)))
+            except InputError as error:
+                if len(found) == 1:
+                    raise
+                notes.append(f"Left out: {error}")
+        benchmarks |= (groups := _benchmark_groups(root, read))
         homes += groups
     homes = list(dict.fromkeys(homes))
     methods: list[Method] = []
-    notes: list[str] = []
-    for home, name in zip(homes, short_names(homes, 1), strict=True):
+    for home, name in zip(homes, short_names(homes, 1) if homes else [], strict=True):
         name = f"{harmless(home.parent.name)}/{name}" if _FOLDER_TIME.fullmatch(name) else name
         variants = _seeds_of_runs(runs.get(home, []), name, notes)
         variants += _seeds_of_benchmarks(benchmarks.get(home, []), name, notes)

@@ -20,7 +20,7 @@ from coach_ext.report import figures
 from coach_ext.report.comparison import compare_methods
 from coach_ext.report.experiments import Method, find_methods
 from coach_ext.report.formats import comparison_tables, remarks
-from coach_ext.report.sources import BenchmarkRecord, RunRecord, find_sources, refuse_to_replace
+from coach_ext.report.sources import BenchmarkRecord, RunRecord, find_sources, refuse_to_replace, short_names
 from coach_ext.report.town import town_section
 
 _SIGNATURE = '<meta name="generator" content="coach-ext'
@@ -49,7 +49,7 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
     """A sweep's `ranking` takes the place of the comparison, and its trials are not grouped."""
     refuse_to_replace(output, _SIGNATURE, "report")
     sources = find_sources(paths)
-    methods, notes = ([], []) if ranking else find_methods(paths, joins_runs=True)
+    methods, notes = ([], []) if ranking else find_methods(paths, joins_runs=True, without=sources.skipped)
     # One folder of benchmarks may hold any drivers. Only several such folders stand for methods with their seeds.
     if sum(not method.seeds[0].result for method in methods) == 1:
         methods = [method for method in methods if method.seeds[0].result]
@@ -66,6 +66,7 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
     }
     page = environment.get_template("page.html").render(
         version=VERSION,
+        skipped=short_names(list(sources.skipped)) if sources.skipped else [],
         leading=[ranking] if ranking else [],
         compared=comparison_tables(comparison) if comparison else [],
         remarks=remarks(comparison) if comparison else [],

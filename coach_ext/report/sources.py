@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, Diagnosis
+from coach_ext.core import console
 from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, SUCCESS_RATE, VALIDATION_ERROR
@@ -54,6 +55,8 @@ class BenchmarkRecord:
 class Sources:
     runs: list[RunRecord] = field(default_factory=list)
     benchmarks: list[BenchmarkRecord] = field(default_factory=list)
+    #: By path, why it could not be read.
+    skipped: dict[Path, str] = field(default_factory=dict)
 
     def add_benchmark(self, name: str, result: BenchmarkResult) -> None:
         """Towns that differ in nothing else share one table, as in the paper."""
@@ -116,29 +119,43 @@ def refuse_to_replace(output: Path, signature: str, kind: str) -> None:
 
 
 def find_paths(paths: Sequence[Path]) -> list[Path]:
-    """A path is a run, a benchmark, a log of the official runner, or a folder with such up to three levels down."""
+    """A path is a run, a benchmark, a log of the official runner, or a folder with such up to three levels down.
+
+    A folder that holds none is given as it is, and reading it says so.
+    """
     found: list[Path] = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give a run folder, a benchmark folder or a log.")
-        if not (inside := _below(path, 3)):
-            raise InputError(f"{path} holds no run, benchmark or log of the official runner. Give the folder of one.")
+        inside = _below(path, 3) or [path]
         found += [
-            item.parent if item.name in (RESULT_NAME, INDEX_NAME) or item.with_name(INDEX_NAME).exists() else item
+            item.parent if item.name in (RESULT_NAME, INDEX_NAME) or (item.parent / INDEX_NAME).exists() else item
             for item in inside
         ]
     return list(dict.fromkeys(path.resolve() for path in found))
 
 
+def read_results(path: Path) -> BenchmarkResult:
+    return read_benchmark(path) if (path / INDEX_NAME).is_file() else read_log(path)
+
+
 def find_sources(paths: Sequence[Path]) -> Sources:
+    """One that cannot be read is left out with a warning, unless no other can be read either."""
     found, sources = find_paths(paths), Sources()
     for path, name in zip(found, short_names(found), strict=True):
-        if (path / RESULT_NAME).is_file():
-            sources.runs.append(_read_run(path, name))
-            if (path / TEST_FOLDER / INDEX_NAME).is_file() and path / TEST_FOLDER not in found:
-                sources.add_benchmark(name, read_benchmark(path / TEST_FOLDER))
-        else:
-            sources.add_benchmark(name, read_benchmark(path) if (path / INDEX_NAME).is_file() else read_log(path))
+        try:
+            if (path / RESULT_NAME).is_file():
+                run, test = _read_run(path, name), path / TEST_FOLDER
+                if (test / INDEX_NAME).is_file() and test not in found:
+                    sources.add_benchmark(name, read_benchmark(test))
+                sources.runs.append(run)
+            else:
+                sources.add_benchmark(name, read_results(path))
+        except (InputError, OSError) as error:
+            sources.skipped[path] = str(error)
     if not sources.runs and not sources.benchmarks:
-        raise InputError("No episode has finished yet, so there is nothing to report. Let the benchmark run.")
+        nothing = "No episode has finished yet, so there is nothing to report. Let the benchmark run."
+        raise InputError(next(iter(sources.skipped.values()), nothing))
+    for reason in sources.skipped.values():
+        console.warn(f"skipped {reason}")
     return sources

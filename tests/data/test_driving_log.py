@@ -68,11 +68,14 @@ def test_numbers_survive_in_any_order_of_columns(tmp_path_factory, records, orde
 def test_a_cut_off_last_line_is_counted_wherever_it_ends(tmp_path):
     whole = udacity(tmp_path).read_text()
     last_line = whole.splitlines()[-1]
-    for kept in [3, 40, *range(len(last_line) - 20, len(last_line) - 1)]:
+    for kept in [3, 40, *range(len(last_line) - 20, len(last_line) - 7), len(last_line) - 5]:
         (tmp_path / "driving_log.csv").write_text(whole[: whole.index(last_line) + kept])
         coach("convert", "driving_log.csv", "-o", out := f"out{kept}")
         np.testing.assert_allclose(values(out), CLEAN[:-1], atol=1e-5)
         assert [entry["reason"][:6] for entry in inspect(out)["skipped"]] == ["line 8"]
+    (tmp_path / "driving_log.csv").write_text(whole[:-3])  # It could be whole.
+    assert "with fewer decimals than above" in coach("convert", "driving_log.csv", "-o", "out").output
+    assert inspect()["frames"] == FRAMES
 
 
 def test_missing_and_broken_pictures_are_skipped_and_split_the_episode(tmp_path, monkeypatch):

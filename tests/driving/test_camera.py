@@ -131,3 +131,14 @@ def test_a_picture_does_not_depend_on_its_batch():
     np.testing.assert_array_equal(
         pictures(scenes, corl2017_image_space())[::-1], pictures(scenes[::-1], corl2017_image_space())
     )
+
+
+def test_the_wide_variety_repeats_by_its_seed_and_ranges_far_beyond_the_usual_look():
+    space = camera_space(height=60, width=80)
+    varied, again, usual = (
+        pictures([Scene(START, weather=1, seed=seed, is_varied=is_varied) for seed in range(24)], space)
+        for is_varied in (True, True, False)
+    )
+    np.testing.assert_array_equal(varied, again)
+    road, usual_road = (found[:, 45:, 30:50].mean(axis=(1, 2, 3)) for found in (varied, usual))
+    assert (np.ptp(usual_road) < 10, road.min() < 80, road.max() > 160) == (True, True, True)

@@ -1,4 +1,5 @@
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,12 @@ from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.filters.observation import ObservationRescaleToSizeFilter
 from coach_ext.networks.framework import keras
-from coach_ext.policy.saved import read_policy
+from coach_ext.policy.saved import PRETRAINED_FILE, read_member, read_policy
 from coach_ext.policy.standalone import standalone_model
+from coach_ext.policy.tflite import run_tflite
+from tests.data.recordings import tub_v2
 from tests.graph.test_training import result
-from tests.support import TINY_PRESET, coach, refusal, tiny_preset_with, train
+from tests.support import ROOT, TINY_PRESET, coach, refusal, tiny_preset_with, train
 
 TOWN = baked_town("Town02")
 RICH_LINES = (
@@ -117,3 +120,31 @@ def test_the_file_is_a_policy_that_keeps_each_cars_stacks(rich_run, frames):
         }
         shuffled = {name: values[::-1] for name, values in (seen | {"slot": order}).items()}
         np.testing.assert_allclose(exported.act_batch(shuffled)[::-1], policy.act_batch(seen), atol=2e-3)
+
+
+def test_tensorflow_lite_gives_the_policys_controls(run, frames):
+    coach("export", run, "-o", "driver.tflite")
+    inputs = {name: frames[name] for name in ("forward_camera", "measurements", "high_level_command")}
+    found = run_tflite(Path("driver.tflite").read_bytes(), inputs)["action"]
+    np.testing.assert_allclose(found, load_policy(run).act_batch(inputs), atol=2e-3)
+
+
+def test_the_shipped_driver_is_small_and_exports_with_its_path_follower(frames):
+    assert PRETRAINED_FILE.stat().st_size <= 4_000_000
+    assert json.loads(read_member(PRETRAINED_FILE, "origin.json"))["command"].startswith(
+        "coach -p CARLA_Transfer --seed"
+    )
+    inputs = {name: frames[name] for name in ("forward_camera", "measurements", "high_level_command")}
+    coach("export", "pretrained", "-o", "driver.tflite")
+    found = run_tflite(Path("driver.tflite").read_bytes(), inputs)["action"]
+    np.testing.assert_allclose(found, load_policy("pretrained").act_batch(inputs), atol=5e-3)
+
+
+def test_the_donkeycar_part_drives_as_the_policy_does(tmp_path):
+    tub_v2(tmp_path / "tub")
+    run, _ = train(tmp_path / "runs", "tub", "improve_steps=TrainingSteps(3)", preset="Driving_BC")
+    coach("export", run, "-o", "pilot.tflite")
+    part = runpy.run_path(str(ROOT / "examples" / "donkeycar_part.py"))["CoachPilot"]("pilot.tflite")
+    picture = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
+    np.testing.assert_allclose(part.run(picture), load_policy(run).act({"forward_camera": picture}), atol=2e-3)
+    assert part.run(None) == (0, 0)

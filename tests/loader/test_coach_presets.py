@@ -139,3 +139,16 @@ def test_coachs_own_preset_trains_and_evaluates_unchanged(tmp_path, release):
     assert json.loads((run / "result.json").read_text())["best_evaluation_reward"] is not None
     assert np.isfinite(load_policy(run).act(open_dataset("datasets/carla_train_set_replay_buffer.p")[0])).all()
     assert bool(list(run.glob("videos/*.mp4"))) == (release == "2018")
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        ("environments.doom_environment", "Doom environment is not supported. `coach -p Dataset_BC"),
+        ("exploration_policies.ou_process", "does not have Coach's rl_coach.exploration_policies.ou_process"),
+        ("environments.gym_enviroment", "Did you mean 'rl_coach.environments.gym_environment'"),
+    ],
+)
+def test_a_module_that_we_lack_is_not_taken_for_a_slip(tmp_path, module, message):
+    (tmp_path / "preset.py").write_text(f"import rl_coach.{module}")
+    assert message in refusal("check", "preset.py")

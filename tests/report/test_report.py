@@ -1,5 +1,6 @@
 import base64
 import re
+from pathlib import Path
 
 import imageio_ffmpeg
 import pytest
@@ -55,3 +56,19 @@ def test_only_a_report_is_overwritten(tmp_path, run):
     assert "not an earlier report" in refusal("report", run, "-o", "thesis.html")
     (tmp_path / "empty").mkdir()
     assert "holds no run" in refusal("report", "empty")
+
+
+def test_a_log_that_cannot_be_read_is_named_and_the_others_are_reported(tmp_path):
+    coach("benchmark", "forward", "--tasks", "straight", "--weathers", "1", "-o", "made")
+    (summary,) = Path("made").rglob("summary.csv")
+    contents = {"good": summary.read_text(), "header": summary.read_text().splitlines()[0], "empty": ""}
+    for name, text in contents.items():
+        Path("logs", name).mkdir(parents=True)
+        Path("logs", name, "summary.csv").write_text(text)
+    Path("logs/good/measurements.csv").touch()
+    Path("stray").mkdir()
+    assert coach("report", "logs", "stray").errors.count("skipped") == 3
+    html = Path("report.html").read_text()
+    assert ("are left out: logs/empty, logs/header" in html, "/25" in html) == (True, True)
+    assert "Left out" in coach("compare", "logs").output
+    assert "lists no episode" in refusal("report", "logs/header")

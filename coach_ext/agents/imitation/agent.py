@@ -2,7 +2,7 @@
 
 import functools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -26,17 +26,23 @@ from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.fingerprint import fingerprint
-from coach_ext.core.signals import CONSTANT_ERROR, VALIDATION_ERROR, Row
+from coach_ext.core.signals import CONSTANT_ERROR, INTERVENTIONS, VALIDATION_ERROR, Row
 from coach_ext.data.dataset import Store
 from coach_ext.data.opening import open_any
+from coach_ext.data.track import HINDSIGHT_LABELS, declared_vehicle, read_track, with_hindsight
 from coach_ext.domains.recorder import default_dataset
+from coach_ext.driving.log_replay import LogReplay
+from coach_ext.driving.world import WIDE_VARIETY
 from coach_ext.networks.heads.base import Tensors
 from coach_ext.networks.learner import Learner
 from coach_ext.networks.network import Network
 from coach_ext.parameters.agent import AgentParameters, DatasetParameters, ImitationParameters
-from coach_ext.policy.runtime import OnnxNetwork
+from coach_ext.policy.runtime import OnnxNetwork, PolicyActor
 from coach_ext.policy.saved import SavedPolicy, read_policy
 from coach_ext.workers.pool import Cluster, open_pool
+
+#: An action that never changes cannot be predicted better than by a constant, so an error below this is no fault.
+_NO_ERROR = 0.005
 
 
 class ImitationAgent(Agent, parameters=ImitationParameters):
@@ -103,9 +109,22 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             ]
         except InputError as error:
             raise memory.error("mixed_datasets", str(error)) from None
-        self._parts = [WeightedDataset(store := find_dataset(plan), 1.0), *mixed]
+        store, self._parts = find_dataset(plan), []
+        for part in (WeightedDataset(store, 1.0), *mixed):
+            if HINDSIGHT_LABELS.keys() & plan.batch_pipelines.keys() - part.store.fields.keys():
+                track = read_track(part.store, declared_vehicle(part.store))
+                console.say(
+                    " ".join(
+                        [
+                            f"The path and the wanted speed are those that {part.store.folder} went on to drive.",
+                            *track.notes,
+                        ]
+                    )
+                )
+                part = replace(part, store=with_hindsight(part.store, track))
+            self._parts.append(part)
         self._join([])
-        origin = store.manifest.source.get("simulator", "")
+        origin = store.manifest.source.get("simulator", "") + WIDE_VARIETY * bool(store.manifest.source.get("variety"))
         self.spec = replace(
             plan.spec, data_spaces=store.fields, data_origin=origin, top_speed_mps=top_speed_mps(self.data)
         )
@@ -117,6 +136,20 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             self.model.network.fit_statistics(self.data.sample(keys))
         self._workers = pool and workers and DataParallel(self.model, make_learner, pool, workers, self.seed)
         self._errors: dict[str, ValidationError] = {}
+        self._log_replay = self._held_out_replay() if getattr(self.parameters, "replay_validation", False) else None
+        self._evaluates_first = bool(self._log_replay and self.parameters._network.initial_policy)
+
+    def _held_out_replay(self) -> LogReplay | None:
+        store = self.data.store
+        try:
+            return LogReplay(
+                store, declared_vehicle(store), self.spec.pipelines, self.spec.actions, self.data.held_out[: len(store)]
+            )
+        except InputError as error:
+            console.say(
+                f"Note: the held-out frames cannot be replayed, so the validation error ranks the policies. {error}"
+            )
+            return None
 
     def _join(self, rounds: list[WeightedDataset]) -> None:
         self.data = _demonstrations(self.parameters)(self.plan, self._parts + rounds, self.seed)
@@ -142,6 +175,9 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         for signal, guess in ((VALIDATION_ERROR, "policy"), (CONSTANT_ERROR, "constant")) if self._errors else ():
             means = {f"{signal}/{name}": float(getattr(error, guess).mean()) for name, error in self._errors.items()}
             row |= {signal: float(np.mean(list(means.values())))} | ({} if ALL in self._errors else means)
+        if self._log_replay:
+            found = self._log_replay.interventions(PolicyActor(self.spec, self.model.outputs))
+            row[INTERVENTIONS] = 1000 * found["interventions"] / found["distance_m"]
         return row
 
     def finish(self, folder: Path) -> None:
@@ -157,10 +193,33 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         )
         header = ["" if ALL in self._errors else "command", "frames", *names]
         console.table(f"{measure} on held-out frames: last policy / constant predictor", header, rows)
+        policy = read_policy(folder)
+        predict = predictor(policy.spec, self.plan.layout, OnnxNetwork(policy.model))
+        self._compare_with_constant(list(self.data.validate(predict).values()), names)
+        if self._log_replay:
+            own, straight = (self._log_replay.interventions(actor) for actor in (policy.actor(), None))
+            console.say(
+                f"In replay of {own['distance_m']:,.0f} held-out metres, the best policy needs {own['interventions']} "
+                f"interventions, and steering straight needs {straight['interventions']}."
+            )
         if "steer" in actions.names:
-            policy = read_policy(folder)
-            predict = predictor(policy.spec, self.plan.layout, OnnxNetwork(policy.model))
             diagnose(self.data, policy.spec, predict).write(folder / DIAGNOSIS_NAME)
+
+    def _compare_with_constant(self, errors: list[ValidationError], names: Sequence[str]) -> None:
+        owns, constants = (
+            np.mean([getattr(error, guess) for error in errors], axis=0) for guess in ("policy", "constant")
+        )
+        pairs = zip(names, owns, constants, strict=True)
+        if worse := [
+            f"{name} ({own:.3f} against {other:.3f})" for name, own, other in pairs if own >= max(other, _NO_ERROR)
+        ]:
+            advice = " Jerky steering is hard to predict frame by frame, so judge that by `coach replay`."
+            console.warn(
+                f"On held-out frames, the best policy's error is no less than a constant's for {', '.join(worse)}. "
+                "Record more, or give the network what the demonstrator went by."
+                + advice
+                * any(item.startswith("steer ") for item in worse)
+            )
 
     def _score_source(self) -> str:
         manifest, share = self.data.store.manifest, self.parameters.memory.validation_share

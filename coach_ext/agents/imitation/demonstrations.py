@@ -9,10 +9,13 @@ from typing import Any, cast
 import numpy as np
 
 from coach_ext.agents.base import Plan
+from coach_ext.core import console
 from coach_ext.core.driving_spaces import (
     ACTION,
     CAMERA,
+    EXECUTED_ACTION,
     MEASUREMENTS,
+    POSE,
     ROUTE_AHEAD,
     SIDE_CAMERAS,
     SPEED,
@@ -20,6 +23,7 @@ from coach_ext.core.driving_spaces import (
 )
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Batch
+from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.dataset import FilteredStore, Store
 from coach_ext.data.sampling import (
     MASK,
@@ -30,8 +34,10 @@ from coach_ext.data.sampling import (
     validation_mask,
     window,
 )
+from coach_ext.data.track import bonnet_from, declared_vehicle, named_column, read_track
 from coach_ext.filters.action import has_pedals
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.filters.reprojection import UNDECLARED_CAMERA
 from coach_ext.networks.heads.regression import SpeedHeadParameters
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT, Layout
 from coach_ext.parameters.agent import CILAgentParameters
@@ -118,7 +124,7 @@ class Demonstrations:
         for index, name in enumerate(self._pipelines[key].output.names):
             if (members := column == index).any():
                 classes[name] = members
-            elif self._plan.layout.is_branched:
+            elif self._plan.layout.is_branched and not self._agent._network.initial_policy:
                 raise InputError(
                     f"{self.store.folder} has no frame whose {key} is {name!r}, so that branch cannot be trained. "
                     "Record or convert more, or use a network without branches."
@@ -204,7 +210,9 @@ class Demonstrations:
 
     def _constant(self, actions: np.ndarray) -> np.ndarray:
         if self.action_space.is_discrete:
-            return np.apply_along_axis(lambda choices: np.bincount(choices).argmax(), 0, actions)
+            return np.apply_along_axis(
+                lambda own: np.bincount(own - own.min()).argmax() + own.min(), 0, actions.astype(int)
+            )
         return np.asarray(np.median(actions, axis=0))
 
     def validate(self, predict: Callable[[Batch], np.ndarray]) -> dict[str, ValidationError]:
@@ -261,6 +269,27 @@ class Drives(Demonstrations):
             raise agent.error("anti_stall", "the rule asks a speed head, and works both pedals. Add one, or use None.")
         if memory.side_camera_share:
             _check_side_cameras(agent, plan.pipelines, layout)
+        if agent.view_augmentation:
+            _check_views(agent, plan)
+
+    def __init__(self, plan: Plan, parts: Sequence[WeightedDataset], seed: int) -> None:
+        super().__init__(plan, parts, seed)
+        self._spaces = {name: pipeline.output for name, pipeline in self._pipelines.items()}
+        #: The turning radius and the bonnet's edge, if views are moved.
+        self._vehicle: tuple[float, float] | None = None
+        if (views := self._agent.view_augmentation) and views.probability:
+            self._vehicle = self._find_vehicle()
+
+    def _find_vehicle(self) -> tuple[float, float] | None:
+        view, vehicle = self._spaces[CAMERA].view, declared_vehicle(self.store)
+        if not (view and view.up_m):
+            console.say(
+                f"Note: no view is shifted or turned, as the recording's camera is unknown. {UNDECLARED_CAMERA}"
+            )
+            return None
+        radius_m = vehicle.turning_radius or read_track(self.store, Vehicle(speed=1) | vehicle).turning_radius_m
+        is_own = (own := self.store.fields[CAMERA].view) and own.locate(view)
+        return radius_m, bonnet_from(self.store, vehicle) if is_own else math.inf
 
     @classmethod
     def class_rows(cls, agent: Any, names: Collection[str]) -> list[int]:
@@ -282,6 +311,15 @@ class Drives(Demonstrations):
         return weights
 
     def _make_batch(self, number: int) -> Batch:
+        batch = self._with_side_cameras(number)
+        if views := self._agent.view_augmentation:
+            random = np.random.default_rng([self._seed, number, 3])
+            if self._vehicle:
+                views._move(batch, self._spaces, *self._vehicle, random)
+            views._mirror(batch, self._spaces, random)
+        return batch
+
+    def _with_side_cameras(self, number: int) -> Batch:
         memory, indices = self._agent.memory, self._sampler.indices(number)
         if not memory.side_camera_share:
             return self.read(indices, number)
@@ -307,9 +345,24 @@ def top_speed_mps(data: Demonstrations) -> float | None:
 
 
 def _speeds_mps(store: Store) -> np.ndarray:
-    if MEASUREMENTS not in store.fields or SPEED not in store.fields[MEASUREMENTS].names:
-        return np.full(len(store), np.nan)
-    return np.abs(store.column(MEASUREMENTS)[:, store.fields[MEASUREMENTS].names.index(SPEED)])
+    speeds = named_column(store, MEASUREMENTS, SPEED)
+    return np.full(len(store), np.nan) if speeds is None else np.abs(speeds)
+
+
+def _check_views(agent: CILAgentParameters, plan: Plan) -> None:
+    def refuse(reason: str) -> InputError:
+        return agent.error("view_augmentation", f"{reason}. Use None.")
+
+    spaces = {name: pipeline.output for name, pipeline in plan.batch_pipelines.items()}
+    if [name for name, space in spaces.items() if space.kind == "image"] != [CAMERA]:
+        raise refuse(f"it changes {CAMERA}, which must be the only picture that the network takes or predicts")
+    if not spaces[CAMERA].is_colour_image or spaces[CAMERA].dtype != "uint8":
+        raise refuse(f"it changes single colour pictures, and the filters give {spaces[CAMERA]}")
+    if "steer" not in plan.spec.actions.names:
+        raise refuse("no action is called steer")
+    for target in plan.layout.targets:
+        if target.steps != 0 or target.field in (POSE, EXECUTED_ACTION):
+            raise refuse(f"it corrects the action, the path and the target point of one step, and not {target._key}")
 
 
 def _check_side_cameras(agent: CILAgentParameters, pipelines: dict[str, Pipeline], layout: Layout) -> None:

@@ -24,8 +24,9 @@ class _Dice:
         draw = "RandomUniformLike" if space.low or space.is_discrete else "RandomNormalLike"
         value = graph(draw, graph("ConstantOfShape", shape), seed=float(seed % 2**24))
         if space.is_discrete:
-            most = np.array(space.high or len(space.names) - 1.0)
+            most = np.subtract(space.high, space.low) if space.low else np.array(len(space.names) - 1.0)
             value = graph("Min", graph("Floor", graph("Mul", value, most + 1)), most)
+            value = graph("Add", value, np.array(space.low)) if any(space.low) else value
         elif space.low:
             value = graph("Add", graph("Mul", value, np.subtract(space.high, space.low)), np.array(space.low))
         graph.cast(value, space.dtype, ACTION)

@@ -15,7 +15,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any, NamedTuple
 
 from coach_ext.core.errors import InputError
-from coach_ext.data.importers.recording import is_clutter
+from coach_ext.data.importers.tree import is_clutter
 from coach_ext.data.manifest import Skipped
 
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -16,8 +16,8 @@ from PIL import Image
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.data.importers.recording import Part, Recording, Tree, UnusableError
-from coach_ext.data.writer import DatasetWriter
+from coach_ext.data.importers.recording import FrameSink, Part, Recording, UnusableError
+from coach_ext.data.importers.tree import Tree
 
 LARGEST_PICTURE_SIDE = 4096
 _PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
@@ -38,6 +38,8 @@ class LogRow:
     command: int = driving.FOLLOW
     #: As POSE_SPACE has it.
     pose: Sequence[float] | None = None
+    #: Gives the values of `LogFields.others`. It is not called for a frame that is only sampled for its pictures.
+    others: Callable[[], Mapping[str, Any]] = dict
 
 
 class Row(NamedTuple):
@@ -59,6 +61,7 @@ class LogFields:
     camera: Callable[[str, int, int], Space] = lambda name, height, width: driving.foreign_camera_space(height, width)
     simulator: str = ""
     has_pose: bool = False
+    others: Mapping[str, Space] = field(default_factory=dict)
 
 
 def unusable(reason: str) -> Callable[[], LogRow]:
@@ -88,19 +91,26 @@ class _PictureError(UnusableError):
         self.path = path
 
 
-def _picture(path: Path) -> np.ndarray:
+def read_picture(source: Path | IO[bytes]) -> np.ndarray:
     """RGB. Pillow, since OpenCV fills a cut-off JPEG with grey and reports nothing."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_PICTURE_FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=_PICTURE_FORMATS) as image:
             if max(image.size) > LARGEST_PICTURE_SIDE:
-                raise _PictureError(path, f"the picture is over {LARGEST_PICTURE_SIDE} pixels on a side")
+                raise UnusableError(f"the picture is over {LARGEST_PICTURE_SIDE} pixels on a side")
             if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white.
                 return np.dstack([np.asarray(image) >> 8] * 3).astype(np.uint8)
             return np.asarray(image.convert("RGB"))
     except FileNotFoundError:
-        raise _PictureError(path, "the picture is missing") from None
+        raise UnusableError("the picture is missing") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise _PictureError(path, "the picture is damaged") from None
+        raise UnusableError("the picture is damaged") from None
+
+
+def _picture(path: Path) -> np.ndarray:
+    try:
+        return read_picture(path)
+    except UnusableError as error:
+        raise _PictureError(path, str(error)) from None
 
 
 def _small_file(path: Path) -> bytes:
@@ -108,9 +118,9 @@ def _small_file(path: Path) -> bytes:
     return path.read_bytes() if path.stat().st_size < 3 * LARGEST_PICTURE_SIDE**2 else b""
 
 
-def _columns(row: Row, fields: dict[str, Space]) -> Batch:
+def _columns(row: Row, sink: FrameSink) -> Batch:
     """A batch of one."""
-    frame, actions = row.frame(), fields[driving.ACTION]
+    frame, fields, actions = row.frame(), sink.fields, sink.fields[driving.ACTION]
     for name, value, low, high in zip(actions.names, frame.action, actions.low, actions.high, strict=True):
         if not is_within(value, low, high):
             raise UnusableError(f"{name} is {value:g}, outside {low:g} to {high:g}")
@@ -123,13 +133,16 @@ def _columns(row: Row, fields: dict[str, Space]) -> Batch:
         driving.ACTION: frame.action,
         driving.MEASUREMENTS: [frame.speed_mps],
         driving.COMMAND: frame.command,
+        **frame.others(),
     }
     for name in (name for name, space in fields.items() if space.kind == "image"):
         if name not in frame.pictures:
             raise UnusableError(f"it names no picture for {name}")
         values[name] = _picture(frame.pictures[name])
-        if values[name].shape != fields[name].shape:
-            raise _PictureError(frame.pictures[name], f"the picture's size is not that of the others, {fields[name]}")
+        if values[name].shape != (usual := fields[name].shape) and not sink.resizes:
+            sizes = [f"{shape[0]}x{shape[1]}" for shape in (values[name].shape, usual)]
+            reason = f"the picture's size is {sizes[0]}, not that of the others; to keep it, give --resize {sizes[1]}"
+            raise _PictureError(frame.pictures[name], reason)
     return {name: np.asarray(values[name])[None] for name in fields}
 
 
@@ -137,17 +150,17 @@ def _cameras(tree: Tree, rows: Sequence[Row], layout: LogFields) -> tuple[dict[s
     """Each camera at its commonest size among some frames from all over the recording, and notes on those left out."""
     sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in (driving.CAMERA, *driving.SIDE_CAMERAS)}
     named, trouble = set(), ""
-    for index in np.random.default_rng(0).permutation(len(rows)).tolist():
+    for index in np.random.default_rng(0).permutation(len(rows)):
         try:
             pictures = rows[index].frame().pictures
             sizes[driving.CAMERA][_picture(pictures[driving.CAMERA]).shape[:2]] += 1
         except UnusableError as error:
             trouble = trouble or ": ".join(_describe(tree, rows[index], error))
             continue
-        for name in pictures.keys() & driving.SIDE_CAMERAS.keys():
+        for name in (name for name in pictures if name != driving.CAMERA):
             named.add(name)
             try:
-                sizes[name][_picture(pictures[name]).shape[:2]] += 1
+                sizes.setdefault(name, Counter())[_picture(pictures[name]).shape[:2]] += 1
             except UnusableError:
                 continue
         if sizes[driving.CAMERA].total() >= _SAMPLED_ROWS:
@@ -172,25 +185,25 @@ def _describe(tree: Tree, row: Row, error: UnusableError) -> tuple[str, str]:
     return tree.name_of(row.file), ": ".join(filter(None, (row.place, str(error))))
 
 
-def _write(tree: Tree, rows: Sequence[Row], first: int, part: str, writer: DatasetWriter) -> None:
+def _write(tree: Tree, rows: Sequence[Row], first: int, part: str, sink: FrameSink) -> None:
     episode = None
     # The row before the part is read again, to see whether its episode goes on.
     for index in range(max(first - 1, 0), min(first + _ROWS_PER_PART, len(rows))):
         row = rows[index]
         try:
-            columns = _columns(row, writer.manifest.fields)
+            columns = _columns(row, sink)
         except UnusableError as error:
             episode = None
             if index >= first:
-                writer.skip(*_describe(tree, row, error), part)
+                sink.skip(*_describe(tree, row, error), part)
             continue
         if index == first and row.episode == episode:
-            writer.continue_episode(row.episode)
+            sink.continue_episode(row.episode)
         elif index >= first and row.episode != episode:
-            writer.begin_episode(row.episode)
+            sink.begin_episode(row.episode)
         if index >= first:
-            pictures = row.frame().pictures if writer.manifest.compressed else {}
-            writer.append(columns, {name: [_small_file(pictures[name])] for name in writer.manifest.compressed})
+            pictures = row.frame().pictures if sink.kept_files else {}
+            sink.append(columns, {name: [_small_file(pictures[name])] for name in sink.kept_files})
         episode = row.episode
 
 
@@ -205,4 +218,5 @@ def camera_recording(tree: Tree, rows: Sequence[Row], layout: LogFields) -> Reco
     fields = cameras | ({driving.MEASUREMENTS: driving.MEASUREMENT_SPACE} if layout.has_speed else {})
     fields |= {driving.COMMAND: driving.COMMAND_SPACE, driving.ACTION: layout.actions}
     fields |= {driving.POSE: driving.POSE_SPACE} if layout.has_pose else {}
+    fields |= layout.others
     return Recording(fields, _parts(tree, rows), layout.notes + notes, layout.simulator)

@@ -8,23 +8,18 @@ import numpy as np
 from coach_ext.core import text_tables as tables
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
-from coach_ext.data.importers.recording import Options, Recording, Tree, natural_order
-from coach_ext.data.importers.trajectories import Trajectory, inferred_fields, parts_of
+from coach_ext.data.importers.recording import Importer, Options, Recording
+from coach_ext.data.importers.trajectories import Trajectory, recording_of
+from coach_ext.data.importers.tree import Tree, natural_order
 from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED
 
-NAME = "Coach CSV"
-OPTIONS: set[str] = set()
 _REQUIRED = ("episode_id", ACTION, REWARD)
 _ORDER = "transition_number"
-_SNIFFED_BYTES = 2**16
 
 
-def find(tree: Tree) -> list[Path]:
-    def has_features(path: Path) -> bool:
-        with path.open("rb") as file:
-            return "state_feature" in tables.plain_name(tables.decode(file.read(_SNIFFED_BYTES)))
-
-    return [path for path in tree.named(r".*\.(csv|tsv|txt)") if path.is_file() and has_features(path)]
+def _find(tree: Tree) -> list[Path]:
+    paths = filter(Path.is_file, tree.named(r".*\.(csv|tsv|txt)"))
+    return [path for path in paths if "state_feature" in tables.plain_name(tables.first_lines(path))]
 
 
 def _trajectories(path: Path, name: str) -> list[Trajectory]:
@@ -35,7 +30,7 @@ def _trajectories(path: Path, name: str) -> list[Trajectory]:
         raise InputError(f"{path} has no column state_feature_0. Check its header.")
     features.sort(key=natural_order)
     flawed = []
-    if rows and (tables.is_short(rows[-1][1], header) or tables.ends_in_mid_number(text, rows)):
+    if rows and (tables.is_short(rows[-1][1], header) or tables.is_cut_off(path, text, rows)):
         flawed.append(Trajectory(name, {}, f"line {rows.pop()[0]}: it is cut off"))
     columns = tables.number_columns(path, header, rows, separator, (*_REQUIRED, _ORDER, *features), blanks=True)
     # Each episode closes with a row that has only the state after its last action.
@@ -63,11 +58,10 @@ def _trajectories(path: Path, name: str) -> list[Trajectory]:
     ] + flawed
 
 
-def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
-    return paths
-
-
-def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     trajectories = [trajectory for path in paths for trajectory in _trajectories(path, tree.name_of(path))]
     notes = ["it does not say how episodes ended, so none counts as terminated", "rows with no action are not frames"]
-    return Recording(inferred_fields(trajectories, str(paths[0])), parts_of(trajectories), notes)
+    return recording_of(lambda: trajectories, paths[0], notes)
+
+
+IMPORTER = Importer("Coach CSV", _find, _read)

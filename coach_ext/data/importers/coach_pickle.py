@@ -13,11 +13,10 @@ from coach_ext.core.machine import memory_bytes
 from coach_ext.data import transitions
 from coach_ext.data.importers import corl2017, inert_pickle
 from coach_ext.data.importers.inert_pickle import Record, as_array
-from coach_ext.data.importers.recording import Options, Recording, Tree, UnusableError
-from coach_ext.data.importers.trajectories import Trajectory, inferred_fields, parts_of
+from coach_ext.data.importers.recording import Importer, Options, Recording, UnusableError, left_out_note
+from coach_ext.data.importers.trajectories import Trajectory, recording_of
+from coach_ext.data.importers.tree import Tree
 
-NAME = "Coach pickle"
-OPTIONS = {"speed_unit"}
 _COACH_NAMES = (
     "core_types.Transition",
     "core_types.Episode",
@@ -43,7 +42,7 @@ _CAMERA_KEYS = (driving.CAMERA, "CameraRGB")
 _COMMANDS = {code - 2: command for code, command in driving.CARLA_COMMANDS.items()}
 
 
-def find(tree: Tree) -> list[Path]:
+def _find(tree: Tree) -> list[Path]:
     return tree.named(r".*\.(p|pkl|pickle)")
 
 
@@ -72,12 +71,15 @@ def _observation(value: Any) -> np.ndarray:
     return as_array(value)
 
 
-def _columns(episode: list[Record]) -> dict[str, list[Any]]:
+def _columns(episode: list[Record], texts: set[str]) -> dict[str, list[Any]]:
+    """The names of observations that are text go into `texts`."""
     columns: dict[str, list[Any]] = {}
     for step in episode:
         state = _field(step, "state")
         state = dict(state.items) if isinstance(state, Record) and state.name == "OrderedDict" else state
-        values: dict[str, Any] = {name: _observation(value) for name, value in transitions.flattened(state).items()}
+        seen = transitions.flattened(state)
+        texts.update(name for name, value in seen.items() if isinstance(value, str))
+        values: dict[str, Any] = {name: _observation(value) for name, value in seen.items() if name not in texts}
         values[driving.ACTION] = as_array(_field(step, "action"))[()]
         values[transitions.REWARD] = as_array(_field(step, "reward") or 0.0)
         values[transitions.TERMINATED] = bool(as_array(_field(step, "game_over") or False))
@@ -86,13 +88,14 @@ def _columns(episode: list[Record]) -> dict[str, list[Any]]:
     return columns
 
 
-def _load(tree: Tree, path: Path) -> list[Trajectory]:
+def _load(tree: Tree, path: Path, texts: set[str]) -> list[Trajectory]:
     name = tree.name_of(path)
     try:
         with path.open("rb") as file:
             root = inert_pickle.load(file, _ALLOWED)
         return [
-            Trajectory(f"{name}, episode {number}", _columns(steps)) for number, steps in enumerate(_episodes(root))
+            Trajectory(f"{name}, episode {number}", _columns(steps, texts))
+            for number, steps in enumerate(_episodes(root))
         ]
     except UnusableError as error:
         return [Trajectory(name, {}, str(error))]
@@ -128,23 +131,20 @@ def _driving(trajectory: Trajectory, speed_factor: float) -> Iterator[Trajectory
         yield Trajectory(name, part, None if known else f"{rows.stop - rows.start} frames have an unknown command code")
 
 
-def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
-    return paths
-
-
-def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     if sum(path.stat().st_size for path in paths) > memory_bytes() / 2:
         raise InputError(
             f"{paths[0]} is too large: pickles are read whole, so the limit is half of this machine's memory. "
             "Convert the recording that it was made from, or use a larger machine."
         )
-    trajectories = [trajectory for path in paths for trajectory in _load(tree, path)]
-    fields = inferred_fields(trajectories, str(tree.root if len(paths) > 1 else paths[0]))
+    texts, source = set[str](), tree.root if len(paths) > 1 else paths[0]
+    trajectories = [trajectory for path in paths for trajectory in _load(tree, path, texts)]
+    fields = (recording := recording_of(lambda: trajectories, source, left_out_note(sorted(texts), "texts"))).fields
     columns = next(item.columns for item in trajectories if not item.flaw)
     if not _is_driving(columns):
         if options.speed_unit:
             raise InputError(f"{paths[0]} is not a drive, so --speed-unit has no use. Leave it out.")
-        return Recording(fields, parts_of(trajectories))
+        return recording
     # With speed as its only measurement it came from Coach's converter, which left it in km/h.
     factor, note = options.speed_factor("km/h" if columns[driving.MEASUREMENTS][0].size == 1 else "m/s")
     camera = next(fields[key] for key in _CAMERA_KEYS if key in fields)
@@ -155,4 +155,7 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     else:
         fields = corl2017.FIELDS | {driving.CAMERA: driving.foreign_camera_space(*camera.shape)}
     drives = [drive for trajectory in trajectories for drive in _driving(trajectory, factor)]
-    return Recording(fields, parts_of(drives), [note], "carla08")
+    return Recording(fields, recording_of(lambda: drives, source).parts, [note], "carla08")
+
+
+IMPORTER = Importer("Coach pickle", _find, _read, {"speed_unit"})

@@ -10,19 +10,18 @@ from coach_ext.core import driving_spaces as driving
 from coach_ext.core.spaces import Space
 from coach_ext.data.importers.camera_logs import LogFields, LogRow, Row, camera_recording, number
 from coach_ext.data.importers.json_records import read_record
-from coach_ext.data.importers.recording import Options, Recording, Tree, UnusableError
+from coach_ext.data.importers.recording import Importer, Options, Recording, UnusableError
+from coach_ext.data.importers.tree import Tree
 
-NAME = "COiLTRAiNE episodes"
-OPTIONS = {"speed_unit"}
 _PREFIXES = dict(zip((driving.CAMERA, *driving.SIDE_CAMERAS), ("CentralRGB", "LeftRGB", "RightRGB"), strict=True))
 _SAMPLED_RECORDS = 60
 
 
-def find(tree: Tree) -> list[Path]:
+def _find(tree: Tree) -> list[Path]:
     return tree.named(r"measurements_[0-9]{1,18}\.json")
 
 
-def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+def _inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
     return paths + tree.named(f"({'|'.join(_PREFIXES.values())})_.*")
 
 
@@ -75,7 +74,7 @@ def _camera(name: str, height: int, width: int) -> Space:
     return known[0] if known else driving.foreign_camera_space(height, width)
 
 
-def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     factor, note = options.speed_factor("m/s")
     rows, jpegs = [], set(tree.named(r".*\.jpg"))
     for position, path in enumerate(paths):
@@ -86,3 +85,6 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     return camera_recording(
         tree, rows, LogFields(driving.ACTION_SPACE, True, notes, _camera, "carla08", _has_pose(paths))
     )
+
+
+IMPORTER = Importer("COiLTRAiNE episodes", _find, _read, {"speed_unit"}, _inputs)

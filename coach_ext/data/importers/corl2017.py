@@ -13,13 +13,11 @@ import h5py
 import numpy as np
 
 from coach_ext.core import driving_spaces as driving
-from coach_ext.data.importers import archives
-from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError, check_declared_size
+from coach_ext.data.importers import archives, hdf5
+from coach_ext.data.importers.recording import FrameSink, Importer, Options, Part, Recording, UnusableError
+from coach_ext.data.importers.tree import Tree
 from coach_ext.data.manifest import Split
-from coach_ext.data.writer import DatasetWriter
 
-NAME = "CoRL2017 HDF5"
-OPTIONS = {"speed_unit"}
 FIELDS = {
     driving.CAMERA: driving.corl2017_image_space(),
     driving.MEASUREMENTS: driving.MEASUREMENT_SPACE,
@@ -29,10 +27,10 @@ FIELDS = {
 
 _IMAGE_KEYS = ("rgb", "images_center")
 _CONTROL_COLUMNS, _SPEED_COLUMN, _COMMAND_COLUMN = slice(0, 3), 10, 24
-#: Minari's file has the same ending.
-_FILE_NAME = r"(?!main_data\.hdf5).*\.(h5|hdf5)"
 _NOTE_NAME = r"[^.]*|.*\.(txt|md|pdf)"
 _CHUNK_FRAMES, _SNIFFED_FILES = 200, 5
+#: The dataset's files have 10 MB.
+_LARGEST_FILE_BYTES = 2**28
 
 
 @contextlib.contextmanager
@@ -57,12 +55,12 @@ def _arrays(file: h5py.File) -> tuple[h5py.Dataset, np.ndarray]:
         raise UnusableError(f"its images are {images.shape} {images.dtype}, not (n, 88, 200, 3) uint8")
     if targets.ndim != 2 or targets.shape[1] <= _COMMAND_COLUMN or not 0 < len(targets) == len(images):
         raise UnusableError(f"its targets are {targets.shape}, where {len(images)} images need ({len(images)}, 28)")
-    check_declared_size(images)
-    check_declared_size(targets)
+    hdf5.check_declared_size(images)
+    hdf5.check_declared_size(targets)
     return images, targets[:, : _COMMAND_COLUMN + 1].astype(np.float32)
 
 
-def convert_file(name: str, content: IO[bytes], writer: DatasetWriter, speed_factor: float) -> str | None:
+def convert_file(name: str, content: IO[bytes], sink: FrameSink, speed_factor: float) -> str | None:
     """Store the usable frames, each unbroken run as an episode. Returns what was left out, if anything."""
     with _reading():
         file = h5py.File(content, "r")
@@ -73,12 +71,12 @@ def convert_file(name: str, content: IO[bytes], writer: DatasetWriter, speed_fac
         known = np.isin(codes, list(driving.CARLA_COMMANDS))
         finite = np.isfinite(targets[:, _CONTROL_COLUMNS]).all(axis=1) & np.isfinite(targets[:, _SPEED_COLUMN])
         for start, end in np.flatnonzero(np.diff(known & finite, prepend=False, append=False)).reshape(-1, 2):
-            writer.begin_episode(name, _split_of(name))
+            sink.begin_episode(name, _split_of(name))
             for first in range(start, end, _CHUNK_FRAMES):
                 rows = slice(first, min(first + _CHUNK_FRAMES, end))
                 with _reading():
                     pictures = images[rows]
-                writer.append(
+                sink.append(
                     {
                         driving.CAMERA: pictures,
                         driving.MEASUREMENTS: targets[rows, _SPEED_COLUMN, None] * speed_factor,
@@ -97,10 +95,10 @@ _File = tuple[str, int, float, Callable[[], AbstractContextManager[IO[bytes]]]]
 def _recording(files: Iterable[_File], options: Options) -> Recording:
     factor, note = options.speed_factor("km/h")
 
-    def write(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], writer: DatasetWriter) -> None:
+    def write(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], sink: FrameSink) -> None:
         with opener() as content:
-            if left_out := convert_file(name, content, writer, factor):
-                writer.skip(name, left_out)
+            if left_out := convert_file(name, content, sink, factor):
+                sink.skip(name, left_out)
 
     parts = (Part(name, functools.partial(write, name, opener), done, size) for name, size, done, opener in files)
     return Recording(
@@ -115,15 +113,17 @@ def _opened(path: Path) -> IO[bytes]:
         raise UnusableError(f"cannot be opened: {error.strerror}") from None
 
 
-def find(tree: Tree) -> list[Path]:
-    return tree.named(_FILE_NAME)
+def _is_its_layout(names: set[str] | None) -> bool:
+    return bool(names and "targets" in names)
 
 
-def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
-    return paths
+def _find(tree: Tree) -> list[Path]:
+    """All HDF5 files if one has the layout, so that the damaged ones are counted."""
+    paths = tree.named(hdf5.FILE_NAME)
+    return paths if any(_is_its_layout(hdf5.top_names(path)) for path in paths) else []
 
 
-def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     files = (
         (
             tree.name_of(path),
@@ -141,15 +141,23 @@ def _is_named(member: archives.Member, pattern: str) -> bool:
 
 
 def fills_archive(path: Path) -> bool:
-    """Whether its first files, notes apart, are all HDF5. One alone could be a trained model beside a recording."""
-    found: list[bool] = []
+    """Whether its first files, notes apart, are all HDF5, and one has the layout."""
+    has_layout = False
     with contextlib.suppress(archives.DamagedArchiveError):
         files = (member for member in archives.members(path) if not _is_named(member, _NOTE_NAME))
-        found.extend(_is_named(member, _FILE_NAME) for member in itertools.islice(files, _SNIFFED_FILES))
-    return bool(found) and all(found)
+        for member in itertools.islice(files, _SNIFFED_FILES):
+            if not _is_named(member, hdf5.FILE_NAME):
+                return False
+            if member.open and not has_layout and member.size_bytes < _LARGEST_FILE_BYTES:
+                with member.spooled() as content:
+                    has_layout = _is_its_layout(hdf5.top_names(content))
+    return has_layout
 
 
 def read_archive(path: Path, options: Options) -> Recording:
     """One file at a time, since the public dataset unpacks to 39 GB."""
-    wanted = (member for member in archives.members(path) if member.open and _is_named(member, _FILE_NAME))
+    wanted = (member for member in archives.members(path) if member.open and _is_named(member, hdf5.FILE_NAME))
     return _recording(((member.name, member.size_bytes, member.progress, member.spooled) for member in wanted), options)
+
+
+IMPORTER = Importer("CoRL2017 HDF5", _find, _read, {"speed_unit"})

@@ -2,38 +2,42 @@
 
 import functools
 import json
-import lzma
 import math
-import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION
-from coach_ext.core.errors import InputError, missing_extra
+from coach_ext.core.errors import missing_extra
 from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
 from coach_ext.data import transitions
-from coach_ext.data.importers.recording import MOST_FILE_FRAMES, Options, Part, Recording, Tree, UnusableError
-from coach_ext.data.importers.trajectories import Trajectory, write_trajectory
-from coach_ext.data.writer import DatasetWriter
+from coach_ext.data.importers.recording import (
+    MOST_FILE_FRAMES,
+    Importer,
+    Options,
+    Part,
+    Recording,
+    UnusableError,
+    all_below,
+    left_out_note,
+    only_one,
+    reading_library,
+)
+from coach_ext.data.importers.trajectories import Rows, Trajectory, write_trajectory
+from coach_ext.data.importers.tree import Tree
 
-NAME = "Diffusion Policy's Zarr"
-OPTIONS: set[str] = set()
 #: Zarr would apply any codec that a file names, and one of them unpickles.
 _CODECS = ("blosc", "bz2", "delta", "gzip", "lz4", "lzma", "zlib", "zstd")
-_DAMAGE = (ArithmeticError, AttributeError, EOFError, LookupError, MemoryError, OSError, RuntimeError, TypeError,
-           ValueError, lzma.LZMAError, zlib.error)  # fmt: skip
 
 
-def find(tree: Tree) -> list[Path]:
+def _find(tree: Tree) -> list[Path]:
     ends = (path.parent for path in tree.named(r"\.zarray"))
     return [folder.parents[1] for folder in ends if folder.parts[-2:] == ("meta", "episode_ends")]
 
 
-def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
-    return [path for path in tree.files if path.is_relative_to(paths[0])]
+def _is_text(folder: Path) -> bool:
+    return str(json.loads((folder / ".zarray").read_bytes())["dtype"])[1:2] in ("U", "S")
 
 
 def _array(folder: Path) -> Any:
@@ -63,31 +67,14 @@ def _space(name: str, array: Any) -> Space:
     return transitions.OUTCOME_FIELDS[name] if name in transitions.OUTCOME_FIELDS and not space.shape else space
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """An episode's part of an array, which is read only as it is sliced."""
-
-    array: Any
-    frames: range
-
-    def __len__(self) -> int:
-        return len(self.frames)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        part = self.frames[rows]
-        try:
-            return np.asarray(self.array[part.start : part.stop])
-        except _DAMAGE as error:
-            raise UnusableError(f"it is damaged ({str(error)[:100] or type(error).__name__})") from None
-
-
-def _write(name: str, arrays: dict[str, Any], frames: range, writer: DatasetWriter) -> None:
-    write_trajectory(Trajectory(name, {field: _Rows(array, frames) for field, array in arrays.items()}), writer)
+def _episode(name: str, arrays: dict[str, Any], frames: range) -> Trajectory:
+    return Trajectory(name, {field: Rows(array, frames) for field, array in arrays.items()})
 
 
 def _recording(root: Path) -> Recording:
     folders = sorted(path.parent for path in root.glob("data/*/.zarray"))
-    arrays, notes = {transitions.field_name(folder.name): _array(folder) for folder in folders}, []
+    notes = left_out_note((folder.name for folder in folders if _is_text(folder)), "texts")
+    arrays = {transitions.field_name(folder.name): _array(folder) for folder in folders if not _is_text(folder)}
     ends = _array(root / "meta" / "episode_ends")[:]
     if ACTION not in arrays:
         raise UnusableError("it has no data/action")
@@ -109,19 +96,15 @@ def _recording(root: Path) -> Recording:
         f"episode {number}": range(*pair) for number, pair in enumerate(zip([0, *ends[:-1]], ends, strict=True))
     }
     parts = [
-        Part(name, functools.partial(_write, name, arrays, frames), frames.stop / ends[-1].item())
+        Part(name, functools.partial(write_trajectory, _episode(name, arrays, frames)), frames.stop / ends[-1].item())
         for name, frames in episodes.items()
     ]
     return Recording({name: _space(name, array) for name, array in arrays.items()}, parts, notes)
 
 
-def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
-    if len(paths) > 1:
-        raise InputError(f"{tree.root} holds {len(paths)} Zarr recordings. Give one, such as {paths[0]}.")
-    try:
-        return _recording(paths[0])
-    except InputError:
-        raise
-    except (UnusableError, *_DAMAGE) as error:
-        cause = str(error)[:200] or type(error).__name__
-        raise InputError(f"{paths[0]} cannot be read as {NAME} ({cause}). Download or save it again.") from None
+def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    with reading_library():
+        return _recording(only_one(tree, paths, "Zarr recordings"))
+
+
+IMPORTER = Importer("Diffusion Policy's Zarr", _find, _read, inputs=all_below)

@@ -2,31 +2,41 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core import text_tables as tables
 from coach_ext.core.errors import InputError
-from coach_ext.data.importers import camera_logs
+from coach_ext.core.vehicle import Vehicle
+from coach_ext.data.importers import camera_logs, udacity
 from coach_ext.data.importers.camera_logs import LogFields, LogRow, Row, unusable
+from coach_ext.data.importers.log_cameras import stamps_of, with_cameras_joined
+from coach_ext.data.importers.log_columns import PICTURE_ROLES, column_name, command_codes
 from coach_ext.data.importers.log_pose import Poses, read_poses
-from coach_ext.data.importers.log_table import SNIFFED_BYTES, Log, command_codes, read_log, separator_of
+from coach_ext.data.importers.log_table import Log, read_log, separator_of, with_one_separator
 from coach_ext.data.importers.picture_paths import PictureFinder, is_picture_path
-from coach_ext.data.importers.recording import FlagNeededError, Options, Recording, Tree, UnusableError
+from coach_ext.data.importers.recording import (
+    FlagNeededError,
+    Importer,
+    Options,
+    Recording,
+    UnusableError,
+    left_out_note,
+)
+from coach_ext.data.importers.time_stamps import split_at_jumps
+from coach_ext.data.importers.tree import Tree
 
-NAME = "driving log"
-OPTIONS = {"speed_unit", "columns", "full_lock"}
-_CAMERAS = dict(zip(("image", "left_image", "right_image"), (driving.CAMERA, *driving.SIDE_CAMERAS), strict=True))
+_CAMERAS = dict(zip(PICTURE_ROLES, (driving.CAMERA, *driving.SIDE_CAMERAS), strict=True))
 _NO_VALUE = ("", "nan", "na", "n/a", "null", "none", "-", "#n/a")
+#: By control, the option that gives its scale.
+_SCALES = {"steer": "full_lock", "throttle": "full_pedal", "brake": "full_pedal"}
 
 
-def find(tree: Tree) -> list[Path]:
-    def is_log(path: Path) -> bool:
-        with path.open("rb") as file:
-            return bool(separator_of(path, tables.decode(file.read(SNIFFED_BYTES))))
-
-    logs = [path for path in tree.named(r".*\.(csv|tsv|txt)") if path.is_file() and is_log(path)]
+def _find(tree: Tree) -> list[Path]:
+    paths = filter(Path.is_file, tree.named(r".*\.(csv|tsv|txt)"))
+    logs = [path for path in paths if separator_of(path, with_one_separator(tables.first_lines(path)))]
     for folder, group in itertools.groupby(sorted(logs, key=lambda path: path.parent), lambda path: path.parent):
         if len(names := [path.name for path in group]) > 1:
             raise InputError(
@@ -35,7 +45,7 @@ def find(tree: Tree) -> list[Path]:
     return logs
 
 
-def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
+def _inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
     """The logs, and every picture that they name, wherever it is found."""
     files = list(paths)
     for log in (read_log(path, options.columns or {}) for path in paths):
@@ -66,17 +76,57 @@ def _number(log: Log, line: int, role: str, cell: str) -> float:
 
 
 def _action(log: Log, line: int, cells: dict[str, str], options: Options) -> list[float]:
-    action, space = [], driving.ACTION_SPACE
-    for name, low in zip(space.names, _lows(log), strict=True):
-        if name in cells:
-            value = _number(log, line, name, cells[name]) / ((options.full_lock or 1) if name == "steer" else 1)
-            if not camera_logs.is_within(value, low, 1):
-                remedy = "Give the value of a full right turn with --full-lock" if name == "steer" else "Rescale it"
-                raise (FlagNeededError if name == "steer" else InputError)(
-                    f"{log.path}, line {line}: {name} is {cells[name]}, outside {low:g} to 1. {remedy}."
-                )
-            action.append(value)
-    return action
+    present = (name for name in driving.ACTION_SPACE.names if name in cells)
+    return [_number(log, line, name, cells[name]) / (getattr(options, _SCALES[name]) or 1) for name in present]
+
+
+def _extremes(logs: list[Log], role: str, scale: float) -> tuple[float, str]:
+    """A control's largest size, and where it first passes `scale`."""
+    largest, place = 0.0, ""
+    for log in (log for log in logs if role in log.places):
+        for line, cells in (row for row in log.rows if row[0] not in log.flaws):
+            if (cell := cells[log.places[role]]).lower() not in _NO_VALUE and is_picture_path(
+                cells[log.places["image"]]
+            ):
+                value = _number(log, line, role, cell)
+                if not _lows(log)[driving.ACTION_SPACE.names.index(role)] and not camera_logs.is_within(
+                    value, 0, math.inf
+                ):
+                    raise InputError(f"{log.path}, line {line}: {role} is {cell}, outside 0 to 1. Rescale it.")
+                if not (place or camera_logs.is_within(value / scale, -1, 1)):
+                    place = f"{log.path}, line {line}: {role} is {cell}"
+                largest = max(largest, abs(value))
+    return largest, place
+
+
+def _ask_for_flags(logs: list[Log], options: Options, asked: FlagNeededError | None = None) -> None:
+    """All in one refusal, with the values that would work."""
+    causes, flags = ([str(asked)], dict(asked.options)) if asked else ([], {})
+    if log := next((log for log in logs if log.guessed), None):
+        guesses = {role: column_name(log.header, log.places[role]) for role in log.guessed}
+        flags["columns"], first = {**flags.get("columns", options.columns or {}), **guesses}, next(iter(log.rows))[1]
+        held = ", ".join(
+            f"{column_name(log.header, index)}={cell[-30:]}" for index, cell in enumerate(first[:20]) if cell
+        )
+        causes.append(
+            f"{log.path}: it is not clear which columns hold {' and '.join(guesses)}. Its first row has {held}. "
+            "Check the guess in --columns below, and add any of throttle, brake and speed."
+        )
+    for role, option in _SCALES.items():
+        largest, place = _extremes(logs, role, flags.get(option) or getattr(options, option) or 1)
+        if place:
+            flags[option] = (
+                math.ceil(largest)
+                if role == "steer"
+                else next(top for top in (100, 255, math.ceil(largest)) if top >= largest)
+            )
+            meaning = "a full right turn" if role == "steer" else "a pedal that is pressed all the way"
+            causes.append(
+                f"{place}, outside {-(role == 'steer')} to 1. "
+                f"Give the value of {meaning} with --{option.replace('_', '-')}."
+            )
+    if flags:
+        raise FlagNeededError(" ".join(causes), **flags)
 
 
 def _lows(log: Log) -> tuple[float, ...]:
@@ -124,8 +174,15 @@ def _left_out(log: Log, poses: Poses | None) -> list[str]:
     return ["".join(log.header[index : index + 1])[:40] or f"column {index + 1}" for index in unused]
 
 
-def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
-    first, *others = logs = [read_log(path, options.columns or {}) for path in paths]
+def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    logs, columns = [read_log(path, options.columns or {}) for path in paths], options.columns or {}
+    named = logs[0].places
+    try:
+        first, *others = logs = [with_cameras_joined(log, columns) for log in logs]
+    except FlagNeededError as error:
+        _ask_for_flags(logs, options, error)
+        raise
+    _ask_for_flags(logs, options)
     for other in others:
         if (
             other.places.keys() ^ first.places.keys()
@@ -138,8 +195,9 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     notes = (
         ["the layout is Udacity's"]
         if first.is_udacity
-        else [", ".join(f"{role} is column {index + 1}" for role, index in first.places.items())]
+        else [", ".join(f"{role} is column {index + 1}" for role, index in named.items())]
     )
+    notes += first.notes
     notes += [options.speed_factor(first.usual_speed_unit)[1]] if "speed" in first.places else []
     notes += [] if "command" in first.places else ["every command is follow"]
     poses = [(log, read_poses(log)) for log in logs]
@@ -147,8 +205,18 @@ def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     notes += dict.fromkeys(note for _, found in poses if has_pose or not found.places for note in found.notes)
     if not has_pose and any(found.places for _, found in poses):
         notes.append("no pose is kept, as only some of the logs have one")
-    if unused := dict.fromkeys(name for log, found in poses for name in _left_out(log, found if has_pose else None)):
-        notes.append(f"these columns are left out: {', '.join(unused)}")
-    rows = [row for log, found in poses for row in _rows(tree, log, found, options)]
+    notes += left_out_note(
+        (name for log, found in poses for name in _left_out(log, found if has_pose else None)), "columns"
+    )
+    rows, rates = list[Row](), []
+    for log, found in poses:
+        stamps = stamps_of(log)
+        own, fps = split_at_jumps(list(_rows(tree, log, found, options)), [stamps.get(line) for line, _ in log.rows])
+        rows += own
+        rates.append(fps)
     layout = LogFields(actions, "speed" in first.places, notes, has_pose=has_pose)
-    return camera_logs.camera_recording(tree, rows, layout)
+    recording = dataclasses.replace(camera_logs.camera_recording(tree, rows, layout), vehicle=Vehicle(fps=rates[0]))
+    return udacity.with_simulators_car(recording, _picture_cells(first)) if first.is_udacity else recording
+
+
+IMPORTER = Importer("driving log", _find, _read, {"speed_unit", "columns", "full_lock", "full_pedal"}, _inputs)

@@ -4,46 +4,30 @@ import itertools
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from coach_ext.core import text_tables as tables
-from coach_ext.core.driving_spaces import CARLA_COMMANDS, COMMAND_NAMES
-from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.errors import InputError
 from coach_ext.core.text_tables import TextRow, plain_name
-from coach_ext.data.importers.picture_paths import is_picture_path
-from coach_ext.data.importers.recording import FlagNeededError
+from coach_ext.data.importers.log_columns import likely_role, places_of_roles, role_of, unit_in
+from coach_ext.data.importers.picture_paths import PICTURE_SUFFIX, is_picture_path
 
-#: The headers that are recognised for each role.
-ROLES = {
-    "image": "image center centre center_image centre_image image_path img frame_path file filename file_name path",
-    "left_image": "left left_image",
-    "right_image": "right right_image",
-    "steer": "steer steering steering_angle angle",
-    "throttle": "throttle gas",
-    "brake": "brake",
-    "speed": "speed velocity forward_speed",
-    "command": "command high_level_command directions",
-    "episode": "episode episode_id",
-    # These are recognised apart, since a doubt about them must not stop a conversion.
-    **dict.fromkeys(("x", "y", "yaw", "yaw_deg"), ""),
-}
 #: The simulator of Udacity's course writes no header.
 UDACITY_ROLES = ("image", "left_image", "right_image", "steer", "throttle", "brake", "speed")
-_UNIT_ENDINGS = {"m/s": ("m_s", "mps"), "km/h": ("km_h", "kmh", "kph", "kmph"), "mph": ("mph",)}
 #: As programs write them: no needless zero, and one digit before the point where there is an exponent.
 _PLAIN_NUMBER = r"-?((0|[1-9][0-9]*)(\.[0-9]*[1-9])?|[1-9](\.[0-9]*[1-9])?[eE][-+]?[0-9]{1,2})"
-_EXAMPLE = 'Name them by header or by number, for example --columns "image=frame,steer=3"'
-SNIFFED_BYTES, _SNIFFED_ROWS = 2**16, 60
+_SNIFFED_ROWS = 60
 #: A comma is tried late, since the others leave decimal commas inside their cells.
 _SEPARATORS = ";\t|, "
 _UDACITY_CAMERAS = 3
 _UDACITY_BOUNDS = ((-1.0, 1.0), (0.0, 1.0), (0.0, 1.0), (0.0, 50.0))
 _NUMBER = re.compile(r"\W?\d[-+\d.,eE%]*")
-
-
-def unclear_columns(path: Path, roles: Sequence[str]) -> InputError:
-    return FlagNeededError(f"{path}: it is not clear which columns hold {' and '.join(roles)}. {_EXAMPLE}.")
+#: A picture, a space, and then a comma or a semicolon that cannot be a decimal comma.
+_TWO_SEPARATORS = re.compile(
+    rf"{PICTURE_SUFFIX}[ \t]+[-+]?(?:\d*\.\d+(?:e[-+]?\d+)? ?([,;])|\d+([,;])(?:[ \t]|\d*[-:.,;/a-df-z]))",
+    re.IGNORECASE,
+)
 
 
 def is_udacity_header(header: Sequence[str]) -> bool:
@@ -51,61 +35,6 @@ def is_udacity_header(header: Sequence[str]) -> bool:
     return (
         tuple("brake" if plain_name(cell) == "reverse" else role_of(cell) for cell in header if cell) == UDACITY_ROLES
     )
-
-
-def unit_in(header_cell: str) -> str | None:
-    name = plain_name(header_cell)
-    return next((unit for unit, ends in _UNIT_ENDINGS.items() if name.endswith(tuple(f"_{end}" for end in ends))), None)
-
-
-def role_of(header_cell: str) -> str | None:
-    name = plain_name(header_cell)
-    if unit_in(name) and re.match(f"({ROLES['speed'].replace(' ', '|')})_", name):
-        return "speed"
-    return next((role for role, names in ROLES.items() if name in names.split()), None)
-
-
-def places_of_roles(path: Path, header: Sequence[str], columns: Mapping[str, str]) -> dict[str, int]:
-    """By role, the column's index. `columns` overrides what the header suggests."""
-    places, names = {}, [plain_name(cell) for cell in header]
-    for role, column in columns.items():
-        if role not in ROLES:
-            raise InputError(f"--columns: {unknown_name('role', role, ROLES)}")
-        if names.count(plain_name(column)) == 1:
-            places[role] = names.index(plain_name(column))
-        elif column.isdecimal() and int(column) > 0:
-            places[role] = int(column) - 1
-        elif header and plain_name(column) not in names:
-            raise InputError(f"{path}: {unknown_name('column', column, [cell.strip() for cell in header])}")
-        else:
-            raise InputError(f"{path} has no single column headed {column!r}. Give its number, counted from 1.")
-    mapped = set(places.values())
-    for index, cell in enumerate(header):
-        if (found := role_of(cell)) and found not in columns and index not in mapped:
-            if found in places:
-                raise FlagNeededError(
-                    f"{path}: {header[places[found]]!r} and {cell!r} could both be {found}. {_EXAMPLE}."
-                )
-            places[found] = index
-    if missing := [role for role in ("image", "steer") if role not in places]:
-        raise unclear_columns(path, missing)
-    return places
-
-
-def command_codes(path: Path, cells: Mapping[str, int]) -> dict[str, int]:
-    """From each known spelling in the column to our index. `cells` gives the first line of each spelling."""
-    codes = {cell: COMMAND_NAMES.index(cell.lower()) for cell in cells if cell.lower() in COMMAND_NAMES}
-    numbers = {cell: int(match[1]) for cell in cells if (match := re.fullmatch(r"(-?[0-9])([.,]0+)?", cell))}
-    found = set(numbers.values())
-    ours, carlas = 1 in found, bool(found & {4, 5})
-    if (ours == carlas and found - {0}) or min(found, default=0) < 0:
-        line = min(cells[cell] for cell, value in numbers.items() if value)
-        raise InputError(
-            f"{path}, line {line}: the commands {sorted(found)} do not clearly count from 0, or from 2 as CARLA's do. "
-            f"Write their names instead: {', '.join(COMMAND_NAMES)}."
-        )
-    meanings = CARLA_COMMANDS if carlas else dict(enumerate(range(len(COMMAND_NAMES))))
-    return codes | {cell: meanings[value] for cell, value in numbers.items() if value in meanings}
 
 
 def rejoined_numbers(pieces: Sequence[str], bounds: Sequence[tuple[float, float]]) -> list[list[str]]:
@@ -137,6 +66,17 @@ class Log:
     is_udacity: bool
     #: Empty if it has none.
     header: list[str]
+    #: The roles whose column is a guess.
+    guessed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def with_one_separator(text: str) -> str:
+    """Some logs have a space after the picture, and commas between their other cells."""
+    if not (found := _TWO_SEPARATORS.search(text[: tables.SNIFFED_BYTES])):
+        return text
+    first_cell = rf"^([^,;\r\n]*?{PICTURE_SUFFIX}|\w+(?![^,;\r\n]*{PICTURE_SUFFIX}))[ \t]+(?![ \t,;])"
+    return re.sub(first_cell, rf"\1{found[1] or found[2]}", text, flags=re.IGNORECASE | re.MULTILINE)
 
 
 def separator_of(path: Path, text: str) -> str | None:
@@ -144,7 +84,9 @@ def separator_of(path: Path, text: str) -> str | None:
 
     def score(separator: str) -> int:
         try:
-            rows = list(itertools.islice(tables.text_rows(path, text[:SNIFFED_BYTES], separator), _SNIFFED_ROWS))
+            rows = list(
+                itertools.islice(tables.text_rows(path, text[: tables.SNIFFED_BYTES], separator), _SNIFFED_ROWS)
+            )
         except InputError:
             return 0
         found = 0
@@ -165,7 +107,7 @@ def _header_and_rows(
 
     def known(cells: list[str]) -> int:
         names = [tables.plain_name(cell) for cell in cells if not cell.isdecimal()]
-        return sum(bool(role_of(name)) or name in wanted for name in names)
+        return sum(bool(likely_role(name)) or name in wanted for name in names)
 
     if text.startswith("# ") and known(text[2 : text.find("\n")].split(separator)) > 1:
         text = text[2:]  # NumPy writes its header as a comment.
@@ -222,24 +164,30 @@ def _speed_unit(header: list[str], places: Mapping[str, int], is_udacity: bool) 
     return stated or ("mph" if is_udacity or has_centre else "m/s")
 
 
+def _as_udacity(header: list[str], rows: list[TextRow], separator: str) -> tuple[list[TextRow], dict[int, str]] | None:
+    """The rows in Udacity's layout, and their flaws, if the log has that layout."""
+    header, rows = _without_empty_columns(header, rows)
+    readings = {line: _udacity_readings(cells, separator) for line, cells in rows}
+    fitting = [
+        len(cells) == len(UDACITY_ROLES) and not any(map(_NUMBER.fullmatch, cells[1:_UDACITY_CAMERAS]))
+        for cells, *_ in readings.values()
+    ]
+    if not (is_udacity_header(header) if header else sum(fitting) >= max(len(rows) // 2, 1)):
+        return None
+    flaws = {line: "its decimal commas can be read two ways" for line, found in readings.items() if len(found) > 1}
+    return [(line, found[0]) for line, found in readings.items()], flaws
+
+
 def read_log(path: Path, columns: Mapping[str, str]) -> Log:
-    text = tables.read_text(path)
+    text = with_one_separator(tables.read_text(path))
     separator = separator_of(path, text) or ","
     header, rows = _header_and_rows(path, text, separator, columns)
-    cut_off, flaws = tables.ends_in_mid_number(text, rows), {}
-    if not any(column.isdecimal() for column in columns.values()):
-        header, rows = _without_empty_columns(header, rows)
-    is_udacity = not columns and (not header or is_udacity_header(header))
-    if is_udacity:
-        readings = {line: _udacity_readings(cells, separator) for line, cells in rows}
-        flaws = {line: "its decimal commas can be read two ways" for line, found in readings.items() if len(found) > 1}
-        rows = [(line, found[0]) for line, found in readings.items()]
-        places = {role: index for index, role in enumerate(UDACITY_ROLES)}
-        if not header and sum(len(cells) == len(places) for _, cells in rows) < max(len(rows) // 2, 1):
-            raise unclear_columns(path, ["image", "steer"])
-        width = len(places)
+    cut_off, flaws, guessed = tables.is_cut_off(path, text, rows), dict[int, str](), list[str]()
+    if udacity := None if columns else _as_udacity(header, rows, separator):
+        (rows, flaws), header = udacity, list(filter(None, header))
+        places, width = {role: index for index, role in enumerate(UDACITY_ROLES)}, len(UDACITY_ROLES)
     else:
-        places = places_of_roles(path, header, columns)
+        places, guessed = places_of_roles(path, header, [cells for _, cells in rows], columns)
         width = len(header) or statistics.median_high([len(cells) for _, cells in rows] or [0])
     if (last := max(places.values())) >= width:
         raise InputError(f"{path} has {width} columns, so there is no column {last + 1}. Check --columns.")
@@ -253,4 +201,5 @@ def read_log(path: Path, columns: Mapping[str, str]) -> Log:
                 "if its numbers have decimal commas, save the file with semicolons between the cells."
             )
     decimal_comma = tables.has_decimal_commas((cell for _, cells in rows for cell in cells), separator)
-    return Log(path, places, rows, flaws, decimal_comma, _speed_unit(header, places, is_udacity), is_udacity, header)
+    unit = _speed_unit(header, places, bool(udacity))
+    return Log(path, places, rows, flaws, decimal_comma, unit, bool(udacity), header, guessed)

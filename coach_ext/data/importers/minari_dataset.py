@@ -1,36 +1,37 @@
-"""Reads Minari datasets, through the `minari` package."""
+"""Reads Minari datasets, through the `minari` package. Those from before Minari 0.5 keep their metadata elsewhere."""
 
 import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import h5py
 
 from coach_ext.core.driving_spaces import ACTION
-from coach_ext.core.errors import InputError, missing_extra
+from coach_ext.core.errors import missing_extra
 from coach_ext.core.spaces import Space
 from coach_ext.data import transitions
+from coach_ext.data.importers import hdf5
 from coach_ext.data.importers.json_records import read_record
-from coach_ext.data.importers.recording import Options, Part, Recording, Tree, UnusableError, check_declared_size
+from coach_ext.data.importers.recording import (
+    FrameSink,
+    Importer,
+    Options,
+    Part,
+    Recording,
+    UnusableError,
+    all_below,
+    left_out_note,
+    only_one,
+    reading_library,
+)
 from coach_ext.data.importers.trajectories import Trajectory, write_trajectory
-from coach_ext.data.writer import DatasetWriter
+from coach_ext.data.importers.tree import Tree
 
-NAME = "Minari dataset"
-OPTIONS: set[str] = set()
 #: Where our export keeps the names, units and views that Gymnasium's spaces cannot hold.
 OWN_METADATA = "coach_ext"
-#: Minari checks its files with assertions, and passes on what HDF5 and Arrow raise.
-_DAMAGE = (
-    AssertionError,
-    AttributeError,
-    LookupError,
-    MemoryError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
+_METADATA, _ARRAYS = "metadata.json", "main_data.hdf5"
+_SPACES = ("observation_space", "action_space")
 
 
 def storage_class() -> Any:
@@ -41,71 +42,77 @@ def storage_class() -> Any:
     return MinariStorage
 
 
-def find(tree: Tree) -> list[Path]:
-    folders = {path.parent for path in tree.named(r"main_data\.hdf5")}
-    folders |= {path.parents[1] for path in tree.named(r".*\.(arrow|parquet)")}
-    return sorted(folder for folder in folders if (folder / "metadata.json").is_file())
-
-
-def inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
-    return [path for path in tree.files if path.is_relative_to(paths[0])]
-
-
-def _open(folder: Path) -> tuple[Any, dict[str, Space], str]:
-    metadata = read_record(folder / "metadata.json")
-    # Without them Minari would make the environment, and so import whatever the file names.
-    if not {"observation_space", "action_space"} <= metadata.keys():
-        raise UnusableError("its metadata.json lacks the observation and action spaces")
-    storage = storage_class().read(folder)
-    fields, own = transitions.fields_of(storage.observation_space, storage.action_space), metadata.get(OWN_METADATA)
-    if not own:
-        return storage, fields, ""
-    return (
-        storage,
-        {name: Space.from_json(own["fields"][name]) for name in fields if name in own["fields"]},
-        str(own["simulator"]),
+def _find(tree: Tree) -> list[Path]:
+    folders = {folder.parent for folder in tree.folders if tree.names_in(folder, r".*\.(arrow|parquet)")}
+    return sorted(
+        {path.parent for path in tree.named(_ARRAYS)} | {item for item in folders if item / _METADATA in tree}
     )
 
 
-def _check_sizes(file: Path, index: int) -> None:
-    with h5py.File(file) as content:
-        content[f"episode_{index}"].visititems(
-            lambda _, item: check_declared_size(item) if isinstance(item, h5py.Dataset) else None
-        )
+def _nested(item: Any) -> Any:
+    """An HDF5 group as dicts, and as tuples where Minari numbers its members."""
+    if not isinstance(item, h5py.Group):
+        return item[()]
+    if "_index_0" in item:
+        return tuple(_nested(item[f"_index_{index}"]) for index in range(len(item)))
+    return {name: _nested(member) for name, member in item.items()}
 
 
-def _write(storage: Any, index: int, writer: DatasetWriter) -> None:
-    try:
-        if (file := Path(storage.data_path, "main_data.hdf5")).is_file():
-            _check_sizes(file, index)
-        (episode,) = storage.get_episodes([index])
+def _episode(folder: Path, storage: Any, index: int) -> Mapping[str, Any]:
+    if (folder / _ARRAYS).is_file():
+        with hdf5.opened(folder / _ARRAYS) as file:
+            hdf5.arrays_in(group := file[f"episode_{index}"])
+            if not storage:
+                return {name: _nested(group[name]) for name in ("observations", "actions", "rewards", "terminations")}
+    return dict(*storage.get_episodes([index]))
+
+
+def _write(read: Callable[[], Mapping[str, Any]], name: str, sink: FrameSink) -> None:
+    with reading_library():
+        episode = read()
         # The observation after the last action has no label.
         columns = {name: values[:-1] for name, values in transitions.flattened(episode["observations"]).items()}
         columns |= transitions.flattened(episode["actions"], ACTION)
         columns |= {transitions.REWARD: episode["rewards"], transitions.TERMINATED: episode["terminations"]}
-        columns = {name: columns[name][:] for name in writer.manifest.fields}
-    except _DAMAGE as error:
-        raise UnusableError(f"it is damaged ({str(error)[:100] or type(error).__name__})") from None
-    write_trajectory(Trajectory(f"episode {index}", columns), writer)
+        columns = {name: columns[name][:] for name in sink.fields}
+    write_trajectory(Trajectory(name, columns), sink)
 
 
-def read(tree: Tree, paths: list[Path], options: Options) -> Recording:
-    if len(paths) > 1:
-        raise InputError(f"{tree.root} holds {len(paths)} Minari datasets. Give one, such as {paths[0].parent}.")
-    try:
-        storage, fields, simulator = _open(paths[0])
-        count = int(storage.total_episodes)
-        if count > sum(path.stat().st_size for path in tree.files if path.is_file()):
-            raise UnusableError(f"it cannot hold the {count:,} episodes that it claims")
-    except InputError:
-        raise
-    except (UnusableError, ImportError, *_DAMAGE) as error:
-        cause = str(error)[:200] or type(error).__name__
-        raise InputError(
-            f"{paths[0]} cannot be read as a Minari dataset ({cause}). Download or make it again."
-        ) from None
-    parts = (
-        Part(f"episode {index}", functools.partial(_write, storage, index), (index + 1) / count)
-        for index in range(count)
+def _recording(tree: Tree, folder: Path) -> Recording:
+    storage_kind, is_old = storage_class(), not (folder / _METADATA).is_file()
+    from minari.serialization import deserialize_space
+
+    if is_old:
+        with hdf5.opened(folder / _ARRAYS) as file:
+            metadata = dict(file.attrs)
+    else:
+        metadata = read_record(folder / _METADATA)
+    # Without them Minari would make the environment, and so import whatever the file names.
+    if not metadata.keys() >= set(_SPACES):
+        missing = f"it has no {_METADATA}, and is not from Minari 0.4 either"
+        raise UnusableError(missing if is_old else f"its {_METADATA} lacks the observation and action spaces")
+    storage, spaces = (
+        None if is_old else storage_kind.read(folder),
+        [deserialize_space(metadata[key]) for key in _SPACES],
     )
-    return Recording(fields, parts, simulator=simulator)
+    fields, own = transitions.fields_of(*spaces), metadata.get(OWN_METADATA)
+    if own:
+        fields = {name: Space.from_json(own["fields"][name]) for name in fields if name in own["fields"]}
+    if (count := int(metadata["total_episodes"])) > sum(path.stat().st_size for path in tree.below(folder)):
+        raise UnusableError(f"it cannot hold the {count:,} episodes that it claims")
+
+    def part(index: int) -> Part:
+        name, read = f"episode {index}", functools.partial(_episode, folder, storage, index)
+        return Part(name, functools.partial(_write, read, name), (index + 1) / count)
+
+    notes = left_out_note(transitions.texts_in(spaces[0]), "texts")
+    return Recording(fields, map(part, range(count)), notes, str(own["simulator"]) if own else "")
+
+
+def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    only_one(tree, [path.parent for path in paths], "Minari datasets")
+    with reading_library():
+        return _recording(tree, paths[0])
+
+
+IMPORTER = Importer("Minari dataset", _find, _read, inputs=all_below)

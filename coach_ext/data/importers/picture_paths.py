@@ -1,17 +1,20 @@
 """Finds the pictures that a table names by paths from another machine."""
 
 import functools
+import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from coach_ext.core.errors import InputError
-from coach_ext.data.importers.recording import Tree, is_clutter
+from coach_ext.data.importers.tree import Tree, is_clutter
 
-_PICTURE_NAME = re.compile(r".*\.(jpe?g|png|bmp|webp)", re.IGNORECASE | re.DOTALL)
+PICTURE_SUFFIX = r"\.(?:jpe?g|png|bmp|webp)"
+_PICTURE_NAME = re.compile(f".*{PICTURE_SUFFIX}", re.IGNORECASE | re.DOTALL)
 _USUAL_FOLDERS = ("IMG", "images")
+_DEEPEST = 5
 
 
 def is_picture_path(cell: str) -> bool:
@@ -31,7 +34,7 @@ class PictureFinder:
     """Each folder that the table names is matched to one folder here, so a missing picture never finds a namesake."""
 
     def __init__(self, tree: Tree, table: Path, cells: Collection[str]) -> None:
-        self._tree, self._home = tree, table.parent
+        self._tree, self._home, self._table = tree, table.parent, table
         self._entries = functools.cache(self._list)
         names: dict[str, set[str]] = {}
         for folder, _, name in (_cleaned(cell).rpartition("/") for cell in cells if is_picture_path(cell)):
@@ -71,7 +74,32 @@ class PictureFinder:
             candidates += [self._home, *(self._below(self._home, [name]) for name in _USUAL_FOLDERS)]
             others = [path for path in self._entries(self._home).values() if path.is_dir() and self._holds(path, names)]
             candidates += others if len(others) == 1 else []
-        return next((folder for folder in candidates if folder and self._holds(folder, names)), None)
+        found = next((folder for folder in candidates if folder and self._holds(folder, names)), None)
+        return found or self._deeper(parts, names, has_namesakes)
+
+    def _subfolders(self, folder: Path, depth: int) -> Iterator[Path]:
+        """Without those that have a table of the same name, since their pictures are that one's."""
+        for path in self._entries(folder).values() if depth else ():
+            if not is_picture_path(path.name) and path.is_dir() and not (path / self._table.name).exists():
+                yield from (path, *self._subfolders(path, depth - 1))
+
+    def _deeper(self, parts: list[str], names: set[str], has_namesakes: bool) -> Path | None:
+        """The folder further down that holds the pictures, and whose path ends most like the written one."""
+
+        def likeness(folder: Path) -> int:
+            pairs = zip(reversed(folder.parts), reversed(parts), strict=False)
+            return len(list(itertools.takewhile(lambda pair: _folded(pair[0]) == _folded(pair[1]), pairs)))
+
+        found = {
+            folder: likeness(folder) for folder in self._subfolders(self._home, _DEEPEST) if self._holds(folder, names)
+        }
+        best = [folder for folder, alike in found.items() if alike == max(*found.values(), int(has_namesakes))]
+        if best[1:]:
+            raise InputError(
+                f"{self._table} names {min(names)}, which could be in {best[0]} or in {best[1]}. "
+                "Move the table into the right one."
+            )
+        return best[0] if best else None
 
     def _holds(self, folder: Path, names: set[str]) -> bool:
         return not names.isdisjoint(self._entries(folder))

@@ -1,31 +1,38 @@
-"""What every importer takes and gives."""
+"""The interface of an importer: what it is given, and what it gives."""
 
-import os
-import re
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from coach_ext.core.camera import Camera
 from coach_ext.core.errors import InputError
-from coach_ext.core.machine import size_text
-from coach_ext.core.spaces import Space
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.vehicle import Vehicle
+from coach_ext.data.importers.tree import Tree
 from coach_ext.data.writer import DatasetWriter
+from coach_ext.filters.observation import resize
 
 METRES_PER_SECOND = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
-#: The whole CoRL2017 dataset has 657,800 frames, and gzip shrinks nothing more than 1,032 times.
-MOST_FILE_FRAMES, _BEST_COMPRESSION = 5_000_000, 2000
+#: The whole CoRL2017 dataset has 657,800 frames.
+MOST_FILE_FRAMES = 5_000_000
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the user says where a format does not. An importer lists those that it reads in its `OPTIONS`."""
+    """What the user says where a format does not. An importer lists those that it reads in its `options`."""
 
     speed_unit: str | None = None
     #: From a role, such as "steer", to a column's name or number.
     columns: Mapping[str, str] | None = None
     #: The recorded steering value of a full turn to the right.
     full_lock: float | None = None
+    #: The recorded value of a pedal that is pressed all the way.
+    full_pedal: float | None = None
+    #: The environment's bounds, such as "-2..2", for a recording of normalised actions.
+    action_range: str | None = None
 
     def speed_factor(self, usual_unit: str) -> tuple[float, str]:
         """What turns a recorded speed into m/s, and a note that says so."""
@@ -35,11 +42,59 @@ class Options:
 
 
 class FlagNeededError(InputError):
-    """Its remedy is a flag of `coach convert`."""
+    """Its remedy is to convert with `options` too. The whole command is appended to the message."""
+
+    def __init__(self, message: str, **options: Any) -> None:
+        super().__init__(message)
+        self.options = options
 
 
 class UnusableError(Exception):
     """A part or a frame cannot be used, and is skipped. The message is a clause that says why."""
+
+
+@contextlib.contextmanager
+def reading_library() -> Iterator[None]:
+    """Around a call of the library that reads a file, which may raise anything for a damaged one.
+
+    Never around writing: a full disk is no fault of the source.
+    """
+    try:
+        yield
+    except (InputError, UnusableError):
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:120] or type(error).__name__
+        raise UnusableError(f"it is cut off or damaged ({cause})") from None
+
+
+class FrameSink:
+    """Takes an importer's frames, and stores their pictures at the dataset's size."""
+
+    def __init__(self, writer: DatasetWriter, fields: Mapping[str, Space], resizes: bool) -> None:
+        """`fields` are the recording's. If it `resizes`, pictures may have any size."""
+        self._writer, self.resizes = writer, resizes
+        #: Those that the dataset keeps, as the recording has them.
+        self.fields = {name: fields[name] for name in writer.manifest.fields}
+        #: The fields whose pictures may stay the files that they were read from.
+        self.kept_files: Collection[str] = writer.manifest.compressed
+        self.begin_episode, self.continue_episode = writer.begin_episode, writer.continue_episode
+        self.skip = writer.skip
+
+    @property
+    def frames_at_once(self) -> int:
+        """How many are worth reading together."""
+        return min(math.ceil(2**23 / max(sum(space.size_bytes for space in self.fields.values()), 1)), 200)
+
+    def append(self, batch: Batch, files: Mapping[str, Sequence[bytes]] = {}) -> None:
+        """As `DatasetWriter.append`."""
+        resized = {
+            name: resize(batch[name], space.shape[0], space.shape[1], space)
+            for name, space in self._writer.manifest.fields.items()
+            if self.resizes and space.kind == "image"
+        }
+        kept = {name: own for name, own in files.items() if resized.get(name, batch[name]) is batch[name]}
+        self._writer.append(batch | resized, kept)
 
 
 class Part(NamedTuple):
@@ -47,7 +102,7 @@ class Part(NamedTuple):
 
     name: str
     #: Adds the frames. It may raise UnusableError.
-    write: Callable[[DatasetWriter], None]
+    write: Callable[[FrameSink], None]
     #: How far through the recording this part ends, from 0 to 1.
     progress: float
     #: For a part that is a file of its own, to show whether that has changed since.
@@ -62,54 +117,45 @@ class Recording:
     notes: list[str] = field(default_factory=list)
     #: Where its pictures come from, if that is known.
     simulator: str = ""
+    #: What the format itself tells. The user's declarations come first.
+    cameras: Mapping[str, Camera] = field(default_factory=dict)
+    vehicle: Vehicle = field(default_factory=Vehicle)
+    #: The fields that a head may learn from, and that no policy sees.
+    labels: Sequence[str] = ()
+    #: Frames a second, of a recording that is not of a vehicle.
+    fps: float | None = None
 
 
-def natural_order(path: Path | str) -> list[str | int]:
-    """A sort key under which record_9 comes before record_10."""
-    return [int(word) if index % 2 else word for index, word in enumerate(re.split(r"([0-9]{1,18})", str(path)))]
+def _found_files(tree: Tree, paths: list[Path], options: Options) -> Iterable[Path]:
+    return paths
 
 
-def is_clutter(name: str) -> bool:
-    """Hidden files, except Zarr's, and what macOS adds to archives."""
-    return (name.startswith(".") and name not in (".zarray", ".zgroup")) or name == "__MACOSX"
+def all_below(tree: Tree, paths: list[Path], options: Options) -> Iterable[Path]:
+    """The `inputs` of a format whose `find` gives folders."""
+    return (file for folder in paths for file in tree.below(folder))
 
 
-@dataclass(frozen=True)
-class Tree:
-    """The files that were given: all below a folder, or a single one."""
+class Importer(NamedTuple):
+    """A format of recordings. Each is one module, which ends in its IMPORTER, and is listed in `formats`."""
 
-    root: Path
-    files: list[Path]
-    #: Whether it came out of an archive, whose tables may not point at files outside it.
-    unpacked: bool = False
-
-    @classmethod
-    def of(cls, source: Path, *, unpacked: bool = False) -> "Tree":
-        if not source.is_dir():
-            return cls(source.parent, [source])
-        files, seen = [], set()
-        for folder, folders, names in os.walk(source, followlinks=True, onerror=_unreadable):
-            repeated = (real := os.path.realpath(folder)) in seen
-            seen.add(real)
-            folders[:] = [] if repeated else sorted(name for name in folders if not is_clutter(name))
-            files += [Path(folder, name) for name in names if not repeated and not is_clutter(name)]
-        return cls(source, sorted(files, key=natural_order), unpacked)
-
-    def named(self, pattern: str) -> list[Path]:
-        matches = re.compile(pattern, re.IGNORECASE).fullmatch
-        return [path for path in self.files if matches(path.name)]
-
-    def name_of(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)
+    #: For messages. Datasets store it too, so it must not change.
+    name: str
+    #: The files or folders that show the format, by their content where another format has the same names.
+    find: Callable[[Tree], list[Path]]
+    #: From what `find` gave. It raises InputError, or UnusableError if nothing of the first of them can be read.
+    read: Callable[[Tree, list[Path], Options], Recording]
+    #: The fields of `Options` that it reads.
+    options: Collection[str] = ()
+    #: Every file that has a say in the result.
+    inputs: Callable[[Tree, list[Path], Options], Iterable[Path]] = _found_files
 
 
-def _unreadable(error: OSError) -> None:
-    raise InputError(f"{error.filename} cannot be read: {error.strerror}. Check its permissions.")
+def only_one(tree: Tree, paths: Sequence[Path], what: str) -> Path:
+    if len(paths) > 1:
+        raise InputError(f"{tree.root} holds {len(paths)} {what}. Give one, such as {paths[0]}.")
+    return paths[0]
 
 
-def check_declared_size(array: Any) -> None:
-    """Of an HDF5 array. Such a file may declare any length without holding it, and would be read as zeros."""
-    if array.shape and len(array) > MOST_FILE_FRAMES:
-        raise UnusableError(f"{array.name} declares {len(array):,} frames, and the limit is {MOST_FILE_FRAMES:,}")
-    if array.nbytes > max(_BEST_COMPRESSION * array.id.get_storage_size(), 2**20):
-        raise UnusableError(f"{array.name} declares {size_text(array.nbytes)} that the file does not hold")
+def left_out_note(names: Iterable[str], what: str = "values") -> list[str]:
+    listed = [name[:40] for name in dict.fromkeys(names)]
+    return [f"these {what} are left out: {', '.join(listed[:30])}{', ...' * (len(listed) > 30)}"] * bool(listed)

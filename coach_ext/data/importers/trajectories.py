@@ -1,78 +1,166 @@
 """What the formats share that keep whole arrays per episode."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
-from coach_ext.core.spaces import Space
+from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
 from coach_ext.data import transitions
-from coach_ext.data.importers.recording import Part, UnusableError
-from coach_ext.data.writer import DatasetWriter
+from coach_ext.data.importers.recording import FrameSink, Part, Recording, UnusableError, reading_library
+from coach_ext.data.importers.tree import Tree
+from coach_ext.data.manifest import Split
 
-_CHUNK_FRAMES = 200
+#: Whole numbers beyond this, in an action of several, are amounts and not choices.
+_MOST_CHOICES = 256
 
 
 class Trajectory(NamedTuple):
-    """An episode, or what is wrong with it. Each column has a value per frame."""
+    """An episode, or what is wrong with it. Each column has a value per frame, and can be sliced."""
 
     name: str
     columns: Mapping[str, Any]
     flaw: str | None = None
+    split: Split | None = None
 
 
-def inferred_fields(trajectories: Sequence[Trajectory], source: str) -> dict[str, Space]:
-    """From the first frame. Actions that are whole numbers are a category."""
-    first = next((item for item in trajectories if not item.flaw), None)
-    if not first:
-        cause = f"{trajectories[0].name}: {trajectories[0].flaw}" if trajectories else "it is empty"
-        raise InputError(f"{source} has no usable frame ({cause}). Check the recording.")
+@dataclass(frozen=True)
+class Rows:
+    """An episode's part of an array on disk, which is read only as it is sliced."""
+
+    array: Any
+    frames: range
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        part = self.frames[rows]
+        with reading_library():
+            return np.asarray(self.array[part.start : part.stop])
+
+
+def holds_numbers(array: Any) -> bool:
+    """Of an array on disk. Raises UnusableError if one of its frames is past the limit."""
+    if array.dtype.kind not in "biuf" or not array.shape or not all(array.shape[1:]):
+        return False
+    if math.prod(array.shape[1:]) * array.dtype.itemsize > LARGEST_FRAME_BYTES:
+        raise UnusableError(f"a frame of {array.shape[1:]} is larger than {LARGEST_FRAME_BYTES // 2**20} MB")
+    return True
+
+
+def _first_frames(trajectory: Trajectory) -> dict[str, Space]:
     fields = {}
-    for name, column in first.columns.items():
-        value = np.asarray(column[0])
-        fields[name] = transitions.OUTCOME_FIELDS.get(name) or transitions.array_space(value.shape, value.dtype)
-        if name == ACTION and value.dtype.kind in "iu" and not value.ndim:
-            seen = [action for item in trajectories for action in item.columns.get(name, ())]
-            whole = [int(action) for action in seen if isinstance(action, int | np.integer)] or [0]
-            fields[name] = transitions.category(max(whole) + 1, min(min(whole), 0))
+    for name, column in trajectory.columns.items():
+        if not len(values := _array(name, column[:1])):
+            raise UnusableError("it is empty")
+        fields[name] = transitions.OUTCOME_FIELDS.get(name) or transitions.array_space(values.shape[1:], values.dtype)
     return fields
 
 
-def _chunk(name: str, values: Any, space: Space) -> np.ndarray:
+def _action_space(seen: Space, least: np.ndarray, most: np.ndarray) -> Space:
+    """Whole numbers are choices, of which there are as many as were seen."""
+    if not seen.is_discrete:
+        return dataclasses.replace(seen, shape=seen.shape or (1,))
+    if seen.shape in ((), (1,)):
+        return transitions.category(int(most.max()) + 1, min(int(least.min()), 0))
+    if len(seen.shape) > 1 or least.min() < 0 or most.max() >= _MOST_CHOICES:
+        return Space("vector", seen.shape, "float32")
+    return Space("vector", seen.shape, "int64", low=(0.0,) * len(most), high=tuple(most.astype(float).tolist()))
+
+
+def _inferred_fields(trajectories: Iterable[Trajectory], source: str) -> tuple[dict[str, Space], int]:
+    """From the first frame that can be read, and from all actions. And the number of trajectories."""
+    fields: dict[str, Space] = {}
+    cause, count, least, most = "", 0, np.zeros((), int), np.zeros((), int)
+    for item in trajectories:
+        count += 1
+        try:
+            if item.flaw:
+                raise UnusableError(item.flaw)
+            fields = fields or _first_frames(item)
+            if (space := fields.get(ACTION)) and space.is_discrete and len(item.columns.get(ACTION, ())):
+                actions = _stored(ACTION, item.columns[ACTION][:], Space("vector", space.shape, "int64"))
+                least, most = np.minimum(least, actions.min(axis=0)), np.maximum(most, actions.max(axis=0))
+        except UnusableError as error:
+            cause = cause or f"{item.name}: {error}"
+    if not fields:
+        raise InputError(f"{source} has no usable frame ({cause or 'it is empty'}). Check the recording.")
+    if space := fields.get(ACTION):
+        fields[ACTION] = _action_space(space, *(np.broadcast_to(bound, space.shape) for bound in (least, most)))
+    return fields, count
+
+
+def _array(name: str, values: Any) -> np.ndarray:
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, OverflowError):
         raise UnusableError(f"its {name} changes shape") from None
-    array = array[..., None] if space.kind == "image" and array.ndim == 3 else array
-    if array.shape[1:] != space.shape or array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" or not array.ndim:
+        raise UnusableError(f"its {name} is not numbers of one shape")
+    return array
+
+
+def _stored(name: str, values: Any, space: Space) -> np.ndarray:
+    shape = (array := _array(name, values)).shape[1:]
+    if space.shape not in (shape, (*shape, 1)) and shape != (*space.shape, 1):
         raise UnusableError(f"its {name} is not {space}, as in the other episodes")
     with np.errstate(all="ignore"):
-        stored = array.astype(space.dtype, copy=False)
-    if not (np.isfinite(stored).all() if stored.dtype.kind == "f" else np.array_equal(stored, array)):
+        stored = (array := array.reshape(len(array), *space.shape)).astype(space.dtype, copy=False)
+    if not (np.isfinite(stored).all() if stored.dtype.kind == "f" else stored is array or (stored == array).all()):
         raise UnusableError(f"its {name} has a value that is no {space.dtype} number")
     if space.kind == "category" and not (stored.min() >= 0 and stored.max() < len(space.names)):
         raise UnusableError(f"its {name} has a value outside its {len(space.names)} categories")
+    if space.choice_counts and space.low and not ((stored >= space.low) & (stored <= space.high)).all():
+        raise UnusableError(f"its {name} has a value outside its bounds")
     return stored
 
 
-def write_trajectory(trajectory: Trajectory, writer: DatasetWriter) -> None:
+def write_trajectory(trajectory: Trajectory, sink: FrameSink) -> None:
     if trajectory.flaw:
         raise UnusableError(trajectory.flaw)
-    fields, columns = writer.manifest.fields, trajectory.columns
+    fields, columns, step = sink.fields, trajectory.columns, sink.frames_at_once
     lengths = {len(column) for column in columns.values()}
     if columns.keys() != fields.keys() or len(lengths) > 1 or not min(lengths):
         raise UnusableError("it is empty, or its fields differ from the others' or in length")
-    writer.begin_episode(trajectory.name)
-    for first in range(0, min(lengths), _CHUNK_FRAMES):
-        rows = slice(first, first + _CHUNK_FRAMES)
-        writer.append({name: _chunk(name, columns[name][rows], space) for name, space in fields.items()})
+    sink.begin_episode(trajectory.name, trajectory.split)
+    for first in range(0, min(lengths), step):
+        sink.append({name: _stored(name, columns[name][first : first + step], space) for name, space in fields.items()})
 
 
-def parts_of(trajectories: Sequence[Trajectory]) -> list[Part]:
-    return [
-        Part(item.name, functools.partial(write_trajectory, item), number / len(trajectories))
-        for number, item in enumerate(trajectories, 1)
-    ]
+def recording_of(
+    trajectories: Callable[[], Iterable[Trajectory]], source: object, notes: Sequence[str] = ()
+) -> Recording:
+    """`trajectories` is called twice, to find the fields and to store, so that only one need be in memory at a time.
+
+    `notes` are taken after the first call, which may add to them.
+    """
+    fields, count = _inferred_fields(trajectories(), str(source))
+    parts = (
+        Part(item.name, functools.partial(write_trajectory, item), min(number / count, 1))
+        for number, item in enumerate(trajectories(), 1)
+    )
+    return Recording(fields, parts, list(dict.fromkeys(notes)))
+
+
+def recording_of_files(
+    tree: Tree, paths: Sequence[Path], episodes: Callable[[Path, list[str]], Iterable[Trajectory]]
+) -> Recording:
+    """`episodes` gives those of one file, and may add to the notes. What it cannot read of a file is skipped."""
+    notes: list[str] = []
+
+    def trajectories() -> Iterator[Trajectory]:
+        for path in paths:
+            try:
+                yield from (item._replace(name=f"{tree.name_of(path)}, {item.name}") for item in episodes(path, notes))
+            except UnusableError as error:
+                yield Trajectory(tree.name_of(path), {}, str(error))
+
+    return recording_of(trajectories, paths[0] if len(paths) == 1 else tree.root, notes)

@@ -81,6 +81,7 @@ _FACTS = {
     },
 }
 _EPISODE_FOLDER = "episodes"
+_OF_RECORDINGS_ONLY = ("crossing_factor", "is_varied")
 
 
 @dataclass(eq=False)
@@ -171,7 +172,7 @@ def score(entry: SuiteEpisode, result: EpisodeResult) -> ScoredEpisode:
         result.red_lights,
         result.green_lights,
     )
-    scene = {name: value for name, value in vars(episode.scene).items() if name != "crossing_factor"}  # Always 1.
+    scene = {name: value for name, value in vars(episode.scene).items() if name not in _OF_RECORDINGS_ONLY}
     details = {"route": entry.route_index, "reward": result.reward, "scene": scene, "goal": episode.goal}
     details["red_light_steps"] = list(result.red_light_steps)
     if result.anti_stall_steps is not None:

@@ -1,5 +1,6 @@
 """Reads what the official runner left behind. Its files name no town, suite or task, so the routes must tell."""
 
+import contextlib
 import math
 import re
 from collections import defaultdict, deque
@@ -42,8 +43,15 @@ def read_log(path: Path) -> BenchmarkResult:
     if path.is_dir():
         found = [path / name for name in (SUMMARY_NAME, METRICS_NAME) if (path / name).is_file()]
         if not found:
-            raise InputError(f"{path} is no run, benchmark or log of the official runner. Give the folder of one.")
-        return _read_file(found[0], path.resolve().name)
+            raise InputError(f"{path} holds no run, benchmark or log of the official runner. Give the folder of one.")
+        try:
+            return _read_file(found[0], path.resolve().name)
+        except InputError as error:
+            with contextlib.suppress(InputError, IndexError):
+                result = _read_file(found[1], path.resolve().name)
+                console.warn(f"{error} Its {METRICS_NAME} is read instead.")
+                return result
+            raise
     return _read_file(path, path.name)
 
 
@@ -68,7 +76,11 @@ def _from_summary(path: Path) -> list[ScoredEpisode]:
     measurements = path.with_name(
         path.name.replace("summary", "measurements") if "summary" in path.name else MEASUREMENTS_NAME
     )
-    traces = read_traces(measurements) if measurements.is_file() else {}
+    try:
+        traces = read_traces(measurements) if measurements.is_file() else {}
+    except InputError as error:
+        console.warn(f"{error} Until then, no infraction of {path.name} is counted.")
+        traces = {}
     episodes = []
     for values in zip(*(column.tolist() for column in columns.values()), strict=True):
         summary = dict(zip(columns, values, strict=True))

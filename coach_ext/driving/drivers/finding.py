@@ -16,10 +16,10 @@ from coach_ext.core.spaces import Batch
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.drivers.outside import file_driver, object_driver
 from coach_ext.driving.episode import EpisodeResult
-from coach_ext.driving.world import Identity
+from coach_ext.driving.world import WIDE_VARIETY, Identity
 from coach_ext.environments.loop import Actor, ActorSpec, Step
 from coach_ext.policy.runtime import PolicyActor
-from coach_ext.policy.saved import Policy, SavedPolicy, read_policy
+from coach_ext.policy.saved import PRETRAINED, Policy, SavedPolicy, read_policy
 
 if TYPE_CHECKING:
     from coach_ext.driving.environment import DrivingEnvironment
@@ -45,7 +45,12 @@ def finished_in(step: Step[EpisodeResult], actor: Actor) -> list[EpisodeResult]:
 
 
 def warn_if_foreign(data_origin: str, identity: Identity) -> None:
-    if data_origin not in ("", identity.simulator):
+    if data_origin.endswith(WIDE_VARIETY):
+        if data_origin != identity.simulator + WIDE_VARIETY:
+            console.say(
+                f"Note: this policy learnt from {data_origin}, and has seen no picture of {identity.simulator}."
+            )
+    elif data_origin not in ("", identity.simulator):
         console.warn(
             f"This policy's pictures come from {data_origin}, and it drives in {identity.simulator}, which looks "
             "different. Expect it to drive badly; record its data on the backend that it is to drive on."
@@ -91,18 +96,25 @@ def _saved_driver(name: str, policy: SavedPolicy, backend: BackendChoice) -> Act
     return ActorSpec.of(name, policy)
 
 
-def find_driver(driver: Any, backend: BackendChoice) -> ActorSpec:
-    """From a scripted driver's name, a saved policy's path, "file.py:Class", a class, or an object."""
+def saved_or_outside(driver: Any) -> SavedPolicy | ActorSpec:
+    """From "pretrained", a saved policy or its path, "file.py:Class", a class, or an object."""
     if isinstance(driver, Policy):
-        return _saved_driver(str(driver._saved.file), driver._saved, backend)
+        return driver._saved
     if not isinstance(driver, str | os.PathLike):
         return object_driver(driver)
-    if (name := os.fspath(driver)) in SCRIPTED:
-        return ActorSpec(name, name, functools.partial(_scripted, name))
-    if in_file := re.fullmatch(r"(.+\.py)(?::(\w*))?", name):
+    if in_file := re.fullmatch(r"(.+\.py)(?::(\w*))?", name := os.fspath(driver)):
         return file_driver(name, Path(in_file[1]).expanduser(), in_file[2] or "")
     path = Path(name).expanduser()
-    if not path.exists() and name.isidentifier():
+    if not path.exists() and name.isidentifier() and name != PRETRAINED:
         others = "A run folder, a .ckpt or .onnx file, or file.py:Class also serves."
-        raise InputError(f"{unknown_name('driver', name, SCRIPTED)} {others}")
-    return _saved_driver(name, read_policy(path), backend)
+        raise InputError(f"{unknown_name('driver', name, (PRETRAINED, *SCRIPTED))} {others}")
+    return read_policy(path)
+
+
+def find_driver(driver: Any, backend: BackendChoice) -> ActorSpec:
+    """From a scripted driver's name, or from what `saved_or_outside` takes."""
+    name = os.fspath(driver) if isinstance(driver, str | os.PathLike) else ""
+    if name in SCRIPTED:
+        return ActorSpec(name, name, functools.partial(_scripted, name))
+    found = saved_or_outside(driver)
+    return _saved_driver(name or str(found.file), found, backend) if isinstance(found, SavedPolicy) else found

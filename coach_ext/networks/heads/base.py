@@ -83,7 +83,7 @@ class Head(Block):
 
     def output_size(self, spaces: Spaces) -> int:
         """The width of its linear layer, by default that of the action. Raise `self.error` if `spaces` do not suit."""
-        return len(spaces[ACTION].names) if spaces[ACTION].is_discrete else spaces[ACTION].shape[0]
+        return sum(spaces[ACTION].choice_counts) or spaces[ACTION].shape[0]
 
     def activate(self, outputs: Tensor) -> Tensor:
         """From the linear layer's (rows, outputs) to a tensor of that shape."""

@@ -6,14 +6,22 @@ from dataclasses import KW_ONLY, field
 import numpy as np
 
 from coach_ext.core.declared import NonNegative, Positive
-from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE, MEASUREMENTS, ROUTE_AHEAD, ROUTE_SPACING_M, SPEED
+from coach_ext.core.driving_spaces import (
+    ACTION,
+    ACTION_SPACE,
+    MEASUREMENTS,
+    ROUTE_AHEAD,
+    ROUTE_SPACING_M,
+    SPEED,
+    TARGET_SPEED,
+)
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.sampling import Target
 from coach_ext.filters.action import ActionFilter
 from coach_ext.networks.framework import Tensor, ops
 from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors, penalty_of
 
-PATH, WANTED_SPEED, _TARGET_SPEED = "path", "wanted_speed", "target_speed"
+PATH, WANTED_SPEED = "path", "wanted_speed"
 
 
 class PathFollower(ActionFilter):
@@ -93,7 +101,7 @@ class PathHeadParameters(Head):
             raise self.error("speeds_mps", "they must rise from 0. Use such a list as [0, 2, 5, 8].")
 
     def targets(self) -> dict[str, Target]:
-        return {PATH: Target(ROUTE_AHEAD, normalised=True), _TARGET_SPEED: Target(_TARGET_SPEED)}
+        return {PATH: Target(ROUTE_AHEAD, normalised=True), TARGET_SPEED: Target(TARGET_SPEED)}
 
     def output_size(self, spaces: Spaces) -> int:
         if spaces[ACTION].names != ACTION_SPACE.names or SPEED not in getattr(spaces.get(MEASUREMENTS), "names", ()):
@@ -106,7 +114,7 @@ class PathHeadParameters(Head):
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
         (logits, path), speeds = self._split(outputs, spaces), np.array(self.speeds_mps, np.float32)
-        passed = ops.clip((targets[_TARGET_SPEED] - speeds[:-1]) / np.diff(speeds), 0, 1)  # Of each gap.
+        passed = ops.clip((targets[TARGET_SPEED] - speeds[:-1]) / np.diff(speeds), 0, 1)  # Of each gap.
         shares = ops.pad(passed, [(0, 0), (1, 0)], constant_values=1) - ops.pad(passed, [(0, 0), (0, 1)])
         cross_entropy = -ops.sum(shares * ops.log_softmax(logits), axis=1)
         return ops.mean(penalty_of(self, path - targets[PATH]), (1, 2)) + self.speed_weight * cross_entropy

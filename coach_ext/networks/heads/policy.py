@@ -1,9 +1,13 @@
 """The heads of behaviour cloning and of reinforcement learning."""
 
+import itertools
 from dataclasses import KW_ONLY
+
+import numpy as np
 
 from coach_ext.core.declared import Positive
 from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
 from coach_ext.networks.framework import Tensor, ops, tf
 from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors, largest
@@ -15,7 +19,8 @@ NEEDS_CHOICES = "it chooses one of a few actions, and these are [{}]. Use anothe
 class PolicyHeadParameters(Head):
     """Gives a continuous action, or a discrete action's logits, whose loss is the cross-entropy.
 
-    It has the fields of `Head`, and by default no layer but the linear one. In a team, each agent gets a copy.
+    It has the fields of `Head`, and by default no layer but the linear one. In a team, each agent gets a copy. An
+    action of several choices, such as a MultiDiscrete one, has logits for each, and their losses are added.
     """
 
     _block_name = POLICY_HEAD
@@ -26,12 +31,24 @@ class PolicyHeadParameters(Head):
         return super().output_size(spaces)
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        if spaces[ACTION].is_discrete:
+        if (space := spaces[ACTION]).kind == "category":
             return -tf.gather(tf.nn.log_softmax(outputs), targets[ACTION], batch_dims=1)
-        return super().losses(outputs, targets, spaces)
+        if not space.is_discrete:
+            return super().losses(outputs, targets, spaces)
+        chosen = tf.unstack(tf.cast(targets[ACTION], tf.int64) - np.array(space.low, np.int64), axis=1)
+        pairs = zip(_logits(outputs, space), chosen, strict=True)
+        return -tf.add_n([tf.gather(tf.nn.log_softmax(own), choice, batch_dims=1) for own, choice in pairs])
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
-        return {ACTION: largest(outputs) if spaces[ACTION].is_discrete else outputs}
+        if not (space := spaces[ACTION]).is_discrete or space.kind == "category":
+            return {ACTION: largest(outputs) if space.is_discrete else outputs}
+        chosen = ops.stack([largest(own) for own in _logits(outputs, space)], axis=1)
+        return {ACTION: ops.cast(chosen, "int64") + np.array(space.low, np.int64)}
+
+
+def _logits(outputs: Tensor, space: Space) -> list[Tensor]:
+    """Of each of an action's choices."""
+    return [outputs[:, start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(space.choice_counts)])]
 
 
 class _RewardHead(Head):

@@ -6,12 +6,13 @@ from collections import defaultdict
 import numpy as np
 
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.driving.backends.builtin import lights, traffic, walkers
+from coach_ext.driving.backends.builtin import lights, traffic, variety, walkers
+from coach_ext.driving.backends.builtin.camera.appearance import Appearance, random_appearance, usual_appearance
 from coach_ext.driving.backends.builtin.camera.renderer import Renderer
 from coach_ext.driving.backends.builtin.facts import IDENTITY, MOST_OTHERS, bays_of
 from coach_ext.driving.backends.builtin.ground import Ground, build_ground
 from coach_ext.driving.backends.builtin.player import drive_player, measure_footprint
-from coach_ext.driving.backends.builtin.scenery import build_scenery, style_of
+from coach_ext.driving.backends.builtin.scenery import build_scenery, style_of, wide_style
 from coach_ext.driving.backends.builtin.state import AGENT_STATE, STATUS, Worlds
 from coach_ext.driving.car import CarModel
 from coach_ext.driving.compiled import in_parallel, kernel
@@ -37,16 +38,31 @@ class _Site:
 
 
 class _Scenery:
-    def __init__(self, site: _Site, variant: int) -> None:
-        self._site, self.props = site, build_scenery(site.town, site.ground, variant)
-        self._style = style_of(site.town, variant)
+    def __init__(self, site: _Site, variant: int, is_varied: bool) -> None:
+        self._site, self.style = site, (wide_style if is_varied else style_of)(site.town, variant)
+        self.props = build_scenery(site.town, site.ground, variant, self.style)
 
     @functools.cached_property
     def renderer(self) -> Renderer:
-        return Renderer(self._site.town, self._site.ground, self.props, self._style)
+        return Renderer(self._site.town, self._site.ground, self.props, self.style)
 
 
 _site, _scenery = functools.cache(_Site), functools.lru_cache(maxsize=4)(_Scenery)
+
+
+class _Setting:
+    """What a slot's episode has beside its state."""
+
+    def __init__(self, site: _Site, scene: Scene) -> None:
+        self._scene, self.scenery = scene, _scenery(site, scene.scenery, scene.is_varied)
+        self.car = variety.random_car(np.random.default_rng([scene.seed, 2])) if scene.is_varied else _CAR_MODEL
+        self._spell, self._appearance = -1, usual_appearance(self.scenery.style, scene.weather)
+
+    def appearance(self, step: int) -> Appearance:
+        if self._scene.is_varied and self._spell != (spell := step // variety.APPEARANCE_STEPS):
+            random = np.random.default_rng([self._scene.seed, 3, spell])
+            self._spell, self._appearance = spell, random_appearance(self.scenery.style, random)
+        return self._appearance
 
 
 @kernel
@@ -101,7 +117,7 @@ class Simulator:
 
     def __init__(self, town: Town, cameras: dict[str, Space], slots: int) -> None:
         self.slots, self._cameras, self._site = slots, cameras, _site(town)
-        self._looks: dict[int, tuple[_Scenery, int]] = {}
+        self._settings: dict[int, _Setting] = {}
         self._views: dict[int, World] = {}
         self._worlds = Worlds(
             np.zeros(slots, PLAYER),
@@ -115,7 +131,7 @@ class Simulator:
 
     def reset(self, slot: int, scene: Scene) -> None:
         site, worlds, random = self._site, self._worlds, np.random.default_rng(scene.seed)
-        self._looks[slot] = _scenery(site, scene.scenery), scene.weather
+        self._settings[slot] = _Setting(site, scene)
         free = np.hypot(*(site.bay_places - scene.start[:2]).T) > _CLEAR_OF_PLAYER_M
         worlds.light_offsets_s[slot] = random.uniform(0, 12 * lights.TURN_S, len(site.town.junctions))
         bays = random.permutation(site.bays[free])[: scene.cars]
@@ -135,24 +151,26 @@ class Simulator:
         agents["forwards"] = random.random(count) < 0.5
         agents["offset"] = random.uniform(-0.5, 1.2, count)
         agents["crossing_factor"] = scene.crossing_factor
+        if scene.is_varied:
+            variety.vary_traffic(others, agents, random)
         _begin(site.town.roads, site.ground, site.pavements, worlds, slot, bays)
         self._views[slot] = World(worlds.players[slot], others, worlds.lights[slot])
 
-    def _rows_by_look(self, slots: np.ndarray) -> dict[tuple[_Scenery, int], list[int]]:
-        """By scenery and weather."""
-        groups = defaultdict(list)
+    def _rows_by_look(self, slots: np.ndarray) -> dict[tuple[_Scenery, Appearance], list[int]]:
+        groups, steps = defaultdict(list), self._worlds.statuses["step"].tolist()
         for row, slot in enumerate(slots.tolist()):
-            groups[self._looks[slot]].append(row)
+            setting = self._settings[slot]
+            groups[setting.scenery, setting.appearance(steps[slot])].append(row)
         return groups
 
     def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
         site, controls, groups = self._site, controls.astype(np.float64), defaultdict(list)
         for row, slot in enumerate(slots.tolist()):
-            groups[self._looks[slot][0]].append(row)
-        step = functools.partial(_step, _CAR_MODEL, site.town.roads, site.ground, site.pavements, self._worlds)
+            groups[self._settings[slot].scenery, self._settings[slot].car].append(row)
+        shared = site.town.roads, site.ground, site.pavements, self._worlds
         in_parallel(
-            functools.partial(step, scenery.props, slots[part], controls[part])
-            for scenery, rows in groups.items()
+            functools.partial(_step, car, *shared, scenery.props, slots[part], controls[part])
+            for (scenery, car), rows in groups.items()
             for part in (rows[first : first + _WORLDS_PER_JOB] for first in range(0, len(rows), _WORLDS_PER_JOB))
         )
         return []
@@ -165,8 +183,8 @@ class Simulator:
         in_parallel(
             job
             for name, space in self._cameras.items()
-            for (scenery, _), rows in self._rows_by_look(slots).items()
-            for job in scenery.renderer.jobs(batch[name], rows, slots, self._worlds, space)
+            for (scenery, look), rows in self._rows_by_look(slots).items()
+            for job in scenery.renderer.jobs(batch[name], rows, slots, self._worlds, space, look)
         )
         return batch
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from coach_ext.driving.world import BOX_FIELDS
 
 STOREY_M = 3.2
 LOOKS = 6
+#: The width and the height of each kind of clutter: a bin, a bench, a vending machine, a sign, a bush and a shelter.
+CLUTTER_SIZES_M = ((0.6, 1.0), (1.8, 0.9), (1.0, 1.9), (0.7, 2.8), (2.2, 1.4), (2.6, 2.5))
 #: The official runner's maps end 14.3 m beyond the outermost lanes, and it crashes if the car leaves them.
 _TOWN_WALL_MARGIN_M, _TOWN_WALL_HEIGHT_M = 14.0, 2.0
 
@@ -27,6 +29,7 @@ class Kind(enum.IntEnum):
     TREE = 3
     LAMP = 4
     LIGHT_POLE = 5
+    CLUTTER = 6
 
 
 #: A solid upright box. For a tree it is the trunk, and `height` is the crown's top.
@@ -48,6 +51,14 @@ class Style:
     facades: tuple[tuple[int, int, int], ...]
     fence: tuple[int, int, int]
     wall: tuple[int, int, int]
+    #: Above 0, it has the wide variety, whose textures are drawn from this seed.
+    seed: int = 0
+    #: A signal's housing: its lower edge, its height and its width.
+    signal_m: tuple[float, float, float] = (2.0, 1.2, 0.56)
+    #: The angle by which the sun is turned from its usual direction.
+    sun_turn: float = 0.0
+    #: The chance of clutter in every 3 m of pavement.
+    clutter_share: float = 0.0
 
 
 _SUBURB = Style(
@@ -101,6 +112,19 @@ def style_of(town: Town, variant: int = 0) -> Style:
     )
 
 
+def wide_style(town: Town, variant: int) -> Style:
+    """With darker and duller houses, clutter, and signals that are higher and smaller, as CARLA's are."""
+    style, random = style_of(town, variant + 1), np.random.default_rng([variant, 1])
+    colours, dullness, light = np.array(style.facades), random.uniform(0, 0.9, (LOOKS, 1)), random.uniform(0.35, 1.15)
+    facades = ((colours + dullness * (colours.mean(axis=1, keepdims=True) - colours)) * light).clip(0, 255).astype(int)
+    size = random.uniform(0.65, 1.1)
+    return replace(
+        style, facades=tuple(map(tuple, facades.tolist())), seed=variant + 1, built_share=random.uniform(0.1, 0.9),
+        signal_m=(random.uniform(2.0, 2.9), 1.2 * size, 0.56 * size), sun_turn=random.uniform(0, math.tau),
+        clutter_share=random.uniform(0.03, 0.35),
+    )  # fmt: skip
+
+
 @functools.cache
 def _roadside(town: Town) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The loops along which lamps stand, and those along which plots lie, in every layout."""
@@ -108,10 +132,10 @@ def _roadside(town: Town) -> tuple[list[np.ndarray], list[np.ndarray]]:
     return outlines(ground, 0.7, 27.0), outlines(ground, PAVEMENT_WIDTH_M + 0.2, 1.0)
 
 
-def build_scenery(town: Town, ground: Ground, variant: int) -> np.ndarray:
-    """An array of PROP. Each variant is another layout, in a style of its own."""
-    random, style = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style_of(town, variant)
-    props: list[_Prop] = [(*light[["x", "y", "yaw"]], 0.09, 0.09, 2.3, Kind.LIGHT_POLE, 0) for light in town.lights]
+def build_scenery(town: Town, ground: Ground, variant: int, style: Style) -> np.ndarray:
+    """An array of PROP. Each variant is another layout."""
+    random, pole_m = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style.signal_m[0] + 0.3
+    props: list[_Prop] = [(*light[["x", "y", "yaw"]], 0.09, 0.09, pole_m, Kind.LIGHT_POLE, 0) for light in town.lights]
     lamp_loops, plot_loops = _roadside(town)
     for loop in lamp_loops:
         for x, y, yaw in loop:
@@ -131,7 +155,19 @@ def build_scenery(town: Town, ground: Ground, variant: int) -> np.ndarray:
                 props += _boundary(plot, random)
             if not built:
                 props += _trees(plot, style, ground, random)
+    props += [item for loop in plot_loops for item in _clutter(loop, town, style, random)]
     return np.array(props + buildings + _town_wall(town), PROP)
+
+
+def _clutter(loop: np.ndarray, town: Town, style: Style, random: np.random.Generator) -> list[_Prop]:
+    """On the pavement, inside this loop of plots. None hides a signal."""
+    props: list[_Prop] = []
+    for x, y, yaw in loop[::3][random.random(len(loop[::3])) < style.clutter_share]:
+        width_m, height_m = CLUTTER_SIZES_M[(look := int(random.integers(2 * LOOKS))) % LOOKS]
+        place = [x, y] - polylines.rightward(yaw) * random.uniform(0, PAVEMENT_WIDTH_M - 0.6 - width_m / 2)
+        if height_m < 2 or np.all(np.hypot(town.lights["x"] - place[0], town.lights["y"] - place[1]) > 15):
+            props.append((*place, yaw, 0.2, width_m / 2, height_m, Kind.CLUTTER, look))
+    return props
 
 
 def _town_wall(town: Town) -> list[_Prop]:

@@ -20,10 +20,13 @@ STATUS = np.dtype(
     ],
     align=True,
 )
+#: How a car or a walker is drawn: as in the benchmarks, or as one of the wide variety's models.
+USUAL, VARIED, TWO_WHEELER = range(3)
 #: The intentions of another car or a walker.
 AGENT_STATE = np.dtype(
     [
         ("look", "i8"),
+        ("model", "i8"),
         ("pace", "f8"),  # The speed it likes.
         ("waited_s", "f8"),
         ("lane", "i8"),  # Cars only, down to `stage`.

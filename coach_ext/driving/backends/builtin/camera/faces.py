@@ -6,10 +6,10 @@ import math
 import cv2
 import numpy as np
 
-from coach_ext.driving.backends.builtin.camera import textures
+from coach_ext.driving.backends.builtin.camera import models, textures
 from coach_ext.driving.backends.builtin.camera.weather import direction_to_sun
 from coach_ext.driving.backends.builtin.ground import CELL_M, Ground, smooth_noise
-from coach_ext.driving.backends.builtin.scenery import STOREY_M, Kind
+from coach_ext.driving.backends.builtin.scenery import STOREY_M, Kind, Style
 from coach_ext.driving.roads import polylines
 from coach_ext.driving.roads.town import Town
 
@@ -33,7 +33,6 @@ FACE = np.dtype(
 SHADOW_CELL_M = CELL_M / 2
 BLUR_LEVELS = 6
 _TREE_WIDTH_SHARE = 0.7
-_SIGNAL_BOTTOM_M, _SIGNAL_TOP_M, _SIGNAL_HALF_WIDTH_M = 2.0, 3.2, 0.28
 
 
 def _footprints(boxes: np.ndarray, half_length: np.ndarray | float, half_width: np.ndarray | float) -> np.ndarray:
@@ -55,7 +54,7 @@ def _panel(
     return (*left, top_m), (*(right - left), 0), (0, 0, bottom_m - top_m), repeats, texture, label, flags, signal
 
 
-def _prop_faces(prop: np.void, corners: np.ndarray) -> list[tuple]:
+def _prop_faces(prop: np.void, corners: np.ndarray, style: Style) -> list[tuple]:
     x, y, yaw, _, half_width, height, kind, look = prop.item()
     middle = np.array([x, y])
     if kind == Kind.BUILDING:
@@ -81,7 +80,10 @@ def _prop_faces(prop: np.void, corners: np.ndarray) -> list[tuple]:
         return [_panel(corners[1], corners[2], 0, height, textures.WALL, WALL, 0, (2.0, math.inf))]
     reach = np.array([height * _TREE_WIDTH_SHARE / 2 if kind == Kind.TREE else half_width, 0])
     if kind == Kind.TREE:
-        return [_panel(middle - reach, middle + reach, 0, height, textures.TREE + look, VEGETATION, CUTOUT | BILLBOARD)]
+        tree = models.TREE + (look + style.seed) % models.TREES if style.seed else textures.TREE + look
+        return [_panel(middle - reach, middle + reach, 0, height, tree, VEGETATION, CUTOUT | BILLBOARD)]
+    if kind == Kind.CLUTTER:
+        return [_panel(middle - reach, middle + reach, 0, height, models.CLUTTER + look, OTHER, CUTOUT | BILLBOARD)]
     faces = [_panel(middle - reach, middle + reach, 0, height, textures.POLE, POLE, BILLBOARD)]
     if kind == Kind.LAMP:
         faces.append(
@@ -90,8 +92,8 @@ def _prop_faces(prop: np.void, corners: np.ndarray) -> list[tuple]:
     return faces
 
 
-def _signal_faces(index: int, corners: np.ndarray) -> list[tuple]:
-    heights = (_SIGNAL_BOTTOM_M, _SIGNAL_TOP_M)
+def _signal_faces(index: int, corners: np.ndarray, style: Style) -> list[tuple]:
+    heights = (style.signal_m[0], style.signal_m[0] + style.signal_m[1])
     housing = [
         _panel(corners[side], corners[(side + 1) % 4], *heights, textures.HOUSING, SIGN, ONE_SIDED)
         for side in (1, 2, 3)
@@ -99,12 +101,14 @@ def _signal_faces(index: int, corners: np.ndarray) -> list[tuple]:
     return [_panel(corners[0], corners[1], *heights, textures.SIGNAL, SIGN, ONE_SIDED | GLOWS, signal=index), *housing]
 
 
-def static_faces(town: Town, props: np.ndarray) -> np.ndarray:
+def static_faces(town: Town, props: np.ndarray, style: Style) -> np.ndarray:
     """An array of FACE. Those with holes come last: testing holes is slow, and what is hidden by then is spared it."""
     footprints = _footprints(props, props["half_length"], props["half_width"])
-    listed = [face for prop, corners in zip(props, footprints, strict=True) for face in _prop_faces(prop, corners)]
-    for index, corners in enumerate(_footprints(town.lights, 0.16, _SIGNAL_HALF_WIDTH_M)):
-        listed += _signal_faces(index, corners)
+    listed = [
+        face for prop, corners in zip(props, footprints, strict=True) for face in _prop_faces(prop, corners, style)
+    ]
+    for index, corners in enumerate(_footprints(town.lights, 0.16, style.signal_m[2] / 2)):
+        listed += _signal_faces(index, corners, style)
     faces = np.array(listed, FACE)
     return faces[np.argsort(faces["flags"] & CUTOUT, kind="stable")]
 
@@ -115,9 +119,9 @@ def _gaps_in_crowns(rows: int, columns: int) -> np.ndarray:
     return np.tile(tile, (rows // 256 + 1, columns // 256 + 1))[:rows, :columns].copy()
 
 
-def cast_shadows(ground: Ground, props: np.ndarray, sun_altitude_deg: float) -> np.ndarray:
+def cast_shadows(ground: Ground, props: np.ndarray, sun_turn: float, sun_altitude_deg: float) -> np.ndarray:
     """(BLUR_LEVELS, rows, columns) uint8 of the ground in shade, each level twice as blurred as the last."""
-    to_sun = direction_to_sun(sun_altitude_deg)
+    to_sun = direction_to_sun(sun_altitude_deg, sun_turn)
     per_metre_up = -to_sun[:2] / to_sun[2]
     rows, columns = (round(size * CELL_M / SHADOW_CELL_M) for size in ground.flow.shape)
     solid, foliage = np.zeros((2, rows, columns), np.uint8)

@@ -24,6 +24,7 @@ from coach_ext.driving.backends.builtin.camera.lanes import (
 from coach_ext.driving.backends.builtin.camera.paving import Paving
 from coach_ext.driving.backends.builtin.camera.raster import Canvas, Eye, Scenery, plus, scaled
 from coach_ext.driving.backends.builtin.camera.shading import Colours
+from coach_ext.driving.backends.builtin.camera.weather import SUN_AZIMUTH
 from coach_ext.driving.backends.builtin.state import Worlds
 from coach_ext.driving.compiled import helper, kernel, uint64
 
@@ -128,6 +129,15 @@ def _shade_faces(canvas: Canvas, atlas: np.ndarray, samples: int, row: int, star
 
 
 @helper
+def _glare(backdrop: Backdrop, lighting: np.void, heading: float, start: int) -> Lanes:
+    """The sun's streak on rough ground, for WIDTH pixels. `heading` is in the sky's picture."""
+    aside = (load(backdrop.azimuths, start) + ((heading - SUN_AZIMUTH + math.pi) % (2 * math.pi) - math.pi)) * 5
+    below = (load(backdrop.elevations, start) + lighting["to_sun"][2]) * 3
+    lobe = 1 / (1 + aside * aside + below * below)
+    return lighting["glare"] * lobe * lobe
+
+
+@helper
 def _shade_row(
     space: Workspace, atlas: np.ndarray, ground: Paving, backdrop: Backdrop, eye: Eye, lighting: np.void,
     heading: float,
@@ -136,7 +146,7 @@ def _shade_row(
     pixels, stride, centre = space.pixels, space.pixels.shape[1], (eye.samples - 1) / 2
     width, line = stride - WIDTH, paving.ground_row(eye, centre, row * eye.samples + centre)
     look, haze = paving.look_of(ground, lighting), line.depth_m / (line.depth_m + lighting["visibility_m"])
-    overhead = ints(0)
+    overhead, finish = ints(0), ground.finish[0]
     if look.wet:
         elevation = floats(-backdrop.elevations[row, width // 2])
         overhead = shading.packed(shading.shade_sky(backdrop.sky, heading, floats(0), elevation))
@@ -157,11 +167,14 @@ def _shade_row(
         elif any_of(bare > 0):
             prefetch(ground.grain, load(next_cells, start), 0)
             grain = gather(ground.grain, load(cells, start), 0) / paving.GRAIN_UNIT
-            own, mirror = paving.shade_ground(space.strip, look, line, start, grain, under_car)
+            own, mirror, sunlit = paving.shade_ground(space.strip, finish, look, line, start, grain, under_car)
             if look.wet:  # It shows the picture so far, flipped about the foot of what stands in each column.
                 sources = min(2 * skyline + (1 - row), row - 1)
                 mirrored = gather(pixels, max(sources, 0) * stride + ramp(), start)
                 own = plus(own, shading.unpacked(where(sources < 0, overhead, mirrored)), mirror)
+            if lighting["glare"]:
+                glare = _glare(backdrop, lighting, heading, row * stride + start) * sunlit
+                own = plus(own, look.sun, glare * (0.3 + mirror) * (1 + 0.25 * grain))
             colours = plus(plus(colours, own, bare * (1 - haze)), look.haze, bare * haze)
         store(pixels, row * stride + start, shading.packed(colours))
 
@@ -198,7 +211,8 @@ def colour(
     """Fill these rows of `images`, each with the picture of the world in that row of `slots`."""
     for index in rows:
         image, slot = images[index], slots[index]
-        eye, heading = _eye(lens, worlds.players[slot]), (worlds.players[slot]["yaw"] + lens["yaw"]) % (2 * math.pi)
+        eye = _eye(lens, worlds.players[slot])
+        heading = (worlds.players[slot]["yaw"] + lens["yaw"] - lighting["sky_turn"]) % (2 * math.pi)
         _find_faces(space.canvas, atlas, scenery, eye, lighting, worlds, slot)
         for start in range(0, image.shape[1], WIDTH):
             store(space.skyline, start, 0)
@@ -216,7 +230,7 @@ def depth_or_labels(
     scenery: Scenery, ground: Paving, backdrop: Backdrop, lens: np.void, lighting: np.void,
 ) -> None:  # fmt: skip
     """As `colour`. Images of bytes get labels, and others depth."""
-    canvas, (_, height, width, _) = space.canvas, images.shape
+    canvas, finish, (_, height, width, _) = space.canvas, ground.finish[0], images.shape
     for index in rows:
         eye = _eye(lens, worlds.players[slots[index]])
         _find_faces(canvas, atlas, scenery, eye, lighting, worlds, slots[index])
@@ -226,7 +240,7 @@ def depth_or_labels(
             if has_ground:
                 paving.read_ground(space.strip, ground, backdrop.shadows, eye, line, width)
             for start in range(0, width, WIDTH):
-                labels = paving.ground_labels(space.strip, line, start) if has_ground else ints(faces.NOTHING)
+                labels = paving.ground_labels(space.strip, finish, line, start) if has_ground else ints(faces.NOTHING)
                 store(space.pixels, start, labels)
             for pixel in range(width):
                 face = canvas.seen[canvas.owner[row, pixel]]

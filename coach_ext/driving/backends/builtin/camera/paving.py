@@ -32,15 +32,12 @@ from coach_ext.driving.backends.builtin.ground import (
     LINE_OFFSET,
     NO_LINE,
     PATCHES,
-    PAVEMENT_WIDTH_M,
 )
 from coach_ext.driving.compiled import float32, helper, int64, uint64
 
 GRAIN_CELL_M, GRAIN_CELLS, GRAIN_LEVELS, GRAIN_UNIT = 0.016, 512, 7, 24
-_KERB_HEIGHT_M, _KERB_WIDTH_M = 0.13, 0.22
-_LINE_HALF_WIDTH_M, _DASH_M, _DASH_PERIOD_M = 0.08, 3.0, 6.0
-_SLAB_M, _JOINT_M = 1.0, 0.04
-_LINE_COLOUR = (226.0, 184.0, 60.0)
+_KERB_WIDTH_M, _SLAB_M, _JOINT_M = 0.22, 1.0, 0.04
+_EDGE_LINE_INSET_M = 0.4
 #: A run is the pixels from one reading to the next.
 _READING_SPACING_M, _SHORTEST_RUN, _LONGEST_RUN = 0.5, 3, 32
 
@@ -56,11 +53,11 @@ def new_strip() -> np.ndarray:
 
 
 class Paving(NamedTuple):
-    """`colours` has the rows asphalt, pavement and verge. `grain` has blur levels, `tiled` and in GRAIN_UNITs."""
+    """`finish` is one FINISH. `grain` has blur levels, `tiled` and in GRAIN_UNITs."""
 
     corner: np.ndarray
     surface: np.ndarray
-    colours: np.ndarray
+    finish: np.ndarray
     grain: np.ndarray
 
 
@@ -143,7 +140,9 @@ def read_ground(strip: np.ndarray, paving: Paving, shadows: np.ndarray, eye: Eye
         columns, right = _cells(x / faces.SHADOW_CELL_M, from_x / faces.SHADOW_CELL_M, shade.shape[1])
         rows, down = _cells(y / faces.SHADOW_CELL_M, from_y / faces.SHADOW_CELL_M, shade.shape[0])
         # The ground is flat, but a ray that lands just behind the kerb would have met its upright face first.
-        kerb_face_m = max(edge[1] * from_x + edge[2] * from_y, 0) * (_KERB_HEIGHT_M / eye.position[2])
+        kerb_face_m = max(edge[1] * from_x + edge[2] * from_y, 0) * (
+            paving.finish[0]["kerb_height_m"] / eye.position[2]
+        )
         readings = (
             edge[0],
             _spread(edge, line, from_x, from_y),
@@ -202,21 +201,32 @@ def _stripes(value: Lanes, spread: Lanes, width: float, period: float) -> Lanes:
 
 
 @helper
-def _cover(strip: np.ndarray, place: _Place, edge: Lanes, per_spread: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """The shares of each pixel that are road, painted line and verge."""
-    offset, spread = _at(strip, _OFFSET, place), _at(strip, _OFFSET_SPREAD, place)
-    on_line = min(offset + spread * 0.5, _LINE_HALF_WIDTH_M) - max(offset - spread * 0.5, -_LINE_HALF_WIDTH_M)
-    road, line = _unit(0.5 - edge * per_spread), floats(0)
-    if any_of(on_line > 0):
-        dashes = _stripes(_at(strip, _ALONG, place), _at(strip, _ALONG_SPREAD, place), _DASH_M, _DASH_PERIOD_M)
-        line = _unit(on_line / spread) * dashes * _unit(_at(strip, _PAINTED, place)) * road
-    return road, line, _unit(0.5 + (edge - (PAVEMENT_WIDTH_M + 0.2)) * per_spread)
+def _band(offset: Lanes, spread: Lanes, half_width: float) -> Lanes:
+    """How much of offset ± spread / 2 lies within `half_width` of 0. Negative if none does."""
+    return min(offset + spread * 0.5, half_width) - max(offset - spread * 0.5, -half_width)
 
 
 @helper
-def ground_labels(strip: np.ndarray, row: GroundRow, start: int) -> Lanes:
+def _cover(
+    strip: np.ndarray, finish: np.void, place: _Place, edge: Lanes, per_spread: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    """The shares of each pixel that are road, painted line and verge."""
+    offset, spread = _at(strip, _OFFSET, place), _at(strip, _OFFSET_SPREAD, place)
+    on_line = _band(offset - finish["line_offset_m"], spread, finish["line_half_width_m"])
+    if finish["line_offset_m"]:
+        on_line = max(on_line, 0) + max(_band(offset + finish["line_offset_m"], spread, finish["line_half_width_m"]), 0)
+    road, line = _unit(0.5 - edge * per_spread), floats(0)
+    if any_of(on_line > 0):
+        along, along_spread = _at(strip, _ALONG, place), _at(strip, _ALONG_SPREAD, place)
+        dashes = _stripes(along, along_spread, finish["dash_m"], finish["dash_period_m"])
+        line = _unit(on_line / spread) * dashes * _unit(_at(strip, _PAINTED, place)) * road
+    return road, line, _unit(0.5 + (edge - finish["verge_from_m"]) * per_spread)
+
+
+@helper
+def ground_labels(strip: np.ndarray, finish: np.void, row: GroundRow, start: int) -> Lanes:
     place = _place(row, start)
-    road, line, verge = _cover(strip, place, _at(strip, _EDGE, place), 1 / _at(strip, _EDGE_SPREAD, place))
+    road, line, verge = _cover(strip, finish, place, _at(strip, _EDGE, place), 1 / _at(strip, _EDGE_SPREAD, place))
     beside = where(verge > 0.5, faces.OTHER, faces.SIDEWALK)
     return where(road > 0.5, where(line > 0.5, faces.ROAD_LINE, faces.ROAD), beside)
 
@@ -227,6 +237,7 @@ class Look(NamedTuple):
     asphalt: Vector
     slabs: Vector
     verge: Vector
+    paint: Vector
     ambient: Vector
     sun: Vector
     haze: Vector
@@ -241,9 +252,10 @@ def _single(values: np.ndarray, factor: float) -> Vector:
 
 @helper
 def look_of(paving: Paving, lighting: np.void) -> Look:
-    colours, puddles = paving.colours, lighting["puddles"]
+    finish, puddles = paving.finish[0], lighting["puddles"]
     return Look(
-        _single(colours[0], 1.0), _single(colours[1], 1.0), _single(colours[2], 1.0), _single(lighting["ambient"], 1.0),
+        _single(finish["asphalt"], 1.0), _single(finish["pavement"], 1.0), _single(finish["verge"], 1.0),
+        _single(finish["paint"], 1.0), _single(lighting["ambient"], 1.0),
         _single(lighting["sun"], np.float64(math.sqrt(lighting["to_sun"][2]))), _single(lighting["haze"], 1.0),
         float32(min(2 * puddles, 1.0)), float32(1.5 * puddles - 1.5),
     )  # fmt: skip
@@ -268,19 +280,38 @@ def find_grain(cells: np.ndarray, row: GroundRow, width: int) -> None:
 
 
 @helper
+def _weathered(
+    strip: np.ndarray, finish: np.void, row: GroundRow, place: _Place, road: Lanes, line: Lanes, grain: Lanes
+) -> tuple[Lanes, Lanes]:
+    """The paint, worn and with any line along the road's edge; and the factor by which repairs and cracks darken."""
+    edge, spread, patches = _at(strip, _EDGE, place), _at(strip, _EDGE_SPREAD, place), _at(strip, _PATCHES, place)
+    line += finish["edge_line"] * _unit(_band(edge + _EDGE_LINE_INSET_M, spread, 0.07) / spread)
+    line = min(line, road) * (1 - finish["wear"] * _unit(0.6 + 0.5 * patches + 0.3 * grain))
+    repairs = _stripes(_at(strip, _ALONG, place), _at(strip, _ALONG_SPREAD, place), 2.2, 11.0)
+    repairs *= _stripes(edge, spread, 1.1, 2.9) * _unit(4 * patches)
+    # A crack follows a contour of the stains.
+    cracks = _unit(1 - 14 * abs(patches + 0.05 * grain - 0.5)) * (1 / (1 + 12 * row.footprint_m))
+    return line, 1 - finish["repairs"] * repairs - finish["cracks"] * cracks
+
+
+@helper
 def shade_ground(
-    strip: np.ndarray, look: Look, row: GroundRow, start: int, grain: Lanes, under_car: Lanes
-) -> tuple[Colours, Lanes]:
-    """Of WIDTH pixels from `start`, before the haze: the ground's colour, and the share of light that it mirrors."""
+    strip: np.ndarray, finish: np.void, look: Look, row: GroundRow, start: int, grain: Lanes, under_car: Lanes
+) -> tuple[Colours, Lanes, Lanes]:
+    """Of WIDTH pixels from `start`, before the haze: the ground's colour, the share of light that it mirrors, and the
+    share that is in the sun.
+    """
     place = _place(row, start)
     edge, spread, patches = _at(strip, _EDGE, place), _at(strip, _EDGE_SPREAD, place), _at(strip, _PATCHES, place)
     per_spread = 1 / spread
-    road, line, verge = _cover(strip, place, edge, per_spread)
+    road, line, verge = _cover(strip, finish, place, edge, per_spread)
     # Tyres polish the middle of each lane, and dirt gathers in the gutter.
-    asphalt = (road - line) * (
-        0.94 + 0.025 * patches + 0.1 * _unit(abs(edge + 2.3) - 0.5) - 0.16 * _unit(1 + edge * 2.5)
-    )
-    colour = plus(scaled(look.asphalt, asphalt), _LINE_COLOUR, line)
+    asphalt = 0.94 + finish["stains"] * patches + finish["polish"] * _unit(abs(edge + 2.3) - 0.5)
+    asphalt -= finish["gutter"] * _unit(1 + edge * 2.5)
+    if finish["is_weathered"]:
+        line, darkening = _weathered(strip, finish, row, place, road, line, grain)
+        asphalt *= darkening
+    colour = plus(scaled(look.asphalt, (road - line) * asphalt), look.paint, line)
     if any_of(road < 1):
         behind_face = edge - _at(strip, _KERB_FACE, place)
         past_face, past_kerb = (
@@ -289,11 +320,14 @@ def shade_ground(
         )
         joints = _stripes(_at(strip, _ALONG, place), _at(strip, _ALONG_SPREAD, place), _JOINT_M, _SLAB_M)
         joints += _stripes(behind_face - _KERB_WIDTH_M, spread, _JOINT_M, _SLAB_M)
-        slabs = 0.48 * (1 - road - past_face) + 1.15 * (past_face - past_kerb)
-        slabs += (past_kerb - verge) * (1 - 0.3 * joints + 0.02 * patches)
+        slabs = finish["kerb_face"] * (1 - road - past_face) + finish["kerb_top"] * (past_face - past_kerb)
+        slabs += (past_kerb - verge) * (1 - finish["joints"] * joints + 0.8 * finish["stains"] * patches)
         colour = plus(plus(colour, look.slabs, slabs), look.verge, verge * (1 + 0.1 * patches))
 
-    mirror = row.gloss * look.wet * (0.2 + 0.65 * road * _unit(2.5 * (patches + 0.15 * grain + look.water_level)))
-    light = plus(look.ambient, look.sun, (1 - _at(strip, _SHADE, place)) * (1 - under_car))
-    own = (1 - mirror) * (1 + 0.05 * grain) * (1 - 0.24 * look.wet) * (1 - 0.4 * under_car)
-    return (colour[0] * light[0] * own, colour[1] * light[1] * own, colour[2] * light[2] * own), mirror
+    floodable = road + finish["pavement_puddles"] * (1 - road - verge)
+    puddle = floodable * _unit(2.5 * (patches + 0.15 * grain + look.water_level))
+    mirror = row.gloss * look.wet * (finish["sheen"] + (0.85 - finish["sheen"]) * puddle)
+    sunlit = (1 - _at(strip, _SHADE, place)) * (1 - under_car)
+    light = plus(look.ambient, look.sun, sunlit)
+    own = (1 - mirror) * (1 + finish["grain"] * grain) * (1 - finish["soaking"] * look.wet) * (1 - 0.4 * under_car)
+    return (colour[0] * light[0] * own, colour[1] * light[1] * own, colour[2] * light[2] * own), mirror, sunlit

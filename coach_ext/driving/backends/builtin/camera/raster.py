@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coach_ext.driving.backends.builtin.camera import faces, textures
+from coach_ext.driving.backends.builtin.camera import faces, models, textures
 from coach_ext.driving.backends.builtin.camera.lanes import WIDTH, Lanes, any_of, gather, ints, load, ramp, store, where
 from coach_ext.driving.backends.builtin.scenery import LOOKS
+from coach_ext.driving.backends.builtin.state import TWO_WHEELER, VARIED
 from coach_ext.driving.compiled import float32, helper, uint64
 from coach_ext.driving.world import STEP_SECONDS
 
@@ -30,8 +31,8 @@ SEEN = np.dtype(
 )
 MOST_SEEN = 8000
 _FARTHEST_BUILDING_M, _FARTHEST_PROP_M = 260.0, 110.0
-_CAR_HEIGHT_M, _WALKER_HEIGHT_M, _WALKER_WIDTH_M = 1.5, 1.78, 0.8
-_CAR_PROFILE = np.array(textures.CAR_PROFILE, np.float64)
+_CAR_HEIGHT_M, _WALKER_HEIGHT_M, _WALKER_WIDTH_M, _RIDER_M = 1.5, 1.78, 0.8, 1.7
+_CAR_PROFILES, _CAR_HEIGHTS_M = models.CAR_PROFILES, models.CAR_HEIGHTS_M
 _CAR_COLOURS = len(textures.CAR_COLOURS)
 _LEVELS = np.array([max(size, 1).bit_length() - 1 for size in range(textures.SIZE + 1)])
 _HALVED = 0.5 ** np.arange(textures.LAST_LEVEL + 1, dtype=np.float32)
@@ -264,22 +265,31 @@ def _in_sight(eye: Eye, x: Any, y: Any, radius_m: Any, farthest_m: Any) -> Any:
 
 
 @helper
-def _draw_car(canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, car: np.void, look: int) -> None:
+def _draw_car(canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, car: np.void, agent: np.void) -> None:
+    look, shape, height_m = agent["look"], 0, _CAR_HEIGHT_M + 0.1 * (agent["look"] // _CAR_COLOURS % 3)
+    first_texture, sides = textures.CAR + look % _CAR_COLOURS * textures.CAR_PANELS, textures.CAR_PANELS - 1
+    if agent["model"] == VARIED:
+        first_texture, shape = models.CAR + look % models.CARS * textures.CAR_PANELS, look % len(_CAR_HEIGHTS_M)
+        height_m = _CAR_HEIGHTS_M[shape]
+    profile, up = _CAR_PROFILES[shape], (0.0, 0.0, height_m)
     cos, sin = math.cos(car["yaw"]), math.sin(car["yaw"])
     length = (2 * car["half_length"] * cos, 2 * car["half_length"] * sin, 0.0)
     width = (-2 * car["half_width"] * sin, 2 * car["half_width"] * cos, 0.0)
-    up = (0.0, 0.0, _CAR_HEIGHT_M + 0.1 * (look // _CAR_COLOURS % 3))
     rear_left = plus(plus((car["x"], car["y"], 0.0), length, -0.5), width, -0.5)
-    first_texture, sides = textures.CAR + look % _CAR_COLOURS * textures.CAR_PANELS, textures.CAR_PANELS - 1
-    for panel in range(sides + 4):
+    # A two-wheeler has no body, but a cross of two pictures in the place of the sides.
+    for panel in range(sides if agent["model"] == TWO_WHEELER else 0, sides + 4):
         texture, label, flags = first_texture + min(panel, sides), faces.VEHICLE, faces.CUTOUT
         if panel < sides:
-            upper, lower = (
-                (panel + 1, panel) if _CAR_PROFILE[panel + 1, 1] > _CAR_PROFILE[panel, 1] else (panel, panel + 1)
-            )
-            corner = plus(plus(rear_left, length, _CAR_PROFILE[upper, 0]), up, _CAR_PROFILE[upper, 1])
-            end = plus(plus(rear_left, length, _CAR_PROFILE[lower, 0]), up, _CAR_PROFILE[lower, 1])
+            upper, lower = (panel + 1, panel) if profile[panel + 1, 1] > profile[panel, 1] else (panel, panel + 1)
+            corner = plus(plus(rear_left, length, profile[upper, 0]), up, profile[upper, 1])
+            end = plus(plus(rear_left, length, profile[lower, 0]), up, profile[lower, 1])
             across, down, flags = width, plus(end, corner, -1.0), faces.CUTOUT if panel in (0, sides - 1) else 0
+        elif panel < sides + 2 and agent["model"] == TWO_WHEELER:
+            texture, down = models.TWO_WHEELER + look % models.TWO_WHEELERS * 2 + panel - sides, (0.0, 0.0, -_RIDER_M)
+            foot, across = (
+                (plus(rear_left, length, 0.3), width) if panel == sides else (plus(rear_left, width, 0.5), length)
+            )
+            corner = plus(foot, down, -1.0)
         elif panel < sides + 2:
             corner, across, down = plus(plus(rear_left, width, panel - sides), up, 1.0), length, (0.0, 0.0, -up[2])
         else:  # The shade under the car, and the shadow beside it.
@@ -290,6 +300,8 @@ def _draw_car(canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, ca
                 0.001,
             )
             across, down, flags = length, width, faces.SHADOW
+            if agent["model"] == TWO_WHEELER:
+                corner, down = plus(corner, width, 0.3), scaled(width, 0.4)
         _draw(canvas, atlas, eye, lighting, corner, across, down, (1.0, 1.0), texture, label, flags)
 
 
@@ -306,9 +318,11 @@ def draw_others(
             corner = (other["x"] - _WALKER_WIDTH_M / 2, other["y"], _WALKER_HEIGHT_M)
             across, down = (_WALKER_WIDTH_M, 0.0, 0.0), (0.0, 0.0, -_WALKER_HEIGHT_M)
             texture, flags = textures.WALKER + look % LOOKS * textures.STRIDES + stride, faces.CUTOUT | faces.BILLBOARD
+            if agents[index]["model"] == VARIED:
+                texture = models.WALKER + look % models.WALKERS * textures.STRIDES + stride
             _draw(canvas, atlas, eye, lighting, corner, across, down, (1.0, 1.0), texture, faces.PEDESTRIAN, flags)
         else:
-            _draw_car(canvas, atlas, eye, lighting, other, look)
+            _draw_car(canvas, atlas, eye, lighting, other, agents[index])
 
 
 class Scenery(NamedTuple):

@@ -11,14 +11,14 @@ from scipy import ndimage
 
 from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import Space, View
-from coach_ext.driving.backends.builtin.camera import faces, frame, paving, raster, textures, weather
+from coach_ext.driving.backends.builtin.camera import faces, frame, models, paving, raster, textures, weather
+from coach_ext.driving.backends.builtin.camera.appearance import Appearance
 from coach_ext.driving.backends.builtin.camera.lanes import WIDTH
 from coach_ext.driving.backends.builtin.ground import Ground, smooth_noise
 from coach_ext.driving.backends.builtin.scenery import Style
 from coach_ext.driving.backends.builtin.state import Worlds
 from coach_ext.driving.roads.town import Town
 
-_LIGHTINGS = np.array([weather.lighting_of(item) for item in weather.WEATHERS])
 #: Wider frames have fine enough pixels to need no second sample.
 _WIDEST_SUPERSAMPLED = 640
 #: Enough that the call itself costs little, and few enough that the cores finish together.
@@ -52,14 +52,22 @@ def _workspace(thread: int, height: int, width: int, samples: int) -> frame.Work
     return frame.new_workspace(height, width, samples)
 
 
+def _mounted(lens: np.void, errors: dict[str, float]) -> np.void:
+    moved = lens.copy()
+    for name, error in errors.items():
+        # A low camera is off by less, and stays above the ground.
+        moved[name] += error * min(lens["up_m"], 1) if name.endswith("_m") else error
+    return moved
+
+
 def _packed(pixels: np.ndarray) -> np.ndarray:
     return pixels.view("<i4").reshape(pixels.shape[:-1])
 
 
 @functools.cache
-def _sky(weather_id: int, halvings: int) -> np.ndarray:
+def _sky(shown: weather.Weather, halvings: int) -> np.ndarray:
     size = (weather.SKY_COLUMNS >> halvings, weather.SKY_ROWS >> halvings)
-    sky = cv2.resize(weather.paint_sky(weather.WEATHERS[weather_id]), size, interpolation=cv2.INTER_AREA)
+    sky = cv2.resize(weather.paint_sky(shown), size, interpolation=cv2.INTER_AREA)
     return _packed(cv2.GaussianBlur(sky, (3, 3), 0))
 
 
@@ -75,44 +83,44 @@ def _grain() -> np.ndarray:
 
 @functools.lru_cache(maxsize=4)
 def _atlas(style: Style) -> np.ndarray:
-    return _packed(textures.paint_atlas(style)).ravel()
+    atlas = textures.paint_atlas(style)
+    return _packed(np.concatenate([atlas, models.paint_models()]) if style.seed else atlas).ravel()
 
 
 class Renderer:
     def __init__(self, town: Town, ground: Ground, props: np.ndarray, style: Style) -> None:
-        colours = np.array([style.asphalt, style.pavement, style.verge], np.float64)
-        self._paving = paving.Paving(ground.corner, ground.surface, colours, _grain())
-        self._atlas, self._scenery = _atlas(style), raster.scenery_of(faces.static_faces(town, props))
-        self._shadows = functools.cache(functools.partial(faces.cast_shadows, ground, props))
+        self._ground, self._atlas = ground, _atlas(style)
+        self._scenery = raster.scenery_of(faces.static_faces(town, props, style))
+        self._shadows = functools.cache(functools.partial(faces.cast_shadows, ground, props, style.sun_turn))
 
-    def _backdrop(self, weather_id: int, view: View, height: int, width: int) -> frame.Backdrop:
+    def _backdrop(self, shown: weather.Weather, view: View, height: int, width: int) -> frame.Backdrop:
         texels_per_pixel = (view.right - view.left) / width * weather.SKY_COLUMNS / (2 * math.pi)
-        sky = _sky(weather_id, min(max(round(math.log2(texels_per_pixel)) - 1, 0), 5))
-        return frame.Backdrop(
-            sky, self._shadows(weather.WEATHERS[weather_id].sun_altitude_deg), *_directions(view, height, width)
-        )
+        sky = _sky(shown, min(max(round(math.log2(texels_per_pixel)) - 1, 0), 5))
+        return frame.Backdrop(sky, self._shadows(shown.sun_altitude_deg), *_directions(view, height, width))
 
     def jobs(
-        self, images: np.ndarray, rows: list[int], slots: np.ndarray, worlds: Worlds, space: Space
+        self, images: np.ndarray, rows: list[int], slots: np.ndarray, worlds: Worlds, space: Space, look: Appearance
     ) -> Iterator[Callable[[], None]]:
-        """Calls that fill these rows of `images`, for worlds of one weather. They may run at once.
+        """Calls that fill these rows of `images`. They may run at once.
 
         `images` is (len(slots), *space.shape): RGB, or depth or labels where the space's channel is so named.
         """
         assert space.view
-        (height, width, _), weather_id = space.shape, int(worlds.statuses["weather"][slots[rows[0]]])
+        height, width, _ = space.shape
         samples = 1 if space.names or width > _WIDEST_SUPERSAMPLED else 2
-        backdrop, lens = (
-            self._backdrop(weather_id, space.view, height, width),
-            _lens(space.view, height, width, samples),
-        )
-        scene = (self._atlas, self._scenery, self._paving, backdrop, lens, _LIGHTINGS[weather_id])
+        ground = paving.Paving(self._ground.corner, self._ground.surface, look.finish, _grain())
+        backdrop = self._backdrop(look.weather, space.view, height, width)
+        lens = _mounted(_lens(space.view, height, width, samples), look.mounting_errors)
+        scene = (self._atlas, self._scenery, ground, backdrop, lens, look.lighting)
 
         def render(part: list[int]) -> None:
             workspace = _workspace(threading.get_ident(), height, width, samples)
             (frame.depth_or_labels if space.names else frame.colour)(
                 images, np.array(part), slots, worlds, workspace, *scene
             )
+            if look.optics and not space.names:
+                for row in part:
+                    look.optics.apply(images[row])
 
         count = math.ceil(len(rows) / max(_PIXELS_PER_JOB // (height * width), 1))
         return (functools.partial(render, rows[first::count]) for first in range(count))

@@ -1,0 +1,80 @@
+"""Shifted, turned and mirrored views, with the labels that go with them."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import Annotated
+
+import cv2
+import numpy as np
+
+from coach_ext.core.declared import Declared, NonNegative, Positive, Range, Share
+from coach_ext.core.driving_spaces import ACTION, CAMERA, COMMAND, ROUTE_AHEAD, TARGET_POINT
+from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.vehicle import margin_m
+from coach_ext.filters.views import clear_rows, moved, synthesise, without_bonnet
+
+#: The fields that hold places, in metres ahead of the car and to its right.
+PLACES = (ROUTE_AHEAD, TARGET_POINT)
+_OPPOSITES = {"left": "right", "right": "left"}
+
+
+class ViewAugmentation(Declared):
+    """Shows the road as from a car that has drifted off the recorded path, with labels that lead back to it.
+
+    A good driver's recording holds no such mistakes, so its clone cannot recover from its own. The views are made as
+    `coach replay` makes them, and need a declared camera. Mirroring needs none. For example::
+
+        agent_params.view_augmentation = coach.ViewAugmentation(mirror_share=0.5)
+
+    Args:
+        probability: The share of a batch that is shifted and turned.
+        shift_m: The largest shift to either side. None is 1 m, or a third of a small vehicle's turning radius.
+        turn_deg: The largest turn to either side.
+        look_ahead_m: The corrected steering meets the recorded path this far ahead. None is 1.5 turning radii. A path
+            and a target point are moved exactly, and do not need it.
+        mirror_share: The share of a batch in which left and right change places. Leave it at 0 where traffic keeps to
+            one side of the road.
+    """
+
+    _: KW_ONLY
+    probability: Share = 0.8
+    shift_m: NonNegative | None = None
+    turn_deg: Annotated[float, Range("from 0 to 30 degrees", 0, 30)] = 8.0
+    look_ahead_m: Positive | None = None
+    mirror_share: Share = 0.0
+
+    def _move(
+        self, batch: Batch, spaces: dict[str, Space], radius_m: float, bonnet_from: float, random: np.random.Generator
+    ) -> None:
+        """In place. `radius_m` is the vehicle's turning radius."""
+        pictures, view = batch[CAMERA], spaces[CAMERA].view
+        assert view
+        most = [margin_m(radius_m) if self.shift_m is None else self.shift_m, math.radians(self.turn_deg)]
+        is_moved = random.random(len(pictures)) < self.probability
+        shifts, turns = (random.uniform(-1, 1, (len(pictures), 2)) * most * is_moved[:, None]).T
+        rows = clear_rows(view, pictures.shape[1], bonnet_from)
+        for row in np.flatnonzero(is_moved):
+            source, target = without_bonnet(pictures[row], view, bonnet_from), moved(view, 0, shifts[row], turns[row])
+            # Replay fills the edges in another way, so a policy that reads the shift from them gains nothing there.
+            pictures[row, :rows] = synthesise([source], target, pictures.shape[1:], cv2.BORDER_REFLECT)[:rows]
+        aim_m = self.look_ahead_m or 1.5 * radius_m
+        steering = batch[ACTION][:, spaces[ACTION].names.index("steer")]
+        # Pure pursuit: a point at the distance L and at y to the side asks for a curvature of 2 y / L².
+        steering[:] = (steering - 2 * radius_m * (shifts + aim_m * turns) / aim_m**2).clip(-1, 1)
+        for name in batch.keys() & PLACES:
+            places = batch[name].reshape(len(pictures), -1, 2) @ [1, 1j]
+            seen = (places - 1j * shifts[:, None]) * np.exp(-1j * turns[:, None])
+            batch[name][:] = np.dstack([seen.real, seen.imag]).reshape(batch[name].shape)
+
+    def _mirror(self, batch: Batch, spaces: dict[str, Space], random: np.random.Generator) -> None:
+        """In place."""
+        rows = random.random(len(batch[CAMERA])) < self.mirror_share
+        batch[CAMERA][rows] = batch[CAMERA][rows, :, ::-1]
+        batch[ACTION][rows, spaces[ACTION].names.index("steer")] *= -1
+        for name in batch.keys() & PLACES:
+            batch[name][rows, ..., 1] *= -1
+        if COMMAND in batch:
+            names = spaces[COMMAND].names
+            batch[COMMAND][rows] = np.take(
+                [names.index(_OPPOSITES.get(name, name)) for name in names], batch[COMMAND][rows]
+            )

@@ -1,0 +1,37 @@
+"""A Donkeycar part that drives with an exported policy. The car needs only NumPy and LiteRT, not coach-ext.
+
+    coach -p Driving_BC --dataset my_tub
+    coach export experiments/Driving_BC/<time> -o pilot.tflite
+
+Copy this file and pilot.tflite to the car, and add the part in manage.py, where the Keras pilot would be:
+
+    V.add(CoachPilot("pilot.tflite"), inputs=["cam/image_array"], outputs=["pilot/angle", "pilot/throttle"],
+          run_condition="run_pilot")
+"""
+
+import numpy as np
+
+try:
+    from ai_edge_litert.interpreter import Interpreter
+except ImportError:  # Donkeycar's own installations have TensorFlow.
+    import tensorflow as tf
+
+    Interpreter = tf.lite.Interpreter
+
+
+class CoachPilot:
+    def __init__(self, path):
+        self._act = Interpreter(model_path=str(path)).get_signature_runner()
+        # Zeros stand for a speed that the car does not measure, the command "follow", and the state at the start.
+        details = self._act.get_input_details()
+        self._inputs = {name: np.zeros(item["shape"], item["dtype"]) for name, item in details.items()}
+
+    def run(self, image):
+        """The steering and the throttle, for an RGB picture of the tub's size."""
+        if image is None:  # The camera has not started yet.
+            return 0.0, 0.0
+        outputs = self._act(**self._inputs | {"forward_camera": np.asarray(image, np.uint8)[None]})
+        if "next_policy_state" in outputs:
+            self._inputs["policy_state"] = outputs["next_policy_state"]
+        steer, throttle, *brake = outputs["action"][0].tolist()
+        return steer, throttle - sum(brake)

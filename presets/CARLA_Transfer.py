@@ -1,0 +1,75 @@
+"""A driver for real CARLA pictures, learnt from the built-in simulator's wide variety. Shipped as `pretrained`."""
+
+import coach_ext as coach
+from coach_ext import Conv2d, Dense, Residual
+
+STEPS = 28_000
+
+schedule_params = coach.ScheduleParameters(
+    improve_steps=coach.TrainingSteps(STEPS),
+    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
+    evaluation_steps=coach.EnvironmentEpisodes(4),  # For the video. The last policy is the one that is tested.
+)
+
+halve = Conv2d(64, 3, 2, padding="same")
+block = Residual([Conv2d(64, 3, 1, padding="same"), Conv2d(64, 3, 1, padding="same", activation_function="none")])
+camera = coach.InputEmbedderParameters(
+    scheme=[Conv2d(32, 4, 4), halve, block, halve, block, Conv2d(32, 1, 1), Dense(192)], batchnorm=True
+)
+network = coach.NetworkParameters(
+    input_embedders_parameters={"forward_camera": camera},
+    middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(192)]),
+    heads_parameters=[
+        coach.PathHeadParameters(
+            scheme=[Dense(64)], num_output_head_copies=4, loss="huber", huber_delta=0.3, loss_weight=3, speed_weight=0.3
+        ),
+        coach.AuxiliaryHeadParameters("light_state", loss_weight=0.2),
+        coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.2),
+    ],
+    batch_size=64,
+    learning_rate=coach.CosineSchedule(0.004, 0.00004, STEPS, warm_up_steps=100),
+    optimizer_epsilon=1e-6,
+    weight_decay=0.05,
+)
+
+agent_params = coach.DAggerAgentParameters(
+    network_wrappers={"main": network},
+    # Little, since the renderer draws the variety, and keeps shadows on the ground.
+    augmentation=coach.ImageAugmentation(
+        probability=0.5, brightness=0.3, contrast=0.3, saturation=0.4, tone=0.08, blur=0, noise=0, masks=0
+    ),
+    steps_between_rounds=coach.TrainingSteps(7100),
+    frames_per_round=38_400,
+    error_weight=5,
+)
+agent_params.memory.default_dataset_path = "datasets/carla_transfer"
+agent_params.memory.compression = "jpeg"
+agent_params.memory.validation_share = 0.01
+agent_params.memory.class_weights = {"follow": 3}
+agent_params.memory.waiting_frame_weight = 0.5
+agent_params.memory.steering_balance = 0.3
+# From the top row, since CARLA's lamps hang higher than the benchmark towns' do here.
+agent_params.input_filter.add_observation_filter(
+    "forward_camera", "cropping", coach.ObservationCropFilter(crop_low=(0, 0, 0), crop_high=(380, -1, -1))
+)
+agent_params.input_filter.add_observation_filter(
+    "forward_camera", "rescale", coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((64, 160, 3)))
+)
+
+env_params = coach.CarlaEnvironmentParameters(
+    recording=coach.RecordingParameters(
+        frames=320_000,
+        variety=0.8,
+        scenery_layouts=100,
+        max_cars=130,
+        max_walkers=250,
+        crossing_factor=12,
+        expert="cautious_expert",
+    ),
+    experiment_suite=coach.NoCrash("Town01", tasks=["regular", "dense"]),
+    test_suite=coach.NoCrash("Town02", weathers=[10, 14]),
+)
+
+graph_manager = coach.BasicRLGraphManager(
+    agent_params, env_params, schedule_params, coach.VisualizationParameters(dump_mp4=True, tensorboard=True)
+)
