@@ -18,6 +18,7 @@ def parser_for(description: str, names: Collection[str], output: str) -> argpars
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("-o", "--output", type=Path, default=Path("experiments", output))
     parser.add_argument("--only", nargs="+", choices=names, default=list(names), help="train only these variants")
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, help="train only these seeds")
     return parser
 
 
@@ -34,7 +35,7 @@ def compared(
 ) -> list[dict[str, Any]]:
     """The records of `coach compare` for all variants that the folder holds. The first is the baseline."""
     folder = arguments.output
-    for seed in SEEDS:
+    for seed in arguments.seeds:
         for name in arguments.only:
             finished_run(variant(name), folder, name, seed)
     return list(coach.compare([folder / name for name in names if (folder / name).exists()], output=folder / "all.csv"))

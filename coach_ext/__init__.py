@@ -85,8 +85,11 @@ from coach_ext.parameters.driving import (
     CoRL2017,
     DrivingSuite,
     DrivingTask,
+    LeaderboardSuite,
+    Longest6,
     NoCrash,
     RecordingParameters,
+    Town05Long,
 )
 from coach_ext.parameters.evolution import NESAgentParameters
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
@@ -177,7 +180,9 @@ __all__ = [
     "InputFilter",
     "Layer",
     "LayerNorm",
+    "LeaderboardSuite",
     "LinearSchedule",
+    "Longest6",
     "MBPOAgentParameters",
     "MaxDumpFilter",
     "MemoryParameters",
@@ -219,6 +224,7 @@ __all__ = [
     "SpeedHeadParameters",
     "TabularQAgentParameters",
     "Target",
+    "Town05Long",
     "TrainingSteps",
     "VHeadParameters",
     "ViewAugmentation",

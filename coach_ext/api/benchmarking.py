@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from coach_ext.api.options import BackendOptions, chosen_suites, whole
+from coach_ext.api.options import BackendOptions, SuiteOptions, whole
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.paths import PathArgument, as_path
@@ -16,7 +16,7 @@ from coach_ext.driving.benchmark.tables import print_results
 from coach_ext.driving.drivers.finding import find_driver
 from coach_ext.driving.suites import check_suite
 from coach_ext.graph.run_folder import SUITE_METRICS
-from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, Suite
 from coach_ext.workers.pool import open_pool
 
 _GROUP = ("suite", "town", "task", "is_test_weather", "driver", "backend_label")
@@ -55,7 +55,7 @@ def _results(results: Sequence[files.BenchmarkResult], folder: Path) -> Benchmar
 
 def benchmark(
     driver: Any,
-    suite: PathArgument | DrivingSuite,
+    suite: PathArgument | Suite,
     output: PathArgument,
     *,
     town: str | None = None,
@@ -68,17 +68,23 @@ def benchmark(
     timeout: float | None = None,
     workers: int | None = None,
     address: str | None = None,
+    routes: Sequence[int | str] | None = None,
+    scenarios: PathArgument | None = None,
+    rules: str | None = None,
+    agent_config: PathArgument | None = None,
 ) -> BenchmarkResults:
     """Score a driver, as `coach benchmark` does, and print its table. The same call again resumes. For example::
 
         results = coach.benchmark(Driver, coach.CoRL2017("Town02", tasks=["straight"]), "out")
 
     Args:
-        driver: A class with `act` or `act_batch`, an object of one, "file.py:Class", a run folder, a .ckpt or .onnx
-            file, "expert", "cautious_expert", "blind_expert" or "forward".
-        suite: A `DrivingSuite`, "CoRL2017", "NoCrash", or a preset that declares a suite.
+        driver: A class with `act` or `act_batch`, an object of one, "file.py:Class", a Leaderboard agent's file, a run
+            folder, a .ckpt or .onnx file, "pretrained", "expert", "cautious_expert", "blind_expert" or "forward".
+        suite: A `DrivingSuite` or `LeaderboardSuite`, "CoRL2017", "NoCrash", "Longest6", "Town05Long", a Leaderboard
+            route file, or a preset that declares a suite.
         output: The folder for the results.
-        town: Where the suite is run. None is the suite's own town, or for "CoRL2017" and "NoCrash" both.
+        town: Where the suite is run. None is the suite's own town, or for "CoRL2017" and "NoCrash" both. Of the
+            Leaderboard's routes, it picks that town's.
         tasks: The names of the tasks to run. None runs all.
         weathers: The ids of the weathers to run. None runs all.
         seed: It decides the traffic and the lights.
@@ -88,24 +94,25 @@ def benchmark(
         timeout: How many seconds a server may be silent.
         workers: How many Ray workers to use, or on a real CARLA how many servers to start.
         address: The HOST:PORT of a running Ray cluster.
+        routes: The ids of the Leaderboard's routes to run. None is all.
+        scenarios: For a route file of Leaderboard 1.0, its JSON file of scenarios.
+        rules: The Leaderboard's version, "1.0", "2.0" or "2.1". None is the suite's own.
+        agent_config: What a Leaderboard agent's `setup` is given.
     """
-    from coach_ext.driving.benchmark.runner import run_benchmark  # It loads the simulator's kernels.
+    from coach_ext.driving.benchmark.runner import run_suites  # It loads the simulator's kernels.
 
     whole("seed", seed, 0)
     options, folder = BackendOptions(backend, host, port, timeout, workers, address), as_path(output, "output")
     choice = BackendChoice.of(environment := options.apply(CarlaEnvironmentParameters()))
-    if len(suites := chosen_suites(suite, town, tasks, weathers)) > 1 and choice.has_one_town:
-        raise InputError("A running CARLA 0.8 server has one town. Say which with --town.")
-    for item in suites:
+    for item in (suites := SuiteOptions(town, tasks, weathers, routes, scenarios, rules).suites(suite)):
         check_suite(item, choice)
-    actor = find_driver(driver, choice)
+    if len(suites) > 1 and choice.has_one_town:
+        raise InputError("A running CARLA 0.8 server has one town. Say which with --town.")
+    actor = find_driver(driver, choice, agent_config)
     if cluster := options.cluster(environment):
         choice.check_for_workers()
     with open_pool(cluster) as pool:
-        results = [
-            run_benchmark(folder / item.town if len(suites) > 1 else folder, item, actor, choice, int(seed or 0), pool)
-            for item in suites
-        ]
+        results = run_suites(folder, suites, actor, choice, int(seed or 0), pool)
     print_results(results)
     console.say(f"Results: {folder}")
     return _results(results, folder)

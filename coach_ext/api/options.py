@@ -9,12 +9,19 @@ from dataclasses import dataclass
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
 from coach_ext.core.paths import PathArgument
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS
+from coach_ext.driving.roads.town import CLASSIC_TOWNS
+from coach_ext.driving.suites import by_town
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader.coach_spellings import town_name
 from coach_ext.loader.overrides import apply_overrides
 from coach_ext.loader.presets import load_preset, load_suite
-from coach_ext.parameters.driving import OFFICIAL_SUITES, CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.parameters.driving import (
+    LEADERBOARD_SUITES,
+    OFFICIAL_SUITES,
+    CarlaEnvironmentParameters,
+    LeaderboardSuite,
+    Suite,
+)
 from coach_ext.parameters.tasks import EnvironmentParameters
 from coach_ext.workers.pool import Cluster
 
@@ -93,24 +100,42 @@ def changed_preset(
     return graph
 
 
-def chosen_suites(
-    suite: PathArgument | DrivingSuite, town: str | None, tasks: Sequence[str] | None, weathers: Sequence[int] | None
-) -> list[DrivingSuite]:
-    """An official suite that is given by its name alone is run in both towns."""
-    town = town and town_name(os.fspath(town))
-    if isinstance(suite, DrivingSuite):
-        suites = [copy.deepcopy(suite)]
-    elif not isinstance(suite, str | os.PathLike):
-        raise InputError(f"{suite!r} is no suite. Give a name such as 'NoCrash', a preset, or CoRL2017('Town02').")
-    elif official := OFFICIAL_SUITES.get(os.fspath(suite)):
-        suites = [official(name) for name in ([town] if town else BUILT_IN_TOWNS)]
-    else:
-        suites = [load_suite(os.fspath(suite))]
-    changes = {"--town": ("town", town), "--tasks": ("only_tasks", tasks), "--weathers": ("only_weathers", weathers)}
-    for item in suites:
-        for flag, (field, value) in changes.items():
-            if value is not None:
-                with declared_at(flag):
+@dataclass(frozen=True)
+class SuiteOptions:
+    """Which part of a suite is run, and how."""
+
+    town: str | None = None
+    tasks: Sequence[str] | None = None
+    weathers: Sequence[int] | None = None
+    routes: Sequence[int | str] | None = None
+    scenarios: PathArgument | None = None
+    rules: str | None = None
+
+    def suites(self, suite: PathArgument | Suite) -> list[Suite]:
+        """One for each town. CoRL2017 and NoCrash are run in both of theirs, if they are given by name alone."""
+        town = self.town and town_name(os.fspath(self.town))
+        if isinstance(suite, Suite):
+            suites = [copy.deepcopy(suite)]
+        elif not isinstance(suite, str | os.PathLike):
+            raise InputError(f"{suite!r} is no suite. Give a name such as 'NoCrash', a preset, or CoRL2017('Town02').")
+        elif official := OFFICIAL_SUITES.get(name := os.fspath(suite)):
+            suites = [official(name) for name in ([town] if town else CLASSIC_TOWNS)]
+        elif name in LEADERBOARD_SUITES or name.lower().endswith(".xml"):
+            with declared_at("--suite"):
+                suites = [LeaderboardSuite(name)]
+        else:
+            suites = [load_suite(name)]
+        given = {option: value for option, value in (vars(self) | {"town": town}).items() if value is not None}
+        for item in suites:
+            for option, value in given.items():
+                if not hasattr(
+                    item, field := f"only_{option}" if option in ("tasks", "weathers", "routes") else option
+                ):
+                    others = (
+                        "--town or --routes" if option in ("tasks", "weathers") else "--town, --tasks or --weathers"
+                    )
+                    raise InputError(f"--{option} has no use with {item.name}. Choose a part of it with {others}.")
+                with declared_at(f"--{option}"):
                     setattr(item, field, value)
-        item.validate()
-    return suites
+            item.validate()
+        return [part for item in suites for part in by_town(item)]

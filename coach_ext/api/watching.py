@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from coach_ext.api.options import BackendOptions, chosen_suites, whole
+from coach_ext.api.options import BackendOptions, SuiteOptions, whole
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.paths import PathArgument, as_path
@@ -21,11 +21,11 @@ from coach_ext.driving.benchmark import folder as files
 from coach_ext.driving.benchmark.replays import replayed
 from coach_ext.driving.drivers.finding import SCRIPTED, find_driver, warn_if_foreign
 from coach_ext.driving.episode import STALL_S
-from coach_ext.driving.suites import check_suite, suite_episodes, suite_town
+from coach_ext.driving.suites import at_rate, check_suite, suite_episodes, suite_town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.keyboard import Window
 from coach_ext.loader.coach_spellings import town_name
-from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, Suite
 from coach_ext.policy.saved import CHECKPOINT_FOLDER
 
 _KEYS = "Space pauses, Enter skips to the next episode, and Escape ends."
@@ -38,7 +38,7 @@ def watch(
     output: PathArgument | None = None,
     *,
     episode: int | None = None,
-    suite: PathArgument | DrivingSuite | None = None,
+    suite: PathArgument | Suite | None = None,
     town: str | None = None,
     tasks: Sequence[str] | None = None,
     weathers: Sequence[int] | None = None,
@@ -47,6 +47,10 @@ def watch(
     host: str | None = None,
     port: int | Sequence[int] | None = None,
     timeout: float | None = None,
+    routes: Sequence[int | str] | None = None,
+    scenarios: PathArgument | None = None,
+    rules: str | None = None,
+    agent_config: PathArgument | None = None,
 ) -> Path | None:
     """Show a driver in a window, as `coach watch` does, or write one episode as a video and return its path.
 
@@ -64,13 +68,19 @@ def watch(
         host: The address of a running CARLA server.
         port: Its port.
         timeout: How many seconds the server may be silent.
+        routes: The ids of the Leaderboard's routes to show. None is all.
+        scenarios: For a route file of Leaderboard 1.0, its JSON file of scenarios.
+        rules: The Leaderboard's version, "1.0", "2.0" or "2.1". None is the suite's own.
+        agent_config: What a Leaderboard agent's `setup` is given.
     """
     whole("episode", episode, 0)
     whole("seed", seed, 0)
     path, options = new_video_path(output) if output else None, BackendOptions(backend, host, port, timeout)
     source = as_path(driver, "driver") if isinstance(driver, str | Path) and driver not in SCRIPTED else None
     stored = files.benchmarks_in(source) if source else []
-    is_live = options != BackendOptions() or any(item is not None for item in (suite, tasks, weathers, seed))
+    is_live = options != BackendOptions() or any(
+        item is not None for item in (suite, tasks, weathers, seed, routes, scenarios, rules)
+    )
     if source and (source / CHECKPOINT_FOLDER).is_dir() and (is_live or town or episode is None):
         stored = []
     if stored and is_live:
@@ -78,8 +88,8 @@ def watch(
     if stored:
         episodes = _stored_episodes(stored, town, episode)
     else:
-        chosen = chosen_suites(suite or "CoRL2017", town, tasks, weathers)[-1]
-        episodes = _live_episodes(driver, chosen, episode, int(seed or 0), options)
+        chosen = SuiteOptions(town, tasks, weathers, routes, scenarios, rules).suites(suite or "CoRL2017")[-1]
+        episodes = _live_episodes(driver, chosen, episode, int(seed or 0), options, agent_config)
     with contextlib.closing(episodes):
         first = next(episodes)  # Any wrong input is refused here, before a file or a window is opened.
         if path:
@@ -109,10 +119,11 @@ def _stored_episodes(folders: list[Path], town: str | None, number: int | None) 
 
 
 def _live_episodes(
-    driver: Any, suite: DrivingSuite, number: int | None, seed: int, options: BackendOptions
+    driver: Any, suite: Suite, number: int | None, seed: int, options: BackendOptions, agent_config: PathArgument | None
 ) -> _Episodes:
     check_suite(suite, choice := BackendChoice.of(options.apply(CarlaEnvironmentParameters())))
-    planned, actor = suite_episodes(suite, seed), find_driver(driver, choice)
+    actor = find_driver(driver, choice, agent_config)
+    planned = at_rate(suite_episodes(suite, seed), actor.step_s)
     if number is None:
         number = min(planned, key=lambda entry: -entry.task_index).episode.number
     elif number >= len(planned):

@@ -32,7 +32,8 @@ COMMANDS = {
     "doctor": "check the set-up, and try a backend",
 }
 DRIVERS = (
-    "pretrained, a run folder, a .ckpt or .onnx file, file.py:Class, expert, cautious_expert, blind_expert or forward"
+    "pretrained, a run folder, a .ckpt or .onnx file, file.py:Class, a Leaderboard agent's file, expert, "
+    "cautious_expert, blind_expert or forward"
 )
 
 
@@ -119,10 +120,21 @@ def cluster_of(arguments: argparse.Namespace, environment: EnvironmentParameters
 
 def add_suite(parser: Parser, towns: str) -> None:
     add = parser.add_argument
-    add("--suite", "-p", help="CoRL2017 (default), NoCrash, or a preset that declares a suite")
+    add(
+        "--suite", "-p", help="CoRL2017 (default), NoCrash, Longest6, Town05Long, a Leaderboard route file, or a preset"
+    )
     add("--town", help=f"default: the suite's own, or {towns}")
     add("--tasks", type=comma_list, help="comma list (default: all)")
     add("--weathers", type=lambda text: list(map(whole_number(0), comma_list(text))), help="comma list of ids")
+    add("--routes", type=comma_list, help="comma list of the ids of Leaderboard routes (default: all)")
+    add("--scenarios", type=path, metavar="FILE", help="the scenarios of a route file of Leaderboard 1.0, as JSON")
+    add("--rules", choices=["1.0", "2.0", "2.1"], help="the Leaderboard's version (default: the suite's own)")
+    add("--agent-config", metavar="PATH", help="what a Leaderboard agent's setup is given")
+
+
+def suite_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those of `add_suite` but the suite itself, as keywords."""
+    return {name: getattr(arguments, name) for name in (*vars(options.SuiteOptions()), "agent_config")}
 
 
 def add_preset_changes(parser: Parser) -> None:
@@ -131,7 +143,9 @@ def add_preset_changes(parser: Parser) -> None:
         help="change preset fields, e.g. \"improve_steps=TrainingSteps(4)\"",
     )  # fmt: skip
     parser.add_argument(
-        "-lvl", "--level", help="Town01, Town02 or an OpenDRIVE file; a Gymnasium id, module:Class, or a game"
+        "-lvl",
+        "--level",
+        help="Town01 to Town07, Town10HD or an OpenDRIVE file; a Gymnasium id, module:Class, or a game",
     )
     add_backend(parser)
 

@@ -3,7 +3,16 @@
 import argparse
 
 from coach_ext.api.benchmarking import benchmark
-from coach_ext.cli.arguments import DRIVERS, Parser, add_backend, add_seed, add_suite, backend_options, path
+from coach_ext.cli.arguments import (
+    DRIVERS,
+    Parser,
+    add_backend,
+    add_seed,
+    add_suite,
+    backend_options,
+    path,
+    suite_options,
+)
 
 
 def add_arguments(parser: Parser) -> None:
@@ -15,6 +24,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    chosen = {name: getattr(arguments, name) for name in ("town", "tasks", "weathers", "seed")}
+    chosen = suite_options(arguments) | {"seed": arguments.seed}
     suite = arguments.suite or "CoRL2017"
     benchmark(arguments.policy, suite, arguments.output, **chosen, **vars(backend_options(arguments)))

@@ -1,4 +1,4 @@
-"""Write a policy as one file that takes whole camera frames: ONNX, with a Keras file beside it, or TensorFlow Lite."""
+"""Write a policy that takes whole camera frames: as ONNX and Keras, as TensorFlow Lite, or as a Leaderboard agent."""
 
 import argparse
 
@@ -7,11 +7,19 @@ from coach_ext.cli.arguments import Parser, path
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("policy", type=path, help="a run folder, a checkpoint, or pretrained")
-    parser.add_argument("-o", "--output", type=path, required=True, metavar="FILE", help="an .onnx or .tflite file")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=path,
+        required=True,
+        metavar="FILE",
+        help="an .onnx or .tflite file, or a folder for --to",
+    )
+    parser.add_argument("--to", choices=["leaderboard"], help="write an agent for the CARLA Leaderboard's evaluator")
     parser.add_argument("--force", action="store_true", help="replace files that exist")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.graph.export import export
 
-    export(arguments.policy, arguments.output, force=arguments.force)
+    export(arguments.policy, arguments.output, force=arguments.force, to=arguments.to)

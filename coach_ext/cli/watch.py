@@ -11,6 +11,7 @@ from coach_ext.cli.arguments import (
     add_suite,
     backend_options,
     path,
+    suite_options,
     whole_number,
 )
 from coach_ext.core.errors import InputError
@@ -28,6 +29,6 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.num_workers:
         raise InputError("One car is watched at a time, so -n has no use. Leave it out.")
-    chosen = {name: getattr(arguments, name) for name in ("episode", "suite", "town", "tasks", "weathers", "seed")}
+    chosen = {name: getattr(arguments, name) for name in ("episode", "suite", "seed")} | suite_options(arguments)
     server = {name: getattr(backend_options(arguments), name) for name in ("backend", "host", "port", "timeout")}
     watch(arguments.policy, arguments.output, **chosen, **server)

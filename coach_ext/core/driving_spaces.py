@@ -21,7 +21,9 @@ _UNKNOWN_MOUNT = {"forward_m": 0.0, "up_m": 0.0, "pitch_deg": 0.0}
 CORL2017_ROWS, COILTRAINE_ROWS = (115, 510), (90, 485)
 
 COMMAND_NAMES = ("follow", "left", "right", "straight")
-FOLLOW, LEFT, RIGHT, STRAIGHT = range(4)
+#: For a policy that asks for the two further commands.
+ALL_COMMAND_NAMES = (*COMMAND_NAMES, "change_left", "change_right")
+FOLLOW, LEFT, RIGHT, STRAIGHT, CHANGE_LEFT, CHANGE_RIGHT = range(6)
 #: CARLA 0.8's codes. 0 is "goal reached", which the CIL paper's agent treats as following the lane.
 CARLA_COMMANDS = {0: FOLLOW, 2: FOLLOW, 3: LEFT, 4: RIGHT, 5: STRAIGHT}
 
@@ -30,6 +32,7 @@ MEASUREMENT_SPACE = Space("vector", (1,), "float32", names=(SPEED,), units=("m/s
 TARGET_POINT = "target_point"
 TARGET_POINT_SPACE = Space("vector", (2,), "float32", names=("target_ahead", "target_right"), units=("m", "m"))
 COMMAND_SPACE = Space("category", (), "uint8", names=COMMAND_NAMES)
+ALL_COMMANDS_SPACE = Space("category", (), "uint8", names=ALL_COMMAND_NAMES)
 ACTION_SPACE = Space(
     "vector", (3,), "float32", names=("steer", "throttle", "brake"), low=(-1.0, 0.0, 0.0), high=(1.0, 1.0, 1.0)
 )

@@ -188,8 +188,8 @@ class Domain(abc.ABC):
         return ()
 
     def final_test(self, policy: ActorSpec, folder: Path, seed: int) -> Any:
-        """Test the best policy when training ends. Returns the results, or None if the preset declares no test."""
-        return None
+        """Test the best policy when training ends. Returns a result for each town, and none without a test."""
+        return []
 
     @abc.abstractmethod
     def expert(self, named: Any) -> ActorSpec:

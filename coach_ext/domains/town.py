@@ -16,6 +16,7 @@ from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
 from coach_ext.core.driving_spaces import (
     ACTION,
     ACTION_SPACE,
+    ALL_COMMANDS_SPACE,
     CAMERA,
     COMMAND,
     COMMAND_SPACE,
@@ -26,7 +27,7 @@ from coach_ext.core.driving_spaces import (
     TARGET_POINT,
     TARGET_POINT_SPACE,
 )
-from coach_ext.core.errors import InputError
+from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.plain import to_json
 from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import Batch, Space
@@ -41,9 +42,10 @@ from coach_ext.driving.benchmark.tables import anti_stall_share, print_results, 
 from coach_ext.driving.drivers.disturbance import Disturbance
 from coach_ext.driving.drivers.finding import check_drivable, find_driver, finished_in, warn_if_foreign
 from coach_ext.driving.episode import STALL_S, Episode, EpisodeResult, count_infractions
+from coach_ext.driving.random_episodes import random_episode, random_episodes
 from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.roads.town import Town
-from coach_ext.driving.suites import check_suite, random_episodes, suite_episodes, suite_town
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
+from coach_ext.driving.suites import by_town, check_suite, suite_episodes, suite_town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.keyboard import ManualControl
 from coach_ext.environments.loop import Actor, ActorSpec, Step
@@ -75,6 +77,9 @@ _FEWEST_EPISODES = 32
 #: Episodes wait in memory until they end.
 _BUFFER_BYTES = 512 * 2**20
 _MOST_EPISODES_PER_TASK = 8
+#: A layout of a large town, or with the wide variety, takes seconds to build, and much memory while it is in use.
+_FEWEST_EPISODES_PER_LAYOUT = 6
+_OF_THE_BUILT_IN_SIMULATOR = ("scenery_layouts", "crossing_factor", "variety", "towns", "scenarios_per_km")
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,8 @@ class TownEvaluation(Evaluation):
 
 
 def town_task(environment: CarlaEnvironmentParameters) -> Task:
-    observations = environment._camera_spaces | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: COMMAND_SPACE}
+    commands = ALL_COMMANDS_SPACE if environment.lane_change_commands else COMMAND_SPACE
+    observations = environment._camera_spaces | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: commands}
     return Task(observations | ({TARGET_POINT: TARGET_POINT_SPACE} if environment.target_point else {}), ACTION_SPACE)
 
 
@@ -131,7 +137,8 @@ class TownDomain(Domain):
             self.test_suite = None
 
     def __str__(self) -> str:
-        return f"the built-in simulator ({self.town.name})" if self.backend.name == "builtin" else self.town.name
+        towns = ", ".join(dict.fromkeys(self.environment.recording.towns or [self.town.name]))
+        return f"the built-in simulator ({towns})" if self.backend.name == "builtin" else self.town.name
 
     @property
     def evaluation_town(self) -> Town:
@@ -208,8 +215,13 @@ class TownDomain(Domain):
         return environment
 
     def random_episodes(self, seed: int, purpose: str) -> Iterator[Episode]:
-        conditions, from_spots = self.environment.recording, self.backend.starts_at_spots_only
-        return random_episodes(self.town, conditions, seed, purpose, from_spots=from_spots)
+        return random_episodes(self.town, self.environment.recording, seed, purpose, **self._route_options)
+
+    @property
+    def _route_options(self) -> dict[str, bool]:
+        """A change of lane that nothing announces could not be learnt."""
+        is_announced = self.environment.lane_change_commands or self.environment.target_point
+        return {"from_spots": self.backend.starts_at_spots_only, "changes_lanes": is_announced}
 
     def _evaluation_tasks(self, seed: int) -> Iterator[tuple[str, Episode]]:
         """Endless. A suite's tasks take turns, last first, as suites run from easy to hard."""
@@ -252,24 +264,24 @@ class TownDomain(Domain):
         return policy.with_rules_of(spec)
 
     def video(self, phase: RunPhase, result: EpisodeResult, label: str) -> Video:
-        from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
+        from coach_ext.driving.backends.builtin.camera.weather import weather_of
         from coach_ext.driving.video import shots_of
 
-        town, weather = self._town_of(phase), WEATHERS[result.episode.scene.weather]
+        town, weather = self._town_of(phase), weather_of(result.episode.scene)
         return Video(shots_of(town, result), f"{town.name}, {weather.name} ({label})", 1 / STEP_SECONDS)
 
     def video_rank(self, result: EpisodeResult) -> tuple[float, ...]:
         return not result.episode.scene.cars, abs(result.steps - _IDEAL_VIDEO_STEPS)
 
-    def final_test(self, policy: ActorSpec, folder: Path, seed: int) -> BenchmarkResult | None:
+    def final_test(self, policy: ActorSpec, folder: Path, seed: int) -> list[BenchmarkResult]:
         if not self.test_suite:
-            return None
-        from coach_ext.driving.benchmark.runner import run_benchmark
+            return []
+        from coach_ext.driving.benchmark.runner import run_suites
 
-        console.say(f"Testing the best policy in {self.test_suite.town}.")
-        result = run_benchmark(folder, self.test_suite, policy, self.backend, seed)
-        print_results([result])
-        return result
+        suites = by_town(self.test_suite)
+        console.say(f"Testing the best policy in {', '.join(str(suite.town) for suite in suites)}.")
+        print_results(results := run_suites(folder, suites, policy, self.backend, seed))
+        return results
 
     def expert(self, named: Any) -> ActorSpec:
         driver = find_driver(named or self.environment.recording.expert, self.backend)
@@ -288,24 +300,34 @@ class TownDomain(Domain):
 
     def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
         recording, is_builtin = self.environment.recording, self.backend.name == "builtin"
-        for name in () if is_builtin else ("scenery_layouts", "crossing_factor", "variety"):
+        for name in () if is_builtin else _OF_THE_BUILT_IN_SIMULATOR:
             if getattr(recording, name) != getattr(RecordingParameters, name):
                 console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
         layouts = recording.scenery_layouts
         shortest = _SHORTEST_EPISODE_STEPS if is_builtin else _SHORTEST_SERVER_EPISODE_STEPS
         steps = min(max(job.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
         slots, per_layout = _BUFFER_BYTES // (steps * frame_bytes), math.ceil(job.frames / steps / layouts)
-        episodes = (
-            replace(
-                episode, time_limit_s=(steps - 0.5) * STEP_SECONDS, collision_ends=True,
-                scene=replace(
-                    episode.scene, scenery=episode.number // per_layout % layouts,
-                    crossing_factor=recording.crossing_factor,
-                    is_varied=np.random.default_rng([episode.scene.seed, 4]).random() < recording.variety,
-                ),
+        towns, first = recording.towns if is_builtin else None, 0
+        if towns or recording.variety:  # So a round of DAgger sees only some of the layouts, and each round others.
+            per_layout, first = max(per_layout, _FEWEST_EPISODES_PER_LAYOUT), job.seed
+
+        def recorded(number: int) -> Episode:
+            layout = (first + number // per_layout) % max(layouts, len(towns or ()))
+            town = towns[layout % len(towns)] if towns else ""
+            episode = random_episode(
+                load_town(town) if town else self.town, recording, job.seed, "recording", number, **self._route_options
             )
-            for episode in self.random_episodes(job.seed, "recording")
-        )  # fmt: skip
+            is_varied = np.random.default_rng([episode.scene.seed, 4]).random() < recording.variety
+            scene = replace(
+                episode.scene,
+                town=town,
+                scenery=layout % layouts,
+                crossing_factor=recording.crossing_factor,
+                is_varied=is_varied,
+            )
+            return replace(episode, time_limit_s=(steps - 0.5) * STEP_SECONDS, collision_ends=True, scene=scene)
+
+        episodes = map(recorded, itertools.count())
         # Small enough for every worker to get some, and for a task's frames to wait in memory.
         per_task = max(min(slots // 8, math.ceil(job.frames / steps / 8), _MOST_EPISODES_PER_TASK), 1)
         return RecordingEpisodes(episodes, slots, per_task, steps)
@@ -359,7 +381,11 @@ class TownDomain(Domain):
 
 def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoice) -> Town:
     for suite in filter(None, (environment.experiment_suite, environment.test_suite)):
-        check_suite(suite, backend)
+        for part in by_town(suite):
+            check_suite(part, backend)
+    for name in environment.recording.towns or ():
+        if name not in BUILT_IN_TOWNS:
+            raise environment.recording.error("towns", unknown_name("town", name, BUILT_IN_TOWNS))
     default = environment.experiment_suite.town if environment.experiment_suite else "Town01"
     try:
         town = load_town(environment.level or default)

@@ -26,7 +26,15 @@ class CarModel(NamedTuple):
 
 @helper
 def move(
-    model: CarModel, x: float, y: float, yaw: float, speed: float, steer: float, throttle: float, brake: float
+    model: CarModel,
+    x: float,
+    y: float,
+    yaw: float,
+    speed: float,
+    steer: float,
+    throttle: float,
+    brake: float,
+    step_s: float = STEP_SECONDS,
 ) -> tuple[float, float, float, float]:
     """x, y, yaw and speed one step later. There is no reverse. Pass the last controls: CARLA's act a step late."""
     acceleration = (
@@ -35,8 +43,8 @@ def move(
         - model.rolling_deceleration
         - model.brake_deceleration * brake
     )
-    new_speed = max(speed + acceleration * STEP_SECONDS, 0.0)
-    distance = (speed + new_speed) / 2 * STEP_SECONDS
+    new_speed = max(speed + acceleration * step_s, 0.0)
+    distance = (speed + new_speed) / 2 * step_s
     curvature = model.full_lock_curvature_per_m * steer
     course = yaw + curvature * (distance / 2 + model.centre_to_pivot_m)
     return x + distance * math.cos(course), y + distance * math.sin(course), yaw + curvature * distance, new_speed

@@ -10,7 +10,7 @@ import numpy as np
 from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, COMMAND, LIGHT_STATES, MEASUREMENTS, camera_space
 from coach_ext.core.spaces import Batch
 from coach_ext.core.video import HEIGHT, WIDTH, annotate, draw_controls, draw_text
-from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
+from coach_ext.driving.backends.builtin.camera.weather import weather_of
 from coach_ext.driving.drivers.expert import EXPERT_ACTION, Expert
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import INFRACTIONS
@@ -58,10 +58,9 @@ def view_from_above(world: World, navigator: Navigator) -> np.ndarray:
     lanes = [points[lane["first"] : lane["last"] + 1 : 2] for lane in town.lanes[near]]
     lanes = [np.vstack([line, points[last]]) for line, last in zip(lanes, town.lanes["last"][near], strict=True)]
     cv2.polylines(picture, lanes, False, _ROAD, _LANE_WIDTH_M * _PIXELS_PER_M + 1, cv2.LINE_AA, _SHIFT)
-    cv2.polylines(
-        picture, [pixels(navigator.route.points[navigator.index :, :2])], False, _ROUTE, 1, cv2.LINE_AA, _SHIFT
-    )
-    for place, state in zip(pixels(np.column_stack([town.lights["x"], town.lights["y"]])), world.lights, strict=True):
+    cv2.polylines(picture, [pixels(navigator.path[navigator.index :, :2])], False, _ROUTE, 1, cv2.LINE_AA, _SHIFT)
+    lit = town.lanes[town.lanes["light"] >= 0]
+    for place, state in zip(points[lit["last"]], world.lights[lit["light"]], strict=True):  # At their stop lines.
         cv2.circle(picture, place.tolist(), 5 * 2**_SHIFT, _LIGHTS[state], -1, cv2.LINE_AA, _SHIFT)
     for box, colour in [*((item, _WALKER if item["is_walker"] else _CAR) for item in world.others), (player, _PLAYER)]:
         if abs(box["x"] - player["x"]) + abs(box["y"] - player["y"]) < 1.5 * _MAP / _PIXELS_PER_M:
@@ -106,9 +105,7 @@ def frames(
     """Drive the episode that is under way in slot 0 to its end, or for so many steps. Frames are RGB, of SIZE."""
     expert, town = Expert(environment), environment.town
     readers = {name: item.reader(item.entry) for name, item in inputs.items() if item.raw.kind == "image"}
-    caption = (
-        f"{town.name}, {WEATHERS[environment.episode(0).scene.weather].name} ({environment.backend.identity.label})"
-    )
+    caption = f"{town.name}, {weather_of(environment.episode(0).scene).name} ({environment.backend.identity.label})"
     action, ending = np.zeros((1, 3)), None
     for step in itertools.count():
         seen, referee = environment.observe(_SLOTS), environment.referees[0]
@@ -121,9 +118,10 @@ def frames(
         if words := [INFRACTIONS[name] for name in recent] + ([ending.outcome.replace("_", " ")] if ending else []):
             top[:30, :WIDTH] = (190, 40, 30) if recent or cast(Any, ending).outcome != "arrived" else (30, 130, 60)
             draw_text(top, ", ".join(words).upper(), 8, 21, 0.6)
-        heading = f"{title}, {referee.steps * STEP_SECONDS:.1f} s"
+        heading = f"{title}, {referee.seconds:.1f} s"
         frame = np.vstack([top, _strip(shown, expert.labels(_SLOTS), referee.infraction_steps, heading)])
-        yield from [frame] * (_CLOSING_FRAMES if ending else 1)
+        is_due = not step % round(STEP_SECONDS / referee.episode.scene.step_s)  # Videos keep their rate.
+        yield from [frame] * (_CLOSING_FRAMES if ending else is_due)
         if is_over:
             return
         ending = environment.step(_SLOTS, action).get(0)

@@ -1,17 +1,20 @@
 """Driving as a batch environment: a backend's worlds, each with a planner and a referee."""
 
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Self
 
 import cv2
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION_SPACE, COMMAND, MEASUREMENTS, TARGET_POINT
+from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMANDS_SPACE, COMMAND, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import RunError
-from coach_ext.core.spaces import EPISODE_START, Batch
+from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.data.replay import Experience
 from coach_ext.driving.episode import Episode, EpisodeResult
+from coach_ext.driving.leaderboard.referee import LeaderboardReferee
 from coach_ext.driving.referee import Referee
+from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.planner import Navigator
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Backend
@@ -24,8 +27,10 @@ class DrivingEnvironment:
     An episode whose server is lost begins again in its slot, with a new referee. It never has a result of its own.
     """
 
-    def __init__(self, town: Town, backend: Backend, shows_target_point: bool = False) -> None:
-        self._shows_target_point = shows_target_point
+    def __init__(self, town: Town, backend: Backend, wanted: Mapping[str, Space] | None = None) -> None:
+        """`wanted` are the driver's observations. They say whether it gets the target point, and changes of lane."""
+        self._shows_target_point = TARGET_POINT in (wanted or {})
+        self._command = "command_with_changes" if (wanted or {}).get(COMMAND) == ALL_COMMANDS_SPACE else "command"
         self.town, self.backend, self.slots = town, backend, backend.slots
         self.referees: dict[int, Referee] = {}
         #: Whether results carry pictures, where a video could not be made without them.
@@ -37,7 +42,11 @@ class DrivingEnvironment:
         return self.referees[slot].navigator
 
     def begin(self, slot: int, episode: Episode) -> None:
-        self.referees[slot] = Referee(self.town, episode)
+        scene = episode.scene
+        referee = LeaderboardReferee if scene.route and scene.route.rules else Referee
+        self.referees[slot] = referee(
+            load_town(scene.town) if scene.town else self.town, episode, self.backend.stages_scenarios
+        )
         self._earned[slot] = (0.0, 0.0)
         self.backend.reset(slot, episode.scene)
 
@@ -48,7 +57,7 @@ class DrivingEnvironment:
         listed = slots.tolist()
         seen: Batch = self.backend.images(slots) | {
             MEASUREMENTS: np.array([[self.backend.world(slot).player["speed"]] for slot in listed], np.float32),
-            COMMAND: np.array([self.navigator(slot).command for slot in listed], np.uint8),
+            COMMAND: np.array([getattr(self.navigator(slot), self._command) for slot in listed], np.uint8),
             EPISODE_START: np.array([not self.referees[slot].steps for slot in listed]),
         }
         if self._shows_target_point:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from coach_ext.driving.world import COLLISION_FIELDS, Pose, Scene
 
 #: A car that has stood this long when time runs out has stalled. No red light lasts as long.
 STALL_S = 25.0
-Outcome = Literal["arrived", "timed_out", "stalled", "collided_vehicle", "collided_pedestrian", "collided_other"]
+Outcome = Literal[
+    "arrived", "timed_out", "stalled", "deviated", "collided_vehicle", "collided_pedestrian", "collided_other"
+]
 
 #: One row per step: the controls that were sent, and the state that followed. The names are the official runner's.
 TRACE = np.dtype(
@@ -60,6 +62,8 @@ class EpisodeResult:
     completion: float = 0.0
     progress_m: float = 0.0
     red_light_steps: Sequence[int] = ()
+    #: Under the Leaderboard's rules, its entry in the official results file.
+    record: dict[str, Any] | None = None
 
     @property
     def steps(self) -> int:

@@ -25,8 +25,9 @@ from coach_ext.driving.cameras import camera_pipelines
 from coach_ext.driving.drivers.expert import Expert
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import INFRACTIONS, RED_LIGHT, Episode, EpisodeResult, count_infractions, penalty
+from coach_ext.driving.random_episodes import random_episodes
 from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.suites import random_episodes, task_routes, usual_time_limit_s
+from coach_ext.driving.suites import task_routes, usual_time_limit_s
 from coach_ext.driving.world import STEP_SECONDS, Scene
 from coach_ext.parameters.driving import DrivingTask, Place, RecordingParameters, WeatherId
 
@@ -105,7 +106,9 @@ class _Fleet:
             start, goal, length_m, _ = routes[own.integers(len(routes))]
             episode = Episode(Scene(start, seed=seed), goal, usual_time_limit_s(length_m))
         else:
-            episode = next(random_episodes(self._towns[index].town, RecordingParameters(), seed, "gymnasium"))
+            episode = next(
+                random_episodes(self._towns[index].town, RecordingParameters(), seed, "gymnasium", changes_lanes=False)
+            )
         drawn: Any = {name: int(own.choice(options.choices(name))) for name in ("weather", "cars", "walkers")}
         scene = dataclasses.replace(episode.scene, scenery=int(own.integers(options.scenery_layouts)), **drawn)
         self._towns[index].begin(
@@ -192,8 +195,8 @@ class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
     rewards add up to the episode's reward as `coach` reports it. Arriving or colliding terminates; time truncates.
 
     Args:
-        town: "Town01", "Town02", or the path of an OpenDRIVE file. From a list, each episode draws one, as it does
-            for the next three arguments.
+        town: "Town01" to "Town07", "Town10HD", or the path of an OpenDRIVE file. From a list, each episode draws one,
+            as it does for the next three arguments.
         weather: A CARLA 0.8 weather id, from 0 to 14.
         cars: How many other cars are in the town.
         walkers: How many pedestrians are in the town.

@@ -18,12 +18,15 @@ from coach_ext.driving.episode import (
     reward_factor,
 )
 from coach_ext.driving.geometry import to_local
+from coach_ext.driving.leaderboard.scenarios import staged_route
 from coach_ext.driving.roads.planner import Navigator
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.world import COLLISION_FIELDS, RED, STEP_SECONDS, World
+from coach_ext.driving.world import COLLISION_FIELDS, RED, World
 
 ARRIVAL_RADIUS_M = 2.0
 _STANDING_SPEED_MPS = 0.2
+#: A route that must be kept to is failed by a car that is this far from it.
+_DEVIATION_M = 9.0
 _COLLISION_OUTCOMES: tuple[Outcome, ...] = ("collided_vehicle", "collided_pedestrian", "collided_other")
 #: NoCrash fails an episode when a total rises by more than this in one step.
 _CRASH_RISES = tuple(RULES[name].threshold / 2 for name in COLLISION_FIELDS)
@@ -43,10 +46,29 @@ def _light_passed(lights: np.ndarray, x: float, y: float, nose_m: float, last_x:
     return -1
 
 
+@kernel
+def _line_crossed(
+    lines: np.ndarray, x: float, y: float, yaw: float, tail_m: float, last_x: float, last_y: float
+) -> int:
+    """Of (lines, 4) poses and half widths, the one that the car's tail has just crossed, going its way, or -1."""
+    for index in range(len(lines)):
+        line_x, line_y, line_yaw = lines[index, 0], lines[index, 1], lines[index, 2]
+        if abs(line_x - x) + abs(line_y - y) < 12 and math.cos(yaw - line_yaw) > 0.3:
+            back_x, back_y = line_x + tail_m * math.cos(yaw), line_y + tail_m * math.sin(yaw)
+            now, right = to_local(x, y, back_x, back_y, line_yaw)
+            if to_local(last_x, last_y, back_x, back_y, line_yaw)[0] < 0 <= now and abs(right) < lines[index, 3]:
+                return index
+    return -1
+
+
 class Referee:
-    def __init__(self, town: Town, episode: Episode) -> None:
-        self.episode = episode
-        self.navigator = Navigator(town, episode.scene.start, episode.goal)
+    def __init__(self, town: Town, episode: Episode, stages_scenarios: bool = True) -> None:
+        self.episode, staged = episode, episode.scene.route and staged_route(town, episode.scene.route)
+        detours = [item.detour for item in staged.hazards if item.detour and stages_scenarios] if staged else []
+        self.navigator = Navigator(town, episode.scene.start, episode.goal, staged.route if staged else None, detours)
+        self._stop_lanes = town.lanes[(town.lanes["light"] >= 0) | (town.lanes["sign"] > 0)]
+        self._stop_lines = np.column_stack([town.points[self._stop_lanes["last"]], self._stop_lanes["width"] / 2 + 0.5])
+        self._last_line = (-1, 0.0)
         self.navigator.update(*episode.scene.start)
         self._lights = np.column_stack([town.lights[name] for name in ("x", "y", "yaw")])
         self._route_m = max(self.navigator.route.length_m, 1.0)
@@ -65,6 +87,10 @@ class Referee:
     @property
     def steps(self) -> int:
         return len(self._rows)
+
+    @property
+    def seconds(self) -> float:
+        return len(self._rows) * self.episode.scene.step_s
 
     @property
     def completion(self) -> float:
@@ -90,31 +116,48 @@ class Referee:
         self._rows.append((*totals, offroad, other_lane, x, y, *controls))
         if offroad or other_lane or any(totals):
             self._log.add(self.steps - 1, self._rising())
-        self.navigator.update(x, y, yaw)
+        self.navigator.update(x, y, yaw, speed)
         self._least_left_m = min(self._least_left_m, self.navigator.route.length_m - self.navigator.along_m)
-        self._standing_s = self._standing_s + STEP_SECONDS if abs(speed) < _STANDING_SPEED_MPS else 0.0
-        if (light := _light_passed(self._lights, x, y, nose_m, *self._position)) >= 0:
-            self._red_light_steps += [self.steps - 1] * int(world.lights[light] == RED)
-            self._green_lights += int(world.lights[light] != RED)
-        self._position = (x, y)
-        crash = self._crash(totals) if totals != self._totals else None
-        if crash:
+        self._standing_s = self._standing_s + self.episode.scene.step_s if abs(speed) < _STANDING_SPEED_MPS else 0.0
+        before, self._position = self._position, (x, y)
+        if self.navigator.is_classic:
+            if (light := _light_passed(self._lights, x, y, nose_m, *before)) >= 0:
+                self._passed(world.lights[light])
+        elif (line := _line_crossed(self._stop_lines, x, y, yaw, nose_m, *before)) >= 0:
+            # As the car turns, its tail can swing back over a line.
+            if line != self._last_line[0] or self.seconds > self._last_line[1] + 10:
+                self._crossed(self._stop_lanes[line], world)
+            self._last_line = line, self.seconds
+        rises, self._totals = [now - last for now, last in zip(totals, self._totals, strict=True)], totals
+        return self._result(outcome) if (outcome := self._outcome(world, rises)) else None
+
+    def _passed(self, light: int) -> None:
+        self._red_light_steps += [self.steps - 1] * int(light == RED)
+        self._green_lights += int(light != RED)
+
+    def _crossed(self, lane: np.void, world: World) -> None:
+        """The line at the end of this lane, which has a light or a sign."""
+        if lane["light"] >= 0:
+            self._passed(world.lights[lane["light"]])
+
+    def _outcome(self, world: World, rises: list[float]) -> Outcome | None:
+        """None while the episode goes on. `rises` are those of the collision totals, in this step."""
+        crashes = zip(_COLLISION_OUTCOMES, rises, _CRASH_RISES, strict=True) if any(rises) else ()
+        if crash := next((outcome for outcome, rise, most in crashes if rise > most), None):
             self._stuck_on, self._hit_at = crash, self._position
         elif self._stuck_on and math.dist(self._position, self._hit_at) > 5:
             self._stuck_on = None
-
-        if math.dist(self._position, self.episode.goal[:2]) < ARRIVAL_RADIUS_M:
-            return self._result("arrived")
+        # A route that must be kept to may pass its own goal on the way.
+        is_due = not self.episode.scene.route or self.completion > 0.9
+        if is_due and math.dist(self._position, self.episode.goal[:2]) < ARRIVAL_RADIUS_M:
+            return "arrived"
         if crash and self.episode.collision_ends:
-            return self._result(crash)
-        if len(self._rows) * STEP_SECONDS > self.episode.time_limit_s or self._standing_s > self.episode.patience_s:
-            return self._result(self._stuck_on or ("stalled" if self._standing_s >= STALL_S else "timed_out"))
+            return crash
+        if self.navigator.off_route_m > _DEVIATION_M:
+            return "deviated"
+        if self.seconds > self.episode.time_limit_s or self._standing_s > self.episode.patience_s:
+            return self._stuck_on or ("stalled" if self._standing_s >= STALL_S else "timed_out")
         return None
-
-    def _crash(self, totals: list[float]) -> Outcome | None:
-        rises, self._totals = np.subtract(totals, self._totals), totals
-        crashes = np.flatnonzero(rises > _CRASH_RISES)
-        return _COLLISION_OUTCOMES[crashes[0]] if len(crashes) else None
 
     def _result(self, outcome: Outcome) -> EpisodeResult:
         trace = np.array(self._rows, TRACE)

@@ -1,22 +1,33 @@
-"""Turns a declared suite into episodes, and makes up episodes for recording and exploration."""
+"""Turns a declared suite, of either kind, into episodes."""
 
+import copy
+import functools
+import hashlib
 import itertools
-import math
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.driving.backends.builtin.facts import check_traffic
+from coach_ext.core.plain import to_json
+from coach_ext.driving.backends.builtin.facts import check_traffic, room_for_cars
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.roads.route import plan_route, shortest_route
-from coach_ext.driving.roads.town import Town
+from coach_ext.driving.roads.route import plan_route, route_through
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
 from coach_ext.driving.world import Pose, Scene
-from coach_ext.parameters.driving import DrivingSuite, DrivingTask, RecordingParameters
+from coach_ext.parameters.driving import DrivingSuite, DrivingTask, LeaderboardSuite, Suite
+
+if TYPE_CHECKING:
+    from coach_ext.driving.leaderboard.route_files import ListedRoute
+
+#: Leaderboard 1.0's background traffic. Other towns have the usual number.
+_CARS, _USUAL_CARS = {"Town02": 100, "Town04": 200, "Town06": 150, "Town07": 110}, 120
 
 
 @dataclass(frozen=True)
@@ -29,17 +40,43 @@ class SuiteEpisode:
     route_index: int
     start_spot: int
     goal_spot: int
+    #: A Leaderboard route's, in its file.
+    route_id: str = ""
 
 
-def suite_town(suite: DrivingSuite) -> Town:
+def suite_town(suite: Suite) -> Town:
+    """Of one of `by_town`."""
     try:
-        return load_town(suite.town)
+        return load_town(str(suite.town))
     except InputError as error:
         raise suite.error("town", str(error)) from None
 
 
+@functools.singledispatch
+def by_town(suite: Suite) -> Sequence[Suite]:
+    """The suite as one for each of its towns."""
+    return [suite]
+
+
+@functools.singledispatch
+def suite_settings(suite: DrivingSuite) -> dict[str, Any]:
+    """All about one of `by_town` that can change an outcome."""
+    declared = to_json(suite)
+    tasks, weathers = declared.pop("only_tasks"), declared.pop("only_weathers")
+    return {
+        "suite": declared | {"town": _town_key(suite)},
+        "tasks": [task.name for task in suite.tasks if task.name in (tasks or [task.name])],
+        "weathers": sorted(set(weathers or [*suite.weathers, *suite.test_weathers])),
+    }
+
+
+def _town_key(suite: Suite) -> str:
+    return str(path.resolve()) if (path := Path(str(suite.town))).suffix else path.name
+
+
+@functools.singledispatch
 def check_suite(suite: DrivingSuite, backend: BackendChoice) -> None:
-    """Raise InputError unless every episode can begin. The suite is valid in itself."""
+    """Raise InputError unless every episode of one of `by_town` can begin. The suite is valid in itself."""
     town = suite_town(suite)
     for task in suite.tasks:
         starts = [start for start, *_ in task_routes(town, task)]
@@ -50,6 +87,7 @@ def check_suite(suite: DrivingSuite, backend: BackendChoice) -> None:
             raise task.error("", str(error)) from None
 
 
+@functools.singledispatch
 def suite_episodes(suite: DrivingSuite, seed: int) -> list[SuiteEpisode]:
     """In the official order: by weather, task and route. An episode's world does not depend on which others are run."""
     town = suite_town(suite)
@@ -99,27 +137,97 @@ def _seed_from(entropy: Sequence[int]) -> int:
     return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
-def random_episodes(
-    town: Town, conditions: RecordingParameters, seed: int, purpose: str, *, from_spots: bool = False
-) -> Iterator[Episode]:
-    """Endless routes between random places, in random traffic. Each purpose gets a series of its own."""
-    lanes = town.lanes[town.lane_of_point]
-    along_m = (np.arange(len(lanes)) - lanes["first"]) / (lanes["last"] - lanes["first"]) * lanes["length"]
-    usable = (lanes["junction"] < 0) & (along_m <= lanes["stop"])
-    # Every street is equally likely, however long: the lessons are near junctions.
-    chances = usable / lanes["length"]
-    for number in itertools.count():
-        random = np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
-        for _ in range(1000):
-            start, goal = (Pose(*point) for point in random.choice(town.points, 2, p=chances / chances.sum()).tolist())
-            start = town.spots[int(random.integers(len(town.spots)))] if from_spots else start
-            route = shortest_route(town, start, goal)
-            if route and math.dist(start[:2], goal[:2]) > 20:
-                break
-        else:
-            raise InputError(f"{town.name} has no route of 20 m or more. Use a larger map.")
-        density = random.random()
-        cars, walkers = round(density * conditions.max_cars), round(density * conditions.max_walkers)
-        weather = int(conditions.weathers[number % len(conditions.weathers)])
-        scene = Scene(start, weather, cars, walkers, int(random.integers(2**32)))
-        yield Episode(scene, goal, usual_time_limit_s(route.length_m), number=number)
+def listed_routes(suite: LeaderboardSuite) -> "list[ListedRoute]":
+    """The chosen ones, with their scenarios and rules."""
+    from coach_ext.driving.leaderboard import route_files
+
+    routes = route_files.read_routes(suite.routes)
+    if suite.town:
+        if Path(suite.town).name not in (towns := sorted({Path(route.town).name for route in routes})):
+            raise suite.error("town", f"{suite.name} has routes in {', '.join(towns)}, and none in {suite.town}.")
+        routes = [route for route in routes if Path(route.town).name == Path(suite.town).name]
+    for wanted in (ids := list(map(str, suite.only_routes or ()))):
+        if wanted not in (known := [route.id for route in routes]):
+            raise suite.error("only_routes", unknown_name("route id", wanted, known))
+    routes = [route for route in routes if route.id in (ids or [route.id])]
+    if lacking := sorted({route.town for route in routes if not Path(route.town).suffix} - set(BUILT_IN_TOWNS)):
+        others = sorted({route.town for route in routes} - set(lacking))
+        remedy = (
+            f"Choose one of its other towns with --town: {', '.join(others)}"
+            if others
+            else f"Use routes in {', '.join(BUILT_IN_TOWNS)}"
+        )
+        raise suite.error(
+            "routes", f"{suite.name} has routes in {', '.join(lacking)}, which are not built in. {remedy}."
+        )
+    scenarios = route_files.read_scenarios(Path(suite.scenarios).expanduser()) if suite.scenarios else {}
+    for index, route in enumerate(routes):
+        # A map of one's own is named by its path from the route file.
+        town = str(Path(suite.routes).expanduser().parent / route.town) if Path(route.town).suffix else route.town
+        spec = replace(route.spec, rules=suite.rules or route.spec.rules)
+        if route.town in scenarios:
+            spec = route_files.with_scenarios(
+                spec, route_through(load_town(town), spec.keypoints), scenarios[route.town]
+            )
+        routes[index] = replace(route, town=town, spec=spec)
+    return routes
+
+
+@by_town.register
+def _leaderboard_towns(suite: LeaderboardSuite) -> Sequence[Suite]:
+    routes, suites = listed_routes(suite), []
+    for town in sorted({route.town for route in routes}):
+        suites.append(part := copy.deepcopy(suite))
+        part.town, part.only_routes = town, [route.id for route in routes if route.town == town]
+    return suites
+
+
+@suite_settings.register
+def _leaderboard_settings(suite: LeaderboardSuite) -> dict[str, Any]:
+    routes = listed_routes(suite)
+    return {
+        "suite": {"name": suite.name, "town": _town_key(suite), "test_weathers": [], "cars": suite.cars},
+        "rules": routes[0].spec.rules,
+        "routes_sha256": hashlib.sha256(repr([(route.id, route.spec) for route in routes]).encode()).hexdigest(),
+    }
+
+
+@check_suite.register
+def _check_leaderboard(suite: LeaderboardSuite, backend: BackendChoice) -> None:
+    if backend.starts_at_spots_only:
+        raise suite.error("", "CARLA 0.8 cannot run the Leaderboard's routes. Use the backend builtin or carla09.")
+    backend.check(town := suite_town(suite), [])
+    check_traffic(town, suite.cars or 0, 0)
+    suite_episodes(suite, 0)
+
+
+@suite_episodes.register
+def _leaderboard_episodes(suite: LeaderboardSuite, seed: int) -> list[SuiteEpisode]:
+    from coach_ext.driving.leaderboard.referee import time_limits_s
+    from coach_ext.driving.leaderboard.scenarios import staged_route
+
+    town, found = suite_town(suite), list[SuiteEpisode]()
+    cars = _CARS.get(town.name, _USUAL_CARS) if suite.cars is None else suite.cars
+    if town.name not in BUILT_IN_TOWNS and suite.cars is None:
+        cars = min(cars, room_for_cars(town) // 4)
+    for listed in listed_routes(suite):
+        try:
+            route = staged_route(town, listed.spec).route
+        except InputError as error:
+            raise suite.error("routes", f"route {listed.id} of {suite.name}: {error}") from None
+        index = int(listed.id) if listed.id.isdecimal() else zlib.crc32(listed.id.encode())
+        scene = Scene(route.pose_at(0), cars=cars, seed=_seed_from([seed, index]), route=listed.spec)
+        limit_s = float(time_limits_s(town, route, listed.spec.rules)[-1])
+        episode = Episode(scene, route.pose_at(route.length_m), limit_s, number=len(found))
+        found.append(SuiteEpisode(episode, town.name, 0, index, index, index, listed.id))
+    return found
+
+
+def at_rate(entries: list[SuiteEpisode], step_s: float | None) -> list[SuiteEpisode]:
+    """For a driver that acts at a rate of its own."""
+    return [
+        replace(entry, episode=replace(entry.episode, scene=replace(entry.episode.scene, step_s=step_s)))
+        if step_s
+        else entry
+        for entry in entries
+    ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, COMMAND, COMMAND_NAMES, MEASUREMENTS, camera_space
+from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMAND_NAMES, CAMERA, COMMAND, MEASUREMENTS, camera_space
 from coach_ext.core.video import HEIGHT, WIDTH, Shot
 from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.environment import DrivingEnvironment
@@ -14,7 +14,7 @@ from coach_ext.driving.roads.town import Town
 
 
 def driving_shot(image: np.ndarray, command: int, speed_mps: float, controls: np.ndarray) -> Shot:
-    return Shot(image, COMMAND_NAMES[command], speed_mps, dict(zip(ACTION_SPACE.names, controls, strict=True)))
+    return Shot(image, ALL_COMMAND_NAMES[command], speed_mps, dict(zip(ACTION_SPACE.names, controls, strict=True)))
 
 
 def replay(town: Town, episode: Episode, controls: np.ndarray, first_step: int = 0) -> Iterator[Shot]:

@@ -1,7 +1,7 @@
 """The interface of a driving backend. The planner, expert, recorder and benchmark know nothing else of it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -30,6 +30,51 @@ class Pose(NamedTuple):
     yaw: float
 
 
+class Scenario(NamedTuple):
+    """A scripted hazard, as a route file declares it. It begins when the car passes `trigger`."""
+
+    type: str
+    trigger: Pose
+    parameters: tuple[tuple[str, str], ...] = ()
+
+
+class RouteWeather(NamedTuple):
+    """The weather at a share of a route. All but the altitude are shares from 0 to 1."""
+
+    share: float
+    sun_altitude_deg: float
+    cloud: float
+    rain: float = 0.0
+    puddles: float = 0.0
+    fog: float = 0.0
+
+
+@dataclass(frozen=True)
+class RouteSpec:
+    """A route that must be kept to, with what happens along it."""
+
+    #: x, y and height, in metres.
+    keypoints: tuple[tuple[float, float, float], ...]
+    scenarios: tuple[Scenario, ...] = ()
+    #: If there are any, they take the place of the scene's.
+    weathers: tuple[RouteWeather, ...] = ()
+    #: The version of the Leaderboard whose rules judge it. Without one, it is judged as any other episode.
+    rules: str = ""
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        """The inverse of `vars`, after JSON has made lists of the tuples."""
+        return cls(
+            tuple((float(x), float(y), float(z)) for x, y, z in content["keypoints"]),
+            tuple(
+                Scenario(str(name), Pose(*map(float, trigger)), tuple((str(key), str(text)) for key, text in values))
+                for name, trigger, values in content["scenarios"]
+            ),
+            tuple(RouteWeather(*map(float, values)) for values in content["weathers"]),
+            str(content["rules"]),
+        )
+
+
 @dataclass(frozen=True)
 class Scene:
     """All that decides how a world begins."""
@@ -45,6 +90,10 @@ class Scene:
     crossing_factor: float = 1.0
     #: For the built-in simulator, whether it has the wide variety, which takes the weather's place. No benchmark has.
     is_varied: bool = False
+    #: For the built-in simulator, a town other than the backend's own. Its traffic then gathers round the start.
+    town: str = ""
+    route: RouteSpec | None = None
+    step_s: float = STEP_SECONDS
 
 
 @dataclass(frozen=True)
@@ -70,11 +119,12 @@ class Backend(Protocol):
 
     slots: int
     identity: Identity
+    stages_scenarios: bool
 
     def reset(self, slot: int, scene: Scene) -> None: ...
 
     def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
-        """Advance these worlds by STEP_SECONDS under (len(slots), 3) steer, throttle and brake.
+        """Advance these worlds by their scenes' `step_s` under (len(slots), 3) steer, throttle and brake.
 
         Returns the slots whose worlds were lost with their server, and must be reset.
         """

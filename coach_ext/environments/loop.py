@@ -64,6 +64,8 @@ class ActorSpec:
     data_origin: str = ""
     #: How many episodes it may play at once.
     most_slots: int = 1024
+    #: How often it acts, if it has a rate of its own.
+    step_s: float | None = None
 
     def beside(self, pipelines: dict[str, Pipeline]) -> "tuple[dict[str, Pipeline], ActorSpec]":
         """Those pipelines with its own cameras added under other names, and the same actor as it finds them there."""

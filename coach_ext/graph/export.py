@@ -89,29 +89,49 @@ def _keras_file(network: Network) -> tuple[bytes, NetworkFunction] | None:
     return content, call
 
 
-def export(policy: PathArgument, output: PathArgument, *, force: bool = False) -> Path:
+def export(policy: PathArgument, output: PathArgument, *, force: bool = False, to: str | None = None) -> Path:
     """Write a policy as one file that takes whole camera frames, as `coach export` does. Returns its path.
 
     Args:
         policy: A run folder, whose best policy is taken, a checkpoint, or "pretrained".
         output: The file. It ends in .onnx, and a .keras file is then put beside it, or in .tflite.
         force: Whether files that exist are replaced.
+        to: With "leaderboard", `output` is a folder, which gets an agent for the CARLA Leaderboard's evaluator.
     """
     if not isinstance(force, bool):
         raise InputError(f"`force` is {force!r:.60}. Give True or False.")
-    _write(as_path(policy, "policy"), target := as_path(output, "output"), force)
+    if to not in (None, "leaderboard"):
+        raise InputError(f"`to` is {to!r:.60}. Give 'leaderboard', or None for a file.")
+    (_write_agent if to else _write)(as_path(policy, "policy"), target := as_path(output, "output"), force)
     return target
 
 
-def _write(source: Path, target: Path, overwrite: bool) -> None:
+def _write_agent(source: Path, folder: Path, overwrite: bool) -> None:
+    from coach_ext.driving.leaderboard import agent_export as agent
+
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and an agent is a folder. Choose another path with -o.")
+    for name in (agent.AGENT_NAME, agent.SETTINGS_NAME):
+        _refuse_to_replace(folder / name, overwrite)
+    settings = agent.agent_settings(str(source), policy := read_policy(source))
+    _write(source, folder / agent.MODEL_NAME, overwrite, with_keras=False)
+    agent.write_agent(folder, settings, policy.digest)
+    console.say(f"Give the evaluator --agent {folder / agent.AGENT_NAME} --track SENSORS.")
+
+
+def _refuse_to_replace(path: Path, overwrite: bool) -> None:
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise InputError(f"{path} exists. Choose another name with -o, or replace a file with --force.")
+
+
+def _write(source: Path, target: Path, overwrite: bool, with_keras: bool = True) -> None:
     if target.suffix not in (".onnx", ".tflite"):
         raise InputError(
             f"{target} does not end in .onnx or .tflite. Name such a file; a Keras file is put beside an ONNX one."
         )
     is_onnx, keras_path = target.suffix == ".onnx", target.with_suffix(".keras")
-    for path in (target, keras_path) if is_onnx else (target,):
-        if path.is_dir() or (path.exists() and not overwrite):
-            raise InputError(f"{path} exists. Choose another name with -o, or replace a file with --force.")
+    for path in (target, keras_path) if is_onnx and with_keras else (target,):
+        _refuse_to_replace(path, overwrite)
     from coach_ext.policy import standalone, tflite  # They load ONNX.
 
     file = find_checkpoint(source)
@@ -121,7 +141,7 @@ def _write(source: Path, target: Path, overwrite: bool) -> None:
     raw = {name: _trial_input(space, random) for name, space in spaces.items()}
     inputs = {name: _filtered(pipeline, raw[name]) for name, pipeline in spec.inputs.items()}
     inputs.setdefault(COMMAND, np.zeros(_TRIAL_FRAMES, np.uint8))  # An older network takes it even if it ignores it.
-    rebuilt = stored_network(checkpoint, spec, stored_in(file, source))
+    rebuilt = stored_network(checkpoint, spec, stored_in(file, source)) if with_keras else None
     content, network = (rebuilt and is_onnx and _keras_file(rebuilt)) or (None, policy.network())
     with reading(file, USE_ANOTHER):
         (*_, actions), state = decide(spec, network, inputs, raw.get(STATE_INPUT, np.zeros((_TRIAL_FRAMES, 0))))

@@ -134,10 +134,16 @@ def _test_best_policy(run: Run) -> None:
         run.evaluation.print_table()
 
 
-def _suite_results(tested: BenchmarkResult) -> dict[str, Any]:
-    episodes = json.loads(json.dumps(tested.records()))  # As result.json gives them back.
+def _suite_results(results: list[BenchmarkResult]) -> dict[str, Any]:
+    # As result.json gives them back.
+    episodes, tested = json.loads(json.dumps([item for result in results for item in result.records()])), results[0]
     means = {name: scale * float(np.mean([item[name] for item in episodes])) for name, scale in SUITE_METRICS.items()}
-    facts = {"name": tested.suite, "town": tested.town, "backend_label": tested.backend_label, "seed": TEST_SEED}
+    facts = {
+        "name": tested.suite,
+        "town": ", ".join(result.town for result in results),
+        "backend_label": tested.backend_label,
+        "seed": TEST_SEED,
+    }
     return facts | means | {"episodes": episodes}
 
 

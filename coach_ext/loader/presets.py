@@ -17,7 +17,14 @@ from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader import coach_spellings
 from coach_ext.loader.coach_modules import MODULE_NAMES, coach_imports
 from coach_ext.loader.overrides import apply_overrides
-from coach_ext.parameters.driving import OFFICIAL_SUITES, CarlaEnvironmentParameters, DrivingSuite
+from coach_ext.parameters.driving import (
+    LEADERBOARD_SUITES,
+    OFFICIAL_SUITES,
+    CarlaEnvironmentParameters,
+    DrivingSuite,
+    LeaderboardSuite,
+    Suite,
+)
 
 _PACKAGE = Path(__file__).parents[1]
 _OTHER_WORLDS = {"doom": "Doom", "starcraft": "StarCraft", "control_suite": "Control Suite", "robosuite": "robosuite"}
@@ -56,11 +63,12 @@ def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = (
     return graph
 
 
-def load_suite(name: str) -> DrivingSuite:
+def load_suite(name: str) -> Suite:
     """The variable `suite` of a preset, or the named one, or else its test suite or its experiment suite."""
     if name.isidentifier() and name not in shipped_presets():
         raise InputError(
-            f"{unknown_name('suite', name, [*OFFICIAL_SUITES, *shipped_presets()])} A preset file also serves."
+            f"{unknown_name('suite', name, [*OFFICIAL_SUITES, *LEADERBOARD_SUITES, *shipped_presets()])} "
+ "A preset file or a route file also serves."
         )
     path, variable = _find(name)
     namespace = _run(path)
@@ -70,6 +78,8 @@ def load_suite(name: str) -> DrivingSuite:
         town = graph.env_params if isinstance(graph.env_params, CarlaEnvironmentParameters) else None
         if suite := town and (town.test_suite or town.experiment_suite):
             return suite
+    if isinstance(routes := namespace.get(variable or "suite"), LeaderboardSuite):
+        return routes
     return _pick(namespace, path, variable or "suite", DrivingSuite)
 
 

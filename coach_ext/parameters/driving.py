@@ -71,7 +71,7 @@ class DrivingSuite(Declared):
 
     Args:
         name: What the suite is called in results.
-        town: "Town01", "Town02", or the path of an OpenDRIVE file.
+        town: "Town01" to "Town07", "Town10HD", or the path of an OpenDRIVE file.
         tasks: The tasks, each with a name of its own.
         weathers: The weathers that training may see, as CARLA 0.8's ids from 0 to 14.
         test_weathers: Further weathers, which are kept out of training. Evaluation during training leaves them out.
@@ -158,6 +158,62 @@ def NoCrash(
 OFFICIAL_SUITES = {"CoRL2017": CoRL2017, "NoCrash": NoCrash}
 
 
+class LeaderboardSuite(Declared):
+    """Routes that are driven and scored by the CARLA Leaderboard's protocol. For example::
+
+        LeaderboardSuite("routes_training.xml", scenarios="all_towns_traffic_scenarios_public.json", town="Town03")
+
+    Args:
+        routes: A route file of Leaderboard 1.0 or 2.x, or "Longest6" or "Town05Long".
+        town: The town whose routes are run. None runs all.
+        only_routes: The ids of the routes to run. None runs all.
+        scenarios: For a route file of 1.0, its JSON file of scenarios. None runs it without any.
+        rules: The version whose penalties and time limits hold. None is 1.0 for a file of 1.0 and for Town05Long, 2.0
+            for Longest6, and 2.1 for any other file.
+        cars: How many other cars are in the town. None is the number that Leaderboard 1.0 uses there.
+    """
+
+    routes: str | Path
+    _: KW_ONLY
+    town: str | Path | None = None
+    only_routes: Sequence[int | str] | None = None
+    scenarios: str | Path | None = None
+    rules: Literal["1.0", "2.0", "2.1"] | None = None
+    cars: Count | None = None
+
+    @property
+    def name(self) -> str:
+        """What the suite is called in results."""
+        return Path(self.routes).stem
+
+    def check(self) -> None:
+        if self.only_routes is not None and not self.only_routes:
+            raise self.error("only_routes", "it is empty. Name some, or use None for all.")
+
+
+def Longest6(town: str | None = None, *, routes: Sequence[int] | None = None) -> LeaderboardSuite:
+    """Longest6 v2: six routes of 0.7 to 3 km in each of Town01 to Town06, under the rules of Leaderboard 2.0.
+
+    Args:
+        town: The town whose routes are run. None runs all.
+        routes: Some of the ids from 0 to 35. None is all.
+    """
+    return LeaderboardSuite("Longest6", town=town, only_routes=routes)
+
+
+def Town05Long(*, routes: Sequence[int] | None = None) -> LeaderboardSuite:
+    """The ten routes of Prakash et al. (2021) in Town05, under the rules of Leaderboard 1.0.
+
+    Args:
+        routes: Some of the ids from 16 to 25. None is all.
+    """
+    return LeaderboardSuite("Town05Long", only_routes=routes)
+
+
+LEADERBOARD_SUITES = ("Longest6", "Town05Long")
+Suite = DrivingSuite | LeaderboardSuite
+
+
 class RecordingParameters(Declared):
     """How `coach collect` records, and how an absent default dataset is made.
 
@@ -180,6 +236,11 @@ class RecordingParameters(Declared):
             the street. At 1, too few stand in the car's way for a short training to learn to stop for them.
         variety: In the built-in simulator, the share of episodes with the wide variety that a driver needs for real
             CARLA: other surfaces, lines, weathers, lamps, vehicles, clutter, optics, mountings and cars.
+        towns: In the built-in simulator, the towns that the layouts take in turn. One may be listed twice. None is the
+            environment's own. The traffic is as dense in each as `max_cars` and `max_walkers` make it in Town01.
+        scenarios_per_km: In the built-in simulator, how many of the Leaderboard's scenarios are tried on each km.
+        any_weather: Whether episodes draw their weather from the range of the Leaderboard's routes,
+            which includes the night, instead of from `weathers`.
     """
 
     _: KW_ONLY
@@ -195,14 +256,18 @@ class RecordingParameters(Declared):
     expert: Literal["expert", "cautious_expert"] = added_field(default="expert")
     crossing_factor: NonNegative = added_field(default=1.0)
     variety: Share = added_field(default=0.0)
+    towns: Sequence[str] | None = added_field(default=None)
+    scenarios_per_km: Annotated[float, Range("from 0 to 100", 0, 100)] = added_field(default=0.0)
+    any_weather: bool = added_field(default=False)
 
     def without_noise(self) -> Self:
         """Return a copy in which neither the steering nor the pedals are disturbed."""
         return dataclasses.replace(self, steering_noise_share=0.0, pedal_noise_share=0.0, straight_on_share=0.0)
 
     def check(self) -> None:
-        if not self.weathers:
-            raise self.error("weathers", "there are none. List at least one.")
+        for name in ("weathers", "towns"):
+            if getattr(self, name) is not None and not getattr(self, name):
+                raise self.error(name, "there are none. List at least one.")
 
 
 class CarlaEnvironmentParameters(EnvironmentParameters):
@@ -212,8 +277,8 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     steer (-1 to 1), throttle and brake (0 to 1).
 
     Args:
-        level: The town of training and recording: "Town01", "Town02" or an OpenDRIVE file. None is the suite's, or else
-            Town01. `-lvl` sets it.
+        level: The town of training and recording: "Town01" to "Town07", "Town10HD" or an OpenDRIVE file. None is the
+            suite's, or else Town01. `-lvl` sets it.
         backend: The simulator: "builtin", "carla08" (CARLA 0.8) or "carla09" (CARLA 0.9).
         host: The address of a running server. With neither this nor `port`, servers are started from $CARLA_ROOT if
             that is set, and otherwise the address is 127.0.0.1:2000.
@@ -231,6 +296,8 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         quality: A real CARLA server's graphics setting, "Low" or "Epic". None is "Epic".
         target_point: Whether "target_point" is a further observation: the next point of the route's sparse plan, in
             metres ahead of the car and to its right.
+        lane_change_commands: Whether the command may also be "change_left" or "change_right". Without them a change of
+            lane has the command "follow", and is left out of recordings unless there is a target point.
     """
 
     level: str | Path | None = None
@@ -245,10 +312,11 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     camera_width: Pixels = 800
     allow_braking: bool = True
     experiment_suite: DrivingSuite | None = None
-    test_suite: DrivingSuite | None = None
+    test_suite: DrivingSuite | LeaderboardSuite | None = None
     recording: RecordingParameters = field(default_factory=RecordingParameters)
     quality: Literal["Low", "Epic"] | None = None
     target_point: bool = added_field(default=False)
+    lane_change_commands: bool = added_field(default=False)
 
     @property
     def _has_servers(self) -> bool:
@@ -258,8 +326,9 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         self.level, suite = level, self.experiment_suite
         if suite and suite.name in OFFICIAL_SUITES:
             suite.town = level
-            # A map of one's own has no official routes, so it is evaluated on random ones.
-            self.experiment_suite = None if Path(level).suffix else suite
+            # Any other map has none of its routes, so it is evaluated on random ones.
+            self.experiment_suite = suite if level in ("Town01", "Town02") else None
+        self.recording.towns = None
         return False
 
     def _unused_fields(self) -> dict[str, str]:

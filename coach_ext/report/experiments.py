@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError
 from coach_ext.core.stored import reading, require_shape
-from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
+from coach_ext.driving.benchmark.folder import BenchmarkResult, benchmarks_in, read_benchmark
 from coach_ext.graph.run_folder import PARAMETERS_FORMAT, PARAMETERS_NAME, RESULT_NAME, TEST_FOLDER, result_in
 from coach_ext.report.sources import find_paths, read_results, short_names
 
@@ -94,7 +94,7 @@ def _variant(seed: Seed) -> Hashable:
 
 
 def _is_whole(result: BenchmarkResult) -> bool:
-    return len(result.episodes) == result.index.get("total_episodes", len(result.episodes)) > 0
+    return len(result.episodes) == result.total_episodes > 0
 
 
 def _seeds_of_runs(folders: Sequence[Path], name: str, notes: list[str]) -> list[list[Seed]]:
@@ -117,11 +117,10 @@ def _seeds_of_runs(folders: Sequence[Path], name: str, notes: list[str]) -> list
             chosen.append(run := trained[-1])
             if len(trained) > 1:
                 notes.append(f"{name}: seed {seed} has {len(trained)} finished runs. {run.folder.name} is the latest.")
-            if (run.folder / TEST_FOLDER / INDEX_NAME).is_file():
-                if _is_whole(tested := read_benchmark(run.folder / TEST_FOLDER)):
-                    run.benchmarks.append(tested)
-                else:
-                    notes.append(f"{name}: the test of seed {seed} is left out, as it lacks episodes.")
+            if all(map(_is_whole, tested := list(map(read_benchmark, benchmarks_in(run.folder / TEST_FOLDER))))):
+                run.benchmarks += tested
+            else:
+                notes.append(f"{name}: the test of seed {seed} is left out, as it lacks episodes.")
         variants += [sorted(chosen, key=lambda run: run.result["seed"])] if chosen else []
     return variants
 

@@ -72,8 +72,7 @@ def _driving_samples(seed: Seed) -> Iterator[tuple[Line, Sample]]:
                 facts = [tuple(map(fact, episodes)) for fact in (_test, _world, _route)]
                 for metric, scale in SUITE_METRICS.items():
                     values = [records[episode][metric] for episode in episodes]
-                    # Without a trace, another runner's log does not show every collision.
-                    if None not in values and (metric == "success" or all(item.trace is not None for item in episodes)):
+                    if None not in values and (metric == "success" or all(item.knows_collisions for item in episodes)):
                         sample = Sample(scale * np.array(values, float), facts[0], facts[1], facts[2])
                         yield Line(results[0].suite, metric, condition, task), sample
 

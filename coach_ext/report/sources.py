@@ -15,9 +15,10 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, SUCCESS_RATE, VALIDATION_ERROR
 from coach_ext.core.stored import reading, require, require_shape
 from coach_ext.core.text_tables import read_numbers
-from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, read_benchmark
+from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, benchmarks_in, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.driving.benchmark.official_files import METRICS_NAME, SUMMARY_NAME
+from coach_ext.driving.benchmark.results_file import is_results_file, read_results_file
 from coach_ext.graph.run_folder import CURVE_NAME, RESULT_NAME, TEST_FOLDER, result_in
 
 STEP_COLUMN = "Training Iter"
@@ -67,6 +68,8 @@ class Sources:
                 _identity(other) == _identity(result) and other.town != result.town for other in record.results
             ):
                 record.results.append(result)
+                if record.name == name:
+                    return
                 if Path(record.name).parent == Path(name).parent != Path():
                     record.name = str(Path(name).parent)
                 else:
@@ -87,7 +90,9 @@ def _below(path: Path, depth: int) -> list[Path]:
     if _is_source(path):
         return [path]
     children = sorted(child for child in path.iterdir() if child.is_dir() and child.name[0] != ".") if depth else []
-    return [found for child in children for found in _below(child, depth - 1)]
+    # Beside the folders of our own towns, a results file only repeats them.
+    files = [] if benchmarks_in(path) else sorted(filter(is_results_file, path.iterdir()))
+    return files + [found for child in children for found in _below(child, depth - 1)]
 
 
 def short_names(paths: Sequence[Path], fewest_parts: int = 2) -> list[str]:
@@ -136,6 +141,8 @@ def find_paths(paths: Sequence[Path]) -> list[Path]:
 
 
 def read_results(path: Path) -> BenchmarkResult:
+    if is_results_file(path):
+        return read_results_file(path)
     return read_benchmark(path) if (path / INDEX_NAME).is_file() else read_log(path)
 
 
@@ -146,8 +153,8 @@ def find_sources(paths: Sequence[Path]) -> Sources:
         try:
             if (path / RESULT_NAME).is_file():
                 run, test = _read_run(path, name), path / TEST_FOLDER
-                if (test / INDEX_NAME).is_file() and test not in found:
-                    sources.add_benchmark(name, read_benchmark(test))
+                for town in (town for town in benchmarks_in(test) if town not in found):
+                    sources.add_benchmark(name, read_benchmark(town))
                 sources.runs.append(run)
             else:
                 sources.add_benchmark(name, read_results(path))

@@ -19,7 +19,7 @@ from coach_ext.driving.dashboard import SIZE
 from coach_ext.driving.episode import INFRACTIONS
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS
+from coach_ext.driving.world import COLLISION_FIELDS
 from coach_ext.report.figures import png
 
 _STEPS_BEFORE, _STEPS_AFTER = 60, 20
@@ -30,6 +30,7 @@ _ENDINGS = {
 }
 _MARKS = {
     "timed out": ("o", "#e69f00"),
+    "deviated": ("D", "#7b3294"),
     "stalled": ("s", "#cc79a7"),
     "collision: car": ("X", "#d55e00"),
     "collision: pedestrian": ("*", "#000000"),
@@ -45,7 +46,7 @@ def _path(episode: ScoredEpisode, town: Town) -> np.ndarray | None:
     if episode.trace is not None:
         return np.column_stack([episode.trace["pos_x"], episode.trace["pos_y"]])
     spots = [int(episode.summary.get(name, -1)) for name in ("start_point", "end_point")]
-    if min(spots) < 0 or max(spots) >= len(town.spots):
+    if "record" in episode.details or min(spots) < 0 or max(spots) >= len(town.spots):
         return None
     return plan_route(town, town.spots[spots[0]], town.spots[spots[1]]).points[:, :2]
 
@@ -113,7 +114,7 @@ def _clip(result: BenchmarkResult, incident: Incident) -> Clip:
     with tempfile.TemporaryDirectory() as folder:
         write_frames(path := Path(folder, "clip.mp4"), replayed(result, episode, first, step + _STEPS_AFTER), SIZE)
         place = f"episode {episode.number}, {episode.task}, route {episode.details['route']}"
-        return Clip(f"{kind.capitalize()}: {place}, at {step * STEP_SECONDS:.0f} s", path.read_bytes())
+        return Clip(f"{kind.capitalize()}: {place}, at {step * episode.step_s:.0f} s", path.read_bytes())
 
 
 def town_section(result: BenchmarkResult, videos: int) -> dict[str, Any]:

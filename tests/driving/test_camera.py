@@ -10,8 +10,8 @@ from coach_ext.core.driving_spaces import camera_space, corl2017_image_space
 from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.backends.builtin.camera import faces
 from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
+from coach_ext.driving.random_episodes import random_episodes
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.suites import random_episodes
 from coach_ext.driving.world import GREEN, RED, Pose, Scene
 from coach_ext.graph.manager import plan_of
 
@@ -111,7 +111,7 @@ def test_weathers_follow_carlas_presets():
             real.precipitation / 100,
             real.precipitation_deposits / 100,
         )
-        assert weather[1:] == pytest.approx(expected)
+        assert weather[1:5] == pytest.approx(expected)
 
 
 def test_the_distance_does_not_shimmer():

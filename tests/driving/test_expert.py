@@ -12,7 +12,7 @@ from coach_ext.driving.drivers.expert import CautiousPilot, Expert, ForwardDrive
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import count_infractions
 from coach_ext.driving.roads.route import plan_route
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
 from coach_ext.driving.suites import suite_episodes
 from coach_ext.driving.world import GREEN, RED, YELLOW
 from tests.support import drive
@@ -39,7 +39,7 @@ def turns_taken(town, trace):
     return turns
 
 
-@pytest.mark.parametrize("name", BUILT_IN_TOWNS)
+@pytest.mark.parametrize("name", CLASSIC_TOWNS)
 def test_the_expert_drives_every_official_route_cleanly_by_its_turns(name):
     town = baked_town(name)
     results = drive(town, official_episodes(name))
@@ -52,7 +52,7 @@ def test_the_expert_drives_every_official_route_cleanly_by_its_turns(name):
     assert sum(result.green_lights for result in results) > 200
 
 
-@pytest.mark.parametrize("name", BUILT_IN_TOWNS)
+@pytest.mark.parametrize("name", CLASSIC_TOWNS)
 def test_forward_completes_no_route_that_needs_a_turn(name):
     town = baked_town(name)
     arrived = [
@@ -113,7 +113,7 @@ def test_the_cautious_expert_drives_past_a_walker(ahead_m, right_m):
 
 
 def test_the_cautious_expert_stops_only_for_a_lamp_that_is_in_its_picture():
-    halt = CautiousPilot(baked_town("Town01"))._halt_for_light_m
+    halt = CautiousPilot()._halt_for_light_m
     assert [halt(light, 10.0, 7.5) for light in (GREEN, YELLOW, RED)] == [math.inf, 8.5, 8.5]
     assert (halt(RED, -2.0, 0.0), halt(RED, -3.5, 0.0)) == (-3.5, math.inf)
 

@@ -7,7 +7,7 @@ import pytest
 
 from coach_ext import CoRL2017, InputError, NoCrash, Planner
 from coach_ext.driving.roads.route import plan_route, route_with_turns
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
 from coach_ext.driving.suites import suite_episodes
 from tests.support import csv_rows, shared
 
@@ -26,7 +26,7 @@ def test_the_planner_agrees_with_the_official_one():
 def test_routes_and_time_limits_are_the_official_ones():
     found = {
         (suite.name, town, trial.start_spot, trial.goal_spot): trial.episode
-        for town in BUILT_IN_TOWNS
+        for town in CLASSIC_TOWNS
         for suite in (CoRL2017(town), NoCrash(town))
         for trial in suite_episodes(suite, 0)
     }

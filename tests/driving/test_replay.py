@@ -14,6 +14,7 @@ from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.dataset import Store
 from coach_ext.data.track import read_track, with_hindsight
 from coach_ext.filters.views import moved, synthesise
+from coach_ext.graph.run_folder import CURVE_NAME
 from tests.data.recordings import tub_v2
 from tests.support import coach, refusal, train
 
@@ -141,7 +142,7 @@ def test_replay_chooses_the_checkpoint_and_a_policy_that_the_constant_beats_is_w
     overrides = "improve_steps=TrainingSteps(4); steps_between_evaluation_periods=TrainingSteps(2)"
     run, outcome = train(tmp_path / "runs", drive(frames=300), overrides, preset="Driving_BC")
     assert "constant" in outcome.errors
-    assert "Interventions" in (run / "training.csv").read_text()
+    assert "Interventions" in (run / CURVE_NAME).read_text()
 
 
 def test_fine_tuning_begins_with_the_shipped_driver_and_takes_the_recordings_camera(tmp_path):

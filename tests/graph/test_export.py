@@ -92,7 +92,7 @@ def test_results_say_how_often_the_anti_stall_rule_fired(rich_run, run, tmp_path
 def test_a_graph_that_differs_from_the_keras_model_is_not_written(run, tmp_path, monkeypatch):
     original = ObservationRescaleToSizeFilter._traced
     monkeypatch.setattr(ObservationRescaleToSizeFilter, "_traced", lambda *arguments: original(*arguments)[:, ::-1])
-    assert "differs from the Keras model" in coach("export", run, "-o", "wrong.onnx", status=1).errors
+    assert "differs from the network" in coach("export", run, "-o", "wrong.onnx", status=1).errors
     assert not list(tmp_path.iterdir())
 
 

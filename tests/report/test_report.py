@@ -60,7 +60,7 @@ def test_only_a_report_is_overwritten(tmp_path, run):
 
 def test_a_log_that_cannot_be_read_is_named_and_the_others_are_reported(tmp_path):
     coach("benchmark", "forward", "--tasks", "straight", "--weathers", "1", "-o", "made")
-    (summary,) = Path("made").rglob("summary.csv")
+    summary = min(Path("made").rglob("summary.csv"))
     contents = {"good": summary.read_text(), "header": summary.read_text().splitlines()[0], "empty": ""}
     for name, text in contents.items():
         Path("logs", name).mkdir(parents=True)

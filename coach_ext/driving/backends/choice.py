@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import TARGET_POINT
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import SERVER_LOG_FOLDER
 from coach_ext.core.machine import core_count
 from coach_ext.driving.backends.builtin.facts import IDENTITY
 from coach_ext.driving.backends.remote.launcher import LOOPBACK, server_script
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town, baked_town
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS, CLASSIC_TOWNS, Town, baked_town
 from coach_ext.driving.world import Identity, Pose
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
@@ -80,8 +79,10 @@ class BackendChoice:
         return self.name == "carla08" and not self.script
 
     def check(self, town: Town, starts: list[Pose]) -> None:
-        if self.name != "builtin" and not (town.name in BUILT_IN_TOWNS and town is baked_town(town.name)):
-            raise InputError(f"The {self.name} backend has only Town01 and Town02. Drive {town.name} on builtin.")
+        known = CLASSIC_TOWNS if self.name == "carla08" else BUILT_IN_TOWNS
+        if self.name != "builtin" and not (town.name in known and town is baked_town(town.name)):
+            listed = f"{', '.join(known[:-1])} and {known[-1]}"
+            raise InputError(f"The {self.name} backend has only {listed}. Drive {town.name} on builtin.")
         if self.starts_at_spots_only and not set(starts) <= set(town.spots):
             raise InputError("CARLA 0.8 starts only at its numbered spots. Give each route's start as an index.")
 
@@ -112,11 +113,12 @@ class BackendChoice:
         from coach_ext.driving.environment import DrivingEnvironment
 
         cameras = {name: pipeline for name, pipeline in pipelines.items() if pipeline.raw.kind == "image"}
+        wanted = {name: pipeline.raw for name, pipeline in pipelines.items()}
         if self.name == "builtin":
             entries = {name: pipeline.entry for name, pipeline in cameras.items()}
             fitting = max(_BATCH_BYTES // (sum(space.size_bytes for space in entries.values()) or 1), core_count())
             simulator = Simulator(town, entries, min(max(wanted_slots, 1), _MOST_SLOTS, fitting))
-            return DrivingEnvironment(town, simulator, TARGET_POINT in pipelines)
+            return DrivingEnvironment(town, simulator, wanted)
         connect = carla08.Carla08Connection if self.name == "carla08" else carla09.Carla09Connection
         arguments = (carla08 if self.name == "carla08" else carla09).server_arguments
         files = carla08.server_files if self.name == "carla08" else lambda request: {}
@@ -126,4 +128,4 @@ class BackendChoice:
             Station(connect, Request(self.host, port, town.name, frames, self.quality, self.timeout_s), launch)
             for port in (self.ports or [0] * self.servers)[: max(wanted_slots, 1)]
         ]
-        return DrivingEnvironment(town, RemoteBackend(stations, cameras), TARGET_POINT in pipelines)
+        return DrivingEnvironment(town, RemoteBackend(stations, cameras), wanted)

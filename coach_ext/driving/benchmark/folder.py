@@ -6,12 +6,12 @@ import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 
 from coach_ext.core.arrays import read_arrays
-from coach_ext.core.declared import Count, Range
+from coach_ext.core.declared import Count, NonNegative, Range
 from coach_ext.core.files import Format, replacing
 from coach_ext.core.stored import damaged, parse_json, reading, require, require_shape
 from coach_ext.driving.episode import (
@@ -24,7 +24,7 @@ from coach_ext.driving.episode import (
     reward_factor,
 )
 from coach_ext.driving.suites import SuiteEpisode
-from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS, Pose, Scene
+from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS, Pose, RouteSpec, Scene
 
 KEY_COLUMNS = ("exp_id", "rep", "weather", "start_point", "end_point")
 END_COLLISION_COLUMNS = {
@@ -44,6 +44,8 @@ SUMMARY_COLUMNS = (
     "number_green_lights",
 )
 INDEX_NAME = "benchmark.json"
+TRAINING_TOWN = "Town01"
+_CONDITIONS = ("training", "new town", "new weather", "new town and weather")
 MOST_EPISODES = 1_000_000
 INDEX_FORMAT = Format(
     "benchmark",
@@ -74,6 +76,7 @@ _FACTS = {
             "walkers": _CROWD,
             "seed": Count,
             "scenery?": Count,
+            "step_s?": Annotated[float, Range("from 0.01 to 0.1", 0.01, 0.1)],
         },
         "goal": _POSE,
         "anti_stall_steps?": Count,
@@ -81,7 +84,32 @@ _FACTS = {
     },
 }
 _EPISODE_FOLDER = "episodes"
-_OF_RECORDINGS_ONLY = ("crossing_factor", "is_varied")
+#: The rest of a scene is for recordings only, or is stored only where it is used.
+_ALWAYS_STORED = ("start", "weather", "cars", "walkers", "seed", "scenery")
+#: Our names for the Leaderboard's kinds of infraction, where a result has a count of them.
+_COUNTED = {
+    "collisions_vehicle": "collision_vehicles",
+    "collisions_pedestrian": "collision_pedestrians",
+    "collisions_layout": "collision_other",
+    "stop_infraction": "stop_sign",
+    "outside_route_lanes": "outside_lanes",
+    "min_speed_infractions": "too_slow",
+    "scenario_timeouts": "scenario_timeout",
+}
+_PERCENT = Annotated[float, Range("from 0 to 100", 0, 100.001)]
+RECORD_SHAPE = {
+    "route_id": str,
+    "status": str,
+    "infractions": dict[str, list[str]],
+    "scores": dict.fromkeys(("score_route", "score_penalty", "score_composed"), _PERCENT),
+    "meta": {
+        "route_length": NonNegative,
+        "duration_game?": float,
+        "duration_system?": float,
+        "town?": str,
+        "scenarios?": dict[str, dict[str, Count]],
+    },
+}
 
 
 @dataclass(eq=False)
@@ -144,12 +172,74 @@ class ScoredEpisode:
             return 0.0
         return float(np.hypot(np.diff(self.trace["pos_x"]), np.diff(self.trace["pos_y"])).sum() / 1000)
 
+    @property
+    def knows_collisions(self) -> bool:
+        """Without a trace, another runner's log does not show every one."""
+        return self.trace is not None
+
+    @property
+    def step_s(self) -> float:
+        return float(self.details.get("scene", {}).get("step_s", STEP_SECONDS))
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.trace is None else round(len(self.trace) * self.step_s, 3)
+
+    def condition(self, result: "BenchmarkResult") -> tuple[int, str]:
+        """Which of the CoRL2017 paper's four it was driven under: its place in their order, and its heading."""
+        place = (result.town != TRAINING_TOWN) + 2 * (self.weather in result.test_weathers)
+        return place, f"{_CONDITIONS[place]} ({result.town})" if result.town else ("training weather", "new weather")[
+            place // 2
+        ]
+
     def episode(self) -> Episode:
         """For our own runs only."""
         scene = self.details["scene"]
-        return Episode(
-            Scene(**scene | {"start": Pose(*scene["start"])}), Pose(*self.details["goal"]), self.summary["time_out"]
-        )
+        built = {
+            "start": Pose(*scene["start"]),
+            "route": RouteSpec.from_json(scene["route"]) if "route" in scene else None,
+        }
+        return Episode(Scene(**scene | built), Pose(*self.details["goal"]), self.summary["time_out"])
+
+
+class ScoredRoute(ScoredEpisode):
+    """A route of the Leaderboard. Its scores and counts are those of its official record, which may be all there is."""
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return dict(self.details["record"])
+
+    @functools.cached_property
+    def infractions(self) -> dict[str, int]:
+        return {name: len(self.record["infractions"].get(kind, ())) for kind, name in _COUNTED.items()}
+
+    @property
+    def knows_collisions(self) -> bool:
+        return True
+
+    @property
+    def route_completion(self) -> float:
+        return float(self.record["scores"]["score_route"])
+
+    @functools.cached_property
+    def driving_score(self) -> float:
+        return float(self.record["scores"]["score_composed"])
+
+    @functools.cached_property
+    def kilometres(self) -> float:
+        """Along the route, as the Leaderboard counts them."""
+        return float(self.record["meta"]["route_length"] * self.route_completion / 100_000)
+
+    @property
+    def seconds(self) -> float | None:
+        return cast(float | None, self.record["meta"].get("duration_game"))
+
+    def condition(self, result: "BenchmarkResult") -> tuple[int, str]:
+        return 0, "all routes"
+
+
+def _scored(**fields: Any) -> ScoredEpisode:
+    return (ScoredRoute if "record" in fields["details"] else ScoredEpisode)(**fields)
 
 
 def score(entry: SuiteEpisode, result: EpisodeResult) -> ScoredEpisode:
@@ -164,7 +254,7 @@ def score(entry: SuiteEpisode, result: EpisodeResult) -> ScoredEpisode:
         int(arrived),
         math.dist(episode.scene.start[:2], episode.goal[:2]),
         math.dist((last["pos_x"], last["pos_y"]), episode.goal[:2]),
-        round(len(result.trace) * STEP_SECONDS, 3)
+        round(len(result.trace) * episode.scene.step_s, 3)
         if arrived
         else episode.time_limit_s,  # As the official runner has it.
         episode.time_limit_s,
@@ -172,18 +262,24 @@ def score(entry: SuiteEpisode, result: EpisodeResult) -> ScoredEpisode:
         result.red_lights,
         result.green_lights,
     )
-    scene = {name: value for name, value in vars(episode.scene).items() if name not in _OF_RECORDINGS_ONLY}
+    scene = {name: getattr(episode.scene, name) for name in _ALWAYS_STORED}
+    scene |= {"route": vars(episode.scene.route)} if episode.scene.route else {}
+    scene |= {"step_s": episode.scene.step_s} if episode.scene.step_s != STEP_SECONDS else {}
     details = {"route": entry.route_index, "reward": result.reward, "scene": scene, "goal": episode.goal}
     details["red_light_steps"] = list(result.red_light_steps)
     if result.anti_stall_steps is not None:
         details["anti_stall_steps"] = result.anti_stall_steps
-    return ScoredEpisode(
-        entry.task,
-        result.outcome,
-        dict(zip(SUMMARY_COLUMNS, values, strict=True)),
-        result.trace,
-        details,
-        episode.number,
+    if result.record and episode.scene.route:
+        repetition = "_rep0" * (episode.scene.route.rules != "1.0")
+        details["record"] = {"route_id": f"RouteScenario_{entry.route_id}{repetition}"} | result.record
+    summary = dict(zip(SUMMARY_COLUMNS, values, strict=True))
+    return _scored(
+        task=entry.task,
+        outcome=result.outcome,
+        summary=summary,
+        trace=result.trace,
+        details=details,
+        number=episode.number,
     )
 
 
@@ -202,6 +298,13 @@ class BenchmarkResult:
     index: dict[str, Any] = field(default_factory=dict)
     #: Where it was read from, if it was.
     path: Path | None = None
+    #: How many episodes another runner's file says that there are to be.
+    listed: int = 0
+
+    @property
+    def total_episodes(self) -> int:
+        """Finished or not."""
+        return int(self.index.get("total_episodes", self.listed or len(self.episodes)))
 
     def records(self) -> list[dict[str, Any]]:
         """A flat dict of plain values for each episode. `BenchmarkResults` describes the keys."""
@@ -220,7 +323,7 @@ class BenchmarkResult:
                 "route_completion": item.route_completion,
                 "driving_score": item.driving_score,
                 "reward": item.details.get("reward"),
-                "seconds": None if item.trace is None else round(len(item.trace) * STEP_SECONDS, 3),
+                "seconds": item.seconds,
                 "kilometres": item.kilometres,
                 **item.infractions,
                 RED_LIGHT: item.red_lights,
@@ -252,7 +355,8 @@ def load_episode(path: Path) -> ScoredEpisode:
         require(max(facts["details"].get("red_light_steps") or [0]) < len(trace), "a red light comes after its end")
         require(0 <= facts["summary"]["number_red_lights"] <= len(trace), "it has more red lights than steps")
         require(np.isfinite([trace["pos_x"], trace["pos_y"]]).all(), "a position is not a number")
-        episode = ScoredEpisode(**facts, trace=trace, number=int(path.stem))
+        require_shape(facts["details"], {"record?": RECORD_SHAPE})
+        episode = _scored(**facts, trace=trace, number=int(path.stem))
         episode.episode()  # It raises unless the scene has the right fields.
     return episode
 

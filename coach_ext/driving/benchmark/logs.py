@@ -26,7 +26,7 @@ from coach_ext.driving.benchmark.official_files import (
     SUMMARY_NAME,
 )
 from coach_ext.driving.episode import STALL_S, TRACE
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.parameters.driving import CoRL2017, DrivingSuite, NoCrash
 
@@ -143,7 +143,7 @@ def _pair(episode: ScoredEpisode) -> tuple[int, int]:
 def _town_of(episodes: list[ScoredEpisode], path: Path) -> str:
     """The town whose spots lie as far apart as the log says; or else the one in the path; or else ""."""
     if "start_point" in episodes[0].summary:
-        for name in BUILT_IN_TOWNS:
+        for name in CLASSIC_TOWNS:
             spots = baked_town(name).spots
             fits = [
                 min(_pair(episode)) >= 0

@@ -52,6 +52,7 @@ def _begun(
     assert episode.trace is not None
     # The simulator's kernels do not check their indices.
     require(episode.details["scene"]["weather"] in range(len(WEATHERS)), "an episode has an unknown weather")
+    require(not episode.details["scene"].get("town"), "an episode names a town of its own")
     require(np.isfinite(controls := controls_of(episode.trace)).all(), "a control is not a number")
     require(len(cameras) <= 64 and all(map(_can_render, cameras.values())), "it has a camera that no car could have")
     environment = BackendChoice().open(town, cameras, 1, Path())

@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import platform
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -17,38 +17,33 @@ from coach_ext.core import console
 from coach_ext.core.declared import is_users
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
-from coach_ext.core.plain import to_json
 from coach_ext.core.version import VERSION
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark import folder as files
 from coach_ext.driving.benchmark.folder import INDEX_FORMAT, INDEX_NAME, BenchmarkResult, ScoredEpisode, score
 from coach_ext.driving.benchmark.official_files import write_official_files
+from coach_ext.driving.benchmark.results_file import write_results
 from coach_ext.driving.drivers.finding import finished_in, warn_if_foreign
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.suites import SuiteEpisode, suite_episodes, suite_town
+from coach_ext.driving.suites import SuiteEpisode, at_rate, suite_episodes, suite_settings, suite_town
 from coach_ext.driving.world import Identity
 from coach_ext.environments.loop import ActorSpec, play
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.parameters.driving import DrivingSuite
+from coach_ext.parameters.driving import Suite
 from coach_ext.workers.pool import Pool, Work
 
 _EPISODES_PER_TASK = 12
 
 
-def _settings(suite: DrivingSuite, town: Town, driver: ActorSpec, backend: BackendChoice, seed: int) -> dict[str, Any]:
+def _settings(suite: Suite, town: Town, driver: ActorSpec, backend: BackendChoice, seed: int) -> dict[str, Any]:
     """All that can change an outcome."""
-    declared = to_json(suite)
-    tasks, weathers = declared.pop("only_tasks"), declared.pop("only_weathers")
-    declared["town"] = str(Path(suite.town).resolve()) if Path(suite.town).suffix else suite.town
     settings = {
         "policy_sha256": driver.digest,
         "backend": backend.name,
         "quality": backend.quality,
         "seed": seed,
-        "suite": declared,
-        "tasks": [task.name for task in suite.tasks if task.name in (tasks or [task.name])],
-        "weathers": sorted(set(weathers or [*suite.weathers, *suite.test_weathers])),
+        **suite_settings(suite),
         "map_sha256": town.digest,
     }
     return dict(json.loads(json.dumps(settings)))
@@ -84,7 +79,9 @@ def _write_results(folder: Path, index: dict[str, Any], episodes: list[ScoredEpi
         | {name: episode.details[name] for name in ("route", "reward", "anti_stall_steps") if name in episode.details}
         for episode in episodes
     ]
-    if episodes:
+    if "rules" in index["settings"]:
+        write_results(folder, [files.result_of(index, episodes)], index["total_episodes"])
+    elif episodes:
         write_official_files(folder, episodes)
     INDEX_FORMAT.write(folder / INDEX_NAME, index)
 
@@ -151,9 +148,9 @@ def _play(
 
 
 def run_benchmark(
-    folder: Path, suite: DrivingSuite, driver: ActorSpec, backend: BackendChoice, seed: int, pool: Pool | None = None
+    folder: Path, suite: Suite, driver: ActorSpec, backend: BackendChoice, seed: int, pool: Pool | None = None
 ) -> BenchmarkResult:
-    town, planned = suite_town(suite), suite_episodes(suite, seed)
+    town, planned = suite_town(suite), at_rate(suite_episodes(suite, seed), driver.step_s)
     settings = _settings(suite, town, driver, backend, seed)
     with output_folder(folder, INDEX_NAME), contextlib.ExitStack() as stack:
         _refuse_to_mix(folder, settings)
@@ -185,3 +182,23 @@ def run_benchmark(
             episodes = [done[number] for number in sorted(done)]
             _write_results(folder, index, episodes)
     return files.result_of(index, episodes)
+
+
+def run_suites(
+    folder: Path,
+    suites: Sequence[Suite],
+    driver: ActorSpec,
+    backend: BackendChoice,
+    seed: int,
+    pool: Pool | None = None,
+) -> list[BenchmarkResult]:
+    """A suite's towns. If there are several, each has a folder of its own."""
+    if len(suites) == 1:
+        return [run_benchmark(folder, suites[0], driver, backend, seed, pool)]
+    results: list[BenchmarkResult] = []
+    total = sum(len(suite_episodes(suite, seed)) for suite in suites)
+    for suite in suites:
+        results.append(run_benchmark(folder / suite_town(suite).name, suite, driver, backend, seed, pool))
+        if "rules" in results[0].index["settings"]:
+            write_results(folder, results, total)
+    return results

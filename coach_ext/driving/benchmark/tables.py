@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from coach_ext.core import console
 from coach_ext.core.console import Table
-from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode
+from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode, ScoredRoute
+from coach_ext.driving.benchmark.route_tables import each_route_table, route_tables
 from coach_ext.driving.episode import INFRACTIONS, RED_LIGHT
 from coach_ext.driving.world import COLLISION_FIELDS
 
-TRAINING_TOWN = "Town01"
-CONDITIONS = ("training", "new town", "new weather", "new town and weather")
 _INFRACTION_NAMES = {name: words for name, words in INFRACTIONS.items() if name != RED_LIGHT}
 _UNKNOWN = "-"
 Episodes = Sequence[ScoredEpisode]
@@ -36,12 +35,8 @@ def by_condition(results: Sequence[BenchmarkResult]) -> dict[str, list[ScoredEpi
     groups: dict[tuple[int, str], list[ScoredEpisode]] = {}
     for result in results:
         for episode in result.episodes:
-            condition = (result.town != TRAINING_TOWN) + 2 * (episode.weather in result.test_weathers)
-            groups.setdefault((condition, result.town), []).append(episode)
-    return {
-        f"{CONDITIONS[condition]} ({town})" if town else ("training weather", "new weather")[condition // 2]: episodes
-        for (condition, town), episodes in sorted(groups.items())
-    }
+            groups.setdefault(episode.condition(result), []).append(episode)
+    return {heading: episodes for (_, heading), episodes in sorted(groups.items())}
 
 
 def success(episodes: Episodes) -> str:
@@ -49,7 +44,7 @@ def success(episodes: Episodes) -> str:
 
 
 def _clean_success(episodes: Episodes) -> str:
-    if any(episode.trace is None for episode in episodes):
+    if not all(episode.knows_collisions for episode in episodes):
         return _UNKNOWN
     return rate(sum(episode.succeeded and not episode.collided for episode in episodes), len(episodes))
 
@@ -98,8 +93,12 @@ def summary_table(results: Sequence[BenchmarkResult]) -> Table:
 
 
 def print_results(results: Sequence[BenchmarkResult]) -> None:
-    console.table(*summary_table(results))
     episodes = [episode for result in results for episode in result.episodes]
+    if routes := [episode for episode in episodes if isinstance(episode, ScoredRoute)]:
+        for table in route_tables(routes, _subject(results)):
+            console.table(*table)
+    else:
+        console.table(*summary_table(results))
     if not all(episode.succeeded for episode in episodes):
         console.say(f"Failures: {_outcomes(episodes)}.")
     if (lights := _lights(episodes))[1]:
@@ -143,6 +142,8 @@ def benchmark_tables(results: Sequence[BenchmarkResult]) -> list[Table]:
     """For one driver, suite and backend, in any number of towns. The last table matters most."""
     columns, episodes = by_condition(results), [episode for result in results for episode in result.episodes]
     tasks, subject = _tasks(episodes), _subject(results)
+    if routes := [episode for episode in episodes if isinstance(episode, ScoredRoute)]:
+        return [each_route_table(routes, subject), *route_tables(routes, subject)]
 
     def by_task(title: str, cell: Callable[[Episodes], str]) -> Table:
         rows = [

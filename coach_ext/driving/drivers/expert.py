@@ -1,18 +1,20 @@
 """Scripted drivers: the experts, who read the world's state, and `forward`, who only accelerates."""
 
+import functools
 import math
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import LABELS, LIGHT_STATES, POSE, ROUTE_AHEAD, ROUTE_SPACING_M
+from coach_ext.core.driving_spaces import CHANGE_LEFT, LABELS, LIGHT_STATES, POSE, ROUTE_AHEAD, ROUTE_SPACING_M
 from coach_ext.core.spaces import Batch
 from coach_ext.driving import traffic_rules
 from coach_ext.driving.car import CarModel
 from coach_ext.driving.compiled import helper, kernel
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.geometry import to_local
-from coach_ext.driving.roads.planner import Navigator
-from coach_ext.driving.roads.town import POINT_SPACING_M, Town
+from coach_ext.driving.roads.lanes import POINT_SPACING_M, STOP_SIGN
+from coach_ext.driving.roads.planner import STOP_ZONE_M, Navigator
+from coach_ext.driving.roads.town import Roads, Town
 from coach_ext.driving.world import GREEN, HALF_LENGTH_M, World
 
 _CRUISE_SPEED_MPS = 7.5
@@ -56,8 +58,8 @@ def _steer(points: np.ndarray, index: int, player: np.void) -> float:
 
 
 @helper
-def _speed_for_bends(points: np.ndarray, index: int) -> float:
-    speed = _CRUISE_SPEED_MPS
+def _speed_for_bends(points: np.ndarray, index: int, limit_mps: float) -> float:
+    speed = min(_CRUISE_SPEED_MPS, limit_mps)
     for ahead in range(index, min(index + _LOOK_AHEAD_POINTS, len(points) - 8), 2):
         if math.cos(points[ahead + 8, 2] - points[ahead, 2]) < 0.98:
             return min(speed, math.sqrt(traffic_rules.TURN_SPEED_MPS**2 + 3.0 * (ahead - index) * POINT_SPACING_M))
@@ -79,10 +81,12 @@ def _free_distance(points: np.ndarray, index: int, player: np.void, others: np.n
 
 
 @kernel
-def _control(points: np.ndarray, index: int, player: np.void, gap_m: float, halt_in_m: float) -> tuple:
+def _control(
+    points: np.ndarray, index: int, player: np.void, gap_m: float, halt_in_m: float, limit_mps: float
+) -> tuple:
     """Steer, throttle, brake, the speed that they aim at, and the gap to the next obstacle."""
     free_m, gap_m = min(halt_in_m, gap_m), min(max(gap_m + _STANDING_GAP_M, 0.0), _FARTHEST_OBSTACLE_M)
-    target = min(_speed_for_bends(points, index), traffic_rules.speed_to_stop_in(min(free_m, 100.0)))
+    target = min(_speed_for_bends(points, index, limit_mps), traffic_rules.speed_to_stop_in(min(free_m, 100.0)))
     steer, shortfall = _steer(points, index, player), target - player["speed"]
     if free_m < 0.5:
         return steer, 0.0, 1.0, 0.0, gap_m
@@ -119,23 +123,50 @@ def _crossing_traffic(junction: np.void, own_ways: np.ndarray, others: np.ndarra
     return False
 
 
-class Pilot:
-    """Follows a route, obeys lights and yields."""
+@kernel
+def _first_conflict_m(
+    roads: Roads, lights: np.ndarray, way: int, from_m: float, player: np.void, others: np.ndarray
+) -> float:
+    """The least `conflict_m` of the cars that move. One that stands is either in the path or waits."""
+    found = math.inf
+    for other in others:
+        is_near = abs(other["x"] - player["x"]) + abs(other["y"] - player["y"]) < 60 + 5 * other["speed"]
+        if is_near and other["speed"] > 0.3 and not other["is_walker"]:
+            found = min(found, traffic_rules.conflict_m(roads, lights, way, from_m, other))
+    return found
 
-    def __init__(self, town: Town) -> None:
-        self._ways_from = {
-            lane: np.concatenate([town.line(way) for way in town.exits(lane)])
-            for lane in set(town.lanes["approach"]) - {-1}
-        }
-        streets = town.lanes[town.lanes["approach"]]
-        #: For each way through a junction: that junction, the street before it, its light, and its stop's setback.
-        columns = (
-            town.lanes["junction"],
-            town.lanes["approach"],
-            streets["light"],
-            streets["length"] - streets["stop"],
-        )
-        self._ways = list(zip(*(column.tolist() for column in columns), strict=True))
+
+@kernel
+def _lane_is_taken(
+    x: float, y: float, yaw: float, right_m: float, length_m: float, speed: float, others: np.ndarray
+) -> bool:
+    """Whether the lane that lies `right_m` beside this pose has a car abreast, catching up, or coming the other way."""
+    for other in others:
+        ahead, right = to_local(other["x"], other["y"], x, y, yaw)
+        along, theirs = math.cos(other["yaw"] - yaw), other["speed"]
+        if other["is_walker"] or abs(right - right_m) > 2.2 + 0.03 * abs(ahead):
+            continue
+        if along < -0.5 and -5 < ahead < length_m + 8 + theirs * length_m / traffic_rules.TURN_SPEED_MPS:
+            return True
+        if along > 0.5 and -(5.5 + 0.5 * theirs + 2.5 * max(theirs - speed, 0.0)) < ahead < 7:
+            return True
+    return False
+
+
+@functools.cache
+def _streets(town: Town) -> list[tuple[int, int, float]]:
+    """For each lane: its light, its sign, and how far before its end a car stops."""
+    columns = (town.lanes["light"], town.lanes["sign"], town.lanes["length"] - town.lanes["stop"])
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+@functools.cache
+def _ways_from(town: Town, street: int) -> np.ndarray:
+    return np.concatenate([town.line(way) for way in town.exits(street)])
+
+
+class Pilot:
+    """Follows a route, obeys lights and signs, and yields."""
 
     def controls(self, world: World, navigator: Navigator) -> tuple[float, float, float]:
         steer, throttle, brake, *_ = self.decide(world, navigator)
@@ -143,23 +174,62 @@ class Pilot:
 
     def decide(self, world: World, navigator: Navigator) -> tuple[float, ...]:
         """What `_control` gives, and then the next light's state and the distance to where a car stops for it."""
-        player, others, lights, seen = world.player, self._heeded(world), world.lights, (_NO_LIGHT, _FARTHEST_LIGHT_M)
-        along_m, halt_in_m = navigator.along_m, math.inf
+        others, town = self._heeded(world), navigator.town
+        if navigator.is_classic:
+            (halt_in_m, *seen), limit_mps = self._at_classic_junction(world, others, navigator), math.inf
+        else:
+            halt_in_m, *seen = self._at_junctions(world, others, navigator)
+            halt_in_m = min(halt_in_m, self._halt_for_next_lane_m(world.player, others, navigator))
+            limit_mps = town.records[town.lane_of_point[navigator.route.town_points[navigator.index]]].speed_limit_mps
+        place = navigator.path, navigator.index, world.player
+        return *_control(*place, self._free_m(*place, others), halt_in_m, limit_mps), *seen
+
+    def _at_classic_junction(self, world: World, others: np.ndarray, navigator: Navigator) -> tuple[float, ...]:
+        """How far ahead it must halt, the light's state, and the distance to its stopping place."""
+        town, along_m, halt_in_m, seen = navigator.town, navigator.along_m, math.inf, (_NO_LIGHT, _FARTHEST_LIGHT_M)
         crossing = next((crossing for crossing in navigator.route.crossings if crossing.enter_m > along_m), None)
         if crossing and (to_junction_m := crossing.enter_m - along_m) < _FARTHEST_LIGHT_M:
-            junction, street, light, setback_m = self._ways[crossing.lane]
-            to_stop_m = to_junction_m - setback_m
-            seen = (lights.item(light), to_stop_m) if light >= 0 else seen
+            light, _, setback_m = _streets(town)[crossing.street]
             if light >= 0:
-                halt_in_m = self._halt_for_light_m(seen[0], to_stop_m, float(player["speed"]))
-            if (
-                halt_in_m == math.inf
-                and to_junction_m > 1
-                and _crossing_traffic(navigator.town.junctions[junction], self._ways_from[street], others)
-            ):
-                halt_in_m = to_junction_m - HALF_LENGTH_M
-        place = navigator.route.points, navigator.index, player
-        return *_control(*place, self._free_m(*place, others), halt_in_m), *seen
+                seen = (world.lights.item(light), to_junction_m - setback_m)
+                halt_in_m = self._halt_for_light_m(*seen, float(world.player["speed"]))
+            if halt_in_m == math.inf and to_junction_m > 1:
+                junction = town.junctions[town.records[crossing.lane].junction]
+                if _crossing_traffic(junction, _ways_from(town, crossing.street), others):
+                    halt_in_m = to_junction_m - HALF_LENGTH_M
+        return halt_in_m, *seen
+
+    def _at_junctions(self, world: World, others: np.ndarray, navigator: Navigator) -> tuple[float, ...]:
+        """As `_at_classic_junction`, where junctions may be close together, and lights are judged at the line."""
+        town, speed, halts, seen = navigator.town, float(world.player["speed"]), [math.inf], []
+        for crossing in navigator.route.crossings:
+            if (to_line_m := crossing.enter_m - navigator.along_m) > _FARTHEST_LIGHT_M:
+                break
+            if crossing.leave_m < navigator.along_m:
+                continue
+            light, sign, setback_m = _streets(town)[crossing.street]
+            if light >= 0 and to_line_m > 0.5 - HALF_LENGTH_M:
+                seen.append((world.lights.item(light), to_line_m - setback_m))
+                halts.append(self._halt_for_stop_line_m(*seen[-1], to_line_m, speed))
+            if sign == STOP_SIGN and to_line_m > 0 and navigator.stood_m < crossing.enter_m - 0.6 * STOP_ZONE_M:
+                halts.append(to_line_m - setback_m)
+            if to_line_m < traffic_rules.LOOK_AHEAD_M:
+                # Once it is too late to stop before a conflict, it is safer to get through it.
+                from_m = HALF_LENGTH_M - 1 - to_line_m + speed**2 / 25
+                conflict_m = _first_conflict_m(town.roads, world.lights, crossing.lane, from_m, world.player, others)
+                waits_outside = to_line_m > HALF_LENGTH_M + speed**2 / 12 and conflict_m < traffic_rules.LOOK_AHEAD_M
+                halts.append(to_line_m - HALF_LENGTH_M + (0 if waits_outside else conflict_m))
+        return min(halts), *(seen or [(_NO_LIGHT, _FARTHEST_LIGHT_M)])[0]
+
+    def _halt_for_next_lane_m(self, player: np.void, others: np.ndarray, navigator: Navigator) -> float:
+        """Before a change of lane or a detour, while there is no gap."""
+        changes = ((*item[:2], -3.5 if item.turn == CHANGE_LEFT else 3.5) for item in navigator.route.changes)
+        for enter_m, leave_m, right_m in (*changes, *(item[:3] for item in navigator.detours)):
+            if -3 < (to_change_m := enter_m - navigator.along_m) < 10:
+                pose = navigator.route.pose_at(min(navigator.along_m, enter_m))
+                if _lane_is_taken(*pose, right_m, leave_m - navigator.along_m, float(player["speed"]), others):
+                    return to_change_m - 1
+        return math.inf
 
     def _heeded(self, world: World) -> np.ndarray:
         """The cars and walkers that it takes into account."""
@@ -168,6 +238,9 @@ class Pilot:
     def _halt_for_light_m(self, light: int, to_stop_m: float, speed: float) -> float:
         """How far ahead it stops for a light in this state. Infinite if it drives on."""
         return to_stop_m if traffic_rules.must_stop(light, to_stop_m, speed) else math.inf
+
+    def _halt_for_stop_line_m(self, light: int, to_stop_m: float, to_line_m: float, speed: float) -> float:
+        return traffic_rules.halt_for_stop_line_m(light, to_stop_m, to_line_m, speed)
 
     def _free_m(self, points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
         """How far it can drive before it must stand for a car or a walker."""
@@ -216,6 +289,9 @@ class CautiousPilot(Pilot):
     def _halt_for_light_m(self, light: int, to_stop_m: float, speed: float) -> float:
         return to_stop_m - _SHORT_OF_STOP_M if light != GREEN and to_stop_m > -_LAMP_IN_VIEW_M else math.inf
 
+    def _halt_for_stop_line_m(self, light: int, to_stop_m: float, to_line_m: float, speed: float) -> float:
+        return self._halt_for_light_m(light, to_stop_m, speed)
+
     def _free_m(self, points: np.ndarray, index: int, player: np.void, others: np.ndarray) -> float:
         cars = others[~others["is_walker"]]
         return min(_free_distance(points, index, player, cars), _free_of_walkers(points, index, player, others))
@@ -228,7 +304,7 @@ class Expert:
     """One of PILOTS in every slot."""
 
     def __init__(self, environment: DrivingEnvironment, name: str = "expert") -> None:
-        self._environment, self._pilot = environment, PILOTS[name](environment.town)
+        self._environment, self._pilot = environment, PILOTS[name]()
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         return np.array([self._controls(slot) for slot in slots.tolist()], np.float32)
@@ -239,7 +315,7 @@ class Expert:
         for slot, route in zip(slots.tolist(), routes, strict=True):
             world, navigator = self._environment.backend.world(slot), self._environment.navigator(slot)
             rows.append((*self._pilot.decide(world, navigator), *world.player.item()[:3]))
-            _route_ahead(navigator.route.points, navigator.index, world.player, route)
+            _route_ahead(navigator.path, navigator.index, world.player, route)
         values = np.array(rows, np.float32)
         values[:, -1] = (values[:, -1] + np.pi) % (2 * np.pi) - np.pi
         names = (EXPERT_ACTION, "target_speed", "obstacle_distance", "light_state", "light_distance", POSE)

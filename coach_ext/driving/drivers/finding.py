@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Batch
 from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.drivers.leaderboard_agent import ENTRY_POINT, AgentActor, agent_driver
 from coach_ext.driving.drivers.outside import file_driver, object_driver
 from coach_ext.driving.episode import EpisodeResult
 from coach_ext.driving.world import WIDE_VARIETY, Identity
@@ -36,6 +37,8 @@ def _scripted(name: str, environment: "DrivingEnvironment", random: np.random.Ge
 
 def finished_in(step: Step[EpisodeResult], actor: Actor) -> list[EpisodeResult]:
     """The step's results, with what only the driver knows."""
+    for slot in step.finished if isinstance(actor, AgentActor) else ():
+        cast(AgentActor, actor).finish(slot)
     if not isinstance(actor, PolicyActor):
         return list(step.finished.values())
     return [
@@ -111,9 +114,23 @@ def saved_or_outside(driver: Any) -> SavedPolicy | ActorSpec:
     return read_policy(path)
 
 
-def find_driver(driver: Any, backend: BackendChoice) -> ActorSpec:
-    """From a scripted driver's name, or from what `saved_or_outside` takes."""
+def find_driver(driver: Any, backend: BackendChoice, agent_config: Any = None) -> ActorSpec:
+    """From a scripted driver's name, a Leaderboard agent's file, or what `saved_or_outside` takes."""
     name = os.fspath(driver) if isinstance(driver, str | os.PathLike) else ""
+    if (
+        name.endswith(".py")
+        and (file := Path(name).expanduser()).is_file()
+        and ENTRY_POINT.encode() in file.read_bytes()
+    ):
+        if backend.name == "carla08":
+            raise InputError(
+                f"{name} acts 20 times a second, and CARLA 0.8 runs at 10. Use the backend builtin or carla09."
+            )
+        return agent_driver(name, file, agent_config)
+    if agent_config is not None:
+        raise InputError(
+            f"--agent-config is for a Leaderboard agent's file, which defines {ENTRY_POINT}. Leave it out."
+        )
     if name in SCRIPTED:
         return ActorSpec(name, name, functools.partial(_scripted, name))
     found = saved_or_outside(driver)

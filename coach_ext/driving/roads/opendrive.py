@@ -1,6 +1,9 @@
 """Reads an OpenDRIVE file into lanes, through CARLA's own parser, and opens towns by name or by file."""
 
+import bisect
+import dataclasses
 import functools
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,11 +13,18 @@ import cv2
 import numpy as np
 
 from coach_ext.core.errors import InputError, missing_extra
-from coach_ext.driving.roads.town import LaneRecord, Town, baked_town
+from coach_ext.driving.roads import polylines
+from coach_ext.driving.roads.lanes import NO_SIGN, STOP_SIGN, USUAL_SPEED_LIMIT_MPS, YIELD_SIGN, LaneRecord, Marking
+from coach_ext.driving.roads.town import Town, baked_town
 
-_SAMPLE_SPACING_M = 0.5
+_SAMPLE_SPACING_M, _SHORTEST_LANE_M = 0.5, 0.2
 _OUTLINE_TOLERANCE_M = 0.004
-_TRAFFIC_LIGHT_TYPE = "1000001"
+_TRAFFIC_LIGHT_TYPE, _SIGN_TYPES = "1000001", {"205": YIELD_SIGN, "206": STOP_SIGN}
+#: A light that is mounted higher hangs over the road.
+_HIGHEST_POLE_M = 4.0
+_SAMPLES_PER_BORDER, _HEIGHT_SPACING_M = 4, 10.0
+_PAVED = ("Shoulder", "Parking", "Stop", "Biking", "Bidirectional")
+_METRES_PER_SECOND = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
 _LARGEST_EXTENT_M = 2000
 
 #: OpenDRIVE's road, section and lane ids.
@@ -36,8 +46,9 @@ def _town_from_file(path: Path, modified_ns: int) -> Town:
 
 
 def read_lanes(path: Path) -> list[LaneRecord]:
-    """The driving lanes, joined into streets, flattened to the plane."""
-    road_map = _parse(path)
+    """The driving lanes, joined into streets."""
+    road_map, root = _parse(path)
+    limits, is_marked = _speed_limits(root), any(mark.get("type") != "none" for mark in root.iter("roadMark"))
     starts: dict[_Key, Any] = {}
     successors: dict[_Key, list[_Key]] = {}
     for start, following in road_map.get_topology():
@@ -51,36 +62,54 @@ def read_lanes(path: Path) -> list[LaneRecord]:
     for waypoint in sorted(road_map.generate_waypoints(_SAMPLE_SPACING_M), key=lambda item: -item.s * item.lane_id):
         starts.setdefault(_key(waypoint), waypoint)
         successors.setdefault(_key(waypoint), [])
+    walks = {key: _walk(start) for key, start in starts.items()}
+    _close_rings(walks, successors)
     chains = _chains(starts, successors)
     if not chains:
         raise InputError(f'{path} has no driving lanes. Check that its lanes have type="driving".')
     chain_index = {chain[0]: index for index, chain in enumerate(chains)}
     junction_ids = sorted({start.junction_id for start in starts.values() if start.is_junction})
-    lights = _lights(road_map)
+    lights = _landmarks(road_map, _TRAFFIC_LIGHT_TYPE)
+    signs = {key: sign for kind, sign in _SIGN_TYPES.items() for key in _landmarks(road_map, kind)}
     records = []
     for chain in chains:
         start, exits = starts[chain[0]], sorted(set(successors[chain[-1]]))
-        points = [point for key in chain for point in _walk(starts[key])]
-        points += [_position(starts[key]) for key in exits[:1]]
-        governed = [key for following in exits for key in chains[chain_index[following]]] + chain[-1:]
-        light = next((lights[road, lane] for road, _, lane in governed if (road, lane) in lights), None)
-        outline = cv2.approxPolyDP(np.array(points, np.float32), _OUTLINE_TOLERANCE_M, closed=False)[:, 0]
+        waypoints = [waypoint for key in chain for waypoint in walks[key]]
+        places = np.array([_position(item) for item in waypoints + [starts[key] for key in exits[:1]]])
+        if polylines.distances(places)[-1] < _SHORTEST_LANE_M:  # Its points would not show its heading.
+            forward = start.transform.get_forward_vector()
+            places, waypoints = places[-1] - [(_SHORTEST_LANE_M * forward.x, _SHORTEST_LANE_M * forward.y, 0), (0, 0, 0)], [start]
+        along_m = polylines.distances(places)
+        ahead = [key for following in exits for key in chains[chain_index[following]]] + chain[-1:]
+        governed = [] if start.is_junction else [(road, lane) for road, _, lane in ahead]
+        light = next((lights[key] for key in governed if key in lights), None)
+        heights_m = np.interp(
+            np.linspace(0, along_m[-1], int(along_m[-1] / _HEIGHT_SPACING_M) + 2), along_m, places[:, 2]
+        )
         records.append(
             LaneRecord(
-                points=[(round(float(x), 3), round(float(y), 3)) for x, y in (outline if len(outline) > 1 else points)],
+                points=_outline(places[:, :2]),
                 width_m=round(float(np.median([starts[key].lane_width for key in chain])), 2),
                 junction=junction_ids.index(start.junction_id) if start.is_junction else -1,
                 exits=[chain_index[key] for key in exits],
-                light=None if start.is_junction else light,
+                light=light and (round(_position(light)[0], 3), round(_position(light)[1], 3)),
+                borders=_borders(waypoints, along_m, is_marked),
+                heights_m=heights_m.round(1).tolist() if np.abs(heights_m).max() > 0.3 else None,
+                is_light_overhead=bool(light and light.z_offset > _HIGHEST_POLE_M),
+                sign=next((signs[key] for key in governed if key in signs), NO_SIGN),
+                speed_limit_mps=_speed_limit(limits, waypoints[len(waypoints) // 2]),
             )
         )
+    for record in records:  # A junction's roads seldom declare a limit.
+        for way in (way for way in record.exits if records[way].junction >= 0):
+            records[way] = dataclasses.replace(records[way], speed_limit_mps=record.speed_limit_mps)
     extent_m = np.ptp(np.concatenate([record.points for record in records]), axis=0).max()
     if extent_m > _LARGEST_EXTENT_M:
         raise InputError(f"{path} spans {extent_m:.0f} m; the limit is {_LARGEST_EXTENT_M} m. Cut a part out of it.")
     return records
 
 
-def _parse(path: Path) -> Any:
+def _parse(path: Path) -> tuple[Any, ElementTree.Element]:
     try:
         import carla
     except ImportError:
@@ -90,7 +119,7 @@ def _parse(path: Path) -> Any:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
         if root.tag != "OpenDRIVE":
             raise ValueError(f"its root element is <{root.tag}>")
-        return carla.Map(path.stem, ElementTree.tostring(root, encoding="unicode"))
+        return carla.Map(path.stem, ElementTree.tostring(root, encoding="unicode")), root
     except (ElementTree.ParseError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is not a readable OpenDRIVE file ({error}). Export it again.") from None
 
@@ -99,20 +128,94 @@ def _key(waypoint: Any) -> _Key:
     return waypoint.road_id, waypoint.section_id, waypoint.lane_id
 
 
-def _position(thing: Any) -> tuple[float, float]:
-    return thing.transform.location.x, thing.transform.location.y
+def _position(thing: Any) -> tuple[float, float, float]:
+    place = thing.transform.location
+    return place.x, place.y, place.z
 
 
-def _walk(start: Any) -> list[tuple[float, float]]:
-    """Points from the start of a lane section to near its end."""
-    points, waypoint = [_position(start)], start
+def _walk(start: Any) -> list[Any]:
+    """Waypoints from the start of a lane section to near its end."""
+    waypoints = [start]
     while True:
-        ahead = [other for other in waypoint.next(_SAMPLE_SPACING_M) if _key(other) == _key(start)]
+        ahead = [other for other in waypoints[-1].next(_SAMPLE_SPACING_M) if _key(other) == _key(start)]
         # A ring road leads back into itself, which shows as a jump in s.
-        if not ahead or abs(ahead[0].s - waypoint.s) > 2 * _SAMPLE_SPACING_M:
-            return points
-        waypoint = ahead[0]
-        points.append(_position(waypoint))
+        if not ahead or abs(ahead[0].s - waypoints[-1].s) > 2 * _SAMPLE_SPACING_M:
+            return waypoints
+        waypoints.append(ahead[0])
+
+
+def _close_rings(walks: dict[_Key, list[Any]], successors: dict[_Key, list[_Key]]) -> None:
+    """The topology gives a section that leads into itself just as it gives a dead end."""
+    for key, walk in walks.items():
+        if not successors[key] and len(walk) > 20 and math.dist(_position(walk[0]), _position(walk[-1])) < 1.5:
+            successors[key].append(key)
+
+
+def _outline(points: np.ndarray) -> list[tuple[float, float]]:
+    # In halves, since OpenCV takes a line that ends where it began for a polygon, and starts it anywhere.
+    halves = (
+        (points[: len(points) // 2 + 1], points[len(points) // 2 :]) if (points[0] == points[-1]).all() else [points]
+    )
+    kept = np.concatenate(
+        [cv2.approxPolyDP(half.astype(np.float32), _OUTLINE_TOLERANCE_M, closed=False)[:, 0] for half in halves]
+    )
+    return [(round(float(x), 3), round(float(y), 3)) for x, y in (kept if len(kept) > 1 else points)]
+
+
+def _marking(mark: Any) -> Marking:
+    kind, is_yellow = str(mark.type), str(mark.color) == "Yellow"
+    if "Solid" in kind:
+        return (
+            Marking.SOLID_WHITE if not is_yellow else Marking.SOLID_YELLOW if kind == "Solid" else Marking.DOUBLE_YELLOW
+        )
+    if "Broken" in kind or kind == "BottsDots":
+        return Marking.DASHED_YELLOW if is_yellow else Marking.DASHED_WHITE
+    return Marking.NONE
+
+
+def _shoulder_m(waypoint: Any, beside: str) -> float:
+    """The paved width on one side, up to the kerb or the next driving lane."""
+    width_m, seen = 0.0, {waypoint.lane_id}
+    while (
+        (waypoint := getattr(waypoint, beside)()) and str(waypoint.lane_type) in _PAVED and waypoint.lane_id not in seen
+    ):
+        width_m += waypoint.lane_width
+        if waypoint.lane_id * next(iter(seen)) < 0:  # Beyond the centre line, left and right are swapped.
+            break
+        seen.add(waypoint.lane_id)
+    return round(width_m, 1)
+
+
+def _borders(waypoints: list[Any], along_m: np.ndarray, is_marked: bool) -> list[tuple[float, int, int, float, float]]:
+    """As `LaneRecord` has them. A map that declares no marking at all gets dashed lines between its lanes."""
+    runs: list[tuple[float, int, int, float, float]] = []
+    for waypoint, from_m in list(zip(waypoints, along_m.tolist(), strict=False))[::_SAMPLES_PER_BORDER]:
+        left, right = _marking(waypoint.left_lane_marking), _marking(waypoint.right_lane_marking)
+        if not is_marked and not waypoint.is_junction:
+            left = Marking.DASHED_YELLOW if abs(waypoint.lane_id) == 1 else Marking.DASHED_WHITE
+        found = (int(left), int(right), _shoulder_m(waypoint, "get_left_lane"), _shoulder_m(waypoint, "get_right_lane"))
+        if not runs or runs[-1][1:] != found:
+            runs.append((round(from_m, 1), *found))
+    return runs
+
+
+def _speed_limits(root: ElementTree.Element) -> dict[str, list[tuple[float, float]]]:
+    """By road, each s from which a limit holds, and that limit."""
+    return {
+        road.get("id", ""): sorted(
+            (float(kind.get("s", 0)), float(speed.attrib["max"]) * _METRES_PER_SECOND.get(speed.get("unit", ""), 1))
+            for kind in road.findall("type")
+            for speed in kind.findall("speed")
+            if speed.get("max", "")[:1].isdigit()  # It may also be "no limit".
+        )
+        for road in root.findall("road")
+    }
+
+
+def _speed_limit(limits: dict[str, list[tuple[float, float]]], waypoint: Any) -> float:
+    own = limits.get(str(waypoint.road_id), [])
+    limit_mps = own[max(bisect.bisect(own, (waypoint.s, math.inf)) - 1, 0)][1] if own else 0
+    return round(limit_mps, 2) or USUAL_SPEED_LIMIT_MPS
 
 
 def _chains(starts: dict[_Key, Any], successors: dict[_Key, list[_Key]]) -> list[list[_Key]]:
@@ -138,11 +241,11 @@ def _chains(starts: dict[_Key, Any], successors: dict[_Key, list[_Key]]) -> list
     return chains
 
 
-def _lights(road_map: Any) -> dict[tuple[int, int], tuple[float, float]]:
-    """The position of the light that governs each (road, lane)."""
+def _landmarks(road_map: Any, kind: str) -> dict[tuple[int, int], Any]:
+    """The signal of this type that governs each (road, lane)."""
     return {
-        (landmark.road_id, lane): (round(_position(landmark)[0], 3), round(_position(landmark)[1], 3))
-        for landmark in road_map.get_all_landmarks_of_type(_TRAFFIC_LIGHT_TYPE)
+        (landmark.road_id, lane): landmark
+        for landmark in road_map.get_all_landmarks_of_type(kind)
         for low, high in landmark.get_lane_validities()
         for lane in range(min(low, high), max(low, high) + 1)
     }

@@ -1,14 +1,18 @@
-"""Follows a car along its route and gives the high-level command, timed as CARLA 0.8's planner times it."""
+"""Follows a car along its route and gives the high-level command.
+
+On the old benchmarks it is timed as CARLA 0.8's planner times it, and elsewhere by the distance along the route.
+"""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import COMMAND_NAMES, FOLLOW
+from coach_ext.core.driving_spaces import CHANGE_LEFT, COMMAND_NAMES, FOLLOW
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.roads.route import plan_route, shortest_route
+from coach_ext.driving.roads.route import Crossing, Detour, LaneChange, Route, plan_route, shortest_route
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose
 
@@ -19,7 +23,11 @@ _HOLD_RADIUS_M = 12.0
 _OFF_ROUTE_M = 6.0
 _SEARCH_POINTS = 60
 #: The target point moves on once it is this near along the route, as carla_garage's does.
-_TARGET_REACHED_M = 7.5
+TARGET_REACHED_M = 7.5
+#: How far ahead a junction's turn is commanded, and a change of lane.
+TURN_NOTICE_M, CHANGE_NOTICE_M = 25.0, 8.0
+#: A stop sign is obeyed by being this slow within this distance of its line.
+STOPPED_MPS, STOP_ZONE_M = 0.1, 10.0
 
 
 @kernel
@@ -42,34 +50,73 @@ def _locate(points: np.ndarray, first: int, junctions: np.ndarray, x: float, y: 
     return *_nearest(points, first, _SEARCH_POINTS, x, y, yaw), math.sqrt(square)
 
 
-class Navigator:
-    """One car's place on its route. `index` is the nearest route point; the route is replaced if the car leaves it."""
+def follow(points: np.ndarray, index: int, x: float, y: float, yaw: float) -> tuple[int, float]:
+    """From the point that was nearest a step ago: the nearest now, and its distance."""
+    found, distance_m = _nearest(points, index - 4, _SEARCH_POINTS, x, y, yaw)
+    return (found, distance_m) if distance_m < math.inf else (index, math.dist((x, y), points[index, :2]))
 
-    def __init__(self, town: Town, start: Pose, goal: Pose) -> None:
-        self.town, self.goal = town, goal
-        self.route = plan_route(town, start, goal)
-        self.index = 0
-        self.command = FOLLOW
+
+class Navigator:
+    """One car's place on its route. `index` is the nearest route point.
+
+    A `route` that is given must be kept to. Otherwise one is planned, and replaced if the car leaves it.
+    """
+
+    def __init__(
+        self, town: Town, start: Pose, goal: Pose, route: Route | None = None, detours: Sequence[Detour] = ()
+    ) -> None:
+        self.town, self.goal, self.detours, self._keeps_route = town, goal, detours, bool(route)
+        #: Whether commands and lights are as in CARLA 0.8's benchmarks.
+        self.is_classic = town.is_classic and not route
+        self._take(route or plan_route(town, start, goal))
+        self.command, self.off_route_m = FOLLOW, 0.0
         self._replanned_at = (math.inf, math.inf)
         self._centres = np.column_stack([town.junctions["x"], town.junctions["y"]])
+
+    def _take(self, route: Route) -> None:
+        self.route, self.index = route, 0
+        #: Where to drive: the route's points, but round what blocks it.
+        self.path = route.path(self.detours)
+        #: Where along the route the car stood last.
+        self.stood_m = -math.inf
 
     @property
     def along_m(self) -> float:
         return self.route.along_m.item(self.index)
 
-    def update(self, x: float, y: float, yaw: float) -> None:
-        index, distance_m, to_junction_m = _locate(self.route.points, self.index - 4, self._centres, x, y, yaw)
-        past_goal = index == len(self.route.points) - 1 and distance_m > _OFF_ROUTE_M / 2
-        if distance_m <= _OFF_ROUTE_M and not past_goal:
-            self.index = index
-        elif to_junction_m > _HOLD_RADIUS_M and math.dist((x, y), self._replanned_at) > 1:
-            self._replan(x, y, yaw)
-        self.command = self._next_turn(x, y) if to_junction_m <= _COMMAND_RADIUS_M else FOLLOW
+    @property
+    def command_with_changes(self) -> int:
+        """One of all six."""
+        return self._announced(self.route.manoeuvres) if self.route.changes else self.command
+
+    def update(self, x: float, y: float, yaw: float, speed: float = math.inf) -> None:
+        if self._keeps_route:
+            self.index, self.off_route_m = follow(self.route.points, self.index, x, y, yaw)
+        else:
+            index, distance_m, to_junction_m = _locate(self.route.points, self.index - 4, self._centres, x, y, yaw)
+            past_goal = index == len(self.route.points) - 1 and distance_m > _OFF_ROUTE_M / 2
+            if distance_m <= _OFF_ROUTE_M and not past_goal:
+                self.index = index
+            elif to_junction_m > _HOLD_RADIUS_M and math.dist((x, y), self._replanned_at) > 1:
+                self._replan(x, y, yaw)
+        if self.is_classic:
+            self.command = self._next_turn(x, y) if to_junction_m <= _COMMAND_RADIUS_M else FOLLOW
+        else:
+            self.command = self._announced(self.route.crossings)
+            self.stood_m = self.along_m if abs(speed) < STOPPED_MPS else self.stood_m
+
+    def _announced(self, manoeuvres: Sequence[Crossing | LaneChange]) -> int:
+        along_m = self.along_m
+        for item in manoeuvres:
+            if item.leave_m > along_m:
+                notice_m = CHANGE_NOTICE_M if item.turn >= CHANGE_LEFT else TURN_NOTICE_M
+                return item.turn if item.enter_m - along_m <= notice_m else FOLLOW
+        return FOLLOW
 
     def target_point(self, x: float, y: float, yaw: float) -> tuple[float, float]:
         """The next point of the sparse plan, in metres ahead of the car and to its right."""
         route = self.route
-        along_m = route.sparse_m.take(np.searchsorted(route.sparse_m, self.along_m + _TARGET_REACHED_M), mode="clip")
+        along_m = route.sparse_m.take(np.searchsorted(route.sparse_m, self.along_m + TARGET_REACHED_M), mode="clip")
         target_x, target_y = route.points[np.searchsorted(route.along_m, along_m), :2].tolist()
         return to_local(target_x, target_y, x, y, yaw)
 
@@ -79,7 +126,7 @@ class Navigator:
         if distance_m <= _OFF_ROUTE_M / 2:
             self.index = index
         elif route := shortest_route(self.town, Pose(x, y, yaw), self.goal):
-            self.route, self.index = route, 0
+            self._take(route)
 
     def _next_turn(self, x: float, y: float) -> int:
         along_m = self.along_m
@@ -100,7 +147,7 @@ class Planner:
         coach.Planner("Town01", start=27, goal=130).command(x=92.1, y=150.0, yaw_deg=-90)
 
     Args:
-        town: "Town01", "Town02", or the path of an OpenDRIVE file.
+        town: A built-in town, such as "Town01", or the path of an OpenDRIVE file.
         start: The index of one of CARLA 0.8's start spots, or (x, y, yaw) on a lane, in metres and degrees.
         goal: Where the route ends, in either form.
     """

@@ -3,9 +3,14 @@
 import numpy as np
 
 
+def distances(line: np.ndarray) -> np.ndarray:
+    """How far along a line each point is. Its first two columns are x and y."""
+    return np.concatenate([[0], np.cumsum(np.hypot(*np.diff(line[:, :2], axis=0).T))])
+
+
 def resample(line: np.ndarray, spacing_m: float) -> np.ndarray:
     """The same (points, 2) polyline with evenly spaced points, about `spacing_m` apart, and both ends kept."""
-    along = np.concatenate([[0], np.cumsum(np.hypot(*np.diff(line, axis=0).T))])
+    along = distances(line)
     wanted = np.linspace(0, along[-1], max(2, round(along[-1] / spacing_m) + 1))
     return np.column_stack([np.interp(wanted, along, line[:, axis]) for axis in range(2)])
 

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -12,56 +11,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import FOLLOW, LEFT, RIGHT, STRAIGHT
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.driving.roads import polylines
+from coach_ext.driving.roads import relations
+from coach_ext.driving.roads.lanes import LaneRecord, Marking, build_network
 from coach_ext.driving.world import Pose
 
 BAKED_FOLDER = Path(__file__).with_name("towns")
-BUILT_IN_TOWNS = ("Town01", "Town02")
-POINT_SPACING_M = 0.5
-#: The lights stand on the near side of junctions. From this far back, a waiting car's camera still shows its light.
-STOP_BEFORE_LIGHT_M = 9.0
-
-LANE = np.dtype(
-    [
-        ("first", "i8"),  # Its points are points[first:last + 1].
-        ("last", "i8"),
-        ("length", "f8"),
-        ("width", "f8"),
-        ("junction", "i8"),  # The junction that it crosses, or -1 for a street.
-        ("turn", "i8"),  # The command that asks for it.
-        ("approach", "i8"),  # For a lane in a junction, the street that leads to it.
-        ("light", "i8"),  # The light at its end, or -1.
-        ("stop", "f8"),  # How far along it the centre of a waiting car stands.
-        ("exit_count", "i8"),
-    ],
-    align=True,
-)
-JUNCTION = np.dtype([("x", "f8"), ("y", "f8"), ("radius", "f8"), ("light_count", "i8")], align=True)
-#: `turn` is the light's place in its junction's cycle; `yaw` is the heading of the traffic that obeys it.
-LIGHT = np.dtype([("x", "f8"), ("y", "f8"), ("yaw", "f8"), ("junction", "i8"), ("turn", "i8")], align=True)
+#: The towns of CARLA 0.8, and so of CoRL2017 and NoCrash.
+CLASSIC_TOWNS = ("Town01", "Town02")
+BUILT_IN_TOWNS = (*CLASSIC_TOWNS, "Town03", "Town04", "Town05", "Town06", "Town07", "Town10HD")
+_CLASSIC_FIELDS = ("points", "width_m", "junction", "exits", "light")
 
 
 class Roads(NamedTuple):
-    """The network as kernels take it. `points` is (n, 3): x, y, heading. `exits` is (lanes, most exits)."""
+    """The network as kernels take it. See `Network`, `Town` and `relations.conflicts` for the arrays."""
 
     points: np.ndarray
     lanes: np.ndarray
     exits: np.ndarray
     junctions: np.ndarray
     lights: np.ndarray
-
-
-@dataclass(frozen=True)
-class LaneRecord:
-    """A lane as it is baked. Streets run unbroken from one junction to the next."""
-
-    points: list[tuple[float, float]]
-    width_m: float
-    junction: int
-    exits: list[int]
-    light: tuple[float, float] | None = None
+    lane_of_point: np.ndarray
+    changes: np.ndarray
+    conflicts: np.ndarray
+    #: For each point, its level if it is at an overpass, or else 0.
+    overpass_levels: np.ndarray
+    is_classic: bool
 
 
 @dataclass(frozen=True)
@@ -80,15 +55,75 @@ class Town:
     route_sets: dict[str, list[OfficialRoute]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.roads = _build_roads(self.records)
-        self.points, self.lanes, _, self.junctions, self.lights = self.roads
+        self._network = build_network(self.records)
+        self.points, self.lanes, _, self.junctions, self.lights = self._network
         self.lane_of_point = np.repeat(np.arange(len(self.lanes)), self.lanes["last"] - self.lanes["first"] + 1)
+        #: Whether it keeps the simple roads, look and right of way under which the old benchmarks' scores were made.
+        self.is_classic = not any(record.borders for record in self.records)
+
+    @functools.cached_property
+    def along_m(self) -> np.ndarray:
+        """How far along its lane each point is."""
+        first, last, length = (self.lanes[name][self.lane_of_point] for name in ("first", "last", "length"))
+        return np.asarray((np.arange(len(self.points)) - first) / (last - first) * length)
+
+    def _by_lane(self) -> zip:
+        return zip(self.records, np.split(self.along_m, self.lanes["first"][1:]), strict=True)
+
+    @functools.cached_property
+    def places(self) -> np.ndarray:
+        """(points, 3) of x, y and height."""
+        heights = [
+            np.interp(along_m, np.linspace(0, along_m[-1], len(known := record.heights_m or [0])), known)
+            for record, along_m in self._by_lane()
+        ]
+        return np.column_stack([self.points[:, :2], np.concatenate(heights)])
+
+    @functools.cached_property
+    def borders(self) -> np.ndarray:
+        """(points, 4): the left and the right Marking, and the metres of shoulder on each side."""
+        rows = []
+        for record, along_m in self._by_lane():
+            usual = (0, Marking.DASHED_YELLOW if record.junction < 0 else Marking.NONE, Marking.NONE, 0, 0)
+            runs = np.array(record.borders or [usual], float)
+            rows.append(runs[np.searchsorted(runs[:, 0], along_m, "right") - 1, 1:])
+        return np.concatenate(rows)
+
+    @functools.cached_property
+    def neighbours(self) -> np.ndarray:
+        """(points, 2): the point abreast in the lane to the left and to the right that runs the same way, or -1."""
+        if self.is_classic:
+            return np.full((len(self.points), 2), -1)
+        return relations.neighbours(self.points, self.places[:, 2], self.lanes["width"][self.lane_of_point])
+
+    @functools.cached_property
+    def changes(self) -> np.ndarray:
+        """Those `neighbours` to which a car may change: outside junctions, and not across a solid line."""
+        on_street = self.lanes["junction"][self.lane_of_point] < 0
+        is_open = np.isin(self.borders[:, :2], (Marking.DASHED_WHITE, Marking.NONE))
+        return np.where(is_open & on_street[:, None] & on_street[self.neighbours], self.neighbours, -1)
+
+    @functools.cached_property
+    def levels(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `relations.levels` gives them."""
+        return relations.levels(self.places)
+
+    @functools.cached_property
+    def roads(self) -> Roads:
+        conflicts = relations.conflicts(self.places, self.lane_of_point, self.along_m, self.lanes)
+        level, is_at_overpass = self.levels
+        return Roads(
+            *self._network, self.lane_of_point, self.changes, conflicts, level * is_at_overpass, self.is_classic
+        )
 
     @functools.cached_property
     def _tree(self) -> Any:
-        from scipy.spatial import KDTree
+        return relations.tree_of(_search_key(*self.points.T))
 
-        return KDTree(_search_key(*self.points.T))
+    @functools.cached_property
+    def place_tree(self) -> Any:
+        """A KDTree of `places`."""
+        return relations.tree_of(self.places)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -119,7 +154,14 @@ class Town:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "lanes": [vars(record) for record in self.records],
+            "lanes": [
+                {
+                    name: value
+                    for name, value in vars(record).items()
+                    if name in _CLASSIC_FIELDS or value != getattr(LaneRecord, name)
+                }
+                for record in self.records
+            ],
             "spots": [[x, y, round(math.degrees(yaw), 3)] for x, y, yaw in self.spots],
             "route_sets": {name: [vars(route) for route in routes] for name, routes in self.route_sets.items()},
         }
@@ -141,41 +183,3 @@ def baked_town(name: str) -> Town:
 def _search_key(x: Any, y: Any, yaw: Any) -> np.ndarray:
     # Facing the other way counts as 8 m, which is more than the opposite lane is away.
     return np.stack([x, y, 4 * np.cos(yaw), 4 * np.sin(yaw)], axis=-1)
-
-
-def _build_roads(records: Sequence[LaneRecord]) -> Roads:
-    outlines = [polylines.resample(np.array(record.points), POINT_SPACING_M) for record in records]
-    lines = [np.column_stack([outline, polylines.headings(outline)]) for outline in outlines]
-    lanes = np.zeros(len(records), LANE)
-    lanes["last"] = np.cumsum([len(line) for line in lines]) - 1
-    lanes["first"] = lanes["last"] - [len(line) - 1 for line in lines]
-    lanes["approach"] = lanes["light"] = -1
-    exits = np.full((len(records), max(1, *(len(record.exits) for record in records))), -1)
-    junctions = np.zeros(max(record.junction for record in records) + 1, JUNCTION)
-    lights: list[tuple[float, ...]] = []
-    for index, (record, line, lane) in enumerate(zip(records, lines, lanes, strict=True)):
-        lane["length"] = np.hypot(*np.diff(line[:, :2], axis=0).T).sum()
-        lane["width"], lane["junction"], lane["exit_count"] = record.width_m, record.junction, len(record.exits)
-        bend = line[-1, 2] - line[0, 2]
-        lane["turn"] = FOLLOW if record.junction < 0 else STRAIGHT if abs(bend) < 0.6 else RIGHT if bend > 0 else LEFT
-        exits[index, : len(record.exits)] = record.exits
-        lanes["approach"][record.exits] = index
-        lane["stop"] = max(lane["length"] - 3, 0)
-        if record.light and record.exits and (junction := records[record.exits[0]].junction) >= 0:
-            x, y, yaw = line[-1]
-            past_end = (record.light[0] - x) * math.cos(yaw) + (record.light[1] - y) * math.sin(yaw)
-            lane["light"] = len(lights)
-            lane["stop"] = max(lane["length"] + min(past_end, 0) - STOP_BEFORE_LIGHT_M, 0)
-            lights.append((*record.light, yaw, junction, junctions["light_count"][junction]))
-            junctions["light_count"][junction] += 1
-    for index, crossing in enumerate(junctions):
-        ends = np.concatenate([line[[0, -1]] for line in itertools.compress(lines, lanes["junction"] == index)])
-        crossing["x"], crossing["y"] = centre = _meeting_point(ends)
-        crossing["radius"] = np.hypot(*(ends[:, :2] - centre).T).max()
-    return Roads(np.concatenate(lines), lanes, exits, junctions, np.array(lights, LIGHT))
-
-
-def _meeting_point(poses: np.ndarray) -> np.ndarray:
-    """The point nearest to all the lines through (n, 3) poses; where they are parallel, the one nearest their mean."""
-    mean, normals = poses[:, :2].mean(axis=0), polylines.rightward(poses[:, 2])
-    return mean + np.linalg.lstsq(normals, ((poses[:, :2] - mean) * normals).sum(axis=1), rcond=0.05)[0]

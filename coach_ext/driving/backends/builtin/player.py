@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from coach_ext.driving.backends.builtin.ground import CELL_M, EDGE, Ground
+from coach_ext.driving.backends.builtin.state import KIOSK
 from coach_ext.driving.car import MASS_KG, CarModel, move
 from coach_ext.driving.compiled import helper
 from coach_ext.driving.geometry import overlap, sample
@@ -80,7 +81,13 @@ def measure_footprint(ground: Ground, player: np.void) -> None:
 
 @helper
 def drive_player(
-    model: CarModel, ground: Ground, props: np.ndarray, others: np.ndarray, player: np.void, status: np.void
+    model: CarModel,
+    ground: Ground,
+    props: np.ndarray,
+    others: np.ndarray,
+    agents: np.ndarray,
+    player: np.void,
+    status: np.void,
 ) -> None:
     x, y, yaw, speed = move(
         model,
@@ -91,6 +98,7 @@ def drive_player(
         status["steer"],
         status["throttle"],
         status["brake"],
+        status["step_s"],
     )
     before = _swap_pose(player, (x, y, yaw))
     player["speed"] = speed
@@ -102,6 +110,8 @@ def drive_player(
         other["speed"] = 0.0
         if other["is_walker"]:
             player["collision_pedestrians"] += record_impact(player, status, closing_speed)
+        elif agents[hit]["model"] == KIOSK:
+            player["collision_other"] += record_impact(player, status, closing_speed)
         else:
             player["collision_vehicles"] += record_impact(player, status, closing_speed)
         _stop_at_contact(player, before, others)
@@ -111,3 +121,16 @@ def drive_player(
     elif speed > _PUSHING_SPEED_MPS:
         status["touching"] = False
     measure_footprint(ground, player)
+
+
+@helper
+def move_unless_hit(other: np.void, pose: tuple[float, float, float], player: np.void, status: np.void) -> bool:
+    """Put a car or a walker at a pose. One that would run into the player stops, and a car's impact counts."""
+    depth, before = overlap(other, player), _swap_pose(other, pose)
+    if overlap(other, player) <= max(depth, 0.0):
+        return True
+    if not other["is_walker"]:
+        player["collision_vehicles"] += record_impact(player, status, other["speed"])
+    _swap_pose(other, before)
+    other["speed"] = 0.0
+    return False

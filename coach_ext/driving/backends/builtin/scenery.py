@@ -5,17 +5,19 @@ import functools
 import itertools
 import math
 import zlib
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from coach_ext.driving.backends.builtin.ground import PAVEMENT_WIDTH_M, Ground, build_ground, edge_distance_at, outlines
+from coach_ext.driving.backends.builtin.signals import signals_of
+from coach_ext.driving.backends.builtin.styles import LOOKS, Style
 from coach_ext.driving.roads import polylines
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import BOX_FIELDS
 
 STOREY_M = 3.2
-LOOKS = 6
+#: The top of the mast of a light that hangs overhead, and of the pole of a sign.
+MAST_M, SIGN_POLE_M = 6.5, 2.0
 #: The width and the height of each kind of clutter: a bin, a bench, a vending machine, a sign, a bush and a shelter.
 CLUTTER_SIZES_M = ((0.6, 1.0), (1.8, 0.9), (1.0, 1.9), (0.7, 2.8), (2.2, 1.4), (2.6, 2.5))
 #: The official runner's maps end 14.3 m beyond the outermost lanes, and it crashes if the car leaves them.
@@ -37,94 +39,6 @@ PROP = np.dtype([*BOX_FIELDS, ("height", "f8"), ("kind", "i8"), ("look", "i8")],
 _Prop = tuple[float, ...]
 
 
-@dataclass(frozen=True)
-class Style:
-    """What sets one town's look apart from another's. Colours are RGB."""
-
-    storeys: tuple[int, int]
-    setback_m: tuple[float, float]
-    built_share: float
-    tree_share: float
-    asphalt: tuple[int, int, int]
-    pavement: tuple[int, int, int]
-    verge: tuple[int, int, int]
-    facades: tuple[tuple[int, int, int], ...]
-    fence: tuple[int, int, int]
-    wall: tuple[int, int, int]
-    #: Above 0, it has the wide variety, whose textures are drawn from this seed.
-    seed: int = 0
-    #: A signal's housing: its lower edge, its height and its width.
-    signal_m: tuple[float, float, float] = (2.0, 1.2, 0.56)
-    #: The angle by which the sun is turned from its usual direction.
-    sun_turn: float = 0.0
-    #: The chance of clutter in every 3 m of pavement.
-    clutter_share: float = 0.0
-
-
-_SUBURB = Style(
-    storeys=(1, 4),
-    setback_m=(1.5, 7),
-    built_share=0.55,
-    tree_share=0.45,
-    asphalt=(112, 110, 116),
-    pavement=(158, 152, 148),
-    verge=(84, 104, 58),
-    facades=((150, 148, 144), (200, 188, 160), (140, 92, 72), (214, 212, 204), (120, 132, 146), (176, 128, 104)),
-    fence=(150, 150, 152),
-    wall=(160, 140, 120),
-)
-_OLD_TOWN = Style(
-    storeys=(2, 6),
-    setback_m=(0.6, 3),
-    built_share=0.72,
-    tree_share=0.6,
-    asphalt=(134, 133, 134),
-    pavement=(160, 160, 164),
-    verge=(104, 106, 70),
-    facades=((206, 96, 92), (226, 210, 186), (156, 78, 74), (190, 190, 188), (204, 160, 110), (112, 96, 90)),
-    fence=(70, 58, 52),
-    wall=(110, 76, 66),
-)
-
-
-def style_of(town: Town, variant: int = 0) -> Style:
-    """Variant 0 is the town's own. The others are drawn at random, for recordings."""
-    if not variant:
-        return _OLD_TOWN if town.name == "Town02" else _SUBURB
-    random = np.random.default_rng(variant)
-
-    def colour(level: float, tint: float) -> tuple[int, int, int]:
-        red, green, blue = np.clip(level + random.uniform(-tint, tint, 3), 0, 255).astype(int).tolist()
-        return red, green, blue
-
-    road = random.uniform(85, 150)
-    return Style(
-        storeys=(int(random.integers(1, 3)), int(random.integers(3, 8))),
-        setback_m=(0.5, random.uniform(2, 8)),
-        built_share=random.uniform(0.3, 0.9),
-        tree_share=random.uniform(0.2, 0.7),
-        asphalt=colour(road, 5),
-        pavement=colour(road + random.uniform(10, 55), 8),
-        verge=colour(random.uniform(60, 130), 30),
-        facades=tuple(colour(random.uniform(80, 220), 50) for _ in range(LOOKS)),
-        fence=colour(random.uniform(40, 180), 15),
-        wall=colour(random.uniform(70, 190), 25),
-    )
-
-
-def wide_style(town: Town, variant: int) -> Style:
-    """With darker and duller houses, clutter, and signals that are higher and smaller, as CARLA's are."""
-    style, random = style_of(town, variant + 1), np.random.default_rng([variant, 1])
-    colours, dullness, light = np.array(style.facades), random.uniform(0, 0.9, (LOOKS, 1)), random.uniform(0.35, 1.15)
-    facades = ((colours + dullness * (colours.mean(axis=1, keepdims=True) - colours)) * light).clip(0, 255).astype(int)
-    size = random.uniform(0.65, 1.1)
-    return replace(
-        style, facades=tuple(map(tuple, facades.tolist())), seed=variant + 1, built_share=random.uniform(0.1, 0.9),
-        signal_m=(random.uniform(2.0, 2.9), 1.2 * size, 0.56 * size), sun_turn=random.uniform(0, math.tau),
-        clutter_share=random.uniform(0.03, 0.35),
-    )  # fmt: skip
-
-
 @functools.cache
 def _roadside(town: Town) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The loops along which lamps stand, and those along which plots lie, in every layout."""
@@ -135,7 +49,18 @@ def _roadside(town: Town) -> tuple[list[np.ndarray], list[np.ndarray]]:
 def build_scenery(town: Town, ground: Ground, variant: int, style: Style) -> np.ndarray:
     """An array of PROP. Each variant is another layout."""
     random, pole_m = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style.signal_m[0] + 0.3
-    props: list[_Prop] = [(*light[["x", "y", "yaw"]], 0.09, 0.09, pole_m, Kind.LIGHT_POLE, 0) for light in town.lights]
+    signals = signals_of(town)
+    poles = [
+        *zip(
+            signals.light_poles, town.lights["yaw"], np.where(town.lights["is_overhead"], MAST_M, pole_m), strict=True
+        ),
+        *((place, 0.0, SIGN_POLE_M) for place in signals.sign_poles),
+    ]
+    props: list[_Prop] = [
+        (*place, yaw, 0.09, 0.09, height_m, Kind.LIGHT_POLE, 0)
+        for place, yaw, height_m in poles
+        if np.isfinite(place).all()
+    ]
     lamp_loops, plot_loops = _roadside(town)
     for loop in lamp_loops:
         for x, y, yaw in loop:

@@ -12,16 +12,22 @@ STATUS = np.dtype(
         ("step", "i8"),
         ("random", "u8"),
         ("weather", "i8"),
-        ("cars", "i8"),  # others[:cars] are cars; the rest are walkers.
+        ("cars", "i8"),  # others[:cars] are cars,
+        ("actors", "i8"),  # others[cars:actors] are walkers, and the rest are the scenarios' actors.
         ("steer", "f8"),
         ("throttle", "f8"),
         ("brake", "f8"),
         ("touching", "?"),
+        ("step_s", "f8"),
+        ("level", "i8"),  # The player's, as `relations.levels` has it.
+        ("clears_jams", "?"),  # Whether a stuck car is taken away even near the player, as in CARLA 0.9.
     ],
     align=True,
 )
-#: How a car or a walker is drawn: as in the benchmarks, or as one of the wide variety's models.
-USUAL, VARIED, TWO_WHEELER = range(3)
+#: How a car or a walker is drawn: as in the old benchmarks, or as one of the further models. A kiosk is scenery.
+USUAL, VARIED, TWO_WHEELER, KIOSK = range(4)
+#: Added to the x of what nobody is to see or meet: an actor that is not in use, or a car on the other level.
+AWAY_M = 1e5
 #: The intentions of another car or a walker.
 AGENT_STATE = np.dtype(
     [
@@ -32,6 +38,8 @@ AGENT_STATE = np.dtype(
         ("lane", "i8"),  # Cars only, down to `stage`.
         ("next_lane", "i8"),
         ("along", "f8"),
+        ("aside", "f8"),  # In a change of lane, how far it still is to the right of its new one.
+        ("is_away", "?"),
         ("stage", "i8"),
         ("target", "i8"),  # Walkers only, from here on: an index into the pavement's points.
         ("origin", "i8"),  # Where the crossing began, or -1 on the pavement.
@@ -52,6 +60,7 @@ class Worlds(NamedTuple):
     others: np.ndarray
     agents: np.ndarray
     lights: np.ndarray
+    held_lights: np.ndarray
     light_offsets_s: np.ndarray
 
 

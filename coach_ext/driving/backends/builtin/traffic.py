@@ -1,7 +1,8 @@
-"""The other cars. They ride their lanes' centre lines.
+"""The other cars. They ride their lanes' centre lines, and now and then change to the next.
 
 A car passes its stopping place only on green and with room on the street beyond, and enters a junction only while no
-car from another street holds it. So cars never meet in a junction, and a full street cannot lock one.
+car holds a way that crosses its own. So cars never meet in a junction, and a full street cannot lock one. In Town01
+and Town02, all ways from other streets count as crossing.
 """
 
 import math
@@ -10,17 +11,22 @@ import numpy as np
 
 from coach_ext.driving import traffic_rules
 from coach_ext.driving.backends.builtin.facts import QUEUE_SPACING_M
-from coach_ext.driving.backends.builtin.player import record_impact
-from coach_ext.driving.backends.builtin.state import draw
+from coach_ext.driving.backends.builtin.player import move_unless_hit
+from coach_ext.driving.backends.builtin.state import AWAY_M, draw
 from coach_ext.driving.compiled import helper
-from coach_ext.driving.geometry import overlap
+from coach_ext.driving.geometry import to_local
+from coach_ext.driving.roads.lanes import STOP_SIGN, USUAL_SPEED_LIMIT_MPS
 from coach_ext.driving.roads.town import Roads
-from coach_ext.driving.world import HALF_LENGTH_M, STEP_SECONDS
+from coach_ext.driving.world import HALF_LENGTH_M
 
 _APPROACHING, _ROOM_RESERVED, _HOLDS_JUNCTION = range(3)
 _ACCELERATION, _EMERGENCY_BRAKING = 3.0, 8.0
 #: A car that has stood this long, out of the player's reach, starts again elsewhere.
 _PATIENCE_S, _OUT_OF_REACH_M = 90.0, 30.0
+#: Cars look only so far ahead, so on a highway they drive at most this many times as fast as in a street.
+_MOST_HURRY = 1.35
+#: How often a car tries to change lanes, and one whose lane ends; the free road that it needs; and the slope of it.
+_CHANGES_PER_S, _MERGES_PER_S, _CHANGE_GAP_M, _CHANGE_SLOPE = 0.04, 1.0, 14.0, 0.16
 
 
 @helper
@@ -54,7 +60,7 @@ def _choose_exit(roads: Roads, agent: np.void, status: np.void) -> None:
 def place_car(roads: Roads, car: np.void, agent: np.void, status: np.void, lane: int, along_m: float) -> None:
     agent["lane"], agent["along"], agent["stage"], agent["waited_s"] = lane, along_m, _APPROACHING, 0.0
     car["x"], car["y"], car["yaw"] = _pose_on(roads, lane, along_m)
-    car["speed"] = 0.0
+    car["speed"], agent["aside"], agent["is_away"] = 0.0, 0.0, False
     _choose_exit(roads, agent, status)
 
 
@@ -122,8 +128,35 @@ def _junction_is_free(
 
 
 @helper
+def _way_is_free(
+    roads: Roads, agent: np.void, cars: np.ndarray, agents: np.ndarray, lights: np.ndarray, player: np.void
+) -> bool:
+    way = agent["next_lane"]
+    for index in range(len(agents)):
+        theirs = agents[index]
+        inside = roads.lanes[theirs["lane"]]["junction"] >= 0
+        their_way = theirs["lane"] if inside else theirs["next_lane"]
+        clear_m = roads.conflicts[their_way, way, 1]
+        if theirs["stage"] == _APPROACHING or clear_m < 0:
+            continue
+        if theirs["stage"] == _HOLDS_JUNCTION and not (inside and theirs["along"] > clear_m + HALF_LENGTH_M):
+            return False
+        has_priority = roads.lanes[theirs["lane"]]["sign"] < roads.lanes[agent["lane"]]["sign"]
+        if theirs["stage"] == _ROOM_RESERVED and has_priority and cars[index]["speed"] > 1:
+            return False
+    return agent["is_away"] or traffic_rules.conflict_m(roads, lights, way, 0.0, player) == math.inf
+
+
+@helper
 def _speed_at_junction(
-    roads: Roads, car: np.void, agent: np.void, agents: np.ndarray, lights: np.ndarray, player: np.void, status: np.void
+    roads: Roads,
+    car: np.void,
+    agent: np.void,
+    cars: np.ndarray,
+    agents: np.ndarray,
+    lights: np.ndarray,
+    player: np.void,
+    status: np.void,
 ) -> float:
     """Takes the two permissions as the car comes to need them, and returns the speed that those it lacks allow."""
     lane = roads.lanes[agent["lane"]]
@@ -138,14 +171,21 @@ def _speed_at_junction(
         agent["stage"] = _APPROACHING
         return traffic_rules.speed_to_stop_in(to_stop_m)
     deciding_m = car["speed"] ** 2 / 5 + 2
-    if agent["stage"] == _APPROACHING and to_stop_m < deciding_m:
+    has_stopped = lane["sign"] != STOP_SIGN or agent["waited_s"] > 0.5
+    if agent["stage"] == _HOLDS_JUNCTION and agent["waited_s"] > 1 and not roads.is_classic:
+        agent["stage"] = _ROOM_RESERVED  # The car in front of it may be waiting for one that waits for this one.
+    if agent["stage"] == _APPROACHING and to_stop_m < deciding_m and has_stopped:
         if _has_room(roads, agent["next_lane"], agents):
             agent["stage"] = _ROOM_RESERVED
         else:
             _choose_exit(roads, agent, status)
     if agent["stage"] == _ROOM_RESERVED and to_gate_m < deciding_m:
         junction = roads.lanes[agent["next_lane"]]["junction"]
-        if _junction_is_free(roads, car, agent["lane"], junction, agents, player):
+        if (
+            _junction_is_free(roads, car, agent["lane"], junction, agents, player)
+            if roads.is_classic
+            else _way_is_free(roads, agent, cars, agents, lights, player)
+        ):
             agent["stage"] = _HOLDS_JUNCTION
     if agent["stage"] == _HOLDS_JUNCTION:
         return math.inf
@@ -153,7 +193,7 @@ def _speed_at_junction(
 
 
 @helper
-def _start_elsewhere(
+def start_elsewhere(
     roads: Roads, index: int, cars: np.ndarray, agents: np.ndarray, player: np.void, status: np.void
 ) -> None:
     """One try at a free place; the caller tries again in the next step."""
@@ -168,15 +208,53 @@ def _start_elsewhere(
 
 
 @helper
-def _advance(roads: Roads, car: np.void, agent: np.void, player: np.void, status: np.void) -> None:
-    before, distance_m = (car["x"], car["y"], car["yaw"]), car["speed"] * STEP_SECONDS
-    depth = overlap(car, player)
-    car["x"], car["y"], car["yaw"] = _pose_ahead(roads, agent, distance_m)
-    if overlap(car, player) > max(depth, 0.0):
-        player["collision_vehicles"] += record_impact(player, status, car["speed"])
-        car["x"], car["y"], car["yaw"] = before
-        car["speed"] = 0.0
+def _point_of(roads: Roads, agent: np.void) -> int:
+    lane = roads.lanes[agent["lane"]]
+    return int(lane["first"] + min(agent["along"] / lane["length"], 1.0) * (lane["last"] - lane["first"]))
+
+
+@helper
+def _hinders_change(other: np.void, car: np.void, side: int) -> bool:
+    ahead, right = to_local(other["x"], other["y"], car["x"], car["y"], car["yaw"])
+    return abs(ahead) < _CHANGE_GAP_M and (-1.5 if ahead > 0 else 1.5) < side * right < 8.5
+
+
+@helper
+def _try_lane_change(
+    roads: Roads, car: np.void, agent: np.void, cars: np.ndarray, player: np.void, status: np.void
+) -> None:
+    lane = roads.lanes[agent["lane"]]
+    chance = status["step_s"] * (_CHANGES_PER_S if lane["exit_count"] else _MERGES_PER_S)
+    if agent["aside"] or car["speed"] < 3 or lane["stop"] - agent["along"] < 35 or draw(status) > chance:
         return
+    column = int(2 * draw(status))
+    target = roads.changes[_point_of(roads, agent), column]
+    if target < 0 or _hinders_change(player, car, 2 * column - 1):
+        return
+    for other in cars:
+        if _hinders_change(other, car, 2 * column - 1):
+            return
+    new, points = roads.lanes[roads.lane_of_point[target]], roads.points
+    if new["exit_count"]:
+        agent["lane"], agent["stage"] = roads.lane_of_point[target], _APPROACHING
+        ahead, agent["aside"] = to_local(car["x"], car["y"], points[target, 0], points[target, 1], points[target, 2])
+        agent["along"] = max((target - new["first"]) / (new["last"] - new["first"]) * new["length"] + ahead, 0.0)
+        _choose_exit(roads, agent, status)
+
+
+@helper
+def _advance(roads: Roads, car: np.void, agent: np.void, player: np.void, status: np.void) -> None:
+    distance_m, aside_m = car["speed"] * status["step_s"], 0.0
+    x, y, yaw = _pose_ahead(roads, agent, distance_m)
+    if agent["aside"]:
+        slope = math.copysign(min(0.03 + 0.12 * abs(agent["aside"]), _CHANGE_SLOPE), agent["aside"])
+        aside_m = agent["aside"] - slope * distance_m if abs(agent["aside"]) > abs(slope) * distance_m else 0.0
+        x, y, yaw = x - math.sin(yaw) * aside_m, y + math.cos(yaw) * aside_m, yaw - slope
+    if agent["is_away"]:
+        car["x"], car["y"], car["yaw"] = x, y, yaw
+    elif not move_unless_hit(car, (x, y, yaw), player, status):
+        return
+    agent["aside"] = aside_m
     agent["along"] += distance_m
     while agent["along"] > roads.lanes[agent["lane"]]["length"] and agent["next_lane"] >= 0:
         agent["along"] -= roads.lanes[agent["lane"]]["length"]
@@ -186,28 +264,42 @@ def _advance(roads: Roads, car: np.void, agent: np.void, player: np.void, status
 
 
 @helper
+def send_away(roads: Roads, others: np.ndarray, agents: np.ndarray, status: np.void) -> None:
+    """Put the cars on the other level of an overpass where nothing sees or meets them, until `drive_cars`."""
+    for index in range(status["cars"] if status["level"] else 0):
+        agents[index]["is_away"] = roads.overpass_levels[_point_of(roads, agents[index])] == -status["level"]
+        others[index]["x"] += AWAY_M * agents[index]["is_away"]
+
+
+@helper
 def drive_cars(
-    roads: Roads, others: np.ndarray, all_minds: np.ndarray, lights: np.ndarray, player: np.void, status: np.void
+    roads: Roads, others: np.ndarray, all_agents: np.ndarray, lights: np.ndarray, player: np.void, status: np.void
 ) -> None:
-    cars, agents = others[: status["cars"]], all_minds[: status["cars"]]
+    cars, agents, step_s = others[: status["cars"]], all_agents[: status["cars"]], status["step_s"]
     for index in range(len(cars)):
-        car, agent = cars[index], agents[index]
+        cars[index]["x"] -= AWAY_M * agents[index]["is_away"]
+    for index in range(len(cars)):
+        car, agent, pace = cars[index], agents[index], agents[index]["pace"]
+        if not roads.is_classic:
+            _try_lane_change(roads, car, agent, cars, player, status)
+            pace *= min(roads.lanes[agent["lane"]]["speed_limit"] / USUAL_SPEED_LIMIT_MPS, _MOST_HURRY)
         in_bend = math.cos(_pose_ahead(roads, agent, 8.0)[2] - car["yaw"]) < 0.97
         wanted = min(
-            traffic_rules.TURN_SPEED_MPS if in_bend else agent["pace"],
+            min(traffic_rules.TURN_SPEED_MPS, pace) if in_bend else pace,
             _speed_behind_cars(roads, index, cars, agents),
-            _speed_at_junction(roads, car, agent, agents, lights, player, status),
-            _speed_before(roads, car, agent, player, False),
+            _speed_at_junction(roads, car, agent, cars, agents, lights, player, status),
+            math.inf if agent["is_away"] else _speed_before(roads, car, agent, player, False),
         )
-        for walker in range(len(cars), len(others)):
-            if all_minds[walker]["origin"] >= 0:
-                wanted = min(wanted, _speed_before(roads, car, agent, others[walker], True))
+        for other in range(len(cars), len(others)):
+            if all_agents[other]["origin"] >= 0:
+                wanted = min(wanted, _speed_before(roads, car, agent, others[other], others[other]["is_walker"]))
         at_dead_end = agent["next_lane"] < 0 and agent["along"] > roads.lanes[agent["lane"]]["length"] - 6
         change = (0.0 if at_dead_end or wanted < 0.5 else wanted) - car["speed"]
-        car["speed"] += min(max(change, -_EMERGENCY_BRAKING * STEP_SECONDS), _ACCELERATION * STEP_SECONDS)
+        car["speed"] += min(max(change, -_EMERGENCY_BRAKING * step_s), _ACCELERATION * step_s)
         if car["speed"] > 0:
             _advance(roads, car, agent, player, status)
-        agent["waited_s"] = 0.0 if car["speed"] > 0 else agent["waited_s"] + STEP_SECONDS
+        agent["waited_s"] = 0.0 if car["speed"] > 0 else agent["waited_s"] + step_s
         out_of_reach = math.hypot(car["x"] - player["x"], car["y"] - player["y"]) > _OUT_OF_REACH_M
-        if at_dead_end or (agent["waited_s"] > _PATIENCE_S and out_of_reach):
-            _start_elsewhere(roads, index, cars, agents, player, status)
+        if at_dead_end or (agent["waited_s"] > _PATIENCE_S and (out_of_reach or status["clears_jams"])):
+            start_elsewhere(roads, index, cars, agents, player, status)
+    send_away(roads, others, all_agents, status)

@@ -22,7 +22,7 @@ from coach_ext.driving.backends.remote.connection import (
     ServerLostError,
     decode_image,
 )
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
+from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
 from coach_ext.driving.world import STEP_SECONDS, Identity, Scene
 
 _LARGEST_MESSAGE_BYTES = 2**27
@@ -114,7 +114,7 @@ class Carla08Connection:
 
     def _identify(self, scene: Any) -> None:
         # 0.8.2 does not name its map.
-        by_spots = {len(baked_town(name).spots): name for name in BUILT_IN_TOWNS}
+        by_spots = {len(baked_town(name).spots): name for name in CLASSIC_TOWNS}
         town = scene.map_name.rpartition("/")[2] or by_spots.get(len(scene.player_start_spots), self._town.name)
         if town != self._town.name:
             raise InputError(

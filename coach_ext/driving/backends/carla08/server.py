@@ -55,7 +55,7 @@ class ServedEpisode:
         seed = spot if settings.seed is None else settings.seed
         self._simulator = Simulator(town, settings.cameras, 1)
         self._simulator.reset(0, Scene(town.spots[spot], settings.weather, settings.cars, settings.walkers, seed))
-        self._random, self._pilot = np.random.default_rng(seed), Pilot(town)
+        self._random, self._pilot = np.random.default_rng(seed), Pilot()
         self._navigator = self._new_route(town.spots[spot])
         self._velocity = self._acceleration = 0j
         self._warned_of_reverse = False

@@ -9,6 +9,7 @@ import carla
 import numpy as np
 
 from coach_ext.driving.backends.carla09.walkers import Strides
+from coach_ext.driving.roads.relations import CLEARANCE_M
 from coach_ext.driving.world import OTHER, Scene
 
 _CAR_SPACING_M, _CLEAR_OF_PLAYER_M = 10.0, 12.0
@@ -17,6 +18,7 @@ DROP_M = 0.5
 #: CARLA's own example uses 0, which keeps every walker off the road.
 _CROSSING_SHARE = 0.2
 _SPAWN_ROUNDS = 5
+_STEEPEST_SLOPE = 0.1
 #: What is attached comes before what it is attached to.
 _SPAWNED_KINDS = ("sensor", "controller", "walker", "vehicle")
 
@@ -26,6 +28,12 @@ def body_of(transform: Any, velocity: Any, extent: Any) -> tuple[float, ...]:
     yaw = math.radians(transform.rotation.yaw)
     speed = velocity.x * math.cos(yaw) + velocity.y * math.sin(yaw)
     return transform.location.x, transform.location.y, yaw, extent.x, extent.y, speed
+
+
+def _share_a_level(place: Any, other: Any) -> bool:
+    return bool(
+        abs(place.z - other.z) < CLEARANCE_M + _STEEPEST_SLOPE * math.hypot(place.x - other.x, place.y - other.y)
+    )
 
 
 class Population:
@@ -41,7 +49,7 @@ class Population:
         self._walkers: list[int] = []
         self._controllers: list[int] = []
         self._extents: dict[int, Any] = {}
-        self._strides = Strides()
+        self.strides = Strides()
 
     def _blueprints(self, pattern: str) -> list[Any]:
         return sorted(self._library.filter(pattern), key=lambda blueprint: blueprint.id)
@@ -105,9 +113,13 @@ class Population:
             actor.id: actor.bounding_box.extent for actor in self._world.get_actors(self._cars + self._walkers)
         }
 
-    def others(self, snapshot: Any) -> tuple[list[int], np.ndarray]:
-        """Their ids, and an array of OTHER. Call it once per tick. The traffic manager removes cars that are stuck."""
+    def others(self, snapshot: Any, player: Any) -> tuple[list[int], np.ndarray]:
+        """The ids of those on the level of the player's location, and an array of OTHER. Call it once per tick."""
+        # The traffic manager removes cars that are stuck.
         found = {number: actor for number in self._extents if (actor := snapshot.find(number)) is not None}
+        found = {
+            number: actor for number, actor in found.items() if _share_a_level(actor.get_transform().location, player)
+        }
         numbers, walkers = list(found), set(self._walkers)
         others = np.array(
             [
@@ -116,7 +128,7 @@ class Population:
             ],
             OTHER,
         )
-        self._strides.measure(numbers, others)
+        self.strides.measure(numbers, others)
         return numbers, others
 
     def remove_leftovers(self) -> None:

@@ -17,7 +17,7 @@ from coach_ext.driving.backends.carla09.walkers import WalkerHits
 from coach_ext.driving.backends.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError, match_lights
 from coach_ext.driving.backends.remote.launcher import free_ports
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.world import GREEN, PLAYER, RED, STEP_SECONDS, YELLOW, Identity, Scene, World
+from coach_ext.driving.world import GREEN, PLAYER, RED, STEP_SECONDS, YELLOW, Identity, Pose, Scene, World
 
 _PLAYER_MODEL = "vehicle.ford.mustang"
 #: Ticks in which the cars drop onto their wheels and the cameras' exposure settles.
@@ -25,10 +25,22 @@ _SETTLING_TICKS = 10
 _LIGHT_STATES = {carla.TrafficLightState.Red: RED, carla.TrafficLightState.Yellow: YELLOW}
 
 
+def _weather(scene: Scene) -> Any:
+    """A route keeps the weather that it begins with."""
+    if not (scene.route and scene.route.weathers):
+        return getattr(carla.WeatherParameters, WEATHERS[scene.weather].name)
+    _, altitude_deg, *shares = scene.route.weathers[0]
+    names = ("cloudiness", "precipitation", "precipitation_deposits", "fog_density")
+    return carla.WeatherParameters(
+        sun_altitude_angle=altitude_deg, **{name: 100.0 * share for name, share in zip(names, shares, strict=True)}
+    )
+
+
 class Session:
     def __init__(self, request: Request) -> None:
         self._request, self._town = request, baked_town(request.town)
         self._client, self._version = reach(request)
+        self._step_s = STEP_SECONDS
         #: Undo steps, for the whole session and for the present episode.
         self._changes, self._episode = contextlib.ExitStack(), contextlib.ExitStack()
 
@@ -36,7 +48,7 @@ class Session:
         """Only if another is loaded, and never twice: loads crash servers, above all at Low quality."""
         self._client.set_timeout(self._request.timeout_s * LOADING_FACTOR)
         self._world = self._client.get_world()
-        if self._world.get_map().name.rpartition("/")[2] != self._request.town:
+        if self._world.get_map().name.rpartition("/")[2].removesuffix("_Opt") != self._request.town:
             self._world = self._client.load_world(self._request.town)
 
     def prepare(self) -> Identity:
@@ -52,15 +64,30 @@ class Session:
         self._map, self._population = world.get_map(), Population(client, world, traffic_manager)
         self._population.remove_leftovers()
         lights = list(world.get_actors().filter("traffic.traffic_light"))
-        places = [(light.get_location().x, light.get_location().y) for light in lights]
-        self._lights = [lights[index] if index >= 0 else None for index in match_lights(self._town, places)]
-        self.reset(Scene(self._town.spots[0]))
+        self._lights = self._matched(lights)
+        street = int((self._town.lanes["length"] * (self._town.lanes["junction"] < 0)).argmax())
+        self.reset(Scene(self._town.spots[0] if self._town.spots else Pose(*self._town.line(street)[10].tolist())))
         client.set_timeout(request.timeout_s)
         return Identity("carla09", self._version, f"CARLA {self._version}")
 
+    def _matched(self, lights: list[Any]) -> list[Any]:
+        """The server's light for each of the town's, or None."""
+        town = self._town
+        if town.is_classic:
+            places = [(light.get_location().x, light.get_location().y) for light in lights]
+            return [lights[index] if index >= 0 else None for index in match_lights(town, places)]
+        # Some maps do not say where their lights stand, but the server knows which lanes each one stops.
+        found = [None] * len(town.lights)
+        for light, stop in ((item, point.transform) for item in lights for point in item.get_stop_waypoints()):
+            point = town.nearest_point(Pose(stop.location.x, stop.location.y, math.radians(stop.rotation.yaw)))
+            lane = town.lanes[town.lane_of_point[point]]
+            if (index := (town.lanes[lane["approach"]] if lane["junction"] >= 0 else lane)["light"]) >= 0:
+                found[index] = light
+        return found
+
     def _set_synchronous(self, on: bool) -> None:
         settings = self._world.get_settings()
-        settings.synchronous_mode, settings.fixed_delta_seconds = on, STEP_SECONDS if on else None
+        settings.synchronous_mode, settings.fixed_delta_seconds = on, self._step_s if on else None
         # The defaults of 10 substeps of 0.01 s would sit exactly on the limit for this step.
         settings.no_rendering_mode, settings.max_substep_delta_time, settings.max_substeps = False, 0.01, 12
         self._world.apply_settings(settings)
@@ -69,7 +96,10 @@ class Session:
         world = self._world
         self._episode.close()
         world.tick()  # Until then, what was destroyed still blocks its place.
-        world.set_weather(getattr(carla.WeatherParameters, WEATHERS[scene.weather].name))
+        if scene.step_s != self._step_s:
+            self._step_s = self._population.strides.step_s = scene.step_s
+            self._set_synchronous(True)
+        world.set_weather(_weather(scene))
         world.reset_all_traffic_lights()
         self._player = self._spawn_player(scene)
         self._episode.callback(self._player.destroy)
@@ -85,7 +115,9 @@ class Session:
             world.tick()
         # Left to itself, the gearbox takes about two seconds to engage.
         self._player.apply_control(carla.VehicleControl(brake=1.0, manual_gear_shift=True, gear=1))
-        self._population.others(world.get_snapshot())  # So that walkers have a speed in the first frame.
+        self._population.others(
+            world.get_snapshot(), self._player.get_location()
+        )  # So that walkers have a speed in the first frame.
         frame = world.tick()
         self._sensors.forget_collisions()
         self._walker_hits = WalkerHits()
@@ -93,7 +125,8 @@ class Session:
 
     def _spawn_player(self, scene: Scene) -> Any:
         x, y, yaw = scene.start
-        height = self._map.get_waypoint(carla.Location(x, y, 0)).transform.location.z + DROP_M
+        level_m = self._town.places[self._town.nearest_point(scene.start), 2].item()
+        height = self._map.get_waypoint(carla.Location(x, y, level_m)).transform.location.z + DROP_M
         blueprint = self._world.get_blueprint_library().find(_PLAYER_MODEL)
         blueprint.set_attribute("role_name", "hero")
         player = self._world.try_spawn_actor(
@@ -113,7 +146,7 @@ class Session:
         if own is None or snapshot.frame != number:
             raise ServerLostError("another client has changed the world")
         body = body_of(own.get_transform(), own.get_velocity(), self._player.bounding_box.extent)
-        numbers, others = self._population.others(snapshot)
+        numbers, others = self._population.others(snapshot, own.get_transform().location)
         with_vehicles, with_walkers, with_the_rest = self._sensors.collisions()
         player = np.array([(*body, with_vehicles, 0, with_the_rest, 0, 0)], PLAYER)[0]
         player["collision_pedestrians"] = self._walker_hits.total(player, numbers, others, with_walkers)

@@ -22,6 +22,7 @@ class Strides:
 
     def __init__(self) -> None:
         self._places: dict[int, complex] = {}
+        self.step_s = STEP_SECONDS
 
     def measure(self, numbers: Sequence[int], others: np.ndarray) -> None:
         """Call it once per step. `numbers` are the actors' ids, and `others` is changed in place."""
@@ -29,7 +30,7 @@ class Strides:
         for row in np.flatnonzero(others["is_walker"]).tolist():
             walker, number = others[row], numbers[row]
             self._places[number] = place = complex(walker["x"], walker["y"])
-            speed, heading = cmath.polar((place - before.get(number, place)) / STEP_SECONDS)
+            speed, heading = cmath.polar((place - before.get(number, place)) / self.step_s)
             walker["speed"], walker["yaw"] = (speed, heading) if speed >= _STANDING_MPS else (0.0, walker["yaw"])
 
 

@@ -143,6 +143,8 @@ class Station:
 class RemoteBackend:
     """Implements `Backend`. Servers render whole frames, which are cropped and shrunk here to each pipeline's entry."""
 
+    stages_scenarios = False
+
     def __init__(self, stations: Sequence[Station], cameras: Mapping[str, Pipeline]) -> None:
         self.slots, self._stations = len(stations), stations
         self._reframers = {name: pipeline.entry_reader() for name, pipeline in cameras.items()}

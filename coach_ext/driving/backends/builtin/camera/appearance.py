@@ -9,13 +9,12 @@ import numpy as np
 from coach_ext.driving.backends.builtin.camera.finish import Finish, random_finish
 from coach_ext.driving.backends.builtin.camera.optics import Optics
 from coach_ext.driving.backends.builtin.camera.weather import (
-    WEATHERS,
     Weather,
     direction_to_sun,
     lighting_of,
     random_weather,
 )
-from coach_ext.driving.backends.builtin.scenery import Style
+from coach_ext.driving.backends.builtin.styles import Style
 
 #: Each has a sky, which takes long to paint.
 _RANDOM_WEATHERS = 96
@@ -42,9 +41,9 @@ class Appearance:
 
 
 @functools.lru_cache(maxsize=256)
-def usual_appearance(style: Style, weather_id: int) -> Appearance:
+def usual_appearance(style: Style, weather: Weather) -> Appearance:
     finish = Finish(style.asphalt, style.pavement, style.verge).packed()
-    return Appearance(WEATHERS[weather_id], _lighting(WEATHERS[weather_id]).flat[0], finish, {}, None)
+    return Appearance(weather, _lighting(weather).flat[0], finish, {}, None)
 
 
 def random_appearance(style: Style, random: np.random.Generator) -> Appearance:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
@@ -9,8 +10,11 @@ import numpy as np
 from coach_ext.driving.backends.builtin.camera import models, textures
 from coach_ext.driving.backends.builtin.camera.weather import direction_to_sun
 from coach_ext.driving.backends.builtin.ground import CELL_M, Ground, smooth_noise
-from coach_ext.driving.backends.builtin.scenery import STOREY_M, Kind, Style
+from coach_ext.driving.backends.builtin.scenery import MAST_M, SIGN_POLE_M, STOREY_M, Kind
+from coach_ext.driving.backends.builtin.signals import signals_of
+from coach_ext.driving.backends.builtin.styles import Style
 from coach_ext.driving.roads import polylines
+from coach_ext.driving.roads.lanes import STOP_SIGN
 from coach_ext.driving.roads.town import Town
 
 # CARLA 0.8's semantic labels.
@@ -33,6 +37,9 @@ FACE = np.dtype(
 SHADOW_CELL_M = CELL_M / 2
 BLUR_LEVELS = 6
 _TREE_WIDTH_SHARE = 0.7
+#: A light over the road is seen from afar, where CARLA's bloom makes it look this many times as large.
+_OVERHEAD_SCALE = 1.5
+_SIGN_M, _STOP_LINE_M = 0.9, 0.5
 
 
 def _footprints(boxes: np.ndarray, half_length: np.ndarray | float, half_width: np.ndarray | float) -> np.ndarray:
@@ -92,13 +99,46 @@ def _prop_faces(prop: np.void, corners: np.ndarray, style: Style) -> list[tuple]
     return faces
 
 
-def _signal_faces(index: int, corners: np.ndarray, style: Style) -> list[tuple]:
-    heights = (style.signal_m[0], style.signal_m[0] + style.signal_m[1])
+def _head_faces(index: int, corners: np.ndarray, heights: tuple[float, float]) -> list[tuple]:
     housing = [
         _panel(corners[side], corners[(side + 1) % 4], *heights, textures.HOUSING, SIGN, ONE_SIDED)
         for side in (1, 2, 3)
     ]
     return [_panel(corners[0], corners[1], *heights, textures.SIGNAL, SIGN, ONE_SIDED | GLOWS, signal=index), *housing]
+
+
+def _light_faces(town: Town, style: Style) -> Iterator[tuple]:
+    signals, (lowest_m, height_m, width_m) = signals_of(town), style.signal_m
+    for index, (light, pole, places) in enumerate(zip(town.lights, signals.light_poles, signals.heads, strict=True)):
+        scale, heads = _OVERHEAD_SCALE if light["is_overhead"] else 1, np.full(len(places), light)
+        heads["x"], heads["y"] = places.T
+        bottom_m = MAST_M - 0.15 - scale * height_m if light["is_overhead"] else lowest_m
+        for corners in _footprints(heads, 0.16, scale * width_m / 2):
+            yield from _head_faces(index, corners, (bottom_m, bottom_m + scale * height_m))
+        if light["is_overhead"]:
+            line = np.vstack([places, pole]) if np.isfinite(pole).all() else places
+            order = (line @ polylines.rightward(float(light["yaw"]))).argsort()
+            yield _panel(line[order[0]], line[order[-1]], MAST_M - 0.18, MAST_M, textures.POLE, POLE, 0)
+
+
+def _sign_faces(town: Town) -> Iterator[tuple]:
+    """The signs, and the lines at which cars stop."""
+    signals, ends = signals_of(town), town.points[town.lanes["last"]]
+    for lane, pole in zip(signals.signed_lanes, signals.sign_poles, strict=True):
+        for back, way in enumerate((1, -1)) if np.isfinite(pole).all() else ():
+            half, texture = (
+                way * _SIGN_M / 2 * polylines.rightward(ends[lane, 2]),
+                models.SIGN + 2 * town.lanes["sign"][lane],
+            )
+            yield _panel(
+                pole - half, pole + half, SIGN_POLE_M, SIGN_POLE_M + _SIGN_M, texture + back, SIGN, CUTOUT | ONE_SIDED
+            )
+    for lane in (
+        () if town.is_classic else np.flatnonzero((town.lanes["light"] >= 0) | (town.lanes["sign"] == STOP_SIGN))
+    ):
+        across = town.lanes["width"][lane] * polylines.rightward(yaw := ends[lane, 2])
+        down = (-_STOP_LINE_M * math.cos(yaw), -_STOP_LINE_M * math.sin(yaw), 0)
+        yield (*ends[lane, :2] - across / 2, 0.004), (*across, 0), down, (1, 1), models.PAINT, ROAD_LINE, 0, -1
 
 
 def static_faces(town: Town, props: np.ndarray, style: Style) -> np.ndarray:
@@ -107,9 +147,7 @@ def static_faces(town: Town, props: np.ndarray, style: Style) -> np.ndarray:
     listed = [
         face for prop, corners in zip(props, footprints, strict=True) for face in _prop_faces(prop, corners, style)
     ]
-    for index, corners in enumerate(_footprints(town.lights, 0.16, style.signal_m[2] / 2)):
-        listed += _signal_faces(index, corners, style)
-    faces = np.array(listed, FACE)
+    faces = np.array([*listed, *_light_faces(town, style), *_sign_faces(town)], FACE)
     return faces[np.argsort(faces["flags"] & CUTOUT, kind="stable")]
 
 

@@ -93,10 +93,10 @@ def _eye(lens: np.void, player: np.void) -> Eye:
 def _find_faces(
     canvas: Canvas, atlas: np.ndarray, scenery: Scenery, eye: Eye, lighting: np.void, worlds: Worlds, slot: int
 ) -> None:
-    count = worlds.counts[slot]
+    count, status = worlds.counts[slot], worlds.statuses[slot]
     raster.clear(canvas)
     others, agents = worlds.others[slot, :count], worlds.agents[slot, :count]
-    raster.draw_others(canvas, atlas, eye, lighting, others, agents, worlds.statuses[slot]["step"])
+    raster.draw_others(canvas, atlas, eye, lighting, others, agents, status["step"] * status["step_s"])
     raster.draw_scenery(canvas, atlas, eye, lighting, scenery, worlds.lights[slot])
 
 

@@ -1,13 +1,15 @@
-"""The further cars, two-wheelers, walkers, trees and clutter of the wide variety. Their textures follow the others."""
+"""The further cars, two-wheelers, walkers, trees, clutter and signs. Their textures follow the others."""
 
 import functools
 import itertools
 
+import cv2
 import numpy as np
 
 from coach_ext.driving.backends.builtin.camera import textures
 from coach_ext.driving.backends.builtin.camera.textures import GLASS, RUBBER, STRIDES, Colour, Sheet, shade
-from coach_ext.driving.backends.builtin.scenery import CLUTTER_SIZES_M, LOOKS
+from coach_ext.driving.backends.builtin.scenery import CLUTTER_SIZES_M
+from coach_ext.driving.backends.builtin.styles import LOOKS
 
 #: Outlines as `textures.CAR_PROFILE`, each with a height in metres: a saloon, a hatchback, a van, a coupe and a pickup.
 _SHAPES = (
@@ -27,6 +29,9 @@ TWO_WHEELER = CAR + CARS * textures.CAR_PANELS  # + model * 2, and 1 for its sid
 WALKER = TWO_WHEELER + 2 * TWO_WHEELERS  # + model * STRIDES + stride
 TREE = WALKER + WALKERS * STRIDES
 CLUTTER = TREE + TREES
+KIOSK = CLUTTER + 2
+PAINT = CLUTTER + 2 * LOOKS
+SIGN = PAINT - 1  # + 2 * sign, and 1 for its back
 
 
 def _colour(random: np.random.Generator) -> Colour:
@@ -119,6 +124,22 @@ def _clutter(random: np.random.Generator) -> list[Sheet]:
     ]
 
 
+def _signs() -> list[Sheet]:
+    """The yield sign and the stop sign, each from the front and from behind."""
+    red, white, grey = (190, 28, 30), (236, 236, 230), (130, 132, 136)
+    octagon = [(0.5 + 0.53 * np.cos(angle), 0.5 + 0.53 * np.sin(angle)) for angle in (np.arange(8) + 0.5) * np.pi / 4]
+    sheets = [
+        Sheet(colour, opaque=False).polygon(outline, colour)
+        for outline in ([(0, 0.1), (1, 0.1), (0.5, 1)], octagon)
+        for colour in (red, grey)
+    ]
+    sheets[0].polygon([(0.22, 0.23), (0.78, 0.23), (0.5, 0.73)], white)
+    letters = np.zeros((textures.SHEET, textures.SHEET), np.uint8)
+    cv2.putText(letters, "STOP", (22, 158), cv2.FONT_HERSHEY_SIMPLEX, 2.7, 255, 11)
+    sheets[2].pixels[letters > 127, :3] = white
+    return sheets
+
+
 @functools.cache
 def paint_models() -> np.ndarray:
     """The atlas from CAR on."""
@@ -132,5 +153,6 @@ def paint_models() -> np.ndarray:
         (textures.walker(*colours, stride) for colours in clothes for stride in range(STRIDES)),
         (_tree(model, random) for model in range(TREES)),
         (sheet for _ in range(2 * LOOKS // len(CLUTTER_SIZES_M)) for sheet in _clutter(random)),
+        [Sheet((205, 205, 200)), *_signs()],
     )
     return np.array(list(map(functools.lru_cache(8)(textures.ripmap), sheets)))

@@ -34,6 +34,7 @@ from coach_ext.driving.backends.builtin.ground import (
     PATCHES,
 )
 from coach_ext.driving.compiled import float32, helper, int64, uint64
+from coach_ext.driving.roads.lanes import Marking
 
 GRAIN_CELL_M, GRAIN_CELLS, GRAIN_LEVELS, GRAIN_UNIT = 0.016, 512, 7, 24
 _KERB_WIDTH_M, _SLAB_M, _JOINT_M = 0.22, 1.0, 0.04
@@ -42,7 +43,21 @@ _EDGE_LINE_INSET_M = 0.4
 _READING_SPACING_M, _SHORTEST_RUN, _LONGEST_RUN = 0.5, 3, 32
 
 # What is read. A "spread" is how much a value changes within one pixel.
-_EDGE, _EDGE_SPREAD, _KERB_FACE, _OFFSET, _OFFSET_SPREAD, _ALONG, _ALONG_SPREAD, _PAINTED, _PATCHES, _SHADE = range(10)
+(
+    _EDGE,
+    _EDGE_SPREAD,
+    _KERB_FACE,
+    _OFFSET,
+    _OFFSET_SPREAD,
+    _ALONG,
+    _ALONG_SPREAD,
+    _PAINTED,
+    _PATCHES,
+    _MARKING,
+    _SHADE,
+) = range(11)
+_DASHED_WHITE, _SOLID_WHITE, _SOLID_YELLOW, _DOUBLE_YELLOW = (int(kind) - 0.5 for kind in list(Marking)[1:5])
+_DOUBLE_LINE_M = 0.13
 #: Room for the readings of the widest camera. It is fixed, so that the kernel finds each quantity without arithmetic.
 _STRIP_LENGTH = 4096 // _SHORTEST_RUN + 3 * WIDTH
 
@@ -57,6 +72,7 @@ class Paving(NamedTuple):
 
     corner: np.ndarray
     surface: np.ndarray
+    markings: np.ndarray
     finish: np.ndarray
     grain: np.ndarray
 
@@ -137,6 +153,7 @@ def read_ground(strip: np.ndarray, paving: Paving, shadows: np.ndarray, eye: Eye
         cells = (rows * surface.shape[1] + columns) * 4
         edge, offset = _field(surface, EDGE, 4, cells, down, right), _field(surface, LINE_OFFSET, 4, cells, down, right)
         along, patches = _field(surface, ALONG, 4, cells, down, right), _field(surface, PATCHES, 4, cells, down, right)
+        marking = floats(gather(paving.markings, cells >> 2, 0))
         columns, right = _cells(x / faces.SHADOW_CELL_M, from_x / faces.SHADOW_CELL_M, shade.shape[1])
         rows, down = _cells(y / faces.SHADOW_CELL_M, from_y / faces.SHADOW_CELL_M, shade.shape[0])
         # The ground is flat, but a ray that lands just behind the kerb would have met its upright face first.
@@ -154,6 +171,7 @@ def read_ground(strip: np.ndarray, paving: Paving, shadows: np.ndarray, eye: Eye
             # Where the nearest line changes, the offset jumps, and may pass through 0 with no line there.
             where((abs(offset[0]) < NO_LINE / 10) & (abs(offset[1]) + abs(offset[2]) < 2), 1.0, -9.0),
             patches[0] / (1 + 0.5 * line.stretch * line.depth_m),
+            marking,
             _field(shade, 0, 1, rows * shade.shape[1] + columns, down, right)[0] / 255,
         )
         for quantity in range(len(readings)):
@@ -212,13 +230,21 @@ def _cover(
 ) -> tuple[Lanes, Lanes, Lanes]:
     """The shares of each pixel that are road, painted line and verge."""
     offset, spread = _at(strip, _OFFSET, place), _at(strip, _OFFSET_SPREAD, place)
-    on_line = _band(offset - finish["line_offset_m"], spread, finish["line_half_width_m"])
-    if finish["line_offset_m"]:
-        on_line = max(on_line, 0) + max(_band(offset + finish["line_offset_m"], spread, finish["line_half_width_m"]), 0)
+    marking, half_width = _at(strip, _MARKING, place), finish["line_half_width_m"]
+    # The finish says how the usual line is drawn, which is the dashed yellow one.
+    apart = where(marking < _DASHED_WHITE, finish["line_offset_m"], where(marking > _DOUBLE_YELLOW, _DOUBLE_LINE_M, 0))
+    on_line = _band(offset - apart, spread, half_width)
+    if any_of(apart > 0):
+        on_line = max(on_line, 0) + where(apart > 0, max(_band(offset + apart, spread, half_width), 0), 0)
     road, line = _unit(0.5 - edge * per_spread), floats(0)
     if any_of(on_line > 0):
         along, along_spread = _at(strip, _ALONG, place), _at(strip, _ALONG_SPREAD, place)
         dashes = _stripes(along, along_spread, finish["dash_m"], finish["dash_period_m"])
+        if any_of(marking > _DASHED_WHITE):
+            white = _stripes(
+                along, along_spread, min(finish["dash_m"], finish["dash_period_m"] / 2), finish["dash_period_m"]
+            )
+            dashes = where(marking > _SOLID_WHITE, 1, where(marking > _DASHED_WHITE, white, dashes))
         line = _unit(on_line / spread) * dashes * _unit(_at(strip, _PAINTED, place)) * road
     return road, line, _unit(0.5 + (edge - finish["verge_from_m"]) * per_spread)
 
@@ -311,7 +337,10 @@ def shade_ground(
     if finish["is_weathered"]:
         line, darkening = _weathered(strip, finish, row, place, road, line, grain)
         asphalt *= darkening
-    colour = plus(scaled(look.asphalt, (road - line) * asphalt), look.paint, line)
+    marking = _at(strip, _MARKING, place)
+    white = where((marking > _DASHED_WHITE) & (marking < _SOLID_YELLOW), line, 0)
+    colour = plus(scaled(look.asphalt, (road - line) * asphalt), look.paint, line - white)
+    colour = plus(colour, (look.paint[0], look.paint[0], look.paint[0]), white)
     if any_of(road < 1):
         behind_face = edge - _at(strip, _KERB_FACE, place)
         past_face, past_kerb = (

@@ -12,10 +12,9 @@ import numpy as np
 
 from coach_ext.driving.backends.builtin.camera import faces, models, textures
 from coach_ext.driving.backends.builtin.camera.lanes import WIDTH, Lanes, any_of, gather, ints, load, ramp, store, where
-from coach_ext.driving.backends.builtin.scenery import LOOKS
-from coach_ext.driving.backends.builtin.state import TWO_WHEELER, VARIED
+from coach_ext.driving.backends.builtin.state import KIOSK, TWO_WHEELER, VARIED
+from coach_ext.driving.backends.builtin.styles import LOOKS
 from coach_ext.driving.compiled import float32, helper, uint64
-from coach_ext.driving.world import STEP_SECONDS
 
 Vector = tuple[float, float, float]
 
@@ -31,7 +30,7 @@ SEEN = np.dtype(
 )
 MOST_SEEN = 8000
 _FARTHEST_BUILDING_M, _FARTHEST_PROP_M = 260.0, 110.0
-_CAR_HEIGHT_M, _WALKER_HEIGHT_M, _WALKER_WIDTH_M, _RIDER_M = 1.5, 1.78, 0.8, 1.7
+_CAR_HEIGHT_M, _WALKER_HEIGHT_M, _WALKER_WIDTH_M, _RIDER_M, _KIOSK_M = 1.5, 1.78, 0.8, 1.7, 1.9
 _CAR_PROFILES, _CAR_HEIGHTS_M = models.CAR_PROFILES, models.CAR_HEIGHTS_M
 _CAR_COLOURS = len(textures.CAR_COLOURS)
 _LEVELS = np.array([max(size, 1).bit_length() - 1 for size in range(textures.SIZE + 1)])
@@ -307,20 +306,41 @@ def _draw_car(canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, ca
 
 @helper
 def draw_others(
-    canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, others: np.ndarray, agents: np.ndarray, step: int
+    canvas: Canvas,
+    atlas: np.ndarray,
+    eye: Eye,
+    lighting: np.void,
+    others: np.ndarray,
+    agents: np.ndarray,
+    time_s: float,
 ) -> None:
     for index in range(len(others)):
         other, look = others[index], agents[index]["look"]
         if not _in_sight(eye, other["x"], other["y"], 3.0, _FARTHEST_PROP_M):
             continue
         if other["is_walker"]:
-            stride = int(look + step * STEP_SECONDS * other["speed"] * 5) % textures.STRIDES if other["speed"] else 0
+            stride = int(look + time_s * other["speed"] * 5) % textures.STRIDES if other["speed"] else 0
             corner = (other["x"] - _WALKER_WIDTH_M / 2, other["y"], _WALKER_HEIGHT_M)
             across, down = (_WALKER_WIDTH_M, 0.0, 0.0), (0.0, 0.0, -_WALKER_HEIGHT_M)
             texture, flags = textures.WALKER + look % LOOKS * textures.STRIDES + stride, faces.CUTOUT | faces.BILLBOARD
             if agents[index]["model"] == VARIED:
                 texture = models.WALKER + look % models.WALKERS * textures.STRIDES + stride
             _draw(canvas, atlas, eye, lighting, corner, across, down, (1.0, 1.0), texture, faces.PEDESTRIAN, flags)
+        elif agents[index]["model"] == KIOSK:
+            corner, across, down = (other["x"] - 0.5, other["y"], _KIOSK_M), (1.0, 0.0, 0.0), (0.0, 0.0, -_KIOSK_M)
+            _draw(
+                canvas,
+                atlas,
+                eye,
+                lighting,
+                corner,
+                across,
+                down,
+                (1.0, 1.0),
+                models.KIOSK,
+                faces.OTHER,
+                faces.BILLBOARD,
+            )
         else:
             _draw_car(canvas, atlas, eye, lighting, other, agents[index])
 

@@ -15,8 +15,8 @@ from coach_ext.driving.backends.builtin.camera import faces, frame, models, pavi
 from coach_ext.driving.backends.builtin.camera.appearance import Appearance
 from coach_ext.driving.backends.builtin.camera.lanes import WIDTH
 from coach_ext.driving.backends.builtin.ground import Ground, smooth_noise
-from coach_ext.driving.backends.builtin.scenery import Style
 from coach_ext.driving.backends.builtin.state import Worlds
+from coach_ext.driving.backends.builtin.styles import Style
 from coach_ext.driving.roads.town import Town
 
 #: Wider frames have fine enough pixels to need no second sample.
@@ -84,31 +84,41 @@ def _grain() -> np.ndarray:
 @functools.lru_cache(maxsize=4)
 def _atlas(style: Style) -> np.ndarray:
     atlas = textures.paint_atlas(style)
-    return _packed(np.concatenate([atlas, models.paint_models()]) if style.seed else atlas).ravel()
+    return _packed(np.concatenate([atlas, models.paint_models()]) if style.seed or style.has_models else atlas).ravel()
 
 
 class Renderer:
     def __init__(self, town: Town, ground: Ground, props: np.ndarray, style: Style) -> None:
-        self._ground, self._atlas = ground, _atlas(style)
+        self._atlas = _atlas(style)
         self._scenery = raster.scenery_of(faces.static_faces(town, props, style))
         self._shadows = functools.cache(functools.partial(faces.cast_shadows, ground, props, style.sun_turn))
 
     def _backdrop(self, shown: weather.Weather, view: View, height: int, width: int) -> frame.Backdrop:
         texels_per_pixel = (view.right - view.left) / width * weather.SKY_COLUMNS / (2 * math.pi)
         sky = _sky(shown, min(max(round(math.log2(texels_per_pixel)) - 1, 0), 5))
-        return frame.Backdrop(sky, self._shadows(shown.sun_altitude_deg), *_directions(view, height, width))
+        return frame.Backdrop(
+            sky, self._shadows(max(shown.sun_altitude_deg, weather.LOWEST_SUN_DEG)), *_directions(view, height, width)
+        )
 
     def jobs(
-        self, images: np.ndarray, rows: list[int], slots: np.ndarray, worlds: Worlds, space: Space, look: Appearance
+        self,
+        images: np.ndarray,
+        rows: list[int],
+        slots: np.ndarray,
+        worlds: Worlds,
+        space: Space,
+        look: Appearance,
+        level: Ground,
     ) -> Iterator[Callable[[], None]]:
         """Calls that fill these rows of `images`. They may run at once.
 
+        `level` is the ground of the level that these worlds' players are on.
         `images` is (len(slots), *space.shape): RGB, or depth or labels where the space's channel is so named.
         """
         assert space.view
         height, width, _ = space.shape
         samples = 1 if space.names or width > _WIDEST_SUPERSAMPLED else 2
-        ground = paving.Paving(self._ground.corner, self._ground.surface, look.finish, _grain())
+        ground = paving.Paving(level.corner, level.surface, level.markings, look.finish, _grain())
         backdrop = self._backdrop(look.weather, space.view, height, width)
         lens = _mounted(_lens(space.view, height, width, samples), look.mounting_errors)
         scene = (self._atlas, self._scenery, ground, backdrop, lens, look.lighting)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from coach_ext.driving.backends.builtin.ground import smooth_noise
-from coach_ext.driving.backends.builtin.scenery import LOOKS, Style
+from coach_ext.driving.backends.builtin.styles import LOOKS, Style
 
 SIZE = 128
 #: The texels that one texture takes in the atlas, with all its halvings. A power of two would put the same place of

@@ -1,4 +1,4 @@
-"""CARLA 0.8's fifteen weathers, and the light and sky that each gives."""
+"""CARLA 0.8's fifteen weathers, those of the Leaderboard's routes, and the light and sky that each gives."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from coach_ext.driving.backends.builtin.ground import smooth_noise
+from coach_ext.driving.world import Scene
 
 
 class Weather(NamedTuple):
@@ -19,6 +20,7 @@ class Weather(NamedTuple):
     puddles: float
     #: Above 0, the colours, the clouds and the distant woods are drawn from this seed.
     seed: int = 0
+    fog: float = 0.0
 
 
 WEATHERS = (
@@ -52,6 +54,22 @@ LIGHTING = np.dtype(
 SKY_TOP_DEG = 45.0
 SKY_ROWS, SKY_COLUMNS = 256, 2048
 SUN_AZIMUTH = math.radians(205)
+#: A lower sun casts the shadows of this one, but fainter.
+LOWEST_SUN_DEG = 13
+#: The heights that the sun takes on a route, since each needs its own map of shadows.
+_TIMES_OF_DAY = {-30: "night", 0: "twilight", 5: "low sun", 13: "sunset", 30: "morning", 55: "day", 75: "noon"}
+
+
+def weather_of(scene: Scene, share: float = 0.0) -> Weather:
+    """At this share of its route. It changes in steps, as each new sky takes time to paint."""
+    if not (scene.route and scene.route.weathers):
+        return WEATHERS[scene.weather]
+    shares, *columns = zip(*scene.route.weathers, strict=True)
+    altitude_deg, *values = (float(np.interp(share, shares, column)) for column in columns)
+    altitude_deg = min(_TIMES_OF_DAY, key=lambda step: abs(step - altitude_deg))
+    cloud, rain, puddles, fog = (round(min(max(value, 0), 1), 1) for value in values)
+    sky = "rain" if rain else "fog" if fog > 0.2 else "cloudy" if cloud > 0.5 else "clear"
+    return Weather(f"{_TIMES_OF_DAY[altitude_deg]}, {sky}", altitude_deg, cloud, rain, puddles, fog=fog)
 
 
 def random_weather(seed: int) -> Weather:
@@ -63,7 +81,7 @@ def random_weather(seed: int) -> Weather:
 
 
 def direction_to_sun(altitude_deg: float, turn: float = 0.0) -> np.ndarray:
-    altitude, azimuth = math.radians(altitude_deg), SUN_AZIMUTH + turn
+    altitude, azimuth = math.radians(max(altitude_deg, LOWEST_SUN_DEG)), SUN_AZIMUTH + turn
     flat = math.cos(altitude)
     return np.array([flat * math.cos(azimuth), flat * math.sin(azimuth), math.sin(altitude)])
 
@@ -76,6 +94,11 @@ def _dusk(weather: Weather) -> float:
     return float(np.clip((45 - weather.sun_altitude_deg) / 30, 0, 1))
 
 
+def _daylight(weather: Weather) -> float:
+    """Street lamps and headlights are not drawn, so a night is evenly dim."""
+    return float(np.interp(weather.sun_altitude_deg, [-10, 0, LOWEST_SUN_DEG], [0.3, 0.6, 1]))
+
+
 def lighting_of(weather: Weather) -> np.ndarray:
     dusk = _dusk(weather)
     sun = _mix((0.72, 0.68, 0.58), (0.95, 0.62, 0.36), dusk) * (1 - 0.92 * weather.cloud)
@@ -84,7 +107,9 @@ def lighting_of(weather: Weather) -> np.ndarray:
     haze = _mix(
         _mix((190, 206, 222), (226, 178, 150), dusk), _mix((176, 180, 186), (140, 122, 120), dusk), weather.cloud
     )
-    visibility_m = 1 / (1 / 700 + weather.cloud / 900 + weather.rain / 130)
+    visibility_m = 1 / (1 / 700 + weather.cloud / 900 + weather.rain / 130 + weather.fog**2 / 20)
+    if (daylight := _daylight(weather)) < 1:
+        sun, ambient, haze = sun * max(2 * daylight - 1, 0), ambient * daylight, haze * daylight**2
     to_sun, glare = direction_to_sun(weather.sun_altitude_deg), 0.0
     if weather.seed:
         random = np.random.default_rng([weather.seed, 2])
@@ -104,7 +129,11 @@ def paint_sky(weather: Weather) -> np.ndarray:
     halo, billowing, woods_deg, leafiness = drawn if weather.seed else (1, 0.06, 3.0, 1)
     elevation = np.linspace(0, math.radians(SKY_TOP_DEG), SKY_ROWS, dtype=np.float32)[:, None, None]
     azimuth = np.linspace(0, 2 * math.pi, SKY_COLUMNS, endpoint=False, dtype=np.float32)[None, :, None]
-    sky = _mix(light["haze"], _mix((84, 134, 200), (112, 112, 150), dusk), 1 - np.exp(-3.5 * elevation))
+    sky = _mix(
+        light["haze"],
+        _mix((84, 134, 200), (112, 112, 150), dusk) * _daylight(weather) ** 2,
+        1 - np.exp(-3.5 * elevation),
+    )
 
     to_sun = light["to_sun"]
     nearness = np.cos(elevation) * (np.cos(azimuth) * to_sun[0] + np.sin(azimuth) * to_sun[1])

@@ -1,0 +1,1 @@
+"""Private. The CARLA Leaderboard: its route files, scenarios, rules, results and agents."""
