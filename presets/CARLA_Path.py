@@ -1,9 +1,9 @@
-"""The best driver for two cores: a path and a speed, with auxiliary heads, in about a quarter of an hour."""
+"""A driver for the Leaderboard's routes: a path and a speed, learnt in six towns with scenarios. Town05 is left out."""
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense, Residual
 
-STEPS = 18_000
+STEPS = 12_000
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
@@ -11,20 +11,27 @@ schedule_params = coach.ScheduleParameters(
     evaluation_steps=coach.EnvironmentEpisodes(4),  # For the video. The last policy is the one that is tested.
 )
 
-halve = Conv2d(64, 3, 2, padding="same")
-block = Residual([Conv2d(64, 3, 1, padding="same"), Conv2d(64, 3, 1, padding="same", activation_function="none")])
-camera = coach.InputEmbedderParameters(
-    scheme=[Conv2d(32, 4, 4), halve, block, halve, block, Dense(192)], batchnorm=True
-)
+
+def stage(channels: int) -> list[coach.Layer]:
+    """It halves the picture, and then has a residual block."""
+    block = [Conv2d(channels, 3, 1, padding="same"), Conv2d(channels, 3, 1, padding="same", activation_function="none")]
+    return [Conv2d(channels, 3, 2, padding="same"), Residual(block)]
+
+
+camera = [Conv2d(32, 4, 4), *stage(40), *stage(64), Conv2d(32, 1, 1), Dense(192)]
 network = coach.NetworkParameters(
-    input_embedders_parameters={"forward_camera": camera},
+    input_embedders_parameters={
+        "forward_camera": coach.InputEmbedderParameters(scheme=camera, batchnorm=True),
+        # The command alone does not tell a highway's exit from the highway.
+        "target_point": coach.InputEmbedderParameters(scheme=[Dense(64), Dense(32)], normalised=True),
+    },
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(192)]),
     heads_parameters=[
         coach.PathHeadParameters(
-            scheme=[Dense(64)], num_output_head_copies=4, loss="huber", huber_delta=0.3, loss_weight=3, speed_weight=0.2
+            scheme=[Dense(64)], num_output_head_copies=6, loss="huber", huber_delta=0.3, loss_weight=3, speed_weight=0.4
         ),
-        coach.AuxiliaryHeadParameters("light_state", loss_weight=0.1),
-        coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.1),
+        coach.AuxiliaryHeadParameters("light_state", loss_weight=0.3),
+        coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.2),
     ],
     batch_size=64,
     learning_rate=coach.CosineSchedule(0.004, 0.00004, STEPS, warm_up_steps=100),
@@ -35,32 +42,41 @@ network = coach.NetworkParameters(
 agent_params = coach.DAggerAgentParameters(
     network_wrappers={"main": network},
     augmentation=coach.ImageAugmentation(
-        probability=0.6, brightness=0.4, contrast=0.4, saturation=0.4, tone=0.1, blur=0, noise=0, masks=0
+        probability=0.3, brightness=0.3, contrast=0.3, saturation=0.3, tone=0.05, blur=0, noise=0, masks=0
     ),
-    steps_between_rounds=coach.TrainingSteps(3700),
-    frames_per_round=25_600,
+    steps_between_rounds=coach.TrainingSteps(4100),
+    frames_per_round=19_200,
     error_weight=5,
 )
 agent_params.memory.default_dataset_path = "datasets/carla_path"
 agent_params.memory.compression = "jpeg"
 agent_params.memory.validation_share = 0.02
-agent_params.memory.class_weights = {"follow": 2}
+agent_params.memory.num_classes = 6
+agent_params.memory.class_weights = {"follow": 2, "straight": 1.3, "change_left": 0.3, "change_right": 0.3}
 agent_params.memory.waiting_frame_weight = 0.5
 agent_params.memory.steering_balance = 0.3
-# From row 40, so that a lamp is in the picture wherever the cautious expert waits for it.
 agent_params.input_filter.add_observation_filter(
     "forward_camera", "cropping", coach.ObservationCropFilter(crop_low=(40, 0, 0), crop_high=(360, -1, -1))
 )
 agent_params.input_filter.add_observation_filter(
-    "forward_camera", "rescale", coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((48, 128, 3)))
+    "forward_camera", "rescale", coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((64, 160, 3)))
 )
 
 env_params = coach.CarlaEnvironmentParameters(
+    target_point=True,
+    lane_change_commands=True,
     recording=coach.RecordingParameters(
-        frames=192_000, scenery_layouts=64, max_cars=130, max_walkers=250, crossing_factor=12, expert="cautious_expert"
+        frames=160_000,
+        towns=["Town01", "Town03", "Town04", "Town10HD", "Town06", "Town07", "Town01", "Town03", "Town10HD"],
+        scenery_layouts=36,
+        scenarios_per_km=8,
+        any_weather=True,
+        max_cars=120,
+        max_walkers=60,
+        crossing_factor=12,
+        expert="cautious_expert",
     ),
-    experiment_suite=coach.NoCrash("Town01", tasks=["regular", "dense"]),
-    test_suite=coach.NoCrash("Town02", weathers=[10, 14]),
+    test_suite=coach.Longest6(),
 )
 
 graph_manager = coach.BasicRLGraphManager(

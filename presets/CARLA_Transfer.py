@@ -3,7 +3,7 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense, Residual
 
-STEPS = 28_000
+STEPS = 21_000
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
@@ -11,10 +11,15 @@ schedule_params = coach.ScheduleParameters(
     evaluation_steps=coach.EnvironmentEpisodes(4),  # For the video. The last policy is the one that is tested.
 )
 
-halve = Conv2d(64, 3, 2, padding="same")
-block = Residual([Conv2d(64, 3, 1, padding="same"), Conv2d(64, 3, 1, padding="same", activation_function="none")])
+
+def stage(channels: int) -> list[coach.Layer]:
+    """It halves the picture, and then has a residual block."""
+    block = [Conv2d(channels, 3, 1, padding="same"), Conv2d(channels, 3, 1, padding="same", activation_function="none")]
+    return [Conv2d(channels, 3, 2, padding="same"), Residual(block)]
+
+
 camera = coach.InputEmbedderParameters(
-    scheme=[Conv2d(32, 4, 4), halve, block, halve, block, Conv2d(32, 1, 1), Dense(192)], batchnorm=True
+    scheme=[Conv2d(32, 4, 4), *stage(48), *stage(64), Conv2d(32, 1, 1), Dense(192)], batchnorm=True
 )
 network = coach.NetworkParameters(
     input_embedders_parameters={"forward_camera": camera},
@@ -39,7 +44,7 @@ agent_params = coach.DAggerAgentParameters(
         probability=0.5, brightness=0.3, contrast=0.3, saturation=0.4, tone=0.08, blur=0, noise=0, masks=0
     ),
     steps_between_rounds=coach.TrainingSteps(7100),
-    frames_per_round=38_400,
+    frames_per_round=25_600,
     error_weight=5,
 )
 agent_params.memory.default_dataset_path = "datasets/carla_transfer"
@@ -58,9 +63,10 @@ agent_params.input_filter.add_observation_filter(
 
 env_params = coach.CarlaEnvironmentParameters(
     recording=coach.RecordingParameters(
-        frames=320_000,
+        frames=260_000,
         variety=0.8,
-        scenery_layouts=100,
+        towns=["Town01", "Town10HD", "Town01", "Town03", "Town01", "Town10HD", "Town01", "Town07"],
+        scenery_layouts=64,
         max_cars=130,
         max_walkers=250,
         crossing_factor=12,

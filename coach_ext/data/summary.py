@@ -83,7 +83,7 @@ def _warnings(commands: dict[str, int], series: dict[str, np.ndarray]) -> Iterat
 def summarise(store: Store) -> dict[str, Any]:
     manifest, series = store.manifest, _series(store)
     categories = {name: _counts(store, name) for name, space in store.fields.items() if space.kind == "category"}
-    is_drive = COMMAND in categories and tuple(categories[COMMAND]) == COMMAND_NAMES
+    is_drive = COMMAND in categories and tuple(categories[COMMAND])[: len(COMMAND_NAMES)] == COMMAND_NAMES
     return {
         "frames": len(store),
         "episodes": len(manifest.episodes),

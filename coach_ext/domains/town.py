@@ -303,16 +303,16 @@ class TownDomain(Domain):
         for name in () if is_builtin else _OF_THE_BUILT_IN_SIMULATOR:
             if getattr(recording, name) != getattr(RecordingParameters, name):
                 console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
-        layouts = recording.scenery_layouts
+        towns, first = recording.towns if is_builtin else None, 0
+        layouts = max(recording.scenery_layouts, len(towns or ()))
         shortest = _SHORTEST_EPISODE_STEPS if is_builtin else _SHORTEST_SERVER_EPISODE_STEPS
         steps = min(max(job.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
         slots, per_layout = _BUFFER_BYTES // (steps * frame_bytes), math.ceil(job.frames / steps / layouts)
-        towns, first = recording.towns if is_builtin else None, 0
         if towns or recording.variety:  # So a round of DAgger sees only some of the layouts, and each round others.
             per_layout, first = max(per_layout, _FEWEST_EPISODES_PER_LAYOUT), job.seed
 
         def recorded(number: int) -> Episode:
-            layout = (first + number // per_layout) % max(layouts, len(towns or ()))
+            layout = (first + number // per_layout) % layouts
             town = towns[layout % len(towns)] if towns else ""
             episode = random_episode(
                 load_town(town) if town else self.town, recording, job.seed, "recording", number, **self._route_options
@@ -321,7 +321,7 @@ class TownDomain(Domain):
             scene = replace(
                 episode.scene,
                 town=town,
-                scenery=layout % layouts,
+                scenery=layout % recording.scenery_layouts,
                 crossing_factor=recording.crossing_factor,
                 is_varied=is_varied,
             )

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from coach_ext.core.driving_spaces import STRAIGHT
 from coach_ext.driving.compiled import helper
 from coach_ext.driving.geometry import distance_to_box, to_local
 from coach_ext.driving.roads.town import Roads
@@ -15,7 +16,7 @@ _COMFORTABLE_BRAKING = 2.5
 _HARD_BRAKING = 4.5
 _SIDE_MARGIN_M = 0.5
 _WALKER_FORECAST_S = 2.0
-_ON_LANE_M = 1.7
+_ON_LANE_M, _FASTEST_TURN_MPS = 1.7, 13.0
 
 
 @helper
@@ -76,6 +77,8 @@ def conflict_m(roads: Roads, lights: np.ndarray, way: int, from_m: float, car: n
     found, speed = math.inf, car["speed"]
     for theirs in range(len(roads.lanes)):
         if roads.conflicts[way, theirs, 1] < 0 or not from_m <= roads.conflicts[way, theirs, 0] < found:
+            continue
+        if speed > _FASTEST_TURN_MPS and roads.lanes[theirs]["turn"] != STRAIGHT:
             continue
         along_m, light = _along_way_m(roads, theirs, car), roads.lanes[roads.lanes[theirs]["approach"]]["light"]
         waits = light >= 0 and lights[light] == RED and speed**2 / (2 * _HARD_BRAKING) < -along_m - car["half_length"]

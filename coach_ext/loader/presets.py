@@ -68,7 +68,7 @@ def load_suite(name: str) -> Suite:
     if name.isidentifier() and name not in shipped_presets():
         raise InputError(
             f"{unknown_name('suite', name, [*OFFICIAL_SUITES, *LEADERBOARD_SUITES, *shipped_presets()])} "
- "A preset file or a route file also serves."
+            "A preset file or a route file also serves."
         )
     path, variable = _find(name)
     namespace = _run(path)

@@ -58,8 +58,7 @@ def _steer(points: np.ndarray, index: int, player: np.void) -> float:
 
 
 @helper
-def _speed_for_bends(points: np.ndarray, index: int, limit_mps: float) -> float:
-    speed = min(_CRUISE_SPEED_MPS, limit_mps)
+def _speed_for_bends(points: np.ndarray, index: int, speed: float) -> float:
     for ahead in range(index, min(index + _LOOK_AHEAD_POINTS, len(points) - 8), 2):
         if math.cos(points[ahead + 8, 2] - points[ahead, 2]) < 0.98:
             return min(speed, math.sqrt(traffic_rules.TURN_SPEED_MPS**2 + 3.0 * (ahead - index) * POINT_SPACING_M))
@@ -168,6 +167,9 @@ def _ways_from(town: Town, street: int) -> np.ndarray:
 class Pilot:
     """Follows a route, obeys lights and signs, and yields."""
 
+    #: Outside the old benchmarks. From a higher speed it could not stop within the distance that it looks ahead.
+    _top_speed_mps = 10.5
+
     def controls(self, world: World, navigator: Navigator) -> tuple[float, float, float]:
         steer, throttle, brake, *_ = self.decide(world, navigator)
         return steer, throttle, brake
@@ -176,11 +178,12 @@ class Pilot:
         """What `_control` gives, and then the next light's state and the distance to where a car stops for it."""
         others, town = self._heeded(world), navigator.town
         if navigator.is_classic:
-            (halt_in_m, *seen), limit_mps = self._at_classic_junction(world, others, navigator), math.inf
+            (halt_in_m, *seen), limit_mps = self._at_classic_junction(world, others, navigator), _CRUISE_SPEED_MPS
         else:
             halt_in_m, *seen = self._at_junctions(world, others, navigator)
             halt_in_m = min(halt_in_m, self._halt_for_next_lane_m(world.player, others, navigator))
             limit_mps = town.records[town.lane_of_point[navigator.route.town_points[navigator.index]]].speed_limit_mps
+            limit_mps = min(limit_mps, self._top_speed_mps)
         place = navigator.path, navigator.index, world.player
         return *_control(*place, self._free_m(*place, others), halt_in_m, limit_mps), *seen
 
@@ -202,10 +205,11 @@ class Pilot:
     def _at_junctions(self, world: World, others: np.ndarray, navigator: Navigator) -> tuple[float, ...]:
         """As `_at_classic_junction`, where junctions may be close together, and lights are judged at the line."""
         town, speed, halts, seen = navigator.town, float(world.player["speed"]), [math.inf], []
+        along_m = navigator.along_m
         for crossing in navigator.route.crossings:
-            if (to_line_m := crossing.enter_m - navigator.along_m) > _FARTHEST_LIGHT_M:
+            if (to_line_m := crossing.enter_m - along_m) > _FARTHEST_LIGHT_M:
                 break
-            if crossing.leave_m < navigator.along_m:
+            if crossing.leave_m < along_m:
                 continue
             light, sign, setback_m = _streets(town)[crossing.street]
             if light >= 0 and to_line_m > 0.5 - HALF_LENGTH_M:
@@ -281,6 +285,8 @@ class CautiousPilot(Pilot):
 
     A frame does not show which way a walker goes, or anything beside the car, or a lamp that the car has nearly passed.
     """
+
+    _top_speed_mps = _CRUISE_SPEED_MPS  # No sign shows a higher limit.
 
     def _heeded(self, world: World) -> np.ndarray:
         _mark_in_view(world.player, world.others, in_view := np.empty(len(world.others), bool))

@@ -88,7 +88,7 @@ def _camera_pipelines(name: str, sensors: Any) -> dict[str, Pipeline]:
     ]:
         raise InputError(
             f"{name} asks for {', '.join(others)}. Only RGB cameras, GNSS, IMU and the speed are offered, "
- "so use an agent that needs no more."
+            "so use an agent that needs no more."
         )
     if len({item["id"] for item in sensors}) < len(sensors):
         raise InputError(f"{name} has two sensors with the same id. Give each its own.")

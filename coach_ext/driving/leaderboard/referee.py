@@ -94,7 +94,7 @@ class LeaderboardReferee(Referee):
 
     def _sample(self, world: World) -> None:
         """What changes slowly."""
-        cars = world.others[~world.others["is_walker"]]
+        cars = world.others[: self.episode.scene.cars]  # The scenarios' actors come last, and do not count.
         speeds = cars["speed"][
             np.hypot(cars["x"] - self._position[0], cars["y"] - self._position[1]) < _TRAFFIC_RADIUS_M
         ]

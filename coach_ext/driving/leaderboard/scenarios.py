@@ -179,15 +179,17 @@ class VehicleTurningRoute(DynamicObjectCrossing):
 
 
 class _CrossingTraffic(Hazard):
-    """Cars that go straight through the next junction, across the route, and brake for nothing."""
+    """Cars that go straight through the next junction, and brake for nothing."""
 
     def _find_way(self, turns: Sequence[float], run_up_m: float) -> None:
         """`turns` are the angles from the car's heading to theirs, in the order of preference."""
         town, self._crossing = self._town, (crossing := self._next_crossing())
         lanes, conflicts = town.lanes, town.roads.conflicts[crossing.lane]
         apart = town.points[lanes["first"], 2] - self._route.pose_at(crossing.enter_m).yaw
-        crosses = (lanes["turn"] == STRAIGHT) & (conflicts[:, 1] >= 0) & (lanes["approach"] >= 0)
-        if not (ways := [way for turn in turns for way in np.flatnonzero(crosses & (np.cos(apart - turn) > 0.7))]):
+        is_through = (lanes["turn"] == STRAIGHT) & (lanes["junction"] == lanes["junction"][crossing.lane])
+        ways = [way for turn in turns for way in np.flatnonzero(is_through & (np.cos(apart - turn) > 0.7))]
+        # As in the official suite, the cars come even if the route does not cross their way.
+        if not (ways := sorted(ways, key=lambda way: bool(conflicts[way, 1] < 0))):
             raise _NoPlaceError
         self._way, chain = int(ways[0]), [ways[0], *town.exits(ways[0])[:1]]
         while lanes["length"][chain[: chain.index(self._way)]].sum() < run_up_m and lanes["approach"][chain[0]] not in (
@@ -198,7 +200,10 @@ class _CrossingTraffic(Hazard):
         path = np.concatenate([np.arange(lane["first"], lane["last"] + 1) for lane in lanes[chain]])
         enter, leave = np.flatnonzero(town.lane_of_point[path] == self._way)[[0, -1]]
         self._path = Route(town, path[max(enter - round(2 * run_up_m), 0) : leave + 60])
-        self._meet_m, self.end_m = crossing.enter_m + float(conflicts[self._way, 0]), crossing.leave_m
+        self._meet_m, self.end_m = (
+            min(crossing.enter_m + float(conflicts[self._way, 0]), crossing.leave_m),
+            crossing.leave_m,
+        )
 
     def _hold_lights(self, stage: Stage, *green_lanes: int) -> None:
         stage.hold_lights(self._town.lanes["junction"][self._way], green_lanes)

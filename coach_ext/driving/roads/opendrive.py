@@ -78,7 +78,10 @@ def read_lanes(path: Path) -> list[LaneRecord]:
         places = np.array([_position(item) for item in waypoints + [starts[key] for key in exits[:1]]])
         if polylines.distances(places)[-1] < _SHORTEST_LANE_M:  # Its points would not show its heading.
             forward = start.transform.get_forward_vector()
-            places, waypoints = places[-1] - [(_SHORTEST_LANE_M * forward.x, _SHORTEST_LANE_M * forward.y, 0), (0, 0, 0)], [start]
+            places, waypoints = (
+                places[-1] - [(_SHORTEST_LANE_M * forward.x, _SHORTEST_LANE_M * forward.y, 0), (0, 0, 0)],
+                [start],
+            )
         along_m = polylines.distances(places)
         ahead = [key for following in exits for key in chains[chain_index[following]]] + chain[-1:]
         governed = [] if start.is_junction else [(road, lane) for road, _, lane in ahead]
@@ -89,7 +92,7 @@ def read_lanes(path: Path) -> list[LaneRecord]:
         records.append(
             LaneRecord(
                 points=_outline(places[:, :2]),
-                width_m=round(float(np.median([starts[key].lane_width for key in chain])), 2),
+                width_m=_width_m([starts[key] for key in chain], waypoints),
                 junction=junction_ids.index(start.junction_id) if start.is_junction else -1,
                 exits=[chain_index[key] for key in exits],
                 light=light and (round(_position(light)[0], 3), round(_position(light)[1], 3)),
@@ -162,8 +165,14 @@ def _outline(points: np.ndarray) -> list[tuple[float, float]]:
     return [(round(float(x), 3), round(float(y), 3)) for x, y in (kept if len(kept) > 1 else points)]
 
 
+def _width_m(sections: list[Any], waypoints: list[Any]) -> float:
+    """A lane that opens or closes counts with its full width."""
+    usual_m = float(np.median([start.lane_width for start in sections]))
+    return round(usual_m if usual_m > 2.5 else max(item.lane_width for item in waypoints), 2)
+
+
 def _marking(mark: Any) -> Marking:
-    kind, is_yellow = str(mark.type), str(mark.color) == "Yellow"
+    kind, is_yellow = (str(mark.type), str(mark.color) == "Yellow") if mark else ("", False)
     if "Solid" in kind:
         return (
             Marking.SOLID_WHITE if not is_yellow else Marking.SOLID_YELLOW if kind == "Solid" else Marking.DOUBLE_YELLOW

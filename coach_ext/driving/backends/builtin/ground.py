@@ -83,12 +83,14 @@ def _paint(ground: Ground, town: Town, shown: np.ndarray, changed: np.ndarray) -
         surface, flow, markings = (values[top : top + size, left : left + size] for values in ground[1:])
         edge = _edge_distance(town, shown, corner - border * CELL_M, *np.add(flow.shape, 2 * border))
         surface[..., EDGE] = edge[border:-border, border:-border].clip(max=border * CELL_M) if border else edge
+        on_road, flow[:] = surface[..., EDGE] < CELL_M, np.nan
+        nearest = points[point_tree.query(np.argwhere(on_road)[:, ::-1] * CELL_M + corner)[1]]
+        flow[on_road] = np.where(
+            town.lanes["junction"][town.lane_of_point[nearest]] < 0, town.points[nearest, 2], np.nan
+        )
+
         near = surface[..., EDGE] < PAVEMENT_WIDTH_M + 1
         places = np.argwhere(near)[:, ::-1] * CELL_M + corner
-        nearest = points[point_tree.query(places)[1]]
-        on_street = town.lanes["junction"][town.lane_of_point[nearest]] < 0
-        flow[near] = np.where(on_street & (surface[near, EDGE] < CELL_M), town.points[nearest, 2], np.nan)
-
         x, y, yaw, along_m, markings[near] = lines[line_tree.query(places)[1]].T
         ahead = (places[:, 0] - x) * np.cos(yaw) + (places[:, 1] - y) * np.sin(yaw)
         right = (places[:, 1] - y) * np.cos(yaw) - (places[:, 0] - x) * np.sin(yaw)
@@ -138,8 +140,9 @@ def _edge_distance(town: Town, shown: np.ndarray, corner: np.ndarray, rows: int,
             cv2.fillPoly(road, [np.rint((outline - corner) / fine_m * 16).astype(np.int32)], 1, shift=4)
     # Closing fills the slivers that turning lanes leave between them.
     road = cv2.morphologyEx(road, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
-    distance = cv2.distanceTransform(1 - road, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    distance -= cv2.distanceTransform(road, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) - (road - np.float32(0.5))
+    mask = cv2.DIST_MASK_PRECISE if town.is_classic else cv2.DIST_MASK_5  # Within 2%, and several times as fast.
+    distance = cv2.distanceTransform(1 - road, cv2.DIST_L2, mask).clip(max=1e4)
+    distance -= cv2.distanceTransform(road, cv2.DIST_L2, mask) - (road - np.float32(0.5))
     return cv2.GaussianBlur(distance, (9, 9), 2)[::_FINE_CELLS, ::_FINE_CELLS] * fine_m
 
 

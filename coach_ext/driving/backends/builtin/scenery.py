@@ -49,7 +49,7 @@ def _roadside(town: Town) -> tuple[list[np.ndarray], list[np.ndarray]]:
 def build_scenery(town: Town, ground: Ground, variant: int, style: Style) -> np.ndarray:
     """An array of PROP. Each variant is another layout."""
     random, pole_m = np.random.default_rng(zlib.crc32(town.name.encode()) + variant), style.signal_m[0] + 0.3
-    signals = signals_of(town)
+    signals = signals_of(town, style.pole_shift_m)
     poles = [
         *zip(
             signals.light_poles, town.lights["yaw"], np.where(town.lights["is_overhead"], MAST_M, pole_m), strict=True

@@ -21,10 +21,13 @@ class Signals(NamedTuple):
     sign_poles: np.ndarray
 
 
-@functools.cache
-def signals_of(town: Town) -> Signals:
+@functools.lru_cache(maxsize=16)
+def signals_of(town: Town, shift_m: float) -> Signals:
+    """`shift_m` moves the lights at the roadside towards the traffic."""
     ground, ends, heads = build_ground(town), town.points[town.lanes["last"]], []
     declared = np.column_stack([town.lights["x"], town.lights["y"]])
+    shifts_m = shift_m * ~town.lights["is_overhead"]
+    declared -= shifts_m[:, None] * np.column_stack([np.cos(town.lights["yaw"]), np.sin(town.lights["yaw"])])
     poles = declared if town.is_classic else np.reshape([nearest_off_road(ground, item) for item in declared], (-1, 2))
     for index, (light, place) in enumerate(zip(town.lights, np.where(np.isnan(poles), declared, poles), strict=True)):
         right = polylines.rightward(float(light["yaw"]))

@@ -29,6 +29,8 @@ class Style:
     seed: int = 0
     #: A signal's housing: its lower edge, its height and its width.
     signal_m: tuple[float, float, float] = (2.0, 1.2, 0.56)
+    #: How much nearer to the waiting car a light's pole stands than the map says.
+    pole_shift_m: float = 0.0
     #: The angle by which the sun is turned from its usual direction.
     sun_turn: float = 0.0
     #: The chance of clutter in every 3 m of pavement.
@@ -127,9 +129,11 @@ def wide_style(town: Town, variant: int) -> Style:
     style, random = style_of(town, variant + 1), np.random.default_rng([variant, 1])
     colours, dullness, light = np.array(style.facades), random.uniform(0, 0.9, (LOOKS, 1)), random.uniform(0.35, 1.15)
     facades = ((colours + dullness * (colours.mean(axis=1, keepdims=True) - colours)) * light).clip(0, 255).astype(int)
-    size = random.uniform(0.65, 1.1)
+    size, lowest_m = random.uniform(0.65, 1.1), random.uniform(2.0, 2.9)
+    # Real cars wait as near to a lamp as they can still see it from.
+    most_shift_m = min(10.8 - 2 * (lowest_m + 0.94 * size), 4.5)
     return replace(
         style, facades=tuple(map(tuple, facades.tolist())), seed=variant + 1, built_share=random.uniform(0.1, 0.9),
-        signal_m=(random.uniform(2.0, 2.9), 1.2 * size, 0.56 * size), sun_turn=random.uniform(0, math.tau),
-        clutter_share=random.uniform(0.03, 0.35),
+        signal_m=(lowest_m, 1.2 * size, 0.56 * size), sun_turn=random.uniform(0, math.tau),
+        clutter_share=random.uniform(0.03, 0.35), pole_shift_m=most_shift_m * min(random.uniform(0, 1.3), 1),
     )  # fmt: skip

@@ -108,7 +108,7 @@ def _head_faces(index: int, corners: np.ndarray, heights: tuple[float, float]) -
 
 
 def _light_faces(town: Town, style: Style) -> Iterator[tuple]:
-    signals, (lowest_m, height_m, width_m) = signals_of(town), style.signal_m
+    signals, (lowest_m, height_m, width_m) = signals_of(town, style.pole_shift_m), style.signal_m
     for index, (light, pole, places) in enumerate(zip(town.lights, signals.light_poles, signals.heads, strict=True)):
         scale, heads = _OVERHEAD_SCALE if light["is_overhead"] else 1, np.full(len(places), light)
         heads["x"], heads["y"] = places.T
@@ -121,9 +121,8 @@ def _light_faces(town: Town, style: Style) -> Iterator[tuple]:
             yield _panel(line[order[0]], line[order[-1]], MAST_M - 0.18, MAST_M, textures.POLE, POLE, 0)
 
 
-def _sign_faces(town: Town) -> Iterator[tuple]:
-    """The signs, and the lines at which cars stop."""
-    signals, ends = signals_of(town), town.points[town.lanes["last"]]
+def _sign_faces(town: Town, style: Style) -> Iterator[tuple]:
+    signals, ends = signals_of(town, style.pole_shift_m), town.points[town.lanes["last"]]
     for lane, pole in zip(signals.signed_lanes, signals.sign_poles, strict=True):
         for back, way in enumerate((1, -1)) if np.isfinite(pole).all() else ():
             half, texture = (
@@ -133,12 +132,33 @@ def _sign_faces(town: Town) -> Iterator[tuple]:
             yield _panel(
                 pole - half, pole + half, SIGN_POLE_M, SIGN_POLE_M + _SIGN_M, texture + back, SIGN, CUTOUT | ONE_SIDED
             )
-    for lane in (
-        () if town.is_classic else np.flatnonzero((town.lanes["light"] >= 0) | (town.lanes["sign"] == STOP_SIGN))
-    ):
-        across = town.lanes["width"][lane] * polylines.rightward(yaw := ends[lane, 2])
-        down = (-_STOP_LINE_M * math.cos(yaw), -_STOP_LINE_M * math.sin(yaw), 0)
-        yield (*ends[lane, :2] - across / 2, 0.004), (*across, 0), down, (1, 1), models.PAINT, ROAD_LINE, 0, -1
+
+
+def _paint(end: np.ndarray, ahead_m: float, right_m: float, length_m: float, width_m: float) -> tuple:
+    """A white bar on the road, whose middle is so far from this pose."""
+    ahead, right = np.array([math.cos(end[2]), math.sin(end[2])]), polylines.rightward(end[2])
+    corner = end[:2] + (ahead_m + length_m / 2) * ahead + (right_m - width_m / 2) * right
+    return (*corner, 0.004), (*width_m * right, 0), (*-length_m * ahead, 0), (1, 1), models.PAINT, ROAD_LINE, 0, -1
+
+
+def _paint_faces(town: Town, style: Style) -> Iterator[tuple]:
+    """The lines at which cars stop. The wide variety adds crossings, and arrows or letters in the lanes."""
+    random, streets = np.random.default_rng(style.seed), town.lanes[town.lanes["junction"] < 0]
+    has_crossing = random.random((len(town.junctions) + 1, 4)) < 0.6 * bool(style.seed)
+    stripe_m, from_m, length_m = random.uniform([0.3, 0.5, 2], [0.6, 4, 3.5])
+    for lane in () if town.is_classic else streets:
+        start, end = town.points[[lane["first"], lane["last"]]]
+        if lane["light"] >= 0 or lane["sign"] == STOP_SIGN:
+            yield _paint(end, -_STOP_LINE_M / 2, 0, _STOP_LINE_M, lane["width"])
+        for pose, way in ((start, -1), (end, 1)) if style.seed and len(town.junctions) else ():
+            junction = np.hypot(town.junctions["x"] - pose[0], town.junctions["y"] - pose[1]).argmin()
+            if has_crossing[junction, round(pose[2] / (math.pi / 2) + 1 - way) % 4]:
+                for share in (-1 / 3, 0, 1 / 3):
+                    yield _paint(pose, way * (from_m + length_m / 2), share * lane["width"], length_m, stripe_m)
+        for _ in range(random.poisson(lane["length"] / 50) if style.seed else 0):
+            pose = town.points[random.integers(lane["first"], lane["last"])]
+            for place in random.uniform([-1, -0.6, 0.4, 0.15], [1, 0.6, 3, 0.7], (3, 4)):
+                yield _paint(pose, *place)
 
 
 def static_faces(town: Town, props: np.ndarray, style: Style) -> np.ndarray:
@@ -147,7 +167,7 @@ def static_faces(town: Town, props: np.ndarray, style: Style) -> np.ndarray:
     listed = [
         face for prop, corners in zip(props, footprints, strict=True) for face in _prop_faces(prop, corners, style)
     ]
-    faces = np.array([*listed, *_light_faces(town, style), *_sign_faces(town)], FACE)
+    faces = np.array([*listed, *_light_faces(town, style), *_sign_faces(town, style), *_paint_faces(town, style)], FACE)
     return faces[np.argsort(faces["flags"] & CUTOUT, kind="stable")]
 
 

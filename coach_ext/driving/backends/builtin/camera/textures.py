@@ -152,11 +152,11 @@ def _signal(state: int) -> Sheet:
 def _glowing_signal(state: int, random: np.random.Generator) -> Sheet:
     """A camera shows a lit lamp with a pale core, so that a red one looks orange."""
     housing = (170, 140, 30) if random.random() < 0.15 else shade((1, 1, 1), random.uniform(10, 70))
-    radius, paleness = random.uniform(0.36, 0.55), random.uniform(0, 1)
+    radius, paleness = random.uniform(0.27, 0.55), random.uniform(0, 1)
     rim, core, y = (
         ((20, 230, random.uniform(40, 170)), (150, 255, 170), 0.78),
         ((255, random.uniform(160, 220), 20), (255, 255, 150), 0.5),
-        ((255, random.uniform(20, 90), 28), (255, 200, 90), 0.22),
+        ((255, random.uniform(20, 90), random.uniform(20, 80)), (255, 200, 90), 0.22),
     )[state]
     sheet = Sheet(housing).oval(0.5, y, radius, 0.44 * radius, rim)
     return sheet.oval(0.5, y, 0.6 * radius, 0.26 * radius, np.add(rim, paleness * np.subtract(core, rim)).tolist())

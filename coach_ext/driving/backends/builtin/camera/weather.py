@@ -96,7 +96,7 @@ def _dusk(weather: Weather) -> float:
 
 def _daylight(weather: Weather) -> float:
     """Street lamps and headlights are not drawn, so a night is evenly dim."""
-    return float(np.interp(weather.sun_altitude_deg, [-10, 0, LOWEST_SUN_DEG], [0.3, 0.6, 1]))
+    return float(np.interp(weather.sun_altitude_deg, [-10, 0, LOWEST_SUN_DEG], [0.45, 0.7, 1]))
 
 
 def lighting_of(weather: Weather) -> np.ndarray:
@@ -109,7 +109,7 @@ def lighting_of(weather: Weather) -> np.ndarray:
     )
     visibility_m = 1 / (1 / 700 + weather.cloud / 900 + weather.rain / 130 + weather.fog**2 / 20)
     if (daylight := _daylight(weather)) < 1:
-        sun, ambient, haze = sun * max(2 * daylight - 1, 0), ambient * daylight, haze * daylight**2
+        sun, ambient, haze = sun * max(2 * daylight - 1, 0) ** 2, ambient * daylight, haze * daylight**2
     to_sun, glare = direction_to_sun(weather.sun_altitude_deg), 0.0
     if weather.seed:
         random = np.random.default_rng([weather.seed, 2])

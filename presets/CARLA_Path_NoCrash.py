@@ -1,0 +1,68 @@
+"""CARLA_Path's shorter schedule, for NoCrash: a path and a speed, with auxiliary heads, learnt in Town01 alone."""
+
+import coach_ext as coach
+from coach_ext import Conv2d, Dense, Residual
+
+STEPS = 18_000
+
+schedule_params = coach.ScheduleParameters(
+    improve_steps=coach.TrainingSteps(STEPS),
+    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
+    evaluation_steps=coach.EnvironmentEpisodes(4),  # For the video. The last policy is the one that is tested.
+)
+
+halve = Conv2d(64, 3, 2, padding="same")
+block = Residual([Conv2d(64, 3, 1, padding="same"), Conv2d(64, 3, 1, padding="same", activation_function="none")])
+camera = coach.InputEmbedderParameters(
+    scheme=[Conv2d(32, 4, 4), halve, block, halve, block, Dense(192)], batchnorm=True
+)
+network = coach.NetworkParameters(
+    input_embedders_parameters={"forward_camera": camera},
+    middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(192)]),
+    heads_parameters=[
+        coach.PathHeadParameters(
+            scheme=[Dense(64)], num_output_head_copies=4, loss="huber", huber_delta=0.3, loss_weight=3, speed_weight=0.2
+        ),
+        coach.AuxiliaryHeadParameters("light_state", loss_weight=0.1),
+        coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.1),
+    ],
+    batch_size=64,
+    learning_rate=coach.CosineSchedule(0.004, 0.00004, STEPS, warm_up_steps=100),
+    optimizer_epsilon=1e-6,
+    weight_decay=0.05,
+)
+
+agent_params = coach.DAggerAgentParameters(
+    network_wrappers={"main": network},
+    augmentation=coach.ImageAugmentation(
+        probability=0.6, brightness=0.4, contrast=0.4, saturation=0.4, tone=0.1, blur=0, noise=0, masks=0
+    ),
+    steps_between_rounds=coach.TrainingSteps(3700),
+    frames_per_round=25_600,
+    error_weight=5,
+)
+agent_params.memory.default_dataset_path = "datasets/carla_path_nocrash"
+agent_params.memory.compression = "jpeg"
+agent_params.memory.validation_share = 0.02
+agent_params.memory.class_weights = {"follow": 2}
+agent_params.memory.waiting_frame_weight = 0.5
+agent_params.memory.steering_balance = 0.3
+# From row 40, so that a lamp is in the picture wherever the cautious expert waits for it.
+agent_params.input_filter.add_observation_filter(
+    "forward_camera", "cropping", coach.ObservationCropFilter(crop_low=(40, 0, 0), crop_high=(360, -1, -1))
+)
+agent_params.input_filter.add_observation_filter(
+    "forward_camera", "rescale", coach.ObservationRescaleToSizeFilter(coach.ImageObservationSpace((48, 128, 3)))
+)
+
+env_params = coach.CarlaEnvironmentParameters(
+    recording=coach.RecordingParameters(
+        frames=192_000, scenery_layouts=64, max_cars=130, max_walkers=250, crossing_factor=12, expert="cautious_expert"
+    ),
+    experiment_suite=coach.NoCrash("Town01", tasks=["regular", "dense"]),
+    test_suite=coach.NoCrash("Town02", weathers=[10, 14]),
+)
+
+graph_manager = coach.BasicRLGraphManager(
+    agent_params, env_params, schedule_params, coach.VisualizationParameters(dump_mp4=True, tensorboard=True)
+)

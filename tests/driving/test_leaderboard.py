@@ -1,0 +1,358 @@
+"""The Leaderboard's route files, rules, scenarios and results file."""
+
+import functools
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import coach_ext
+from coach_ext import LeaderboardSuite, Longest6, Town05Long
+from coach_ext.driving.backends.builtin.camera.weather import weather_of
+from coach_ext.driving.drivers.expert import Expert
+from coach_ext.driving.episode import Episode
+from coach_ext.driving.leaderboard import route_files, scoring
+from coach_ext.driving.leaderboard.scenarios import HAZARDS, staged_route
+from coach_ext.driving.roads.lanes import STOP_SIGN
+from coach_ext.driving.roads.town import baked_town
+from coach_ext.driving.suites import by_town, listed_routes, suite_episodes
+from coach_ext.driving.world import Pose, RouteSpec, Scenario, Scene
+from tests.support import Constant, coach, drive, refusal, shared
+
+#: In Town01: 220 m of straight street, and 115 m across a junction.
+STREET, THROUGH = ((100, 133.5, 0), (320, 133.5, 0)), ((334.8, 70, 0), (334.8, 185, 0))
+BLIND = functools.partial(Expert, name="blind_expert")
+
+
+def route_file(*routes, path="routes.xml"):
+    """Of 2.x. Each route is (keypoints, the text of its other children)."""
+    listed = (
+        f'<route id="{number}" town="Town01_Opt"><waypoints>'
+        + "".join(f'<position x="{x}" y="{y}" z="{z}"/>' for x, y, z in keypoints)
+        + f"</waypoints>{more}</route>"
+        for number, (keypoints, more) in enumerate(routes)
+    )
+    Path(path).write_text(f"<routes>{''.join(listed)}</routes>")
+    return path
+
+
+def scenario(kind, x=110, more=""):
+    return f'<scenario name="a" type="{kind}"><trigger_point x="{x}" y="133.5" z="0" yaw="0"/>{more}</scenario>'
+
+
+def episode(keypoints, rules="2.0", scenarios=(), town="Town01", seed=0, **scene):
+    spec = RouteSpec(tuple(keypoints), tuple(scenarios), (), rules)
+    route = staged_route(baked_town(town), spec).route
+    return Episode(
+        Scene(route.pose_at(0), seed=seed, route=spec, **scene), route.pose_at(math.inf), math.inf, number=seed
+    )
+
+
+def record(keypoints, driver, town="Town01", **options):
+    return drive(baked_town(town), [episode(keypoints, town=town, **options)], driver)[0].record
+
+
+def kinds(found):
+    return {kind: len(messages) for kind, messages in found["infractions"].items() if messages}
+
+
+def test_the_scorer_reproduces_a_real_results_file():
+    records = json.loads(shared("leaderboard/autopilot_longest6.json").read_text())["_checkpoint"]["records"]
+    assert len(records) == 36
+    for item in records:
+        infractions = item["infractions"] | {"stop_infraction": []}  # That suite sets the stop sign's factor to 1.
+        found = scoring.route_record(infractions, item["scores"]["score_route"], "1.0", {})
+        assert (found["scores"], found["status"]) == (pytest.approx(item["scores"], abs=1e-6), item["status"])
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("1.0", 0.5 * 0.6**2 * 0.8 * 0.9),
+        ("2.0", 0.5 * 0.6**2 * 0.8 * 0.9 * 0.85),
+        ("2.1", 0.9 / (1 + 1 + 1.4 + 0.25 + 0.2)),
+    ],
+)
+def test_each_version_has_its_penalties(version, expected):
+    infractions = {
+        "collisions_pedestrian": [""],
+        "collisions_vehicle": ["", ""],
+        "stop_infraction": [""],
+        "outside_route_lanes": [
+            "Agent went outside its route lanes for about 20.0 meters (10.0% of the completed route)"
+        ],
+        "min_speed_infractions": ["Average speed is 50.0% of the surrounding traffic's one"],
+    }
+    assert scoring.penalty(infractions, version) == pytest.approx(expected)
+
+
+def test_the_baked_suites_are_what_the_tool_bakes():
+    from tools.bake_suite import bake
+
+    scenarios = shared("leaderboard/all_towns_traffic_scenarios_public.json")
+    sources = {
+        "Longest6": LeaderboardSuite(shared("leaderboard/longest6_v2.xml"), rules="2.0"),
+        "Town05Long": LeaderboardSuite(shared("leaderboard/town05_long.xml"), scenarios=scenarios),
+    }
+    for name, suite in sources.items():
+        assert bake(suite) == (route_files.BAKED_FOLDER / f"{name}.json").read_text()
+
+
+def test_the_suites_have_their_routes_and_no_detour():
+    assert [(part.town, len(part.only_routes)) for part in by_town(Longest6())] == [
+        (f"Town0{n}", 6) for n in range(1, 7)
+    ]
+    assert sum(len(route.spec.scenarios) for route in listed_routes(Longest6())) == 429
+    assert [route.id for route in listed_routes(Town05Long())] == list(map(str, range(16, 26)))
+    for route in listed_routes(Longest6()):
+        direct_m = np.hypot(*np.diff(np.array(route.spec.keypoints)[:, :2], axis=0).T).sum()
+        staged = staged_route(baked_town(route.town), route.spec)
+        assert 0.99 < staged.route.length_m / direct_m < 1.12
+        assert not staged.lacking
+
+
+def test_a_car_that_stands_is_blocked():
+    found = record(STREET, lambda _: Constant(0, 0, 1))
+    assert (kinds(found), found["meta"]["duration_game"]) == ({"vehicle_blocked": 1}, pytest.approx(180, abs=0.11))
+    assert (found["status"], found["scores"]["score_composed"]) == ("Failed - Agent got blocked", 0)
+
+
+class Creeping:
+    def __init__(self, environment):
+        self.expert = Expert(environment)
+
+    def act(self, observations, slots):
+        return self.expert.act(observations, slots) * [1, 0, 0] + [
+            0,
+            0.3 * (observations["measurements"][0, 0] < 0.3),
+            0,
+        ]
+
+
+@pytest.mark.parametrize("rules", ["1.0", "2.1"])
+def test_a_slow_car_runs_out_of_time(rules):
+    found = record(STREET, Creeping, rules=rules)
+    gained_m = found["scores"]["score_route"] / 100 * found["meta"]["route_length"]
+    limit_s = int(0.8 * found["meta"]["route_length"] + 5) if rules == "1.0" else 300 + gained_m / (0.1 * 30 / 3.6)
+    assert (found["status"], found["meta"]["duration_game"]) == (
+        "Failed - Agent timed out",
+        pytest.approx(limit_s, abs=0.2),
+    )
+
+
+def test_a_car_that_misses_its_turn_has_deviated_at_30_m():
+    (result,) = drive(baked_town("Town01"), [episode(((334.8, 80, 0), (280, 129.5, 0)))], lambda _: Constant(0, 0.5, 0))
+    assert (result.outcome, result.record["status"]) == ("deviated", "Failed - Agent deviated from the route")
+    assert result.trace["pos_y"][-1] == pytest.approx(129.5 + 29, abs=2)
+
+
+def test_the_opposing_lane_costs_its_share_of_the_route():
+    opposing = episode(STREET)
+    opposing = replace(opposing, scene=replace(opposing.scene, start=Pose(100, 129.5, 0)))
+    (result,) = drive(baked_town("Town01"), [opposing], lambda _: Constant(0, 0.5, 0))
+    assert result.record["scores"] == pytest.approx(
+        {"score_route": 100, "score_penalty": 0, "score_composed": 0}, abs=5
+    )
+    assert kinds(record(STREET, Expert)) == {}
+    assert record(STREET, Expert)["status"] == "Perfect"
+
+
+def test_a_stop_sign_is_run_by_a_car_that_does_not_halt():
+    town = baked_town("Town10HD")
+    lane = next(index for index, item in enumerate(town.lanes) if item["sign"] == STOP_SIGN and item["length"] > 30)
+    beyond = town.exits(town.exits(lane)[0])[0]
+    keypoints = [(*town.line(lane)[-60, :2], 0), (*town.line(beyond)[20, :2], 0)]
+
+    class Rolling(Expert):
+        def act(self, observations, slots):
+            return super().act(observations, slots) * [1, 0, 0] + [0, 0.42, 0]
+
+    assert kinds(record(keypoints, Rolling, "Town10HD")) == {"stop_infraction": 1}
+    assert kinds(record(keypoints, Expert, "Town10HD")) == {}
+
+
+def test_a_car_that_is_slower_than_the_traffic_is_penalised_in_each_quarter():
+    class Slow(Expert):
+        def act(self, observations, slots):
+            return np.minimum(super().act(observations, slots), [1, 0.24, 1])
+
+    found = record(STREET, Slow, cars=60)
+    assert kinds(found) == {"min_speed_infractions": 4}
+    assert 0.7**4 < found["scores"]["score_penalty"] < 0.85**4
+
+
+CASES = {
+    "ControlLoss": (STREET, (110, 133.5, 0), "collisions_layout|outside_route_lanes"),
+    "DynamicObjectCrossing": (STREET, (160, 133.5, 0), "collisions_pedestrian"),
+    "VehicleTurningRoute": (((250, 133.5, 0), (334.8, 185, 0)), (300, 133.5, 0), "collisions_vehicle"),
+    "OppositeVehicleRunningRedLight": (((250, 133.5, 0), (338.8, 80, 0)), (295, 133.5, 0), "collisions_vehicle"),
+    "SignalizedJunctionLeftTurn": (
+        ((338.8, 185, 0), (290, 129.5, 0)),
+        (338.8, 165, -math.pi / 2),
+        "collisions_vehicle",
+    ),
+    "SignalizedJunctionRightTurn": (((250, 133.5, 0), (334.8, 185, 0)), (295, 133.5, 0), "collisions_vehicle"),
+    "HardBreakRoute": (STREET, (150, 133.5, 0), "collisions_vehicle"),
+    "ParkedObstacleTwoWays": (STREET, (110, 133.5, 0), "collisions_vehicle"),
+    "ParkedObstacle": (((-30, -57.9, 0), (80, -56, 0)), (-25, -57.9, 0), "collisions_vehicle"),
+}
+
+
+@pytest.mark.parametrize("name", HAZARDS)
+def test_a_driver_that_ignores_a_scenario_fails_and_the_expert_does_not(name):
+    keypoints, trigger, faults = CASES[name]
+    town = "Town10HD" if name == "ParkedObstacle" else "Town01"
+    ignoring = (lambda _: Constant(0, 0.5, 0)) if name == "ControlLoss" else BLIND
+    staged = [Scenario(name, Pose(*trigger), (("distance", "50"),) * name.startswith("Parked"))]
+
+    def failures(driver, scenarios, ignores_detours=False):
+        def made(environment):
+            actor = driver(environment)
+            act = actor.act
+
+            def straight_on(observations, slots):
+                for slot in slots:
+                    environment.navigator(slot).path = environment.navigator(slot).route.points
+                return act(observations, slots)
+
+            actor.act = straight_on if ignores_detours else act
+            return actor
+
+        results = drive(baked_town(town), [episode(keypoints, "1.0", scenarios, town, seed) for seed in range(6)], made)
+        assert all(result.record["meta"]["scenarios"]["staged"] == {name: 1} for result in results if scenarios)
+        return [kinds(result.record) for result in results if kinds(result.record)]
+
+    assert failures(ignoring, []) == failures(Expert, staged) == []
+    assert sum(bool(found.keys() & set(faults.split("|"))) for found in failures(ignoring, staged, True)) >= 2
+
+
+def test_a_route_file_is_run_into_the_official_results_file_and_reported():
+    weathers = '<weathers><weather route_percentage="0" sun_altitude_angle="-80"/></weathers>'
+    hazards = scenario("DynamicObjectCrossing", 160) + scenario("InvadingTurn") + scenario("ControlLoss", 20)
+    path = route_file((STREET, f"{weathers}<scenarios>{hazards}</scenarios>"), (THROUGH, ""))
+    results = coach_ext.benchmark("blind_expert", LeaderboardSuite(path, cars=0), "out")
+    assert [(item["task"], item["outcome"], item["driving_score"]) for item in results.episodes] == [
+        ("Town01", "arrived", 50),
+        ("Town01", "arrived", 100),
+    ]
+    assert coach_ext.read_benchmark("out").episodes == results.episodes
+    content = json.loads(Path("out/results.json").read_text())
+    first, whole = content["_checkpoint"]["records"][0], content["_checkpoint"]["global_record"]
+    assert (first["route_id"], first["status"], first["num_infractions"]) == ("RouteScenario_0_rep0", "Completed", 1)
+    assert first["meta"]["scenarios"] == {
+        "staged": {"DynamicObjectCrossing": 1},
+        "lacking": {"InvadingTurn": 1},
+        "unplaced": {"ControlLoss": 1},
+    }
+    assert whole["infractions"]["collisions_pedestrian"] == pytest.approx(1 / 0.335, abs=0.02)
+    assert (whole["scores_mean"]["score_composed"], content["values"][0], content["labels"][0]) == (
+        75,
+        "75.000",
+        "Avg. driving score",
+    )
+    assert "not CARLA" in content["backend_label"]
+    coach("report", "out", "--videos", 1)
+    assert all(text in Path("report.html").read_text() for text in ("InvadingTurn", "75.0", "not CARLA", "<video"))
+    Path("out/results.json").rename("alone.json")
+    assert [
+        (item["mean"], item["backend_label"])
+        for item in coach_ext.compare("alone.json")
+        if item["metric"] == "driving_score"
+    ] == [(75, content["backend_label"])]
+
+
+def test_each_town_has_a_folder_and_all_share_one_results_file():
+    output = coach(
+        "benchmark", "forward", "--suite", "Longest6", "--routes", "3,8", "--rules", "1.0", "-o", "out"
+    ).output
+    assert "Longest6 (built-in simulator, not CARLA)" in output
+    checkpoint = json.loads(Path("out/results.json").read_text())["_checkpoint"]
+    assert [item["route_id"] for item in checkpoint["records"]] == ["RouteScenario_3", "RouteScenario_8"]
+    assert (checkpoint["progress"], "scores" in checkpoint["global_record"]) == ([2, 2], True)
+    assert [item["town"] for item in coach_ext.read_benchmark("out").episodes] == ["Town01", "Town02"]
+    assert {item["task"] for item in coach_ext.compare("out")} == {"Town01", "Town02", "all tasks"}
+    assert "another rules" in refusal("benchmark", "forward", "--suite", "Longest6", "--routes", "3,8", "-o", "out")
+
+
+def test_a_real_results_file_is_reported_and_compared():
+    path = shared("leaderboard/autopilot_longest6.json")
+    (score,) = (item for item in coach_ext.compare(path) if item["metric"] == "driving_score")
+    assert (score["mean"], score["routes"]) == (pytest.approx(74.487, abs=1e-3), 36)
+    coach("report", path)
+    assert all(text in Path("report.html").read_text() for text in ("74.5", "22 of 36", "simulator not recorded"))
+
+
+def test_a_file_of_the_first_version_takes_its_scenarios_from_json():
+    points = "".join(f'<waypoint x="{x}" y="{y}" z="0" yaw="0"/>' for x, y, _ in STREET)
+    Path("old.xml").write_text(
+        f'<routes><route id="7" town="Town01"><weather precipitation="80"/>{points}</route></routes>'
+    )
+    places = {"Scenario1": [(150, 133.5, 0), (200, 133.5, 0), (250, 129.5, 180)], "Scenario3": [(200, 133.4, 0)]}
+    listed = [
+        {
+            "scenario_type": kind,
+            "available_event_configurations": [
+                {"transform": dict(zip(("x", "y", "yaw"), map(str, p), strict=True))} for p in own
+            ],
+        }
+        for kind, own in places.items()
+    ]
+    Path("all.json").write_text(json.dumps({"available_scenarios": [{"Town01": listed}]}))
+    (entry,) = suite_episodes(by_town(LeaderboardSuite("old.xml", scenarios="all.json"))[0], 0)
+    scene = entry.episode.scene
+    assert [(item.type, item.trigger.x) for item in scene.route.scenarios] == [
+        ("ControlLoss", 150),
+        ("DynamicObjectCrossing", 200),
+    ]
+    assert (scene.route.rules, scene.cars, weather_of(scene)[1:4]) == ("1.0", 120, (0, 0, 0.8))
+
+
+def test_the_weather_changes_along_a_route():
+    ends = '<weather route_percentage="100" sun_altitude_angle="-15" cloudiness="100"/>'
+    ends += '<weather route_percentage="0" sun_altitude_angle="75" cloudiness="0"/>'
+    (route,) = route_files.read_routes(route_file((STREET, f"<weathers>{ends}</weathers>")))
+    assert [weather_of(Scene(Pose(0, 0, 0), route=route.spec), share)[1:3] for share in (0, 0.5, 1)] == [
+        (75, 0),
+        (30, 0.5),
+        (-30, 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("Town01_Opt", "Town12", "routes in Town12, which are not built in"),
+        ('x="320"', 'x="nan"', "the x of a waypoint of route 0 is nan"),
+        ('x="320"', 'x="3200"', "route 0 of routes: (3200, 134) is on no lane of Town01"),
+        ('x="320"', 'x="100"', "all in one place"),
+        ("</routes>", "", "routes.xml is damaged"),
+        ('value="12"', 'value="far"', "distance is 'far'"),
+    ],
+)
+def test_a_faulty_route_file_is_refused_with_the_cause(before, after, words):
+    path = Path(route_file((STREET, scenario("DynamicObjectCrossing", more='<distance value="12"/>'))))
+    path.write_text(path.read_text().replace(before, after))
+    assert words in refusal("benchmark", "expert", "--suite", path, "-o", "out")
+
+
+def test_options_of_the_other_kind_of_suite_are_refused():
+    assert "--town or --routes" in refusal(
+        "benchmark", "expert", "--suite", "Longest6", "--tasks", "empty", "-o", "out"
+    )
+    assert "--routes has no use" in refusal("benchmark", "expert", "--routes", "1", "-o", "out")
+    assert "none in Town07" in refusal("benchmark", "expert", "--suite", "Longest6", "--town", "Town07", "-o", "out")
+    assert "Did you mean 'Longest6'" in refusal("benchmark", "expert", "--suite", "longest6", "-o", "out")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("driver", "suite", "least", "most"),
+    [("expert", "Longest6", 88, 100), ("expert", "Town05Long", 88, 100), ("blind_expert", "Longest6", 0, 30)],
+)
+def test_the_suites_tell_a_good_driver_from_a_blind_one(driver, suite, least, most):
+    assert (
+        least <= np.mean([item["driving_score"] for item in coach_ext.benchmark(driver, suite, "out").episodes]) <= most
+    )
