@@ -1,4 +1,7 @@
-"""Turns a declared suite, of either kind, into episodes."""
+"""Turns a declared suite, of either kind, into episodes.
+
+Each function's own body is for a `DrivingSuite`. Those for a `LeaderboardSuite` are registered below them.
+"""
 
 import copy
 import functools
@@ -59,7 +62,7 @@ def by_town(suite: Suite) -> Sequence[Suite]:
 
 
 @functools.singledispatch
-def suite_settings(suite: DrivingSuite) -> dict[str, Any]:
+def suite_settings(suite: Any) -> dict[str, Any]:
     """All about one of `by_town` that can change an outcome."""
     declared = to_json(suite)
     tasks, weathers = declared.pop("only_tasks"), declared.pop("only_weathers")
@@ -75,7 +78,7 @@ def _town_key(suite: Suite) -> str:
 
 
 @functools.singledispatch
-def check_suite(suite: DrivingSuite, backend: BackendChoice) -> None:
+def check_suite(suite: Any, backend: BackendChoice) -> None:
     """Raise InputError unless every episode of one of `by_town` can begin. The suite is valid in itself."""
     town = suite_town(suite)
     for task in suite.tasks:
@@ -88,7 +91,7 @@ def check_suite(suite: DrivingSuite, backend: BackendChoice) -> None:
 
 
 @functools.singledispatch
-def suite_episodes(suite: DrivingSuite, seed: int) -> list[SuiteEpisode]:
+def suite_episodes(suite: Any, seed: int) -> list[SuiteEpisode]:
     """In the official order: by weather, task and route. An episode's world does not depend on which others are run."""
     town = suite_town(suite)
     weathers = sorted({*suite.weathers, *suite.test_weathers} & set(suite.only_weathers or range(15)))

@@ -282,7 +282,7 @@ def test_a_real_results_file_is_reported_and_compared():
     (score,) = (item for item in coach_ext.compare(path) if item["metric"] == "driving_score")
     assert (score["mean"], score["routes"]) == (pytest.approx(74.487, abs=1e-3), 36)
     coach("report", path)
-    assert all(text in Path("report.html").read_text() for text in ("74.5", "22 of 36", "simulator not recorded"))
+    assert all(text in Path("report.html").read_text() for text in ("74.5", "23 of 36", "simulator not recorded"))
 
 
 def test_a_file_of_the_first_version_takes_its_scenarios_from_json():

@@ -73,7 +73,12 @@ def _free_distance(points: np.ndarray, index: int, player: np.void, others: np.n
         if (other["x"] - player["x"]) ** 2 + (other["y"] - player["y"]) ** 2 > (traffic_rules.LOOK_AHEAD_M + 4) ** 2:
             continue
         for ahead in range(index + 4, end):
-            if traffic_rules.blocks(other, other["is_walker"], points[ahead, 0], points[ahead, 1]):
+            x, y = points[ahead, 0], points[ahead, 1]
+            # A cyclist who crosses is as sudden as a walker, and is foreseen as one.
+            rides_across = other["half_width"] < 0.5 and abs(math.cos(other["yaw"] - points[ahead, 2])) < 0.5
+            if traffic_rules.blocks(other, other["is_walker"], x, y) or (
+                rides_across and traffic_rules.blocks(other, True, x, y)
+            ):
                 free_m = min(free_m, (ahead - index) * POINT_SPACING_M - lead_m - HALF_LENGTH_M - _STANDING_GAP_M)
                 break
     return free_m

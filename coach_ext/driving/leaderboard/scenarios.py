@@ -187,11 +187,11 @@ class _CrossingTraffic(Hazard):
         lanes, conflicts = town.lanes, town.roads.conflicts[crossing.lane]
         apart = town.points[lanes["first"], 2] - self._route.pose_at(crossing.enter_m).yaw
         is_through = (lanes["turn"] == STRAIGHT) & (lanes["junction"] == lanes["junction"][crossing.lane])
-        ways = [way for turn in turns for way in np.flatnonzero(is_through & (np.cos(apart - turn) > 0.7))]
+        ways = [int(way) for turn in turns for way in np.flatnonzero(is_through & (np.cos(apart - turn) > 0.7))]
         # As in the official suite, the cars come even if the route does not cross their way.
         if not (ways := sorted(ways, key=lambda way: bool(conflicts[way, 1] < 0))):
             raise _NoPlaceError
-        self._way, chain = int(ways[0]), [ways[0], *town.exits(ways[0])[:1]]
+        self._way, chain = ways[0], [ways[0], *town.exits(ways[0])[:1]]
         while lanes["length"][chain[: chain.index(self._way)]].sum() < run_up_m and lanes["approach"][chain[0]] not in (
             -1,
             *chain,
@@ -259,7 +259,7 @@ class SignalizedJunctionLeftTurn(_CrossingTraffic):
     def play(self, stage: Stage) -> Iterator[None]:
         self._hold_lights(stage, self._crossing.street, self._town.lanes["approach"][self._way])
         stage.clear(self._stretch(stage.along_m, self.end_m))
-        starts_m = -np.cumsum([0, *stage.random.uniform(*self._gaps_m, 120)])
+        starts_m = -np.cumsum([0, *stage.random.uniform(self._gaps_m[0], self._gaps_m[1], 120)])
         yield from self._stream(stage, self._speed_mps, starts_m[starts_m > -self._STREAM_S * self._speed_mps].tolist())
 
 

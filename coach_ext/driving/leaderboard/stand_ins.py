@@ -9,7 +9,7 @@ import types
 from dataclasses import dataclass, field
 from typing import Any
 
-RoadOption = enum.IntEnum(  # type: ignore[misc]
+RoadOption = enum.IntEnum(
     "RoadOption",
     {"VOID": -1, "LEFT": 1, "RIGHT": 2, "STRAIGHT": 3, "LANEFOLLOW": 4, "CHANGELANELEFT": 5, "CHANGELANERIGHT": 6},
 )
@@ -108,7 +108,8 @@ _MODULES: dict[str, dict[str, Any]] = {
     "leaderboard.autoagents.autonomous_agent": {"AutonomousAgent": AutonomousAgent, "Track": Track},
     "leaderboard.utils.route_manipulation": {"downsample_route": downsample_route},
     "agents.navigation.local_planner": {"RoadOption": RoadOption},
-} | {
+}
+_MODULES |= {
     module: {name: _Absent(name)}
     for module, name in {
         "agents.navigation.global_route_planner": "GlobalRoutePlanner",

@@ -70,7 +70,7 @@ class Route:
         is_last = town.lanes["last"][town.lane_of_point[path]] == path
         jumps = np.flatnonzero((np.diff(path) != 1) & ~is_last[:-1]) + 1
         is_last[-1] = False  # Any other lane's last point is its successor's first, so it is left out.
-        indices, points, changes = [], [], []
+        indices, points, changes = list[np.ndarray](), list[np.ndarray](), []
         for first, end in itertools.pairwise([0, *jumps.tolist(), len(path)]):
             if first:
                 between, blended, turn = _change(town, path[first - 1], path[first])
@@ -81,7 +81,10 @@ class Route:
         self.town_points, self.points = np.concatenate(indices), np.concatenate(points)
         self.along_m = polylines.distances(self.points)
         self.length_m = float(self.along_m[-1])
-        self.changes = [LaneChange(*self.along_m.take(ends, mode="clip").tolist(), turn) for *ends, turn in changes]
+        self.changes = [
+            LaneChange(self.along_m.item(begin), float(self.along_m.take(end, mode="clip")), turn)
+            for begin, end, turn in changes
+        ]
         lanes = town.lane_of_point[self.town_points]
         starts = np.flatnonzero(np.diff(lanes, prepend=-1))
         borders = [*self.along_m[starts].tolist(), self.length_m]
