@@ -172,9 +172,10 @@ def examine(parameters: GymEnvironmentParameters) -> Examination:
         except (TypeError, ValueError) as error:
             raise InputError(f"its reset(seed=0) gives no (observation, info) ({error}). Perhaps {_OLD_GYM}") from None
         task = getattr(environment.unwrapped, "team_task", None)
-        task = task or Task.of(environment.observation_space, environment.action_space)
-        if texts := texts_in(environment.observation_space):
-            console.say(f"Note: these observations are text, and are left out: {', '.join(texts)}.")
+        if task is None:
+            task = Task.of(environment.observation_space, environment.action_space)
+            if texts := texts_in(environment.observation_space):
+                console.say(f"Note: these observations are text, and are left out: {', '.join(texts)}.")
         action = RandomActor(task.actions, np.random.default_rng(0)).act({}, np.zeros(1, int))[0]
         if len(environment.step(task.native_action(action, observation))) != 5:
             raise InputError(f"its step does not give five values, so {_OLD_GYM}")

@@ -61,6 +61,12 @@ class Town:
         #: Whether it keeps the simple roads, look and right of way under which the old benchmarks' scores were made.
         self.is_classic = not any(record.borders for record in self.records)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process finds a built-in town by its name, with all that it has worked out about it."""
+        if self.name in BUILT_IN_TOWNS and self is baked_town(self.name):
+            return baked_town, (self.name,)
+        return Town, (self.name, self.records, self.spots, self.route_sets)
+
     @functools.cached_property
     def along_m(self) -> np.ndarray:
         """How far along its lane each point is."""
