@@ -1,4 +1,4 @@
-"""The index of a dataset folder. docs/formats.md describes the format."""
+"""The index of a dataset folder. docs/reference/formats.md describes the format."""
 
 import dataclasses
 from dataclasses import dataclass, field

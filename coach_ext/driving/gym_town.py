@@ -186,7 +186,7 @@ def _refuse_options(options: _Info | None) -> None:
 
 
 class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
-    """Drive random routes, with `gymnasium.make("coach_ext/Town-v0")`. docs/own-code.md describes `info`.
+    """Drive random routes, with `gymnasium.make("coach_ext/Town-v0")`. docs/guides/own-code.md describes `info`.
 
     An observation has the cameras, "measurements" (the forward speed, in m/s) and "high_level_command" (0 follow,
     1 left, 2 right, 3 straight).

@@ -138,7 +138,7 @@ def _missing_module(name: str) -> str:
     known = {".".join(own.split(".")[: name.count(".") + 1]) for own in MODULE_NAMES}
     if near := [own for own in sorted(known) if sum(line[0] != " " for line in difflib.ndiff(name, own)) <= 2]:
         return unknown_name("module", name, near)
-    return f"coach-ext does not have Coach's {name}. docs/moving-from-coach.md says what it has."
+    return f"coach-ext does not have Coach's {name}. docs/guides/moving-from-coach.md says what it has."
 
 
 def _explain(error: Exception, namespace: dict[str, Any]) -> str:

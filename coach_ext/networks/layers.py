@@ -27,13 +27,15 @@ FAST_LAYERS = contextvars.ContextVar("fast layers", default=False)
 class Layer(Declared, abc.ABC):
     """An item of a block's `scheme`. A preset may define its own::
 
-    class Pool(coach.Layer):
-        size: int = 2
+        class Pool(coach.Layer):
+            size: int = 2
 
-        def build(self, values):
-            import keras
+            def build(self, values):
+                import keras
 
-            return keras.layers.MaxPooling2D(self.size)(values)
+                return keras.layers.MaxPooling2D(self.size)(values)
+
+    Keras is imported inside `build`, so that a saved policy can act without it.
     """
 
     #: Whether its time goes on calls rather than on arithmetic.

@@ -69,6 +69,17 @@ def tub_v2(folder, deleted=()):
     return folder / "catalog_9.catalog"
 
 
+def long_tub(folder, frames=600):
+    """At 20 frames a second, steering towards a stripe that swings from side to side."""
+    folder.mkdir()
+    for index in range(frames):
+        angle, picture = 0.5 * np.sin(index / 15), np.full((120, 160, 3), 60, np.uint8)
+        picture[:, round(75 + 100 * angle) :][:, :10] = 255
+        Image.fromarray(picture).save(folder / (name := f"{index}_cam-image_array_.jpg"))
+        record = _donkey_record(0, name) | {"user/angle": angle, "milliseconds": 50 * index}
+        (folder / f"record_{index}.json").write_text(json.dumps(record))
+
+
 def coiltraine(folder):
     for index in range(FRAMES):
         episode = folder / f"episode_{index // 4:05}"

@@ -50,7 +50,7 @@ def manifest(folder):
 
 
 def files(folder, name="forward_camera"):
-    """As docs/formats.md says to read them."""
+    """As docs/reference/formats.md says to read them."""
     content = Path(folder, "shard_00000", f"{name}.pictures").read_bytes()
     ends = np.load(Path(folder, "shard_00000", f"{name}.ends")).tolist()
     return [content[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -97,7 +97,9 @@ def test_wrong_options_are_refused(options, message):
 
 
 def test_the_manuals_example_runs():
-    (example,) = re.findall(r"```python\n(import gymnasium.*?)```", (ROOT / "docs/own-code.md").read_text(), re.S)
+    (example,) = re.findall(
+        r"```python\n(import gymnasium.*?)```", (ROOT / "docs/guides/own-code.md").read_text(), re.S
+    )
     exec(example, names := {})
     assert names["infos"]["expert_action"].shape == (32, 3)
     assert names["observations"]["forward_camera"].shape == (32, 88, 200, 3)

@@ -1,0 +1,114 @@
+"""The manual's links lead somewhere, its reference is complete, and its tutorials run."""
+
+import dataclasses
+import re
+import runpy
+import shlex
+import typing
+from pathlib import Path
+
+import pytest
+
+import coach_ext
+from coach_ext.core.declared import Declared
+from tests.data.recordings import long_tub
+from tests.fixtures.surface import surface
+from tests.support import ROOT, coach
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    for link in re.findall(r"\]\(([^) ]+)\)", prose(page)):
+        if "://" not in link:
+            name, _, anchor = link.partition("#")
+            yield (page.parent / name).resolve() if name else page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_to_a_file_and_a_heading(page):
+    assert [link for link in links(page) if not link[0].exists() or (link[1] and link[1] not in anchors(link[0]))] == []
+
+
+def test_the_readme_names_every_page():
+    assert set(PAGES[1:]) - {target for target, _ in links(PAGES[0])} == set()
+
+
+@pytest.mark.parametrize("name", ["python.md", "flags.md"])
+def test_the_written_reference_is_up_to_date(name):
+    written = runpy.run_path(str(ROOT / "tools" / "write_reference.py"))["PAGES"][name]()
+    assert (DOCS / "reference" / name).read_text() == written, "Run python tools/write_reference.py"
+
+
+def declared_classes(hint, found):
+    """All that a field of this type can hold."""
+    if isinstance(hint, type) and issubclass(hint, Declared) and hint not in found:
+        found.add(hint)
+        hints = typing.get_type_hints(hint)
+        for field in dataclasses.fields(hint):
+            declared_classes(hints[field.name], found)
+    for argument in typing.get_args(hint):
+        declared_classes(argument, found)
+
+
+def test_the_reference_has_every_public_name_and_field():
+    page, classes = (DOCS / "reference" / "python.md").read_text(), set()
+    assert [name for name in coach_ext.__all__ if f"### `{name}`" not in page and f"`coach.{name}`" not in page] == []
+    for name in coach_ext.__all__:
+        declared_classes(getattr(coach_ext, name), classes)
+    fields = {field for kind in classes for field in kind.field_names()}
+    assert len(fields) > 200 and {field for field in fields if f"| `{field}` |" not in page} == set()
+
+
+def test_the_reference_has_every_flag_under_its_command():
+    sections = dict(re.findall(r"^## `(.*?)`(.*?)(?=^## |\Z)", (DOCS / "reference/flags.md").read_text(), re.M | re.S))
+    commands = {name.removesuffix(" train"): flags for name, flags in surface().items() if name.startswith("coach ")}
+    assert sections.keys() == commands.keys()
+    for name, flags in commands.items():
+        own = {flag for flag in flags if flag.startswith("-")} - {"-h", "--help", "--nocolor"}
+        assert own == set(re.findall(r"`(--?[\w-]+)[ `]", sections[name].partition("|---|")[2])) & set(flags), name
+
+
+BRIEF = "improve_steps=TrainingSteps(2); evaluation_steps=EnvironmentEpisodes(0)"
+BRIEF_IN_TOWN = (
+    f"{BRIEF}; env_params.recording.frames=1500; env_params.recording.scenery_layouts=1; vis_params.dump_mp4=False; "
+    "env_params.test_suite=DrivingSuite('Short', 'Town02', [DrivingTask('across', [(38, 34), (4, 2)])], weathers=[1], "
+    "time_limit_speed_mps=1000, extra_time_s=1)"
+)
+
+
+def shortened(words):
+    """The same command, with less training, fewer seeds or less filming."""
+    if words[0] == "-p":
+        words = ["0,1" if word == "0,1,2" else word for word in words]
+        return [*words, "-cp", BRIEF if "Driving_BC" in words else BRIEF_IN_TOWN]
+    if words[:2] == ["watch", "pretrained"]:
+        return [*words, "--tasks", "straight", "--episode", "1"]
+    return [*words, "--videos", "0"] if words[0] == "report" else words
+
+
+@pytest.mark.parametrize("page", sorted((DOCS / "tutorials").glob("*.md")), ids=lambda page: page.stem)
+def test_a_tutorial_runs_as_it_is_written(page):
+    text = page.read_text()
+    for name, source in re.findall(r"Save this as `(.*?)`:\n\n```python\n(.*?)```", text, re.DOTALL):
+        Path(name).write_text(source)
+    if "my_tub" in text:
+        long_tub(Path("my_tub"))
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+    assert len(lines) >= 3
+    for line in lines:
+        program, *words = shlex.split(line)
+        words = [str(found) for word in words for found in (Path().glob(word) if word.endswith("*") else [word])]
+        assert program == "coach"
+        coach(*shortened(words))
+        assert "-o" not in words or Path(words[words.index("-o") + 1]).exists()
