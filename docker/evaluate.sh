@@ -10,7 +10,7 @@ usage() {
 profile=$1
 case $profile in builtin | carla08 | carla09) ;; *) usage "there is no profile '$profile'." ;; esac
 DRIVER=/policy mounted=$2
-if [ "$2" = pretrained ] && [ ! -e "$2" ]; then
+if [ "$2" = pretrained ] && [ ! -f "$2" ] && [ ! -d "$2/checkpoint" ]; then
     # It is in the image. Compose must mount something all the same.
     DRIVER=pretrained mounted=$3
 else

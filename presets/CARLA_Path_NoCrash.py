@@ -1,4 +1,4 @@
-"""CARLA_Path's shorter schedule, for NoCrash: a path and a speed, with auxiliary heads, learnt in Town01 alone."""
+"""CARLA_Path's smaller form, for NoCrash: a path and a speed, with auxiliary heads, learnt in Town01 alone."""
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense, Residual

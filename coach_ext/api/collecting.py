@@ -37,7 +37,8 @@ def collect(
         preset: A graph manager, a shipped preset's name, or a file. Its cameras and filters decide what is stored.
         output: The dataset's folder.
         frames: How many frames it is to hold. None is as many as the preset's default dataset has.
-        policy: Who is recorded. In the town it is any driver that `benchmark` takes. Elsewhere it is "expert",
+        policy: Who is recorded. In the town it is any driver that `benchmark` takes, except a
+            Leaderboard agent. Elsewhere it is "expert",
             "random" or a saved policy's path.
         overrides: Changes to the preset, as -cp takes them.
         level: The town or the task, as -lvl takes it.

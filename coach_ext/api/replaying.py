@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from coach_ext.core import console, video
-from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, COMMAND, COMMAND_NAMES
+from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMAND_NAMES, CAMERA, COMMAND
 from coach_ext.core.errors import InputError
 from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.spaces import Space
@@ -18,7 +18,7 @@ from coach_ext.data.opening import open_any
 from coach_ext.data.sampling import validation_mask
 from coach_ext.data.track import declared_vehicle
 from coach_ext.driving.drivers.finding import SCRIPTED, saved_or_outside
-from coach_ext.driving.log_replay import Car, LogReplay
+from coach_ext.driving.log_replay import MOST_CARS, Car, LogReplay
 from coach_ext.environments.loop import Actor, ActorSpec
 from coach_ext.policy.saved import SavedPolicy
 
@@ -61,7 +61,7 @@ def replay(
     store.fields = with_cameras(store.fields, cameras)
     frames = validation_mask(store.manifest.episodes, held_out) if held_out else np.ones(len(store), bool)
     log = LogReplay(store, declared_vehicle(store) | given, spec.pipelines, actions, frames)
-    actor, most_cars = spec.make(None, np.random.default_rng(0)), min(spec.most_slots, 16)
+    actor, most_cars = spec.make(None, np.random.default_rng(0)), min(spec.most_slots, MOST_CARS)
     if path:
         video.write_frames(
             path, _film(log, actor, actions), (video.WIDTH, video.HEIGHT), min(max(log.track.fps, 5), 30)
@@ -96,7 +96,7 @@ def _film(log: LogReplay, actor: Actor, actions: Space) -> Iterator[np.ndarray]:
     for car, action in log.drive(actor, [Car(steps) for steps in log.stretches], 1):
         frame_number, intervened = car.steps[car.index].frame, car.is_fresh and car.index > 0
         count, alarm = count + intervened, _ALARM_FRAMES if intervened else alarm - 1
-        command = COMMAND_NAMES[log.store.column(COMMAND)[frame_number]] if COMMAND in log.store.fields else ""
+        command = ALL_COMMAND_NAMES[log.store.column(COMMAND)[frame_number]] if COMMAND in log.store.fields else ""
         controls = dict(zip(actions.names, action.tolist(), strict=True))
         shot = video.Shot(log.picture(car, view, size), command, log.track.speeds_mps[frame_number], controls)
         frame = video.annotate(shot, f"Replay of a recording, frame {frame_number}, {count} interventions")

@@ -60,7 +60,7 @@ def watch(
         episode: The episode's number in the benchmark or the suite. None begins with the last task's first route. With
             a run folder and no other option, it is an episode of that run's test.
         suite: As `benchmark` takes it. None is CoRL2017.
-        town: Where the suite is run. None is its own town, or Town02.
+        town: Where the suite is run. None is its own town, or the last of its towns, such as Town02.
         tasks: The names of the tasks to show. None is all.
         weathers: The ids of the weathers to show. None is all.
         seed: It decides the traffic and the lights. None is 0.

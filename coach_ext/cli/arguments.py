@@ -21,7 +21,7 @@ COMMANDS = {
     "convert": "turn a recording into a dataset",
     "collect": "record the expert or a policy into a dataset",
     "inspect": "show what is in a dataset, and what looks wrong",
-    "benchmark": "run CoRL2017, NoCrash or your own suite",
+    "benchmark": "run CoRL2017, NoCrash, the Leaderboard's routes or your own suite",
     "watch": "see a driver live, or an episode of a benchmark again",
     "replay": "let a driver steer through the pictures of a recording",
     "sweep": "tune a preset's fields on Ray",
@@ -80,7 +80,10 @@ def comma_list(text: str) -> list[str]:
 
 
 def add_seed(parser: Parser, default: int | None = 0) -> None:
-    parser.add_argument("--seed", type=whole_number(0, 2**32 - 1), default=default, help="random seed (default: 0)")
+    restored = ", or the restored run's" if default is None else ""
+    parser.add_argument(
+        "--seed", type=whole_number(0, 2**32 - 1), default=default, help=f"random seed (default: 0{restored})"
+    )
 
 
 def add_experiment(parser: Parser) -> None:

@@ -17,7 +17,7 @@ from coach_ext.core.errors import Finding, InputError, RunError
 from coach_ext.core.machine import core_count
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
 
-#: The default datasets of both presets, and some runs.
+#: Enough for the default datasets of a few driving presets, and some runs.
 _NEEDED_DISK_GB = 6
 _REINSTALL = "In the checkout, run: pip install --force-reinstall --constraint constraints.txt ."
 _TENSORFLOW_PROBE = (

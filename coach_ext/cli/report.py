@@ -7,7 +7,13 @@ from coach_ext.core import console
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("sources", nargs="+", type=path, metavar="DIR", help="also a summary.csv or a metrics.json")
+    parser.add_argument(
+        "sources",
+        nargs="+",
+        type=path,
+        metavar="DIR",
+        help="also a summary.csv, a metrics.json or the Leaderboard's results",
+    )
     parser.add_argument("-o", "--output", type=path, default="report.html", help="default: report.html")
     parser.add_argument("--videos", type=whole_number(0), default=4, help="failures to film per town (default: 4)")
 

@@ -43,6 +43,7 @@ _FIXED = (
 #: The flags of a training run that a sweep shares, by their field.
 _RUN_FLAGS = {
     "dataset": "--dataset",
+    "vehicle": "--vehicle",
     "expert": "--expert",
     "initial_policy": "--initial-policy",
     "level": "-lvl",
@@ -194,6 +195,7 @@ def _command(arguments: argparse.Namespace, trial: Trial) -> str:
     for name, flag in _RUN_FLAGS.items():
         if (value := getattr(arguments, name)) is not None:
             words += [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+    words += [word for camera in arguments.camera or () for word in ("--camera", camera)]
     changes = [text for text in (*arguments.custom_parameter, trial.overrides) if text]
     return " ".join([shlex.join(words), *(f"-cp {_quoted(text)}" for text in changes)])
 

@@ -27,7 +27,7 @@ TextRow = tuple[int, list[str]]
 
 def decode(content: bytes) -> str:
     """Empty for what is no text."""
-    return str(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best() or "")
+    return str(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best() or "")
 
 
 def read_text(path: Path) -> str:

@@ -12,6 +12,8 @@ from typing import Any, Literal
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.files import make_parent
+from coach_ext.core.paths import as_path
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.cameras import CameraOption, declared_cameras
 from coach_ext.data.convert import Conversion, convert_recording, report
@@ -52,7 +54,7 @@ def _export(source: Path, target: Path, to: str) -> Manifest:
     if ACTION not in (store := open_any(source)).fields:
         raise InputError(f"{store.folder} has its action in several fields, which the export cannot join.")
     write, opener = _EXPORTS[to]
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_parent(target)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
         (folder := Path(scratch, "dataset").resolve()).mkdir()
         write(store, folder, target.resolve().name)
@@ -123,7 +125,7 @@ def convert(
         _scale("--full-pedal", full_pedal, "the value of a pedal that is pressed all the way"),
         None if action_range is None else str(action_range),
     )
-    origin, folder, size = Path(source).expanduser(), Path(output).expanduser(), () if resize is None else _size(resize)
+    origin, folder, size = as_path(source, "source"), as_path(output, "output"), () if resize is None else _size(resize)
     job = Conversion(origin, options, declared_cameras(camera), Vehicle.parse(vehicle), size, compress)
     if not to:
         report(folder, manifest := convert_recording(job, folder))

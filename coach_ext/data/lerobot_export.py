@@ -17,14 +17,12 @@ from coach_ext.core.spaces import Space
 from coach_ext.data.dataset import Store
 from coach_ext.data.importers import parquet
 from coach_ext.data.importers.lerobot import EPISODE, OUTCOME_KEYS, OWN_METADATA, TASK, TIME
-from coach_ext.data.track import declared_vehicle
+from coach_ext.data.track import USUAL_FPS, declared_vehicle
 from coach_ext.data.transitions import OBSERVATION
 
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 _VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 _FILES_PER_CHUNK, _FILE_BYTES, _ROWS_AT_ONCE, _SAMPLED_PICTURES = 1000, 100 * 2**20, 64, 100
-#: That of the built-in simulator.
-_USUAL_FPS = 10
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _COUNTERS = {TIME: "float32", "frame_index": "int64", EPISODE: "int64", "index": "int64", TASK: "int64"}
 
@@ -34,7 +32,7 @@ def _keys(store: Store) -> dict[str, str]:
     keys = (
         {name: key for key, name in OUTCOME_KEYS.items()}
         | {ACTION: ACTION}
-        | {name: name for name in store.manifest.labels}
+        | {name: f"label.{name}" if name in _COUNTERS else name for name in store.manifest.labels}
     )
     seen = {name: space for name, space in store.fields.items() if name not in keys and name != TASK}
     vectors = [name for name, space in seen.items() if space.kind == "vector" and len(space.shape) == 1]
@@ -159,9 +157,9 @@ def export_lerobot(store: Store, folder: Path, name: str) -> None:
     """Into an empty folder. `name` describes the task."""
     arrow, keys, source, episodes = parquet.arrow(), _keys(store), store.manifest.source, list[dict[str, Any]]()
     if not (known_fps := source.get("fps") or declared_vehicle(store).fps):
-        console.say(f"Note: the dataset does not say how many frames it has a second, so it is given {_USUAL_FPS}.")
+        console.say(f"Note: the dataset does not say how many frames it has a second, so it is given {USUAL_FPS}.")
     fps, videos = (
-        max(round(known_fps or _USUAL_FPS), 1),
+        max(round(known_fps or USUAL_FPS), 1),
         {name: key for name, key in keys.items() if store.fields[name].is_colour_image},
     )
     tasks = [f"{name} {word}" for word in store.fields[TASK].names] if TASK in store.fields else [name]

@@ -34,7 +34,8 @@ def export_minari(store: Store, folder: Path, dataset_name: str) -> None:
     own = {
         "fields": {name: space.to_json() for name, space in store.fields.items()},
         "simulator": store.manifest.source.get("simulator", ""),
-    }
+        "validation": [index for index, item in enumerate(store.manifest.episodes) if item.split == "validation"],
+    } | {key: store.manifest.source[key] for key in ("labels", "vehicle", "fps") if key in store.manifest.source}
     storage.update_metadata(
         {"dataset_id": _dataset_id(dataset_name), "minari_version": minari.__version__, OWN_METADATA: own}
     )

@@ -12,7 +12,7 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.vehicle import EXAMPLE, USUAL_TURNING_RADIUS_M, Vehicle
 from coach_ext.data.dataset import Store
 
-_USUAL_FPS = 10.0
+USUAL_FPS = 10.0
 #: Steering acts late, so turns are compared with it over so many frames.
 _FITTED_FRAMES = 5
 #: A recorded driver's wanted speed is taken to be the speed that it had so much later.
@@ -83,9 +83,9 @@ def read_track(store: Store, vehicle: Vehicle) -> Track:
             fps = float(np.abs(speeds) @ goes_on / steps_m.sum())
     elif speeds is None and not vehicle.speed:
         raise InputError(f"{store.folder} has neither poses nor speeds. Say how it drove, as in {EXAMPLE}.")
-    guesses = [f"fps={_USUAL_FPS:g}"] * (not fps) + [f"turning_radius={USUAL_TURNING_RADIUS_M}"] * (not radius_m)
+    guesses = [f"fps={USUAL_FPS:g}"] * (not fps) + [f"turning_radius={USUAL_TURNING_RADIUS_M}"] * (not radius_m)
     notes += [f'It is taken to have "{",".join(guesses)}". If it has not, give --vehicle.'] * bool(guesses)
-    fps, radius_m = fps or _USUAL_FPS, radius_m or USUAL_TURNING_RADIUS_M
+    fps, radius_m = fps or USUAL_FPS, radius_m or USUAL_TURNING_RADIUS_M
     if speeds is None:
         speeds = steps_m * fps if has_poses else np.full(len(store), vehicle.speed)
     if not has_poses:

@@ -356,6 +356,8 @@ class TownDomain(Domain):
         return disturb
 
     def check_recordable(self, job: RecordingJob, expert: ActorSpec, environment: Any) -> None:
+        if expert.step_s:
+            raise InputError(f"{expert.name} acts at 20 Hz, and recordings have 10. Wrap it as a driver class.")
         warn_if_foreign(expert.data_origin, environment.backend.identity)
 
     def labeller(self, environment: Any) -> Callable[[np.ndarray], Batch]:

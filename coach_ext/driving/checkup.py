@@ -12,7 +12,7 @@ from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.drivers.expert import ForwardDriver
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.world import STEP_SECONDS, Scene
+from coach_ext.driving.world import STEP_SECONDS, Pose, Scene
 from coach_ext.environments.loop import play
 from coach_ext.filters.pipeline import Pipeline
 
@@ -20,9 +20,20 @@ from coach_ext.filters.pipeline import Pipeline
 _STEPS = 55
 
 
+def _straight_road(town: Town) -> tuple[Pose, Pose]:
+    """CARLA 0.8 starts only at its numbered spots. Elsewhere, this is the lane whose ends lie farthest apart."""
+    if routes := town.route_sets.get("CoRL2017/straight"):
+        route = max(routes, key=lambda route: route.planner_distance_m)
+        return town.spots[route.start], town.spots[route.goal]
+    starts, ends = (town.points[town.lanes[name], :3] for name in ("first", "last"))
+    chords_m = np.hypot(*(ends - starts)[:, :2].T)
+    lane = np.argmax(chords_m * (chords_m / town.lanes["length"]) ** 100)
+    return Pose(*starts[lane].tolist()), Pose(*ends[lane].tolist())
+
+
 def check_backend(backend: BackendChoice, town: Town, log_folder: Path) -> Iterator[Finding]:
-    route = max(town.route_sets["CoRL2017/straight"], key=lambda route: route.planner_distance_m)
-    episode = Episode(Scene(town.spots[route.start]), town.spots[route.goal], (_STEPS - 0.5) * STEP_SECONDS)
+    start, goal = _straight_road(town)
+    episode = Episode(Scene(start), goal, (_STEPS - 0.5) * STEP_SECONDS)
     with backend.open(town, {CAMERA: Pipeline(camera_space(), {})}, 1, log_folder) as environment:
         yield Finding("simulator", environment.backend.identity.label)
         steps = list(play(environment, ForwardDriver(), [episode]))

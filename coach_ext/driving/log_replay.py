@@ -35,7 +35,7 @@ _TURN = math.radians(20)
 #: A frame counts as a stop or a go only if so many round it agree.
 _STEADY_FRAMES = 9
 _WAITING_MPS, _CRUISING_MPS, _ASKED_MPS, _MOVING_OFF, _TOUCHED = 0.1, 4.0, 6.0, 0.25, 0.1
-_MOST_CARS = 16
+MOST_CARS = 16
 
 
 class Step(NamedTuple):
@@ -93,7 +93,7 @@ class LogReplay:
             raise InputError(f"The camera of {store.folder} is unknown. {UNDECLARED_CAMERA}")
         self.track, self._bonnet_from = read_track(store, vehicle), bonnet_from(store, vehicle)
         self.margin_m = margin_m(self.track.turning_radius_m)
-        self._pictures = functools.lru_cache(4 * _MOST_CARS)(self._read_pictures)
+        self._pictures = functools.lru_cache(4 * MOST_CARS)(self._read_pictures)
         self.cameras = {name: self._view_of(name) for name, item in pipelines.items() if item.raw.kind == "image"}
         if "steer" not in actions.names:
             raise InputError(f"The policy gives {actions}, and replay needs an action called steer. Give a driver.")
@@ -156,21 +156,23 @@ class LogReplay:
 
     def observe(self, cars: Sequence[Car]) -> Batch:
         frames = np.array([car.steps[car.index].frame for car in cars])
-        has_commands = driving.COMMAND in self.store.fields
+        commands, own = np.zeros(len(cars), np.uint8), self._pipelines.get(driving.COMMAND)
+        if driving.COMMAND in self.store.fields:
+            commands = self.store.take(driving.COMMAND, frames)
+            # A driver without commands to change lanes is told to follow.
+            commands = commands * (commands < len(own.raw.names if own else driving.COMMAND_NAMES))
         return {
             **{
                 name: np.stack([self.picture(car, view, self._pipelines[name].entry.shape) for car in cars])
                 for name, view in self.cameras.items()
             },
             driving.MEASUREMENTS: self.track.speeds_mps[frames, None].astype(np.float32),
-            driving.COMMAND: self.store.take(driving.COMMAND, frames)
-            if has_commands
-            else np.zeros(len(cars), np.uint8),
+            driving.COMMAND: commands,
             EPISODE_START: np.array([car.is_fresh for car in cars]),
         }
 
     def drive(
-        self, actor: Actor | None, cars: Sequence[Car], most_cars: int = _MOST_CARS
+        self, actor: Actor | None, cars: Sequence[Car], most_cars: int = MOST_CARS
     ) -> Iterator[tuple[Car, np.ndarray]]:
         """To their ends. It yields each car with its action, before the car moves. Without an actor, all steer 0."""
         waiting, under_way = iter(cars), dict[int, Car]()
@@ -192,7 +194,7 @@ class LogReplay:
             pass
         return cars
 
-    def interventions(self, actor: Actor | None, most_cars: int = _MOST_CARS) -> dict[str, Any]:
+    def interventions(self, actor: Actor | None, most_cars: int = MOST_CARS) -> dict[str, Any]:
         """Of one drive through each stretch. With none, the distance between them is the whole distance, or more."""
         cars = self._finish(actor, [Car(steps) for steps in self.stretches], most_cars)
         count, lengths_m = sum(car.interventions for car in cars), [step.length_m for car in cars for step in car.steps]
@@ -203,7 +205,7 @@ class LogReplay:
             "mean_offset_m": float(np.average([offset for car in cars for offset in car.offsets_m], weights=lengths_m)),
         }
 
-    def recoveries(self, actor: Actor | None, most_cars: int = _MOST_CARS) -> dict[str, dict[str, int]]:
+    def recoveries(self, actor: Actor | None, most_cars: int = MOST_CARS) -> dict[str, dict[str, int]]:
         cars, length_m = [], _RECOVERY_LENGTH * self.margin_m
         for steps in self.stretches:
             along_m = np.cumsum([0, *(step.length_m for step in steps)])
@@ -218,7 +220,7 @@ class LogReplay:
             outcomes[kind].append(not car.interventions and abs(car.offset_m) <= _BACK * self.margin_m)
         return {kind: _tally(passed) for kind, passed in outcomes.items()}
 
-    def pedals(self, actor: Actor, most_cars: int = _MOST_CARS) -> dict[str, dict[str, int]]:
+    def pedals(self, actor: Actor, most_cars: int = MOST_CARS) -> dict[str, dict[str, int]]:
         """On single frames, each shown to a standing and to a rolling driver. Empty unless both sides have a brake."""
         brakes, speeds = named_column(self.store, driving.ACTION, "brake"), self.track.speeds_mps
         if brakes is None or not {"throttle", "brake"} <= set(self._actions.names):

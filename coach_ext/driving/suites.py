@@ -140,16 +140,26 @@ def _seed_from(entropy: Sequence[int]) -> int:
     return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
+def _route_ids(word: str, known: list[str]) -> list[str]:
+    """As in the official evaluator, "3-7" is the routes from the one to the other in the file's order."""
+    first, _, last = word.partition("-")
+    is_range = word not in known and first in known and last in known[known.index(first) :]
+    return known[known.index(first) : known.index(last) + 1] if is_range else [word]
+
+
 def listed_routes(suite: LeaderboardSuite) -> "list[ListedRoute]":
     """The chosen ones, with their scenarios and rules."""
     from coach_ext.driving.leaderboard import route_files
 
     routes = route_files.read_routes(suite.routes)
     if suite.town:
-        if Path(suite.town).name not in (towns := sorted({Path(route.town).name for route in routes})):
+        if (chosen := Path(suite.town).name.removesuffix("_Opt")) not in (
+            towns := sorted({Path(route.town).name for route in routes})
+        ):
             raise suite.error("town", f"{suite.name} has routes in {', '.join(towns)}, and none in {suite.town}.")
-        routes = [route for route in routes if Path(route.town).name == Path(suite.town).name]
-    for wanted in (ids := list(map(str, suite.only_routes or ()))):
+        routes = [route for route in routes if Path(route.town).name == chosen]
+    ids = [name for item in suite.only_routes or () for name in _route_ids(str(item), [route.id for route in routes])]
+    for wanted in ids:
         if wanted not in (known := [route.id for route in routes]):
             raise suite.error("only_routes", unknown_name("route id", wanted, known))
     routes = [route for route in routes if route.id in (ids or [route.id])]
@@ -164,6 +174,10 @@ def listed_routes(suite: LeaderboardSuite) -> "list[ListedRoute]":
             "routes", f"{suite.name} has routes in {', '.join(lacking)}, which are not built in. {remedy}."
         )
     scenarios = route_files.read_scenarios(Path(suite.scenarios).expanduser()) if suite.scenarios else {}
+    if suite.scenarios and any(route.spec.scenarios for route in routes):
+        raise suite.error("scenarios", f"{suite.name} has scenarios of its own. Leave this file out.")
+    if suite.scenarios and (bare := sorted({route.town for route in routes} - scenarios.keys())):
+        raise suite.error("scenarios", f"the file has none for {bare[0]}. Give another, or leave it out for that town.")
     for index, route in enumerate(routes):
         # A map of one's own is named by its path from the route file.
         town = str(Path(suite.routes).expanduser().parent / route.town) if Path(route.town).suffix else route.town

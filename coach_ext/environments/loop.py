@@ -68,12 +68,13 @@ class ActorSpec:
     step_s: float | None = None
 
     def beside(self, pipelines: dict[str, Pipeline]) -> "tuple[dict[str, Pipeline], ActorSpec]":
-        """Those pipelines with its own cameras added under other names, and the same actor as it finds them there."""
+        """Those pipelines with its own added, and the same actor as it finds them there. Its cameras get new names."""
         names = {
             name: f"drivers_{name}"
             for name, own in self.pipelines.items()
             if own.raw.kind == "image" and (name not in pipelines or pipelines[name].entry != own.entry)
         }
+        pipelines = {name: own for name, own in self.pipelines.items() if own.raw.kind != "image"} | pipelines
         renamed = replace(self, make=lambda *given: _Renaming(self.make(*given), names))
         return pipelines | {other: self.pipelines[name] for name, other in names.items()}, renamed if names else self
 

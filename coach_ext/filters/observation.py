@@ -22,8 +22,9 @@ def resize(images: np.ndarray, height: int, width: int, space: Space) -> np.ndar
         return images
     method = cv2.INTER_NEAREST_EXACT if space.names == ("label",) else cv2.INTER_AREA
     resized = np.empty((len(images), height, width, images.shape[3]), images.dtype)
-    for image, target in zip(images, resized, strict=True):
-        target[:] = cv2.resize(image, (width, height), interpolation=method).reshape(target.shape)
+    for first in range(0, images.shape[3], 4):  # OpenCV averages at most four channels.
+        for image, target in zip(images[..., first : first + 4], resized[..., first : first + 4], strict=True):
+            target[:] = cv2.resize(image, (width, height), interpolation=method).reshape(target.shape)
     return resized
 
 
@@ -154,9 +155,11 @@ class ObservationRescaleToSizeFilter(ObservationFilter):
 
     def _traced(self, batch: np.ndarray, space: Space) -> np.ndarray:
         # Resizing is linear, so the filter itself can say what its matrices are.
+        sizes = list(zip(space.shape[:2], self.output_observation_space.shape, strict=False))
+        grows = any(new > old for old, new in sizes)  # Then OpenCV interpolates along both axes.
         rows, columns = (
-            resize(np.eye(old, dtype=np.float32)[None, :, :, None], new, old, space)[0, :, :, 0]
-            for old, new in zip(space.shape[:2], self.output_observation_space.shape, strict=False)
+            resize(np.eye(old, dtype=np.float32)[:, :, None, None], new, 1 + grows, space)[:, :, 0, 0].T
+            for old, new in sizes
         )
         resized = (rows @ (batch.transpose(0, 3, 1, 2) @ columns.T)).transpose(0, 2, 3, 1)
         return (np.rint(resized) if space.dtype == "uint8" else resized).astype(space.dtype)

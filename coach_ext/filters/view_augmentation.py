@@ -15,7 +15,15 @@ from coach_ext.filters.views import clear_rows, moved, synthesise, without_bonne
 
 #: The fields that hold places, in metres ahead of the car and to its right.
 PLACES = (ROUTE_AHEAD, TARGET_POINT)
-_OPPOSITES = {"left": "right", "right": "left"}
+#: The key of a batch under which a head with a chunk of one step has its action.
+CHUNK_OF_ONE = f"{ACTION}@[0]"
+_OPPOSITES = {"left": "right", "right": "left", "change_left": "change_right", "change_right": "change_left"}
+
+
+def _steerings(batch: Batch, spaces: dict[str, Space]) -> list[np.ndarray]:
+    """Views of the present step's steering, wherever the batch holds it."""
+    actions = [batch[key] if key == ACTION else batch[key][:, 0] for key in (ACTION, CHUNK_OF_ONE) if key in batch]
+    return [action[:, spaces[ACTION].names.index("steer")] for action in actions]
 
 
 class ViewAugmentation(Declared):
@@ -43,26 +51,33 @@ class ViewAugmentation(Declared):
     look_ahead_m: Positive | None = None
     mirror_share: Share = 0.0
 
+    def _drifts(self, count: int, radius_m: float, random: np.random.Generator) -> np.ndarray:
+        """(2, count): each row's shift to the right in metres, and its turn in radians."""
+        most = [margin_m(radius_m) if self.shift_m is None else self.shift_m, math.radians(self.turn_deg)]
+        is_moved = random.random(count) < self.probability
+        return np.asarray(random.uniform(-1, 1, (count, 2)) * most * is_moved[:, None]).T
+
     def _move(
         self, batch: Batch, spaces: dict[str, Space], radius_m: float, bonnet_from: float, random: np.random.Generator
     ) -> None:
         """In place. `radius_m` is the vehicle's turning radius."""
         pictures, view = batch[CAMERA], spaces[CAMERA].view
         assert view
-        most = [margin_m(radius_m) if self.shift_m is None else self.shift_m, math.radians(self.turn_deg)]
-        is_moved = random.random(len(pictures)) < self.probability
-        shifts, turns = (random.uniform(-1, 1, (len(pictures), 2)) * most * is_moved[:, None]).T
+        shifts, turns = drifts = self._drifts(len(pictures), radius_m, random)
         rows = clear_rows(view, pictures.shape[1], bonnet_from)
-        for row in np.flatnonzero(is_moved):
+        for row in np.flatnonzero(drifts.any(axis=0)):
             source, target = without_bonnet(pictures[row], view, bonnet_from), moved(view, 0, shifts[row], turns[row])
             # Replay fills the edges in another way, so a policy that reads the shift from them gains nothing there.
             pictures[row, :rows] = synthesise([source], target, pictures.shape[1:], cv2.BORDER_REFLECT)[:rows]
-        aim_m = self.look_ahead_m or 1.5 * radius_m
-        steering = batch[ACTION][:, spaces[ACTION].names.index("steer")]
-        # Pure pursuit: a point at the distance L and at y to the side asks for a curvature of 2 y / L².
-        steering[:] = (steering - 2 * radius_m * (shifts + aim_m * turns) / aim_m**2).clip(-1, 1)
+        self._move_labels(batch, spaces, radius_m, drifts)
+
+    def _move_labels(self, batch: Batch, spaces: dict[str, Space], radius_m: float, drifts: np.ndarray) -> None:
+        (shifts, turns), aim_m = drifts, self.look_ahead_m or 1.5 * radius_m
+        for steering in _steerings(batch, spaces):
+            # Pure pursuit: a point at the distance L and at y to the side asks for a curvature of 2 y / L².
+            steering[:] = (steering - 2 * radius_m * (shifts + aim_m * turns) / aim_m**2).clip(-1, 1)
         for name in batch.keys() & PLACES:
-            places = batch[name].reshape(len(pictures), -1, 2) @ [1, 1j]
+            places = batch[name].reshape(len(shifts), -1, 2) @ [1, 1j]
             seen = (places - 1j * shifts[:, None]) * np.exp(-1j * turns[:, None])
             batch[name][:] = np.dstack([seen.real, seen.imag]).reshape(batch[name].shape)
 
@@ -70,7 +85,8 @@ class ViewAugmentation(Declared):
         """In place."""
         rows = random.random(len(batch[CAMERA])) < self.mirror_share
         batch[CAMERA][rows] = batch[CAMERA][rows, :, ::-1]
-        batch[ACTION][rows, spaces[ACTION].names.index("steer")] *= -1
+        for steering in _steerings(batch, spaces):
+            steering[rows] *= -1
         for name in batch.keys() & PLACES:
             batch[name][rows, ..., 1] *= -1
         if COMMAND in batch:

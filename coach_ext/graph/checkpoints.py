@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,15 @@ import numpy as np
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.files import Format
-from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, INTERVENTIONS, VALIDATION_ERROR, Row
+from coach_ext.core.signals import (
+    CONSTANT_ERROR,
+    EVALUATION_REWARD,
+    FITNESS,
+    INTERVENTIONS,
+    STEP,
+    VALIDATION_ERROR,
+    Row,
+)
 from coach_ext.core.spaces import Space
 from coach_ext.core.stored import reading, require, require_shape
 from coach_ext.policy.saved import USE_ANOTHER, SavedPolicy, read_member, unpacked_limit
@@ -66,13 +75,19 @@ class Progress:
         self.evaluations_since_best = 0
 
     def rank(self, signals: Row, threshold: float | None) -> bool:
-        """Take note of an evaluation, and say whether its policy is the best. Of equals, the later is."""
+        """Take note of an evaluation, and say whether its policy is the best.
+
+        Of equals, the later is. In replay, where ties are common, the one with the lower validation error is.
+        """
         reward, score = signals.get(EVALUATION_REWARD), score_of(signals)
         if self.episodes_to_threshold is None and reward is not None and threshold is not None and reward >= threshold:
             self.episodes_to_threshold = self.episodes
         improved = self.best_score is None or score > self.best_score
         self.evaluations_since_best = 0 if improved else self.evaluations_since_best + 1
         if not improved and score != self.best_score:
+            return False
+        is_replayed = INTERVENTIONS in signals and reward is None
+        if not improved and is_replayed and signals[VALIDATION_ERROR] > (self.best_validation_error or math.inf):
             return False
         self.best_score, self.best_training_steps, self.best_evaluation_reward = score, self.training_steps, reward
         self.best_validation_error = signals.get(VALIDATION_ERROR)
@@ -120,7 +135,7 @@ _SHAPE = {
 
 def _best_row(content: dict[str, Any]) -> Row:
     step = content["progress"].get("best_training_steps")
-    return {name: value for row in content["curve"] if row["Training Iter"] == step for name, value in row.items()}
+    return {name: value for row in content["curve"] if row[STEP] == step for name, value in row.items()}
 
 
 def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) -> None:
@@ -145,7 +160,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     with reading(path, USE_ANOTHER):
         content = _FORMAT.loads(read_member(path, _PROGRESS_MEMBER), path)
         require_shape(content, _SHAPE)
-        require_shape(content["curve"], [{"Training Iter": float}], "curve")
+        require_shape(content["curve"], [{STEP: float}], "curve")
         counts = (content["progress"].get(field.name, 0) for field in dataclasses.fields(Progress) if field.type is int)
         require(min(counts) >= 0, "a counter is below 0")
         require("signal" in (content.get("ranking") or ["signal"]), "its ranking lacks the signal")

@@ -134,7 +134,8 @@ def _write(source: Path, target: Path, overwrite: bool, with_keras: bool = True)
         _refuse_to_replace(path, overwrite)
     from coach_ext.policy import standalone, tflite  # They load ONNX.
 
-    file = find_checkpoint(source)
+    if (file := find_checkpoint(source)).suffix == ".onnx":
+        raise InputError(f"{source} is an export already. Give the run folder or the checkpoint that it came from.")
     make_parent(target)
     policy, checkpoint, random = read_policy(source), read_checkpoint(file), np.random.default_rng(0)
     spec, model, spaces = policy.spec, standalone.standalone_model(policy), standalone.input_spaces(policy.spec)

@@ -19,6 +19,7 @@ from coach_ext.core.signals import (
     GRADIENT_NORM,
     LEARNING_RATE,
     LOSS,
+    STEP,
     SUCCESS_RATE,
     VALIDATION_ERROR,
     Row,
@@ -72,7 +73,7 @@ def create_run_folder(root: Path, name: str) -> Path:
 class Curve:
     """The run's signals, written at once to the CSV and, if asked for, to TensorBoard and to `listener`."""
 
-    COUNTERS = ("Episode #", "Training Iter", "In Heatup", "Total steps", "Wall-Clock Time", "Training Time")
+    COUNTERS = ("Episode #", STEP, "In Heatup", "Total steps", "Wall-Clock Time", "Training Time")
 
     def __init__(self, folder: Path, tensorboard: bool) -> None:
         self.rows: list[Row] = []
@@ -100,7 +101,7 @@ class Curve:
         self._file.flush()
         if self._board:
             for name in row.keys() - self.COUNTERS:
-                self._board.add_scalar(name, row[name], int(row["Training Iter"]))
+                self._board.add_scalar(name, row[name], int(row[STEP]))
         if self.listener:
             self.listener(row)
 

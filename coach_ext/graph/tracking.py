@@ -9,9 +9,8 @@ from typing import Any
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError, missing_extra
-from coach_ext.core.signals import Row
+from coach_ext.core.signals import STEP, Row
 
-_STEP = "Training Iter"
 #: Left to itself, the library also sends the terminal's output, the code, and facts of the machine.
 _NOTHING_ELSE: dict[str, Any] = {
     "console": "off",
@@ -48,7 +47,7 @@ class Tracker:
                 reinit="create_new",  # The caller may have a run of its own open.
                 settings=wandb.Settings(**_NOTHING_ELSE),
             )
-            self._run.define_metric("*", step_metric=_STEP)
+            self._run.define_metric("*", step_metric=STEP)
         except Exception as error:
             raise InputError(
                 f"Weights & Biases did not start ({' '.join(str(error).split()).rstrip('.')}). "

@@ -8,7 +8,7 @@ from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.origins import declared_at
 from coach_ext.core.plain import declared_classes
 from coach_ext.graph.manager import BasicRLGraphManager
-from coach_ext.parameters.driving import OFFICIAL_SUITES
+from coach_ext.parameters.driving import OFFICIAL_SUITES, Longest6, Town05Long
 
 _ROOTS = (
     "schedule_params",
@@ -65,9 +65,8 @@ def _assign(holder: Declared, name: str, value: Any) -> None:
 
 def constructors() -> dict[str, Any]:
     """What a value may call: the package's classes of parameters, which only hold their fields, and the suites."""
-    return {
-        name: kind for name, kind in declared_classes().items() if name.isidentifier() and name[0] != "_"
-    } | OFFICIAL_SUITES
+    classes = {name: kind for name, kind in declared_classes().items() if name.isidentifier() and name[0] != "_"}
+    return classes | OFFICIAL_SUITES | {"Longest6": Longest6, "Town05Long": Town05Long}
 
 
 def _locate(graph: BasicRLGraphManager, node: ast.expr) -> tuple[Any, Any]:
@@ -97,6 +96,8 @@ def _locate(graph: BasicRLGraphManager, node: ast.expr) -> tuple[Any, Any]:
 def _value(node: ast.expr) -> Any:
     if isinstance(node, ast.List):
         return list(map(_value, node.elts))
+    if isinstance(node, ast.Dict) and all(isinstance(key, ast.Constant) for key in node.keys):
+        return {_literal(key): _value(item) for key, item in zip(node.keys, node.values, strict=True) if key}
     if not isinstance(node, ast.Call):
         return _literal(node)
     if not (kind := constructors().get(name := ast.unparse(node.func))):

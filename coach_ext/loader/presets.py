@@ -28,7 +28,7 @@ from coach_ext.parameters.driving import (
 
 _PACKAGE = Path(__file__).parents[1]
 _OTHER_WORLDS = {"doom": "Doom", "starcraft": "StarCraft", "control_suite": "Control Suite", "robosuite": "robosuite"}
-_AGENTS = "CIL, behaviour cloning, DAgger, DQN (double, dueling), actor-critic, SAC, MBPO, NES, tabular Q and random"
+_AGENTS = "CIL, cloning, DAgger, GAIL, DQN (double, dueling), actor-critic, SAC, MBPO, NES, tabular Q and random"
 
 
 def shipped_presets() -> dict[str, Path]:

@@ -180,7 +180,7 @@ class NetworkAgentParameters(AgentParameters):
         input_filter: The filters that the observations pass through on their way to the network.
         action_filters: `ActionFilter`s that are applied in order to the network's predictions, before the action's
             limits and the pedal rules. They are saved with the policy. Agents that learn from their own play (DQN, SAC,
-            MBPO, actor-critic, tabular Q and `CustomAgentParameters`) refuse them.
+            MBPO, GAIL, actor-critic, tabular Q and `CustomAgentParameters`) refuse them.
         network_wrappers: The network and its optimiser, as {"main": NetworkParameters(...)}. There is no other key.
     """
 

@@ -225,11 +225,11 @@ def find_checkpoint(path: Path, preferred: str = BEST_NAME) -> Path:
         for candidate in (path / CHECKPOINT_FOLDER / name, path / name):
             if candidate.is_file():
                 return candidate
-    if path == Path(PRETRAINED):  # Only now, so that the user's own run of that name comes first.
+    runs = sorted(path.glob(f"*/{CHECKPOINT_FOLDER}/{LAST_NAME}"), key=lambda found: found.stat().st_mtime)
+    if path == Path(PRETRAINED) and not runs:  # Only now, so that the user's own runs of that name come first.
         return PRETRAINED_FILE
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run folder or a .ckpt file, or check the path.")
-    runs = sorted(path.glob(f"*/{CHECKPOINT_FOLDER}/{LAST_NAME}"), key=lambda found: found.stat().st_mtime)
     hint = f"The latest run in it is {runs[-1].parents[1]}." if runs else "Give a run folder or a .ckpt file."
     raise InputError(f"{path} holds no checkpoint. {hint}")
 

@@ -12,7 +12,7 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.stored import reading, require_shape
 from coach_ext.driving.benchmark.folder import BenchmarkResult, benchmarks_in, read_benchmark
 from coach_ext.graph.run_folder import PARAMETERS_FORMAT, PARAMETERS_NAME, RESULT_NAME, TEST_FOLDER, result_in
-from coach_ext.report.sources import find_paths, read_results, short_names
+from coach_ext.report.sources import find_paths, is_run, read_results, short_names
 
 Item = TypeVar("Item")
 _RESULT = {
@@ -177,7 +177,7 @@ def find_methods(
     notes: list[str] = []
     for root, everything in {path.resolve(): find_paths([path]) for path in paths}.items():
         found, read = [path for path in everything if path not in without], []
-        for run in (own := [path for path in found if (path / RESULT_NAME).is_file()]):
+        for run in (own := [path for path in found if is_run(path)]):
             homes.append(home := run if found == [run] and root.is_relative_to(run) and not joins_runs else run.parent)
             runs.setdefault(home, []).extend([run] * (run not in runs.get(home, ())))
         for path in (path for path in found if path not in own):

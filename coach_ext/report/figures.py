@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coach_ext.agents.imitation.diagnosis import Diagnosis
-from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, VALIDATION_ERROR
-from coach_ext.report.sources import STEP_COLUMN, RunRecord
+from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, STEP, VALIDATION_ERROR
+from coach_ext.report.sources import RunRecord
 
 #: Okabe and Ito's colours, which the colour-blind can tell apart.
 RUN_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -38,9 +38,9 @@ def over_seeds(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndar
 
 def _draw_signal(axes: Axes, runs: Sequence[RunRecord], name: str, style: str, colour: str) -> None:
     curves = [
-        (run.curve[STEP_COLUMN][known], run.curve[name][known])
+        (run.curve[STEP][known], run.curve[name][known])
         for run in runs
-        if name in run.curve and (known := np.isfinite(run.curve[name] + run.curve[STEP_COLUMN])).any()
+        if name in run.curve and (known := np.isfinite(run.curve[name] + run.curve[STEP])).any()
     ]
     if len(curves) == 1:
         axes.plot(*curves[0], style, color=colour, markersize=4)

@@ -46,8 +46,8 @@ def _route(episode: ScoredEpisode) -> tuple[float, ...]:
 
 def _test(episode: ScoredEpisode) -> tuple[Hashable, ...]:
     scene = episode.details.get("scene", {})
-    limit_s = round(episode.summary.get("time_out", 0))
-    return episode.task, _route(episode), episode.weather, scene.get("cars", 0), scene.get("walkers", 0), limit_s
+    traffic = scene.get("cars", 0), scene.get("walkers", 0)
+    return episode.task, _route(episode), episode.weather, *traffic, *episode.protocol
 
 
 def _world(episode: ScoredEpisode) -> int | None:

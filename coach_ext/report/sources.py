@@ -12,17 +12,16 @@ from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, Diagnosis
 from coach_ext.core import console
 from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError
-from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, SUCCESS_RATE, VALIDATION_ERROR
+from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, STEP, VALIDATION_ERROR
 from coach_ext.core.stored import reading, require, require_shape
 from coach_ext.core.text_tables import read_numbers
 from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, benchmarks_in, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
 from coach_ext.driving.benchmark.official_files import METRICS_NAME, SUMMARY_NAME
-from coach_ext.driving.benchmark.results_file import is_results_file, read_results_file
+from coach_ext.driving.benchmark.results_file import RESULTS_NAME, is_results_file, read_results_file
 from coach_ext.graph.run_folder import CURVE_NAME, RESULT_NAME, TEST_FOLDER, result_in
 
-STEP_COLUMN = "Training Iter"
-CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD, SUCCESS_RATE)
+CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD)
 _SHOWN_RESULT = {
     "status": str,
     "training_steps": int,
@@ -32,7 +31,7 @@ _SHOWN_RESULT = {
 }
 #: The ticks of an axis overflow near the largest float.
 _LARGEST_SIGNAL = 1e300
-_MARKERS = (RESULT_NAME, INDEX_NAME, SUMMARY_NAME, METRICS_NAME)
+_MARKERS = (INDEX_NAME, SUMMARY_NAME, METRICS_NAME)
 
 
 @dataclass(frozen=True)
@@ -82,8 +81,13 @@ def _identity(result: BenchmarkResult) -> tuple[Any, ...]:
     return result.suite, *(result.index.get(name) for name in ("policy_sha256", "backend_label", "seed"))
 
 
+def is_run(folder: Path) -> bool:
+    """The official evaluator's results file may have the name of ours."""
+    return (folder / RESULT_NAME).is_file() and not is_results_file(folder / RESULT_NAME)
+
+
 def _is_source(path: Path) -> bool:
-    return path.is_file() or any((path / marker).is_file() for marker in _MARKERS)
+    return path.is_file() or is_run(path) or any((path / marker).is_file() for marker in _MARKERS)
 
 
 def _below(path: Path, depth: int) -> list[Path]:
@@ -91,7 +95,8 @@ def _below(path: Path, depth: int) -> list[Path]:
         return [path]
     children = sorted(child for child in path.iterdir() if child.is_dir() and child.name[0] != ".") if depth else []
     # Beside the folders of our own towns, a results file only repeats them.
-    files = [] if benchmarks_in(path) else sorted(filter(is_results_file, path.iterdir()))
+    repeats = {path / RESULTS_NAME} if benchmarks_in(path) else set()
+    files = sorted(filter(is_results_file, set(path.iterdir()) - repeats))
     return files + [found for child in children for found in _below(child, depth - 1)]
 
 
@@ -109,7 +114,7 @@ def _read_run(folder: Path, name: str) -> RunRecord:
         require_shape(result := result_in(folder), _SHOWN_RESULT)
     with reading(folder / CURVE_NAME):
         require((folder / CURVE_NAME).is_file(), "there is no such file")
-        curve = read_numbers(folder / CURVE_NAME, [STEP_COLUMN], CURVE_COLUMNS, blanks=True)
+        curve = read_numbers(folder / CURVE_NAME, [STEP], CURVE_COLUMNS, blanks=True)
         require(not any((np.abs(values) > _LARGEST_SIGNAL).any() for values in curve.values()), "a number is too large")
     diagnosis = Diagnosis.read(folder / DIAGNOSIS_NAME) if (folder / DIAGNOSIS_NAME).exists() else None
     return RunRecord(name, result, curve, diagnosis, folder)
@@ -134,7 +139,9 @@ def find_paths(paths: Sequence[Path]) -> list[Path]:
             raise InputError(f"{path} does not exist. Give a run folder, a benchmark folder or a log.")
         inside = _below(path, 3) or [path]
         found += [
-            item.parent if item.name in (RESULT_NAME, INDEX_NAME) or (item.parent / INDEX_NAME).exists() else item
+            item.parent
+            if (item.name == RESULT_NAME and is_run(item.parent)) or (item.parent / INDEX_NAME).exists()
+            else item
             for item in inside
         ]
     return list(dict.fromkeys(path.resolve() for path in found))
@@ -151,7 +158,7 @@ def find_sources(paths: Sequence[Path]) -> Sources:
     found, sources = find_paths(paths), Sources()
     for path, name in zip(found, short_names(found), strict=True):
         try:
-            if (path / RESULT_NAME).is_file():
+            if is_run(path):
                 run, test = _read_run(path, name), path / TEST_FOLDER
                 for town in (town for town in benchmarks_in(test) if town not in found):
                     sources.add_benchmark(name, read_benchmark(town))

@@ -49,6 +49,17 @@ def test_the_presets_fitness_is_what_evolves_and_ranks_and_episodes_are_cut():
     assert float(csv_rows(Path(result["run_folder"], CURVE_NAME))[0]["Evaluation Fitness"]) < 0
 
 
+def test_a_small_sigma_learns_as_well_as_a_large_one():
+    agent = toy.evolution(sigma=0.0001)
+    agent.network_wrappers["main"].learning_rate = 0.00003
+    assert toy.preset(agent, steps=20, kind="discrete").improve(seed=1)["best_evaluation_reward"] == 5
+
+
+def test_generations_of_equals_are_reported_once(capsys):
+    toy.preset(toy.evolution(fitness=lambda episode: 7), steps=7).improve()
+    assert capsys.readouterr().err.count("all candidates were equally fit, so nothing is learnt. Unless 7 is") == 1
+
+
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one():
     first = toy.preset(toy.evolution(), steps=2).improve()
     resumed = toy.preset(toy.evolution(), steps=4).improve(restore=first["run_folder"])

@@ -10,7 +10,7 @@ import pytest
 
 from coach_ext import open_dataset
 from coach_ext.data.dataset import Store
-from tests.data.recordings import inspect, tub_v1, tub_v2, write_picture
+from tests.data.recordings import inspect, tub_v1, tub_v2, udacity, write_picture
 from tests.support import coach, refusal
 
 
@@ -234,3 +234,54 @@ def test_a_tub_with_two_picture_sizes_says_how_to_keep_both():
     assert "give --resize 12x16" in coach("convert", "tub", "-o", "some").errors
     coach("convert", "tub", "-o", "out", "--resize", "12x16")
     assert found("forward_camera") == [[20 * index] for index in range(8)]
+
+
+@pytest.mark.parametrize("header", ["SteeringAngle", "steer_cmd"])
+def test_a_plain_angle_gives_way_to_any_spelling_of_the_steering(header):
+    coach("convert", log(f"image,angle,{header}\n" + rows("{i}.png,0.9,{steer}")), "-o", "out")
+    np.testing.assert_allclose(found("forward_camera", "action"), STEERING, atol=1e-6)
+
+
+@pytest.mark.parametrize(("header", "mps"), [("SpeedKmh", 10), ("speedMPH", 16.093), ("velocityMps", 36)])
+def test_a_unit_needs_no_underscore(header, mps):
+    coach("convert", log(f"image,steer,{header}\n" + rows("{i}.png,0,36")), "-o", "out")
+    np.testing.assert_allclose(found("measurements"), [[mps]] * 6, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "cells", ["4 4 4 4 1 2", "LANEFOLLOW RoadOption.LANEFOLLOW lane_follow CHANGELANELEFT turn_left RoadOption.RIGHT"]
+)
+def test_the_commands_of_carla_09(cells):
+    text = "".join(f"{index}.png,0,{cell}\n" for index, cell in enumerate(cells.split()))
+    coach("convert", log("image,steer,command\n" + text), "-o", "out")
+    assert found("high_level_command") == [[0], [0], [0], [0], [1], [2]]
+
+
+def test_commands_that_are_mostly_right_turns_earn_a_warning():
+    text = "image,steer,command\n" + rows("{i}.png,0,4", 5) + "5.png,0,2\n"
+    assert "read as CARLA 0.8's right turn" in coach("convert", log(text), "-o", "out").errors
+
+
+@pytest.mark.parametrize(("header", "step"), [("time_s", 0.05), ("timestamp_ms", 50), ("milliseconds", 50)])
+def test_a_header_gives_the_unit_of_its_time_stamps(header, step):
+    text = "".join(f"{index}.png,0,{index * step:g}\n" for index in range(6))
+    coach("convert", log(f"image,steer,{header}\n" + text), "-o", "out")
+    assert inspect()["source"]["vehicle"] == "fps=20"
+
+
+def test_an_infinite_cell_and_a_footer_cost_only_their_rows():
+    text = "image,steer\n" + rows("{i}.png,{steer}").replace("5.png,0.3", "5.png,inf") + "Recording stopped,by,me\n"
+    coach("convert", log(text), "-o", "out")
+    np.testing.assert_allclose(found("forward_camera", "action"), STEERING[:5], atol=1e-6)
+
+
+@pytest.mark.parametrize(("folder", "encoding"), [("김민수/바탕 화면", "cp949"), ("許功蓋/桌面", "big5")])
+def test_a_folder_in_an_encoding_that_is_not_read_does_not_hide_the_pictures(folder, encoding):
+    coach("convert", log(rows(f"C:/Users/{folder}/{{i}}.png,{{steer}}"), encoding=encoding), "-o", "out")
+    np.testing.assert_allclose(found("forward_camera", "action"), STEERING, atol=1e-6)
+
+
+def test_leaving_a_column_out_keeps_udacitys_layout(tmp_path):
+    coach("convert", udacity(tmp_path), "-o", "out", "--columns", "brake=none")
+    assert inspect()["fields"]["action"]["names"] == ["steer", "throttle"]
+    assert found("measurements")[0] == pytest.approx([10.12345 * 0.44704])

@@ -3,13 +3,14 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from coach_ext import Camera, convert, load_policy, open_dataset
+from coach_ext import Camera, convert, load_policy, open_dataset, write_dataset
 from coach_ext.data.dataset import Store
 from tests.data import todays_recordings as made
 from tests.data.recordings import FRAMES, inspect, write_picture
@@ -268,3 +269,101 @@ def test_cut_and_mutated_files_give_a_message_or_a_counted_skip(tmp_path, write,
         if status == 0:
             found = inspect(out)
             assert found["skipped"] or (number >= 4 and found["frames"] == FRAMES)
+
+
+STATES = np.float32(np.arange(60).reshape(30, 2) + 1)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "episodes", "action_shape"),
+    [
+        ({"obs": STATES.reshape(3, 10, 2), "actions": np.arange(30).reshape(3, 10) % 3}, [10] * 3, ()),
+        ({"obs": np.zeros((30, 16, 16, 3), np.uint8), "actions": np.zeros((30, 8, 2))}, [30], (8, 2)),
+        ({"obs": STATES, "actions": STATES, "terminals": np.zeros(30), "dones": np.arange(30) == 9}, [10, 20], (2,)),
+        ({"obs": STATES, "actions": STATES, "traj_lengths": [12, 18]}, [12, 18], (2,)),
+    ],
+)
+def test_the_episodes_of_plain_arrays(arrays, episodes, action_shape):
+    np.savez("steps.npz", **arrays)
+    convert("steps.npz", "out")
+    assert (lengths(), columns()["action"].shape[1:]) == (episodes, action_shape)
+
+
+def test_a_vector_environments_rollout_is_read_along_its_first_axis():
+    steps, dones = STATES.reshape(2, 15, 2).swapaxes(0, 1), np.zeros((15, 2), bool)
+    dones[4, 0] = True
+    np.savez("steps.npz", obs=steps, actions=steps, dones=dones)
+    convert("steps.npz", "out")
+    assert lengths() == [5, 10, 15]
+    np.testing.assert_array_equal(columns()["observation"], STATES)
+
+
+def test_what_follows_from_an_action_is_no_observation():
+    later = dict.fromkeys(("logp", "advantages", "returns_to_go", "success", "raw_rewards", "nextstates"), STATES[:, 0])
+    np.savez("steps.npz", states=STATES, goal=STATES, actions=STATES, **later)
+    assert "states, goal are the observations" in coach("convert", "steps.npz", "-o", "out").output
+    assert set(columns()) == {"states", "goal", "action"}
+
+
+def test_alohas_compressed_pictures():
+    picture = np.full((24, 32, 3), (200, 100, 0), np.uint8)
+    with h5py.File("episode_0.hdf5", "w") as file:
+        file["action"] = file["observations/qpos"] = STATES
+        file["observations/images/top"] = np.tile(np.pad(cv2.imencode(".jpg", picture)[1], (0, 50)), (30, 1))
+    convert("episode_0.hdf5", "out")
+    np.testing.assert_allclose(columns()["images_top"][29], picture, atol=3)
+
+
+def test_resizing_keeps_arrays_of_another_size():
+    Path("steps").mkdir()
+    for side in (24, 32):
+        np.savez(f"steps/{side}.npz", obs=np.full((30, side, side, 6), side, np.uint8), actions=STATES)
+    convert("steps", "out", resize=(10, 10))
+    np.testing.assert_array_equal(columns()["observation"][::30], np.ones((2, 10, 10, 6)) * [[[[24]]], [[[32]]]])
+
+
+def test_robomimics_raw_file_gives_way_to_the_one_with_observations(tmp_path):
+    shutil.copy(raw := made.robomimic(tmp_path / "lift"), "lift/low_dim.hdf5")
+    with h5py.File(raw, "a") as file:
+        for demo in file["data"].values():
+            del demo["obs"]
+    assert "left out: demo.hdf5" in coach("convert", "lift", "-o", "out").output
+    assert (lengths(), "eef_pos" in columns()) == ([4, 4], True)
+
+
+@pytest.mark.parametrize(
+    ("names", "inputs", "action"),
+    [
+        ({"action": "actions", "observation.state": "state", "observation.images.top": "im"},
+         {"state", "im"}, ["action"]),
+        ({"action": "action.arm", "observation.state": "action.hand"}, {"observation"}, ["state", "action"]),
+    ],
+)  # fmt: skip
+def test_lerobot_features_under_other_names(tmp_path, names, inputs, action):
+    table = pq.read_table(data := made.lerobot(tmp_path / "robot", pictures="image"))
+    pq.write_table(table.rename_columns(names), data)
+    info = json.loads(Path("robot/meta/info.json").read_text())
+    info["features"] = {names.get(key, key): item for key, item in info["features"].items()}
+    Path("robot/meta/info.json").write_text(json.dumps(info))
+    convert("robot", "out")
+    assert set(columns()) - {"action", "reward", *Store(Path("out")).manifest.labels} == inputs
+    np.testing.assert_array_equal(columns()["action"], np.hstack([VALUES[key] for key in action]))
+
+
+def test_an_output_inside_its_recording_resumes(tmp_path):
+    made.lerobot(tmp_path / "robot", pictures="image")
+    assert convert("robot", "robot/out") == convert("robot", "robot/out")
+
+
+@pytest.mark.parametrize("to", ["minari", "lerobot"])
+def test_an_export_keeps_dotted_names_and_labels(tmp_path, to):
+    made.lerobot(tmp_path / "robot", pictures="image")
+    convert("robot", "first")
+    with write_dataset("second") as writer:
+        writer.add_episode({"observation": STATES, "action": STATES, "timestamp": STATES[:, 0] + 100})
+    for name in ("first", "second"):
+        convert(name, f"{name}-v0", to=to)
+        convert(f"{name}-v0", f"{name}_again")
+        before, after = (Store(Path(folder)) for folder in (name, f"{name}_again"))
+        assert (after.fields, list(after.manifest.labels)) == (before.fields, list(before.manifest.labels))
+    np.testing.assert_array_equal(columns("second_again")["timestamp"], STATES[:, 0] + 100)

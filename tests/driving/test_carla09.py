@@ -23,7 +23,7 @@ from coach_ext.driving.car import MASS_KG
 from coach_ext.driving.drivers.expert import Expert
 from coach_ext.driving.episode import Episode
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.world import OTHER, PLAYER, Scene
+from coach_ext.driving.world import OTHER, PLAYER, Pose, Scene
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
 from tests.support import DAGGER_LINES, TINY_PRESET, Constant, coach, refusal, shared, tiny_preset_with, train
@@ -232,3 +232,18 @@ def test_collect_and_training_with_periodic_evaluation(server, tmp_path, dataset
     assert outcome.output.count("episodes in Town02 (CARLA 0.9.16)") == 2
     assert "pictures come from builtin, and it drives in carla09" in outcome.errors
     assert list(run.glob("videos/*.mp4"))
+
+
+def test_the_lights_of_a_later_town_are_matched_by_their_stop_lines(server):
+    server(map=str(shared("towns/Town07.xodr")))
+    town, choice = baked_town("Town07"), BackendChoice.of(CarlaEnvironmentParameters(backend="carla09"))
+    scene = Scene(Pose(*town.line(int(np.argmax(town.lanes["light"] >= 0)))[0].tolist()))
+    with choice.open(town, {}, 1, Path()) as environment:
+        environment.backend.reset(0, scene)
+        assert environment.backend.identity.label == "CARLA 0.9.16"
+        assert set(environment.backend.world(0).lights.tolist()) >= {0, 2}
+
+
+def test_a_town_that_the_server_lacks_is_named(server):
+    server(maps=["Town01"])
+    assert "The server has no Town02. Add CARLA's AdditionalMaps" in refusal(*BENCHMARK, "out")

@@ -356,3 +356,46 @@ def test_the_suites_tell_a_good_driver_from_a_blind_one(driver, suite, least, mo
     assert (
         least <= np.mean([item["driving_score"] for item in coach_ext.benchmark(driver, suite, "out").episodes]) <= most
     )
+
+
+def official_file(path, score, length=1000, **more):
+    records = [
+        {"route_id": f"RouteScenario_{index}", "status": "Completed", "infractions": {}}
+        | {"scores": {"score_route": 100, "score_penalty": score / 100, "score_composed": score}}
+        | {"meta": {"route_length": length}}
+        for index in range(3)
+    ]
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(json.dumps({"_checkpoint": {"records": records}, "suite": "mine", "rules": "2.0"} | more))
+
+
+@pytest.mark.parametrize(("other", "difference"), [({}, 30), ({"length": 2500}, None), ({"rules": "2.1"}, None)])
+def test_scores_compare_only_under_the_same_rules_and_on_the_same_routes(other, difference):
+    official_file("a/result.json", 50)
+    official_file("b/result.json", 80, **other)
+    found = [item for item in coach_ext.compare(["a", "b"]) if item["metric"] == "driving_score"]
+    assert [(item["mean"], item["difference"]) for item in found] == [(50, None), (80, difference)]
+
+
+def test_a_suite_of_the_leaderboard_and_a_camera_can_be_set_by_an_override():
+    changes = "env_params.test_suite=Longest6('Town03'); env_params.cameras={'forward_camera': Camera(fov_deg=90)}"
+    town = coach_ext.load_preset("CARLA_Quick", changes).env_params
+    assert (town.test_suite, town.cameras["forward_camera"].fov_deg) == (coach_ext.Longest6("Town03"), 90)
+
+
+def test_routes_may_be_chosen_by_a_range_and_by_a_layered_maps_name():
+    assert [route.id for route in listed_routes(coach_ext.Longest6(routes=["0-2", 7]))] == ["0", "1", "2", "7"]
+    assert {route.town for route in listed_routes(LeaderboardSuite("Longest6", town="Town03_Opt"))} == {"Town03"}
+
+
+def test_a_results_file_in_the_output_folder_is_not_replaced():
+    official_file("out/results.json", 50)
+    assert "would be replaced" in refusal("benchmark", "forward", "--suite", "Longest6", "--routes", "3,8", "-o", "out")
+    assert coach_ext.compare("out")[0]["routes"] == 3
+
+
+def test_a_route_on_which_the_car_never_moves_adds_no_rate_per_km():
+    Path("parked.py").write_text("class Parked:\n    cameras = []\n    def act(self, seen): return 0, 0, 1\n")
+    coach_ext.benchmark("parked.py:Parked", LeaderboardSuite(route_file((STREET, "")), cars=0, rules="1.0"), "out")
+    rates = json.loads(Path("out/results.json").read_text())["_checkpoint"]["global_record"]["infractions"]
+    assert max(rates.values()) == 0

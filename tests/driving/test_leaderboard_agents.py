@@ -94,6 +94,19 @@ def test_a_sensor_that_is_not_offered_is_refused_by_name(before, after, words):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    "method",
+    [
+        "def __init__(self, path, route_index=None): super().__init__(path)",
+        "def set_global_plan(self, *plans): super().set_global_plan(*plans); self.seen.clear()",
+    ],
+)
+def test_an_agent_of_the_first_version_is_set_up_before_it_gets_its_plan(method):
+    file = agent(AGENT.replace("    def sensors", f"    {method}\n\n    def sensors"))
+    suite = LeaderboardSuite(route_file((SHORT, "")), cars=0, rules="2.0")
+    assert coach_ext.benchmark(file, suite, "out", agent_config="seen.json").episodes[0]["driving_score"] == 100
+
+
 def test_the_exported_agent_finds_the_commands_and_target_points_that_the_policy_learnt_with():
     stand_ins.install()
     from coach_ext.driving.leaderboard.exported_agent import Plan

@@ -9,14 +9,15 @@ import pytest
 
 import coach_ext
 from coach_ext import Camera, ViewAugmentation, load_policy, write_dataset
-from coach_ext.core.driving_spaces import ACTION_SPACE, COMMAND_SPACE
+from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMANDS_SPACE, COMMAND_SPACE
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.dataset import Store
 from coach_ext.data.track import read_track, with_hindsight
 from coach_ext.filters.views import moved, synthesise
+from coach_ext.graph.checkpoints import Progress
 from coach_ext.graph.run_folder import CURVE_NAME
 from tests.data.recordings import tub_v2
-from tests.support import coach, refusal, train
+from tests.support import coach, last_state, refusal, train
 
 CAMERA = Camera(fov_deg=90, forward_m=1, up_m=1.5, pitch_deg=-10, height=48, width=64)
 RADIUS_M, BEND_M, TURNING_M = 40.0, 0.5, 4.0
@@ -136,6 +137,28 @@ def test_a_mirrored_view_has_the_opposite_labels():
     np.testing.assert_allclose(
         [*batch["action"][0], *batch["route_ahead"][0, 0], *batch["high_level_command"]], [-0.1, 0.5, 0, 4.9, -0.3, 2]
     )
+
+
+def test_mirroring_swaps_the_changes_of_lane_and_a_chunk_of_one_step():
+    batch, spaces = batch_of(2)
+    batch |= {"high_level_command": np.uint8([4, 5]), "action@[0]": batch.pop("action")[:, None]}
+    spaces["high_level_command"] = ALL_COMMANDS_SPACE
+    ViewAugmentation(mirror_share=1)._mirror(batch, spaces, np.random.default_rng(0))
+    assert (batch["high_level_command"].tolist(), batch["action@[0]"][0, 0, 0]) == ([5, 4], pytest.approx(-0.1))
+
+
+def test_a_paths_statistics_are_those_of_the_moved_views(tmp_path):
+    head = "agent_params.network_wrappers['main'].heads_parameters=[PathHeadParameters()]"
+    run, _ = train(tmp_path / "runs", drive(frames=300), f"improve_steps=TrainingSteps(1); {head}", preset="Driving_BC")
+    (deviation,) = (value for name, value in last_state(run).items() if name.endswith("path statistics/1"))
+    # The first point lies 2 m ahead. Four views in five are shifted by up to 1 m, and turned by up to 8 degrees.
+    assert deviation[0, 1] == pytest.approx((0.8 * (1 + (2 * np.radians(8)) ** 2) / 3) ** 0.5, rel=0.15)
+
+
+def test_of_policies_with_equally_many_interventions_the_lower_error_is_the_best():
+    progress = Progress(0)
+    signals = [{"Interventions per km": 0.0, "Validation Error": error} for error in (0.1, 0.5, 0.05)]
+    assert [progress.rank(row, None) for row in signals] == [True, False, True]
 
 
 def test_replay_chooses_the_checkpoint_and_a_policy_that_the_constant_beats_is_warned_of(tmp_path):

@@ -4,28 +4,32 @@ import os
 import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from coach_ext.driving.backends.choice import BackendChoice
+from coach_ext.driving.checkup import check_backend
+from coach_ext.driving.roads.town import baked_town
 from tests.support import ROOT, coach
 
 FAKE_DOCKER = """#!/bin/sh
 shift 7
 echo "$1" >> calls
 case $1 in
-    run) exit "$RUN_STATUS" ;;
+    run) echo "$DRIVER" > driver; exit "$RUN_STATUS" ;;
     logs) echo "no Vulkan driver in $4" ;;
     down) exit 9 ;;
 esac
 """
 
 
-def evaluate(folder, profile, status):
+def evaluate(folder, profile, status, policy="best.ckpt"):
     (folder / "docker").write_text(FAKE_DOCKER)
     (folder / "docker").chmod(0o755)
     (folder / "best.ckpt").touch()
     environment = os.environ | {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "RUN_STATUS": str(status)}
-    command = ["sh", ROOT / "docker" / "evaluate.sh", profile, "best.ckpt", "my results"]
+    command = ["sh", ROOT / "docker" / "evaluate.sh", profile, policy, "my results"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == status
     return (folder / "calls").read_text().split(), done.stderr
@@ -41,6 +45,13 @@ def test_the_servers_log_is_kept_and_shown_on_failure(tmp_path, profile, status)
 
 def test_the_builtin_profile_has_no_server_log(tmp_path):
     assert evaluate(tmp_path, "builtin", 1) == (["run", "down"], "")
+
+
+@pytest.mark.parametrize(("policy", "driver"), [("best.ckpt", "/policy"), ("pretrained", "pretrained")])
+def test_the_pretrained_driver_is_the_images_own(tmp_path, policy, driver):
+    (tmp_path / "pretrained").mkdir()  # As an earlier evaluation's results may be called.
+    evaluate(tmp_path, "builtin", 0, policy)
+    assert (tmp_path / "driver").read_text().strip() == driver
 
 
 def test_composes_servers_get_a_graphics_driver_and_wait_for_us():
@@ -68,3 +79,8 @@ def test_the_doctor_does_not_ask_an_intel_mac_to_reinstall(monkeypatch, machine,
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
     monkeypatch.setattr(platform, "machine", lambda: machine)
     assert remedy in coach("doctor", status=1).output
+
+
+def test_the_doctors_drive_works_in_a_town_without_start_spots():
+    findings = list(check_backend(BackendChoice(), baked_town("Town07"), Path()))
+    assert [(item.subject, item.remedy) for item in findings[1:]] == [("frames", None), ("step and units", None)]

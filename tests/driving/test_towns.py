@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import coach_ext
-from coach_ext import DrivingSuite, DrivingTask, RecordingParameters
+from coach_ext import DrivingSuite, DrivingTask, InputError, RecordingParameters
 from coach_ext.core.driving_spaces import ALL_COMMAND_NAMES, camera_space
 from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.backends.builtin.camera import faces
@@ -139,6 +141,21 @@ def test_a_ring_road_closes(xodr):
     (result,) = driven(maps.ring(xodr), [((-51.75, -50, 90), (51.75, -50, -90))])
     assert is_clean(result)
     assert result.progress_m == pytest.approx(np.pi * 51.75, abs=1)
+
+
+def test_a_map_may_have_a_namespace_and_words_for_ids(xodr):
+    text = Path(maps.straight(xodr)).read_text().replace("<OpenDRIVE>", '<OpenDRIVE xmlns="http://code.asam.net/x">')
+    text = re.sub(r'((?:elementId|Road|junction)=|(?:junction|length="\d+") id=)"(\d)"', r'\1"road \2"', text)
+    (other := xodr.with_name("words.xodr")).write_text(text)
+    assert text.count('"road ') == 16
+    (result,) = driven(str(other), [((50, 1.75, 0), (150, 1.75, 0))])
+    assert is_clean(result)
+
+
+def test_a_map_in_utm_coordinates_is_refused(xodr):
+    xodr.write_text(Path(maps.straight(xodr)).read_text().replace('y="0"', 'y="5420000"'))
+    with pytest.raises(InputError, match="5,420 km from its origin"):
+        load_town(str(xodr))
 
 
 def test_the_expert_halts_at_a_stop_sign_and_keeps_to_the_limit(xodr):

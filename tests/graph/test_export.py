@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from coach_ext import load_policy
+from coach_ext import ImageObservationSpace, load_policy
 from coach_ext.core.driving_spaces import camera_space
 from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.roads.town import baked_town
@@ -52,6 +52,13 @@ def rich_run(tmp_path_factory):
     preset = tiny_preset_with(folder, *RICH_LINES)
     coach("collect", "-p", preset, "-o", folder / "data")
     return train(folder / "runs", folder / "data", "improve_steps=TrainingSteps(30)", "-onnx", preset=preset)[0]
+
+
+@pytest.mark.parametrize("size", [(11, 15), (22, 50), (40, 50)])
+def test_the_exported_resizing_is_the_filters_also_where_one_side_grows(size):
+    shrink, space = ObservationRescaleToSizeFilter(ImageObservationSpace((*size, 3))), camera_space(height=30, width=40)
+    noise = np.random.default_rng(0).integers(256, size=(1, 30, 40, 3), dtype=np.uint8)
+    np.testing.assert_allclose(shrink._traced(noise, space).astype(int), shrink.apply(noise, space), atol=1)
 
 
 def exported_actions(path, inputs):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coach_ext.agents.base import EPISODES_PLAYED, STEPS_PLAYED, Agent, Plan
-from coach_ext.core import interrupts
+from coach_ext.core import console, interrupts
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
 from coach_ext.core.errors import RunError
 from coach_ext.core.fingerprint import fingerprint
@@ -24,7 +24,7 @@ from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.spec import PolicySpec
 from coach_ext.workers.pool import Cluster, open_pool
 
-_CANDIDATES_PER_TASK = 2
+_CANDIDATES_PER_TASK, _FLAT_GENERATIONS = 2, 5
 
 
 class Candidate(NamedTuple):
@@ -146,6 +146,12 @@ class Evolution(Agent, parameters=NESAgentParameters):
         self._pool, self.model = self._held.enter_context(open_pool(self._cluster)), self.new_learner(None)
         blocks = self.model.network.blocks
         self._evolving = [item for name in self.plan.layout.acting_blocks() for item in blocks[name].trainable_weights]
+        # Random output weights would outweigh a small sigma, so that all candidates act alike and none is fitter.
+        # A checkpoint or an initial policy is loaded after this.
+        for item in self.plan.layout.heads.values():
+            for variable in (part for name in item.branches for part in blocks[name].trainable_weights[-2:]):
+                variable.assign(np.zeros(variable.shape, np.float32))
+        self._flat_generations = 0
 
     def begin(self, folder: Path, earlier_run: Path | None) -> None:
         scorer = Scorer(self.parameters, self.spec, self.plan.domain, folder)
@@ -166,6 +172,12 @@ class Evolution(Agent, parameters=NESAgentParameters):
         candidates = generation.candidates(parameters.population_size, parameters.mirrored_sampling)
         with interrupts.deferred(False):  # Playing takes long, and changes nothing.
             fitness, rewards, steps = np.array(list(self._score(candidates, generation))).T
+        self._flat_generations = self._flat_generations + 1 if fitness.min() == fitness.max() else 0
+        if self._flat_generations == _FLAT_GENERATIONS:
+            console.warn(
+                f"In {_FLAT_GENERATIONS} generations in a row, all candidates were equally fit, so nothing is learnt. "
+                f"Unless {fitness[0]:g} is the best possible, raise sigma, or use a fitness that tells them apart."
+            )
         gradient = generation.gradient(candidates, utilities_of(fitness, parameters.fitness_shaping))
         parts = dict(zip(map(id, self._evolving), gradient, strict=True))
         signals = self.model.optimiser.descend(

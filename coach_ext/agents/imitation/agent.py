@@ -141,6 +141,8 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
 
     def _held_out_replay(self) -> LogReplay | None:
         store = self.data.store
+        if not self.data.held_out.any():
+            return None
         try:
             return LogReplay(
                 store, declared_vehicle(store), self.spec.pipelines, self.spec.actions, self.data.held_out[: len(store)]

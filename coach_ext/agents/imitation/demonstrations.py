@@ -38,6 +38,7 @@ from coach_ext.data.track import bonnet_from, declared_vehicle, named_column, re
 from coach_ext.filters.action import has_pedals
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.filters.reprojection import UNDECLARED_CAMERA
+from coach_ext.filters.view_augmentation import CHUNK_OF_ONE
 from coach_ext.networks.heads.regression import SpeedHeadParameters
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT, Layout
 from coach_ext.parameters.agent import CILAgentParameters
@@ -319,6 +320,14 @@ class Drives(Demonstrations):
             views._mirror(batch, self._spaces, random)
         return batch
 
+    def sample(self, keys: Collection[str]) -> Batch:
+        batch = super().sample(keys)
+        if self._vehicle:  # Moved paths spread far wider than recorded ones.
+            views, radius_m = self._agent.view_augmentation, self._vehicle[0]
+            drifts = views._drifts(len(next(iter(batch.values()))), radius_m, np.random.default_rng(0))
+            views._move_labels(batch, self._spaces, radius_m, drifts)
+        return batch
+
     def _with_side_cameras(self, number: int) -> Batch:
         memory, indices = self._agent.memory, self._sampler.indices(number)
         if not memory.side_camera_share:
@@ -361,7 +370,7 @@ def _check_views(agent: CILAgentParameters, plan: Plan) -> None:
     if "steer" not in plan.spec.actions.names:
         raise refuse("no action is called steer")
     for target in plan.layout.targets:
-        if target.steps != 0 or target.field in (POSE, EXECUTED_ACTION):
+        if (target.steps != 0 and target._key != CHUNK_OF_ONE) or target.field in (POSE, EXECUTED_ACTION):
             raise refuse(f"it corrects the action, the path and the target point of one step, and not {target._key}")
 
 

@@ -29,7 +29,7 @@ from coach_ext.data.importers.time_stamps import split_at_jumps
 from coach_ext.data.importers.tree import Tree
 
 _CAMERAS = dict(zip(PICTURE_ROLES, (driving.CAMERA, *driving.SIDE_CAMERAS), strict=True))
-_NO_VALUE = ("", "nan", "na", "n/a", "null", "none", "-", "#n/a")
+_NO_VALUE = ("", "nan", "na", "n/a", "null", "none", "-", "#n/a", "-nan", "inf", "-inf", "infinity", "-infinity")
 #: By control, the option that gives its scale.
 _SCALES = {"steer": "full_lock", "throttle": "full_pedal", "brake": "full_pedal"}
 
@@ -141,7 +141,7 @@ def _rows(tree: Tree, log: Log, poses: Poses, options: Options) -> Iterator[Row]
         if line not in log.flaws
     }
     finder = _finder(tree, log)
-    spellings = {cells["command"]: line for line, cells in reversed(table.items()) if "command" in cells}
+    spellings = {line: cells["command"] for line, cells in table.items() if "command" in cells}
     codes, speed_factor = command_codes(log.path, spellings), options.speed_factor(log.usual_speed_unit)[0]
     for line, _ in log.rows:
         cells = table.get(line, {})

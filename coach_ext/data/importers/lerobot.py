@@ -72,6 +72,20 @@ class _Dataset:
         }
         if len(seen := [key for key in kinds if key.startswith(OBSERVATION)]) == 1 and seen[0] in self.names:
             self.names[seen[0]] = OBSERVATION
+        # Some datasets, such as openpi's, do not keep to LeRobot's names.
+        seen = seen or [key for key, kind in kinds.items() if kind in ("video", "image") or key in ("state", "obs")]
+        if ACTION not in kinds and "actions" in self.names:
+            self.names["actions"] = ACTION
+        self._action_parts = [name for name in self.names.values() if name.startswith(f"{ACTION}.")]
+        if ACTION in self.names.values():
+            self._action_parts = []
+        elif not self._action_parts:
+            raise InputError(f"{root} has no feature called action, only {', '.join(kinds)[:300]}. Rename one in it.")
+        self.notes += [f"the action joins {' and '.join(self._action_parts)}"] * bool(self._action_parts)
+        #: The features that no policy sees.
+        self.labels = [
+            key for key, name in self.names.items() if key not in (*seen, TASK, *OUTCOME_KEYS) and name != ACTION
+        ]
 
     def _listed_episodes(self) -> dict[int, dict[str, Any]]:
         """By index, the episode's length and where it is kept."""
@@ -130,6 +144,8 @@ class _Dataset:
             else:
                 values = np.concatenate([parquet.numbers(part, key) for part in rows])
                 columns[name] = values.reshape(frames, *self.features[key]["shape"])
+        if self._action_parts:
+            columns[ACTION] = np.hstack([columns[name].reshape(frames, -1) for name in self._action_parts])
         return columns
 
     def _rows(self, path: Path) -> Iterator[tuple[int, Any]]:
@@ -185,12 +201,11 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
             space.require_consistent()
     recording = recording_of(dataset.trajectories, root, dataset.notes)
     with reading_library():
-        fields = {
+        fields = recording.fields | {
             name: stated.get(name) or dataset.described(key, recording.fields[name])
             for key, name in dataset.names.items()
         }
-    inputs = (OBSERVATION, ACTION, TASK, *OUTCOME_KEYS)
-    labels = [name for key, name in dataset.names.items() if not (key.startswith(OBSERVATION) or key in inputs)]
+    labels = [dataset.names[key] for key in dataset.labels]
     return dataclasses.replace(
         recording, fields=fields, labels=labels, fps=dataset.fps, simulator=str(own.get("simulator", "")),
         vehicle=Vehicle.parse(own.get("vehicle")),

@@ -20,6 +20,8 @@ _TIME_HEADER = re.compile(
     r"((sim|game|ros|unix|epoch|frame|image|capture|elapsed)_?)?(t|ts|(date_?)?time(_?stamp)?|stamp|date|elapsed|(milli)?seconds)"
     r"(_?(s|sec|secs|seconds|ms|us|ns|utc))?"
 )
+_TIME_UNIT = re.compile(r"_(s|secs?|ms|us|ns)$|(milli|)seconds$")
+_SECONDS_PER_UNIT = {"ms": 1e-3, "milli": 1e-3, "us": 1e-6, "ns": 1e-9}
 _CAMERA_HEADER = re.compile(r"(cam|camera|sensor)(_?(id|name|index|idx|position|pos|type))?|frame_id|view|topic")
 _MOST_CAMERAS, _SAMPLED_ROWS = 8, 200
 
@@ -45,7 +47,11 @@ def stamps_of(log: Log) -> dict[int, Stamp | None]:
         if index == log.places["image"]:
             return [stamp_in(path_end(rows[line][index]).rpartition("/")[2]) for line in lines]
         parse = parse_stamp if index not in free or _TIME_HEADER.fullmatch(free[index]) else stamp_in
-        return [parse(rows[line][index]) for line in lines]
+        found = [parse(rows[line][index]) for line in lines]
+        if unit := _TIME_UNIT.search(plain_name("".join(log.header[index : index + 1]))):
+            scale = _SECONDS_PER_UNIT.get(unit[1] or unit[2], 1.0)
+            return [Stamp(item.value * scale, True) if item and not item.is_seconds else item for item in found]
+        return found
 
     def merit(index: int) -> tuple[int, bool]:
         found = list(filter(None, read(index, sample)))

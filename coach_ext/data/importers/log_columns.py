@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from coach_ext.core.driving_spaces import CARLA_COMMANDS, COMMAND_NAMES
+from coach_ext.core import console
+from coach_ext.core.driving_spaces import CARLA_COMMANDS, COMMAND_NAMES, FOLLOW
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.text_tables import parse_number, plain_name
 from coach_ext.data.importers.picture_paths import is_picture_path
@@ -41,7 +43,11 @@ _STEMS = {
     "speed": "speed|velocity|vel",
     "episode": "(episode|session|run|lap)(id|idx|index|no|num|number)?",
 }
-_UNIT_ENDINGS = {"m/s": ("m_s", "mps"), "km/h": ("km_h", "kmh", "kph", "kmph"), "mph": ("mph",)}
+_UNIT_ENDINGS = {"m/s": "(_m_s|[_dly]mps)$", "km/h": "(_km_h|kmh|kph|kmph)$", "mph": "mph$"}
+#: The members of CARLA 0.9's RoadOption, in the order of their codes from 1, and the command that each stands for.
+_ROAD_OPTIONS = {"left": "left", "right": "right", "straight": "straight"}
+_ROAD_OPTIONS |= dict.fromkeys(("lanefollow", "changelaneleft", "changelaneright"), "follow")
+_COMMAND_WORDS = _ROAD_OPTIONS | dict.fromkeys(("follow", "followlane", "void", "reachgoal"), "follow")
 _VIEWS = {
     "other": r"rear|back|depth|seg|mask|sem|lidar|bev|top",
     "left_image": r"left|^l$",
@@ -52,7 +58,7 @@ _VIEWS = {
 
 def unit_in(header_cell: str) -> str | None:
     name = plain_name(header_cell)
-    return next((unit for unit, ends in _UNIT_ENDINGS.items() if name.endswith(tuple(f"_{end}" for end in ends))), None)
+    return next((unit for unit, ends in _UNIT_ENDINGS.items() if re.search(ends, name)), None)
 
 
 def role_of(header_cell: str) -> str | None:
@@ -146,7 +152,10 @@ def places_of_roles(
                 if role_of(titles[other]) == role and (other in pictures) == (index in pictures)
             ]
             # Beside the steering, a plain "angle" is another one.
-            take(role, [other for other in rivals if plain_name(titles[other]) != "angle"] or rivals)
+            likelier = [other for other in filled if likely_role(titles[other]) == role and other not in pictures]
+            for group in (rivals, likelier):
+                take(role, [other for other in group if plain_name(titles[other]) != "angle"])
+            take(role, rivals)
     if "image" not in places:
         views = {index: view_in(titles[index]) or view_in(path_end(cell)) for index, cell in pictures.items()}
         take(
@@ -172,17 +181,32 @@ def places_of_roles(
     return Places(places, guessed)
 
 
-def command_codes(path: Path, cells: Mapping[str, int]) -> dict[str, int]:
-    """From each known spelling in the column to our index. `cells` gives the first line of each spelling."""
-    codes = {cell: COMMAND_NAMES.index(cell.lower()) for cell in cells if cell.lower() in COMMAND_NAMES}
-    numbers = {cell: int(match[1]) for cell in cells if (match := re.fullmatch(r"(-?[0-9])([.,]0+)?", cell))}
+def command_codes(path: Path, cells: Mapping[int, str]) -> dict[str, int]:
+    """From each known spelling in the column to our index. `cells` are the column's, by line."""
+    counts = Counter(cells.values())
+    words = {cell: re.sub(r"^(roadoption|turn|go)", "", plain_name(cell).replace("_", "")) for cell in counts}
+    codes = {cell: COMMAND_NAMES.index(_COMMAND_WORDS[word]) for cell, word in words.items() if word in _COMMAND_WORDS}
+    numbers = {cell: int(match[1]) for cell in counts if (match := re.fullmatch(r"(-?[0-9])([.,]0+)?", cell))}
     found = set(numbers.values())
     ours, carlas = 1 in found, bool(found & {4, 5})
-    if (ours == carlas and found - {0}) or min(found, default=0) < 0:
-        line = min(cells[cell] for cell, value in numbers.items() if value)
+    # Most frames follow the lane, which is 4 in CARLA 0.9.
+    mostly_four = 0 not in found and 2 * sum(counts[cell] for cell in numbers if numbers[cell] == 4) > len(cells)
+    if mostly_four and found & {-1, 1, 6}:
+        meanings = dict(enumerate(map(COMMAND_NAMES.index, _ROAD_OPTIONS.values()), 1)) | {-1: FOLLOW}
+        console.say(
+            f"Note: the commands of {path} are taken to be CARLA 0.9's RoadOption, in which 4 follows the lane."
+        )
+    elif (ours == carlas and found - {0}) or min(found, default=0) < 0:
+        line = min(line for line, cell in cells.items() if numbers.get(cell))
         raise InputError(
             f"{path}, line {line}: the commands {sorted(found)} do not clearly count from 0, or from 2 as CARLA's do. "
             f"Write their names instead: {', '.join(COMMAND_NAMES)}."
         )
-    meanings = CARLA_COMMANDS if carlas else dict(enumerate(range(len(COMMAND_NAMES))))
+    else:
+        meanings = CARLA_COMMANDS if carlas else dict(enumerate(range(len(COMMAND_NAMES))))
+        if mostly_four:
+            console.warn(
+                f"Most commands of {path} are 4, which is read as CARLA 0.8's right turn. If they are CARLA 0.9's, "
+                f"write their names instead: {', '.join(COMMAND_NAMES)}."
+            )
     return codes | {cell: meanings[value] for cell, value in numbers.items() if value in meanings}

@@ -10,7 +10,7 @@ from pathlib import Path
 from coach_ext.core import text_tables as tables
 from coach_ext.core.errors import InputError
 from coach_ext.core.text_tables import TextRow, plain_name
-from coach_ext.data.importers.log_columns import likely_role, places_of_roles, role_of, unit_in
+from coach_ext.data.importers.log_columns import NO_COLUMN, likely_role, places_of_roles, role_of, unit_in
 from coach_ext.data.importers.picture_paths import PICTURE_SUFFIX, is_picture_path
 
 #: The simulator of Udacity's course writes no header.
@@ -183,9 +183,11 @@ def read_log(path: Path, columns: Mapping[str, str]) -> Log:
     separator = separator_of(path, text) or ","
     header, rows = _header_and_rows(path, text, separator, columns)
     cut_off, flaws, guessed = tables.is_cut_off(path, text, rows), dict[int, str](), list[str]()
-    if udacity := None if columns else _as_udacity(header, rows, separator):
+    left_out = {role for role in UDACITY_ROLES[1:] if role != "steer" and columns.get(role, "").lower() == NO_COLUMN}
+    if udacity := None if columns.keys() - left_out else _as_udacity(header, rows, separator):
         (rows, flaws), header = udacity, list(filter(None, header))
-        places, width = {role: index for index, role in enumerate(UDACITY_ROLES)}, len(UDACITY_ROLES)
+        places = {role: index for index, role in enumerate(UDACITY_ROLES) if role not in left_out}
+        width = len(UDACITY_ROLES)
     else:
         places, guessed = places_of_roles(path, header, [cells for _, cells in rows], columns)
         width = len(header) or statistics.median_high([len(cells) for _, cells in rows] or [0])
@@ -195,7 +197,9 @@ def read_log(path: Path, columns: Mapping[str, str]) -> Log:
     if rows and (cut_off or len(rows[-1][1]) < min(width, len(rows[-2:][0][1]))):
         flaws[rows[-1][0]] = "it is cut off"
     for line, cells in rows:
-        if any(cells[width:]) and line not in flaws:
+        if any(cells[width:]) and not any(map(is_picture_path, cells)):
+            flaws[line] = "it names no picture"
+        elif any(cells[width:]) and line not in flaws:
             raise InputError(
                 f"{path}, line {line}, has more than {width} cells. Mend or remove it; "
                 "if its numbers have decimal commas, save the file with semicolons between the cells."

@@ -10,6 +10,7 @@ import h5py
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import missing_extra
 from coach_ext.core.spaces import Space
+from coach_ext.core.vehicle import Vehicle
 from coach_ext.data import transitions
 from coach_ext.data.importers import hdf5
 from coach_ext.data.importers.json_records import read_record
@@ -27,6 +28,7 @@ from coach_ext.data.importers.recording import (
 )
 from coach_ext.data.importers.trajectories import Trajectory, write_trajectory
 from coach_ext.data.importers.tree import Tree
+from coach_ext.data.manifest import Split
 
 #: Where our export keeps the names, units and views that Gymnasium's spaces cannot hold.
 OWN_METADATA = "coach_ext"
@@ -67,15 +69,15 @@ def _episode(folder: Path, storage: Any, index: int) -> Mapping[str, Any]:
     return dict(*storage.get_episodes([index]))
 
 
-def _write(read: Callable[[], Mapping[str, Any]], name: str, sink: FrameSink) -> None:
+def _write(read: Callable[[], Mapping[str, Any]], name: str, split: Split | None, sink: FrameSink) -> None:
     with reading_library():
         episode = read()
         # The observation after the last action has no label.
         columns = {name: values[:-1] for name, values in transitions.flattened(episode["observations"]).items()}
         columns |= transitions.flattened(episode["actions"], ACTION)
         columns |= {transitions.REWARD: episode["rewards"], transitions.TERMINATED: episode["terminations"]}
-        columns = {name: columns[name][:] for name in sink.fields}
-    write_trajectory(Trajectory(name, columns), sink)
+        columns = {name: columns[name if name in columns else transitions.field_name(name)][:] for name in sink.fields}
+    write_trajectory(Trajectory(name, columns, split=split), sink)
 
 
 def _recording(tree: Tree, folder: Path) -> Recording:
@@ -95,18 +97,29 @@ def _recording(tree: Tree, folder: Path) -> Recording:
         None if is_old else storage_kind.read(folder),
         [deserialize_space(metadata[key]) for key in _SPACES],
     )
-    fields, own = transitions.fields_of(*spaces), metadata.get(OWN_METADATA)
+    fields, own = transitions.fields_of(*spaces), metadata.get(OWN_METADATA) or {}
     if own:
-        fields = {name: Space.from_json(own["fields"][name]) for name in fields if name in own["fields"]}
+        ours = {transitions.field_name(name): name for name in own["fields"]} | {name: name for name in own["fields"]}
+        fields = {ours[name]: Space.from_json(own["fields"][ours[name]]) for name in fields if name in ours}
+    held_out = set(own.get("validation", ()))
     if (count := int(metadata["total_episodes"])) > sum(path.stat().st_size for path in tree.below(folder)):
         raise UnusableError(f"it cannot hold the {count:,} episodes that it claims")
 
     def part(index: int) -> Part:
         name, read = f"episode {index}", functools.partial(_episode, folder, storage, index)
-        return Part(name, functools.partial(_write, read, name), (index + 1) / count)
+        split: Split | None = None if not held_out else "validation" if index in held_out else "train"
+        return Part(name, functools.partial(_write, read, name, split), (index + 1) / count)
 
     notes = left_out_note(transitions.texts_in(spaces[0]), "texts")
-    return Recording(fields, map(part, range(count)), notes, str(own["simulator"]) if own else "")
+    return Recording(
+        fields,
+        map(part, range(count)),
+        notes,
+        str(own.get("simulator", "")),
+        vehicle=Vehicle.parse(own.get("vehicle")),
+        labels=[name for name in own.get("labels", ()) if name in fields],
+        fps=float(own.get("fps", 0)) or None,
+    )
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:

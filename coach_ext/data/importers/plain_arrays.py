@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,10 @@ from coach_ext.data.importers.recording import (
 )
 from coach_ext.data.importers.trajectories import Rows, Trajectory, holds_numbers, recording_of_files
 from coach_ext.data.importers.tree import Tree
+from coach_ext.data.importers.videos import PictureFiles
 from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED, field_name, flattened
 
-_TRUNCATED, _STARTS, _ENDS, _EPISODE = "truncated", "starts", "ends", "episode"
+_TRUNCATED, _STARTS, _ENDS, _LENGTHS, _EPISODE = "truncated", "starts", "ends", "lengths", "episode"
 _ROLES = {
     driving.ACTION: r"(expert_)?(actions?|acts?|acs)",
     REWARD: r"rewards?|rews?",
@@ -35,11 +37,36 @@ _ROLES = {
     _TRUNCATED: r"timeouts?|truncateds?|truncations?|is_last",
     _STARTS: r"episode_starts?|is_first",
     _ENDS: r"episode_ends",
+    _LENGTHS: r"(episode|eps?|traj|trajectory)_?(lengths?|lens?)",
     _EPISODE: r"(episode|eps|traj|trajectory)(_?(ids?|index|idx))?",
 }
 _SEEN = re.compile(r"(expert_)?(observations?|obs)(/|$)")
 #: These would tell a policy its own action, or what follows from it.
-_HIDDEN = re.compile(r"(next|new)_|.*(_next|_tp1|_probs?)$|infos?(_|$)|metadata|returns?$|values?$|.*_actions?$")
+_HIDDEN = re.compile(
+    r"next|new_|infos?(_|$)|metadata|log_?p|adv(antages?|s)?$|returns?(_|$)|values?$|rtgs?$|(is_)?success(es)?$"
+    r"|.*_(next|tp1|probs?|actions?|rewards?|returns?)$"
+)
+_JPEG_START, _SAMPLED_ROWS = [0xFF, 0xD8], 32
+
+
+class _AlohaPictures:
+    """ALOHA pads each JPEG file to a row of bytes. It gives RGB to OpenCV's encoder, so the files hold BGR."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.shape = (len(array), *self[:1].shape[1:])
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return np.stack(PictureFiles([row.tobytes() for row in self._array[rows]])[:])[..., ::-1]
+
+
+def _decoded(array: Any) -> Any:
+    with reading_library():
+        is_jpeg = array.dtype == np.uint8 and len(array.shape) == 2 and array[:1][:, :2].tolist() == [_JPEG_START]
+        return _AlohaPictures(array) if is_jpeg else array
 
 
 def _role(name: str) -> str | None:
@@ -82,26 +109,29 @@ def _observations(arrays: Mapping[str, Any], lengths: set[int]) -> dict[str, str
 
 
 def _starts(marks: Mapping[str, np.ndarray], frames: int) -> list[int]:
-    """Of each episode, and then the number of frames."""
+    """Of each episode, and then the number of frames. `marks` are arrays by their names."""
     is_start = np.zeros(frames + 1, bool)
     is_start[[0, -1]] = True
-    for role, values in marks.items():
-        if role in (_STARTS, _ENDS) and len(values) != frames:
+    for name, values in marks.items():
+        role = _role(name)
+        if role == _LENGTHS and values.sum() == frames:
+            is_start[np.cumsum(values.astype(int))] = True
+        elif role in (_STARTS, _ENDS) and len(values) != frames:
             if not np.isin(values, np.arange(frames + 1)).all():
                 raise UnusableError(f"its episodes' {role} are not among its {frames:,} frames")
             is_start[values.astype(int)] = True
         elif len(values) == frames and role == _EPISODE:
             is_start[1:-1] |= values[1:] != values[:-1]
-        elif len(values) == frames:
+        elif len(values) == frames and role != _LENGTHS:
             is_start[slice(0, -1) if role == _STARTS else slice(1, None)] |= values != 0
     return [int(start) for start in np.flatnonzero(is_start)]
 
 
-def _in_rows(arrays: Mapping[str, Any], sources: Mapping[str, str], marks: Mapping[str, str]) -> Iterator[Trajectory]:
+def _in_rows(arrays: Mapping[str, Any], sources: Mapping[str, str], marks: Sequence[str]) -> Iterator[Trajectory]:
     """From arrays of (frames, ...). The observations may have one row more for the file, or for each episode."""
     frames = len(arrays[sources[driving.ACTION]])
     with reading_library():
-        starts = _starts({role: arrays[name][:].ravel() for role, name in marks.items()}, frames)
+        starts = _starts({name: arrays[name][:].ravel() for name in marks}, frames)
     for field, name in sources.items():
         if len(arrays[name]) - frames not in ((0,) if field in _ROLES else (0, 1, len(starts) - 1)):
             raise UnusableError(f"its {name} has {len(arrays[name]):,} rows, and its actions {frames:,}")
@@ -113,54 +143,82 @@ def _in_rows(arrays: Mapping[str, Any], sources: Mapping[str, str], marks: Mappi
         yield Trajectory(f"episode {number}", columns)
 
 
-def _in_episodes(
-    arrays: Mapping[str, Any], sources: Mapping[str, str], marks: Mapping[str, str]
-) -> Iterator[Trajectory]:
-    """From arrays of (episodes, steps, ...). What follows an episode's end is padding."""
+def _in_episodes(arrays: Mapping[str, Any], sources: Mapping[str, str], marks: Sequence[str]) -> Iterator[Trajectory]:
+    """From arrays of (episodes, steps, ...). After an episode's end comes padding, or an environment's next episode."""
     count, steps = arrays[sources[driving.ACTION]].shape[:2]
-    for number in range(count):
+    flags, numbers = [name for name in marks if arrays[name].shape[:2] == (count, steps)], itertools.count()
+    for row in range(count):
         with reading_library():
-            own = {name: arrays[name][number : number + 1][0] for name in {*sources.values(), *marks.values()}}
-            end = _starts({role: own[marks[role]].ravel() for role in marks.keys() & {TERMINATED, _TRUNCATED}}, steps)[
-                1
-            ]
-            columns = {field: own[name][:end] for field, name in sources.items()}
-        yield Trajectory(f"episode {number}", columns)
+            own = {name: arrays[name][row : row + 1][0] for name in {*sources.values(), *flags}}
+            starts = _starts({name: own[name].ravel() for name in flags}, steps)
+            seen = own[next(iter(sources.values()))][:steps]
+        for start, end in itertools.pairwise(starts):
+            is_padding = start and (not np.nan_to_num(seen[start:]).any() or (seen[start:] == seen[start - 1]).all())
+            if is_padding or (0 < start < steps - 1 and (seen[start:] == seen[start]).all()):
+                break
+            yield Trajectory(
+                f"episode {next(numbers)}", {field: own[name][start:end] for field, name in sources.items()}
+            )
+
+
+def _is_nested(arrays: Mapping[str, Any], sources: Mapping[str, str]) -> bool:
+    """Whether the steps take two axes."""
+    actions, seen = arrays[sources[driving.ACTION]], [arrays[sources[key]] for key in sources if key not in _ROLES]
+    if actions.shape[1:2] <= (1,):
+        return False
+    if outcomes := [arrays[sources[field]] for field in (REWARD, TERMINATED) if field in sources]:
+        return any(array.shape[:2] == actions.shape[:2] for array in outcomes)
+    are_choices = len(actions.shape) == 2 and actions.dtype.kind != "f" and len(seen[0].shape) in (3, 5)
+    fit = all(array.shape[1:2] in ((actions.shape[1],), (actions.shape[1] + 1,)) for array in seen)
+    return fit and (len(actions.shape) == 3 or are_choices)
+
+
+def _is_time_first(observations: Any) -> bool:
+    """As in a vector environment's rollout. An observation changes far less in a step than between environments."""
+    if observations.shape[0] <= observations.shape[1]:
+        return False
+    with reading_library():
+        sample = np.nan_to_num(observations[:_SAMPLED_ROWS].astype(np.float32))
+    down, across = (np.abs(np.diff(sample, axis=axis)).mean() for axis in (0, 1))
+    return bool(0 < 2 * down < across)
 
 
 def _episodes(path: Path, notes: list[str]) -> Iterator[Trajectory]:
     with _opened(path) as found:
-        arrays = {name: array for name, array in found.items() if holds_numbers(array)}
+        arrays = {name: _decoded(array) for name, array in found.items() if holds_numbers(array)}
         roles = {role: name for name in reversed(arrays) if (role := _role(name))}
         if driving.ACTION not in roles:
             raise UnusableError("it has no actions that are an array of numbers, and pickled objects are not read")
-        if not 0 < (frames := len(actions := arrays[roles[driving.ACTION]])) <= MOST_FILE_FRAMES:
+        if not 0 < (frames := len(arrays[roles[driving.ACTION]])) <= MOST_FILE_FRAMES:
             raise UnusableError(f"it has {frames:,} frames, and may have 1 to {MOST_FILE_FRAMES:,}")
-        marks = {role: name for role, name in roles.items() if role not in (driving.ACTION, REWARD)}
-        sources = _observations(arrays, {frames, frames + 1})
-        sources |= {role: roles[role] for role in (driving.ACTION, REWARD, TERMINATED) if role in roles}
-        flags = [arrays[roles[role]].shape for role in (REWARD, TERMINATED) if role in roles]
-        is_nested = any(shape[:2] == actions.shape[:2] and shape[1:2] > (1,) for shape in flags) or (
-            len(actions.shape) == 3
-            and all(arrays[name].shape[1:2] >= actions.shape[1:2] > (1,) for name in sources.values())
-        )
-        notes += (
-            [f"{sources[OBSERVATION]} is the {OBSERVATION}"]
-            if sources.get(OBSERVATION, OBSERVATION) != OBSERVATION
-            else []
-        )
-        notes += ["its first axis counts episodes" if is_nested else "it marks no episodes, so a file is one"] * (
-            is_nested or not marks
-        )
-        notes += left_out_note((name for name in found if name not in (*sources.values(), *marks.values())), "arrays")
-        yield from (_in_episodes if is_nested else _in_rows)(arrays, sources, marks)
+        marks = [name for name in arrays if _role(name) not in (None, driving.ACTION, REWARD)]
+        seen = _observations(arrays, {frames, frames + 1})
+        sources = seen | {role: roles[role] for role in (driving.ACTION, REWARD, TERMINATED) if role in roles}
+        if (names := list(seen.values())) != [OBSERVATION]:
+            notes.append(f"{', '.join(names)} {'are the observations' if names[1:] else 'is the observation'}")
+        notes += left_out_note((name for name in found if name not in (*sources.values(), *marks)), "arrays")
+        if not _is_nested(arrays, sources):
+            notes += ["it marks no episodes, so a file is one"] * (not marks)
+            yield from _in_rows(arrays, sources, marks)
+            return
+        if _is_time_first(arrays[names[0]]):
+            notes.append("its first axis counts steps, and its second environments")
+            with reading_library():
+                used = [name for name in {*sources.values(), *marks} if arrays[name].shape[1:]]
+                arrays |= {name: arrays[name][:].swapaxes(0, 1) for name in used}
+        else:
+            notes.append("its first axis counts episodes")
+        yield from _in_episodes(arrays, sources, marks)
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     recording = recording_of_files(tree, paths, _episodes)
     fields = recording.fields
     if (camera := fields.get(driving.CAMERA)) and camera.is_colour_image and fields[driving.ACTION].shape == (3,):
-        fields = fields | {name: DRIVING_SPACES[name] for name in fields.keys() & DRIVING_SPACES.keys()}
+        known = {name: DRIVING_SPACES[name] for name in fields.keys() & DRIVING_SPACES.keys()}
+        fields = fields | {
+            name: space for name, space in known.items() if math.prod(space.shape) == math.prod(fields[name].shape)
+        }
         fields[driving.CAMERA] = driving.foreign_camera_space(*camera.shape)
     return dataclasses.replace(recording, fields=fields)
 

@@ -65,9 +65,13 @@ def pieces_of(where: str, batch: Mapping[str, Any]) -> list[Piece]:
             raise UnusableError(f"its {key} is not a list of numbers")
         return array
 
-    ended = column("terminateds" if "terminateds" in batch else "dones").astype(bool)
+    key = next((key for key in ("terminateds", "dones") if key in batch), None)
+    ended = (
+        column(key or "dones").astype(bool) if key or "eps_id" not in batch else np.zeros(len(column("actions")), bool)
+    )
     columns = {name: column("obs", value) for name, value in flattened(batch.get("obs"), OBSERVATION).items()}
-    columns |= {ACTION: column("actions"), REWARD: column("rewards"), TERMINATED: ended}
+    columns |= {ACTION: column("actions")} | ({REWARD: column("rewards")} if "rewards" in batch else {})
+    columns |= {TERMINATED: ended}
     agents, cut = (column(key) if key in batch else np.zeros(len(ended), int) for key in ("agent_index", "truncateds"))
     ids = batch.get("eps_id", [0] * len(ended))
     ids = np.array(list(map(str, ids))) if isinstance(ids, list) else column("eps_id")

@@ -1,6 +1,7 @@
 """Reads robomimic's HDF5 layout, which MimicGen and LIBERO use too: a group data/demo_N for each demonstration."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,12 @@ _FIELDS = {"actions": ACTION, "rewards": REWARD, "dones": TERMINATED}
 def _has_layout(path: Path) -> bool:
     with contextlib.suppress(UnusableError), hdf5.opened(path) as file, reading_library():
         return isinstance(data := file.get("data"), h5py.Group) and any(name.startswith("demo") for name in data)
+    return False
+
+
+def _has_only_states(path: Path) -> bool:
+    with contextlib.suppress(UnusableError), hdf5.opened(path) as file, reading_library():
+        return not any("obs" in demo for demo in itertools.islice(file["data"].values(), 1))
     return False
 
 
@@ -75,7 +82,12 @@ def _demonstrations(path: Path, notes: list[str]) -> Iterator[Trajectory]:
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
-    return recording_of_files(tree, paths, _demonstrations)
+    # robomimic's downloads put the raw demonstrations beside the same ones with observations.
+    raw = [path for path in paths if _has_only_states(path)]
+    raw = raw if any(_has_layout(path) for path in paths if path not in raw) else []
+    recording = recording_of_files(tree, [path for path in paths if path not in raw], _demonstrations)
+    recording.notes.extend(left_out_note(map(tree.name_of, raw), "files without obs"))
+    return recording
 
 
 IMPORTER = Importer("robomimic HDF5", _find, _read)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
 from coach_ext.data import transitions
@@ -120,6 +120,8 @@ def _stored(name: str, values: Any, space: Space) -> np.ndarray:
         raise UnusableError(f"its {name} has a value outside its {len(space.names)} categories")
     if space.choice_counts and space.low and not ((stored >= space.low) & (stored <= space.high)).all():
         raise UnusableError(f"its {name} has a value outside its bounds")
+    if space == ACTION_SPACE and np.abs(stored).max() > 1.1:
+        raise UnusableError("its steering or a pedal is outside -1 to 1")
     return stored
 
 
@@ -132,7 +134,13 @@ def write_trajectory(trajectory: Trajectory, sink: FrameSink) -> None:
         raise UnusableError("it is empty, or its fields differ from the others' or in length")
     sink.begin_episode(trajectory.name, trajectory.split)
     for first in range(0, min(lengths), step):
-        sink.append({name: _stored(name, columns[name][first : first + step], space) for name, space in fields.items()})
+        batch = {name: _array(name, columns[name][first : first + step]) for name in fields}
+        spaces = {
+            name: dataclasses.replace(space, shape=(*batch[name].shape[1:3], space.shape[2]))
+            for name, space in fields.items()
+            if sink.resizes and space.kind == "image" and batch[name].ndim > 2
+        }
+        sink.append({name: _stored(name, batch[name], space) for name, space in (fields | spaces).items()})
 
 
 def recording_of(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coach_ext.core.errors import InputError
+from coach_ext.data.manifest import is_dataset
 
 
 def natural_order(path: Path | str) -> list[str | int]:
@@ -38,6 +39,7 @@ class Tree:
             repeated = (real := os.path.realpath(folder)) in seen
             seen.add(real)
             folders[:] = [] if repeated else sorted(name for name in folders if not is_clutter(name))
+            folders[:] = [name for name in folders if not is_dataset(Path(folder, name))]  # Such as our own output.
             if not repeated and (kept := sorted(name for name in names if not is_clutter(name))):
                 found[Path(folder)] = "/".join(kept)
         return cls(source, {folder: found[folder] for folder in sorted(found, key=natural_order)}, unpacked)

@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -185,6 +186,11 @@ class ScoredEpisode:
     def seconds(self) -> float | None:
         return None if self.trace is None else round(len(self.trace) * self.step_s, 3)
 
+    @property
+    def protocol(self) -> tuple[Hashable, ...]:
+        """What must be the same for two scores to compare, besides the route, the weather and the traffic."""
+        return (round(self.summary.get("time_out", 0)),)
+
     def condition(self, result: "BenchmarkResult") -> tuple[int, str]:
         """Which of the CoRL2017 paper's four it was driven under: its place in their order, and its heading."""
         place = (result.town != TRAINING_TOWN) + 2 * (self.weather in result.test_weathers)
@@ -233,6 +239,11 @@ class ScoredRoute(ScoredEpisode):
     @property
     def seconds(self) -> float | None:
         return cast(float | None, self.record["meta"].get("duration_game"))
+
+    @property
+    def protocol(self) -> tuple[Hashable, ...]:
+        rules, meta = self.details.get("scene", {}).get("route", self.details).get("rules"), self.record["meta"]
+        return *super().protocol, rules, round(meta["route_length"]), json.dumps(meta.get("scenarios"), sort_keys=True)
 
     def condition(self, result: "BenchmarkResult") -> tuple[int, str]:
         return 0, "all routes"

@@ -31,7 +31,8 @@ def _global_record(routes: Sequence[ScoredRoute], version: str) -> dict[str, Any
     driven_km = [max(route.kilometres, 0.001) for route in routes]
     if version == "1.0":  # It adds up the routes' rates.
         rates = {
-            kind: sum(count / km for count, km in zip(own, driven_km, strict=True)) for kind, own in counts.items()
+            kind: sum(count / route.kilometres for count, route in zip(own, routes, strict=True) if route.kilometres)
+            for kind, own in counts.items()
         }
     else:
         rates = {kind: round(sum(own) / sum(driven_km), 3) for kind, own in counts.items()}
@@ -91,7 +92,7 @@ def is_results_file(path: Path) -> bool:
     return path.suffix.lower() == ".json" and path.is_file() and '"_checkpoint"' in first_lines(path)
 
 
-def _route(record: dict[str, Any], position: int) -> ScoredEpisode:
+def _route(record: dict[str, Any], position: int, rules: str) -> ScoredEpisode:
     require_shape(record, RECORD_SHAPE, "a record")
     number = int(found[0]) if (found := re.search(r"\d{1,9}", record["route_id"])) else position
     is_complete = record["status"] in ("Completed", "Perfect")
@@ -102,7 +103,7 @@ def _route(record: dict[str, Any], position: int) -> ScoredEpisode:
         "arrived" if is_complete else next(ended, "failed"),
         {name: float(value) for name, value in summary.items()}
         | {"number_red_lights": len(record["infractions"].get("red_light", ()))},
-        details={"route": position, "record": record},
+        details={"route": position, "record": record, "rules": rules},
         number=position,
     )
 
@@ -121,10 +122,11 @@ def read_results_file(path: Path) -> BenchmarkResult:
         )
         # A route that is under way is listed already.
         records = [record for record in content["_checkpoint"]["records"] if record.get("status") != "Started"]
-        routes = [_route(record, position) for position, record in enumerate(records)]
+        rules = str(content.get("rules", "2.x" if any("num_infractions" in record for record in records) else "1.0"))
+        routes = [_route(record, position, rules) for position, record in enumerate(records)]
     if not routes:
         raise InputError(f"{path} lists no finished route. Let the evaluator run until one has finished.")
-    suite = content.get("suite", f"Leaderboard {'2.x' if 'num_infractions' in records[0] else '1.0'}")
+    suite = content.get("suite", f"Leaderboard {rules}")
     total = max((content["_checkpoint"].get("progress") or [0])[-1], len(routes))
     return BenchmarkResult(
         path.name, suite, "", content.get("backend_label", _BACKEND_LABEL), [], routes, path=path, listed=total

@@ -22,7 +22,7 @@ from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark import folder as files
 from coach_ext.driving.benchmark.folder import INDEX_FORMAT, INDEX_NAME, BenchmarkResult, ScoredEpisode, score
 from coach_ext.driving.benchmark.official_files import write_official_files
-from coach_ext.driving.benchmark.results_file import write_results
+from coach_ext.driving.benchmark.results_file import RESULTS_NAME, write_results
 from coach_ext.driving.drivers.finding import finished_in, warn_if_foreign
 from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.roads.town import Town
@@ -184,6 +184,14 @@ def run_benchmark(
     return files.result_of(index, episodes)
 
 
+def _refuse_other_results(folder: Path) -> None:
+    """The folder above the towns' gets a results file too."""
+    if (folder / INDEX_NAME).exists():
+        raise InputError(f"{folder} holds the benchmark of a single town. Choose another folder with -o.")
+    if (folder / RESULTS_NAME).exists() and not files.benchmarks_in(folder):
+        raise InputError(f"{folder} has a {RESULTS_NAME} that would be replaced. Choose another folder with -o.")
+
+
 def run_suites(
     folder: Path,
     suites: Sequence[Suite],
@@ -195,6 +203,7 @@ def run_suites(
     """A suite's towns. If there are several, each has a folder of its own."""
     if len(suites) == 1:
         return [run_benchmark(folder, suites[0], driver, backend, seed, pool)]
+    _refuse_other_results(folder)
     results: list[BenchmarkResult] = []
     total = sum(len(suite_episodes(suite, seed)) for suite in suites)
     for suite in suites:

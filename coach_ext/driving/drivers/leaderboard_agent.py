@@ -1,5 +1,6 @@
 """An agent's file, as the CARLA Leaderboard takes it, as a driver."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -63,13 +64,19 @@ def _plans(route: Route) -> tuple[list[Any], list[Any]]:
     return gnss, world
 
 
-def _new_agent(path: Path, source: bytes, config: str, route: Route, rules: str) -> Any:
+def _takes_a_host(kind: type) -> bool:
+    """As the constructor of 2.x does, with a port and a level of debugging."""
+    parameters = inspect.signature(kind).parameters.values()
+    return len(parameters) >= 3 or any(item.kind is item.VAR_POSITIONAL for item in parameters)
+
+
+def _new_agent(path: Path, source: bytes, config: str, route: Route, rules: str, is_first: bool = False) -> Any:
     stand_ins.install()
     module = loaded_file(path, source).module
     kind = getattr(module, getattr(module, ENTRY_POINT)())
     takes_either = kind.__init__ is stand_ins.AutonomousAgent.__init__
     # 1.0's constructor takes the configuration and calls `setup`, and the plan comes later.
-    if rules == "1.0" if takes_either else len(inspect.signature(kind).parameters) == 1:
+    if (is_first or rules == "1.0") if takes_either else not _takes_a_host(kind):
         (agent := kind(config)).set_global_plan(*_plans(route))
     else:
         (agent := kind("127.0.0.1", 2000, 0)).set_global_plan(*_plans(route))
@@ -202,11 +209,18 @@ def agent_driver(name: str, path: Path, config: Any) -> ActorSpec:
     with users_code(name, InputError):
         loaded = loaded_file(path, source, again=True)
         # Only an agent that is set up knows its sensors, and it may look at its plan for that.
-        agent = make(Route(town, np.arange(town.lanes["last"][0] + 1)), "")
+        route = Route(town, np.arange(town.lanes["last"][0] + 1))
+        try:
+            agent = make(route, "")
+        except AttributeError:  # An agent of 1.0 may need its `setup` before its plan.
+            agent = (make := functools.partial(make, is_first=True))(route, "")
         sensors = agent.sensors()
+    with contextlib.suppress(Exception):  # It may expect to have driven.
         agent.destroy()
     cameras = _camera_pipelines(name, sensors)
-    files = sorted(Path(config).rglob("*")) if config and Path(config).is_dir() else [Path(config)]
+    # Bench2Drive joins several paths with a plus. The text may also be too long for a path.
+    named = [Path(part) for part in dict.fromkeys([config, *config.split("+")]) if os.path.exists(part)]  # noqa: PTH110
+    files = [file for item in named for file in (sorted(item.rglob("*")) if item.is_dir() else [item])]
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
     digest = loaded.digest(repr([config, stamps]))
     return ActorSpec(

@@ -122,10 +122,12 @@ class ControlLoss(Hazard):
         self.end_m += 110
 
     def play(self, stage: Stage) -> Iterator[None]:
-        for patch_m in (14, 48, 74):
-            yield from _until(stage, self.trigger_m + patch_m)
-            stage.noise = tuple(stage.random.normal((0.055, 0.03), (0.015, 0.01)) * stage.random.choice((-1, 1), 2))
-        yield from _until(stage, self.end_m)
+        yield from _until(stage, self.trigger_m + 14)
+        for end_m in (self.trigger_m + 48, self.trigger_m + 74, self.end_m):
+            noise = tuple(stage.random.normal((0.055, 0.03), (0.015, 0.01)) * stage.random.choice((-1, 1), 2))
+            for _ in _until(stage, end_m):
+                stage.noise = noise  # In each step, since an earlier scenario may end meanwhile.
+                yield
         stage.noise = (0.0, 0.0)
 
 
@@ -298,7 +300,7 @@ class ParkedObstacle(Hazard):
         self._parked_m = along_m = self.trigger_m + self._number("distance", 120, 0, 1000)
         point, side = self._route.town_points[self._route.index_at(along_m)], self._side()
         self._width_m = float(self._town.lanes["width"][self._town.lane_of_point[point]])
-        self.detour = detour = Detour(along_m - 19, along_m + 18, -side * self._width_m, self._is_oncoming)
+        self.detour = detour = Detour(along_m - 19, along_m + 18, -side * self._width_m)
         passing = _beside(self._route.pose_at(along_m), detour.right_m, math.pi * self._is_oncoming)
         x, y, yaw = self._town.points[self._town.nearest_point(passing)]
         has_lane = math.dist((x, y), passing[:2]) < 1 and math.cos(yaw - passing.yaw) > 0.9

@@ -26,6 +26,7 @@ _SAMPLES_PER_BORDER, _HEIGHT_SPACING_M = 4, 10.0
 _PAVED = ("Shoulder", "Parking", "Stop", "Biking", "Bidirectional")
 _METRES_PER_SECOND = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
 _LARGEST_EXTENT_M = 2000
+_FARTHEST_M = 50_000
 
 #: OpenDRIVE's road, section and lane ids.
 _Key = tuple[int, int, int]
@@ -112,6 +113,29 @@ def read_lanes(path: Path) -> list[LaneRecord]:
     return records
 
 
+def _number_roads(root: ElementTree.Element) -> None:
+    """In place. An id may be any text, and CARLA's parser reads all but numbers as 0."""
+    for tag, keys in (("road", ("incomingRoad", "connectingRoad", "linkedRoad")), ("junction", ("junction",))):
+        ids = [item.get("id", "") for item in root.findall(tag)]
+        if all(name.isdecimal() for name in ids):
+            continue
+        numbers = {name: str(number) for number, name in enumerate(ids, 1)}
+        for element in root.iter():
+            for key in (*keys, *["id"] * (element.tag == tag), *["elementId"] * (element.get("elementType") == tag)):
+                if element.get(key) in numbers:
+                    element.set(key, numbers[element.attrib[key]])
+
+
+def _refuse_far_places(path: Path, root: ElementTree.Element) -> None:
+    """CARLA computes in float32, which would bend a road in UTM coordinates by decimetres."""
+    farthest_m = max((abs(float(item.get(key, 0))) for item in root.iter("geometry") for key in "xy"), default=0)
+    if farthest_m > _FARTHEST_M:
+        raise InputError(
+            f"{path} has a road {farthest_m / 1000:,.0f} km from its origin, and the limit is "
+            f"{_FARTHEST_M // 1000} km. Export it with the origin inside the map."
+        )
+
+
 def _parse(path: Path) -> tuple[Any, ElementTree.Element]:
     try:
         import carla
@@ -120,9 +144,15 @@ def _parse(path: Path) -> tuple[Any, ElementTree.Element]:
     try:
         # CARLA's parser can crash the process on broken XML, and reads only UTF-8.
         root = ElementTree.fromstring(path.read_bytes().lstrip())
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]  # CARLA's parser knows no namespaces.
         if root.tag != "OpenDRIVE":
             raise ValueError(f"its root element is <{root.tag}>")
+        _number_roads(root)
+        _refuse_far_places(path, root)
         return carla.Map(path.stem, ElementTree.tostring(root, encoding="unicode")), root
+    except InputError:
+        raise
     except (ElementTree.ParseError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is not a readable OpenDRIVE file ({error}). Export it again.") from None
 

@@ -55,7 +55,6 @@ class Detour(NamedTuple):
     enter_m: float
     leave_m: float
     right_m: float
-    is_oncoming: bool
 
 
 class Route:
@@ -215,7 +214,7 @@ def route_through(town: Town, keypoints: tuple[tuple[float, float, float], ...])
                 f"No lanes of {town.name} lead on to ({keypoint[0]:.0f}, {keypoint[1]:.0f}). Move that keypoint."
             )
         path, starts = path[:-1] + leg, np.array(leg[-1:])
-    if len(path) < 10:
+    if len(path) < 10 and np.ptp(town.points[path or [0], :2], axis=0).max() < 5:  # A change of lane is one long step.
         raise InputError("Its keypoints are all in one place. Give at least two that are some metres apart.")
     return Route(town, path)
 

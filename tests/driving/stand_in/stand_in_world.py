@@ -158,6 +158,11 @@ class Light(Actor):
         states = (carla.TrafficLightState.Green, carla.TrafficLightState.Yellow, carla.TrafficLightState.Red)
         return states[self._world._simulator.world(0).lights[self._attributes["index"]]]
 
+    def get_stop_waypoints(self):
+        town, roads = self._world._town, self._world.get_map()
+        ends = town.points[town.lanes["last"][town.lanes["light"] == self._attributes["index"]] - 2]
+        return [roads.get_waypoint(carla.Location(x, y, 0)) for x, y, _ in ends.tolist()]
+
 
 @held_to(carla.ActorList)
 class ActorList(list):
@@ -241,7 +246,7 @@ class TrafficManager:
 @held_to(carla.World)
 class World:
     def __init__(self, client, name, settings):
-        self._client, self._town, self._settings = client, baked_town("Town02"), settings
+        self._client, self._town, self._settings = client, baked_town(Path(CONFIGURATION["map"]).stem), settings
         self._map = carla.Map(f"Carla/Maps/{name}", Path(CONFIGURATION["map"]).read_text())
         self._ids, self._frame, self._bodies, self._hero, self._late = itertools.count(1), 1000, {}, None, []
         self._weather, self._crossing, self._navigation = 0, 0, itertools.count()
@@ -427,6 +432,9 @@ class Client:
 
     def get_world(self):
         return self._world
+
+    def get_available_maps(self):
+        return [f"/Game/Carla/Maps/{name}" for name in CONFIGURATION.get("maps", ["Town01", "Town02", "Town07"])]
 
     def load_world(self, name):
         note("load", town=name)

@@ -27,6 +27,8 @@ _BODIES = {
 }
 _BICYCLE_LOOK = 3
 _CLEAR_M, _FARTHEST_KERB_M = 2.5, 16.0
+#: Most places that a car could go to are inside junctions, or taken.
+_CLEARING_TRIES = 30
 
 
 @kernel
@@ -41,7 +43,9 @@ def _clear(
 ) -> None:
     for index in range(len(cars)):
         for row in range(0, len(points), 3):
-            if (cars[index]["x"] - points[row, 0]) ** 2 + (cars[index]["y"] - points[row, 1]) ** 2 < _CLEAR_M**2:
+            for _ in range(_CLEARING_TRIES):
+                if (cars[index]["x"] - points[row, 0]) ** 2 + (cars[index]["y"] - points[row, 1]) ** 2 >= _CLEAR_M**2:
+                    break
                 traffic.start_elsewhere(roads, index, cars, agents, player, status)
 
 

@@ -36,8 +36,9 @@ for _label, _names in _OLD_LABELS.items():
 
 
 class Sensors:
-    def __init__(self, world: Any, player: Any, request: Request) -> None:
-        self._world, self._player, self._request = world, player, request
+    def __init__(self, world: Any, player: Any, request: Request, counts_kerbs: bool) -> None:
+        """The Leaderboard does not count a touch of the kerb as a collision."""
+        self._world, self._player, self._request, self._counts_kerbs = world, player, request, counts_kerbs
         self._actors: list[Any] = []
         self._pictures: dict[str, queue.SimpleQueue[Any]] = {}
         self._impacts: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -95,7 +96,7 @@ class Sensors:
                 with_walkers.append((other.id, impulse))
             elif kind == "vehicle":
                 self._with_vehicles += impulse
-            else:
+            elif self._counts_kerbs or not other or "sidewalk" not in other.type_id:
                 self._with_the_rest += impulse
         return self._with_vehicles, with_walkers, self._with_the_rest
 

@@ -8,6 +8,7 @@ from typing import Any
 import carla
 import numpy as np
 
+from coach_ext.core.errors import InputError
 from coach_ext.driving.backends.builtin.backend import measure_lane_shares
 from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
 from coach_ext.driving.backends.carla09.handshake import reach
@@ -49,6 +50,9 @@ class Session:
         self._client.set_timeout(self._request.timeout_s * LOADING_FACTOR)
         self._world = self._client.get_world()
         if self._world.get_map().name.rpartition("/")[2].removesuffix("_Opt") != self._request.town:
+            maps = [name.rpartition("/")[2] for name in self._client.get_available_maps()]
+            if self._request.town not in maps:
+                raise InputError(f"The server has no {self._request.town}. Add CARLA's AdditionalMaps package to it.")
             self._world = self._client.load_world(self._request.town)
 
     def prepare(self) -> Identity:
@@ -68,7 +72,8 @@ class Session:
         street = int((self._town.lanes["length"] * (self._town.lanes["junction"] < 0)).argmax())
         self.reset(Scene(self._town.spots[0] if self._town.spots else Pose(*self._town.line(street)[10].tolist())))
         client.set_timeout(request.timeout_s)
-        return Identity("carla09", self._version, f"CARLA {self._version}")
+        lacking = f", {self._lights.count(None)} of {len(self._lights)} lights not found" * (None in self._lights)
+        return Identity("carla09", self._version, f"CARLA {self._version}{lacking * (not self._town.is_classic)}")
 
     def _matched(self, lights: list[Any]) -> list[Any]:
         """The server's light for each of the town's, or None."""
@@ -103,7 +108,7 @@ class Session:
         world.reset_all_traffic_lights()
         self._player = self._spawn_player(scene)
         self._episode.callback(self._player.destroy)
-        self._sensors = Sensors(world, self._player, self._request)
+        self._sensors = Sensors(world, self._player, self._request, counts_kerbs=not scene.route)
         self._episode.callback(self._sensors.remove)
         self._sensors.attach()
         self._episode.callback(self._population.remove)
