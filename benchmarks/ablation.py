@@ -62,6 +62,15 @@ def _target_point(graph: Any, network: Any) -> None:
     network.input_embedders_parameters["target_point"] = embedder
 
 
+def _local_contrast(graph: Any, network: Any) -> None:
+    network.input_embedders_parameters["forward_camera"].scheme.insert(0, coach.LocalContrast())
+
+
+def _near_points(graph: Any, network: Any) -> None:
+    """The path head of CARLA_Transfer."""
+    network.heads_parameters = coach.load_preset("CARLA_Transfer").agent_params._network.heads_parameters[:1]  # type: ignore[union-attr]
+
+
 _BLOCK = coach.Residual([coach.LayerNorm(), coach.Dense(192), coach.Dense(192, activation_function="none")])
 _CORE = coach.GRU(state_size=192, past_steps=1)
 VARIANTS: dict[str, Change] = {
@@ -76,6 +85,8 @@ VARIANTS: dict[str, Change] = {
     "with averaged weights": _setting(lambda _, network: network, weight_averaging=0.995),
     "with auxiliary heads": _auxiliary_heads,
     "with the target point": _target_point,
+    "with local contrast": _local_contrast,
+    "with most weight on the near path": _near_points,
     "with attention pooling": _before_the_dense_layer(coach.AttentionPooling(8)),
     "with a residual block and layer norm": lambda _, network: network.middleware_parameters.scheme.append(_BLOCK),
     "with a recurrent core": lambda _, network: network.middleware_parameters.scheme.append(_CORE),

@@ -44,7 +44,7 @@ from coach_ext.filters.reprojection import ObservationReprojectionFilter
 from coach_ext.filters.view_augmentation import ViewAugmentation
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader.presets import load_preset
-from coach_ext.networks.composite_layers import GRU, AttentionPooling, LayerNorm, Residual
+from coach_ext.networks.composite_layers import GRU, AttentionPooling, LayerNorm, LocalContrast, Residual
 from coach_ext.networks.framework import ops
 from coach_ext.networks.heads.auxiliary import AuxiliaryHeadParameters
 from coach_ext.networks.heads.base import Head
@@ -182,6 +182,7 @@ __all__ = [
     "LayerNorm",
     "LeaderboardSuite",
     "LinearSchedule",
+    "LocalContrast",
     "Longest6",
     "MBPOAgentParameters",
     "MaxDumpFilter",

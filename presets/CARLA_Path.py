@@ -1,9 +1,9 @@
 """A driver for the Leaderboard's routes: a path and a speed, learnt in six towns with scenarios. Town05 is left out."""
 
 import coach_ext as coach
-from coach_ext import Conv2d, Dense, Residual
+from coach_ext import Conv2d, Dense, LocalContrast, Residual
 
-STEPS = 12_000
+STEPS = 26_000
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
@@ -18,7 +18,7 @@ def stage(channels: int) -> list[coach.Layer]:
     return [Conv2d(channels, 3, 2, padding="same"), Residual(block)]
 
 
-camera = [Conv2d(32, 4, 4), *stage(40), *stage(64), Conv2d(32, 1, 1), Dense(192)]
+camera = [LocalContrast(), Conv2d(32, 4, 4), *stage(48), *stage(64), Conv2d(32, 1, 1), Dense(192)]
 network = coach.NetworkParameters(
     input_embedders_parameters={
         "forward_camera": coach.InputEmbedderParameters(scheme=camera, batchnorm=True),
@@ -28,7 +28,7 @@ network = coach.NetworkParameters(
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(192)]),
     heads_parameters=[
         coach.PathHeadParameters(
-            scheme=[Dense(64)], num_output_head_copies=6, loss="huber", huber_delta=0.3, loss_weight=3, speed_weight=0.4
+            scheme=[Dense(64)], num_output_head_copies=6, halving_m=4, ahead_weight=0.15, speed_weight=0.8
         ),
         coach.AuxiliaryHeadParameters("light_state", loss_weight=0.3),
         coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.2),
@@ -41,18 +41,15 @@ network = coach.NetworkParameters(
 
 agent_params = coach.DAggerAgentParameters(
     network_wrappers={"main": network},
-    augmentation=coach.ImageAugmentation(
-        probability=0.3, brightness=0.3, contrast=0.3, saturation=0.3, tone=0.05, blur=0, noise=0, masks=0
-    ),
-    steps_between_rounds=coach.TrainingSteps(4100),
-    frames_per_round=19_200,
+    steps_between_rounds=coach.TrainingSteps(4400),
+    frames_per_round=25_600,
     error_weight=5,
 )
 agent_params.memory.default_dataset_path = "datasets/carla_path"
 agent_params.memory.compression = "jpeg"
 agent_params.memory.validation_share = 0.02
 agent_params.memory.num_classes = 6
-agent_params.memory.class_weights = {"follow": 2, "straight": 1.3, "change_left": 0.3, "change_right": 0.3}
+agent_params.memory.class_weights = {"follow": 3, "straight": 1.6, "change_left": 0.3, "change_right": 0.3}
 agent_params.memory.waiting_frame_weight = 0.5
 agent_params.memory.steering_balance = 0.3
 agent_params.input_filter.add_observation_filter(
@@ -66,12 +63,15 @@ env_params = coach.CarlaEnvironmentParameters(
     target_point=True,
     lane_change_commands=True,
     recording=coach.RecordingParameters(
-        frames=160_000,
+        frames=220_000,
         towns=["Town01", "Town03", "Town04", "Town10HD", "Town06", "Town07", "Town01", "Town03", "Town10HD"],
-        scenery_layouts=36,
+        scenery_layouts=45,
+        # Stronger noise carries the car into the next lane, where no picture tells which lane was its own.
+        steering_noise_peak=0.5,
+        straight_on_share=0.15,
         scenarios_per_km=8,
         any_weather=True,
-        max_cars=120,
+        max_cars=150,
         max_walkers=60,
         crossing_factor=12,
         expert="cautious_expert",

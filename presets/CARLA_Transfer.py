@@ -1,7 +1,7 @@
 """A driver for real CARLA pictures, learnt from the built-in simulator's wide variety. Shipped as `pretrained`."""
 
 import coach_ext as coach
-from coach_ext import Conv2d, Dense, Residual
+from coach_ext import Conv2d, Dense, LocalContrast, Residual
 
 STEPS = 21_000
 
@@ -19,15 +19,13 @@ def stage(channels: int) -> list[coach.Layer]:
 
 
 camera = coach.InputEmbedderParameters(
-    scheme=[Conv2d(32, 4, 4), *stage(48), *stage(64), Conv2d(32, 1, 1), Dense(192)], batchnorm=True
+    scheme=[LocalContrast(), Conv2d(32, 4, 4), *stage(48), *stage(64), Conv2d(32, 1, 1), Dense(192)], batchnorm=True
 )
 network = coach.NetworkParameters(
     input_embedders_parameters={"forward_camera": camera},
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(192)]),
     heads_parameters=[
-        coach.PathHeadParameters(
-            scheme=[Dense(64)], num_output_head_copies=4, loss="huber", huber_delta=0.3, loss_weight=3, speed_weight=0.3
-        ),
+        coach.PathHeadParameters(scheme=[Dense(64)], num_output_head_copies=4, halving_m=4, ahead_weight=0.15),
         coach.AuxiliaryHeadParameters("light_state", loss_weight=0.2),
         coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.2),
     ],
@@ -39,12 +37,12 @@ network = coach.NetworkParameters(
 
 agent_params = coach.DAggerAgentParameters(
     network_wrappers={"main": network},
-    # Little, since the renderer draws the variety, and keeps shadows on the ground.
+    # Little, since the renderer draws the variety, and keeps shadows on the ground. The noise stands for real textures.
     augmentation=coach.ImageAugmentation(
-        probability=0.5, brightness=0.3, contrast=0.3, saturation=0.4, tone=0.08, blur=0, noise=0, masks=0
+        probability=0.3, brightness=0.3, contrast=0.3, saturation=0.4, tone=0.08, blur=0, noise=5, masks=0
     ),
-    steps_between_rounds=coach.TrainingSteps(7100),
-    frames_per_round=25_600,
+    steps_between_rounds=coach.TrainingSteps(5300),
+    frames_per_round=22_400,
     error_weight=5,
 )
 agent_params.memory.default_dataset_path = "datasets/carla_transfer"
@@ -65,6 +63,9 @@ env_params = coach.CarlaEnvironmentParameters(
     recording=coach.RecordingParameters(
         frames=260_000,
         variety=0.8,
+        # Stronger noise carries the car into the next lane, where no picture tells which lane was its own.
+        steering_noise_peak=0.5,
+        straight_on_share=0.15,
         towns=["Town01", "Town10HD", "Town01", "Town03", "Town01", "Town10HD", "Town01", "Town07"],
         scenery_layouts=64,
         max_cars=130,

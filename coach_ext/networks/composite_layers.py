@@ -1,11 +1,11 @@
-"""Layer norm, residual blocks, attention pooling and the recurrent core."""
+"""Layer norm, local contrast, residual blocks, attention pooling and the recurrent core."""
 
 import copy
 from collections.abc import Sequence
 
 import numpy as np
 
-from coach_ext.core.declared import Few
+from coach_ext.core.declared import Few, Positive
 from coach_ext.networks.framework import Tensor, keras, ops
 from coach_ext.networks.layers import Block, Layer, RecurrentLayer, Shape
 
@@ -23,6 +23,50 @@ class LayerNorm(Layer):
 
     def __str__(self) -> str:
         return "layer norm"
+
+
+class LocalContrast(Layer):
+    """Local contrast normalisation (Jarrett et al., 2009), as the first layer of a picture's embedder.
+
+    From each pixel it subtracts the mean colour round it, and divides what is left by its mean size round it. A lane's
+    line then looks much the same at night, in a shadow and in glare, which a small network is slow to learn for itself.
+
+    Args:
+        cell_pixels: The means are taken over 3x3 cells of this side. It must divide the picture's height and width.
+        least_contrast: What is added to the divisor, so that noise on a plain surface stays small. White is 1.
+    """
+
+    cell_pixels: Few = 4
+    least_contrast: Positive = 0.02
+
+    def build(self, values: Tensor) -> Tensor:
+        (height, width, channels), side = values.shape[1:], self.cell_pixels
+        rows, columns = height // side, width // side
+
+        def around(strips: Tensor, groups: np.ndarray) -> Tensor:
+            """The mean of each group of channels. Products are much faster here than pooling the whole picture."""
+            spread = np.tile(groups, (side, 1)).astype(np.float32)
+            cells = ops.matmul(ops.reshape(ops.mean(strips, axis=2), (-1, side * channels)), spread / spread.sum(0))
+            means = ops.average_pool(ops.reshape(cells, (-1, rows, columns, groups.shape[1])), 3, 1, "same")
+            return ops.reshape(
+                ops.matmul(ops.reshape(means, (-1, groups.shape[1])), spread.T), (-1, rows, 1, width * channels)
+            )
+
+        strips = ops.reshape(values, (-1, rows, side, width * channels))
+        detail = strips - around(strips, np.eye(channels))
+        scale = 1 / (around(ops.abs(detail), np.ones((channels, 1))) + self.least_contrast)
+        return ops.reshape(detail * scale, (-1, height, width, channels))
+
+    def _measure(self, shape: Shape) -> tuple[Shape, int]:
+        if len(shape) != 3 or shape[0] % self.cell_pixels or shape[1] % self.cell_pixels:
+            raise self.error(
+                "cell_pixels",
+                f"it needs a picture whose sides it divides, and gets {shape}. Resize it, or change this.",
+            )
+        return shape, 0
+
+    def __str__(self) -> str:
+        return "local contrast"
 
 
 class Residual(Layer):

@@ -145,6 +145,13 @@ def test_a_wanted_speed_is_shared_between_two_classes_and_a_likely_stop_is_a_sto
     assert head.predict(outputs, TOWN)["wanted_speed"].numpy()[:, 0] == pytest.approx([3.6, 0], abs=1e-5)
 
 
+def test_near_points_and_the_side_weigh_most_in_a_paths_loss():
+    head, errors = coach.PathHeadParameters(halving_m=2, ahead_weight=0.5, speed_weight=0), np.zeros((3, 10, 2))
+    errors[0, 0, 1] = errors[1, 0, 0] = errors[2, 2, 1] = 1
+    losses = head.losses(tf.zeros((3, 26)), tensors(path=errors, target_speed=[[0]] * 3), TOWN)
+    assert losses.numpy() == pytest.approx(np.array([1, 0.5, 0.25]) / (1.5 * (2 - 0.5**9)), rel=1e-5)
+
+
 def test_the_follower_drives_as_the_expert_does_when_it_is_given_the_labels():
     differences = []
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coach_ext as coach
-from coach_ext import AttentionPooling, Conv2d, Dense, LayerNorm, Residual
+from coach_ext import AttentionPooling, Conv2d, Dense, InputError, LayerNorm, LocalContrast, Residual, ops
 from coach_ext.networks.framework import keras, tf
 from coach_ext.networks.optimiser import Optimiser
 from coach_ext.policy.runtime import OnnxNetwork
@@ -114,3 +114,19 @@ def test_a_driver_with_all_of_them_trains_and_exports(dataset, tmp_path, bfloat1
 )
 def test_what_does_not_fit_is_refused(preset, changes, message):
     assert message in refusal("check", preset, "-cp", changes)
+
+
+def test_local_contrast_is_the_detail_over_its_mean_size_in_the_cells_round_it():
+    picture = np.random.default_rng(0).random((8, 12, 3), np.float32)
+
+    def around(values):
+        rows, columns = np.mgrid[:8, :12] // 2 * 2
+        windows = zip(rows.ravel(), columns.ravel(), strict=True)
+        means = [values[max(y - 2, 0) : y + 4, max(x - 2, 0) : x + 4].mean(axis=(0, 1)) for y, x in windows]
+        return np.reshape(means, (8, 12, -1))
+
+    detail = picture - around(picture)
+    expected = detail / (around(np.abs(detail).mean(axis=2)) + 0.02)
+    np.testing.assert_allclose(LocalContrast(2).build(ops.convert_to_tensor(picture[None]))[0], expected, atol=1e-5)
+    with pytest.raises(InputError, match="whose sides it divides"):
+        LocalContrast(5)._measure(picture.shape)

@@ -82,6 +82,9 @@ class PathHeadParameters(Head):
 
     Args:
         loss: That of the path's errors, in units of each number's deviation in the dataset. It is a mean over them.
+        halving_m: A point's weight in that mean halves over this distance. The follower aims at the nearest points,
+            and the far ones are the hardest to predict. None weighs all alike.
+        ahead_weight: The weight of a point's distance ahead, next to 1 for its distance to the right.
         speeds_mps: The classes of the speed, rising from 0.
         speed_weight: The factor on the speed's cross-entropy.
         follower: The controller.
@@ -92,6 +95,8 @@ class PathHeadParameters(Head):
 
     _: KW_ONLY
     loss: Loss = "l1"
+    halving_m: Positive | None = None
+    ahead_weight: NonNegative = 1.0
     speeds_mps: Sequence[NonNegative] = (0.0, 1.5, 3.0, 4.5, 6.0, 7.5)
     speed_weight: NonNegative = 1.0
     follower: PathFollower = field(default_factory=PathFollower)
@@ -117,7 +122,12 @@ class PathHeadParameters(Head):
         passed = ops.clip((targets[TARGET_SPEED] - speeds[:-1]) / np.diff(speeds), 0, 1)  # Of each gap.
         shares = ops.pad(passed, [(0, 0), (1, 0)], constant_values=1) - ops.pad(passed, [(0, 0), (0, 1)])
         cross_entropy = -ops.sum(shares * ops.log_softmax(logits), axis=1)
-        return ops.mean(penalty_of(self, path - targets[PATH]), (1, 2)) + self.speed_weight * cross_entropy
+        along_m = ROUTE_SPACING_M * np.arange(spaces[ROUTE_AHEAD].shape[0])
+        weights = np.outer(0.5 ** (along_m / (self.halving_m or np.inf)), [self.ahead_weight, 1]).astype(np.float32)
+        return (
+            ops.mean(penalty_of(self, path - targets[PATH]) * (weights / weights.mean()), (1, 2))
+            + self.speed_weight * cross_entropy
+        )
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         logits, path = self._split(outputs, spaces)
