@@ -31,6 +31,7 @@ _COLLISION_OUTCOMES: tuple[Outcome, ...] = ("collided_vehicle", "collided_pedest
 #: NoCrash fails an episode when a total rises by more than this in one step.
 _CRASH_RISES = tuple(RULES[name].threshold / 2 for name in COLLISION_FIELDS)
 _SIGNALS = [(name, list(TRACE.names or ()).index(name), rule) for name, rule in RULES.items()]
+_LATE_NOTICE_SHARE = 0.35
 
 
 @kernel
@@ -66,6 +67,10 @@ class Referee:
         self.episode, staged = episode, episode.scene.route and staged_route(town, episode.scene.route)
         detours = [item.detour for item in staged.hazards if item.detour and stages_scenarios] if staged else []
         self.navigator = Navigator(town, episode.scene.start, episode.goal, staged.route if staged else None, detours)
+        if episode.scene.is_varied:
+            # CARLA 0.9's planners command a turn only at the junction, so a car may wait for a light under "follow".
+            chance, notice_m = np.random.default_rng([episode.scene.seed, 5]).uniform([0, 2], [1, 10]).tolist()
+            self.navigator.late_notice_m = notice_m if chance < _LATE_NOTICE_SHARE else None
         self._stop_lanes = town.lanes[(town.lanes["light"] >= 0) | (town.lanes["sign"] > 0)]
         self._stop_lines = np.column_stack([town.points[self._stop_lanes["last"]], self._stop_lanes["width"] / 2 + 0.5])
         self._last_line = (-1, 0.0)

@@ -70,6 +70,8 @@ class Navigator:
         self.is_classic = town.is_classic and not route
         self._take(route or plan_route(town, start, goal))
         self.command, self.off_route_m = FOLLOW, 0.0
+        #: If it is set, a turn is commanded only this far before its junction.
+        self.late_notice_m: float | None = None
         self._replanned_at = (math.inf, math.inf)
         self._centres = np.column_stack([town.junctions["x"], town.junctions["y"]])
 
@@ -99,7 +101,7 @@ class Navigator:
                 self.index = index
             elif to_junction_m > _HOLD_RADIUS_M and math.dist((x, y), self._replanned_at) > 1:
                 self._replan(x, y, yaw)
-        if self.is_classic:
+        if self.is_classic and not self.late_notice_m:
             self.command = self._next_turn(x, y) if to_junction_m <= _COMMAND_RADIUS_M else FOLLOW
         else:
             self.command = self._announced(self.route.crossings)
@@ -109,7 +111,7 @@ class Navigator:
         along_m = self.along_m
         for item in manoeuvres:
             if item.leave_m > along_m:
-                notice_m = CHANGE_NOTICE_M if item.turn >= CHANGE_LEFT else TURN_NOTICE_M
+                notice_m = CHANGE_NOTICE_M if item.turn >= CHANGE_LEFT else self.late_notice_m or TURN_NOTICE_M
                 return item.turn if item.enter_m - along_m <= notice_m else FOLLOW
         return FOLLOW
 
