@@ -26,8 +26,9 @@ TextRow = tuple[int, list[str]]
 
 
 def decode(content: bytes) -> str:
-    """Empty for what is no text."""
-    return str(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best() or "")
+    """Empty for what is no text. Of the readings, which come best first, valid UTF-8 is never a coincidence."""
+    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
+    return str(min(readings, key=lambda item: not (item.encoding == "utf_8" and item.multi_byte_usage), default=""))
 
 
 def read_text(path: Path) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
 from coach_ext import InputError
-from coach_ext.core.text_tables import read_numbers
+from coach_ext.core.text_tables import decode, read_numbers
 
 
 def read(tmp_path, content):
@@ -36,3 +36,10 @@ def test_tables_as_people_save_them(tmp_path, content):
 def test_what_cannot_be_read_for_certain_is_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("word", ["Seë Lôlö-Ruçnîr", "Roso ✅", "é", "Łukasz", "yaw (°)", "김민수"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_one_word_in_a_table_of_unicode_is_read_as_it_is(word, encoding):
+    text = "image,steer,note\n" + "".join(f"IMG/{row}.png,0.{row},{word * (row == 2)}\n" for row in range(5))
+    assert decode(text.encode(encoding)) == text

@@ -285,3 +285,8 @@ def test_leaving_a_column_out_keeps_udacitys_layout(tmp_path):
     coach("convert", udacity(tmp_path), "-o", "out", "--columns", "brake=none")
     assert inspect()["fields"]["action"]["names"] == ["steer", "throttle"]
     assert found("measurements")[0] == pytest.approx([10.12345 * 0.44704])
+
+
+def test_stamps_that_no_camera_could_give_are_no_frame_rate():
+    coach("convert", log("image,steer,timestamp_ms\n" + rows("{i}.png,0,160242139380{i}")), "-o", "out")
+    assert "vehicle" not in inspect()["source"]

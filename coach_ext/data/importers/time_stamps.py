@@ -22,6 +22,8 @@ _DATE_AND_TIME = re.compile(
 _EPOCH = re.compile(r"(?<![\d.])(1\d{9})(?:[.,](\d+)|(\d{3}|\d{6}|\d{9}))?(?!\d)")
 #: A jump is a step back, or one of so many usual steps. Where the unit is known, it is from 1 to 60 s.
 _JUMP_STEPS, _JUMP_LIMITS_S = 10, (1.0, 60.0)
+#: Faster stamps tell when a script rewrote the recording, as in Donkeycar's converted tubs.
+_LEAST_FPS, _MOST_FPS = 0.1, 125
 
 
 class Stamp(NamedTuple):
@@ -69,4 +71,4 @@ def split_at_jumps(rows: Sequence[Row], stamps: Sequence[Stamp | None]) -> tuple
         for row, count in zip(rows, counts.tolist(), strict=True)
     ]
     fps = round(float((~jumps).sum() / steps[~jumps].sum()), 1) if is_seconds and steps[~jumps].any() else 0
-    return renamed, fps if 0.1 <= fps <= 1000 else None
+    return renamed, fps if _LEAST_FPS <= fps <= _MOST_FPS else None
