@@ -1,4 +1,4 @@
-"""Evolution strategies on an Atari game's 128 bytes of memory (`-lvl pong`; by default Frostbite). For a cluster."""
+"""Evolution strategies on an Atari game's memory (`-lvl pong`), for a cluster. It has not been run to its end."""
 
 import coach_ext as coach
 from coach_ext import Dense

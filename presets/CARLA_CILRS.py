@@ -1,4 +1,4 @@
-"""CILRS (Codevilla et al., 2019): an ImageNet ResNet-34, L1 loss, a speed head and three cameras. Meant for a GPU."""
+"""CILRS (Codevilla et al., 2019): an ImageNet ResNet-34 on three cameras, for a GPU. Not run to its end."""
 
 import coach_ext as coach
 from coach_ext import CameraTypes, Dense

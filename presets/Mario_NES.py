@@ -1,4 +1,4 @@
-"""Evolution strategies on Super Mario Bros. It needs Python 3.13 and `pip install gym-super-mario-bros`."""
+"""Evolution strategies on Super Mario Bros, with Python 3.13 and gym-super-mario-bros. Not run to its end."""
 
 from gymnasium import spaces, wrappers
 

@@ -1,4 +1,4 @@
-"""MBPO on MuJoCo (`-lvl` half_cheetah, hopper, walker2d, ant or inverted_pendulum), after Janner et al. (2019)."""
+"""MBPO (Janner et al., 2019) on MuJoCo (`-lvl hopper`). Only inverted_pendulum has been run to its end."""
 
 import numpy as np
 

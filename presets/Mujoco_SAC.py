@@ -1,4 +1,4 @@
-"""Soft actor-critic on MuJoCo (`-lvl` half_cheetah, hopper, walker2d, ant or inverted_pendulum). It takes hours."""
+"""Soft actor-critic on MuJoCo (`-lvl hopper`). It takes hours, and has not been run to its end."""
 
 import coach_ext as coach
 from coach_ext import EnvironmentSteps
