@@ -25,7 +25,13 @@ network = coach.NetworkParameters(
     input_embedders_parameters={"forward_camera": camera},
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(192)]),
     heads_parameters=[
-        coach.PathHeadParameters(scheme=[Dense(64)], num_output_head_copies=4, halving_m=4, ahead_weight=0.15),
+        coach.PathHeadParameters(
+            scheme=[Dense(64)],
+            num_output_head_copies=4,
+            halving_m=4,
+            ahead_weight=0.15,
+            follower=coach.PathFollower(creep_after_s=55),
+        ),
         coach.AuxiliaryHeadParameters("light_state", loss_weight=0.2),
         coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.2),
     ],

@@ -1,6 +1,6 @@
 """Makes a finished run of CARLA_Transfer the package's `pretrained` driver.
 
-The optimiser's state is left out, and the weights are rounded to float16's precision, which halves the zipped file.
+The optimiser's state and the curve are left out.
 """
 
 import argparse
@@ -10,30 +10,20 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from coach_ext.graph.checkpoints import read_checkpoint, write_checkpoint
 from coach_ext.graph.export import stored_network
-from coach_ext.networks.learner import to_onnx
 from coach_ext.policy.foreign import stored_in
-from coach_ext.policy.saved import PRETRAINED_FILE, SavedPolicy, find_checkpoint, read_policy
+from coach_ext.policy.saved import PRETRAINED_FILE, find_checkpoint, read_policy
 
 _LARGEST_BYTES = 4_000_000
-
-
-def rounded(values: np.ndarray) -> np.ndarray:
-    """To 11 significant bits. Unlike a cast to float16, it keeps the range."""
-    fractions, exponents = np.frexp(values)
-    return np.ldexp(np.round(fractions * 2048) / 2048, exponents).astype(values.dtype)
 
 
 def ship(run: Path, target: Path) -> None:
     policy, checkpoint = read_policy(run), read_checkpoint(file := find_checkpoint(run))
     network = stored_network(checkpoint, policy.spec, stored_in(file, run))
     assert network
-    network.load_blocks(state := {name: rounded(checkpoint.state[name]) for name in network.weights()})
-    small = SavedPolicy(policy.spec, to_onnx(network.act, network.layout.acting_inputs))
-    write_checkpoint(target, small, replace(checkpoint, state=state, curve=[], schedule=None))
+    state = {name: checkpoint.state[name] for name in network.weights()}
+    write_checkpoint(target, policy, replace(checkpoint, state=state, curve=[], schedule=None))
     with zipfile.ZipFile(target) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     command = shlex.join(["coach", "-p", "CARLA_Transfer", "--seed", str(checkpoint.progress.seed)])

@@ -163,7 +163,7 @@ def python_page() -> str:
 
 
 def _flag_row(action: argparse.Action) -> str:
-    value = action.metavar or ("|".join(map(str, action.choices)) if action.choices else action.dest.upper())
+    value = str(action.metavar or "") or ("|".join(map(str, action.choices)) if action.choices else action.dest.upper())
     value = f"[{value}]" if action.nargs == "?" else value
     spellings = [flag if action.nargs == 0 else f"{flag} {value}" for flag in action.option_strings] or [value]
     return f"| {_text(', '.join(f'`{word}`' for word in spellings))} | {_text((action.help or '') % vars(action))} |"

@@ -152,6 +152,18 @@ def test_near_points_and_the_side_weigh_most_in_a_paths_loss():
     assert losses.numpy() == pytest.approx(np.array([1, 0.5, 0.25]) / (1.5 * (2 - 0.5**9)), rel=1e-5)
 
 
+@pytest.mark.parametrize(("obstacle_m", "creeping_steps"), [(17, [*range(20, 50), *range(71, 80)]), (3, [])])
+def test_a_car_that_has_stood_too_long_creeps_unless_something_is_in_its_way(obstacle_m, creeping_steps):
+    follower, state, moves = coach.PathFollower(creep_after_s=2), np.zeros((1, 1), np.float32), []
+    values = {"path": np.ones((1, 10, 2)), "wanted_speed": np.zeros((1, 1)), "measurements": np.zeros((1, 1))}
+    for _ in range(80):
+        action, state = follower.apply(
+            values | {"predicted_obstacle_distance": np.full((1, 1), obstacle_m)}, state, TOWN
+        )
+        moves.append(action[0, 1] > 0 == action[0, 2])
+    assert np.flatnonzero(moves).tolist() == creeping_steps
+
+
 def test_the_follower_drives_as_the_expert_does_when_it_is_given_the_labels():
     differences = []
 

@@ -22,6 +22,8 @@ from coach_ext.networks.framework import Tensor, ops
 from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors, penalty_of
 
 PATH, WANTED_SPEED = "path", "wanted_speed"
+_OBSTACLE, _CLEAR_M = "predicted_obstacle_distance", 6.0
+_STEPS_PER_S, _CREEP_STEPS, _CREEP_MPS, _STANDING_MPS = 10, 30, 4.0, 0.3
 
 
 class PathFollower(ActionFilter):
@@ -40,6 +42,9 @@ class PathFollower(ActionFilter):
         brake_gain: The brake for each m/s that it is too fast, beyond `coasting_mps`.
         coasting_mps: See `brake_gain`.
         most_throttle: The limit of the throttle.
+        creep_after_s: A car that has stood for this long drives on for 3 s, as TransFuser's does, in case it has taken
+            something for a red light. It waits while an auxiliary head sees an obstacle within 6 m. The policy then has
+            a state, and must be called ten times a second. None never creeps.
     """
 
     _: KW_ONLY
@@ -53,6 +58,19 @@ class PathFollower(ActionFilter):
     brake_gain: NonNegative = 0.4
     coasting_mps: NonNegative = 1.25
     most_throttle: Positive = 0.85
+    creep_after_s: Positive | None = None
+
+    def state_size(self, spaces: Mapping[str, Space]) -> int:
+        return int(self.creep_after_s is not None)
+
+    def _creeping(self, values: Batch, speed: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The wanted speed, and the next count of the steps since the car came to a stand."""
+        patience = round((self.creep_after_s or 0) * _STEPS_PER_S)
+        is_due = np.where(steps < patience + _CREEP_STEPS, steps - patience, -1) >= 0
+        is_clear = values.get(_OBSTACLE, 0 * speed + _CLEAR_M + 1) > _CLEAR_M
+        least_mps = np.where(is_due, np.where(is_clear, _CREEP_MPS, 0), 0)
+        is_counted = np.where(steps < patience, np.where(speed < _STANDING_MPS, 1, 0), np.where(is_due, 1, 0))
+        return np.maximum(values[WANTED_SPEED], least_mps), is_counted * (steps + 1)
 
     def observations(self) -> Sequence[str]:
         return (MEASUREMENTS,)
@@ -60,6 +78,8 @@ class PathFollower(ActionFilter):
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
         path, wanted = values[PATH], values[WANTED_SPEED]
         speed = values[MEASUREMENTS][:, [spaces[MEASUREMENTS].names.index(SPEED)]]
+        if self.creep_after_s:
+            wanted, state = self._creeping(values, speed, state)
         places = np.arange(1, path.shape[1] + 1, dtype=np.float32)
         aim = np.clip((self.look_ahead_m + self.look_ahead_s * speed) / ROUTE_SPACING_M, 1, len(places))
         shares = np.maximum(1 - np.abs(aim - places), 0)  # Of the two points between which the aim lies.
