@@ -44,6 +44,7 @@ def make(camera=None, head=None, speed_head=None, **network):
         "middleware_parameters": coach.FCMiddlewareParameters(scheme=[Dense(16)]),
         "heads_parameters": heads,
         "learning_rate": 0.005,
+        "bfloat16": False,  # The tests compare to more digits than it has.
     }
     parameters = coach.NetworkParameters(**defaults | network)
     parameters.validate()

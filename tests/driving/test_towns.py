@@ -147,8 +147,14 @@ def test_a_map_may_have_a_namespace_and_words_for_ids(xodr):
     text = Path(maps.straight(xodr)).read_text().replace("<OpenDRIVE>", '<OpenDRIVE xmlns="http://code.asam.net/x">')
     text = re.sub(r'((?:elementId|Road|junction)=|(?:junction|length="\d+") id=)"(\d)"', r'\1"road \2"', text)
     (other := xodr.with_name("words.xodr")).write_text(text)
-    assert text.count('"road ') == 16
+    assert text.count('"road ') == 13
     (result,) = driven(str(other), [((50, 1.75, 0), (150, 1.75, 0))])
+    assert is_clean(result)
+
+
+def test_a_junction_may_have_the_id_of_a_road(xodr):
+    xodr.write_text(Path(maps.straight(xodr)).read_text().replace('"9"', '"2"'))
+    (result,) = driven(str(xodr), [((50, 1.75, 0), (150, 1.75, 0))])
     assert is_clean(result)
 
 

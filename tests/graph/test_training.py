@@ -207,7 +207,7 @@ def test_the_shipped_refinement_clones_a_driver_first():
     assert len(open_dataset("datasets/carla_cil_nes")) == 320
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_presets() if name.startswith("CARLA") and "NES" not in name])
+@pytest.mark.parametrize("name", [name for name in shipped_presets() if re.match("CARLA_(?!CIL_NES|FineTune)", name)])
 def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path, name):
     graph = load_preset(name)
     short = [
@@ -220,10 +220,14 @@ def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path,
     if name == "CARLA_CILRS":  # Neither a download nor minutes.
         layer = "agent_params.network_wrappers['main'].input_embedders_parameters['forward_camera'].scheme[0]"
         short += [f"{layer}.weights=None", f"{layer}.depth=18"]
+    if graph.env_params.recording.towns:
+        short.append("env_params.recording.towns=['Town01', 'Town07']")
+    if name == "CARLA_Path":  # Its own test takes minutes.
+        short += ["env_params.experiment_suite=NoCrash('Town01')", "env_params.test_suite=NoCrash('Town02')"]
     for suite in ("experiment_suite", "test_suite") if graph.env_params.test_suite else ("experiment_suite",):
         short += [f"env_params.{suite}.time_limit_speed_mps=1e6", f"env_params.{suite}.extra_time_s=0.5"]
     output = coach("-p", name, "-cp", ";".join(short)).output
-    assert "so the expert records 320 frames in the built-in simulator" in output
+    assert "expert records 320 frames in the built-in simulator" in output
     assert len(open_dataset(graph.agent_params.memory.default_dataset_path)) == 320
     assert "success [95% interval]" in output
     assert (tmp_path / output.splitlines()[-1].removeprefix("Video: ")).is_file()

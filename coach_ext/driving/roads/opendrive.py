@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import functools
+import itertools
 import math
 from collections import Counter
 from pathlib import Path
@@ -114,12 +115,16 @@ def read_lanes(path: Path) -> list[LaneRecord]:
 
 
 def _number_roads(root: ElementTree.Element) -> None:
-    """In place. An id may be any text, and CARLA's parser reads all but numbers as 0."""
+    """In place. An id may be any text, but CARLA's parser needs numbers, and none that a road and a junction share."""
+    taken = set[str]()
     for tag, keys in (("road", ("incomingRoad", "connectingRoad", "linkedRoad")), ("junction", ("junction",))):
         ids = [item.get("id", "") for item in root.findall(tag)]
-        if all(name.isdecimal() for name in ids):
+        if all(name.isdecimal() for name in ids) and taken.isdisjoint(ids):
+            taken.update(ids)
             continue
-        numbers = {name: str(number) for number, name in enumerate(ids, 1)}
+        free = (number for number in map(str, itertools.count(1)) if number not in taken)
+        numbers = dict(zip(ids, free, strict=False))
+        taken.update(numbers.values())
         for element in root.iter():
             for key in (*keys, *["id"] * (element.tag == tag), *["elementId"] * (element.get("elementType") == tag)):
                 if element.get(key) in numbers:

@@ -160,7 +160,8 @@ class Light(Actor):
 
     def get_stop_waypoints(self):
         town, roads = self._world._town, self._world.get_map()
-        ends = town.points[town.lanes["last"][town.lanes["light"] == self._attributes["index"]] - 2]
+        lanes = town.lanes[town.lanes["light"] == self._attributes["index"]]
+        ends = town.points[np.maximum(lanes["last"] - 2, lanes["first"])]
         return [roads.get_waypoint(carla.Location(x, y, 0)) for x, y, _ in ends.tolist()]
 
 

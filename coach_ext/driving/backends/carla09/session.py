@@ -23,6 +23,7 @@ from coach_ext.driving.world import GREEN, PLAYER, RED, STEP_SECONDS, YELLOW, Id
 _PLAYER_MODEL = "vehicle.ford.mustang"
 #: Ticks in which the cars drop onto their wheels and the cameras' exposure settles.
 _SETTLING_TICKS = 10
+_FARTHEST_STOP_LINE_M = 15.0
 _LIGHT_STATES = {carla.TrafficLightState.Red: RED, carla.TrafficLightState.Yellow: YELLOW}
 
 
@@ -82,12 +83,14 @@ class Session:
             places = [(light.get_location().x, light.get_location().y) for light in lights]
             return [lights[index] if index >= 0 else None for index in match_lights(town, places)]
         # Some maps do not say where their lights stand, but the server knows which lanes each one stops.
+        stops = [(light, point.transform) for light in lights for point in light.get_stop_waypoints()]
+        poses = np.array([(stop.location.x, stop.location.y, math.radians(stop.rotation.yaw)) for _, stop in stops])
         found = [None] * len(town.lights)
-        for light, stop in ((item, point.transform) for item in lights for point in item.get_stop_waypoints()):
-            point = town.nearest_point(Pose(stop.location.x, stop.location.y, math.radians(stop.rotation.yaw)))
-            lane = town.lanes[town.lane_of_point[point]]
-            if (index := (town.lanes[lane["approach"]] if lane["junction"] >= 0 else lane)["light"]) >= 0:
-                found[index] = light
+        for lane in town.lanes[town.lanes["light"] >= 0] if stops else ():
+            x, y, yaw = town.points[lane["last"]]
+            gaps_m = np.where(np.cos(poses[:, 2] - yaw) > 0.7, np.hypot(poses[:, 0] - x, poses[:, 1] - y), np.inf)
+            if gaps_m.min() < _FARTHEST_STOP_LINE_M:
+                found[lane["light"]] = stops[gaps_m.argmin()][0]
         return found
 
     def _set_synchronous(self, on: bool) -> None:
