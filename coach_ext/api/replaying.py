@@ -124,7 +124,8 @@ def print_replay(found: dict[str, Any]) -> None:
     console.table(f"Replay of {found['frames']:,} frames, over {found['distance_m']:,.0f} m", header, rows)
     console.say(f"An intervention puts the car back when it is {found['margin_m']:.2g} m off the recorded path.")
     if stops := found.get("stops"):
-        waits = f"It stops in {share(stops)} frames of waiting, which show {stops['places']} places. "
+        places = "one place" if stops["places"] == 1 else f"{stops['places']} places"
+        waits = f"It stops in {share(stops)} frames of waiting, which show {places}. "
         console.say(waits * bool(stops["trials"]) + f"It goes in {share(found['goes'])} frames of cruising.")
     for note in found["notes"]:
         console.say(note)
