@@ -1,7 +1,7 @@
 """What each ingredient of CARLA_Quick is worth on NoCrash, in the built-in simulator.
 
-The baseline is the preset with a quarter of its steps and without DAgger's rounds. Each variant changes one thing,
-trains in Town01, and is tested in Town02 in the two unseen weathers.
+The baseline is the preset with a fifth of its steps and without DAgger's rounds. Each variant changes one thing,
+trains in Town01, and is tested in Town02's dense traffic, in the two unseen weathers.
 """
 
 from collections.abc import Callable
@@ -12,8 +12,7 @@ from variants import compared, parser_for
 
 import coach_ext as coach
 
-_STEPS, _FRAMES = 3000, 80_000
-_TASKS = ("regular", "dense")
+_STEPS, _FRAMES = 2000, 80_000
 Change = Callable[[Any, Any], object]
 
 
@@ -101,7 +100,7 @@ def variant(name: str, folder: Path) -> coach.BasicRLGraphManager:
         evaluation_steps=coach.EnvironmentEpisodes(0),
     )
     graph.vis_params, town, agent = coach.VisualizationParameters(), graph.env_params, graph.agent_params
-    town.test_suite = coach.NoCrash("Town02", tasks=_TASKS, weathers=[10, 14])
+    town.test_suite = coach.NoCrash("Town02", tasks=["dense"], weathers=[10, 14])
     town.target_point, town.recording.frames = True, _FRAMES
     agent.steps_between_rounds, agent.memory.compression = coach.TrainingSteps(_STEPS), None
     network = agent.network_wrappers["main"]
@@ -121,9 +120,9 @@ def _cell(record: dict[str, Any]) -> str:
 if __name__ == "__main__":
     arguments = parser_for(__doc__, VARIANTS, "ablation").parse_args()
     records = compared(lambda name: variant(name, arguments.output), VARIANTS, arguments)
-    print("Built-in simulator, not CARLA: the mean of three seeds, and its difference with a 95% interval.\n")
-    print("| Variant | Success in `regular`, % | Success in `dense`, % | Driving score in `dense` |\n|---|---|---|---|")
-    found = {(item["experiment"], item["metric"], item["task"]): item for item in records}
+    print("Built-in simulator, not CARLA: the mean over the seeds, and its difference with a 95% interval.\n")
+    print("| Variant | Success, % | Route completion, % | Driving score |\n|---|---|---|---|")
+    found = {(item["experiment"], item["metric"]): item for item in records if item["task"] == "dense"}
     for label in dict.fromkeys(item["experiment"] for item in records):
-        columns = [*(("success", task) for task in _TASKS), ("driving_score", "dense")]
-        print(f"| {label} | {' | '.join(_cell(found[label, *column]) for column in columns)} |")
+        cells = [_cell(found[label, metric]) for metric in ("success", "route_completion", "driving_score")]
+        print(f"| {label} | {' | '.join(cells)} |")

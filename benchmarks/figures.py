@@ -58,6 +58,9 @@ MEASUREMENTS = {
     ),
     **_seeded("path", "CARLA_Path", (0,), "coach benchmark {run} --suite Town05Long -o {name}_town05"),
     "longest6_time": [_script("benchmark_time.py pretrained --longest6")],
+    "exported_agent": [
+        _script('exported_agent.py pretrained "$LEADERBOARD" "$SHARED"/data/leaderboard/lead_training_routes.tar.gz')
+    ],
     "corl2017_time": [_script(f"benchmark_time.py {_latest('quick_0')}")],
     **{
         f"{driver}_{suite.lower()}": [f"coach benchmark {driver} --suite {suite} -o {driver}_{suite}"]

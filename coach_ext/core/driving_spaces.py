@@ -36,6 +36,8 @@ ALL_COMMANDS_SPACE = Space("category", (), "uint8", names=ALL_COMMAND_NAMES)
 ACTION_SPACE = Space(
     "vector", (3,), "float32", names=("steer", "throttle", "brake"), low=(-1.0, 0.0, 0.0), high=(1.0, 1.0, 1.0)
 )
+#: How far rounding may carry a control past its bounds.
+CONTROL_SLACK = 1e-3
 #: A label: where the car's centre is, in CARLA's coordinates, and its heading.
 POSE, POSE_SPACE = "pose", Space("vector", (3,), "float32", names=("x", "y", "yaw"), units=("m", "m", "rad"))
 EXECUTED_ACTION, ROUTE_AHEAD, TARGET_SPEED = "executed_action", "route_ahead", "target_speed"

@@ -22,8 +22,6 @@ DRIVING_SPACES = {
     **driving.LABELS,
 }
 _COLOUR_CAMERAS = (CAMERA, *driving.SIDE_CAMERAS)
-#: How far rounding may carry a control past its bounds.
-_SLACK = 1e-3
 
 
 def checked_episode(
@@ -146,5 +144,9 @@ def _stored(name: str, values: np.ndarray, space: Space) -> np.ndarray:
         require(stored == values, f"It is stored as {space.dtype}, so give values of that type in every episode")
     if space.low:
         bounds = ", ".join(map("{} from {:g} to {:g}".format, space.names, space.low, space.high))
-        require((stored >= np.array(space.low) - _SLACK) & (stored <= np.array(space.high) + _SLACK), f"Keep {bounds}")
+        require(
+            (stored >= np.array(space.low) - driving.CONTROL_SLACK)
+            & (stored <= np.array(space.high) + driving.CONTROL_SLACK),
+            f"Keep {bounds}",
+        )
     return stored

@@ -143,7 +143,9 @@ def test_the_shipped_driver_is_small_and_exports_with_its_path_follower(frames):
     )
     inputs = {name: frames[name] for name in ("forward_camera", "measurements", "high_level_command")}
     coach("export", "pretrained", "-o", "driver.tflite")
-    found = run_tflite(Path("driver.tflite").read_bytes(), inputs)["action"]
+    found = run_tflite(Path("driver.tflite").read_bytes(), inputs | {"policy_state": np.zeros((4, 1), np.float32)})[
+        "action"
+    ]
     np.testing.assert_allclose(found, load_policy("pretrained").act_batch(inputs), atol=5e-3)
 
 

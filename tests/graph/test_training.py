@@ -209,11 +209,11 @@ def test_the_shipped_refinement_clones_a_driver_first():
 
 @pytest.mark.parametrize("name", [name for name in shipped_presets() if re.match("CARLA_(?!CIL_NES|FineTune)", name)])
 def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path, name):
-    graph = load_preset(name)
+    graph, frames = load_preset(name), 3200 if name == "CARLA_Path" else 320  # Changes of lane are rare.
     short = [
         "improve_steps=TrainingSteps(1)",
         "evaluation_steps=EnvironmentEpisodes(1)",
-        "env_params.recording.frames=320",
+        f"env_params.recording.frames={frames}",
     ]
     short.append("agent_params.network_wrappers['main'].batch_size=8")
     short += ["env_params.recording.scenery_layouts=1", "agent_params.memory.validation_share=0"]
@@ -224,11 +224,13 @@ def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path,
         short.append("env_params.recording.towns=['Town01', 'Town07']")
     if name == "CARLA_Path":  # Its own test takes minutes.
         short += ["env_params.experiment_suite=NoCrash('Town01')", "env_params.test_suite=NoCrash('Town02')"]
+        short += ["agent_params.memory.class_weights={}", "agent_params.network_wrappers['main'].batch_size=12"]
+        short.append("env_params.recording.towns=['Town10HD', 'Town06']")
     for suite in ("experiment_suite", "test_suite") if graph.env_params.test_suite else ("experiment_suite",):
         short += [f"env_params.{suite}.time_limit_speed_mps=1e6", f"env_params.{suite}.extra_time_s=0.5"]
     output = coach("-p", name, "-cp", ";".join(short)).output
-    assert "expert records 320 frames in the built-in simulator" in output
-    assert len(open_dataset(graph.agent_params.memory.default_dataset_path)) == 320
+    assert f"expert records {frames:,} frames in the built-in simulator" in output
+    assert len(open_dataset(graph.agent_params.memory.default_dataset_path)) == frames
     assert "success [95% interval]" in output
     assert (tmp_path / output.splitlines()[-1].removeprefix("Video: ")).is_file()
     assert bool(list(tmp_path.glob("experiments/*/*/benchmark/summary.csv"))) == bool(graph.env_params.test_suite)

@@ -24,8 +24,6 @@ _PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 _ROWS_PER_PART, _SAMPLED_ROWS = 200, 60
 #: A side camera is kept if this share of the sampled frames has it. The other frames are then skipped.
 _LEAST_SIDE_SHARE = 0.9
-#: How far rounding may carry a control past its bounds.
-_SLACK = 1e-3
 _FASTEST_MPS = 1e4
 
 
@@ -82,7 +80,7 @@ def number(record: Mapping[str, Any], key: str, default: float | None = None) ->
 
 
 def is_within(value: float, low: float, high: float) -> bool:
-    return low - _SLACK <= value <= high + _SLACK
+    return low - driving.CONTROL_SLACK <= value <= high + driving.CONTROL_SLACK
 
 
 class _PictureError(UnusableError):
