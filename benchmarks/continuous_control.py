@@ -18,6 +18,7 @@ from coach_ext.graph.run_folder import CURVE_NAME
 from coach_ext.policy.saved import read_policy
 
 _SHORT = "improve_steps=EnvironmentSteps(5000); steps_between_evaluation_periods=EnvironmentSteps(500)"
+_HOUR = "improve_steps=EnvironmentSteps(25000); steps_between_evaluation_periods=EnvironmentSteps(1000)"
 #: A preset, its level and its changes.
 _RUNS = {
     "Pendulum MBPO": ("Pendulum_MBPO", "", ""),
@@ -28,6 +29,8 @@ _RUNS = {
     "HalfCheetah SAC, 40 updates a step": (
         "Mujoco_SAC", "half_cheetah", f"{_SHORT}; agent_params.algorithm.num_consecutive_training_steps=40"
     ),
+    "Hopper MBPO": ("Mujoco_MBPO", "hopper", _HOUR),
+    "Hopper SAC": ("Mujoco_SAC", "hopper", _HOUR),
 }  # fmt: skip
 _PENDULUM_GOAL = -200
 

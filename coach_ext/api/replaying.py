@@ -112,10 +112,13 @@ def print_replay(found: dict[str, Any]) -> None:
     def share(tally: dict[str, int]) -> str:
         return f"{tally['passed']} of {tally['trials']}"
 
+    def metres(length_m: float) -> str:
+        return f"{length_m:.{int(length_m < 10)}f}"  # A model car goes only a few.
+
     rows = [
         [
             name, scores["interventions"],
-            "> " * (not scores["interventions"]) + f"{scores['metres_between_interventions']:.0f}",
+            "> " * (not scores["interventions"]) + metres(scores["metres_between_interventions"]),
             f"{scores['mean_offset_m']:.2f}", *map(share, scores["recoveries"].values()),
         ]
         for name, scores in (("the policy", found), ("steering straight", found["steering_straight"]))

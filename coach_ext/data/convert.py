@@ -12,7 +12,7 @@ from typing import Any
 
 from coach_ext.core import console
 from coach_ext.core.camera import Camera
-from coach_ext.core.driving_spaces import POSE
+from coach_ext.core.driving_spaces import ACTION, POSE
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import scratch_folder
 from coach_ext.core.fingerprint import fingerprint
@@ -125,6 +125,9 @@ def _described(job: Conversion, name: str, recording: Recording) -> tuple[dict[s
     fields, texts = resized(with_cameras(recording.fields, cameras), job.size), camera_texts(cameras)
     notes = [*recording.notes, *(f"{field} is {text}" for field, text in texts.items())]
     notes += [f"the vehicle is {vehicle}"] * bool(vehicle)
+    has_rate = (recording.vehicle | job.vehicle).fps or recording.fps or POSE in fields
+    if "steer" in fields[ACTION].names and not has_rate:
+        notes.append('its frame rate is unknown, and can be given as in --vehicle "fps=20"')
     console.say(f"Reading {job.source} as {name}{': ' * bool(notes)}{'; '.join(notes)}.")
     description = {"format": name, "simulator": recording.simulator or name, "path": str(job.source.resolve())}
     optional = dataclasses.asdict(job.options) | {"camera": texts, "vehicle": vehicle, "resize": list(job.size)}

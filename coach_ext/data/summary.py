@@ -57,9 +57,11 @@ def _damage(store: Store) -> Iterator[str]:
 
 def _warnings(commands: dict[str, int], series: dict[str, np.ndarray]) -> Iterator[str]:
     if missing := [name for name, count in commands.items() if not count]:
+        has_one = len(missing) == len(commands) - 1
         yield (
             f"No frame has the command {' or '.join(missing)}, so a preset with a branch per command cannot train on "
-            "this. Record more, or use one without branches, such as Driving_BC."
+            f"this. {'That is usual for a tub or a log. Use' if has_one else 'Record more, or use'} one without "
+            "branches, such as Driving_BC."
         )
     if SPEED in series:
         speeds = np.abs(series[SPEED])

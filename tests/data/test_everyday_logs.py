@@ -288,5 +288,7 @@ def test_leaving_a_column_out_keeps_udacitys_layout(tmp_path):
 
 
 def test_stamps_that_no_camera_could_give_are_no_frame_rate():
-    coach("convert", log("image,steer,timestamp_ms\n" + rows("{i}.png,0,160242139380{i}")), "-o", "out")
+    path = log("image,steer,timestamp_ms\n" + rows("{i}.png,0,160242139380{i}"))
+    assert "frame rate is unknown" in coach("convert", path, "-o", "out").output
     assert "vehicle" not in inspect()["source"]
+    assert "frame rate is unknown" not in coach("convert", path, "-o", "other", "--vehicle", "fps=20").output

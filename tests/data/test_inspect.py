@@ -13,6 +13,7 @@ from tests.support import coach, refusal
     [
         ([0.2] * 4, [5] * 4, "0123", None),
         ([0.2] * 4, [5] * 4, "0113", "No frame has the command right"),
+        ([0.2] * 4, [5] * 4, "0000", "usual for a tub or a log"),
         ([0.2] * 4, [0, 0, 0.1, 5], "0123", "standing still in 75%"),
         ([0, 0, 0, 0.2], [5] * 4, "0123", "steering is zero in 75%"),
         ([0.2] * 4, [5, 5, 5, 80], "0123", "80 m/s (288 km/h) is implausible"),

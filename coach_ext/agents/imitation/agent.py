@@ -218,7 +218,7 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             advice = " Jerky steering is hard to predict frame by frame, so judge that by `coach replay`."
             console.warn(
                 f"On held-out frames, the best policy's error is no less than a constant's for {', '.join(worse)}. "
-                "Record more, or give the network what the demonstrator went by."
+                "Train for longer, record more, or add an input that the demonstrator used and the network lacks."
                 + advice
                 * any(item.startswith("steer ") for item in worse)
             )
