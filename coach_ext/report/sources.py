@@ -67,7 +67,7 @@ class Sources:
                 _identity(other) == _identity(result) and other.town != result.town for other in record.results
             ):
                 record.results.append(result)
-                if record.name == name:
+                if record.name in (name, str(Path(name).parent)):
                     return
                 if Path(record.name).parent == Path(name).parent != Path():
                     record.name = str(Path(name).parent)

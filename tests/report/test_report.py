@@ -5,6 +5,8 @@ from pathlib import Path
 import imageio_ffmpeg
 import pytest
 
+from coach_ext.driving.benchmark.folder import BenchmarkResult
+from coach_ext.report.sources import Sources
 from tests.support import coach, refusal, shared
 
 NAME = "<img src=x onerror=alert(1)> {{ 7 }}"
@@ -72,3 +74,13 @@ def test_a_log_that_cannot_be_read_is_named_and_the_others_are_reported(tmp_path
     assert ("are left out: logs/empty, logs/header" in html, "/25" in html) == (True, True)
     assert "Left out" in coach("compare", "logs").output
     assert "lists no episode" in refusal("report", "logs/header")
+
+
+@pytest.mark.parametrize(
+    ("folders", "name"), [("mine/a mine/b mine/c mine/d", "mine"), ("a b c", "a + b + c"), ("mine mine", "mine")]
+)
+def test_one_drivers_towns_are_named_after_the_folder_that_they_share(folders, name):
+    sources = Sources()
+    for town, folder in enumerate(folders.split()):
+        sources.add_benchmark(folder, BenchmarkResult("driver", "suite", str(town), "", [], [None], {"seed": 0}))
+    assert [record.name for record in sources.benchmarks] == [name]
