@@ -4,6 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 # pip compiles no bytecode for an editable install, and without it each command starts half a second later.
 COMPILE := $(BIN)/python -m compileall -q coach_ext
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: install demo test test-slow lint constraints
 
@@ -13,10 +14,10 @@ demo: .venv/.core
 	$(BIN)/coach -p CARLA_Quick
 
 test: .venv/.everything
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
 
 test-slow: .venv/.everything
-	$(BIN)/python -m pytest -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/.everything
 	$(BIN)/ruff check .

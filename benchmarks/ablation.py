@@ -1,7 +1,7 @@
 """What each ingredient of CARLA_Quick is worth on NoCrash, in the built-in simulator.
 
-The baseline is the preset with a fifth of its steps and without DAgger's rounds. Each variant changes one thing,
-trains in Town01, and is tested in Town02's dense traffic, in the two unseen weathers.
+The baseline is the preset with 40% of its steps and of its rounds' frames. Each variant changes one thing, trains in
+Town01, and is tested in Town02's dense traffic, in the two unseen weathers.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from variants import compared, parser_for
 
 import coach_ext as coach
 
-_STEPS, _FRAMES = 2000, 80_000
+# With 2,000 steps and no rounds, the baseline hardly drives.
+_STEPS, _FRAMES = 4000, 80_000
 Change = Callable[[Any, Any], object]
 
 
@@ -61,15 +62,6 @@ def _target_point(graph: Any, network: Any) -> None:
     network.input_embedders_parameters["target_point"] = embedder
 
 
-def _local_contrast(graph: Any, network: Any) -> None:
-    network.input_embedders_parameters["forward_camera"].scheme.insert(0, coach.LocalContrast())
-
-
-def _near_points(graph: Any, network: Any) -> None:
-    """The path head of CARLA_Transfer."""
-    network.heads_parameters = coach.load_preset("CARLA_Transfer").agent_params._network.heads_parameters[:1]  # type: ignore[union-attr]
-
-
 _BLOCK = coach.Residual([coach.LayerNorm(), coach.Dense(192), coach.Dense(192, activation_function="none")])
 _CORE = coach.GRU(state_size=192, past_steps=1)
 VARIANTS: dict[str, Change] = {
@@ -84,8 +76,6 @@ VARIANTS: dict[str, Change] = {
     "with averaged weights": _setting(lambda _, network: network, weight_averaging=0.995),
     "with auxiliary heads": _auxiliary_heads,
     "with the target point": _target_point,
-    "with local contrast": _local_contrast,
-    "with most weight on the near path": _near_points,
     "with attention pooling": _before_the_dense_layer(coach.AttentionPooling(8)),
     "with a residual block and layer norm": lambda _, network: network.middleware_parameters.scheme.append(_BLOCK),
     "with a recurrent core": lambda _, network: network.middleware_parameters.scheme.append(_CORE),
@@ -102,7 +92,7 @@ def variant(name: str, folder: Path) -> coach.BasicRLGraphManager:
     graph.vis_params, town, agent = coach.VisualizationParameters(), graph.env_params, graph.agent_params
     town.test_suite = coach.NoCrash("Town02", tasks=["dense"], weathers=[10, 14])
     town.target_point, town.recording.frames = True, _FRAMES
-    agent.steps_between_rounds, agent.memory.compression = coach.TrainingSteps(_STEPS), None
+    agent.steps_between_rounds, agent.frames_per_round, agent.memory.compression = coach.TrainingSteps(1360), 7680, None
     network = agent.network_wrappers["main"]
     network.learning_rate = coach.CosineSchedule(0.005, 0.00005, _STEPS, warm_up_steps=100)
     VARIANTS[name](graph, network)

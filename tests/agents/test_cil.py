@@ -273,6 +273,7 @@ np.savez(sys.argv[1], actions=actions, signals=list(signals.values()), **moments
 """
 
 
+@pytest.mark.slow
 def test_three_mirrored_devices_train_clip_and_skip_an_overflow_as_one_does(tmp_path):
     subprocess.run([sys.executable, "-c", MIRRORED, tmp_path / "found.npz"], cwd=ROOT, check=True)
     found, learner = np.load(tmp_path / "found.npz"), make(clip_gradients=0.05)

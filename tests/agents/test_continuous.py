@@ -58,6 +58,7 @@ def test_the_ensemble_learns_change_reward_and_noise_whatever_the_scales():
     assert not (many[:500] & ~few).any()  # Nothing that was trained on is held out later.
 
 
+@pytest.mark.slow
 def test_rollouts_follow_their_schedule_and_end_where_the_preset_says_and_batches_are_mixed(monkeypatch):
     seen, learn, refit = [], SAC.learn, MBPO._refit
     rollouts = []
@@ -79,6 +80,7 @@ def test_rollouts_follow_their_schedule_and_end_where_the_preset_says_and_batche
     assert is_real.sum(axis=1).tolist() == [16] * 10
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_its_critics_model_and_replay_and_writes_no_row_twice():
     preset = toy.preset_file("preset(model_based(), steps=40, continuous=True)")
     assert "terminates is wrong about" in command("-p", preset, "-cp", "heatup_steps=EnvironmentSteps(20)").errors

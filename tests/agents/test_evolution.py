@@ -83,6 +83,7 @@ def test_refining_a_driver_changes_its_branches_alone(run):
     command("export", toy.last_run()[0], "-o", "refined.onnx")
 
 
+@pytest.mark.slow
 def test_a_preset_as_the_initial_policy_is_trained_once():
     graph = toy.preset(toy.evolution(), steps=1)
     graph.agent_params.network_wrappers["main"].initial_policy = toy.preset(toy.actor_critic())

@@ -119,6 +119,7 @@ def test_refusals(monkeypatch):
     assert "belong to --play" in refusal("-p", TINY_PRESET, "-o", "out")
 
 
+@pytest.mark.slow
 def test_a_shown_environment_outlives_evaluations_and_videos(display):
     short = "heatup_steps=EnvironmentSteps(4); improve_steps=TrainingSteps(4)"
     short += "; steps_between_evaluation_periods=TrainingSteps(2)"

@@ -212,6 +212,7 @@ def test_bench2drive(tmp_path):
     np.testing.assert_allclose(shades(found["rear_camera"]), 20 * np.arange(FRAMES) + 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [made.carla_garage, made.bench2drive])
 def test_a_path_head_learns_from_the_leaderboards_datasets(tmp_path, write):
     write(tmp_path / "data", 32, 16)

@@ -91,6 +91,7 @@ def test_an_episode_may_score_its_highest_reward(score, expected):
     assert graph.improve()["best_evaluation_reward"] == expected
 
 
+@pytest.mark.slow
 def test_the_real_demonstrations_train_and_export():
     source = shared("pusht/pusht_human.zarr.tar.gz")
     assert [(found := inspect(source))["episodes"], found["frames"]] == [206, 25_650]

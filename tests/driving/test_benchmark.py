@@ -91,6 +91,7 @@ def test_a_finished_benchmark_is_not_run_again_or_mixed(tmp_path, run):
     assert index(tmp_path / "out")["episodes"] == facts["episodes"]
 
 
+@pytest.mark.slow
 def test_a_killed_benchmark_resumes_to_the_same_outcomes(tmp_path):
     command = ["benchmark", "blind_expert", "--suite", "NoCrash", "--town", "Town02", "--tasks", "dense", "-o"]
     coach(*command, "whole")

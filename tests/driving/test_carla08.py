@@ -274,6 +274,7 @@ def test_being_dropped_for_silence_is_free_between_episodes_and_explained_within
     assert all(text in errors for text in ("after waiting 12 s for us", "-carla-settings=FILE", "ServerTimeOut="))
 
 
+@pytest.mark.slow
 def test_the_doctor(port, monkeypatch):
     output = coach("doctor", "--backend", "carla08", "--port", port, "--town", "Town02").output
     assert all(
@@ -323,6 +324,7 @@ def all_stop(folder):
     return False
 
 
+@pytest.mark.slow
 def test_two_servers_share_a_benchmark_through_a_crash_and_a_hang(carla_root, tmp_path, monkeypatch, port):
     original, calls = client.Carla08Connection.step, iter(range(10**9))
 

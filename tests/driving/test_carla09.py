@@ -198,6 +198,7 @@ def test_ctrl_c_does_not_keep_the_child_from_cleaning_up(server, monkeypatch):
     assert 0x08000000 in flags
 
 
+@pytest.mark.slow
 def test_a_native_crash_or_a_hang_repeats_the_episode(server, tmp_path):
     server()
     coach(*BENCHMARK, "calm")
@@ -210,12 +211,14 @@ def test_a_native_crash_or_a_hang_repeats_the_episode(server, tmp_path):
     np.testing.assert_array_equal(calm.trace, stormy.trace)
 
 
+@pytest.mark.slow
 def test_repeats_are_bounded_and_nothing_is_scored(server, tmp_path):
     server(faults=[[35, "timeout"]] * 9)
     assert "lost 4 times in one episode" in coach(*BENCHMARK, "out", status=1).errors
     assert not read_benchmark(tmp_path / "out").episodes
 
 
+@pytest.mark.slow
 def test_collect_and_training_with_periodic_evaluation(server, tmp_path, dataset):
     journal = server(faults=[[50, "crash"]])
     coach("collect", "-p", TINY_PRESET, "-o", "recorded", "--frames", 70, "--backend", "carla09", "--port", 3000)

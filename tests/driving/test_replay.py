@@ -168,6 +168,7 @@ def test_replay_chooses_the_checkpoint_and_a_policy_that_the_constant_beats_is_w
     assert "Interventions" in (run / CURVE_NAME).read_text()
 
 
+@pytest.mark.slow
 def test_fine_tuning_begins_with_the_shipped_driver_and_takes_the_recordings_camera(tmp_path):
     overrides = "improve_steps=TrainingSteps(1); agent_params.network_wrappers['main'].frozen=['forward_camera']"
     run, _ = train(tmp_path / "runs", drive(frames=300), overrides, preset="CARLA_FineTune")

@@ -48,6 +48,7 @@ def frames_of(folder):
     return sorted(b"".join(np.asarray(value).tobytes() for value in frame.values()) for frame in open_dataset(folder))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["convert", "collect", "collect in the town"])
 def test_a_killed_dataset_is_refused_until_the_same_command_has_finished_it(doomed, command):
     for number in range(12):
@@ -91,6 +92,7 @@ def kill_again_and_again(doomed, words, writes):
     return latest_run()
 
 
+@pytest.mark.slow
 def test_killed_cloning_ends_with_the_weights_of_an_unbroken_run(doomed):
     preset = toy.preset_file("preset(cloning(), steps=40)")
     words = ["-p", preset, "-cp", "steps_between_evaluation_periods=TrainingSteps(4)"]
@@ -99,6 +101,7 @@ def test_killed_cloning_ends_with_the_weights_of_an_unbroken_run(doomed):
     np.testing.assert_equal(last_state(resumed), last_state(next(Path("unbroken").glob("*/*"))))
 
 
+@pytest.mark.slow
 def test_a_killed_teacher_keeps_its_counters_optimiser_and_replay(doomed):
     words = [
         "-p",
@@ -171,6 +174,7 @@ def interrupt_at(doomed, signal_number, chosen):
             np.testing.assert_equal(outcome(run), expected, f"{boundaries[first]} ({first}), then {second}")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_cut_in_an_evaluation_and_as_it_resumes_ends_as_an_unbroken_one(doomed):
     interrupt_at(doomed, signal.SIGTERM, lambda names: [(names.index("before evaluate"), names.index("before begin"))])
 

@@ -47,6 +47,7 @@ def test_frames_that_the_policy_got_wrong_can_count_more(tmp_path, dataset, pres
     assert not same_weights(weighted, unbroken)
 
 
+@pytest.mark.slow
 def test_a_run_interrupted_within_a_round_or_after_one_resumes_exactly(
     tmp_path, dataset, preset, unbroken, monkeypatch
 ):

@@ -29,6 +29,7 @@ def state_of(folder):
     return read_checkpoint(Path(folder, "checkpoint", "last.ckpt")).state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn()", "actor_critic()", "tabular()"])
 def test_evaluation_leaves_training_untouched(agent):
     changes = "steps_between_evaluation_periods=EnvironmentSteps(30)", "evaluation_steps=EnvironmentEpisodes(0)"
@@ -222,6 +223,7 @@ def test_a_table_exports_without_a_keras_file():
     assert not (folder / "model.keras").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "recording"), [("CartPole_BC", "rllib/cartpole_large.json"), ("Dataset_BC", "coach/doom_basic.tar.gz")]
 )
@@ -232,6 +234,7 @@ def test_cloning_other_peoples_recordings(preset, recording):
     assert coach_ext.load_policy(folder).act(coach_ext.open_dataset(converted)[0]) in range(8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in shipped_presets() if not name.startswith(("CARLA", "Driving", "Dataset", "Mario"))]
 )

@@ -62,6 +62,7 @@ def test_videos_play(run):
         assert np.frombuffer(frames[0], np.uint8).std() > 20
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_outlives_a_worse_one_and_a_resume(tmp_path, dataset, monkeypatch):
     rewards = {}
     monkeypatch.setattr(
@@ -193,6 +194,7 @@ def test_an_absent_dataset_that_was_named_is_an_error(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_shipped_refinement_clones_a_driver_first():
     graph = load_preset(
         "CARLA_CIL_NES",
@@ -207,7 +209,14 @@ def test_the_shipped_refinement_clones_a_driver_first():
     assert len(open_dataset("datasets/carla_cil_nes")) == 320
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_presets() if re.match("CARLA_(?!CIL_NES|FineTune)", name)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("CARLA_Quick", "CARLA_CIL_Lite")))
+        for name in shipped_presets()
+        if re.match("CARLA_(?!CIL_NES|FineTune)", name)
+    ],
+)
 def test_a_shipped_preset_records_its_default_dataset_trains_and_films(tmp_path, name):
     graph, frames = load_preset(name), 3200 if name == "CARLA_Path" else 320  # Changes of lane are rare.
     short = [

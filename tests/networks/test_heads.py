@@ -115,6 +115,7 @@ def test_statistics_are_those_of_the_training_frames_and_are_undone_in_acting():
     assert outputs["action_chunk"].item() == pytest.approx(0.25 + mean + 2 * deviation, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_flow_heads_run_resumes_exactly():
     def graph(steps):
         network = (agent := toy.cloning(toy.pass_on_either_side)).network_wrappers["main"]
@@ -198,6 +199,7 @@ def test_an_auxiliary_heads_loss(label, wanted, outputs, expected):
     assert loss.numpy() == pytest.approx([expected], rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "head",
     [

@@ -63,6 +63,7 @@ def test_features_equal_those_of_pytorchs_conventions_in_numpy(weights):
     assert values.std() > 0.5
 
 
+@pytest.mark.slow
 def test_a_preset_starts_from_the_weights_and_can_freeze_them(weights, dataset, tmp_path):
     preset = tiny_preset_with(
         tmp_path,

@@ -61,6 +61,7 @@ def test_it_is_chosen_only_where_it_is_faster_and_can_be_turned_off(monkeypatch,
         assert (("Conv2D", "bfloat16") in operations(trunk)) == used
 
 
+@pytest.mark.slow
 def test_a_run_in_bfloat16_resumes_exactly_and_saves_float32(dataset, tmp_path):
     changes = f"{TWO_CONVOLUTIONS}; {CAMERA}.batchnorm=True; {NETWORK}.bfloat16=True"
     whole, _ = train(tmp_path / "whole", dataset, changes)

@@ -18,6 +18,7 @@ def trials_of(folder):
     return json.loads((folder / "sweep.json").read_text())["trials"]
 
 
+@pytest.mark.slow
 def test_six_trials_survive_a_killed_trial_and_then_a_killed_sweep(tmp_path):
     preset = toy.preset_file(f"preset(tabular(), 'Mortal', grave={str(tmp_path / 'grave')!r}, last_reset=100)")
     words = ["--space", "agent_params.learning_rate=Grid(0.1, 0.2, 0.3); seed=Grid(0, 1)", "--cpus", "2"]

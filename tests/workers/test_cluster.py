@@ -14,6 +14,8 @@ from coach_ext.workers.pool import Cluster, connected
 from tests import toy_tasks as toy
 from tests.support import TINY_PRESET, coach, csv_rows, last_state, refusal, tiny_preset_with, train
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_address_that_is_wrong_or_silent_is_refused():
     with socket.socket() as deaf:
