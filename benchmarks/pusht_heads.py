@@ -31,5 +31,4 @@ if __name__ == "__main__":
     records = compared(lambda name: variant(name, arguments.dataset), HEADS, arguments)
     print("| Head | Score | Lowest and highest seed |\n|---|---|---|")
     for item in records:
-        if item["metric"] == "test_reward":
-            print(f"| {item['experiment']} | {item['mean']:.3f} | {item['min']:.3f}, {item['max']:.3f} |")
+        print(f"| {item['experiment']} | {item['mean']:.3f} | {item['min']:.3f}, {item['max']:.3f} |")

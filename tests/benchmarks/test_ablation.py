@@ -1,4 +1,5 @@
 import importlib
+import runpy
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from coach_ext import load_preset
 from coach_ext.core.plain import to_json
 from coach_ext.graph.manager import plan_of
+from tests.report.test_compare import write_run
 from tests.support import TINY_PRESET
 
 
@@ -31,3 +33,13 @@ def test_a_finished_run_is_kept_for_its_own_seed(tmp_path, dataset, monkeypatch,
     first = finished_run(graph, tmp_path, "tiny", 0)
     monkeypatch.setattr(type(graph), "improve", lambda *arguments, **keywords: {"run_folder": "trained again"})
     assert [finished_run(graph, tmp_path, "tiny", seed) for seed in (0, 1)] == [first, Path("trained again")]
+
+
+def test_the_table_of_heads_has_a_row_for_each_finished_head(tmp_path, monkeypatch, capsys, script):
+    for name, rewards in {"mixture": (0.7, 0.8, 0.9), "chunks": (0.1, 0.2, 0.6)}.items():
+        for seed, reward in enumerate(rewards):
+            write_run(str(tmp_path / name), seed, test_reward=reward, backend_label="gym_pusht/PushT-v0")
+    monkeypatch.setattr("sys.argv", ["pusht_heads.py", "unread.zarr", "-o", str(tmp_path), "--only", "mixture"])
+    runpy.run_path(script("pusht_heads").__file__, run_name="__main__")
+    rows = capsys.readouterr().out.splitlines()[2:]
+    assert rows == ["| chunks | 0.300 | 0.100, 0.600 |", "| mixture | 0.800 | 0.700, 0.900 |"]
