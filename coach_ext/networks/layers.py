@@ -75,12 +75,16 @@ class RecurrentLayer(Layer):
 
     Args:
         state_size: How many numbers it keeps. They are 0 when an episode begins.
-        past_steps: In training, the state is built from this many frames before the drawn one.
+        past_steps: The state is built from this many frames before the present one, in cloning and when the policy
+            acts. With several recurrent layers, the highest number holds for all.
+        whole_episode: When the policy acts, carry the state through the episode instead. This suits evolution. A
+            cloned policy then meets states that it was not trained on. If one layer sets it, it holds for all.
     """
 
     _: KW_ONLY
     state_size: Size = 64
     past_steps: Few = 8
+    whole_episode: bool = False
 
     @abc.abstractmethod
     def build(self, values: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]

@@ -91,13 +91,22 @@ class Layout:
         return sum(layer.state_size for layer in self.middleware.recurrent)
 
     @property
+    def past_steps(self) -> int:
+        return max((layer.past_steps for layer in self.middleware.recurrent), default=0)
+
+    @property
+    def window_steps(self) -> int:
+        """How many earlier frames an acting policy's state is built from. It is 0 if the state is carried on."""
+        return 0 if any(layer.whole_episode for layer in self.middleware.recurrent) else self.past_steps
+
+    @property
     def has_noise(self) -> bool:
         return any(item.noise_size for item in self.heads.values())
 
     @property
     def state_size(self) -> int:
-        """The recurrent layers' numbers, and then the count of steps by which noise is chosen."""
-        return self.recurrent_size + self.has_noise
+        """The recurrent layers' numbers for each step of the window, and then the count that chooses the noise."""
+        return self.recurrent_size * max(self.window_steps, 1) + self.has_noise
 
     @property
     def acting_inputs(self) -> dict[str, Space]:
@@ -109,8 +118,7 @@ class Layout:
     @property
     def past(self) -> dict[str, Target]:
         """By input, the frames from which a recurrent network builds its state in training."""
-        steps = max((layer.past_steps for layer in self.middleware.recurrent), default=0)
-        return {name: Target(name, range(-steps, 0)) for name in self.shared if steps}
+        return {name: Target(name, range(-self.past_steps, 0)) for name in self.shared if self.past_steps}
 
     @property
     def targets(self) -> list[Target]:
@@ -138,7 +146,7 @@ class Layout:
             for stack in self.embedders.values()
             for shape in (stack.input_shape, *(item.shape for item in stack.stages))
         ]
-        steps = 1 + max((layer.past_steps for layer in self.middleware.recurrent), default=0)
+        steps = 1 + self.past_steps
         return 4 * steps * sum(map(math.prod, [*shapes, *(stage.shape for stage in self.middleware.stages)]))
 
     def acting_blocks(self) -> list[str]:

@@ -161,6 +161,15 @@ class Network:
         features, *states = self.blocks[MIDDLEWARE]([shared, *states], training=training)
         return features, ops.concatenate(states, axis=1)
 
+    def _recur_in_window(self, shared: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """`states` are those built from the last 1, 2, ... frames. Each takes this frame, and the longest one acts."""
+        steps, size = self.layout.window_steps, self.layout.recurrent_size
+        states = ops.concatenate([0 * states[:, :size], states[:, : steps * size]], axis=1)
+        copies = ops.reshape(ops.concatenate([shared] * (steps + 1), axis=1), (-1, shared.shape[1]))
+        features, states = self._recur(copies, ops.reshape(states, (-1, size)), training=False)
+        features = ops.reshape(features, (-1, steps + 1, features.shape[1]))[:, steps]
+        return features, ops.reshape(states, (-1, (steps + 1) * size))[:, : steps * size]
+
     def _state_after_past(self, batch: Tensors, training: bool) -> Tensor:
         """It begins at 0, and stays so up to the episode's first frame."""
         past, parts = self.layout.past, []
@@ -184,7 +193,10 @@ class Network:
         if not self.layout.recurrent_size:
             return found | {MIDDLEWARE: self.blocks[MIDDLEWARE](shared, training=training)}
         state = batch[STATE_INPUT] if STATE_INPUT in batch else self._state_after_past(batch, training)
-        found[MIDDLEWARE], found[STATE_OUTPUT] = self._recur(shared, state, training)
+        if STATE_INPUT in batch and self.layout.window_steps:
+            found[MIDDLEWARE], found[STATE_OUTPUT] = self._recur_in_window(shared, state)
+        else:
+            found[MIDDLEWARE], found[STATE_OUTPUT] = self._recur(shared, state, training)
         return found
 
     def _forward(self, item: HeadLayout, block: str, inputs: Tensor, targets: Tensors | None, training: bool) -> Tensor:

@@ -145,7 +145,7 @@ def test_a_recurrent_layer_remembers_until_the_episode_ends_also_in_onnx():
     policy, exported = coach.load_policy(run), OnnxNetwork(Path("memory.onnx").read_bytes())
     for cues in ([2, 0, 1, 1, 2], [0, 2, 2, 1, 0]):
         policy.reset()
-        state, found = np.zeros((1, 16), np.float32), []
+        state, found = np.zeros((1, 4 * 16), np.float32), []
         for cue in cues:
             outputs = exported({"observation": np.float32([[cue / 2, 1]]), "policy_state": state})
             state = outputs["next_policy_state"]

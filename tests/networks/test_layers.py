@@ -64,6 +64,35 @@ def test_only_the_recurrent_core_recalls_a_cue(core, least, most):
     assert coach.export(result["run_folder"], "policy.onnx").with_suffix(".keras").exists()
 
 
+class Sum(coach.RecurrentLayer):
+    def build(self, values, state):
+        return (total := values + state), total
+
+
+@pytest.mark.parametrize(
+    ("settings", "sums"),
+    [
+        ({"past_steps": 1}, [1, 3, 6, 12, 24]),
+        ({"past_steps": 2}, [1, 3, 7, 14, 28]),
+        ({"past_steps": 2, "whole_episode": True}, [1, 3, 7, 15, 31]),
+    ],
+)
+def test_a_policy_acts_on_the_window_that_it_is_trained_on(settings, sums):
+    network = (agent := toy.cloning(toy.pass_on_either_side)).network_wrappers["main"]
+    network.input_embedders_parameters["observation"].scheme = []
+    network.middleware_parameters.scheme = [Sum(state_size=1, **settings)]
+    network.heads_parameters = [coach.PolicyHeadParameters()]
+    model = toy.agent_of(toy.preset(agent, "Fork")).model
+    model.network.blocks["policy head"].set_weights([np.float32([[1]]), np.float32([0])])
+    for act in (model.outputs, OnnxNetwork(model.export())):
+        state, found = np.zeros((2, model.network.layout.state_size), np.float32), []
+        for step in range(5):
+            outputs = act({"observation": np.float32([[1], [-3]]) * 2**step, "policy_state": state})
+            state = outputs["next_policy_state"]
+            found.append(outputs["action"][:, 0])
+        np.testing.assert_allclose(found, np.outer(sums, [1, -3]))
+
+
 def test_decay_shrinks_only_kernels_and_the_average_follows_its_rule():
     kernel, bias = keras.Variable(np.float32([[8]])), keras.Variable(np.float32([8]))
     parameters = coach.NetworkParameters(learning_rate=0.25, weight_decay=2, weight_averaging=0.1)
