@@ -103,7 +103,8 @@ def variant(name: str, folder: Path) -> coach.BasicRLGraphManager:
 def _cell(record: dict[str, Any]) -> str:
     if record["difference_low"] is None:
         return f"{record['mean']:.0f}"
-    change = f"{record['difference']:+.0f} [{record['difference_low']:+.0f}, {record['difference_high']:+.0f}]"
+    middle, low, high = (round(record[key]) for key in ("difference", "difference_low", "difference_high"))
+    change = f"{middle:+d} [{low:+d}, {high:+d}]"
     return f"{record['mean']:.0f}, {f'**{change}**' if record['significant'] else change}"
 
 
