@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -54,14 +55,14 @@ def test_a_small_angle_is_in_the_headers_unit_or_else_said_to_be_radians():
 @pytest.mark.parametrize(
     ("header", "rows", "left_out"),
     [
-        ("time,yaw_rate,empty", ["1,2,"], "time, yaw_rate."),
-        ("x,y", ["1,2"], "x, y."),
-        ("x,pos_x,y,yaw", ["1,2,3,4"], "x, pos_x, y, yaw."),
-        ("x,y,yaw", ["1,2,3", "1,,3", "lost,2,3"], "x, y, yaw."),
+        ("time,yaw_rate,empty", ["1,2,"], "time, yaw_rate"),
+        ("x,y", ["1,2"], "x, y"),
+        ("x,pos_x,y,yaw", ["1,2,3,4"], "x, pos_x, y, yaw"),
+        ("x,y,yaw", ["1,2,3", "1,,3", "lost,2,3"], "x, y, yaw"),
     ],
 )
 def test_columns_that_are_left_out_are_named_and_cost_no_frame(header, rows, left_out):
-    assert f"these columns are left out: {left_out}" in converted(header, *rows).output
+    assert re.findall("these columns are left out: (.*?)[.;]", converted(header, *rows).output) == [left_out]
     assert poses() == [None] * len(rows)
 
 
