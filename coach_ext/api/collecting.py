@@ -65,7 +65,7 @@ def collect(
         manifest = record(
             domain, replace(job, frames=int(frames or job.frames), seed=int(seed or 0)), expert, folder, pool
         )
-    source, episodes = manifest.source, len(manifest.episodes)
+    source = manifest.source
     place = f"{source['town']} ({source['label']})" if "town" in source else source["simulator"]
-    console.say(f"{folder} holds {sum(manifest.shard_frames):,} frames in {episodes:,} episodes of {place}.")
+    console.say(f"{folder} holds {manifest.size_in_words} of {place}.")
     return open_dataset(folder)

@@ -99,7 +99,7 @@ def _film(log: LogReplay, actor: Actor, actions: Space) -> Iterator[np.ndarray]:
         command = ALL_COMMAND_NAMES[log.store.column(COMMAND)[frame_number]] if COMMAND in log.store.fields else ""
         controls = dict(zip(actions.names, action.tolist(), strict=True))
         shot = video.Shot(log.picture(car, view, size), command, log.track.speeds_mps[frame_number], controls)
-        frame = video.annotate(shot, f"Replay of a recording, frame {frame_number}, {count} interventions")
+        frame = video.annotate(shot, f"Replay of a recording, frame {frame_number}, interventions: {count}")
         frame[:_GAUGE_HEIGHT] = (190, 40, 30) if alarm > 0 else frame[:_GAUGE_HEIGHT] // 4
         video.draw_text(frame, "INTERVENTION" if alarm > 0 else f"{abs(car.offset_m):.2f} m off the path", 8, 18, 0.5)
         for mark in (-100, 0, 100):

@@ -38,7 +38,7 @@ def _histogram(counts: list[int]) -> str:
 def _print(store: Store, summary: dict[str, Any]) -> None:
     frames, skipped = summary["frames"], summary["skipped"]
     console.say(
-        f"{frames:,} frames in {summary['episodes']:,} episodes; "
+        f"{frames:,} frames in {console.counted(summary['episodes'], 'episode')}; "
         f"{summary['validation_frames']:,} frames are marked for validation."
     )
     console.say("Source: " + ", ".join(f"{name} {value}" for name, value in summary["source"].items()))

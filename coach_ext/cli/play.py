@@ -45,9 +45,6 @@ def run(arguments: argparse.Namespace) -> None:
             control.frames_per_second = arguments.fps or control.frames_per_second
             manifest = record_play(window, control, folder)
     if manifest.episodes:
-        console.say(
-            f"{folder} holds {sum(manifest.shard_frames):,} frames in {len(manifest.episodes):,} episodes. "
-            "The same command again adds to them."
-        )
+        console.say(f"{folder} holds {manifest.size_in_words}. The same command again adds to them.")
     else:
         console.say("Nothing was recorded.")

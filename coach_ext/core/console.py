@@ -36,6 +36,11 @@ def harmless(text: str) -> str:
     return _HARMFUL.sub(spelt, str(text).replace("\r\n", "\n"))
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 episode" or "2,000 episodes"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def disable_colour() -> None:
     _output.no_color = _errors.no_color = True
 

@@ -226,10 +226,7 @@ def _require_disk(writer: DatasetWriter, progress: float, target: Path) -> str:
 
 def report(folder: Path, manifest: Manifest) -> None:
     _warn_of(manifest.skipped, folder)
-    console.say(
-        f"{folder} holds {sum(manifest.shard_frames):,} frames in {len(manifest.episodes):,} episodes. "
-        f"Skipped, whole or in part: {len(manifest.skipped):,}."
-    )
+    console.say(f"{folder} holds {manifest.size_in_words}. Skipped, whole or in part: {len(manifest.skipped):,}.")
 
 
 def _warn_of(skipped: Sequence[Skipped], folder: Path) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from coach_ext.core.console import counted
 from coach_ext.core.declared import Count
 from coach_ext.core.driving_spaces import (
     CAMERA,
@@ -64,6 +65,10 @@ class Manifest:
         """The fields that tell of the world. A head may learn from them, and no policy may see them."""
         named = self.source.get("labels", ())
         return {name: space for name, space in self.fields.items() if name in named or space == LABELS.get(name)}
+
+    @property
+    def size_in_words(self) -> str:
+        return f"{counted(sum(self.shard_frames), 'frame')} in {counted(len(self.episodes), 'episode')}"
 
     def write(self, folder: Path) -> None:
         content = dataclasses.asdict(self) | {"fields": {name: space.to_json() for name, space in self.fields.items()}}

@@ -69,7 +69,7 @@ class Evaluation:
     def __str__(self) -> str:
         rewards = [result.reward for result in self.results]
         spread = f" (from {min(rewards):.4g} to {max(rewards):.4g})" if len(rewards) > 1 else ""
-        return f"reward {self.reward:.4g}{spread} in {len(rewards):,} episode{'s' * (len(rewards) > 1)} of {self.label}"
+        return f"reward {self.reward:.4g}{spread} in {console.counted(len(rewards), 'episode')} of {self.label}"
 
     def print_table(self) -> None:
         console.say(f"Last evaluation: {self}.")
@@ -222,7 +222,8 @@ class Domain(abc.ABC):
 
     def recording_outcome(self, results: list[Any]) -> str:
         """How well the expert did in a recording's episodes, as a clause."""
-        return f"mean reward was {np.mean([result.reward for result in results]):.4g} in {len(results):,} episodes"
+        reward = np.mean([result.reward for result in results])
+        return f"mean reward was {reward:.4g} in {console.counted(len(results), 'episode')}"
 
     @abc.abstractmethod
     def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl: ...

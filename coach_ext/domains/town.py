@@ -98,8 +98,9 @@ class TownEvaluation(Evaluation):
         return anti_stall_share(counts, sum(result.steps for result in self.results)) if counts else None
 
     def __str__(self) -> str:
+        episodes = console.counted(len(self.results), "episode")
         return (
-            f"reward {self.reward:.3f}, arrived in {self.success_rate:.0%} of {len(self.results)} episodes "
+            f"reward {self.reward:.3f}, arrived in {self.success_rate:.0%} of {episodes} "
             f"in {self.town.name} ({self.label})"
         ) + (f"; the anti-stall rule fired in {self.anti_stall}" if self.anti_stall else "")
 

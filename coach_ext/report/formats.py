@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 
-from coach_ext.core.console import Table, harmless
+from coach_ext.core.console import Table, counted, harmless
 from coach_ext.report.comparison import Comparison, Record
 from coach_ext.report.experiments import grouped
 
@@ -39,11 +39,7 @@ def _score(record: Record | None, seeds: int) -> str:
     if not record:
         return "-"
     spread = "" if record["std"] is None else f" ± {_figure(record, 'std')}"
-    return _figure(record, "mean") + spread + f" ({_seeds(record['seeds'])})" * (record["seeds"] != seeds)
-
-
-def _seeds(count: int) -> str:
-    return f"{count} seed{'s' * (count != 1)}"
+    return _figure(record, "mean") + spread + f" ({counted(record['seeds'], 'seed')})" * (record["seeds"] != seeds)
 
 
 def _difference(record: Record | None) -> str:
@@ -65,7 +61,7 @@ def _score_table(records: Sequence[Record], names: Sequence[str]) -> Table:
         cells = [next((record for record in line if record["experiment"] == name), None) for line in lines]
         if own := [record for record in cells if record]:
             seeds, backend = max(record["seeds"] for record in own), f"; {own[0]['backend_label']}" * (len(labels) > 1)
-            columns = {f"{name} ({_seeds(seeds)}{backend})": [_score(cell, seeds) for cell in cells]}
+            columns = {f"{name} ({counted(seeds, 'seed')}{backend})": [_score(cell, seeds) for cell in cells]}
             if any(record["difference"] is not None for record in own):
                 columns[f"difference from {names[0]}"] = list(map(_difference, cells))
             header += columns
