@@ -223,7 +223,7 @@ def test_collect_and_training_with_periodic_evaluation(port, tmp_path, dataset):
     overrides, dagger = "steps_between_evaluation_periods=TrainingSteps(3)", tiny_preset_with(tmp_path, *DAGGER_LINES)
     run, outcome = train(tmp_path / "runs", dataset, overrides, *flags, "-dm", preset=dagger)
     assert [len(open_dataset(folder)) for folder in run.glob("rounds/*")] == [60, 60]
-    assert outcome.output.count("episodes in Town02 (built-in simulator through") == 2
+    assert outcome.output.count("1 episode in Town02 (built-in simulator through") == 2
     assert list(run.glob("videos/*.mp4"))
 
 

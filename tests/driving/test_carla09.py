@@ -232,7 +232,7 @@ def test_collect_and_training_with_periodic_evaluation(server, tmp_path, dataset
     dagger = tiny_preset_with(tmp_path, *DAGGER_LINES)
     run, outcome = train(tmp_path / "runs", dataset, overrides, "--backend", "carla09", "-dm", preset=dagger)
     assert [len(open_dataset(folder)) for folder in run.glob("rounds/*")] == [60]
-    assert outcome.output.count("episodes in Town02 (CARLA 0.9.16)") == 2
+    assert outcome.output.count("1 episode in Town02 (CARLA 0.9.16)") == 2
     assert "pictures come from builtin, and it drives in carla09" in outcome.errors
     assert list(run.glob("videos/*.mp4"))
 
