@@ -18,7 +18,7 @@ from coach_ext.graph.run_folder import CURVE_NAME
 from coach_ext.policy.saved import read_policy
 
 _SHORT = "improve_steps=EnvironmentSteps(5000); steps_between_evaluation_periods=EnvironmentSteps(500)"
-_HOUR = "improve_steps=EnvironmentSteps(25000); steps_between_evaluation_periods=EnvironmentSteps(1000)"
+_HOUR = "improve_steps=EnvironmentSteps(15000); steps_between_evaluation_periods=EnvironmentSteps(1000)"
 #: A preset, its level and its changes.
 _RUNS = {
     "Pendulum MBPO": ("Pendulum_MBPO", "", ""),
