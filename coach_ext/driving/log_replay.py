@@ -229,8 +229,12 @@ class LogReplay:
         waits = np.flatnonzero(self._frames & (np.abs(speeds) < _WAITING_MPS) & (braking == _STEADY_FRAMES))
         cruises = np.flatnonzero(self._frames & (speeds > _CRUISING_MPS) & (braking == 0))
         ask: Callable[..., np.ndarray] = functools.partial(self._pushes, actor, most_cars)
-        stops = (ask(waits, 0) < _MOVING_OFF) | (ask(waits, _ASKED_MPS) < _TOUCHED)
-        goes = (ask(cruises, 0) >= _MOVING_OFF) & (ask(cruises, _ASKED_MPS) > -_TOUCHED)
+        # Some cars cruise on less throttle than CARLA's needs to move off, and so does a faithful clone of them.
+        throttles, moving_off = named_column(self.store, driving.ACTION, "throttle"), _MOVING_OFF
+        if throttles is not None and len(cruises):
+            moving_off = float(np.clip(throttles[cruises].mean() / 2, _TOUCHED, _MOVING_OFF))
+        stops = (ask(waits, 0) < moving_off) | (ask(waits, _ASKED_MPS) < _TOUCHED)
+        goes = (ask(cruises, 0) >= moving_off) & (ask(cruises, _ASKED_MPS) > -_TOUCHED)
         places = np.count_nonzero(np.diff(self.track.along_m[waits], prepend=-math.inf) > self.margin_m)
         return {"stops": _tally(stops.tolist()) | {"places": int(places)}, "goes": _tally(goes.tolist())}
 

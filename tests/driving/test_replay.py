@@ -36,14 +36,14 @@ def picture_at(place, yaw, camera=CAMERA):
     return np.dstack([np.uint8(255 * line)] * 3)
 
 
-def drive(name="drive", frames=120, **without):
+def drive(name="drive", frames=120, throttle=0.5, **without):
     """Along the line, at 5 m/s and 10 frames a second."""
     yaws = np.arange(frames) * BEND_M / RADIUS_M
     places = 1j * RADIUS_M * (1 - np.exp(1j * yaws))
     episode = {
         "forward_camera": [picture_at(*pose) for pose in zip(places, yaws, strict=True)],
         "measurements": np.full(frames, 5.0),
-        "action": [[TURNING_M / RADIUS_M, 0.5, 0]] * frames,
+        "action": [[TURNING_M / RADIUS_M, throttle, 0]] * frames,
         "pose": np.column_stack([places.real, places.imag, yaws]),
     }
     with write_dataset(name, camera=CAMERA) as writer:
@@ -85,6 +85,17 @@ def test_a_driver_that_follows_the_line_recovers_and_steering_straight_does_not(
     # A tangent is 1 m from the circle after the root of 2 x 40 x 1, which is 9 m.
     straight = found["steering_straight"]
     assert (straight["interventions"], straight["recoveries"]["turns"]["passed"]) == (6, 0)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "pressed", "goes"), [(0.9, 0.3, 20), (0.9, 0.2, 0), (0.3, 0.2, 20), (0.3, 0.12, 0), (0, 0.05, 0)]
+)
+def test_a_go_needs_less_throttle_where_the_recorded_car_cruises_on_little(recorded, pressed, goes):
+    class Presser(LineFollower):
+        def act(self, observation):
+            return 0, pressed, 0
+
+    assert coach_ext.replay(Presser, drive(frames=20, throttle=recorded))["goes"] == {"passed": goes, "trials": 20}
 
 
 def test_the_command_prints_json_and_writes_a_video():
