@@ -32,6 +32,10 @@ from coach_ext.data.writer import DatasetWriter, writing_dataset
 
 CONVERTED_FOLDER = Path("datasets", "converted")
 _MOST_WARNINGS = 10
+#: The dataset's size is estimated each time that this further share of the recording is done, and not before.
+_SHARE_BETWEEN_ESTIMATES = 0.01
+#: An estimate is announced again once it has grown by this factor.
+_NOTABLE_GROWTH = 1.1
 
 
 @dataclass(frozen=True)
@@ -186,8 +190,9 @@ def _as_begun(
 
 
 def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: DatasetWriter) -> None:
-    manifest, changed, is_announced, source = writer.manifest, [], False, job.source
-    sink, checked_at = FrameSink(writer, recording.fields, bool(job.size)), 0.0
+    manifest, changed, source = writer.manifest, [], job.source
+    sink = FrameSink(writer, recording.fields, bool(job.size))
+    forecast = _DiskForecast(writer, target)
     with console.progress("Converting", 1.0) as update:
         try:
             for part in recording.parts:
@@ -197,11 +202,7 @@ def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: 
                             part.write(sink)
                     except UnusableError as error:
                         writer.skip(part.name, str(error))
-                    if writer.frames and part.progress > checked_at:
-                        needs, checked_at = _require_disk(writer, part.progress, target), part.progress + 0.01
-                        if not is_announced:
-                            console.say(needs)
-                        is_announced = True
+                    forecast.update(part.progress)
                 elif manifest.parts[part.name] != part.size_bytes:
                     changed.append(part.name)
                 update(part.progress)
@@ -217,11 +218,27 @@ def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: 
         raise InputError(f"{source} has no usable frame ({cause}). Check the recording.")
 
 
-def _require_disk(writer: DatasetWriter, progress: float, target: Path) -> str:
-    """Few formats say how many frames they hold, so the rest is judged by the parts that have been converted."""
-    written = writer.size_bytes
-    require_disk(target, written / progress - written, "The rest of the dataset", "Free some, and the command resumes")
-    return f"The dataset needs about {size_text(written / progress)} of disk."
+class _DiskForecast:
+    """Estimates a dataset's size from the parts that are converted, since few formats say how many frames they hold."""
+
+    def __init__(self, writer: DatasetWriter, target: Path) -> None:
+        self._writer = writer
+        self._target = target
+        self._estimated_at = 0.0
+        self._announced_bytes = 0.0
+
+    def update(self, progress: float) -> None:
+        """Take note that this share of the recording is done. Raises InputError if the rest does not fit the disk."""
+        if not self._writer.frames or progress < self._estimated_at + _SHARE_BETWEEN_ESTIMATES:
+            return
+        self._estimated_at = progress
+        written_bytes = self._writer.size_bytes
+        total_bytes = written_bytes / progress
+        remedy = "Free some, and the command resumes"
+        require_disk(self._target, total_bytes - written_bytes, "The rest of the dataset", remedy)
+        if total_bytes > _NOTABLE_GROWTH * self._announced_bytes:
+            console.say(f"The dataset needs about {size_text(total_bytes)} of disk.")
+            self._announced_bytes = total_bytes
 
 
 def report(folder: Path, manifest: Manifest) -> None:

@@ -1,7 +1,10 @@
 import json
+import re
+import shutil
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -43,6 +46,22 @@ def test_values_arrive_in_si_units(recording, pack):
     assert frame["high_level_command"] == 3
     np.testing.assert_allclose([*frame["measurements"], *frame["action"]], [211, 2.11, 0.5, 0], rtol=1e-6)
     assert "242 frames" in coach("inspect", "out").output
+
+
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz", "tar.bz2", "zip"])
+def test_an_archive_converts_on_a_disk_that_has_just_room_for_it(suffix, monkeypatch):
+    random = np.random.default_rng(0)
+    for number in range(6):
+        with h5py.File(write_corl_file(Path(f"AgentHuman/SeqTrain/data_{number:05}.h5"), 24), "r+") as file:
+            file["rgb"][:] = random.integers(64, size=file["rgb"].shape)
+    kind = {"tar.gz": "gztar", "tar.bz2": "bztar"}.get(suffix, suffix)
+    archive = shutil.make_archive("all", kind, base_dir="AgentHuman")
+    size_mb = 6 * 24 * 88 * 200 * 3 / 1e6
+    usage = shutil.disk_usage(".")._replace(free=1.2e6 * size_mb)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    announced = re.findall(r"needs about (.*) MB", coach("convert", archive, "-o", "out").output)
+    assert float(announced[-1]) == pytest.approx(size_mb, rel=0.15)
+    assert len(open_dataset("out")) == 6 * 24
 
 
 def test_a_real_row():

@@ -5,6 +5,7 @@ import functools
 import gzip
 import itertools
 import lzma
+import operator
 import shutil
 import tarfile
 import tempfile
@@ -38,8 +39,8 @@ class Member(NamedTuple):
 
     name: str
     size_bytes: int
-    #: How far through the archive it lies, from 0 to 1.
-    progress: float
+    #: How much of the archive has been read so far, from 0 to 1. It includes this member once that has been read.
+    progress: Callable[[], float]
     open: Callable[[], Any] | None
 
     def copy_to(self, file: IO[bytes]) -> None:
@@ -81,7 +82,7 @@ def _tar_members(path: Path) -> Iterator[Member]:
         while entry := archive.next():
             if not entry.isdir():
                 opener = functools.partial(archive.extractfile, entry) if entry.isfile() else None
-                yield Member(entry.name, entry.size, raw.tell() / size_bytes, opener)
+                yield Member(entry.name, entry.size, lambda: raw.tell() / size_bytes, opener)
         # The checksum at the end of a compressed stream is the only sign of some damage. A plain archive ends in zeros.
         rest = b""
         while chunk := archive.fileobj.read(_CHUNK_BYTES):
@@ -101,9 +102,8 @@ def _zip_members(path: Path) -> Iterator[Member]:
     with _reading(), zipfile.ZipFile(path) as archive:
         entries = [entry for entry in archive.infolist() if not entry.filename.endswith(("/", "\\"))]
         for number, entry in enumerate(entries, 1):
-            yield Member(
-                _zip_name(entry), entry.file_size, number / len(entries), functools.partial(archive.open, entry)
-            )
+            progress = functools.partial(operator.truediv, number, len(entries))
+            yield Member(_zip_name(entry), entry.file_size, progress, functools.partial(archive.open, entry))
 
 
 def members(path: Path) -> Iterator[Member]:

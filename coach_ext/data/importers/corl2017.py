@@ -154,10 +154,23 @@ def fills_archive(path: Path) -> bool:
     return has_layout
 
 
+def _archived_files(path: Path) -> Iterator[_File]:
+    """Yield the archive's HDF5 files. Each is unpacked first, since only then is it known where in the archive it ends."""
+    for member in archives.members(path):
+        if member.open and _is_named(member, hdf5.FILE_NAME):
+            with member.spooled() as content:
+                yield member.name, member.size_bytes, member.progress(), functools.partial(_rewound, content)
+
+
+@contextlib.contextmanager
+def _rewound(content: IO[bytes]) -> Iterator[IO[bytes]]:
+    content.seek(0)
+    yield content
+
+
 def read_archive(path: Path, options: Options) -> Recording:
-    """One file at a time, since the public dataset unpacks to 39 GB."""
-    wanted = (member for member in archives.members(path) if member.open and _is_named(member, hdf5.FILE_NAME))
-    return _recording(((member.name, member.size_bytes, member.progress, member.spooled) for member in wanted), options)
+    """Read one file at a time, since the public dataset unpacks to 39 GB."""
+    return _recording(_archived_files(path), options)
 
 
 IMPORTER = Importer("CoRL2017 HDF5", _find, _read, {"speed_unit"})
