@@ -10,6 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
 
+from coach_ext.core import interrupts
+
 _PLAIN_PROGRESS_SECONDS = 15
 #: Control characters but for tab and newline, marks that reorder text, and the bytes of a name that is not UTF-8.
 _HARMFUL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -108,6 +110,7 @@ def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[fl
 
         def update(completed: float) -> None:
             nonlocal printed_at
+            interrupts.raise_if_requested()
             bar.update(task, completed=completed)
             due = not _output.is_terminal and bar.get_time() - printed_at > _PLAIN_PROGRESS_SECONDS
             if due and bar.tasks[0].time_remaining:

@@ -31,7 +31,7 @@ def explained(error: OSError) -> str:
     """With the remedy, where the disk is the cause."""
     place = f" at {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"the disk is full{place} ({error.strerror}). What was finished is kept. Free some space, and resume."
+        return f"the disk is full{place} ({error.strerror}). Free some space, and run the command again."
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         return f"no access{place} ({error.strerror}). Change its permissions, or choose another path."
     return str(error)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from coach_ext.core import interrupts
 from coach_ext.core.errors import InputError
 from coach_ext.core.stored import parse_json, reading, require, require_shape, require_size
 from coach_ext.core.version import VERSION
@@ -22,15 +23,37 @@ _PARTIAL_SUFFIX = ".partial"
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` if the block succeeds."""
+    """Yield a temporary path that takes the place of `path` if the block succeeds.
+
+    The caller must be the only writer of its folder. For a path that a user has named, use `new_output`.
+    """
     partial = path.with_name(f".{path.name}{_PARTIAL_SUFFIX}")
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        _put_in_place(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _put_in_place(partial: Path, path: Path) -> None:
+    if partial.is_file():
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+    partial.replace(path)
+
+
+@contextlib.contextmanager
+def new_output(path: Path) -> Iterator[Path]:
+    """Yield a temporary path for a file or a folder, which takes the place of `path` if the block succeeds.
+
+    A second writer of `path` is refused at once, and what a killed one left is cleared.
+    """
+    make_parent(path)
+    with scratch_folder(path, "writing") as folder:
+        partial = folder / "output"
+        yield partial
+        interrupts.raise_if_requested()
+        _put_in_place(partial, path)
 
 
 def make_parent(path: Path) -> None:
@@ -55,9 +78,19 @@ def copy_whole(source: Path, target: Path) -> None:
         shutil.copyfile(source, partial)
 
 
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", errors="backslashreplace")
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        partial.write_bytes(_encoded(text))
+
+
+def write_output(path: Path, text: str) -> None:
+    """Write a text file that a user has named, as `new_output` does."""
+    with new_output(path) as partial:
+        partial.write_bytes(_encoded(text))
 
 
 @dataclass(frozen=True)
@@ -103,10 +136,6 @@ class Format:
 @contextlib.contextmanager
 def output_folder(path: Path, marker: str) -> Iterator[None]:
     """Hold a folder as its only writer. It must be new, empty, or ours, which the file `marker` shows."""
-    import filelock  # It loads asyncio, which commands that only read need not wait for.
-
-    if path.is_file():
-        raise InputError(f"{path} is a file, and the output is a folder. Move it away, or choose another path.")
     strangers = [
         entry
         for entry in path.glob("*")
@@ -114,14 +143,26 @@ def output_folder(path: Path, marker: str) -> Iterator[None]:
     ]
     if strangers and not (path / marker).exists():
         raise InputError(f"{path} already holds other files. Choose a new or empty folder.")
+    with only_writer(path):
+        yield
+
+
+@contextlib.contextmanager
+def only_writer(path: Path, output: Path | None = None) -> Iterator[None]:
+    """Make a folder if need be, and hold it as its only writer. Messages name `output`, or else the folder."""
+    import filelock  # It loads asyncio, which commands that only read need not wait for.
+
+    if path.is_file():
+        raise InputError(f"{path} is a file, and the output is a folder. Move it away, or choose another path.")
+    output = output or path
     lock = filelock.FileLock(path / _LOCK_NAME, blocking=False)
     try:
         path.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise InputError(f"Another command is writing to {path}. Wait for it, or choose another folder.") from None
+        raise InputError(f"Another command is writing to {output}. Wait for it, or choose another path.") from None
     except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another folder.") from None
+        raise InputError(f"Cannot write to {output}: {error.strerror}. Choose another folder.") from None
     try:
         yield
     finally:
@@ -131,8 +172,9 @@ def output_folder(path: Path, marker: str) -> Iterator[None]:
 @contextlib.contextmanager
 def scratch_folder(beside: Path, purpose: str) -> Iterator[Path]:
     """An empty folder on the same disk as `beside`. What a killed command left in it is cleared by the next."""
-    folder = beside.resolve().with_name(f".{beside.resolve().name}.{purpose}")
-    with output_folder(folder, "content"):
+    whole_path = Path(os.path.abspath(beside))  # noqa: PTH100  # Unlike `resolve`, it does not follow a link.
+    folder = whole_path.with_name(f".{whole_path.name}.{purpose}")
+    with only_writer(folder, beside):
         shutil.rmtree(folder / "content", ignore_errors=True)
         (folder / "content").mkdir()
         try:

@@ -71,6 +71,12 @@ def is_requested() -> bool:
     return _state.requests > 0
 
 
+def raise_if_requested() -> None:
+    """Raise KeyboardInterrupt for a signal whose own exception was swallowed, as in a finaliser or a fork handler."""
+    if _state.requests and not _state.is_deferred:
+        raise KeyboardInterrupt
+
+
 @contextlib.contextmanager
 def deferred(is_on: bool = True) -> Iterator[None]:
     """A signal that comes meanwhile is raised at the end. `deferred(False)` opens a long part of such a block again."""

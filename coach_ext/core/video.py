@@ -1,7 +1,8 @@
 """Videos, with the command, speed and controls drawn on them."""
 
-import contextlib
-from collections.abc import Iterable, Mapping
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,11 +10,15 @@ import cv2
 import imageio_ffmpeg
 import numpy as np
 
+from coach_ext.core import interrupts
 from coach_ext.core.errors import InputError, RunError
-from coach_ext.core.files import make_parent, replacing
+from coach_ext.core.files import new_output
 from coach_ext.core.paths import PathArgument, as_path
 
 WIDTH, HEIGHT = 480, 304
+_GIF = ["-filter_complex", "split[a][b];[a]palettegen[p];[b][p]paletteuse", "-pix_fmt", "pal8", "-f", "gif"]
+H264 = ["-vcodec", "libx264", "-preset", "veryfast", "-f", "mp4"]
+_MP4 = [*H264, "-pix_fmt", "yuv420p", "-crf", "27", "-movflags", "+faststart"]
 _PANEL_HEIGHT = 48
 _WHITE, _GREY, _GREEN, _RED, _BLUE = (255, 255, 255), (96, 96, 96), (90, 210, 110), (240, 90, 80), (110, 170, 255)
 #: Where a bar's zero lies, as a share of its length; how much of it a value of 1 fills; and its colour.
@@ -78,25 +83,43 @@ def write_frames(
     path: Path, frames: Iterable[np.ndarray], size: tuple[int, int], frames_per_second: float = 10
 ) -> None:
     """An H.264 .mp4 that browsers play, or a .gif. `size` is the width and the height."""
-    if path.suffix == ".gif":
-        options = {"codec": "gif", "pix_fmt_out": "pal8", "quality": None}
-        output = ["-filter_complex", "split[a][b];[a]palettegen[p];[b][p]paletteuse", "-f", "gif"]
-    else:
-        options = {"codec": "libx264", "quality": None}
-        output = ["-crf", "27", "-preset", "veryfast", "-movflags", "+faststart", "-f", "mp4"]
-    make_parent(path)
-    with replacing(path) as partial:
-        encoder = imageio_ffmpeg.write_frames(
-            str(partial.resolve()),
-            size,
-            fps=frames_per_second,
-            output_params=output,
-            ffmpeg_log_level="error",
-            **options,
-        )
-        with contextlib.closing(encoder):
-            encoder.send(None)
+    with new_output(path) as partial:
+        encode(partial, frames, size, frames_per_second, _GIF if path.suffix == ".gif" else _MP4)
+
+
+def encode(
+    path: Path, frames: Iterable[np.ndarray], size: tuple[int, int], frames_per_second: float, options: Sequence[str]
+) -> None:
+    """Give FFmpeg RGB frames, singly or in batches, and its `options` for the output. Raises RunError if it fails."""
+    width, height = size
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", "-f", "rawvideo", "-pix_fmt", "rgb24"]
+    command += ["-s", f"{width}x{height}", "-r", f"{frames_per_second:.2f}", "-i", "-"]
+    command += [*options, str(path.resolve())]
+    with tempfile.TemporaryFile() as messages:
+        # In a session of its own, Ctrl-C does not reach it, and so cannot make it finish a part of the video.
+        encoder = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=messages, start_new_session=True)
+        try:
+            is_fed = _feed(encoder, frames)
+            encoder.wait()
+        finally:
+            encoder.kill()
+            encoder.wait()
+        messages.seek(0)
+        complaint = messages.read().decode(errors="replace").strip()
+    # Some versions of FFmpeg end with status 0 after they have failed to write a file's last bytes.
+    if encoder.returncode or complaint or not is_fed:
+        cause = complaint.rpartition("\n")[2] or f"exit status {encoder.returncode}"
+        raise RunError(f"FFmpeg did not finish a video ({cause}), so it is not kept. Check that the disk has room.")
+
+
+def _feed(encoder: subprocess.Popen[bytes], frames: Iterable[np.ndarray]) -> bool:
+    """Write the frames to the encoder and close its input. Return whether it took them all."""
+    assert encoder.stdin
+    try:
+        with encoder.stdin as pipe:
             for frame in frames:
-                encoder.send(frame)
-        if not partial.exists():
-            raise RunError(f"ffmpeg could not write {path}. Check that the disk has room.")
+                interrupts.raise_if_requested()
+                pipe.write(np.ascontiguousarray(frame).data)
+    except BrokenPipeError:
+        return False
+    return True

@@ -4,7 +4,6 @@ import math
 import numbers
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +11,7 @@ from typing import Any, Literal
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.core.files import make_parent
+from coach_ext.core.files import new_output
 from coach_ext.core.paths import as_path
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.cameras import CameraOption, declared_cameras
@@ -54,11 +53,9 @@ def _export(source: Path, target: Path, to: str) -> Manifest:
     if ACTION not in (store := open_any(source)).fields:
         raise InputError(f"{store.folder} has its action in several fields, which the export cannot join.")
     write, opener = _EXPORTS[to]
-    make_parent(target)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
-        (folder := Path(scratch, "dataset").resolve()).mkdir()
+    with new_output(target.resolve()) as folder:
+        folder.mkdir()
         write(store, folder, target.resolve().name)
-        folder.replace(target)
     console.say(f"{target} holds {len(store):,} steps. Open it with {opener}.")
     return store.manifest
 

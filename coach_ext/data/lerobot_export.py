@@ -7,12 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import imageio_ffmpeg
 import numpy as np
 
-from coach_ext.core import console
+from coach_ext.core import console, video
 from coach_ext.core.driving_spaces import ACTION
-from coach_ext.core.errors import RunError
 from coach_ext.core.spaces import Space
 from coach_ext.data.dataset import Store
 from coach_ext.data.importers import parquet
@@ -100,17 +98,9 @@ def _write_video(path: Path, store: Store, name: str, frames: range, fps: float)
     space = store.fields[name]
     path.parent.mkdir(parents=True, exist_ok=True)
     # A key frame in every second picture, as LeRobot has it, makes a random one quick to fetch.
-    encoder = imageio_ffmpeg.write_frames(
-        str(path.resolve()), space.shape[1::-1], fps=fps, codec="libx264", quality=None, macro_block_size=1,
-        pix_fmt_out=_pixel_format(space), output_params=["-crf", "18", "-g", "2", "-preset", "veryfast"],
-        ffmpeg_log_level="error",
-    )  # fmt: skip
-    with contextlib.closing(encoder):
-        encoder.send(None)
-        for rows in _slices(frames):
-            encoder.send(store.take(name, rows))
-    if not path.exists():
-        raise RunError(f"ffmpeg could not write {path}. Check that the disk has room.")
+    options = [*video.H264, "-pix_fmt", _pixel_format(space), "-crf", "18", "-g", "2"]
+    height, width, _ = space.shape
+    video.encode(path, (store.take(name, rows) for rows in _slices(frames)), (width, height), fps, options)
 
 
 def _files(store: Store) -> Iterator[list[tuple[int, range]]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION, COMMAND, MEASUREMENTS, SPEED
 from coach_ext.core.errors import InputError
-from coach_ext.core.files import replacing
+from coach_ext.core.files import new_output
 from coach_ext.core.video import Shot, annotate, write_video
 from coach_ext.data.dataset import Frames, Store
 
@@ -45,8 +45,7 @@ def write_contact_sheet(store: Store, path: Path) -> None:
     sheet = np.vstack(
         [np.hstack(tiles[first : first + _SHEET_COLUMNS]) for first in range(0, len(tiles), _SHEET_COLUMNS)]
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial:
+    with new_output(path) as partial:
         partial.write_bytes(cv2.imencode(path.suffix, sheet[..., ::-1])[1].tobytes())
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, COMMAND
 from coach_ext.core.errors import InputError, RunError
-from coach_ext.core.files import make_parent, replacing
+from coach_ext.core.files import make_parent, new_output
 from coach_ext.core.own_classes import StoredIn
 from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.plain import from_json
@@ -160,10 +160,10 @@ def _write(source: Path, target: Path, overwrite: bool, with_keras: bool = True)
             f"The exported graph differs from the network by {errors.max():.3g}, so nothing was written. "
             "Use `coach_ext.load_policy`, and report this with the preset."
         )
-    with replacing(target) as partial:
+    with new_output(target) as partial:
         partial.write_bytes(model)
         if content:
-            with replacing(keras_path) as keras_file:
+            with new_output(keras_path) as keras_file:
                 keras_file.write_bytes(content)
     rows = [
         (name, "x".join(map(str, ("batch" if is_onnx else 1, *space.shape))), space.dtype)

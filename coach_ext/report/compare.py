@@ -6,7 +6,7 @@ from typing import Any
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
-from coach_ext.core.files import make_parent, write_text
+from coach_ext.core.files import write_output
 from coach_ext.core.paths import PathArgument, as_path, as_paths
 from coach_ext.graph.run_folder import SUITE_METRICS
 from coach_ext.report.comparison import Comparison, compare_methods
@@ -45,8 +45,7 @@ def compare(
         reasons = "".join(f"{note} " for note in comparison.notes)
         raise InputError(f"There is no score to compare. {reasons}Let an evaluated run or a benchmark finish.")
     if target:
-        make_parent(target)
-        write_text(target, write(comparison))
+        write_output(target, write(comparison))
     return comparison
 
 

@@ -11,7 +11,7 @@ import jinja2
 from coach_ext.agents.imitation.diagnosis import DELETE_DIAGNOSIS, DIAGNOSIS_NAME, Diagnosis
 from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
-from coach_ext.core.files import make_parent, write_text
+from coach_ext.core.files import make_parent, write_output
 from coach_ext.core.paths import PathArgument, as_path, as_paths
 from coach_ext.core.stored import reading
 from coach_ext.core.version import VERSION
@@ -85,7 +85,7 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
             for record in sources.benchmarks
         ],
     )
-    write_text(output, page)
+    write_output(output, page)
 
 
 def _run_groups(runs: Sequence[RunRecord], methods: Sequence[Method]) -> list[tuple[str, list[RunRecord]]]:

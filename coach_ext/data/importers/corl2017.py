@@ -155,7 +155,7 @@ def fills_archive(path: Path) -> bool:
 
 
 def _archived_files(path: Path) -> Iterator[_File]:
-    """Yield the archive's HDF5 files. Each is unpacked first, since only then is it known where in the archive it ends."""
+    """Yield the archive's HDF5 files. Each is unpacked first, since only that shows where in the archive it ends."""
     for member in archives.members(path):
         if member.open and _is_named(member, hdf5.FILE_NAME):
             with member.spooled() as content:

@@ -8,7 +8,7 @@ from typing import Any
 from coach_ext.core.camera import Camera
 from coach_ext.core.driving_spaces import COMMAND, MEASUREMENT_SPACE, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import InputError
-from coach_ext.core.files import write_text
+from coach_ext.core.files import write_output
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.drivers.finding import check_drivable
 from coach_ext.driving.drivers.leaderboard_agent import FARTHEST_SENSOR_M
@@ -65,7 +65,7 @@ def agent_settings(name: str, policy: SavedPolicy) -> dict[str, Any]:
 
 
 def write_agent(folder: Path, settings: dict[str, Any], digest: str) -> None:
-    write_text(folder / SETTINGS_NAME, json.dumps(settings, indent=2) + "\n")
+    write_output(folder / SETTINGS_NAME, json.dumps(settings, indent=2) + "\n")
     # With the digest, a benchmark tells this agent from one of another policy.
     source = Path(__file__).with_name("exported_agent.py").read_text(encoding="utf-8")
-    write_text(folder / AGENT_NAME, f"{source}\n\n# The policy's SHA-256 is {digest}.\n")
+    write_output(folder / AGENT_NAME, f"{source}\n\n# The policy's SHA-256 is {digest}.\n")
