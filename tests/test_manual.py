@@ -1,6 +1,9 @@
 """The manual's links lead somewhere, its reference is complete, and its tutorials run."""
 
+import ast
 import dataclasses
+import importlib
+import inspect
 import re
 import runpy
 import shlex
@@ -10,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import coach_ext
+from coach_ext.cli.arguments import COMMANDS, Parser
 from coach_ext.core.declared import Declared
 from tests.data.recordings import long_tub
-from tests.fixtures.surface import surface
 from tests.support import ROOT, coach
 
 DOCS = ROOT / "docs"
@@ -70,13 +73,73 @@ def test_the_reference_has_every_public_name_and_field():
     assert len(fields) > 200 and {field for field in fields if f"| `{field}` |" not in page} == set()
 
 
+def flags_of(command):
+    parser = Parser("", None)
+    importlib.import_module(f"coach_ext.cli.{command}").add_arguments(parser)
+    return {flag for action in parser._actions for flag in action.option_strings}
+
+
 def test_the_reference_has_every_flag_under_its_command():
     sections = dict(re.findall(r"^## `(.*?)`(.*?)(?=^## |\Z)", (DOCS / "reference/flags.md").read_text(), re.M | re.S))
-    commands = {name.removesuffix(" train"): flags for name, flags in surface().items() if name.startswith("coach ")}
+    commands = {"coach": flags_of("train")} | {f"coach {name}": flags_of(name) for name in COMMANDS}
     assert sections.keys() == commands.keys()
     for name, flags in commands.items():
-        own = {flag for flag in flags if flag.startswith("-")} - {"-h", "--help", "--nocolor"}
+        own = flags - {"-h", "--help", "--nocolor", "--trust-code"}
         assert own == set(re.findall(r"`(--?[\w-]+)[ `]", sections[name].partition("|---|")[2])) & set(flags), name
+
+
+def shown_commands(text):
+    """The words after `coach` in each command line that a page shows, in a block or in a sentence."""
+    text = text.replace("\\\n", " ")
+    lines = re.findall(r"^ *(?:\$ )?coach (.*)", text, re.MULTILINE) + re.findall(r"`coach ([^`\n]*)`", text)
+    return [re.sub(r"""(["']).*?\1|#.*|[|&].*""", " ", line).split() for line in lines]
+
+
+def unknown_in_commands(text):
+    unknown = []
+    for words in filter(None, shown_commands(text)):
+        command = "train" if words[0].startswith("-") else words[0]
+        if command.isupper():
+            continue
+        if command not in ("train", *COMMANDS):
+            unknown.append(command)
+            continue
+        flags = [word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)]
+        unknown += [f"{command} {flag}" for flag in flags if flag not in flags_of(command)]
+    return unknown
+
+
+def unknown_in_snippets(text):
+    """The names of `coach` that a page's Python uses and the package lacks, and likewise their keywords."""
+    unknown = [name for name in re.findall(r"`coach\.(\w+)", text) if name not in coach_ext.__all__]
+    for source in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.ImportFrom) and node.module == "coach_ext":
+                unknown += [item.name for item in node.names if item.name not in coach_ext.__all__]
+            if is_public_name(node) and node.attr not in coach_ext.__all__:
+                unknown.append(node.attr)
+            if isinstance(node, ast.Call) and is_public_name(node.func) and node.func.attr in coach_ext.__all__:
+                keywords = {keyword.arg: None for keyword in node.keywords}
+                try:
+                    inspect.signature(getattr(coach_ext, node.func.attr)).bind_partial(*node.args, **keywords)
+                except TypeError as error:
+                    unknown.append(f"{node.func.attr} {error}")
+    return unknown
+
+
+def is_public_name(node):
+    return isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "coach"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_command_flag_name_and_keyword_that_a_page_shows_exists(page):
+    text = page.read_text()
+    assert unknown_in_commands(text) + unknown_in_snippets(text) == []
+
+
+def test_a_page_that_shows_what_does_not_exist_is_noticed():
+    assert unknown_in_commands("    coach replay RUN DATA --fast\nTry `coach judge`.") == ["replay --fast", "judge"]
+    assert len(unknown_in_snippets("```python\ncoach.Dense(4, width=2)\ncoach.Sparse(4)\n```")) == 2
 
 
 BRIEF = "improve_steps=TrainingSteps(2); evaluation_steps=EnvironmentEpisodes(0)"
