@@ -38,7 +38,7 @@ def _seeded(name: str, preset: str, seeds: tuple[int, ...], *after: str) -> dict
 
 _REPLAY = 'python "$SHARED"/tools/replay.py {run} "$SHARED"/data/real_carla/*'
 _UDACITY = '"$SHARED"/data/udacity'
-_UDACITY_REPLAY = f"coach replay {{run}} {_UDACITY} --held-out 0.2"
+_UDACITY_REPLAY = f"coach replay {{run}} {_UDACITY}"
 #: Shell commands by name. A later measurement may use the runs of an earlier one.
 MEASUREMENTS = {
     **_seeded("quick", "CARLA_Quick", _SEEDS),
@@ -80,12 +80,10 @@ MEASUREMENTS = {
     "continuous_control": [_script("continuous_control.py")],
     **_seeded("cartpole_nes", "CartPole_NES", _SEEDS),
     "evolution_workers": [_script("evolution_workers.py")],
-    "simulator_speed": [_script("simulator_speed.py")],
     "vector_environment": [_script("vector_environment.py")],
     "input_pipeline": [_script("input_pipeline.py --frames 200000")],
     "conversion": [_script("conversion_memory.py")],
     "start_up": [_script("start_up.py datasets/carla_quick")],
-    "beside_release": [_script("quick_start.py --shipped")],
     "training_speed": [_script('training_speed.py --coach "$COACH_ENVIRONMENT" --torch "$TORCH_ENVIRONMENT"')],
     "dqn_speed": [_script('dqn_speed.py "$COACH_ENVIRONMENT"')],
 }

@@ -27,14 +27,12 @@ def timed(step: Callable[[], object], steps: int, amount: float = 1) -> Rate:
 
 
 @contextlib.contextmanager
-def peer(
-    python: Path | str, script: str, job: dict[str, Any], variables: dict[str, str] = _ENVIRONMENT
-) -> Iterator[Rate]:
+def peer(python: Path | str, script: str, job: dict[str, Any]) -> Iterator[Rate]:
     """A script of peers/, which answers each line of its input with a rate."""
     command = [str(python), str(Path(__file__).with_name("peers") / script), json.dumps(job)]
     with (
         tempfile.TemporaryFile("w+") as errors,
-        subprocess.Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=errors, env=variables) as process,
+        subprocess.Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=errors, env=_ENVIRONMENT) as process,
     ):
 
         def rate() -> float:
