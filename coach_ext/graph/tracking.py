@@ -34,6 +34,7 @@ class Tracker:
 
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
         require_wandb()
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # The library reads it as it is imported.
         import wandb
 
         self._has_failed = False

@@ -1,5 +1,6 @@
 """Several seeds of one preset, what a run returns, and where it is logged."""
 
+import dataclasses
 import json
 import re
 import runpy
@@ -65,7 +66,7 @@ def test_senseless_seeds_are_refused(flags):
 def test_improve_returns_the_test_suite_played_in_the_worlds_of_seed_0(dataset):
     graph = coach_ext.load_preset(TINY_PRESET)
     graph.agent_params.memory.load_memory_from_file_path = dataset
-    graph.env_params.test_suite = graph.env_params.experiment_suite
+    graph.env_params.test_suite = dataclasses.replace(graph.env_params.experiment_suite, weathers=[3])
     result = graph.improve(seed=5)
     folder, tested = Path(result["run_folder"]), result["test_suite"]
     stored = read_benchmark(folder / "benchmark")
@@ -110,6 +111,16 @@ def test_wandb_gets_the_settings_the_curve_and_the_results(wandb, monkeypatch):
     assert seen["summary"]["test_reward"] == result["test_reward"]
     assert seen["summary"]["Evaluation Reward"] == result["last_evaluation_reward"]
     assert list(folder.glob("wandb/offline-run-*/*.wandb"))
+
+
+def test_wandb_reports_no_errors_unless_it_is_asked_to(wandb, monkeypatch):
+    seen = []
+    monkeypatch.setattr(wandb, "init", lambda **_: seen.append(wandb.env.error_reporting_enabled()) or 1 / 0)
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
+    tabular("--wandb", status=2)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "true")
+    tabular("--wandb", status=2)
+    assert seen == [False, True]
 
 
 def test_a_fault_of_wandb_costs_no_training(wandb, monkeypatch):
