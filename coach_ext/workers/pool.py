@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import pickle
+import secrets
 import signal
 import socket
 import sys
@@ -66,6 +67,26 @@ def private_nodes() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _own_token() -> Iterator[None]:
+    """Make a Ray that is started meanwhile answer only this process and its own. Any user can reach loopback."""
+    from unittest import mock
+
+    from ray._raylet import AuthenticationTokenLoader, Config
+
+    def read_variables() -> None:
+        """Ray reads them once for each process, and has no public way to read them again."""
+        Config.initialize("")
+        AuthenticationTokenLoader.instance().reset_cache()
+
+    try:
+        with mock.patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)):
+            read_variables()
+            yield
+    finally:
+        read_variables()
+
+
 def _knock(address: str) -> None:
     """Ray would try an address that does not answer for minutes."""
     host, _, port = address.rpartition(":")
@@ -97,7 +118,10 @@ def connected(cluster: Cluster) -> Iterator[Any]:
     on_termination = signal.getsignal(signal.SIGTERM)
     # Ray would also exchange a loopback address for this machine's outer one.
     is_private = not cluster.address or cluster.address.startswith(("127.", "localhost:", "[::1]:"))
-    with private_nodes() if is_private else contextlib.nullcontext():
+    with (
+        private_nodes() if is_private else contextlib.nullcontext(),
+        contextlib.nullcontext() if cluster.address else _own_token(),
+    ):
         try:
             try:
                 where = {"address": cluster.address} if cluster.address else local

@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,29 @@ def descendants(process):
             for child in listing.read_text().split():
                 yield child
                 yield from descendants(child)
+
+
+KNOCK = """
+import sys, grpc
+from ray.core.generated import gcs_service_pb2, gcs_service_pb2_grpc
+nodes = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(grpc.insecure_channel(sys.argv[1]))
+try:
+    nodes.GetClusterId(gcs_service_pb2.GetClusterIdRequest(), timeout=20, metadata=[("authorization", sys.argv[2])])
+    print("OK")
+except grpc.RpcError as error:
+    print(error.code().name)
+"""
+
+
+def test_it_answers_only_those_who_have_its_token(pool):
+    import ray
+
+    command = [sys.executable, "-c", KNOCK, ray.get_runtime_context().gcs_address]
+    tokens = ("wrong", os.environ["RAY_AUTH_TOKEN"])
+    answers = [subprocess.check_output([*command, f"Bearer {token}"], text=True).strip() for token in tokens]
+    assert answers == ["UNAUTHENTICATED", "OK"]
+    listings = "".join(Path(f"/proc/{process}/cmdline").read_text() for process in descendants(os.getpid()))
+    assert tokens[1] not in listings
 
 
 def test_it_listens_on_loopback_and_has_no_dashboard_process(pool):
