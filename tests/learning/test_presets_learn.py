@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import coach_ext
 from coach_ext.driving.benchmark.folder import read_benchmark
 from tests.support import coach
 
@@ -32,7 +33,17 @@ def test_a_task_preset_reaches_its_threshold_on_fresh_episodes(words):
     assert result["test_reward"] >= result["reward_threshold"]
 
 
-def test_the_quick_start_drives_in_an_unseen_town_and_weather():
+def test_the_quick_start_passes_nocrash_in_an_unseen_town_and_weather():
+    """Each threshold is about two standard errors of 50 episodes below the worst seed in docs/figures.md."""
+    coach("-p", "CARLA_Quick")
+    (run,) = Path("experiments", "CARLA_Quick").iterdir()
+    rows = {row["task"]: row for row in coach_ext.read_benchmark(run).summary}
+    assert {(row["town"], row["episodes"]) for row in rows.values()} == {("Town02", 50)}
+    for task, threshold in {"empty": 74, "regular": 76, "dense": 68}.items():
+        assert rows[task]["success"] >= threshold, rows
+
+
+def test_carla_cil_lite_navigates_an_unseen_town_and_weather():
     coach("-p", "CARLA_CIL_Lite")
     (folder,) = Path("experiments").glob("*/*/benchmark")
     arrivals = [episode.succeeded for episode in read_benchmark(folder).episodes if episode.task == "navigation"]
