@@ -18,6 +18,7 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 20
 LARGEST_TEXT_BYTES = 256 * 2**20
 SNIFFED_BYTES = 2**16
+_MOST_LINES_PER_ROW = 100
 #: Among all encodings, a table's few words are too little to go by: most Cyrillic logs pass for Thai or Hebrew.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251", "gb2312", "shift_jis"]
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -48,14 +49,36 @@ def plain_name(name: str) -> str:
 
 
 def text_rows(path: Path, text: str, separator: str) -> Iterator[TextRow]:
-    """Without blank rows and comments. Each line is a row, so that a stray quotation mark cannot swallow others."""
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+    """Yield the rows, without blank ones and comments. A stray quotation mark cannot swallow the rows below it."""
+    lines = list(io.StringIO(text, newline=None))
+    index, width = 0, None
+    while index < len(lines):
         try:
-            row = next(csv.reader([line.rstrip("\n")], delimiter=separator, skipinitialspace=True), [])
+            row = next(csv.reader([lines[index].rstrip("\n")], delimiter=separator, skipinitialspace=True), [])
         except csv.Error as error:
-            raise InputError(f"{path}, line {number}: {error}. Save it as a plain CSV file.") from None
+            raise InputError(f"{path}, line {index + 1}: {error}. Save it as a plain CSV file.") from None
+        is_open = lines[index].count('"') % 2 == 1
+        row, count = (is_open and _row_across_lines(lines, index, separator, width)) or (row, 1)
         if any(cell.strip() for cell in row) and not row[0].startswith("# "):
-            yield number, row
+            width = len(row)
+            yield index + 1, row
+        index += count
+
+
+def _row_across_lines(lines: list[str], first: int, separator: str, width: int | None) -> tuple[list[str], int] | None:
+    """Return a row with a line break in a quoted cell, and how many lines it takes, or None for a stray mark.
+
+    The marks are stray if they do not pair, or if a line that they enclose has as many cells as the row above.
+    """
+    following = lines[first : first + _MOST_LINES_PER_ROW]
+    reader = csv.reader(following, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        row = next(reader)
+    except csv.Error:
+        return None
+    taken = following[: reader.line_num]
+    full_lines = sum(line.count(separator) + 1 >= (width or len(row)) for line in taken)
+    return (row, len(taken)) if full_lines < 2 else None
 
 
 def has_decimal_commas(cells: Iterable[str], separator: str) -> bool:
