@@ -94,9 +94,8 @@ def variant(name: str, folder: Path) -> coach.BasicRLGraphManager:
     town.target_point, town.recording.frames = True, _FRAMES
     agent.steps_between_rounds, agent.frames_per_round, agent.memory.compression = coach.TrainingSteps(1360), 7680, None
     network = agent.network_wrappers["main"]
-    network.learning_rate = coach.CosineSchedule(0.005, 0.00005, _STEPS, warm_up_steps=100)
     VARIANTS[name](graph, network)
-    agent.memory.default_dataset_path = folder / f"dataset_{town.recording.expert}_{town.recording.crossing_factor}"
+    agent.memory.default_dataset_path = folder / "dataset"
     return coach.BasicRLGraphManager(agent, town, graph.schedule_params, graph.vis_params)
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import coach_ext as coach
-from coach_ext.graph.run_folder import RESULT_NAME, result_in
+from coach_ext.graph.manager import plan_of
+from coach_ext.graph.provenance import run_parameters, settings_provenance
+from coach_ext.graph.run_folder import RESULT_NAME, read_parameters, result_in
 
 SEEDS = (0, 1, 2)
 
@@ -23,9 +25,13 @@ def parser_for(description: str, names: Collection[str], output: str) -> argpars
 
 
 def finished_run(graph: coach.BasicRLGraphManager, folder: Path, name: str, seed: int) -> Path:
-    """Trains only if the folder has no finished run of this name and seed."""
+    """Train only if the folder has no finished run of this name and seed. One of other settings is refused."""
+    wanted = settings_provenance(run_parameters(plan_of(graph)), seed)
     for path in sorted((folder / name).glob(f"*/{RESULT_NAME}")):
-        if (result := result_in(path.parent))["status"] == "finished" and result["seed"] == seed:
+        result = result_in(path.parent)
+        if result["status"] == "finished" and result["seed"] == seed:
+            stored = settings_provenance(read_parameters(path.parent), seed)
+            wanted.require(stored, f"{path.parent} holds a run", "Choose another folder with -o.")
             return path.parent
     return Path(graph.improve(experiment_path=folder, experiment_name=name, seed=seed)["run_folder"])
 

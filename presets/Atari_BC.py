@@ -30,7 +30,7 @@ network = coach.NetworkParameters(
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(256)]),
     heads_parameters=[coach.PolicyHeadParameters()],
     batch_size=64,
-    learning_rate=coach.CosineSchedule(0.001, 0.00001, STEPS),
+    learning_rate=coach.CosineSchedule(0.001, 0.00001),
 )
 
 agent_params = coach.BCAgentParameters(

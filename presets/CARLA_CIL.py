@@ -3,11 +3,9 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
-STEPS = 11_000
-
 schedule_params = coach.ScheduleParameters(
-    improve_steps=coach.TrainingSteps(STEPS),
-    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
+    improve_steps=coach.TrainingSteps(11_000),
+    steps_between_evaluation_periods=None,
     evaluation_steps=coach.EnvironmentEpisodes(24),
 )
 
@@ -36,7 +34,7 @@ network = coach.NetworkParameters(
     # For an hour on a laptop, in which a frame is seen twice. The paper has batches of 120 and dropout of 0.3 to 0.5 on
     # the dense layers, for days on a GPU.
     batch_size=16,
-    learning_rate=coach.CosineSchedule(0.00025, 0.000005, STEPS, warm_up_steps=100),
+    learning_rate=coach.CosineSchedule(0.00025, 0.000005, warm_up_steps=100),
     optimizer_epsilon=1e-6,
 )
 

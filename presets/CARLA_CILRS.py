@@ -3,10 +3,8 @@
 import coach_ext as coach
 from coach_ext import CameraTypes, Dense
 
-STEPS = 20_000
-
 schedule_params = coach.ScheduleParameters(
-    improve_steps=coach.TrainingSteps(STEPS),
+    improve_steps=coach.TrainingSteps(20_000),
     steps_between_evaluation_periods=coach.TrainingSteps(2000),
     evaluation_steps=coach.EnvironmentEpisodes(12),
 )
@@ -29,7 +27,7 @@ network = coach.NetworkParameters(
         coach.SpeedHeadParameters(scheme=head_layers, loss="l1", loss_weight=0.05, speed_scale_mps=12),
     ],
     batch_size=120,
-    learning_rate=coach.CosineSchedule(0.0002, 0.000002, STEPS),
+    learning_rate=coach.CosineSchedule(0.0002, 0.000002),
 )
 
 agent_params = coach.CILAgentParameters(network_wrappers={"main": network}, augmentation=coach.ImageAugmentation())

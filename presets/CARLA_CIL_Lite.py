@@ -31,7 +31,7 @@ network = coach.NetworkParameters(
         coach.SpeedHeadParameters(scheme=[Dense(64)], loss="l1", loss_weight=0.1, speed_scale_mps=8),
     ],
     batch_size=64,
-    learning_rate=coach.CosineSchedule(0.002, 0.00002, STEPS, warm_up_steps=100),
+    learning_rate=coach.CosineSchedule(0.002, 0.00002, warm_up_steps=100),
     optimizer_epsilon=1e-6,
 )
 

@@ -3,12 +3,10 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
-STEPS = 15_000
-
 schedule_params = coach.ScheduleParameters(
-    improve_steps=coach.TrainingSteps(STEPS),
+    improve_steps=coach.TrainingSteps(15_000),
     # Only at the end: 24 episodes are too few to tell a late policy from an earlier and worse one.
-    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
+    steps_between_evaluation_periods=None,
     evaluation_steps=coach.EnvironmentEpisodes(24),
 )
 
@@ -30,7 +28,7 @@ network = coach.NetworkParameters(
         ),
     ],
     batch_size=64,
-    learning_rate=coach.CosineSchedule(0.002, 0.00002, STEPS, warm_up_steps=100),
+    learning_rate=coach.CosineSchedule(0.002, 0.00002, warm_up_steps=100),
     optimizer_epsilon=1e-6,
 )
 

@@ -2,10 +2,8 @@
 
 import coach_ext as coach
 
-STEPS = 600
-
 schedule_params = coach.ScheduleParameters(
-    improve_steps=coach.TrainingSteps(STEPS),
+    improve_steps=coach.TrainingSteps(600),
     steps_between_evaluation_periods=coach.TrainingSteps(100),
     evaluation_steps=coach.EnvironmentEpisodes(0),  # Replay of the held-out frames picks the best policy.
 )
@@ -13,7 +11,7 @@ schedule_params = coach.ScheduleParameters(
 network = coach.load_preset("CARLA_Transfer").agent_params.network_wrappers["main"]
 network.initial_policy = "pretrained"
 network.heads_parameters = network.heads_parameters[:1]  # A recording has no labels for the auxiliary heads.
-network.learning_rate = coach.CosineSchedule(0.0003, 0.00001, STEPS, warm_up_steps=20)
+network.learning_rate = coach.CosineSchedule(0.0003, 0.00001, warm_up_steps=20)
 network.weight_decay = 0  # It would wear down the branches of commands that the recording lacks.
 
 agent_params = coach.CILAgentParameters(

@@ -3,11 +3,9 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense, Residual
 
-STEPS = 18_000
-
 schedule_params = coach.ScheduleParameters(
-    improve_steps=coach.TrainingSteps(STEPS),
-    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
+    improve_steps=coach.TrainingSteps(18_000),
+    steps_between_evaluation_periods=None,
     evaluation_steps=coach.EnvironmentEpisodes(4),  # For the video. The last policy is the one that is tested.
 )
 
@@ -27,7 +25,7 @@ network = coach.NetworkParameters(
         coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.1),
     ],
     batch_size=64,
-    learning_rate=coach.CosineSchedule(0.004, 0.00004, STEPS, warm_up_steps=100),
+    learning_rate=coach.CosineSchedule(0.004, 0.00004, warm_up_steps=100),
     optimizer_epsilon=1e-6,
     weight_decay=0.05,
 )

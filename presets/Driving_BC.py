@@ -3,10 +3,8 @@
 import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
-STEPS = 1200
-
 schedule_params = coach.ScheduleParameters(
-    improve_steps=coach.TrainingSteps(STEPS),
+    improve_steps=coach.TrainingSteps(1200),
     steps_between_evaluation_periods=coach.TrainingSteps(100),
     evaluation_steps=coach.EnvironmentEpisodes(0),  # There is no simulator.
 )
@@ -17,15 +15,15 @@ network = coach.NetworkParameters(
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(128)], dropout_rate=0.2),
     heads_parameters=[coach.RegressionHeadParameters(scheme=[Dense(64)], loss="huber")],
     batch_size=64,
-    learning_rate=coach.CosineSchedule(0.001, 0.00001, STEPS, warm_up_steps=20),
+    learning_rate=coach.CosineSchedule(0.001, 0.00001, warm_up_steps=20),
     optimizer_epsilon=1e-7,
 )
 
 agent_params = coach.CILAgentParameters(
     network_wrappers={"main": network},
     augmentation=coach.ImageAugmentation(),
-    # Both need the recording's camera. Without it, views are only mirrored, and the validation error picks the policy.
-    view_augmentation=coach.ViewAugmentation(mirror_share=0.5),  # For a track. Use 0 where traffic keeps to one side.
+    # Both need the recording's camera and vehicle. Without them, the validation error picks the policy.
+    view_augmentation=coach.ViewAugmentation(),  # On a track, where no side is the right one, add mirror_share=0.5.
     replay_validation=True,
 )
 agent_params.memory.validation_share = 0.2

@@ -11,7 +11,7 @@ schedule_params = coach.ScheduleParameters(
     evaluation_steps=coach.EnvironmentEpisodes(1000),
 )
 
-agent_params = coach.TabularQAgentParameters(learning_rate=coach.LinearSchedule(0.2, 0.005, STEPS // 64))
+agent_params = coach.TabularQAgentParameters(learning_rate=coach.LinearSchedule(0.2, 0.005))
 agent_params.exploration.epsilon_schedule = coach.LinearSchedule(1.0, 0.2, STEPS // 2)
 
 graph_manager = coach.BasicRLGraphManager(

@@ -16,7 +16,7 @@ network = coach.NetworkParameters(
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(128)]),
     heads_parameters=[coach.PolicyHeadParameters(loss="huber")],
     batch_size=128,
-    learning_rate=coach.CosineSchedule(0.003, 0.00003, STEPS),
+    learning_rate=coach.CosineSchedule(0.003, 0.00003),
 )
 
 agent_params = coach.BCAgentParameters(

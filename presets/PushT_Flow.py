@@ -3,11 +3,9 @@
 import coach_ext as coach
 from coach_ext import Dense, LayerNorm, Residual
 
-STEPS = 30_000
-
 schedule_params = coach.ScheduleParameters(
-    improve_steps=coach.TrainingSteps(STEPS),
-    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
+    improve_steps=coach.TrainingSteps(30_000),
+    steps_between_evaluation_periods=None,
     evaluation_steps=coach.EnvironmentEpisodes(16),
 )
 
@@ -25,7 +23,7 @@ network = coach.NetworkParameters(
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[]),
     heads_parameters=[head],
     batch_size=256,
-    learning_rate=coach.CosineSchedule(0.002, 0.00001, STEPS, warm_up_steps=200),
+    learning_rate=coach.CosineSchedule(0.002, 0.00001, warm_up_steps=200),
     optimizer_epsilon=1e-8,
     weight_decay=0.05,
 )

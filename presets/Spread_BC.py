@@ -25,7 +25,7 @@ def cover_the_landmarks(observation):
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(STEPS),
-    steps_between_evaluation_periods=coach.TrainingSteps(STEPS),
+    steps_between_evaluation_periods=None,
     evaluation_steps=coach.EnvironmentEpisodes(100),
 )
 
@@ -39,7 +39,7 @@ network = coach.NetworkParameters(
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(128)]),
     heads_parameters=[coach.PolicyHeadParameters(scheme=[Dense(128)])],
     batch_size=256,
-    learning_rate=coach.CosineSchedule(0.002, 0.00002, STEPS),
+    learning_rate=coach.CosineSchedule(0.002, 0.00002),
 )
 
 agent_params = coach.BCAgentParameters(

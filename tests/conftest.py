@@ -1,6 +1,9 @@
+import atexit
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -13,6 +16,9 @@ settings.load_profile("seeded")
 os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
 # So does a product's on the kernels that XLA uses, which a process's first DQN would otherwise change.
 os.environ["XLA_FLAGS"] = ""
+# Tests leave nothing in the user's home folder.
+os.environ["COACH_EXT_STATE"] = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, os.environ["COACH_EXT_STATE"], ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)

@@ -54,9 +54,6 @@ and `python tools/write_reference.py` writes this page.
     coach -p CARLA_Quick --seed 1 -e first_try
     coach benchmark pretrained --suite NoCrash --town Town02 -o results
 """
-#: The package calls these methods itself, and a user has no need of them.
-_INTERNAL = {"moved_to", "follow_level", "passes", "heads", "resolved", "full_name", "key_of", "without_noise"}
-_INTERNAL |= {"AntiStall.apply", "ImageAugmentation.apply"}
 _RETURNS = re.compile(r"^(Returns|Raises):\n((?: {4}.*\n?)+)", re.MULTILINE)
 _SECTION = re.compile(r"^(Args|Attributes):\n((?: {4}.*\n?)+)", re.MULTILINE)
 _EXAMPLE = re.compile(r"::\n\n((?: {4}.*\n?|\n)+)")
@@ -124,7 +121,7 @@ def _methods(kind: type) -> Iterator[tuple[str, Any]]:
     for name in vars(kind):
         member = getattr(kind, name, None)
         is_new = not name.startswith("_") and not any(hasattr(base, name) for base in (*inherited, Declared))
-        if is_new and inspect.isroutine(member) and member.__doc__ and not {name, member.__qualname__} & _INTERNAL:
+        if is_new and inspect.isroutine(member) and member.__doc__:
             yield name, member
 
 
@@ -162,6 +159,9 @@ def python_page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+_SHARED_FLAGS = ("help", "nocolor", "trust_code")
+
+
 def _flag_row(action: argparse.Action) -> str:
     value = str(action.metavar or "") or ("|".join(map(str, action.choices)) if action.choices else action.dest.upper())
     value = f"[{value}]" if action.nargs == "?" else value
@@ -172,12 +172,13 @@ def _flag_row(action: argparse.Action) -> str:
 def flags_page() -> str:
     parts = [
         _FLAGS_OPENING.strip(),
-        "Every command also takes `-h` or `--help`, and `--nocolor` to print without colour.",
+        "Every command also takes `-h` or `--help`, `--nocolor` to print without colour, and `--trust-code` to run "
+        "[code that a received policy or sweep names](../guides/extending.md#saving).",
     ]
     for command in ("train", *COMMANDS):
         module = importlib.import_module(f"coach_ext.cli.{command}")
         module.add_arguments(parser := Parser("", None))
-        rows = [_flag_row(action) for action in parser._actions if action.dest not in ("help", "nocolor")]
+        rows = [_flag_row(action) for action in parser._actions if action.dest not in _SHARED_FLAGS]
         parts += [
             "## `coach`" if command == "train" else f"## `coach {command}`",
             inspect.getdoc(module) or "",

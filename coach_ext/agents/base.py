@@ -9,12 +9,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from coach_ext.core.declared import IneffectiveSetting
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.signals import Row
 from coach_ext.core.spaces import Batch
+from coach_ext.data.dataset import Store
 from coach_ext.data.replay import Replay
 from coach_ext.domains.base import Domain
+from coach_ext.environments.loop import ActorSpec
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.networks.layout import Layout
 from coach_ext.networks.learner import Learner, LossFunction
@@ -46,6 +49,17 @@ class Plan:
     #: None for an agent without a network.
     network_layout: Layout | None
     spec: PolicySpec
+    #: Whether the run learns from a default dataset that it records, or has recorded, for itself.
+    records: bool = False
+    without_effect: Sequence[IneffectiveSetting] = ()
+
+    @property
+    def reach_steps(self) -> int:
+        """How many steps before or after its own frame a row of a batch reaches, by its stacks and its targets."""
+        lags = [pipeline.lags[0] for pipeline in self.batch_pipelines.values()]
+        targets = self.network_layout.targets if self.network_layout else ()
+        steps = [int(np.abs(target.steps).max(initial=0)) for target in targets]
+        return max(lags) + max(steps, default=0)
 
     @property
     def layout(self) -> Layout:
@@ -58,6 +72,16 @@ class Plan:
         names = [target.field for target in self.network_layout.targets] if self.network_layout else []
         targets = {name: self.pipelines.get(name) or Pipeline(self.layout.spaces[name], {}) for name in names}
         return self.spec.pipelines | targets | {ACTION: Pipeline(self.spec.actions, {})}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a run learns from beside its own episodes."""
+
+    #: The main one first.
+    datasets: Sequence[Store] = ()
+    #: Who labels while it trains.
+    expert: ActorSpec | None = None
 
 
 class Agent(abc.ABC):
@@ -104,6 +128,7 @@ class Agent(abc.ABC):
         self.plan, self.seed, self.spec, self._held, self._cluster = plan, seed, plan.spec, held, cluster
         self.parameters: Any = plan.agent
         self._labelled_steps = 0
+        self._inputs = self._find_inputs(plan)
         self.build()
 
     @classmethod
@@ -170,12 +195,13 @@ class Agent(abc.ABC):
         )
 
     @classmethod
-    def _prepare(cls, plan: Plan) -> None:
-        """Record or train what the runs of a sweep share, and would race for."""
+    def _find_inputs(cls, plan: Plan) -> Inputs:
+        """Open what the agent learns from. A default dataset or a teacher is made first, if none fits."""
+        return Inputs()
 
-    def _score_source(self) -> str:
-        """Changes with whatever of the agent's makes its scores incomparable with earlier ones."""
-        return ""
+    def _lacking_in(self, run: Path, steps: int) -> str | None:
+        """Name what the agent had learnt from after so many steps, and the folder of that run no longer holds."""
+        return None
 
     def _learns_from(self) -> str | None:
         """For the opening message, if that is not the environment."""

@@ -15,7 +15,7 @@ from coach_ext.driving.benchmark import folder as files
 from coach_ext.driving.benchmark.tables import print_results
 from coach_ext.driving.drivers.finding import find_driver
 from coach_ext.driving.suites import check_suite
-from coach_ext.graph.run_folder import SUITE_METRICS
+from coach_ext.graph.run_folder import SUITE_METRICS, TEST_FOLDER
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, Suite
 from coach_ext.workers.pool import open_pool
 
@@ -34,11 +34,13 @@ class BenchmarkResults:
         summary: A dict for each town, task and kind of weather, with the four scores' means, from 0 to 100, over its
             "episodes".
         folder: Where the results are stored.
+        is_complete: Whether every episode has been driven. Only `read_benchmark(..., partial=True)` gives False.
     """
 
     episodes: list[dict[str, Any]] = field(repr=False)
     summary: list[dict[str, Any]]
     folder: Path
+    is_complete: bool = True
 
 
 def _results(results: Sequence[files.BenchmarkResult], folder: Path) -> BenchmarkResults:
@@ -50,7 +52,7 @@ def _results(results: Sequence[files.BenchmarkResult], folder: Path) -> Benchmar
         | {name: scale * statistics.fmean(item[name] for item in group) for name, scale in SUITE_METRICS.items()}
         for key, group in groups.items()
     ]
-    return BenchmarkResults(episodes, summary, folder)
+    return BenchmarkResults(episodes, summary, folder, is_complete=not files.missing_episodes(results))
 
 
 def benchmark(
@@ -72,6 +74,7 @@ def benchmark(
     scenarios: PathArgument | None = None,
     rules: str | None = None,
     agent_config: PathArgument | None = None,
+    resume: bool = False,
 ) -> BenchmarkResults:
     """Score a driver, as `coach benchmark` does, and print its table. The same call again resumes. For example::
 
@@ -98,6 +101,7 @@ def benchmark(
         scenarios: For a route file of Leaderboard 1.0, its JSON file of scenarios.
         rules: The Leaderboard's version, "1.0", "2.0" or "2.1". None is the suite's own.
         agent_config: What a Leaderboard agent's `setup` is given.
+        resume: Continue the benchmark of a driver of your own, on your word that its code and weights have not changed.
     """
     from coach_ext.driving.benchmark.runner import run_suites  # It loads the simulator's kernels.
 
@@ -112,19 +116,26 @@ def benchmark(
     if cluster := options.cluster(environment):
         choice.check_for_workers()
     with open_pool(cluster) as pool:
-        results = run_suites(folder, suites, actor, choice, int(seed or 0), pool)
+        results = run_suites(folder, suites, actor, choice, int(seed or 0), pool, resume=resume)
     print_results(results)
     console.say(f"Results: {folder}")
     return _results(results, folder)
 
 
-def read_benchmark(folder: PathArgument) -> BenchmarkResults:
-    """Return the episodes that a benchmark has finished so far.
+def read_benchmark(folder: PathArgument, *, partial: bool = False) -> BenchmarkResults:
+    """Return the episodes of a finished benchmark.
 
     Args:
         folder: What `benchmark` was given as its output, or a run folder whose preset has a test suite.
+        partial: Whether an unfinished benchmark is read too. Failures take longer than arrivals, so its rates are
+            usually too high.
     """
     folder = as_path(folder, "folder")
-    if not (found := files.benchmarks_in(folder)):
+    found = files.benchmarks_in(folder) or files.benchmarks_in(folder / TEST_FOLDER)
+    if not found:
         raise InputError(f"{folder} holds no benchmark. Give the folder that `coach benchmark` wrote with -o.")
-    return _results(list(map(files.read_benchmark, found)), folder)
+    results = [files.read_benchmark(path, by_itself=path == folder) for path in found]
+    lacking = files.missing_episodes(results)
+    if lacking and not partial:
+        raise InputError(f"{folder} is unfinished ({lacking}). Repeat its command to finish it, or give partial=True.")
+    return _results(results, folder)

@@ -30,6 +30,7 @@ def collect(
     workers: int | None = None,
     address: str | None = None,
     compress: bool = False,
+    resume: bool = False,
 ) -> Sequence[dict[str, Any]]:
     """Record a dataset, as `coach collect` does, and return it as `open_dataset` does. The same call again resumes.
 
@@ -50,6 +51,7 @@ def collect(
         workers: How many Ray workers to use, or on a real CARLA how many servers to start.
         address: The HOST:PORT of a running Ray cluster.
         compress: Store the pictures as the preset's `memory.compression` says, or else as PNG, and not as NumPy arrays.
+        resume: Continue a recording of a driver of your own, on your word that its code and weights have not changed.
     """
     whole("frames", frames, 1, 2**63)
     whole("seed", seed, 0)
@@ -62,9 +64,8 @@ def collect(
     if cluster := options.cluster(graph.env_params):
         domain.check_workers()
     with open_pool(cluster) as pool:
-        manifest = record(
-            domain, replace(job, frames=int(frames or job.frames), seed=int(seed or 0)), expert, folder, pool
-        )
+        job = replace(job, frames=int(frames or job.frames), seed=int(seed or 0))
+        manifest = record(domain, job, expert, folder, pool, resume=resume)
     source = manifest.source
     place = f"{source['town']} ({source['label']})" if "town" in source else source["simulator"]
     console.say(f"{folder} holds {manifest.size_in_words} of {place}.")

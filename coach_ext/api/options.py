@@ -76,8 +76,7 @@ def changed_preset(
     texts = [overrides] if isinstance(overrides, str) else overrides
     if isinstance(preset, BasicRLGraphManager):
         graph, preset = copy.deepcopy(preset), preset.name or "The preset"
-        for text in texts:
-            apply_overrides(graph, text)
+        apply_overrides(graph, *texts)
     else:
         graph = load_preset(preset, texts)
     if isinstance(environment := graph.env_params, CarlaEnvironmentParameters):
@@ -95,8 +94,8 @@ def changed_preset(
         with declared_at(f"-lvl {level}"):
             graph.choose_level(town_name(level))
         # Again: a new level drops the preset's targets, not the user's.
-        for text in texts if graph.preset_validation_params is not target else ():
-            apply_overrides(graph, text)
+        if graph.preset_validation_params is not target:
+            apply_overrides(graph, *texts)
     return graph
 
 

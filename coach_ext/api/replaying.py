@@ -14,12 +14,14 @@ from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.spaces import Space
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.cameras import CameraOption, declared_cameras, with_cameras
+from coach_ext.data.dataset import Store
 from coach_ext.data.opening import open_any
 from coach_ext.data.sampling import validation_mask
 from coach_ext.data.track import declared_vehicle
 from coach_ext.driving.drivers.finding import SCRIPTED, saved_or_outside
 from coach_ext.driving.log_replay import MOST_CARS, Car, LogReplay
 from coach_ext.environments.loop import Actor, ActorSpec
+from coach_ext.policy.history import History
 from coach_ext.policy.saved import SavedPolicy
 
 _LIMITS = "This is replay of a recording, not a simulator: the ground is taken to be flat, and traffic does not react."
@@ -34,6 +36,7 @@ def replay(
     camera: CameraOption = None,
     vehicle: str | None = None,
     held_out: float | None = None,
+    all_frames: bool = False,
 ) -> dict[str, Any]:
     """Let a driver steer through a recording's pictures, as `coach replay` does. For example::
 
@@ -45,7 +48,9 @@ def replay(
         output: An .mp4 or .gif file for a video of the drive. None writes none.
         camera: The recording's cameras, as `convert` takes them, if it does not declare them.
         vehicle: Its vehicle, as `convert` takes it. What is left out is as the recording declares it.
-        held_out: Drive only the frames that training with this `validation_share` holds out. None drives all.
+        held_out: Drive only the frames that training with this `validation_share` holds out. None drives all that the
+            policy has not learnt from.
+        all_frames: Drive the frames that the policy has learnt from too.
 
     Returns:
         The "frames" and "distance_m" that were driven; the "interventions", "metres_between_interventions" and
@@ -56,11 +61,15 @@ def replay(
     path, given = video.new_video_path(output) if output else None, Vehicle.parse(vehicle)
     if held_out is not None and not (isinstance(held_out, float) and 0 < held_out < 1):
         raise InputError(f"--held-out is {held_out!r}. Give the preset's validation_share, such as 0.2.")
-    cameras, (spec, actions) = declared_cameras(camera), _driver(driver)
+    if held_out and all_frames:
+        raise InputError("--held-out and --all-frames choose different frames. Leave one of them out.")
+    cameras = declared_cameras(camera)
+    spec, actions, history = _driver(driver)
     store = open_any(as_path(recording, "recording"))
     store.fields = with_cameras(store.fields, cameras)
-    frames = validation_mask(store.manifest.episodes, held_out) if held_out else np.ones(len(store), bool)
-    log = LogReplay(store, declared_vehicle(store) | given, spec.pipelines, actions, frames)
+    frames, frame_notes = _chosen_frames(store, history, held_out, all_frames)
+    log = LogReplay(store, declared_vehicle(store) | given, spec.pipelines, actions, frames, history.recorded_sizes)
+    history.require_rate(spec.name, log.track.fps, str(recording))
     actor, most_cars = spec.make(None, np.random.default_rng(0)), min(spec.most_slots, MOST_CARS)
     if path:
         video.write_frames(
@@ -74,18 +83,40 @@ def replay(
         "recoveries": log.recoveries(actor, most_cars),
         **log.pedals(actor, most_cars),
         "steering_straight": log.interventions(None) | {"recoveries": log.recoveries(None)},
-        "notes": [*log.track.notes, _LIMITS],
+        "notes": [*frame_notes, *log.track.notes, _LIMITS],
     }
 
 
-def _driver(driver: Any) -> tuple[ActorSpec, Space]:
+def _chosen_frames(
+    store: Store, history: History, share: float | None, all_frames: bool
+) -> tuple[np.ndarray, list[str]]:
+    """Return whether each frame is driven, and sentences on what the policy has to do with those frames."""
+    every = np.ones(len(store), bool)
+    asked = validation_mask(store.manifest.episodes, share) if share else every
+    unseen = history.unseen_frames(store)
+    if unseen is None:
+        return asked, []
+    if all_frames:
+        return every, [f"The policy was trained on {np.mean(~unseen):.0%} of these frames, which flatters it."]
+    if not (asked & unseen).any():
+        raise InputError(
+            f"The policy was trained on all these frames of {store.folder}. "
+            "Give another recording, or add --all-frames."
+        )
+    return asked & unseen, [
+        "These are the frames that its training held out. They may have chosen its checkpoint, so only another "
+        "recording is a fresh test."
+    ]
+
+
+def _driver(driver: Any) -> tuple[ActorSpec, Space, History]:
     if isinstance(driver, str) and driver in SCRIPTED:
         raise InputError(f"{driver} drives by a simulator's state, which a recording lacks. Give a policy.")
     if not isinstance(found := saved_or_outside(driver), SavedPolicy):
-        return found, ACTION_SPACE
+        return found, ACTION_SPACE, History()
     if found.spec.task:
         raise InputError(f"{found.file} is not a driver. Train one on the recording with `coach -p Driving_BC`.")
-    return ActorSpec.of(os.fspath(found.file or ""), found), found.spec.actions
+    return ActorSpec.of(os.fspath(found.file or ""), found), found.spec.actions, found.spec.history
 
 
 def _film(log: LogReplay, actor: Actor, actions: Space) -> Iterator[np.ndarray]:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, get_args
 
 from coach_ext.api import options
 from coach_ext.api.options import BackendOptions
+from coach_ext.core import trust
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.origins import declared_at
 from coach_ext.data.manifest import is_dataset
@@ -43,6 +44,7 @@ class Parser(argparse.ArgumentParser):
             name, description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
         )
         self.add_argument("--nocolor", action="store_true", help="print without colour")
+        self.add_argument(trust.FLAG, action="store_true", help="run code that someone else's policy or sweep names")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
@@ -83,6 +85,12 @@ def add_seed(parser: Parser, default: int | None = 0) -> None:
     restored = ", or the restored run's" if default is None else ""
     parser.add_argument(
         "--seed", type=whole_number(0, 2**32 - 1), default=default, help=f"random seed (default: 0{restored})"
+    )
+
+
+def add_resume(parser: Parser) -> None:
+    parser.add_argument(
+        "--resume", action="store_true", help="go on with a driver of your own, on your word that it has not changed"
     )
 
 

@@ -7,6 +7,7 @@ from coach_ext.cli.arguments import (
     DRIVERS,
     Parser,
     add_preset_changes,
+    add_resume,
     add_seed,
     backend_options,
     path,
@@ -26,11 +27,12 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--compress", action="store_true", help="store pictures as the preset's memory.compression says, or else as PNG"
     )
+    add_resume(parser)
     add_preset_changes(parser)
     add_seed(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    chosen = {name: getattr(arguments, name) for name in ("frames", "policy", "level", "seed", "compress")}
+    chosen = {name: getattr(arguments, name) for name in ("frames", "policy", "level", "seed", "compress", "resume")}
     options = vars(backend_options(arguments))
     collect(arguments.preset, arguments.output, overrides=arguments.custom_parameter, **chosen, **options)

@@ -32,6 +32,7 @@ def add_arguments(parser: Parser) -> None:
     )
     add("--resize", metavar="SIZE", help="shrink pictures to a longest side, such as 256, or resize them to 88x200")
     add("--compress", action="store_true", help="keep pictures as JPEG or PNG files, without loss, and not as arrays")
+    add("--allow-skips", action="store_true", help="finish even if the archive is cut off, or over 5%% is unreadable")
     add("--to", choices=["minari", "lerobot"], help="write this format instead; the source may then be a dataset")
 
 
@@ -39,5 +40,5 @@ def run(arguments: argparse.Namespace) -> None:
     from coach_ext.data.conversion import convert
 
     described = ("camera", "vehicle", "speed_unit", "columns", "full_lock", "full_pedal", "action_range")
-    options = {name: getattr(arguments, name) for name in (*described, "resize", "compress", "to")}
+    options = {name: getattr(arguments, name) for name in (*described, "resize", "compress", "allow_skips", "to")}
     convert(arguments.source, arguments.output, **options)

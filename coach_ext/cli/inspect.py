@@ -71,7 +71,7 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
 
 
 def _verify(store: Store) -> None:
-    covered, count = store.verify(), len(store.manifest.shard_frames)
+    covered, count = store.verify(again=True), len(store.manifest.shard_frames)
     if covered == count:
         console.say(f"Verified: every shard matches its checksums ({count:,} of {count:,}).")
     else:

@@ -11,6 +11,7 @@ from types import ModuleType
 from coach_ext.cli.arguments import COMMANDS, Parser
 from coach_ext.core import console, interrupts
 from coach_ext.core.errors import InputError, RunError, explained, unknown_name
+from coach_ext.core.trust import trusting
 
 #: These commands save their work as they go, and resume. Any other writes its output whole or not at all.
 _RESUMABLE = ("train", "convert", "collect", "benchmark", "sweep")
@@ -49,7 +50,8 @@ def main(words: Sequence[str] | None = None) -> int:
                 console.disable_colour()
             if _keeps_work(arguments):
                 kept = " What was finished is saved."
-            return module.run(arguments) or 0
+            with trusting(arguments.trust_code):
+                return module.run(arguments) or 0
     except InputError as error:
         console.complain(f"Error: {error}")
         return 2

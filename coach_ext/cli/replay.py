@@ -16,12 +16,13 @@ def add_arguments(parser: Parser) -> None:
     add("recording", type=path, help="a dataset, or a recording in any format of `coach convert`")
     add("-o", "--output", type=path, metavar="VIDEO", help="an .mp4 or .gif file of the drive")
     add("--held-out", type=float, metavar="SHARE", help="drive only what this validation_share holds out of training")
+    add("--all-frames", action="store_true", help="also drive the frames that the policy was trained on")
     add("--json", action="store_true", help="print the figures as JSON")
     add_declarations(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("camera", "vehicle", "held_out")}
+    options = {name: getattr(arguments, name) for name in ("camera", "vehicle", "held_out", "all_frames")}
     with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
         found = replay(arguments.policy, arguments.recording, arguments.output, **options)
         if not arguments.json:

@@ -11,6 +11,7 @@ import contextlib
 import json
 import math
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from coach_ext.cli.arguments import (
@@ -24,11 +25,11 @@ from coach_ext.cli.arguments import (
     path,
     whole_number,
 )
-from coach_ext.core import console
+from coach_ext.core import console, trust
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.graph.run_folder import create_run_folder
-from coach_ext.sweep.folder import Sweep, Trial, named_trials
+from coach_ext.sweep.folder import Sweep, Trial, named_trials, repeats_settings
 from coach_ext.sweep.space import SearchSpace
 from coach_ext.sweep.tuning import Keeping, Scheduling
 from coach_ext.workers.pool import Cluster, import_ray
@@ -212,6 +213,12 @@ def run(arguments: argparse.Namespace) -> None:
         _sweep(arguments, None)
         return
     sweep = Sweep.read(arguments.restore.resolve())
+    if not trust.is_trusted(sweep.command):
+        raise InputError(
+            f"{arguments.restore} was not begun by you on this machine, and resuming it runs the code that its flags "
+            f"name: `coach sweep {shlex.join(sweep.words)}`, in {sweep.working_folder}. Read that preset, and the "
+            f"trials' overrides in its sweep.json. If you trust them, add {trust.FLAG}."
+        )
     # The stored flags may have paths from there.
     with contextlib.chdir(sweep.working_folder if Path(sweep.working_folder).is_dir() else "."):
         _sweep(resumed_arguments(arguments, sweep), sweep)
@@ -226,10 +233,18 @@ def _sweep(arguments: argparse.Namespace, sweep: Sweep | None) -> None:
         arguments.video_save_frequency,
     )  # fmt: skip
     trials = sweep.trials if sweep else _new_trials(arguments)
+    if scheduling.grace_period and repeats_settings(trials):
+        # Stopping a setting's unlucky seeds would leave only its lucky ones to be averaged.
+        if "grace_period" in arguments.given_flags:
+            raise InputError(
+                "Trials that differ only in their seeds are never stopped early. Leave --grace-period out."
+            )
+        scheduling = replace(scheduling, grace_period=None)
     graphs = prepared(trials, lambda overrides: _graph(arguments, overrides), arguments.preset, keeping)
     if not sweep:
         folder = create_run_folder(arguments.experiment_path, arguments.experiment_name or f"{graphs[0].name}_sweep")
         sweep = Sweep(folder, arguments.words, str(Path.cwd()), trials)
+        trust.remember_as_own(sweep.command)
     resume = f"coach sweep --restore {shlex.quote(str(sweep.folder))}"
     console.say(f"Sweeping {len(trials)} trials in {sweep.folder}. If it is stopped, resume with:\n  {resume}")
     report = run_sweep(sweep, graphs, arguments.preset, cluster, scheduling, keeping, arguments.upload_dir)

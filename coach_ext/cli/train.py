@@ -45,6 +45,7 @@ def add_arguments(parser: Parser) -> None:
     restore.add_argument(
         *_RESTORE_FLAGS[2:], dest="restore", type=path, metavar="FILE", help="continue from this checkpoint"
     )
+    add("--allow-changes", action="store_true", help="continue although more than the run's length has changed")
     add(
         "-s", "--checkpoint_save_secs", type=whole_number(1), metavar="SECONDS", help="how often to save (default: 100)"
     )
@@ -157,6 +158,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--evaluate needs a trained policy. Add -crd RUN or -crf FILE.")
     if arguments.evaluate is not None and arguments.export_onnx_graph:
         raise InputError("-onnx exports what a run trains, and --evaluate trains nothing. Use `coach export`.")
+    if arguments.allow_changes and (not arguments.restore or arguments.evaluate is not None):
+        raise InputError("--allow-changes is for a run that is continued with -crd or -crf. Leave it out.")
     if arguments.use_cpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     graph = changed_preset(arguments)
@@ -174,6 +177,7 @@ def run(arguments: argparse.Namespace) -> None:
         _command_without((*_RESTORE_FLAGS, "--seeds"), arguments.words),
         arguments.export_onnx_graph,
         cluster_of(arguments, graph.env_params),
+        allows_changes=arguments.allow_changes,
     )
     if options.cluster and arguments.evaluate is not None:
         raise InputError("--evaluate runs in one process. Leave -n and --address out, or use `coach benchmark`.")

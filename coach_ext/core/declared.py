@@ -4,7 +4,7 @@ import dataclasses
 import math
 import types
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
@@ -49,13 +49,18 @@ class Declared:
     __dataclass_fields__: ClassVar[dict[str, Any]]
     #: Other names that fields answer to.
     _aliases: ClassVar[dict[str, str]] = {}
+    #: What the schedule in a field counts, where that is not training steps.
+    _schedule_units: ClassVar[dict[str, type]] = {}
     #: Stored files name our classes bare, and a user's as "module:Class".
     _stored_name: ClassVar[str]
+    #: The file that defines a user's class.
+    _file: ClassVar[Path]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls)
         cls._stored_name = cls.__name__
         if (module := cls.__module__).partition(".")[0] != "coach_ext":
+            cls._file = Path(current_origin().source).absolute()
             # A preset or a script runs under a name by which it cannot be imported.
             cls._stored_name = (
                 f"{Path(current_origin().source).stem if module.startswith('__') else module}:{cls.__name__}"
@@ -130,9 +135,29 @@ def is_users(part: Declared) -> bool:
     return ":" in part._stored_name
 
 
-def added_field(**options: Any) -> Any:
-    """A field that is stored only where it is set, so that the hashes of presets that predate it stay the same."""
-    return dataclasses.field(metadata={"added": True}, **options)
+def is_overridden(part: Declared, field: str) -> bool:
+    """Say whether an override has set the field, and not the preset or a default."""
+    origins = vars(part)["_origins"]
+    origin = origins.get(field, origins[""])
+    if not origin.is_override:
+        return False
+    # An override that makes a whole object sets the fields that it does not name too.
+    return origin != origins[""] or getattr(part, field) != getattr(type(part), field, None)
+
+
+class IneffectiveSetting(NamedTuple):
+    """A field that has no say in a run. A preset may set it for other uses, but an override may not."""
+
+    holder: Declared
+    field: str
+    #: Why, and the remedy. None is for a field that would have a say if the run were continued.
+    reason: str | None
+
+
+def refuse_overridden(settings: Iterable[IneffectiveSetting]) -> None:
+    for holder, field, reason in settings:
+        if reason and is_overridden(holder, field):
+            raise holder.error(field, f"it would have no effect, as {reason}")
 
 
 class UnsupportedOption(NamedTuple):

@@ -10,8 +10,12 @@ class InputError(ValueError):
     """The user's input is wrong. The message gives the cause and the remedy, and `coach` exits with status 2."""
 
 
-class OtherSourceError(InputError):
-    """A folder holds a dataset that was made from something else."""
+class MismatchError(InputError):
+    """A stored thing was made from something else than what is asked for now, so it cannot be used or continued."""
+
+
+class DepartedError(InputError):
+    """A playback does not give the episode whose actions it repeats."""
 
 
 class RunError(RuntimeError):

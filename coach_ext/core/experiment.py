@@ -1,6 +1,7 @@
 """What a preset needs to know of another that it names, as its expert or its starting point."""
 
 import abc
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,20 @@ class Experiment(Declared, abc.ABC):
     """A whole preset, as `load_preset` returns it. `environment` is the `env_params` of the preset that names it."""
 
     @abc.abstractmethod
-    def _mark(self, environment: Any) -> str:
-        """Changes with any of its values, and with its code."""
-
-    @abc.abstractmethod
     def _trained_run(self, environment: Any, role: str, level: str | None) -> Path:
-        """Its latest finished run. It is trained first if there is none. `level` names its folder."""
+        """Return a finished run that fits it, which is trained first if there is none. `level` names its folder."""
+
+
+def own_parts(value: Any, path: str = "") -> Iterator[tuple[str, Declared]]:
+    """Yield each declared object in a value, with its path. Those of another preset that it names are left out."""
+    if isinstance(value, Experiment):
+        return
+    if isinstance(value, Declared):
+        yield path, value
+        value = {name: getattr(value, name) for name in value.field_names()}
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from own_parts(item, f"{path}.{name}")
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from own_parts(item, f"{path}[{index}]")

@@ -5,7 +5,9 @@ import json
 import re
 import sys
 import types
+import uuid
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +15,59 @@ from coach_ext.core.declared import Declared, is_users
 from coach_ext.core.plain import stored_fields, to_json
 
 #: What Python and `Declared` put on a class beside its own attributes.
-_BOOKKEEPING = re.compile(r"__(?!call__|init__|getitem__).*__|_abc_impl|_stored_name")
+_BOOKKEEPING = re.compile(r"__(?!call__|init__|getitem__).*__|_abc_impl|_stored_name|_file")
 #: Where methods, properties and closures keep what they stand for.
 _WRAPPED = ("__func__", "__self__", "fget", "cell_contents")
 
 
-def short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+#: It stands for an object that cannot be described, so that a cache serves only the process that holds the object.
+_THIS_PROCESS = uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class _Opaque:
+    """An open file, a session or the like, of which only the kind is known."""
+
+    kind: str
+
+
+@dataclass
+class _Walk:
+    #: By id, the objects that have been described. They are kept alive, so that no id is used again.
+    seen: dict[int, Any] = field(default_factory=dict)
+    has_opaque: bool = False
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def fingerprint(value: Any) -> str:
-    """It follows the user's functions and classes into all that they use, but not into libraries.
+    """Return a key for what is cached of a declared value or a function.
 
-    Comments and line numbers do not count. A preset without code of its own is hashed by `to_json` alone.
+    It follows the user's functions and classes into all that they use, but not into libraries. Comments and line
+    numbers do not count. If the code uses an object that cannot be described, no other process gets the same key.
     """
-    return short_hash(json.dumps(to_json(value)) + "".join(repr(_described(code, {})) for code in _code_in(value)))
+    walk = _Walk()
+    code = [_described(item, walk) for item in _code_in(value)]
+    return _digest(json.dumps(to_json(value)) + repr(code) + (_THIS_PROCESS if walk.has_opaque else ""))
+
+
+def fingerprint_of_own_code(value: Any) -> str | None:
+    """Return a digest of what can be described of the user's code in a declared value, or None if it holds none."""
+    code = list(_code_in(value))
+    return fingerprint_of_code(code) if code else None
 
 
 def fingerprint_of_code(value: Any) -> str:
-    """Of a class, a function or any object, with its state."""
-    return hashlib.sha256(repr(_described(value, {})).encode()).hexdigest()
+    """Return a digest of what can be described of a class, a function or any object, with its state."""
+    return _digest(repr(_described(value, _Walk())))
 
 
 def _code_in(value: Any) -> Iterator[Any]:
     if isinstance(value, Declared):
-        yield from [type(value)] * is_users(value)
+        if is_users(value):
+            yield type(value)
         value = stored_fields(value)
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
@@ -79,18 +109,21 @@ def _parts(value: Any) -> Any:
         return wrapped
     try:
         return [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(2)]
-    except Exception:  # An open file or a session: only its kind is known.
-        return type(value).__qualname__
+    except Exception:
+        return _Opaque(type(value).__qualname__)
 
 
-def _described(value: Any, seen: dict[int, Any]) -> Any:
+def _described(value: Any, walk: _Walk) -> Any:
     if value is None or isinstance(value, int | float | complex | str | bytes):
         return value
+    if isinstance(value, _Opaque):
+        walk.has_opaque = True
+        return value.kind
     if isinstance(value, set | frozenset):
-        return sorted(repr(_described(item, seen)) for item in value)
+        return sorted(repr(_described(item, walk)) for item in value)
     if type(value) in (list, tuple):
-        return [_described(item, seen) for item in value]
-    if id(value) in seen:
-        return list(seen).index(id(value))
-    seen[id(value)] = value  # Kept alive, so that its id is not used again.
-    return _described(list(value.items()) if type(value) is dict else _parts(value), seen)
+        return [_described(item, walk) for item in value]
+    if id(value) in walk.seen:
+        return list(walk.seen).index(id(value))
+    walk.seen[id(value)] = value
+    return _described(list(value.items()) if type(value) is dict else _parts(value), walk)

@@ -8,12 +8,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+#: The origin of an override begins with this.
+OVERRIDE = "-cp"
+
 
 class Origin(NamedTuple):
     """A line of a file; or, without a line, something else that a user wrote, such as a flag."""
 
     source: str
     line: int | None = None
+
+    @property
+    def is_override(self) -> bool:
+        return self.line is None and self.source.startswith(OVERRIDE)
 
     def of_keyword(self, name: str) -> "Origin":
         """The keyword's own line, if the call that begins here has it. Python reports only a call's first line."""

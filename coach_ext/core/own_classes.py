@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
-from coach_ext.core import console
+from coach_ext.core import console, trust
 from coach_ext.core.errors import InputError
 from coach_ext.core.stored import is_plain_name
 
@@ -45,12 +45,27 @@ def import_own(name: str, kinds: tuple[type, ...], source: StoredIn) -> None:
                 f"{' or '.join(kind.__name__ for kind in kinds)}, so it is not run. Use the file that does."
             )
         for spec in specs:
+            if spec.origin and spec.name not in sys.modules and not _may_run(spec.origin, specs[0]):
+                raise InputError(
+                    f"{subject}, and would run {spec.origin}, which you have not trained with. Read that file. If you "
+                    f"trust it, add {trust.FLAG}, or in Python import it first."
+                )
+        for spec in specs:
             if spec.origin and spec.name not in sys.modules:
                 console.note(f"Running {spec.origin}, for the {own} that {source.file} uses.")
         try:
             importlib.import_module(module)
         except (Exception, SystemExit) as error:
             raise InputError(f"{subject}, and {files[-1]} fails ({error!r}). Mend that file.") from None
+
+
+def _may_run(file: str, package: ModuleSpec) -> bool:
+    """Installing a module, or putting its folder on PYTHONPATH, shows trust. Unpacking it into this folder does not."""
+    places = package.submodule_search_locations or [package.origin or ""]
+    here = Path.cwd().resolve()
+    listed = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    is_found_here = any(Path(place).parent.resolve() == here for place in places)
+    return not is_found_here or here in listed or trust.is_trusted_file(Path(file))
 
 
 @contextlib.contextmanager

@@ -23,11 +23,28 @@ def default_of(field: dataclasses.Field[Any]) -> Any:
 
 
 def stored_fields(value: Declared) -> dict[str, Any]:
-    return {
-        field.name: getattr(value, field.name)
-        for field in dataclasses.fields(value)
-        if not field.metadata.get("added") or getattr(value, field.name) != default_of(field)
-    }
+    return {name: getattr(value, name) for name in value.field_names()}
+
+
+def with_defaults(value: Any) -> Any:
+    """Return what `to_json` once gave, with the default of each field that a known class has and the data lacks."""
+    kinds = declared_classes()
+
+    def filled(item: Any) -> Any:
+        if isinstance(item, list):
+            return [filled(part) for part in item]
+        if not isinstance(item, dict):
+            return item
+        content = {name: filled(part) for name, part in item.items()}
+        kind = kinds.get(str(item.get("class")))
+        if not kind:
+            return content
+        for field in dataclasses.fields(kind):
+            if field.name not in content and default_of(field) is not dataclasses.MISSING:
+                content[field.name] = to_json(default_of(field))
+        return content
+
+    return filled(value)
 
 
 def to_json(value: Any) -> Any:

@@ -38,15 +38,16 @@ class LinearSchedule(Schedule):
     Args:
         initial_value: The number at step 0.
         final_value: The number from `decay_steps` on.
-        decay_steps: How many steps the change takes. The field that holds the schedule says which steps count.
+        decay_steps: How many steps the change takes. None is the run's length. The field that holds the schedule says
+            which steps count.
     """
 
     initial_value: NonNegative
     final_value: NonNegative
-    decay_steps: PositiveCount
+    decay_steps: PositiveCount | None = None
 
     def value(self, step: int) -> float:
-        return self.initial_value + (self.final_value - self.initial_value) * min(step / self.decay_steps, 1)
+        return self.initial_value + (self.final_value - self.initial_value) * _share_done(self, step)
 
 
 class ExponentialSchedule(Schedule):
@@ -72,19 +73,26 @@ class CosineSchedule(Schedule):
     Args:
         initial_value: The number at step 0, if there is no warm-up.
         final_value: The number from `decay_steps` on.
-        decay_steps: How many steps the fall takes. The field that holds the schedule says which steps count.
+        decay_steps: How many steps the fall takes. None is the run's length. The field that holds the schedule says
+            which steps count.
         warm_up_steps: Over this many of the first steps, the number is scaled up evenly from 0.
     """
 
     initial_value: NonNegative
     final_value: NonNegative
-    decay_steps: PositiveCount
+    decay_steps: PositiveCount | None = None
     warm_up_steps: Count = 0
 
     def value(self, step: int) -> float:
-        left = (1 + math.cos(math.pi * min(step / self.decay_steps, 1))) / 2
+        left = (1 + math.cos(math.pi * _share_done(self, step))) / 2
         warmth = min((step + 1) / (self.warm_up_steps + 1), 1)
         return warmth * (self.final_value + (self.initial_value - self.final_value) * left)
+
+
+def _share_done(schedule: LinearSchedule | CosineSchedule, step: int) -> float:
+    if schedule.decay_steps is None:
+        raise schedule.error("decay_steps", "outside a run, there is no length to follow. Give a number.")
+    return min(step / schedule.decay_steps, 1)
 
 
 def value_at(setting: float | Schedule, step: int) -> float:
@@ -103,6 +111,10 @@ class RunPhase(enum.Enum):
     HEATUP = "Heatup"
     TRAIN = "Training"
     TEST = "Testing"
+
+
+class Rounds:
+    """The unit of a schedule that counts DAgger's rounds."""
 
 
 class TrainingSteps(Declared):

@@ -1,4 +1,4 @@
-"""A shard's checksums. They lie in its own folder, so a release that does not know them reads the dataset as ever."""
+"""A shard's checksums, which lie in its own folder."""
 
 import zlib
 from dataclasses import dataclass

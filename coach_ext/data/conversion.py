@@ -83,6 +83,7 @@ def convert(
     resize: int | tuple[int, int] | str | None = None,
     full_pedal: float | None = None,
     action_range: str | None = None,
+    allow_skips: bool = False,
 ) -> dict[str, Any]:
     """Turn a recording into a dataset, as `coach convert` does. The same call again resumes::
 
@@ -106,6 +107,7 @@ def convert(
         full_pedal: A log's throttle or brake value at a pedal that is pressed all the way. None is 1.
         action_range: The environment's bounds for RLlib's normalised actions, as "-2..2" or "-1..1,0..1". The word
             "recorded" keeps the actions as they are.
+        allow_skips: Finish the dataset even if the archive is cut off, or over 5% of the frames cannot be read.
 
     Returns:
         The "folder", its numbers of "frames" and "episodes", the names of its "fields", and what was "skipped", as
@@ -123,7 +125,7 @@ def convert(
         None if action_range is None else str(action_range),
     )
     origin, folder, size = as_path(source, "source"), as_path(output, "output"), () if resize is None else _size(resize)
-    job = Conversion(origin, options, declared_cameras(camera), Vehicle.parse(vehicle), size, compress)
+    job = Conversion(origin, options, declared_cameras(camera), Vehicle.parse(vehicle), size, compress, allow_skips)
     if not to:
         report(folder, manifest := convert_recording(job, folder))
     elif job != Conversion(origin):

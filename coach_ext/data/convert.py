@@ -13,10 +13,10 @@ from typing import Any
 from coach_ext.core import console
 from coach_ext.core.camera import Camera
 from coach_ext.core.driving_spaces import ACTION, POSE
-from coach_ext.core.errors import InputError
+from coach_ext.core.errors import InputError, MismatchError
 from coach_ext.core.files import scratch_folder
-from coach_ext.core.fingerprint import fingerprint
 from coach_ext.core.machine import require_disk, size_text
+from coach_ext.core.provenance import Provenance
 from coach_ext.core.spaces import Space
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.core.version import VERSION
@@ -27,7 +27,8 @@ from coach_ext.data.importers import archives, corl2017
 from coach_ext.data.importers.formats import recognise, warn_of_other_formats
 from coach_ext.data.importers.recording import FlagNeededError, FrameSink, Importer, Options, Recording, UnusableError
 from coach_ext.data.importers.tree import Tree
-from coach_ext.data.manifest import MANIFEST_NAME, Manifest, Skipped, is_dataset
+from coach_ext.data.manifest import MANIFEST_NAME, Manifest, Skipped, is_dataset, read_if_there
+from coach_ext.data.skips import Losses, cut_archive
 from coach_ext.data.writer import DatasetWriter, writing_dataset
 
 CONVERTED_FOLDER = Path("datasets", "converted")
@@ -49,22 +50,26 @@ class Conversion:
     #: The pictures' longest side, or their height and width.
     size: tuple[int, ...] = ()
     compress: bool = False
+    #: Whether the dataset may be finished although much of the recording cannot be read.
+    allow_skips: bool = False
 
     def command(self, target: Path, **options: Any) -> str:
-        """That does this, with `options` in the place of its own."""
-        flags: dict[str, Any] = (
-            dataclasses.asdict(self.options)
-            | options
-            | {"vehicle": str(self.vehicle), "resize": "x".join(map(str, self.size))}
-        )
+        """Return the `coach convert` command for this conversion. `options` replace the values of its flags."""
+        flags: dict[str, Any] = dataclasses.asdict(self.options)
+        flags |= {"vehicle": str(self.vehicle), "resize": "x".join(map(str, self.size))}
+        flags |= {"compress": self.compress, "allow_skips": self.allow_skips}
+        flags |= options
         flags["columns"] = ",".join(f"{role}={column}" for role, column in (flags["columns"] or {}).items())
-        pairs = [*flags.items(), *(("camera", f"{name}:{text}") for name, text in camera_texts(self.cameras).items())]
+        cameras = [("camera", f"{name}:{text}") for name, text in camera_texts(self.cameras).items()]
         words = ["coach", "convert", str(self.source), "-o", str(target)]
-        for flag, text in (
-            (f"--{name.replace('_', '-')}", str(value).removesuffix(".0")) for name, value in pairs if value
-        ):
-            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-        return shlex.join(words + ["--compress"] * self.compress)
+        for name, value in [*flags.items(), *cameras]:
+            flag = f"--{name.replace('_', '-')}"
+            text = str(value).removesuffix(".0")
+            if value is True:
+                words.append(flag)
+            elif value:
+                words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+        return shlex.join(words)
 
 
 def _revision(source: Path, options: Options) -> str:
@@ -100,8 +105,9 @@ def _check_options(importer: Importer, options: Options) -> None:
 
 
 @contextlib.contextmanager
-def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[Importer, Recording, list[Skipped]]]:
-    """The format, the recording, and what was left out in unpacking it."""
+def _opened(job: Conversion, target: Path) -> Iterator[tuple[Importer, Recording, list[Skipped]]]:
+    """Yield the format, the recording, and what was left out in unpacking it."""
+    source, options = job.source, job.options
     if not archives.is_archive(source):
         yield *_read(source, Tree.of(source), options), []
     elif corl2017.fills_archive(source):
@@ -109,13 +115,21 @@ def _opened(source: Path, target: Path, options: Options) -> Iterator[tuple[Impo
         yield corl2017.IMPORTER, corl2017.read_archive(source, options), []
     else:
         with scratch_folder(target, "unpacked") as folder:
-            skipped = archives.unpack(source, folder)
+            skipped, damage = archives.unpack(source, folder)
+            if damage:
+                skipped.append(_accept_cut(job, damage))
             try:
                 yield *_read(source, Tree.of(folder, unpacked=True), options), skipped
             except InputError as error:
-                damage = f" Also, {skipped[-1].file}: {skipped[-1].reason}." if skipped else ""
-                error.args = (str(error).replace(str(folder), str(source)) + damage,)
+                also = f" Also, {skipped[-1].file}: {skipped[-1].reason}." if skipped else ""
+                error.args = (str(error).replace(str(folder), str(source)) + also,)
                 raise
+
+
+def _accept_cut(job: Conversion, damage: archives.DamagedArchiveError) -> Skipped:
+    if not job.allow_skips:
+        raise cut_archive(job.source, damage.reason)
+    return Skipped(job.source.name, damage.reason)
 
 
 def _require_source(source: Path) -> None:
@@ -136,19 +150,23 @@ def _described(job: Conversion, name: str, recording: Recording) -> tuple[dict[s
     description = {"format": name, "simulator": recording.simulator or name, "path": str(job.source.resolve())}
     optional = dataclasses.asdict(job.options) | {"camera": texts, "vehicle": vehicle, "resize": list(job.size)}
     optional |= {"labels": list(recording.labels), "fps": recording.fps}
+    if job.size:
+        optional["recorded_sizes"] = {
+            field: space.shape[:2] for field, space in recording.fields.items() if space.shape != fields[field].shape
+        }
     return fields, description | {key: value for key, value in optional.items() if value}
 
 
 def _convert(job: Conversion, target: Path) -> Manifest:
     if is_dataset(source := job.source):
         raise InputError(f"{source} is a dataset already. Train on it with --dataset, or export it with --to.")
-    with _opened(source, target, job.options) as (importer, recording, skipped):
+    with _opened(job, target) as (importer, recording, skipped):
         fields, description = _described(job, importer.name, recording)
-        if (
-            importer is not corl2017.IMPORTER
-        ):  # Its parts are whole files, so a recording that has grown can be continued.
+        if importer is corl2017.IMPORTER:  # Its parts are whole files, so a recording that has grown can be continued.
+            _require_unchanged_files(job, target, recording)
+        else:
             description["revision"] = _revision(source, job.options)
-            fields, description = _as_begun(job, target, description, fields)
+            _require_revision(job, target, description)
         with writing_dataset(target, fields, description, Compression() if job.compress else None) as writer:
             if writer.manifest.parts:
                 console.say(f"Resuming: {writer.frames:,} frames are already converted.")
@@ -166,56 +184,72 @@ def convert_recording(job: Conversion, target: Path) -> Manifest:
         raise InputError(f"{error} This command would work:\n{job.command(target, **error.options)}") from None
 
 
-def _as_begun(
-    job: Conversion, target: Path, description: dict[str, Any], fields: dict[str, Space]
-) -> tuple[dict[str, Space], dict[str, Any]]:
-    """A dataset that an earlier release began goes on without what that did not read. Refuses another revision."""
-    if not is_dataset(target) or not (earlier := Manifest.read(target)).parts:
-        return fields, description
-    declared = {key for key, value in (("camera", job.cameras), ("vehicle", str(job.vehicle))) if value}
-    recognised = ({"camera", "vehicle"} & description.keys()) - declared - earlier.source.keys()
-    same = {key: description[key] for key in description.keys() - recognised}
-    if earlier.source != same == earlier.source | {"revision": same["revision"]}:
-        raise InputError(
-            f"{job.source} has changed since {target} was made from it. Delete that, or choose another folder."
-        )
-    lacks = sorted(recognised | (fields.keys() - earlier.fields.keys()))
-    if lacks and set(lacks) <= {POSE, *recognised} and earlier.source == same:
-        console.say(
-            f"{target} was begun without the {' and the '.join(lacks)}, and stays so. "
-            f"To keep the {lacks[0]}, use a new folder."
-        )
-        return earlier.fields, earlier.source
-    return fields, description
+def _begun_from(job: Conversion, target: Path) -> Manifest | None:
+    """Return the manifest of what `target` holds of this very source, if it holds anything of it."""
+    begun = read_if_there(target) if is_dataset(target) else None
+    return begun if begun and begun.parts and begun.source.get("path") == str(job.source.resolve()) else None
+
+
+def _changed(job: Conversion, target: Path, what: str) -> MismatchError:
+    return MismatchError(
+        f"{job.source} has changed since {target} was made from it ({what}). Delete that, or choose another folder."
+    )
+
+
+def _require_revision(job: Conversion, target: Path, description: dict[str, Any]) -> None:
+    begun = _begun_from(job, target)
+    differences = Provenance(description).differences(Provenance(begun.source)) if begun else []
+    if [difference.path for difference in differences] == ["revision"]:
+        raise _changed(job, target, "its files have other sizes or times")
+
+
+def _require_unchanged_files(job: Conversion, target: Path, recording: Recording) -> None:
+    """Read the files that are converted already, before anything is added, and refuse if one differs or is gone."""
+    begun = _begun_from(job, target)
+    if not begun:
+        return
+    unseen = set(begun.parts)
+    with (
+        console.progress("Checking what is converted", len(unseen)) as update,
+        contextlib.suppress(archives.DamagedArchiveError, UnusableError),  # What lies beyond that stays unseen.
+    ):
+        for part in recording.parts:
+            if part.name in unseen:
+                known = begun.part_checksums.get(part.name)
+                if part.size_bytes != begun.parts[part.name] or (known is not None and known != part.checksum()):
+                    raise _changed(job, target, f"{part.name} differs")
+                unseen.remove(part.name)
+                update(len(begun.parts) - len(unseen))
+            if not unseen:
+                return
+    raise _changed(job, target, f"{min(unseen)} is missing or cannot be read")
 
 
 def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: DatasetWriter) -> None:
-    manifest, changed, source = writer.manifest, [], job.source
+    manifest = writer.manifest
     sink = FrameSink(writer, recording.fields, bool(job.size))
     forecast = _DiskForecast(writer, target)
+    losses = Losses()
     with console.progress("Converting", 1.0) as update:
         try:
             for part in recording.parts:
                 if part.name not in manifest.parts:
                     try:
-                        with writer.part(part.name, part.size_bytes):
+                        with writer.part(part.name, part.size_bytes, part.checksum()):
                             part.write(sink)
                     except UnusableError as error:
                         writer.skip(part.name, str(error))
+                        losses.parts += error.lost_parts
                     forecast.update(part.progress)
-                elif manifest.parts[part.name] != part.size_bytes:
-                    changed.append(part.name)
                 update(part.progress)
         except archives.DamagedArchiveError as error:
-            writer.skip(source.name, error.reason)
-    if changed:
-        console.warn(
-            f"{source} has changed since it was converted ({changed[0]}). To take the change, use a new folder."
-        )
+            manifest.skipped.append(_accept_cut(job, error))
     if not writer.frames:
         cause = f"{manifest.skipped[0].file}: {manifest.skipped[0].reason}" if manifest.skipped else "it is empty"
         manifest.parts.clear()
-        raise InputError(f"{source} has no usable frame ({cause}). Check the recording.")
+        raise InputError(f"{job.source} has no usable frame ({cause}). Check the recording.")
+    if not job.allow_skips:
+        losses.require_few(manifest, job.source)
 
 
 class _DiskForecast:
@@ -259,8 +293,9 @@ def open_converted(path: Path, camera: CameraOption = None, vehicle: str | None 
     job = Conversion(path, Options(), declared_cameras(camera), Vehicle.parse(vehicle), compress=True)
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:40]
     # With the release, since a later one may read more from the same files.
-    made_of = [VERSION, _revision(path, job.options), camera_texts(job.cameras), str(job.vehicle)]
-    target = CONVERTED_FOLDER / f"{name}-{fingerprint(made_of)}"
+    facts = {"release": VERSION, "revision": _revision(path, job.options)}
+    provenance = Provenance(facts) | {"camera": camera_texts(job.cameras), "vehicle": str(job.vehicle)}
+    target = CONVERTED_FOLDER / f"{name}-{provenance.digest}"
     try:
         if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
             report(target, _convert(job, target))

@@ -1,5 +1,8 @@
 """Reads a dataset folder through memory maps, so its size costs no private memory."""
 
+import functools
+import hashlib
+import json
 import math
 import operator
 import os
@@ -71,17 +74,37 @@ class Store:
             self._columns[name] = values
         return self._columns[name]
 
-    def verify(self) -> int:
-        """Raises InputError, naming a damaged array. Returns how many shards have checksums."""
-        count, covered = len(self.manifest.shard_frames), 0
-        with console.progress("Verifying", count) as update:
-            for shard in range(count):
-                covered += self._shards.verify(shard)
+    @functools.cached_property
+    def digest(self) -> str:
+        """The SHA-256 of what it holds, wherever it lies. Without checksums, its pictures are left out of that."""
+        manifest = self.manifest
+        facts = {
+            "fields": {name: space.to_json() for name, space in manifest.fields.items()},
+            "episodes": [(episode.frames, episode.split) for episode in manifest.episodes],
+            "declared": [manifest.source.get(name) for name in ("vehicle", "fps")],
+            "checksums": self._shards.checksums,
+        }
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+        if not all(self._shards.checksums):
+            for name in sorted(name for name, space in manifest.fields.items() if space.kind != "image"):
+                digest.update(self.unchecked_column(name).tobytes())
+        return digest.hexdigest()
+
+    def verify(self, *, again: bool = False) -> int:
+        """Raise InputError, naming a damaged array. Return how many shards have checksums.
+
+        A file that has matched before is read only if it has been written since, or if `again` asks for that.
+        """
+        verify_field = self._shards.verify if again else self._shards.verify_once
+        with console.progress("Verifying", len(self.manifest.shard_frames)) as update:
+            for shard in range(len(self.manifest.shard_frames)):
+                for name in self.manifest.fields:
+                    verify_field(shard, name)
                 update(shard + 1)
         for name, space in self.fields.items():
             if refuses_unusable(name, space):
                 self.column(name)
-        return covered
+        return sum(map(bool, self._shards.checksums))
 
     def take(self, name: str, indices: np.ndarray) -> np.ndarray:
         """(len(indices), *shape) of one field, as a copy."""
@@ -186,7 +209,11 @@ class FilteredStore:
                     f"{store.folder} cannot supply {name!r}: {error}. Change the preset's filters, or the dataset."
                 ) from None
             if pipeline.entry.view and store.fields[name].shape[1] < pipeline.entry.shape[1]:
-                console.warn(f"{name!r} is stored at {store.fields[name]}, and is enlarged to {pipeline.entry}.")
+                raise InputError(
+                    f"{store.folder} has {name!r} at {store.fields[name]}, and the filters ask for {pipeline.entry}. "
+                    "A network would learn from enlarged pictures, and then drive on sharp ones. Rescale to no more "
+                    "than the stored size, or record larger pictures."
+                )
         lengths = [episode.frames for episode in store.manifest.episodes]
         self._episode_starts = np.cumsum([0, *lengths])
 

@@ -15,7 +15,7 @@ from coach_ext.core.spaces import Space
 from coach_ext.data.dataset import Store
 from coach_ext.data.importers import parquet
 from coach_ext.data.importers.lerobot import EPISODE, OUTCOME_KEYS, OWN_METADATA, TASK, TIME
-from coach_ext.data.track import USUAL_FPS, declared_vehicle
+from coach_ext.data.track import USUAL_FPS, frame_rate
 from coach_ext.data.transitions import OBSERVATION
 
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -146,7 +146,8 @@ def _write_tasks(path: Path, tasks: list[str]) -> None:
 def export_lerobot(store: Store, folder: Path, name: str) -> None:
     """Into an empty folder. `name` describes the task."""
     arrow, keys, source, episodes = parquet.arrow(), _keys(store), store.manifest.source, list[dict[str, Any]]()
-    if not (known_fps := source.get("fps") or declared_vehicle(store).fps):
+    known_fps = frame_rate(store)
+    if not known_fps:
         console.say(f"Note: the dataset does not say how many frames it has a second, so it is given {USUAL_FPS}.")
     fps, videos = (
         max(round(known_fps or USUAL_FPS), 1),

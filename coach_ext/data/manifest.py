@@ -17,16 +17,17 @@ from coach_ext.core.driving_spaces import (
 )
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
+from coach_ext.core.provenance import Provenance
 from coach_ext.core.spaces import Space
 from coach_ext.core.stored import is_plain_name, reading, require, require_shape
 from coach_ext.data.compression import is_compressible
 
 MANIFEST_NAME = "manifest.json"
 REMAKE = "Restore it from a copy, or make the dataset again."
-#: Version 2 has compressed pictures. A dataset without any is written as version 1, which every release reads.
-_FORMAT, _FIRST_FORMAT = Format("dataset", 2), Format("dataset", 1)
+_FORMAT = Format("dataset", 3)
 #: The `format` in the source of a dataset that `write_dataset` made.
 ARRAYS_FORMAT = "arrays"
+CORL2017_FORMAT = "CoRL2017 HDF5"
 Split = Literal["train", "validation"]
 
 
@@ -44,6 +45,8 @@ class Skipped:
     reason: str
     #: The stored part that it was left out of, if that is not `file` itself.
     part: str | None = None
+    #: How many frames of a stored part it stands for.
+    frames: Count = 0
 
 
 @dataclass
@@ -56,9 +59,20 @@ class Manifest:
     episodes: list[EpisodeEntry] = field(default_factory=list)
     #: The parts of the source that are stored, with their sizes in bytes where they are files.
     parts: dict[str, int] = field(default_factory=dict)
+    #: The CRC-32 of each of those files.
+    part_checksums: dict[str, Count] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
     #: The fields whose pictures are files, each with its JPEG quality, or None where nothing was lost.
     compressed: dict[str, Count | None] = field(default_factory=dict)
+
+    @property
+    def provenance(self) -> Provenance:
+        """What decided each frame. The length is no part of it, so that a dataset can be extended."""
+        fields = {name: dataclasses.astuple(space) for name, space in self.fields.items()}
+        storage = {
+            name: f"JPEG of quality {quality}" if quality else "PNG" for name, quality in self.compressed.items()
+        }
+        return Provenance(self.source | {"fields": fields, "compression": storage})
 
     @property
     def labels(self) -> dict[str, Space]:
@@ -72,9 +86,7 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         content = dataclasses.asdict(self) | {"fields": {name: space.to_json() for name, space in self.fields.items()}}
-        if not self.compressed:
-            del content["compressed"]
-        (_FORMAT if self.compressed else _FIRST_FORMAT).write(folder / MANIFEST_NAME, content)
+        _FORMAT.write(folder / MANIFEST_NAME, content)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -86,6 +98,7 @@ class Manifest:
             content["episodes"] = [EpisodeEntry(**entry) for entry in content["episodes"]]
             content["skipped"] = [Skipped(**entry) for entry in content["skipped"]]
             manifest = cls(**content)
+            _name_every_setting(manifest.source)
             require_shape(manifest.source.get("labels", []), list[str], "labels")
             frames = sum(manifest.shard_frames)
             require(
@@ -101,6 +114,18 @@ class Manifest:
                 fits = name in manifest.fields and is_compressible(manifest.fields[name]) and (quality or 0) <= 100
                 require(fits, f"{name!r} cannot be compressed as it says")
         return manifest
+
+
+def _name_every_setting(source: dict[str, Any]) -> None:
+    """Up to version 2, a recording left these settings out where they had these values."""
+    omitted: dict[str, Any] = {}
+    if "steering_noise_share" in source:
+        omitted = {"expert": "expert", "crossing_factor": 1.0, "variety": 0.0, "towns": None}
+        omitted |= {"scenarios_per_km": 0.0, "any_weather": False}
+    elif "expert_share" in source:
+        omitted = {"episode_score": "sum"}
+    for name, value in omitted.items():
+        source.setdefault(name, value)
 
 
 def _with_coiltraines_rows(name: str, space: Space) -> Space:

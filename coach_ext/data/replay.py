@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from coach_ext.core import console
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.files import link_or_copy, replacing
@@ -162,6 +161,16 @@ class Replay:
         """Be empty, and number the next row so."""
         self.oldest = self.count = self._saved = count
 
+    def lacking_in(self, source: Path, count: int) -> str | None:
+        """Say how many of the rows before `count` a folder of pieces lacks, if it lacks any that would be kept."""
+        oldest = count
+        for _, first, end in reversed(_pieces(source)):
+            if end == oldest:
+                oldest = first
+        wanted = min(count, self.capacity)
+        lacking = wanted - (count - oldest)
+        return f"{lacking:,} of the replay's {wanted:,} frames" if lacking > 0 else None
+
     def restore(self, source: Path, count: int, folder: Path) -> None:
         """Read the rows before `count`, as far back as `source` has them without a gap, and keep them in `folder`."""
         self.begin_at(count)
@@ -172,11 +181,9 @@ class Replay:
                 self._read_piece(path, first, end)
                 link_or_copy(path, folder / path.name)
         self._link(np.arange(self.oldest, count))
-        if count - self.oldest < min(count, self.capacity):
-            console.warn(f"{source} has {count - self.oldest:,} of the replay's frames. Training goes on with those.")
 
     def _read_piece(self, path: Path, first: int, end: int) -> None:
-        with reading(path, "Delete it, to go on without its frames."):
+        with reading(path, "Delete it and add --allow-changes, to go on without its frames."):
             arrays = list(read_arrays(path, _LARGEST_PIECE_BYTES).values())
             wanted = [((end - first, *column.shape[1:]), column.dtype.kind) for column in self._columns.values()]
             found = [(values.shape, values.dtype.kind) for values in arrays]

@@ -8,6 +8,8 @@ import numpy as np
 from coach_ext.data.manifest import EpisodeEntry
 
 _LARGEST_EPISODE_SHARE, _VALIDATION_BLOCKS = 0.1, 4
+#: Frames this near each other are nearly the same picture. A very short recording can spare only a share of itself.
+_LEAST_GAP_FRAMES, _LEAST_GAP_SHARE = 10, 0.01
 
 
 def validation_mask(episodes: Sequence[EpisodeEntry], share: float) -> np.ndarray:
@@ -32,6 +34,21 @@ def _blocks(frames: int, share: float) -> np.ndarray:
         count = min(round(share * len(stretch)), max(len(stretch) - 1, 0))
         stretch[(len(stretch) - count) // 2 :][:count] = True
     return held_out
+
+
+def guard_mask(episodes: Sequence[EpisodeEntry], held_out: np.ndarray, reach: np.ndarray | int) -> np.ndarray:
+    """Per frame, whether it is so near a held-out frame of its episode that training on it would give that away.
+
+    `reach` is how many steps a frame's stacks and labels span, as one number or as one for each frame.
+    """
+    starts = np.cumsum([0, *(episode.frames for episode in episodes)])
+    frames = np.arange(len(held_out))
+    episode = np.searchsorted(starts, frames, side="right")
+    gap = np.maximum(reach, min(_LEAST_GAP_FRAMES, int(_LEAST_GAP_SHARE * len(held_out))))
+    first = np.maximum(frames - gap, starts[episode - 1])
+    end = np.minimum(frames + gap + 1, starts[episode])
+    held_out_before = np.concatenate([[0], np.cumsum(held_out)])
+    return np.asarray((held_out_before[end] > held_out_before[first]) & ~held_out)
 
 
 def levelling_weights(values: np.ndarray, weights: np.ndarray, edges: Sequence[float], strength: float) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 
 from coach_ext.core.arrays import read_header
 from coach_ext.core.stored import damaged, reading, require
+from coach_ext.core.user_state import Register
 from coach_ext.data.checksums import CHECKSUMS_NAME, Checksums, checksum_of
 from coach_ext.data.compression import (
     END_SPACE,
@@ -30,6 +31,8 @@ from coach_ext.data.manifest import REMAKE, Manifest, array_path, shard_path
 #: For all datasets together. Each map holds a file descriptor, as does each dataset, and macOS allows a process 256.
 _OPEN_MAPS = 128
 _HEADER_ALIGNMENT = 16
+#: The files that have matched their checksums, each by what the file system says of it.
+_VERIFIED = Register("verified")
 _maps: OrderedDict[tuple[object, int, str], np.ndarray | StoredPictures] = OrderedDict()
 #: Re-entrant, because the garbage collector may release a dataset at any moment.
 _maps_lock = threading.RLock()
@@ -51,10 +54,23 @@ class Shards:
         self._descriptor = os.open(folder, os.O_RDONLY) if os.open in os.supports_dir_fd else None
         self._base = folder.absolute() if self._descriptor is None else Path()
         weakref.finalize(self, _release, self._owner, self._descriptor)
+        self._verified: set[tuple[int, str]] = set()
+        #: For each shard, the CRC-32 of each field. It is empty for a shard that has no checksums.
+        self.checksums = [self._read_checksums(shard) for shard in range(len(manifest.shard_frames))]
         for shard in range(len(manifest.shard_frames)):
             for name in manifest.fields:
                 with self._pictures(shard, name) if name in manifest.compressed else self._open(shard, name):
                     pass
+
+    def _read_checksums(self, shard: int) -> dict[str, int]:
+        folder = shard_path(self._folder, shard)
+        stored = Checksums.read(folder)
+        if not stored:
+            return {}
+        if stored.frames != self._manifest.shard_frames[shard] or stored.crc32.keys() != self._manifest.fields.keys():
+            remedy = f"{REMAKE} If the frames are sound, delete this file."
+            raise damaged(folder / CHECKSUMS_NAME, "it differs from the manifest", remedy)
+        return stored.crc32
 
     @contextlib.contextmanager
     def _file(self, shard: int, name: str, suffix: str, may_be_empty: bool = False) -> Iterator[tuple[IO[bytes], int]]:
@@ -89,12 +105,14 @@ class Shards:
             yield file, ends
 
     def map(self, shard: int, name: str) -> np.ndarray:
+        self.verify_once(shard, name)
         space = self._manifest.fields[name]
         with self._open(shard, name) as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             return np.ndarray((self._manifest.shard_frames[shard], *space.shape), space.dtype, content, file.tell())
 
     def _map_pictures(self, shard: int, name: str) -> StoredPictures:
+        self.verify_once(shard, name)
         with self._pictures(shard, name) as (file, ends):
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         path = array_path(self._folder, shard, name, PICTURES_SUFFIX)
@@ -111,20 +129,30 @@ class Shards:
                 _maps.popitem(last=False)
             return _maps[key]
 
-    def verify(self, shard: int) -> bool:
-        """Raises InputError if it differs from its checksums. Returns whether they cover all of it."""
-        folder, frames = shard_path(self._folder, shard), self._manifest.shard_frames[shard]
-        if not (stored := Checksums.read(folder)):
-            return False
-        # They cover fewer frames if a release without checksums has added some.
-        if stored.frames > frames or stored.crc32.keys() != self._manifest.fields.keys():
-            raise damaged(folder / CHECKSUMS_NAME, "it differs from the manifest", REMAKE)
-        for name, space in self._manifest.fields.items():
-            cause = f"its checksum is not the one in {CHECKSUMS_NAME}"
-            if name in self._manifest.compressed:
-                with self._pictures(shard, name) as (file, ends):
-                    require(checksum_of_files(files_in(file, ends[: stored.frames])) == stored.crc32[name], cause)
-            else:
-                with self._open(shard, name) as file:
-                    require(checksum_of(file, stored.frames * space.size_bytes) == stored.crc32[name], cause)
-        return stored.frames == frames
+    def verify_once(self, shard: int, name: str) -> None:
+        """Verify a field of a shard, unless its files have matched before and have not been written since."""
+        if (shard, name) in self._verified or not self.checksums[shard]:
+            return
+        stamps = [self.checksums[shard][name]]
+        for suffix in (ENDS_SUFFIX, PICTURES_SUFFIX) if name in self._manifest.compressed else (".npy",):
+            with self._file(shard, name, suffix, may_be_empty=True) as (file, size):
+                status = os.fstat(file.fileno())
+            stamps += [status.st_dev, status.st_ino, size, status.st_mtime_ns, status.st_ctime_ns]
+        if str(stamps) not in _VERIFIED:
+            self.verify(shard, name)
+            _VERIFIED.add(str(stamps))
+        self._verified.add((shard, name))
+
+    def verify(self, shard: int, name: str) -> None:
+        """Raise InputError if a field of a shard has a checksum and differs from it."""
+        expected = self.checksums[shard].get(name)
+        if expected is None:
+            return
+        cause = f"its checksum is not the one in {CHECKSUMS_NAME}"
+        if name in self._manifest.compressed:
+            with self._pictures(shard, name) as (file, ends):
+                require(checksum_of_files(files_in(file, ends)) == expected, cause)
+        else:
+            size_bytes = self._manifest.shard_frames[shard] * self._manifest.fields[name].size_bytes
+            with self._open(shard, name) as file:
+                require(checksum_of(file, size_bytes) == expected, cause)

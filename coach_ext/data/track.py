@@ -13,6 +13,7 @@ from coach_ext.core.vehicle import EXAMPLE, USUAL_TURNING_RADIUS_M, Vehicle
 from coach_ext.data.dataset import Store
 
 USUAL_FPS = 10.0
+UNDECLARED_VEHICLE = f"Say how the vehicle drove, as in {EXAMPLE}."
 #: Steering acts late, so turns are compared with it over so many frames.
 _FITTED_FRAMES = 5
 #: A recorded driver's wanted speed is taken to be the speed that it had so much later.
@@ -41,6 +42,36 @@ def declared_vehicle(store: Store) -> Vehicle:
     return Vehicle.parse(store.manifest.source.get("vehicle"))
 
 
+def _is_our_recording(store: Store) -> bool:
+    """Say whether it was recorded in a town by coach-ext, whose rate and car are known."""
+    return "town" in store.manifest.source and "driver" in store.manifest.source
+
+
+def frame_rate(store: Store, vehicle: Vehicle | None = None) -> float | None:
+    """Return a dataset's frames a second, as it is declared or as its poses and speeds show, or None."""
+    stated = store.manifest.source.get("fps")
+    declared = (vehicle or declared_vehicle(store)).fps
+    if declared or isinstance(stated, int | float):
+        return declared or stated
+    if _is_our_recording(store):
+        return USUAL_FPS
+    speeds = named_column(store, driving.MEASUREMENTS, driving.SPEED)
+    if speeds is None or not _has_poses(store):
+        return None
+    _, _, steps_m, _ = _motion(store)
+    return float(np.abs(speeds) @ _goes_on(store) / steps_m.sum()) or None if steps_m.sum() else None
+
+
+def turning_radius_m(store: Store, vehicle: Vehicle) -> float | None:
+    """Return the radius at a steering of 1, as it is declared or as the poses show, or None."""
+    if vehicle.turning_radius:
+        return vehicle.turning_radius
+    curvature = _curvature(store)
+    if curvature:
+        return 1 / abs(curvature)
+    return USUAL_TURNING_RADIUS_M if _is_our_recording(store) else None
+
+
 def bonnet_from(store: Store, vehicle: Vehicle) -> float:
     """Where the bonnet begins on the forward camera's image plane."""
     view = store.fields[driving.CAMERA].view if driving.CAMERA in store.fields else None
@@ -60,32 +91,62 @@ def _fitted_curvature(steered_m: np.ndarray, turns: np.ndarray) -> float | None:
     return float(agreement / (steered_m @ steered_m)) if is_clear else None
 
 
-def read_track(store: Store, vehicle: Vehicle) -> Track:
-    """`vehicle` is what is declared. Raises InputError if nothing says how fast it went."""
-    starts = np.cumsum([0, *(episode.frames for episode in store.manifest.episodes)])
-    goes_on = ~np.isin(np.arange(1, len(store) + 1), starts)
+def _starts(store: Store) -> np.ndarray:
+    return np.cumsum([0, *(episode.frames for episode in store.manifest.episodes)])
+
+
+def _goes_on(store: Store) -> np.ndarray:
+    """Return whether each frame has a next one in its episode."""
+    return ~np.isin(np.arange(1, len(store) + 1), _starts(store))
+
+
+def _has_poses(store: Store) -> bool:
+    return store.fields.get(driving.POSE) == driving.POSE_SPACE
+
+
+def _steering(store: Store) -> np.ndarray:
     field = driving.EXECUTED_ACTION if driving.EXECUTED_ACTION in store.fields else driving.ACTION
-    if (steering := named_column(store, field, "steer")) is None:
+    steering = named_column(store, field, "steer")
+    if steering is None:
         raise InputError(f"{store.folder} has no action called steer. Give a recording of driving.")
-    speeds, notes = named_column(store, driving.MEASUREMENTS, driving.SPEED), []
-    fps, radius_m = vehicle.fps, vehicle.turning_radius
-    if has_poses := store.fields.get(driving.POSE) == driving.POSE_SPACE:
-        x, y, yaws = store.column(driving.POSE).astype(float).T
-        places, yaws = x + 1j * y, np.unwrap(yaws)
-        steps_m, turns = (np.diff(values, append=values[-1]) * goes_on for values in (places, yaws))
-        steps_m = np.abs(steps_m)
-        if curvature := _fitted_curvature(steering * steps_m, turns):
-            if curvature < 0:  # Its y points to the left.
-                places, yaws = places.conj(), -yaws
-            notes += [] if radius_m else [f"Its turns fit a turning radius of {1 / abs(curvature):.2f} m."]
-            radius_m = radius_m or 1 / abs(curvature)
-        if not fps and speeds is not None and steps_m.sum():
-            fps = float(np.abs(speeds) @ goes_on / steps_m.sum())
-    elif speeds is None and not vehicle.speed:
-        raise InputError(f"{store.folder} has neither poses nor speeds. Say how it drove, as in {EXAMPLE}.")
-    guesses = [f"fps={USUAL_FPS:g}"] * (not fps) + [f"turning_radius={USUAL_TURNING_RADIUS_M}"] * (not radius_m)
-    notes += [f'It is taken to have "{",".join(guesses)}". If it has not, give --vehicle.'] * bool(guesses)
-    fps, radius_m = fps or USUAL_FPS, radius_m or USUAL_TURNING_RADIUS_M
+    return steering
+
+
+def _motion(store: Store) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return each recorded pose's place as x + iy and its heading, and the metres and radians to the next."""
+    x, y, yaws = store.column(driving.POSE).astype(float).T
+    places = x + 1j * y
+    yaws = np.unwrap(yaws)
+    moves, turns = (np.diff(values, append=values[-1]) * _goes_on(store) for values in (places, yaws))
+    return places, yaws, np.abs(moves), turns
+
+
+def _curvature(store: Store) -> float | None:
+    """Return the fitted turn per metre at a steering of 1. It is negative if the poses' y points to the left."""
+    if not _has_poses(store):
+        return None
+    _, _, steps_m, turns = _motion(store)
+    return _fitted_curvature(_steering(store) * steps_m, turns)
+
+
+def read_track(store: Store, vehicle: Vehicle) -> Track:
+    """`vehicle` is what is declared. Raises InputError unless its speed, rate and turning radius are known."""
+    starts, goes_on, steering, has_poses = _starts(store), _goes_on(store), _steering(store), _has_poses(store)
+    speeds = named_column(store, driving.MEASUREMENTS, driving.SPEED)
+    fps = frame_rate(store, vehicle)
+    radius_m = turning_radius_m(store, vehicle)
+    known = {"fps": fps, "turning_radius": radius_m, "speed": has_poses or speeds is not None or vehicle.speed}
+    if not (fps and radius_m and known["speed"]):
+        unknown = " and ".join(name for name, value in known.items() if not value)
+        raise InputError(f"{store.folder} does not say the vehicle's {unknown}. {UNDECLARED_VEHICLE}")
+    notes = []
+    if has_poses:
+        places, yaws, steps_m, _ = _motion(store)
+        curvature = _curvature(store)
+        if curvature and curvature < 0:
+            places, yaws = places.conj(), -yaws
+        if curvature and not vehicle.turning_radius:
+            notes.append(f"Its turns fit a turning radius of {radius_m:.2f} m.")
     if speeds is None:
         speeds = steps_m * fps if has_poses else np.full(len(store), vehicle.speed)
     if not has_poses:
@@ -103,6 +164,13 @@ def paths_ahead(places: np.ndarray, yaws: np.ndarray) -> np.ndarray:
     along_m = np.cumsum(np.abs(np.diff(line, prepend=line[0])))
     ahead = (np.interp(along_m[:-1, None] + reaches_m, along_m, line) - places[:, None]) * np.exp(-1j * yaws[:, None])
     return np.dstack([ahead.real, ahead.imag])
+
+
+def path_reaches(track: Track) -> np.ndarray:
+    """Return for each frame how many later frames its HINDSIGHT_LABELS are worked out from."""
+    path_m = driving.ROUTE_SPACING_M * driving.ROUTE_POINTS
+    last = np.searchsorted(track.along_m, track.along_m + path_m)
+    return np.asarray(np.maximum(last - np.arange(len(last)), round(_SPEED_HORIZON_S * track.fps)))
 
 
 def with_hindsight(store: Store, track: Track) -> Store:

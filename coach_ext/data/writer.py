@@ -1,6 +1,7 @@
 """Streams frames into a dataset folder, in constant memory, so that an interruption loses only the last seconds."""
 
 import contextlib
+import copy
 import dataclasses
 import json
 import time
@@ -8,8 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from coach_ext.core import console
-from coach_ext.core.errors import OtherSourceError
 from coach_ext.core.files import output_folder
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.checksums import Checksums
@@ -54,7 +53,8 @@ class DatasetWriter:
         return self.frames * sum(plain) + sum(pictures)
 
     @contextlib.contextmanager
-    def part(self, name: str, size_bytes: int = 0) -> Iterator[None]:
+    def part(self, name: str, size_bytes: int = 0, checksum: int | None = None) -> Iterator[None]:
+        """Store the frames that are added in the block. A part that is a file has its size and its CRC-32."""
         self._open_shard()
         manifest, self._pending = self.manifest, []
         self._continues, last = False, max(len(manifest.episodes) - 1, 0)
@@ -69,12 +69,15 @@ class DatasetWriter:
             manifest.episodes += added
             manifest.shard_frames[-1] += sum(episode.frames for episode in self._pending)
             manifest.parts[name] = size_bytes
+            if checksum is not None:
+                manifest.part_checksums[name] = checksum
         except BaseException:
             manifest.episodes[last:] = episodes_before
             manifest.shard_frames[-1] = frames_before
             manifest.parts.pop(name, None)
-            for field, checksum in checksums_before.items():
-                self._arrays[field].checksum = checksum
+            manifest.part_checksums.pop(name, None)
+            for field, before in checksums_before.items():
+                self._arrays[field].checksum = before
             for array in self._arrays.values():
                 array.truncate(frames_before)
             raise
@@ -99,8 +102,8 @@ class DatasetWriter:
             array.append(batch[name], files.get(name, ()))
         self._pending[-1].frames += count
 
-    def skip(self, file: str, reason: str, part: str | None = None) -> None:
-        self.manifest.skipped.append(Skipped(file, reason, part))
+    def skip(self, file: str, reason: str, part: str | None = None, frames: int = 0) -> None:
+        self.manifest.skipped.append(Skipped(file, reason, part, frames))
 
     def commit(self) -> None:
         # The manifest goes last, so it never counts frames that the disk lacks.
@@ -150,22 +153,18 @@ def writing_dataset(
 ) -> Iterator[DatasetWriter]:
     """Begin a dataset, or continue one from the same source. It opens for reading once the block has succeeded.
 
-    One that is continued stays compressed, or not, as it was begun.
+    Without a `compression`, one that is continued stays compressed, or not, as it was begun.
     """
-    source = json.loads(json.dumps(source))
+    compressed = compression.qualities(fields) if compression else {}
+    manifest = Manifest(fields, json.loads(json.dumps(source)), compressed=compressed)
     with output_folder(folder, MANIFEST_NAME):
-        manifest, compressed = read_if_there(folder), compression.qualities(fields) if compression else {}
-        if not manifest or not manifest.parts:
-            manifest = Manifest(fields, source, compressed=compressed)
-        if (manifest.fields, manifest.source) != (fields, source):
-            changed = [key for key in manifest.source | source if manifest.source.get(key) != source.get(key)]
-            raise OtherSourceError(
-                f"{folder} holds a dataset made differently ({', '.join(changed) or 'fields'}). "
-                "Choose another folder, or delete that one."
-            )
-        if manifest.compressed != compressed:
-            how = "with compressed pictures" if manifest.compressed else "without compression"
-            console.say(f"{folder} was begun {how}, and stays as it was begun. To change that, use a new folder.")
+        begun = read_if_there(folder)
+        if begun and begun.parts:
+            if not compression:
+                manifest.compressed = begun.compressed
+            remedy = "Choose another folder, or delete that one."
+            manifest.provenance.require(begun.provenance, f"{folder} holds a dataset", remedy)
+            manifest = copy.deepcopy(begun)
         # What could not be stored is tried again, and reported again if need be.
         manifest.skipped = [entry for entry in manifest.skipped if (entry.part or entry.file) in manifest.parts]
         manifest.complete = False
@@ -173,6 +172,13 @@ def writing_dataset(
         try:
             yield writer
             manifest.complete = writer.frames > 0
+        except BaseException:
+            if (
+                begun and begun.complete and begun.parts == manifest.parts
+            ):  # A failure that added nothing costs nothing.
+                manifest.complete = True
+                manifest.skipped = begun.skipped
+            raise
         finally:
             with contextlib.closing(writer):
                 writer.commit()

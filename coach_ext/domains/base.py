@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from coach_ext.core import console
+from coach_ext.core.declared import IneffectiveSetting
 from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.video import Shot
@@ -24,6 +25,7 @@ from coach_ext.networks.parameters import InputEmbedderParameters
 from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
 from coach_ext.parameters.evolution import EpisodeSummary
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
+from coach_ext.policy.history import History
 from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.spec import PolicySpec
 
@@ -139,6 +141,25 @@ class Domain(abc.ABC):
     def check(self, agent: AgentParameters, schedule: ScheduleParameters, target: PresetValidationParameters) -> None:
         """Refuse the options that have no effect here."""
 
+    def ineffective_settings(self, agent: AgentParameters, records: bool) -> Iterator[IneffectiveSetting]:
+        """Yield its settings that have no say in a run. `records` says whether the run makes its default dataset."""
+        yield from ()
+
+    def check_training(self, agent: AgentParameters, schedule: ScheduleParameters, records: bool) -> None:
+        """Raise InputError if a run would learn from, or choose its policy by, what it is then tested on."""
+
+    def with_own_history(self, history: History, agent: AgentParameters, schedule: ScheduleParameters) -> History:
+        """Add what a policy meets here while it trains. Raises InputError if it has learnt at another rate."""
+        return history
+
+    def versions(self) -> dict[str, Any]:
+        """Return the versions and digests of what simulates it, as far as they are known before it is opened."""
+        return {}
+
+    def is_foreign(self, data_origin: str) -> bool:
+        """Say whether pictures from there look so different that scores here say nothing of a policy."""
+        return False
+
     def check_workers(self) -> None:
         """Raise InputError unless Ray's workers can act here."""
 
@@ -199,9 +220,13 @@ class Domain(abc.ABC):
     def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
         """The preset's recording. Its seed is not the run's, since every run shares the default dataset."""
 
-    @abc.abstractmethod
-    def default_dataset(self, path: Path, expert: Any) -> tuple["Domain | None", Path]:
-        """Where the default dataset is recorded, and its folder. None if the user has put another dataset there."""
+    def holds_own_data(self, path: Path) -> bool:
+        """Say whether the default dataset's path holds data that the user has put there, to be used as it is."""
+        return False
+
+    def default_recorder(self, path: Path) -> tuple["Domain", Path]:
+        """Return the domain in which the default dataset is recorded, and the folder of the first such recording."""
+        return self, path
 
     @abc.abstractmethod
     def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes: ...

@@ -1,6 +1,7 @@
 """A Gymnasium or PettingZoo task as a domain."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,9 @@ import numpy as np
 
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
-from coach_ext.core.errors import InputError
+from coach_ext.core.errors import DepartedError, InputError
 from coach_ext.core.experiment import Experiment
-from coach_ext.core.fingerprint import fingerprint, short_hash
+from coach_ext.core.fingerprint import fingerprint
 from coach_ext.core.plain import to_json
 from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import NORMALISED, Batch, Space
@@ -43,7 +44,7 @@ class GymDomain(Domain):
     labels = OUTCOME_FIELDS
 
     def __init__(self, environment: GymEnvironmentParameters, visualization: VisualizationParameters) -> None:
-        self.level, self.task, is_limited = examine(environment)
+        self.level, self.task, is_limited, self._code_sha256 = examine(environment)
         if not is_limited:  # Or an evaluation would wait for ever on a policy that goes round in circles.
             console.say(f"Note: {self.level} has no max_episode_steps, so episodes are cut at {_STEP_LIMIT:,} steps.")
             environment = replace(environment, max_episode_steps=_STEP_LIMIT)
@@ -67,6 +68,9 @@ class GymDomain(Domain):
         return {"simulator": label} | {
             name: value for name, value in to_json(self.environment).items() if name not in left_out
         }
+
+    def versions(self) -> dict[str, Any]:
+        return {"environment_sha256": self._code_sha256}
 
     def _drawing(self, mode: str, purpose: object) -> gymnasium.Env:
         """It stays open until the run ends, since closing one pygame environment takes the display from the others."""
@@ -130,26 +134,25 @@ class GymDomain(Domain):
         if named == "random":
             return ActorSpec("a random agent", named, lambda copies, random: RandomActor(copies.task.actions, random))
         if callable(named):
-            return ActorSpec(
-                f"the function {to_json(named)}", fingerprint(named), lambda copies, _: ScriptedActor(copies, named)
-            )
+            name = f"the function {to_json(named)}"
+            return ActorSpec(name, fingerprint(named), lambda copies, _: ScriptedActor(copies, named))
         path = (
             named._trained_run(self.environment, "expert", self.level)
             if isinstance(named, Experiment)
             else Path(named).expanduser()
         )
         policy = read_policy(path)
-        return ActorSpec.of(f"the policy of {path}", self.check_compatibility(str(path), policy, policy.spec))
+        expert = ActorSpec.of(f"the policy of {path}", self.check_compatibility(str(path), policy, policy.spec))
+        if own_filters := policy.spec.users_filters:
+            return replace(expert, digest=fingerprint([policy.digest, own_filters]))
+        return expert
 
     def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
         return RecordingJob(pipelines, settings.frames, 0, 1 - settings.noise)
 
-    def default_dataset(self, path: Path, expert: Any) -> tuple[Domain, Path]:
-        """Each level and expert has a folder of its own inside `path`. A preset's is known before it is trained."""
-        mark = (
-            expert._mark(self.environment) if isinstance(expert, Experiment) else short_hash(self.expert(expert).digest)
-        )
-        return self, path / f"{field_name(self.level)}-{mark}"
+    def default_recorder(self, path: Path) -> tuple[Domain, Path]:
+        """Each level has a folder of its own inside `path`."""
+        return self, path / field_name(self.level)
 
     def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
         # Fewer copies for a short recording, so that its episodes are whole.
@@ -157,7 +160,7 @@ class GymDomain(Domain):
         return RecordingEpisodes(task_episodes(job.seed, "recording"), slots, _EPISODES_PER_TASK)
 
     def recording_source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
-        return self.conditions(self.level) | {"seed": job.seed, "expert_share": job.expert_share}
+        return self.conditions(self.level) | self.versions() | {"seed": job.seed, "expert_share": job.expert_share}
 
     def perturbation(self, job: RecordingJob, environment: VectorEnv, random: np.random.Generator) -> Perturbation:
         def take_turns(labels: Batch, slots: np.ndarray) -> np.ndarray:
@@ -179,12 +182,13 @@ def _replayed(environment: gymnasium.Env, result: TaskResult) -> Iterator[Shot]:
     environment.reset(seed=result.episode.seed)
     so_far = TaskResult(result.episode, score=result.score)
     yield Shot(np.asarray(environment.render()), "reward 0", None, {})
-    for action in result.actions:
+    for step, (action, recorded) in enumerate(zip(result.actions, result.rewards, strict=False)):
         _, reward, terminated, truncated, _ = environment.step(action)
+        ends_early = (terminated or truncated) and step < len(result.actions) - 1
+        if ends_early or not math.isclose(float(reward), recorded, rel_tol=1e-3, abs_tol=1e-6):
+            raise DepartedError(f"its reward or its end was another at step {step + 1}")
         so_far.rewards.append(float(reward))
         yield Shot(np.asarray(environment.render()), f"reward {so_far.reward:.4g}", None, {})
-        if terminated or truncated:
-            break
 
 
 def _outline(space: Space) -> tuple[Any, ...]:

@@ -30,7 +30,7 @@ def _no_environment(*arguments: Any, **keywords: Any) -> NoReturn:
 
 class OfflineDomain(Domain):
     open = random_episodes = shortened = summary = check_compatibility = video = manual_control = _no_environment
-    expert = default_job = default_dataset = recording_episodes = recording_source = perturbation = _no_environment
+    expert = default_job = recording_episodes = recording_source = perturbation = _no_environment
     #: It stands in until the dataset is there, so that the preset can be checked.
     task = Task({OBSERVATION: Space("vector", (4,), "float32")}, category(2))
 

@@ -7,14 +7,14 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import ACTION, EXECUTED_ACTION, LABELS, POSE, PUPIL_ACTION
+from coach_ext.core.driving_spaces import ACTION, EXECUTED_ACTION, PUPIL_ACTION
 from coach_ext.core.machine import require_disk
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.data.compression import Qualities, likely_frame_bytes
@@ -23,7 +23,6 @@ from coach_ext.data.writer import DatasetWriter, writing_dataset
 from coach_ext.domains.base import Domain, Perturbation, RecordingJob
 from coach_ext.environments.loop import Actor, ActorSpec, play
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.parameters.agent import AgentParameters
 from coach_ext.workers.pool import Pool
 
 _LESS = "Record fewer frames, shrink each camera's picture with a filter"
@@ -109,11 +108,11 @@ def likely_size_bytes(domain: Domain, job: RecordingJob) -> float:
     return job.frames * likely_frame_bytes(fields, _qualities(job, fields))
 
 
-def _as_first_release(job: RecordingJob, begun: Manifest) -> RecordingJob:
-    """A recording that it began goes on as it was: without labels, and with whole frames of depth and segmentation."""
-    whole = {name: item.raw for name, item in job.pipelines.items() if item.raw.names}
-    kept = {name: Pipeline(raw, {}) for name, raw in whole.items() if begun.fields.get(name) == raw}
-    return replace(job, pipelines=job.pipelines | kept)
+def planned_manifest(domain: Domain, job: RecordingJob, expert: ActorSpec, environment: Any = None) -> Manifest:
+    """Return the manifest with which a recording begins. A server's needs the `environment` that is open for it."""
+    fields = recorded_fields(domain, job)
+    source = domain.recording_source(job, environment) | {"driver": expert.digest}
+    return Manifest(fields, source, compressed=dict(_qualities(job, fields)))
 
 
 @contextlib.contextmanager
@@ -151,12 +150,24 @@ def _store(writer: DatasetWriter, number: int, frames: list[Batch]) -> None:
         writer.append({name: np.array([frame[name] for frame in frames]) for name in writer.manifest.fields})
 
 
-def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, pool: Pool | None = None) -> Manifest:
-    """Record until `folder` holds the job's frames. What it holds already is kept."""
-    fields, stored = recorded_fields(domain, job), sum(found.shard_frames) if (found := read_if_there(folder)) else 0
-    if found and stored and POSE in fields.keys() - found.fields.keys():
-        job = _as_first_release(job, found)
-        fields = {name: space for name, space in recorded_fields(domain, job).items() if name not in LABELS}
+def record(
+    domain: Domain,
+    job: RecordingJob,
+    expert: ActorSpec,
+    folder: Path,
+    pool: Pool | None = None,
+    *,
+    resume: bool = False,
+) -> Manifest:
+    """Record until `folder` holds the job's frames. What it holds already is kept, if it was recorded in the same way.
+
+    `resume` is the user's word that a driver which cannot be checked has not changed.
+    """
+    fields = recorded_fields(domain, job)
+    found = read_if_there(folder)
+    stored = sum(found.shard_frames) if found else 0
+    if found and stored and found.source.get("driver") == expert.digest:
+        expert.require_word(folder, resume)
     frame_bytes = sum(space.size_bytes for space in fields.values())
     qualities = found.compressed if found and stored else _qualities(job, fields)
     needs = require_disk(
@@ -169,7 +180,7 @@ def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, p
     recorder, results = _Recorder(domain, job, actor, min(slots, expert.most_slots), folder, pipelines), []
     with domain.open(pipelines, None, recorder.slots, folder) as environment:
         domain.check_recordable(job, expert, environment)
-        source = domain.recording_source(job, environment) | {"driver": expert.digest}
+        source = planned_manifest(domain, job, expert, environment).source
         work = pool.spread(recorder, per_task) if pool else functools.partial(recorder.play_in, environment)
         with (
             writing_dataset(folder, fields, source, job.compression) as writer,
@@ -192,26 +203,3 @@ def record(domain: Domain, job: RecordingJob, expert: ActorSpec, folder: Path, p
     if results and not job.pupil:
         console.say(f"Recorded {expert.name}, whose {domain.recording_outcome(results)}.")
     return writer.manifest
-
-
-def default_dataset(domain: Domain, pipelines: dict[str, Pipeline], agent: AgentParameters, path: Path) -> Path:
-    """Record the preset's default dataset, unless it is there already, and return its folder."""
-    settings = agent._demonstrations
-    place, path = domain.default_dataset(path, settings.expert)
-    if not place:
-        return path
-    job, manifest = place.default_job(pipelines, settings), read_if_there(path)
-    if manifest and manifest.complete:
-        changed = [name for name, value in place.recording_source(job).items() if manifest.source.get(name) != value]
-        if changed := changed + ["frames"] * (sum(manifest.shard_frames) != job.frames):
-            console.warn(
-                f"{path} was not recorded as this preset would ({', '.join(changed)}). Delete it to record anew."
-            )
-        return path
-    expert = place.expert(settings.expert)
-    console.say(
-        f"There is no {'finished ' * bool(manifest)}dataset at {path}, so {expert.name} records {job.frames:,} frames "
-        f"in {place}. To train on your own, give --dataset."
-    )
-    record(place, replace(job, compression=agent._compression), expert, path)
-    return path

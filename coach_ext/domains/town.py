@@ -5,14 +5,14 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from coach_ext.core import console
-from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
+from coach_ext.core.declared import IneffectiveSetting, UnsupportedOption, refuse_overridden, refuse_unsupported
 from coach_ext.core.driving_spaces import (
     ACTION,
     ACTION_SPACE,
@@ -31,17 +31,23 @@ from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.plain import to_json
 from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.data.manifest import read_if_there
+from coach_ext.data.manifest import Manifest, is_dataset
 from coach_ext.data.task import Task
 from coach_ext.data.transitions import OBSERVATION
-from coach_ext.domains.base import Domain, Evaluation, Perturbation, RecordingEpisodes, RecordingJob, Video
+from coach_ext.domains.base import Domain, Perturbation, RecordingEpisodes, RecordingJob, Video
+from coach_ext.domains.town_evaluation import (
+    TownEvaluation,
+    evaluation_weathers,
+    refuse_choosing_on_the_test,
+    refuse_training_on_test_weathers,
+)
 from coach_ext.driving.backends.builtin.facts import IDENTITY, check_traffic
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark.folder import BenchmarkResult
-from coach_ext.driving.benchmark.tables import anti_stall_share, print_results, rate
+from coach_ext.driving.benchmark.tables import print_results, rate
 from coach_ext.driving.drivers.disturbance import Disturbance
-from coach_ext.driving.drivers.finding import check_drivable, find_driver, finished_in, warn_if_foreign
-from coach_ext.driving.episode import STALL_S, Episode, EpisodeResult, count_infractions
+from coach_ext.driving.drivers.finding import check_drivable, find_driver, finished_in, is_foreign, warn_if_foreign
+from coach_ext.driving.episode import CRITERIA_VERSION, STALL_S, Episode, EpisodeResult, count_infractions
 from coach_ext.driving.random_episodes import random_episode, random_episodes
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
@@ -58,10 +64,11 @@ from coach_ext.filters.observation import (
 )
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
-from coach_ext.parameters.driving import CarlaEnvironmentParameters, RecordingParameters
+from coach_ext.parameters.driving import ALL_WEATHERS, CarlaEnvironmentParameters, RecordingParameters
 from coach_ext.parameters.evolution import EpisodeSummary
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.visualization import VisualizationParameters
+from coach_ext.policy.history import History, Places
 from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.spec import PolicySpec
 
@@ -82,39 +89,9 @@ _FEWEST_EPISODES_PER_LAYOUT = 6
 _OF_THE_BUILT_IN_SIMULATOR = ("scenery_layouts", "crossing_factor", "variety", "towns", "scenarios_per_km")
 
 
-@dataclass(frozen=True)
-class TownEvaluation(Evaluation):
-    town: Town
-    #: The task of each result.
-    tasks: list[str]
-
-    @property
-    def success_rate(self) -> float:
-        return float(np.mean([result.outcome == "arrived" for result in self.results]))
-
-    @property
-    def anti_stall(self) -> str | None:
-        counts = [result.anti_stall_steps for result in self.results if result.anti_stall_steps is not None]
-        return anti_stall_share(counts, sum(result.steps for result in self.results)) if counts else None
-
-    def __str__(self) -> str:
-        episodes = console.counted(len(self.results), "episode")
-        return (
-            f"reward {self.reward:.3f}, arrived in {self.success_rate:.0%} of {episodes} "
-            f"in {self.town.name} ({self.label})"
-        ) + (f"; the anti-stall rule fired in {self.anti_stall}" if self.anti_stall else "")
-
-    def print_table(self) -> None:
-        rows = []
-        for task in sorted(set(self.tasks)):
-            group = [result for result, name in zip(self.results, self.tasks, strict=True) if name == task]
-            arrivals = sum(result.outcome == "arrived" for result in group)
-            rows.append((task, rate(arrivals, len(group)), f"{np.mean([result.reward for result in group]):.3f}"))
-        console.table(
-            f"Evaluation in {self.town.name} ({self.label})", ["task", "success [95% interval]", "reward"], rows
-        )
-        if self.anti_stall:
-            console.say(f"The anti-stall rule fired in {self.anti_stall}.")
+#: The fields of `RecordingParameters` that decide random episodes, and those that only a whole recording has.
+_OF_RANDOM_EPISODES = ("weathers", "max_cars", "max_walkers", "scenarios_per_km", "any_weather")
+_NOT_OF_ROUNDS = ("frames", "steering_noise_share", "steering_noise_peak", "pedal_noise_share", "straight_on_share")
 
 
 def town_task(environment: CarlaEnvironmentParameters) -> Task:
@@ -131,6 +108,8 @@ class TownDomain(Domain):
         self.environment, self._visualization, self.task = environment, visualization, town_task(environment)
         self.backend, self.backend_name = BackendChoice.of(environment), environment.backend
         self.town, self.test_suite = _checked_town(environment, self.backend), environment.test_suite
+        #: Which simulator answers. That of a server is known once `identify` has asked it.
+        self._identity = IDENTITY
         if not environment.allow_braking:
             console.warn("allow_braking is False, so the braking that the policy learns is discarded. Set it to True.")
         if (tests := self.test_suite) and self.backend.has_one_town and suite_town(tests) is not self.evaluation_town:
@@ -189,12 +168,64 @@ class TownDomain(Domain):
             UnsupportedOption(agent, "demonstration_noise", asked.noise, "Set env_params.recording"),
         )
 
+    def ineffective_settings(self, agent: AgentParameters, records: bool) -> Iterator[IneffectiveSetting]:
+        declared = self.environment
+        if self.backend.name == "builtin" or (self.backend.name == "carla09" and not self.backend.script):
+            yield IneffectiveSetting(declared, "quality", "only a server that is started for the run takes it.")
+        if records:
+            return
+        used: set[str] = set()
+        if agent._rounds:
+            used.update(set(RecordingParameters.field_names()) - set(_NOT_OF_ROUNDS))
+        if (
+            agent._learns_by_acting
+            or agent.algorithm.num_consecutive_playing_steps.num_steps
+            or not declared.experiment_suite
+        ):
+            used.update(_OF_RANDOM_EPISODES)
+        reason = (
+            "this run records no dataset of its own. Leave it out, or record with `coach collect` and train on that."
+        )
+        for name in RecordingParameters.field_names():
+            if name not in used:
+                yield IneffectiveSetting(declared.recording, name, reason)
+
+    def check_training(self, agent: AgentParameters, schedule: ScheduleParameters, records: bool) -> None:
+        if schedule.evaluation_steps.num_steps:
+            refuse_choosing_on_the_test(self.environment)
+        if records or agent._learns_by_acting or not self.environment.experiment_suite:
+            refuse_training_on_test_weathers(self.environment)
+
+    def with_own_history(self, history: History, agent: AgentParameters, schedule: ScheduleParameters) -> History:
+        if agent._learns_by_acting or schedule.evaluation_steps.num_steps or self.test_suite:
+            history.require_rate("This preset", 1 / STEP_SECONDS, "the town")
+        recording, suite = self._recording, self.environment.experiment_suite
+        weathers = list(ALL_WEATHERS if recording.any_weather else recording.weathers)
+        places = history.places
+        if agent._learns_by_acting:
+            towns = recording.towns if agent._rounds and recording.towns else [self.town.name]
+            places |= Places(list(towns), weathers)
+        if schedule._chooses_by_evaluation:
+            places |= Places([self.evaluation_town.name], list(evaluation_weathers(suite)) if suite else weathers)
+        return replace(history, places=places)
+
+    def versions(self) -> dict[str, Any]:
+        return {
+            "simulator version": IDENTITY.version if self.backend.name == "builtin" else None,
+            "criteria version": CRITERIA_VERSION,
+            "map_sha256": [self.town.digest, self.evaluation_town.digest],
+        }
+
+    def is_foreign(self, data_origin: str) -> bool:
+        return is_foreign(data_origin, self._identity)
+
     def check_workers(self) -> None:
         self.backend.check_for_workers()
 
     def identify(self, log_folder: Path, data_origin: str) -> str:
-        warn_if_foreign(data_origin, identity := self.backend.identify(self.evaluation_town, log_folder))
-        return identity.label
+        self._identity = self.backend.identify(self.evaluation_town, log_folder)
+        warn_if_foreign(data_origin, self._identity)
+        return self._identity.label
 
     def conditions(self, label: str) -> dict[str, Any]:
         declared = self.environment
@@ -232,7 +263,9 @@ class TownDomain(Domain):
         random = np.random.default_rng(seed)
         for repetition in itertools.count():
             planned = suite_episodes(suite, seed + repetition)
-            planned = [entry for entry in planned if entry.episode.scene.weather not in suite.test_weathers] or planned
+            planned = [entry for entry in planned if entry.episode.scene.weather not in suite.test_weathers]
+            if not planned:
+                refuse_choosing_on_the_test(self.environment)
             shuffled = sorted(
                 (planned[index] for index in random.permutation(len(planned))), key=lambda entry: -entry.task_index
             )
@@ -291,20 +324,41 @@ class TownDomain(Domain):
     def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
         return RecordingJob(pipelines, self.environment.recording.frames, 0)
 
-    def default_dataset(self, path: Path, expert: Any) -> tuple[Domain | None, Path]:
-        (builtin := copy.copy(self)).backend, manifest = BackendChoice(), read_if_there(path)
-        return None if manifest and manifest.source.get("label") != IDENTITY.label else builtin, path
+    def holds_own_data(self, path: Path) -> bool:
+        """That is anything but a recording of our experts in the built-in simulator, which a preset can make."""
+        if not is_dataset(path):
+            return False
+        manifest = Manifest.read(path)
+        source = manifest.source
+        is_ours = source.get("label") == IDENTITY.label and source.get("driver") in ("expert", "cautious_expert")
+        return bool(manifest.parts) and not is_ours
+
+    def default_recorder(self, path: Path) -> tuple[Domain, Path]:
+        builtin = copy.copy(self)
+        builtin.backend = BackendChoice()
+        return builtin, path
+
+    @property
+    def _recording(self) -> RecordingParameters:
+        """The preset's, without what this backend cannot do."""
+        if self.backend.name == "builtin":
+            return self.environment.recording
+        defaults = {name: getattr(RecordingParameters, name) for name in _OF_THE_BUILT_IN_SIMULATOR}
+        return replace(self.environment.recording, **defaults)
 
     def _noise(self, job: RecordingJob) -> RecordingParameters:
         """A pupil's own mistakes take the place of noise."""
-        return self.environment.recording.without_noise() if job.pupil else self.environment.recording
+        return self._recording._without_noise() if job.pupil else self._recording
 
     def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
-        recording, is_builtin = self.environment.recording, self.backend.name == "builtin"
-        for name in () if is_builtin else _OF_THE_BUILT_IN_SIMULATOR:
-            if getattr(recording, name) != getattr(RecordingParameters, name):
+        recording, is_builtin = self._recording, self.backend.name == "builtin"
+        declared, reason = self.environment.recording, "only the built-in simulator has it. Leave it out."
+        for name in _OF_THE_BUILT_IN_SIMULATOR:
+            if getattr(declared, name) != getattr(recording, name):
+                if not job.pupil:  # Beside rounds, it has its effect on the default dataset.
+                    refuse_overridden([IneffectiveSetting(declared, name, reason)])
                 console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
-        towns, first = recording.towns if is_builtin else None, 0
+        towns, first = recording.towns, 0
         layouts = max(recording.scenery_layouts, len(towns or ()))
         shortest = _SHORTEST_EPISODE_STEPS if is_builtin else _SHORTEST_SERVER_EPISODE_STEPS
         steps = min(max(job.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
@@ -337,6 +391,8 @@ class TownDomain(Domain):
         source = dataclasses.asdict(environment.backend.identity if environment else IDENTITY)
         source |= {"town": self.town.name, "driver": self.environment.recording.expert, "seed": job.seed}
         source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
+        if self.town.name not in BUILT_IN_TOWNS or self.town is not load_town(self.town.name):
+            source["map_sha256"] = self.town.digest  # The simulator's version stands for the maps that come with it.
         return source | ({"pupil": job.pupil.name, "teacher_share": job.expert_share} if job.pupil else {})
 
     def perturbation(self, job: RecordingJob, environment: Any, random: np.random.Generator) -> Perturbation:
@@ -369,7 +425,7 @@ class TownDomain(Domain):
     def recording_outcome(self, results: list[EpisodeResult]) -> str:
         """Episodes are cut short, so few arrive. The distance shows a driver that is safe only because it stands."""
         clean = rate(sum(not result.outcome.startswith("collided") for result in results), len(results))
-        is_noisy = self.environment.recording != self.environment.recording.without_noise()
+        is_noisy = self.environment.recording != self.environment.recording._without_noise()
         metres, red_lights = np.mean([item.progress_m for item in results]), sum(item.red_lights for item in results)
         return (
             f"success, as an episode without a collision, was {clean}. On average it got {metres:.0f} m along its "

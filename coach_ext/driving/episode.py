@@ -9,7 +9,9 @@ import numpy as np
 
 from coach_ext.driving.world import COLLISION_FIELDS, Pose, Scene
 
-#: A car that has stood this long when time runs out has stalled. No red light lasts as long.
+#: It rises whenever the same drive would get another outcome or another score.
+CRITERIA_VERSION = "2"
+#: A car that has stood this long when time runs out has stalled. Waiting for a light to turn green does not count.
 STALL_S = 25.0
 Outcome = Literal[
     "arrived", "timed_out", "stalled", "deviated", "collided_vehicle", "collided_pedestrian", "collided_other"

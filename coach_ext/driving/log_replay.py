@@ -84,9 +84,19 @@ def _is_declared(space: Space) -> bool:
 
 class LogReplay:
     def __init__(
-        self, store: Store, vehicle: Vehicle, pipelines: Mapping[str, Pipeline], actions: Space, frames: np.ndarray
+        self,
+        store: Store,
+        vehicle: Vehicle,
+        pipelines: Mapping[str, Pipeline],
+        actions: Space,
+        frames: np.ndarray,
+        recorded_sizes: Mapping[str, Sequence[int]] = {},
     ) -> None:
-        """The driver takes each pipeline's entry. `frames` says for each frame whether it is driven."""
+        """The driver takes each pipeline's entry. `frames` says for each frame whether it is driven.
+
+        `recorded_sizes` are the heights and widths that its training data had before it was resized.
+        """
+        self._recorded_sizes = recorded_sizes
         self.store, self._pipelines, self._actions, self._frames = store, pipelines, actions, frames
         self._cameras = {name: space for name, space in store.fields.items() if _is_declared(space)}
         if not self._cameras:
@@ -113,7 +123,8 @@ class LogReplay:
             return entry.view
         # A policy that learnt from an undeclared camera is taken to have the recording's.
         own = self._cameras.get(name)
-        if not (own and own.view and own.shape == raw.shape and raw.is_colour_image and raw.view and entry.view):
+        sizes = (raw.shape[:2], tuple(self._recorded_sizes.get(name, ())))
+        if not (own and own.view and own.shape[:2] in sizes and raw.is_colour_image and raw.view and entry.view):
             raise InputError(
                 f"The policy takes {name} as {raw}, which cannot be made from this recording. Replay needs colour "
                 "pictures from a declared camera, or the recording that the policy learnt from."

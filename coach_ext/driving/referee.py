@@ -21,10 +21,12 @@ from coach_ext.driving.geometry import to_local
 from coach_ext.driving.leaderboard.scenarios import staged_route
 from coach_ext.driving.roads.planner import Navigator
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.world import COLLISION_FIELDS, RED, World
+from coach_ext.driving.world import COLLISION_FIELDS, GREEN, RED, World
 
 ARRIVAL_RADIUS_M = 2.0
 _STANDING_SPEED_MPS = 0.2
+#: A car that stands this near a light's stop line may be waiting in its queue.
+_QUEUE_M = 40.0
 #: A route that must be kept to is failed by a car that is this far from it.
 _DEVIATION_M = 9.0
 _COLLISION_OUTCOMES: tuple[Outcome, ...] = ("collided_vehicle", "collided_pedestrian", "collided_other")
@@ -123,7 +125,10 @@ class Referee:
             self._log.add(self.steps - 1, self._rising())
         self.navigator.update(x, y, yaw, speed)
         self._least_left_m = min(self._least_left_m, self.navigator.route.length_m - self.navigator.along_m)
-        self._standing_s = self._standing_s + self.episode.scene.step_s if abs(speed) < _STANDING_SPEED_MPS else 0.0
+        if abs(speed) >= _STANDING_SPEED_MPS:
+            self._standing_s = 0.0
+        elif not self._waits_for_green(world):
+            self._standing_s += self.episode.scene.step_s
         before, self._position = self._position, (x, y)
         if self.navigator.is_classic:
             if (light := _light_passed(self._lights, x, y, nose_m, *before)) >= 0:
@@ -135,6 +140,18 @@ class Referee:
             self._last_line = line, self.seconds
         rises, self._totals = [now - last for now, last in zip(totals, self._totals, strict=True)], totals
         return self._result(outcome) if (outcome := self._outcome(world, rises)) else None
+
+    def _waits_for_green(self, world: World) -> bool:
+        """Say whether the route's next stop line is near, and has a light that is not green."""
+        navigator = self.navigator
+        along_m = navigator.along_m
+        for crossing in navigator.route.crossings:
+            if crossing.enter_m - along_m > _QUEUE_M:
+                break
+            light = navigator.town.lanes["light"][crossing.street]
+            if crossing.enter_m > along_m and light >= 0:
+                return bool(world.lights[light] != GREEN)
+        return False
 
     def _passed(self, light: int) -> None:
         self._red_light_steps += [self.steps - 1] * int(light == RED)

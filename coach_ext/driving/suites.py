@@ -7,6 +7,7 @@ import copy
 import functools
 import hashlib
 import itertools
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +32,12 @@ if TYPE_CHECKING:
 
 #: Leaderboard 1.0's background traffic. Other towns have the usual number.
 _CARS, _USUAL_CARS = {"Town02": 100, "Town04": 200, "Town06": 150, "Town07": 110}, 120
+
+
+#: Of one benchmark. Bench2Drive has 220 routes, and the Leaderboard's longest has under 15 km.
+_MOST_ROUTES, _LONGEST_ROUTE_KM, _LONGEST_SUITE_KM = 1000, 50, 2500
+#: A longer number would not survive the official files, which hold it as a float.
+_MOST_ID_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -140,11 +147,38 @@ def _seed_from(entropy: Sequence[int]) -> int:
     return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
-def _route_ids(word: str, known: list[str]) -> list[str]:
+def _route_ids(word: str, places: dict[str, int]) -> list[str]:
     """As in the official evaluator, "3-7" is the routes from the one to the other in the file's order."""
     first, _, last = word.partition("-")
-    is_range = word not in known and first in known and last in known[known.index(first) :]
-    return known[known.index(first) : known.index(last) + 1] if is_range else [word]
+    is_range = word not in places and first in places and places.get(last, -1) >= places[first]
+    return list(places)[places[first] : places[last] + 1] if is_range else [word]
+
+
+def _chosen_routes(suite: LeaderboardSuite, routes: "list[ListedRoute]") -> "list[ListedRoute]":
+    if suite.only_routes is None:
+        return list(routes)
+    places = {route.id: place for place, route in enumerate(routes)}
+    ids = dict.fromkeys(name for item in suite.only_routes for name in _route_ids(str(item), places))
+    for wanted in ids:
+        if wanted not in places:
+            raise suite.error("only_routes", unknown_name("route id", wanted, places))
+    return [route for route in routes if route.id in ids]
+
+
+def _require_within_limits(suite: LeaderboardSuite, routes: "list[ListedRoute]") -> None:
+    """Lengths are straight from waypoint to waypoint, so that nothing has to be planned to know them."""
+    remedy = "Choose a part of it with --routes or --town"
+    if len(routes) > _MOST_ROUTES:
+        raise suite.error("routes", f"it has {len(routes):,} routes, and the limit is {_MOST_ROUTES:,}. {remedy}.")
+    total_km = 0.0
+    for route in routes:
+        length_km = sum(itertools.starmap(math.dist, itertools.pairwise(route.spec.keypoints))) / 1000
+        if length_km > _LONGEST_ROUTE_KM:
+            limit = f"the limit is {_LONGEST_ROUTE_KM} km"
+            raise suite.error("routes", f"route {route.id} has at least {length_km:,.0f} km, and {limit}. Split it.")
+        total_km += length_km
+    if total_km > _LONGEST_SUITE_KM:
+        raise suite.error("routes", f"it has {total_km:,.0f} km, and the limit is {_LONGEST_SUITE_KM:,} km. {remedy}.")
 
 
 def listed_routes(suite: LeaderboardSuite) -> "list[ListedRoute]":
@@ -158,11 +192,8 @@ def listed_routes(suite: LeaderboardSuite) -> "list[ListedRoute]":
         ):
             raise suite.error("town", f"{suite.name} has routes in {', '.join(towns)}, and none in {suite.town}.")
         routes = [route for route in routes if Path(route.town).name == chosen]
-    ids = [name for item in suite.only_routes or () for name in _route_ids(str(item), [route.id for route in routes])]
-    for wanted in ids:
-        if wanted not in (known := [route.id for route in routes]):
-            raise suite.error("only_routes", unknown_name("route id", wanted, known))
-    routes = [route for route in routes if route.id in (ids or [route.id])]
+    routes = _chosen_routes(suite, routes)
+    _require_within_limits(suite, routes)
     if lacking := sorted({route.town for route in routes if not Path(route.town).suffix} - set(BUILT_IN_TOWNS)):
         others = sorted({route.town for route in routes} - set(lacking))
         remedy = (
@@ -232,7 +263,8 @@ def _leaderboard_episodes(suite: LeaderboardSuite, seed: int) -> list[SuiteEpiso
             route = staged_route(town, listed.spec).route
         except InputError as error:
             raise suite.error("routes", f"route {listed.id} of {suite.name}: {error}") from None
-        index = int(listed.id) if listed.id.isdecimal() else zlib.crc32(listed.id.encode())
+        is_number = listed.id.isdecimal() and len(listed.id) <= _MOST_ID_DIGITS
+        index = int(listed.id) if is_number else zlib.crc32(listed.id.encode())
         scene = Scene(route.pose_at(0), cars=cars, seed=_seed_from([seed, index]), route=listed.spec)
         limit_s = float(time_limits_s(town, route, listed.spec.rules)[-1])
         episode = Episode(scene, route.pose_at(route.length_m), limit_s, number=len(found))

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib
+import inspect
 import re
 import sys
 import warnings
@@ -15,6 +17,7 @@ import numpy as np
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError, missing_extra, unknown_name
+from coach_ext.core.fingerprint import is_library
 from coach_ext.data.task import Task
 from coach_ext.data.transitions import texts_in
 from coach_ext.environments.exploration import RandomActor
@@ -36,7 +39,7 @@ def level_name(parameters: GymEnvironmentParameters) -> str:
     if not parameters.level:
         choices = f": {', '.join(parameters.levels)}" if parameters.levels else ""
         raise parameters.error("level", f"none is chosen. Give one with -lvl{choices}.")
-    return parameters.full_name(parameters.level)
+    return parameters._full_name(parameters.level)
 
 
 def _imported(module: str) -> Any:
@@ -162,6 +165,21 @@ class Examination(NamedTuple):
     task: Task
     #: False for a plain Gymnasium environment that nothing cuts short.
     is_limited: bool
+    #: Of the user's own files that define it and its wrappers. None if they are all libraries'.
+    code_sha256: str | None
+
+
+def _code_digest(environment: Any) -> str | None:
+    kinds = list(type(environment).__mro__)
+    while hasattr(environment, "env"):
+        environment = environment.env
+        kinds += type(environment).__mro__
+    files = set()
+    for kind in kinds:
+        with contextlib.suppress(TypeError, OSError):  # A class of a notebook has no file.
+            if not is_library(kind.__module__):
+                files.add(Path(inspect.getfile(kind)).read_bytes())
+    return hashlib.sha256(b"".join(sorted(files))).hexdigest() if files else None
 
 
 def examine(parameters: GymEnvironmentParameters) -> Examination:
@@ -181,4 +199,7 @@ def examine(parameters: GymEnvironmentParameters) -> Examination:
             raise InputError(f"its step does not give five values, so {_OLD_GYM}")
         spec = environment.spec
         limited = parameters._ends_by_itself or parameters.max_episode_steps or (spec and spec.max_episode_steps)
-        return Examination(spec.id if spec else level_name(parameters), task, bool(limited))
+        asked = level_name(parameters).rpartition(":")[2]
+        if _newest_id(asked) != asked and re.search(r"-v[0-9]+$", asked):
+            console.say(f"Note: Gymnasium has retired {asked}, so {_newest_id(asked)} is used. Its rules may differ.")
+        return Examination(spec.id if spec else level_name(parameters), task, bool(limited), _code_digest(environment))

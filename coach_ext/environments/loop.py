@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from coach_ext.core.errors import MismatchError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.replay import Experience
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.policy.history import UNKNOWN_PLACES, Places
 from coach_ext.policy.saved import SavedPolicy
 
 Episode = TypeVar("Episode", contravariant=True)
@@ -66,6 +69,18 @@ class ActorSpec:
     most_slots: int = 1024
     #: How often it acts, if it has a rate of its own.
     step_s: float | None = None
+    #: Whether `digest` changes with all that it acts by. A user's code may read any file, so then it does not.
+    is_fully_known: bool = True
+    #: Where it was trained.
+    places: Places = UNKNOWN_PLACES
+
+    def require_word(self, folder: Path, resume: bool) -> None:
+        """Raise MismatchError if what `folder` holds of it can be continued only on the user's word, and lacks that."""
+        if not self.is_fully_known and not resume:
+            raise MismatchError(
+                f"{folder} holds episodes already, and {self.name} is code of your own, whose weights and other files "
+                "cannot be checked. If nothing has changed, add --resume. Otherwise choose another folder with -o."
+            )
 
     def beside(self, pipelines: dict[str, Pipeline]) -> "tuple[dict[str, Pipeline], ActorSpec]":
         """Those pipelines with its own added, and the same actor as it finds them there. Its cameras get new names."""
@@ -80,7 +95,16 @@ class ActorSpec:
 
     @classmethod
     def of(cls, name: str, policy: SavedPolicy) -> Self:
-        return cls(name, policy.digest, lambda *_: policy.actor(), policy.spec.pipelines, policy.spec.data_origin)
+        spec = policy.spec
+        return cls(
+            name,
+            policy.digest,
+            lambda *_: policy.actor(),
+            spec.pipelines,
+            spec.data_origin,
+            is_fully_known=not spec.users_filters,
+            places=spec.history.places,
+        )
 
 
 @dataclass(frozen=True)

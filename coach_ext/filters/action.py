@@ -39,6 +39,10 @@ class ActionFilter(Declared, abc.ABC):
         """How many numbers it keeps from one step to the next. They are 0 when an episode begins."""
         return 0
 
+    def _trial_states(self) -> Sequence[float]:
+        """The values of its state at which it changes its ways, so that an export is checked at each."""
+        return ()
+
     @abc.abstractmethod
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
         """Return the actions, (rows, *shape), and the next state.
@@ -78,7 +82,7 @@ class PedalFilter(ActionFilter):
         return np.where(pressed | (np.array(spaces[ACTION].names) != "brake"), values[ACTION], 0), state
 
 
-class AntiStall(Declared):
+class AntiStall(ActionFilter):
     """The CIL paper's rule against false stops: a slow car drives off if its speed head says that it should be fast.
 
     Switch it on with `agent_params.anti_stall = AntiStall()`, in a preset or with -cp.
@@ -94,23 +98,13 @@ class AntiStall(Declared):
     above_predicted_speed_mps: Positive = 3.0
     throttle: Share = 0.5
 
-    def apply(
-        self, actions: np.ndarray, space: Space, speeds: np.ndarray, predicted_speeds: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`actions` of `space` under the rule, and whether it changed each. `speeds` and `predicted_speeds` are m/s."""
-        names = np.array(space.names)
-        stalling = ((speeds < self.below_speed_mps) & (predicted_speeds > self.above_predicted_speed_mps))[:, None]
-        raised = np.where(stalling & (names == "throttle"), np.maximum(actions, self.throttle), actions)
-        changed = np.where(stalling & (names == "brake"), 0, raised)
-        return changed, np.abs(changed - actions).max(axis=1) > 0
-
-
-class AntiStallFilter(ActionFilter):
-    rule: AntiStall
-
     def observations(self) -> Sequence[str]:
         return (MEASUREMENTS,)
 
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
-        speeds = _column(values, spaces, MEASUREMENTS, SPEED)[:, 0]
-        return self.rule.apply(values[ACTION], spaces[ACTION], speeds, values[PREDICTED_SPEED])[0], state
+        actions = values[ACTION]
+        names = np.array(spaces[ACTION].names)
+        is_slow = _column(values, spaces, MEASUREMENTS, SPEED) < self.below_speed_mps
+        is_stalling = is_slow & (values[PREDICTED_SPEED][:, None] > self.above_predicted_speed_mps)
+        raised = np.where(is_stalling & (names == "throttle"), np.maximum(actions, self.throttle), actions)
+        return np.where(is_stalling & (names == "brake"), 0, raised), state

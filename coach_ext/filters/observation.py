@@ -165,7 +165,9 @@ class ObservationRescaleToSizeFilter(ObservationFilter):
         return (np.rint(resized) if space.dtype == "uint8" else resized).astype(space.dtype)
 
     def only_reframes(self, space: Space) -> bool:
-        return True
+        # A camera with more pixels would show detail that an enlarged picture lacks.
+        height, width, _ = self.output_space(space).shape
+        return height <= space.shape[0] and width <= space.shape[1]
 
 
 class ObservationToUInt8Filter(ObservationFilter):

@@ -12,6 +12,7 @@ import numpy as np
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.files import Format
+from coach_ext.core.provenance import Provenance
 from coach_ext.core.signals import (
     CONSTANT_ERROR,
     EVALUATION_REWARD,
@@ -25,7 +26,7 @@ from coach_ext.core.spaces import Space
 from coach_ext.core.stored import reading, require, require_shape
 from coach_ext.policy.saved import USE_ANOTHER, SavedPolicy, read_member, unpacked_limit
 
-_FORMAT = Format("checkpoint", 1)
+_FORMAT = Format("checkpoint", 3)
 _PROGRESS_MEMBER, _STATE_MEMBER = "training.json", "training.npz"
 
 
@@ -34,9 +35,8 @@ def ranking_signal(signals: Row) -> str:
     return next((name for name in (FITNESS, EVALUATION_REWARD, INTERVENTIONS) if name in signals), VALIDATION_ERROR)
 
 
-def score_of(signals: Row) -> float:
-    """Higher is better."""
-    name = ranking_signal(signals)
+def score_of(signals: Row, name: str) -> float:
+    """Return the signal of this name as a score, of which higher is better."""
     return signals.get(name, 0.0) * (-1 if name in (INTERVENTIONS, VALIDATION_ERROR) else 1)
 
 
@@ -74,19 +74,19 @@ class Progress:
         self.best_score = self.best_evaluation_reward = self.best_training_steps = None
         self.evaluations_since_best = 0
 
-    def rank(self, signals: Row, threshold: float | None) -> bool:
-        """Take note of an evaluation, and say whether its policy is the best.
+    def rank(self, signals: Row, ranking: str, threshold: float | None) -> bool:
+        """Take note of an evaluation, and say whether its policy is the best by the signal that `ranking` names.
 
         Of equals, the later is. In replay, where ties are common, the one with the lower validation error is.
         """
-        reward, score = signals.get(EVALUATION_REWARD), score_of(signals)
+        reward, score = signals.get(EVALUATION_REWARD), score_of(signals, ranking)
         if self.episodes_to_threshold is None and reward is not None and threshold is not None and reward >= threshold:
             self.episodes_to_threshold = self.episodes
         improved = self.best_score is None or score > self.best_score
         self.evaluations_since_best = 0 if improved else self.evaluations_since_best + 1
         if not improved and score != self.best_score:
             return False
-        is_replayed = INTERVENTIONS in signals and reward is None
+        is_replayed = ranking == INTERVENTIONS
         if not improved and is_replayed and signals[VALIDATION_ERROR] > (self.best_validation_error or math.inf):
             return False
         self.best_score, self.best_training_steps, self.best_evaluation_reward = score, self.training_steps, reward
@@ -116,10 +116,12 @@ class Checkpoint:
     network: dict[str, Any] | None
     spaces: dict[str, Space]
     command: str | None
-    #: The signal that `best_score` is of, and a fingerprint of whatever else decides it, if that is known.
-    ranking: dict[str, str]
+    #: The signal that `best_score` is of. It is empty before the first evaluation.
+    ranking: str
     #: Where the schedule stands between two evaluations. None where that is unknown.
     schedule: ScheduleState | None
+    #: None before version 3.
+    provenance: Provenance | None
 
 
 _SHAPE = {
@@ -130,6 +132,7 @@ _SHAPE = {
     "command?": str | None,
     "ranking?": dict[str, str],
     "schedule?": ScheduleState | None,
+    "provenance?": dict[str, Any] | None,
 }
 
 
@@ -147,7 +150,8 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
             "curve": checkpoint.curve,
             "network": checkpoint.network,
             "command": checkpoint.command,
-            "ranking": checkpoint.ranking,
+            "ranking": {"signal": checkpoint.ranking},
+            "provenance": checkpoint.provenance and checkpoint.provenance.facts,
             "schedule": checkpoint.schedule and dataclasses.asdict(checkpoint.schedule),
             "spaces": {name: space.to_json() for name, space in checkpoint.spaces.items()},
         }
@@ -166,6 +170,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
         require("signal" in (content.get("ranking") or ["signal"]), "its ranking lacks the signal")
         state = read_arrays(io.BytesIO(read_member(path, _STATE_MEMBER)), unpacked_limit(path))
         require(all(values.dtype.kind in "biuf" for values in state.values()), "its weights are not numbers")
+        conditions = content["progress"].get("conditions", {})
+        if "additional_simulator_parameters" in conditions:  # Up to version 2, a task's default was left out.
+            conditions.setdefault("episode_score", "sum")
         return Checkpoint(
             Progress(**content["progress"]),
             content["curve"],
@@ -173,6 +180,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             content["network"],
             {name: Space.from_json(space) for name, space in content["spaces"].items()},
             content.get("command", COMMAND if COMMAND in content["spaces"] else None),
-            content.get("ranking") or {"signal": ranking_signal(_best_row(content))},
+            content["ranking"]["signal"] if content.get("ranking") else ranking_signal(_best_row(content)),
             ScheduleState(**content["schedule"]) if content.get("schedule") else None,
+            Provenance(content["provenance"]) if content.get("provenance") else None,
         )

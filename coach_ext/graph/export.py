@@ -1,56 +1,33 @@
 """Writes a policy as a standalone ONNX or TensorFlow Lite file, and checks that against the network in another form."""
 
-import math
+import functools
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import ACTION, COMMAND
-from coach_ext.core.errors import InputError, RunError
+from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, new_output
 from coach_ext.core.own_classes import StoredIn
 from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.plain import from_json
-from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.spaces import Batch
 from coach_ext.core.stored import reading, require
 from coach_ext.data.task import Task
-from coach_ext.filters.observation import resize
-from coach_ext.filters.pipeline import Pipeline
 from coach_ext.graph.checkpoints import Checkpoint, read_checkpoint
+from coach_ext.graph.export_check import Agreement, ExportCheck
 from coach_ext.networks.framework import keras
 from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT, lay_out
 from coach_ext.networks.network import Network
 from coach_ext.networks.parameters import NetworkParameters
 from coach_ext.policy.foreign import stored_in
-from coach_ext.policy.runtime import NetworkFunction, OnnxNetwork, decide
+from coach_ext.policy.runtime import NetworkFunction, OnnxNetwork
 from coach_ext.policy.saved import USE_ANOTHER, find_checkpoint, read_policy
 from coach_ext.policy.spec import PolicySpec
-
-_TOLERANCE = 0.01
-#: Rules and choices have thresholds, so in a few frames a value within a hair of one may fall on either side.
-_TRIAL_FRAMES, _MOST_OUTLIERS = 16, 2
-_FASTEST_TRIAL_MPS = 8.0
-
-
-def _trial_input(space: Space, random: np.random.Generator) -> np.ndarray:
-    if space.kind == "category":
-        return np.arange(_TRIAL_FRAMES) % len(space.names)
-    if space.kind == "vector":
-        return random.uniform(0, _FASTEST_TRIAL_MPS, (_TRIAL_FRAMES, *space.shape)).astype(space.dtype)
-    # Coarse, since fine noise would average to the same grey under any crop.
-    *stack, height, width, channels = space.shape
-    coarse = random.integers(256, size=(_TRIAL_FRAMES * math.prod(stack), 9, 12, channels)).astype(space.dtype)
-    return resize(coarse, height, width, space).reshape(_TRIAL_FRAMES, *space.shape)
-
-
-def _filtered(pipeline: Pipeline, values: np.ndarray) -> np.ndarray:
-    read = pipeline.reader(pipeline.raw)
-    if len(pipeline.lags) == 1:
-        return read(values.astype(pipeline.raw.dtype))
-    return np.concatenate([read(frames) for frames in values.swapaxes(0, 1)], axis=-1)
 
 
 def stored_network(checkpoint: Checkpoint, spec: PolicySpec, source: StoredIn) -> Network | None:
@@ -134,32 +111,24 @@ def _write(source: Path, target: Path, overwrite: bool, with_keras: bool = True)
         _refuse_to_replace(path, overwrite)
     from coach_ext.policy import standalone, tflite  # They load ONNX.
 
-    if (file := find_checkpoint(source)).suffix == ".onnx":
+    file = find_checkpoint(source)
+    if file.suffix == ".onnx":
         raise InputError(f"{source} is an export already. Give the run folder or the checkpoint that it came from.")
     make_parent(target)
-    policy, checkpoint, random = read_policy(source), read_checkpoint(file), np.random.default_rng(0)
+    policy, checkpoint = read_policy(source), read_checkpoint(file)
     spec, model, spaces = policy.spec, standalone.standalone_model(policy), standalone.input_spaces(policy.spec)
-    raw = {name: _trial_input(space, random) for name, space in spaces.items()}
-    inputs = {name: _filtered(pipeline, raw[name]) for name, pipeline in spec.inputs.items()}
-    inputs.setdefault(COMMAND, np.zeros(_TRIAL_FRAMES, np.uint8))  # An older network takes it even if it ignores it.
     rebuilt = stored_network(checkpoint, spec, stored_in(file, source)) if with_keras else None
     content, network = (rebuilt and is_onnx and _keras_file(rebuilt)) or (None, policy.network())
-    with reading(file, USE_ANOTHER):
-        (*_, actions), state = decide(spec, network, inputs, raw.get(STATE_INPUT, np.zeros((_TRIAL_FRAMES, 0))))
+    exported: NetworkFunction
     if is_onnx:
-        found = OnnxNetwork(model)(raw)
+        exported = OnnxNetwork(model)
     elif rebuilt:
-        found = tflite.run_tflite(model := tflite.tflite_model(policy, rebuilt.act), raw)
+        model = tflite.tflite_model(policy, rebuilt.act)
+        exported = functools.partial(tflite.run_tflite, model)
     else:
         raise InputError(f"{source} has no network for TensorFlow Lite to hold. Export it to ONNX.")
-    errors = np.hstack(
-        [spec.actions.errors(found[ACTION], actions), np.abs(found.get(STATE_OUTPUT, state) - state)]
-    ).max(axis=1)
-    if len(close := errors[errors <= _TOLERANCE]) < _TRIAL_FRAMES - _MOST_OUTLIERS:
-        raise RunError(
-            f"The exported graph differs from the network by {errors.max():.3g}, so nothing was written. "
-            "Use `coach_ext.load_policy`, and report this with the preset."
-        )
+    with reading(file, USE_ANOTHER):
+        agreement = ExportCheck(spec, network).run(exported, spaces)
     with new_output(target) as partial:
         partial.write_bytes(model)
         if content:
@@ -170,10 +139,23 @@ def _write(source: Path, target: Path, overwrite: bool, with_keras: bool = True)
         for name, space in spaces.items()
     ]
     console.table(f"Inputs of {target}", ["name", "shape", "type"], rows)
-    console.say(
-        f"Its output is {ACTION}: {spec.actions}. "
-        + f"It has learnt from speeds up to {spec.top_speed_mps} m/s. " * bool(spec.top_speed_mps)
-        + f"Begin an episode with a {STATE_INPUT} of zeros, and then give it the last {STATE_OUTPUT}. "
-        * (STATE_INPUT in spaces)
-        + f"It is within {close.max():.1g} of {keras_path if content else file} in {len(close)} of {len(errors)} tries."
-    )
+    console.say(" ".join(_remarks(spec, agreement, keras_path if content else file)))
+
+
+def _remarks(spec: PolicySpec, agreement: Agreement, reference: Path) -> Iterator[str]:
+    """Yield what the user of an export must know, as sentences."""
+    history = spec.history
+    yield f"Its output is {ACTION}: {spec.actions}."
+    if spec.top_speed_mps:
+        yield f"It has learnt from speeds up to {spec.top_speed_mps} m/s."
+    if history.depends_on_rate and history.frames_per_second:
+        yield f"Call it {history.frames_per_second:.3g} times a second."
+    for name, (height, width) in history.recorded_sizes.items():
+        if name in spec.inputs:
+            yield f"Its {name} was resized from {height}x{width} by area averaging, so resize live frames likewise."
+    if spec.state_ends[-1]:
+        yield f"Begin an episode with a {STATE_INPUT} of zeros, and then give it the last {STATE_OUTPUT}."
+    agreeing = agreement.rows - agreement.rows_at_a_threshold
+    yield f"It is within {agreement.largest_error:.1g} of {reference} in {agreeing} of {agreement.rows} tries."
+    if agreement.rows_at_a_threshold:
+        yield "The others lie right at a threshold of the policy."

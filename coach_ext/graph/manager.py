@@ -9,8 +9,11 @@ from typing import Any, ClassVar, Self
 
 from coach_ext.agents.base import Plan
 from coach_ext.core import console
+from coach_ext.core.errors import RunError
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.fingerprint import fingerprint
+from coach_ext.core.provenance import Provenance
+from coach_ext.core.version import VERSION
 from coach_ext.data.transitions import field_name
 from coach_ext.environments.levels import level_name
 from coach_ext.graph.run import RunOptions
@@ -65,6 +68,7 @@ class BasicRLGraphManager(Experiment):
         restore: str | os.PathLike[str] | None = None,
         workers: int | None = None,
         address: str | None = None,
+        allow_changes: bool = False,
     ) -> dict[str, Any]:
         """Train and evaluate in a new run folder, `<experiment_path>/<experiment_name>/<time>`.
 
@@ -75,6 +79,7 @@ class BasicRLGraphManager(Experiment):
             restore: A run folder or checkpoint to continue.
             workers: How many Ray workers to start, or with `address` the most to use, as -n gives it.
             address: The HOST:PORT of a running Ray cluster, as --address gives it.
+            allow_changes: Continue `restore` even if more than its length has changed, such as its data or its filters.
 
         Returns:
             The content of result.json, and the folder under "run_folder". Its "test_suite" is None, or has the suite's
@@ -85,12 +90,16 @@ class BasicRLGraphManager(Experiment):
         from coach_ext.graph.training import train
 
         options = RunOptions(
-            Path(experiment_path), experiment_name or self.name or "experiment", seed,
-            Path(restore) if restore else None, cluster=Cluster(address, workers) if workers or address else None,
-        )  # fmt: skip
+            Path(experiment_path),
+            experiment_name or self.name or "experiment",
+            seed,
+            Path(restore) if restore else None,
+            cluster=Cluster(address, workers) if workers or address else None,
+            allows_changes=allow_changes,
+        )
         return train(plan_of(self), options)
 
-    def moved_to(self, environment: Any) -> Self:
+    def _moved_to(self, environment: Any) -> Self:
         """Return a copy that acts in another task, but keeps its own `num_envs`.
 
         Args:
@@ -107,20 +116,33 @@ class BasicRLGraphManager(Experiment):
         moved.level_presets = {}
         return moved
 
-    def _mark(self, environment: Any) -> str:
-        return fingerprint(self.moved_to(environment))
+    def _provenance(self) -> Provenance:
+        """Return all that decides a run of it. Its own data and teachers are made for that, if none fit."""
+        from coach_ext.agents.registry import agent_class
+        from coach_ext.graph.provenance import input_digests, starting_policies
+
+        plan = plan_of(self)
+        digests = input_digests(plan, agent_class(plan.agent)._find_inputs(plan))
+        return Provenance(digests) | {
+            "preset": fingerprint(self),
+            "policies": starting_policies(plan),
+            "release": VERSION,
+        }
 
     def _trained_run(self, environment: Any, role: str, level: str | None) -> Path:
         name = self.name or "teacher"
-        folder = _TEACHERS_FOLDER / f"{field_name(f'{name}-{level}' if level else name)}-{self._mark(environment)}"
-        for path in sorted(folder.glob(f"*/{RESULT_NAME}"), key=lambda found: -found.stat().st_mtime):
-            if (result := RESULT_FORMAT.read(path))["status"] == "finished":
-                if result.get("passed") is False:
-                    console.warn(f"The {role} {path.parent} missed its reward threshold. Name a better run instead.")
-                return path.parent
-        console.say(f"The {role} is the preset {name}, so that is trained first, and kept in {folder}.")
-        moved = self.moved_to(environment)
-        return Path(moved.improve(experiment_path=folder.parent, experiment_name=folder.name)["run_folder"])
+        moved = self._moved_to(environment)
+        folder = _TEACHERS_FOLDER / f"{field_name(f'{name}-{level}' if level else name)}-{moved._provenance().digest}"
+        run = _latest_finished_run(folder)
+        if not run:
+            console.say(f"The {role} is the preset {name}, so that is trained first, and kept in {folder}.")
+            run = Path(moved.improve(experiment_path=folder.parent, experiment_name=folder.name)["run_folder"])
+        if RESULT_FORMAT.read(run / RESULT_NAME).get("passed") is False:
+            raise RunError(
+                f"The {role} {run} missed its reward threshold, so nothing is learnt from it. Let its preset train for "
+                f"longer, or name a run with --{role.replace(' ', '-')}, which may be this one."
+            )
+        return run
 
     def choose_level(self, level: str) -> None:
         """Move the preset to another level, as -lvl does. A target, or an expert that is no preset, stays behind.
@@ -134,7 +156,7 @@ class BasicRLGraphManager(Experiment):
             self.preset_validation_params = PresetValidationParameters()
             self.schedule_params.stop_at_reward = None
             self.agent_params._forget_level()
-        self.follow_level()
+        self._follow_level()
 
     def _level_preset(self) -> Any:
         """The one for the present level, unless it has been taken over already."""
@@ -143,13 +165,18 @@ class BasicRLGraphManager(Experiment):
         ]
         return found[0] if found and found[0].env_params is not self.env_params else None
 
-    def follow_level(self) -> bool:
+    def _follow_level(self) -> bool:
         """Take over the present level's settings from `level_presets`, and say whether there were any to take."""
         if (preset := self._level_preset()) and self.env_params:
             preset.env_params.level = self.env_params.level
             for name in ("agent_params", "env_params", "schedule_params", "preset_validation_params"):
                 setattr(self, name, getattr(preset, name))
         return bool(preset)
+
+
+def _latest_finished_run(folder: Path) -> Path | None:
+    results = sorted(folder.glob(f"*/{RESULT_NAME}"), key=lambda path: -path.stat().st_mtime)
+    return next((path.parent for path in results if RESULT_FORMAT.read(path)["status"] == "finished"), None)
 
 
 def plan_of(graph: BasicRLGraphManager, preset: str | None = None) -> Plan:

@@ -1,6 +1,7 @@
 """Checks a preset as a whole, and makes its plan. Unless it has parts of the user's own, no TensorFlow is needed."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,20 +11,20 @@ import numpy as np
 from coach_ext.agents.base import Plan
 from coach_ext.agents.registry import agent_class
 from coach_ext.core import console
-from coach_ext.core.declared import Declared, is_users
+from coach_ext.core.declared import Declared, IneffectiveSetting, is_users, refuse_overridden
 from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.machine import require_memory
-from coach_ext.core.schedules import TrainingSteps
+from coach_ext.core.schedules import Rounds, TrainingSteps
 from coach_ext.core.spaces import Space
-from coach_ext.data.manifest import Manifest, is_dataset
+from coach_ext.data.manifest import Manifest
 from coach_ext.data.opening import open_any
 from coach_ext.data.sampling import MASK, Target
 from coach_ext.domains.base import Domain
 from coach_ext.domains.gym import GymDomain
 from coach_ext.domains.offline import OfflineDomain, OfflineDriving
 from coach_ext.domains.town import TownDomain
-from coach_ext.filters.action import AntiStallFilter, Limits
+from coach_ext.filters.action import Limits
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.graph.dataset_camera import with_dataset_camera
 from coach_ext.networks.framework import tf
@@ -31,8 +32,9 @@ from coach_ext.networks.layers import explaining
 from coach_ext.networks.layout import Layout, lay_out
 from coach_ext.networks.network import Network
 from coach_ext.networks.parameters import NetworkParameters
-from coach_ext.parameters.agent import AgentParameters, ImitationParameters
+from coach_ext.parameters.agent import AgentParameters, ImitationParameters, RoundParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
+from coach_ext.parameters.run_length import run_length, with_lengths
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.tasks import EnvironmentParameters, GymEnvironmentParameters
 from coach_ext.parameters.visualization import VisualizationParameters
@@ -48,6 +50,7 @@ def make_plan(
     visualization: VisualizationParameters, target: PresetValidationParameters,
 ) -> Plan:  # fmt: skip
     """The parameters are valid one by one."""
+    agent = with_lengths(agent, schedule)
     if isinstance(environment, CarlaEnvironmentParameters) and (named := _named_manifest(agent)):
         agent, environment = with_dataset_camera(agent, environment, named.fields)
     kind, domains = agent_class(agent), [_DOMAINS[base] for base in type(environment).__mro__ if base in _DOMAINS]
@@ -60,10 +63,18 @@ def make_plan(
             network, seen, _labels(agent, network, domain), agent._command(seen.observations) or domain.command
         )
     spec = domain.policy_spec(_policy_spec(agent, pipelines, layout, domain.task.actions))
-    kind.check(plan := Plan(preset, agent, domain, schedule, visualization, target, pipelines, layout, spec))
+    records = _records(agent, domain)
+    without_effect = [
+        *_ineffective_settings(agent, schedule, domain, records),
+        *domain.ineffective_settings(agent, records),
+    ]
+    plan = Plan(
+        preset, agent, domain, schedule, visualization, target, pipelines, layout, spec, records, without_effect
+    )
+    kind.check(plan)
     if not agent.algorithm.num_consecutive_playing_steps.num_steps and not kind._plays_itself:
         for name in ("improve_steps", "steps_between_evaluation_periods"):
-            if not isinstance(getattr(schedule, name), TrainingSteps):
+            if not isinstance(getattr(schedule, name), TrainingSteps | None):
                 raise schedule.error(name, "this agent does not play while it trains. Count in TrainingSteps.")
     if network and not isinstance(agent, ImitationParameters):
         _refuse_options_of_cloning(network)
@@ -72,6 +83,47 @@ def make_plan(
     if layout and (layout.has_users_parts or any(map(is_users, spec.action_filters)) or agent.action_filters):
         _try_parts(plan)
     return plan
+
+
+def check_training(plan: Plan) -> None:
+    """Refuse what is wrong only if the plan is trained, and not if it is recorded or its policy is evaluated."""
+    refuse_overridden(plan.without_effect)
+    plan.domain.check_training(plan.agent, plan.schedule, plan.records)
+
+
+def _records(agent: AgentParameters, domain: Domain) -> bool:
+    """Say whether the run learns from a default dataset that is recorded by its own settings."""
+    memory = agent._datasets
+    if not memory or memory.load_memory_from_file_path or memory.default_dataset_path is None:
+        return False
+    with contextlib.suppress(InputError):  # What is wrong with the folder is reported when it is opened.
+        return not domain.holds_own_data(Path(memory.default_dataset_path).expanduser())
+    return True
+
+
+def _ineffective_settings(
+    agent: AgentParameters, schedule: ScheduleParameters, domain: Domain, records: bool
+) -> Iterator[IneffectiveSetting]:
+    memory = agent._datasets
+    if not memory:
+        return
+    no_recording = "this run records no dataset of its own. Leave it out."
+    if not records:
+        for name in ("demonstration_frames", "demonstration_noise"):
+            if name in agent.field_names():
+                yield IneffectiveSetting(agent, name, no_recording)
+    if not records and not agent._rounds:
+        yield IneffectiveSetting(memory, "compression", no_recording)
+        if "expert" in agent.field_names():
+            yield IneffectiveSetting(agent, "expert", no_recording)
+    if memory.compression != "jpeg" or not (records or agent._rounds):
+        yield IneffectiveSetting(memory, "jpeg_quality", "this run stores no JPEG pictures. Leave it out.")
+    given = _given_manifest(agent, domain)
+    if given and len({episode.split == "validation" for episode in given.episodes}) == 2:
+        yield IneffectiveSetting(memory, "validation_share", "the dataset marks its own validation episodes.")
+    if agent._rounds and run_length(agent, schedule.improve_steps, Rounds) == 0:
+        for name in RoundParameters.field_names():
+            yield IneffectiveSetting(agent, name, None)
 
 
 def _refuse_options_of_cloning(network: NetworkParameters) -> None:
@@ -98,7 +150,10 @@ def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
     chains = domain.default_filters(agent) | agent._default_filters() | declared
     pipelines = {name: Pipeline(space, chains.get(name, {})) for name, space in spaces.items()}
     if any(item.entry.view != item.raw.view for item in pipelines.values()) and domain.environment:
-        for name, stored in _stored_fields(agent).items():
+        given = _given_manifest(agent, domain)
+        # A recording of ours can be made again with the preset's crop. Someone else's has to be taken as it is.
+        fields = given.fields if given and "driver" not in given.source else {}
+        for name, stored in fields.items():
             if name in pipelines and (moved := pipelines[name].with_crop_of(stored)):
                 console.say(
                     f"Note: the crop of {name} moves to the dataset's, which shows other rows of the same camera."
@@ -115,21 +170,22 @@ def _named_manifest(agent: AgentParameters) -> Manifest | None:
     return None
 
 
-def _stored_fields(agent: AgentParameters) -> dict[str, Space]:
-    """Of the dataset that the agent will train on, if that is there."""
-    if agent._datasets and agent._datasets.load_memory_from_file_path:
-        return manifest.fields if (manifest := _named_manifest(agent)) else {}
-    with contextlib.suppress(InputError):
-        if default := agent._datasets and agent._datasets.default_dataset_path:
-            return Manifest.read(folder).fields if is_dataset(folder := Path(default).expanduser()) else {}
-    return {}
+def _given_manifest(agent: AgentParameters, domain: Domain) -> Manifest | None:
+    """Return the manifest of the dataset that the agent will train on, unless it is absent or the run's to record."""
+    memory = agent._datasets
+    if not memory or memory.load_memory_from_file_path:
+        return _named_manifest(agent)
+    if memory.default_dataset_path is None or _records(agent, domain):
+        return None
+    return Manifest.read(Path(memory.default_dataset_path).expanduser())
 
 
 def _labels(agent: AgentParameters, network: NetworkParameters, domain: Domain) -> dict[str, Space]:
     """The domain's, and the named dataset's fields if a head asks for more."""
-    wanted = {target.field for head in network.heads() for target in head.targets().values()}
+    wanted = {target.field for head in network._heads() for target in head.targets().values()}
     is_needed = wanted - {ACTION, *domain.labels, *domain.task.observations}
-    return (_stored_fields(agent) if is_needed else {}) | dict(domain.labels)
+    given = _given_manifest(agent, domain) if is_needed else None
+    return (given.fields if given else {}) | dict(domain.labels)
 
 
 def _policy_spec(
@@ -138,7 +194,7 @@ def _policy_spec(
     heads = [item.head for item in layout.heads.values() if not item.agent or not item.agent[0]] if layout else []
     filters = [*(step for head in heads for step in head.action_filters()), *agent.action_filters]
     anti_stall, used = getattr(agent, "anti_stall", None), list(layout.acting_inputs if layout else pipelines)
-    for step in filter(None, [*filters, anti_stall and AntiStallFilter(anti_stall)]):
+    for step in filter(None, [*filters, anti_stall]):
         for name in set(step.observations()) - pipelines.keys():
             raise step.error("", f"it reads an {unknown_name('observation', name, pipelines)}")
         used += step.observations()

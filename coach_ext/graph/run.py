@@ -15,7 +15,7 @@ import numpy as np
 
 from coach_ext.agents.base import Plan
 from coach_ext.core import console
-from coach_ext.core.plain import to_json
+from coach_ext.core.errors import DepartedError
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, RunPhase
 from coach_ext.core.signals import EVALUATION_REWARD, SUCCESS_RATE, Row
 from coach_ext.core.video import write_video
@@ -25,6 +25,7 @@ from coach_ext.environments.loop import play
 from coach_ext.graph import run_folder
 from coach_ext.graph.checkpoints import Progress
 from coach_ext.graph.plan import describe
+from coach_ext.graph.provenance import run_parameters
 from coach_ext.graph.run_folder import Curve
 from coach_ext.graph.tracking import Tracker
 from coach_ext.parameters.visualization import VideoCandidate, VisualizationParameters
@@ -60,13 +61,21 @@ class Videos:
     def write(self, phase: RunPhase, result: Result, step: int) -> None:
         name = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}_episode-{self._episodes}_score-{result.reward:.2f}"
         for folder, suffix in reversed(self._outputs):
-            write_video(path := folder / (name + suffix), *self._domain.video(phase, result, self._label))
+            path = folder / (name + suffix)
+            try:
+                write_video(path, *self._domain.video(phase, result, self._label))
+            except DepartedError as error:
+                console.warn(
+                    f"No video is kept of an episode that went otherwise when it was played again ({error}). "
+                    "The environment must take all its randomness from reset(seed=...)."
+                )
+                return
             self.of_policies |= {step: path} if phase is RunPhase.TEST else {}
 
     def _passes(self, phase: RunPhase, reward: float) -> bool:
         for index, rule in enumerate(self._rules):
             self._seen[index] += 1
-            passes = rule.passes(VideoCandidate(phase, reward, self._seen[index], self._best[index]))
+            passes = rule._passes(VideoCandidate(phase, reward, self._seen[index], self._best[index]))
             self._best[index] = max(self._best[index], reward)
             if not passes:
                 return False
@@ -96,9 +105,9 @@ def evaluate(
     return domain.evaluation(label, sorted(results, key=lambda result: result.episode.number), seed)
 
 
-def fresh_seed(seed: int) -> int:
-    """For episodes that neither training nor evaluation has played."""
-    return zlib.crc32(f"{seed}, test".encode())
+def fresh_seed(seed: int, purpose: str = "test") -> int:
+    """Return the seed of episodes that neither training nor evaluation has played, nor any other purpose."""
+    return zlib.crc32(f"{seed}, {purpose}".encode())
 
 
 @dataclass(frozen=True)
@@ -119,6 +128,10 @@ class RunOptions:
     saves_replay: bool = True
     #: Called after each evaluation has been saved.
     watcher: Callable[["Run"], None] | None = None
+    #: Whether `restore` is continued even if the preset or its data differ from that run's.
+    allows_changes: bool = False
+    #: Whether the best policy also plays episodes that had no say in choosing it, by which a sweep ranks its trials.
+    scores_afresh: bool = False
 
 
 class Run:
@@ -134,6 +147,10 @@ class Run:
         self.best_evaluation: Evaluation | None = None
         #: The latest evaluation as result.json has it, which may be an earlier run's.
         self.last_evaluation: dict[str, Any] = {}
+        #: The signal by which the best policy is chosen. It is empty before the first evaluation.
+        self.ranking = ""
+        #: What it learns from, for result.json.
+        self.sources: dict[str, Any] = {}
         #: What the final tests found, for result.json.
         self.verdict: dict[str, Any] = {}
         #: The content of result.json.
@@ -191,6 +208,8 @@ class Run:
             "process_id": os.getpid(),
             "video": self.video and self.video.relative_to(self.folder).as_posix(),
             "training_seconds": self.progress.seconds - self.progress.evaluation_seconds,
+            "ranking": self.ranking or None,
+            **self.sources,
             "test_suite": None,
             **self.verdict,
         }
@@ -207,14 +226,7 @@ class Run:
 @contextlib.contextmanager
 def open_run(plan: Plan, options: RunOptions, progress: Progress, data_origin: str) -> Iterator[Run]:
     folder = options.folder or run_folder.create_run_folder(options.experiment_path, options.experiment_name)
-    declared = {
-        "agent_params": plan.agent,
-        "env_params": plan.domain.environment,
-        "schedule_params": plan.schedule,
-        "vis_params": plan.visualization,
-        "preset_validation_params": plan.target,
-    }
-    parameters, tracker = {"preset": plan.preset} | to_json(declared), None
+    parameters, tracker = run_parameters(plan), None
     run_folder.PARAMETERS_FORMAT.write(folder / run_folder.PARAMETERS_NAME, parameters)
     with (
         console.copied_to(folder / run_folder.LOG_NAME),
@@ -242,7 +254,7 @@ def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str
     """Evaluate the restored policy for at least so many steps, or with 0 for the preset's evaluation."""
     assert options.restore
     path = find_checkpoint(options.restore)
-    policy = plan.domain.check_compatibility(str(path), read_policy(path), plan.spec)
+    policy = plan.domain.check_compatibility(str(path), read_policy(options.restore), plan.spec)
     length = EnvironmentSteps(least_steps) if least_steps else plan.schedule.evaluation_steps
     if not length.num_steps:
         raise plan.schedule.error("evaluation_steps", "it is 0, so there is nothing to do. Use --evaluate STEPS.")

@@ -13,6 +13,7 @@ from typing import Any
 
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
+from coach_ext.core.plain import with_defaults
 from coach_ext.core.signals import (
     CONSTANT_ERROR,
     EVALUATION_REWARD,
@@ -24,12 +25,12 @@ from coach_ext.core.signals import (
     VALIDATION_ERROR,
     Row,
 )
-from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME
+from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME, RESULT_FORMAT, RESULT_NAME
 
 CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
-PARAMETERS_NAME, RESULT_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "result.json", "log.txt"
+PARAMETERS_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "log.txt"
 EXPORT_NAME, TEST_FOLDER, REPLAY_FOLDER = "model.onnx", "benchmark", "replay"
-PARAMETERS_FORMAT, RESULT_FORMAT = Format("parameter list", 1), Format("result", 1, {"status": str})
+PARAMETERS_FORMAT = Format("parameter list", 3, {"without_effect?": list[str]})
 #: The scores of a test suite's episode, each with the factor that takes it to the scale of 0 to 100.
 SUITE_METRICS = {"success": 100, "success_without_collision": 100, "route_completion": 1, "driving_score": 1}
 _LOCK_NAME, _MOST_FALSE_STARTS = ".running", 100
@@ -149,6 +150,12 @@ def result_in(run: Path) -> dict[str, Any]:
     """Empty before the run has begun. A run that says that it is running, and is not, has the status "died"."""
     result = RESULT_FORMAT.read(run / RESULT_NAME) if (run / RESULT_NAME).is_file() else {}
     return result | {"status": "died"} if result.get("status") == "running" and not _is_running(run) else result
+
+
+def read_parameters(run: Path) -> dict[str, Any]:
+    """Return a run's parameters, or nothing if it has none. Up to version 2, the file left some defaults out."""
+    path = run / PARAMETERS_NAME
+    return dict(with_defaults(PARAMETERS_FORMAT.read(path))) if path.is_file() else {}
 
 
 def continued_run(run: Path) -> Path:

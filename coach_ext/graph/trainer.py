@@ -14,8 +14,9 @@ from coach_ext.core import console, interrupts
 from coach_ext.core.errors import RunError
 from coach_ext.core.files import copy_whole
 from coach_ext.core.plain import to_json
+from coach_ext.core.provenance import Provenance
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, RunPhase, TrainingSteps
-from coach_ext.core.signals import CONSTANT_ERROR, FITNESS, INTERVENTIONS, VALIDATION_ERROR, Row
+from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, INTERVENTIONS, VALIDATION_ERROR, Row
 from coach_ext.data.replay import Replay
 from coach_ext.environments.exploration import RandomActor, exploring
 from coach_ext.environments.loop import Actor, play
@@ -80,12 +81,12 @@ def heat_up(run: Run, actor: Actor, replay: Replay | None) -> None:
 
 
 class Trainer:
-    def __init__(self, run: Run, agent: Agent, options: RunOptions) -> None:
+    def __init__(self, run: Run, agent: Agent, options: RunOptions, provenance: Provenance) -> None:
+        self._provenance = provenance
         self._run, self._agent, self._options, self._plan, self._progress = run, agent, options, run.plan, run.progress
         self._last, self._best = (run.folder / CHECKPOINT_FOLDER / name for name in (LAST_NAME, BEST_NAME))
         self._kept_replay = agent.replay if agent.replay and agent.replay.is_kept and options.saves_replay else None
         self._conditions = run.plan.domain.conditions(run.label)
-        self._ranking: dict[str, str] = {}
         self._saved_at = time.monotonic()
         self._state = ScheduleState()
         #: Whether the run that is continued had been cut short, so that its last evaluation may have ended it.
@@ -93,9 +94,12 @@ class Trainer:
         #: Until `begin` has run, the folder lacks what a checkpoint would rely on.
         self._may_save = self._is_unsafe = False
 
-    def begin(self, restored: Checkpoint | None, path: Path | None) -> None:
-        """Take over an earlier run, if there is one. Its checkpoint comes last, since that makes the folder a run."""
-        best = self._carry_over(restored, path) if restored and path else None
+    def begin(self, restored: Checkpoint | None, path: Path | None, is_changed: bool = False) -> None:
+        """Take over an earlier run, if there is one. Its checkpoint comes last, since that makes the folder a run.
+
+        If the run `is_changed` from now on, its earlier scores no longer hold, and the best policy is chosen anew.
+        """
+        best = self._carry_over(restored, path, is_changed) if restored and path else None
         self._progress.conditions = self._conditions
         self._agent.begin(self._run.folder, path and path.resolve().parents[1])
         with interrupts.deferred():
@@ -105,10 +109,11 @@ class Trainer:
             if restored:
                 self._save()
 
-    def _carry_over(self, restored: Checkpoint, path: Path) -> Path | None:
+    def _carry_over(self, restored: Checkpoint, path: Path, is_changed: bool) -> Path | None:
         """Continue the curve and the replay. Returns the best policy, if the whole run was given and that holds."""
         progress, replay, earlier = self._progress, self._agent.replay, result_in(path.resolve().parents[1])
-        self._ranking, self._was_cut = restored.ranking, bool(restored.schedule) and earlier.get("status") != "finished"
+        self._run.ranking = restored.ranking
+        self._was_cut = bool(restored.schedule) and earlier.get("status") != "finished"
         self._state = restored.schedule or ScheduleState(self._counts() if progress.training_steps else [])
         self._run.last_evaluation = self._state.last_evaluation
         for row in restored.curve:
@@ -117,14 +122,16 @@ class Trainer:
         best = path if progress.best_training_steps == progress.training_steps else path.with_name(BEST_NAME)
         # Where a checkpoint does not say, its run's result still tells which simulator gave the scores.
         is_other_label = earlier.get("backend_label", self._run.label) != self._run.label
-        if moved := progress.conditions != self._conditions if progress.conditions else is_other_label:
+        moved = progress.conditions != self._conditions if progress.conditions else is_other_label
+        if moved:
             console.warn("It was trained in another environment, so its best policy and any replay are left behind.")
         if self._kept_replay and not moved:
             folder = self._last.with_name(REPLAY_FOLDER)
             self._kept_replay.restore(path.with_name(REPLAY_FOLDER), progress.replay_rows, folder)
         elif replay and replay.is_kept:
             replay.begin_at(progress.replay_rows)
-        if path != self._options.restore and best.exists() and not moved and progress.best_score is not None:
+        is_whole_run = path != self._options.restore
+        if is_whole_run and best.exists() and not (moved or is_changed) and progress.best_score is not None:
             return best
         progress.forget_best()
         self._was_cut, self._run.last_evaluation = False, {}
@@ -142,7 +149,7 @@ class Trainer:
         with contextlib.closing(Player(self._run, explorer, RunPhase.TRAIN, agent.replay)) as player:
             self._improve(player)
         agent.finish(self._run.folder)
-        if not plan.schedule.evaluation_steps.num_steps and progress.best_validation_error is not None:
+        if self._run.ranking in (VALIDATION_ERROR, INTERVENTIONS) and progress.best_validation_error is not None:
             console.say(
                 f"The best policy, from step {progress.best_training_steps:,}, has a validation error of "
                 f"{progress.best_validation_error:.3f} (constant predictor {progress.constant_validation_error:.3f})."
@@ -188,6 +195,8 @@ class Trainer:
     def _is_due(self) -> bool:
         """It follows from what a checkpoint holds, so an evaluation that was cut short is repeated."""
         period = self._plan.schedule.steps_between_evaluation_periods
+        if period is None:
+            return False
         before = self._count(period, self._state.evaluated_at or [0, 0, 0])
         return self._count(period) // period.num_steps > before // period.num_steps
 
@@ -256,9 +265,16 @@ class Trainer:
                 self._progress.replay_rows = replay.count
             network, layout = plan.agent._network, plan.network_layout
             checkpoint = Checkpoint(
-                self._progress, self._run.curve.rows, self._agent.state(), to_json(network and network.resolved()),
-                layout.spaces if layout else {}, layout.command if layout else None, self._ranking, self._state,
-            )  # fmt: skip
+                progress=self._progress,
+                curve=self._run.curve.rows,
+                state=self._agent.state(),
+                network=to_json(network and network._resolved()),
+                spaces=layout.spaces if layout else {},
+                command=layout.command if layout else None,
+                ranking=self._run.ranking,
+                schedule=self._state,
+                provenance=self._provenance,
+            )
             write_checkpoint(self._last, policy, checkpoint)
             if replay:
                 replay.prune(self._last.with_name(REPLAY_FOLDER))
@@ -291,14 +307,24 @@ class Trainer:
         if self._options.watcher:
             self._options.watcher(run)
 
+    def _ranking_of(self, row: Row) -> str:
+        """A reward says little of a policy that has learnt only from the pictures of another world."""
+        is_stranger = (
+            self._plan.domain.is_foreign(self._agent.spec.data_origin) and not self._plan.agent._learns_by_acting
+        )
+        if is_stranger and VALIDATION_ERROR in row:
+            row = {name: value for name, value in row.items() if name not in (FITNESS, EVALUATION_REWARD)}
+        return ranking_signal(row)
+
     def _rank(self, row: Row, policy: SavedPolicy) -> None:
         run, progress = self._run, self._progress
         self._log(row)
-        ranking = {"signal": ranking_signal(row), "source": self._agent._score_source()}
-        if progress.best_score is not None and ranking != ranking | self._ranking:
-            console.warn(f"Earlier scores ({self._ranking['signal']}) are not comparable, so the best is chosen anew.")
+        ranking = self._ranking_of(row)
+        if progress.best_score is not None and ranking != run.ranking:
+            console.warn(f"Earlier scores ({run.ranking}) are not comparable, so the best is chosen anew.")
             progress.forget_best()
-        self._ranking, is_best = ranking, progress.rank(row, self._plan.target.min_reward_threshold)
+        run.ranking = ranking
+        is_best = progress.rank(row, ranking, self._plan.target.min_reward_threshold)
         self._state.evaluated_at, self._state.last_evaluation = self._counts(), run.last_evaluation
         self._save(policy)
         if is_best:

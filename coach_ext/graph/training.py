@@ -11,20 +11,40 @@ import numpy as np
 
 from coach_ext.agents.base import Agent, Plan
 from coach_ext.agents.registry import agent_class
-from coach_ext.core import console, interrupts
+from coach_ext.core import console, interrupts, trust
+from coach_ext.core.declared import is_users
 from coach_ext.core.errors import InputError
-from coach_ext.core.experiment import Experiment
+from coach_ext.core.experiment import Experiment, own_parts
+from coach_ext.core.provenance import Provenance
 from coach_ext.core.schedules import EnvironmentEpisodes, RunPhase
+from coach_ext.core.signals import EVALUATION_REWARD, FITNESS
 from coach_ext.core.stored import reading
 from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.graph.checkpoints import Checkpoint, Progress, read_checkpoint
+from coach_ext.graph.continuing import Continuation, stored_provenance
 from coach_ext.graph.export import export
+from coach_ext.graph.plan import check_training
+from coach_ext.graph.provenance import (
+    WITHOUT_EFFECT,
+    input_digests,
+    run_parameters,
+    settings_provenance,
+    starting_policies,
+)
 from coach_ext.graph.run import Run, RunOptions, evaluate, fresh_seed, open_run
-from coach_ext.graph.run_folder import EXPORT_NAME, SUITE_METRICS, TEST_FOLDER, continued_run
+from coach_ext.graph.run_folder import EXPORT_NAME, SUITE_METRICS, TEST_FOLDER, continued_run, result_in
 from coach_ext.graph.trainer import Trainer
 from coach_ext.networks.resnet import read_pretrained
-from coach_ext.policy.saved import LAST_NAME, USE_ANOTHER, find_checkpoint, read_policy
+from coach_ext.policy.history import History, Places
+from coach_ext.policy.saved import (
+    LAST_NAME,
+    USE_ANOTHER,
+    find_checkpoint,
+    read_history,
+    read_policy,
+    trained_checkpoint,
+)
 
 #: Every run is tested in the worlds of this seed, so that runs differ in their policies alone.
 TEST_SEED = 0
@@ -56,7 +76,7 @@ def find_start(plan: Plan, restore: Path | None) -> Start:
         else Path(named)
     )
     try:
-        path = find_checkpoint(source.expanduser())
+        path = trained_checkpoint(source.expanduser())
         return Start(path, initial=read_checkpoint(path), pretrained=pretrained)
     except InputError as error:
         raise network.error("initial_policy", str(error)) from None
@@ -91,28 +111,91 @@ def load_start(start: Start, agent: Agent, plan: Plan) -> None:
         console.say(f"Fine-tuning {start.path}." + (f" Not taken from it: {', '.join(fresh)}." if fresh else ""))
 
 
+def _history(start: Start, agent: Agent, plan: Plan) -> History:
+    """Return all that the run's policies have learnt from: its data, its first weights, and its own episodes."""
+    history = agent.spec.history
+    if not agent._inputs.datasets:
+        history = History(Places())
+    if start.path:
+        earlier = read_history(start.path)
+        history = history.after(earlier) if agent._inputs.datasets else earlier
+    history = plan.domain.with_own_history(history, plan.agent, plan.schedule)
+    return History() if history == History(Places()) else history
+
+
+def _sources(plan: Plan, start: Start, agent: Agent, digests: dict[str, Any], changed: list[str]) -> dict[str, Any]:
+    """Return what result.json says of the run's data, code and first weights."""
+    data = [
+        {"folder": str(store.folder), "frames": len(store), "sha256": store.digest} for store in agent._inputs.datasets
+    ]
+    if start.restored and start.path:  # The policies that it began from may be gone by now.
+        earlier = result_in(start.path.resolve().parents[1])
+        policies, changed = earlier.get("policies", {}), [*earlier.get("changes", []), *changed]
+    else:
+        policies = starting_policies(plan)
+    return {"data": data, "policies": policies, "code_sha256": digests["code_sha256"], "changes": changed}
+
+
+def _trust_own_parts(plan: Plan) -> None:
+    """The user has run these files by training with them, so the run's policies may import them later."""
+    for _, part in own_parts([plan.agent, list(plan.spec.action_filters)]):
+        if is_users(part):
+            trust.remember_file_as_own(part._file)
+
+
 def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
     kind = agent_class(plan.agent)
+    check_training(plan)
     if options.cluster:
         kind._check_workers(plan, options.cluster)
     options = replace(options, restore=options.restore and continued_run(options.restore))
     start = find_start(plan, options.restore)
     progress = start.restored.progress if start.restored else Progress(0)
+    parameters, continuation = run_parameters(plan), None
+    if start.restored and start.path:
+        stored = stored_provenance(start.restored, start.path)
+        continuation = Continuation(
+            start.path, start.restored, stored, parameters[WITHOUT_EFFECT], options.allows_changes
+        )
     progress.seed = progress.seed if options.seed is None else options.seed
+    settings = settings_provenance(parameters, progress.seed)
+    if continuation:  # Before any dataset is recorded for settings that would be refused.
+        continuation.require_same(settings)
     with interrupts.handled(signal.SIGINT), contextlib.ExitStack() as held:
-        load_start(start, agent := kind(plan, progress.seed, held, options.cluster), plan)
+        agent = kind(plan, progress.seed, held, options.cluster)
+        digests = input_digests(plan, agent._inputs)
+        if continuation:
+            continuation.require_same(Provenance(digests))
+            continuation.require_whole(agent, options.saves_replay)
+        changed = continuation.accepted if continuation else []
+        load_start(start, agent, plan)
+        agent.spec = replace(agent.spec, history=_history(start, agent, plan))
+        sources = _sources(plan, start, agent, digests, changed)
         run = held.enter_context(open_run(plan, options, progress, agent.spec.data_origin))
-        held.enter_context((trainer := Trainer(run, agent, options)).saving_if_stopped())
+        run.sources = sources
+        _trust_own_parts(plan)
+        trainer = Trainer(run, agent, options, settings | digests)
+        held.enter_context(trainer.saving_if_stopped())
         if start.restored:
             console.say(f"Restored {start.path}, at training step {progress.training_steps:,}.")
         size = f"{plan.layout.trainable_weights:,} weights " if plan.network_layout else ""
         console.say(f"Training {size}on {agent._learns_from() or run.label}, in {run.folder}.")
-        trainer.begin(start.restored, start.path if start.restored else None)
+        trainer.begin(start.restored, start.path if start.restored else None, is_changed=bool(changed))
         trainer.follow_schedule()
         if options.export:
             export(run.folder, run.folder / EXPORT_NAME)
+        if options.scores_afresh and run.ranking in (FITNESS, EVALUATION_REWARD):
+            run.verdict["fresh_score"] = _fresh_score(run, agent)
         _test_best_policy(run)
         return run.finish()
+
+
+def _fresh_score(run: Run, agent: Agent) -> float:
+    """Score the best policy as its evaluations did, on episodes that are the same for every run and are no test's."""
+    plan, seed = run.plan, fresh_seed(TEST_SEED, "sweep")
+    found = evaluate(plan, read_policy(run.folder), plan.schedule.evaluation_steps, seed, run.folder, run.label)
+    fitness = agent.fitness([plan.domain.summary(result) for result in found.results])
+    return found.reward if fitness is None else float(fitness)
 
 
 def _test_best_policy(run: Run) -> None:

@@ -11,7 +11,6 @@ from coach_ext.core.declared import NonNegative
 from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError
 from coach_ext.graph.manager import BasicRLGraphManager
-from coach_ext.loader.coach_tasks import plain_replay_size
 from coach_ext.networks import layers
 from coach_ext.networks import parameters as network
 from coach_ext.networks.heads.base import Head
@@ -61,10 +60,10 @@ class NetworkParameters(network.NetworkParameters):
     loss_weights: Sequence[NonNegative] | None = None
     rescale_gradient_from_head_by_factor: Sequence[NonNegative] | None = None
 
-    def heads(self) -> list[Head]:
+    def _heads(self) -> list[Head]:
         heads = [
             dataclasses.replace(head, num_output_head_copies=1)
-            for head in super().heads()
+            for head in super()._heads()
             for _ in range(head.num_output_head_copies)
         ]
         for name, field in (("loss_weights", "loss_weight"), ("rescale_gradient_from_head_by_factor",) * 2):
@@ -147,9 +146,8 @@ def town_name(level: str) -> str:
 
 
 def rename(graph: BasicRLGraphManager) -> None:
-    """Respell Coach's towns, the suite's camera and the replay's size. Misfits are left to validation."""
+    """Respell Coach's towns and the suite's camera. Misfits are left to validation."""
     environment, parameters = graph.env_params, graph.agent_params
-    plain_replay_size(parameters)
     if not isinstance(environment, CarlaEnvironmentParameters) or not isinstance(parameters, agent.CILAgentParameters):
         return
     if isinstance(environment.level, str) and environment.level.lower() in _LEVELS:

@@ -5,10 +5,11 @@ from typing import Any
 
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.core.origins import declared_at
+from coach_ext.core.origins import OVERRIDE, declared_at
 from coach_ext.core.plain import declared_classes
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.parameters.driving import OFFICIAL_SUITES, Longest6, Town05Long
+from coach_ext.parameters.run_length import LengthKeeper
 
 _ROOTS = (
     "schedule_params",
@@ -35,8 +36,21 @@ def value_at_path(graph: BasicRLGraphManager, node: ast.expr) -> Any:
     return getattr(holder, key) if isinstance(holder, Declared) else holder[key]
 
 
-def apply_overrides(graph: BasicRLGraphManager, text: str, source: str = "-cp") -> None:
-    """`source` is for messages."""
+def apply_overrides(graph: BasicRLGraphManager, *texts: str) -> None:
+    """Apply the texts in order. What lasted as long as the run still does afterwards."""
+    if not any(texts):
+        return
+    lengths = LengthKeeper(graph.agent_params, graph.schedule_params)
+    for text in texts:
+        assign_fields(graph, text)
+    if graph.schedule_params.improve_steps != lengths.length:
+        graph.agent_params.validate()
+        graph.schedule_params.validate()
+        lengths.follow(graph.agent_params, graph.schedule_params)
+
+
+def assign_fields(graph: BasicRLGraphManager, text: str, source: str = OVERRIDE) -> None:
+    """Carry out the assignments of one text. `source` is for messages."""
     for statement in statements_of(text, source):
         origin = f"{source} {ast.unparse(statement)}"
         try:

@@ -16,6 +16,7 @@ from coach_ext.core.plain import to_json
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader import coach_spellings
 from coach_ext.loader.coach_modules import MODULE_NAMES, coach_imports
+from coach_ext.loader.coach_tasks import plain_replay_size
 from coach_ext.loader.overrides import apply_overrides
 from coach_ext.parameters.driving import (
     LEADERBOARD_SUITES,
@@ -53,11 +54,11 @@ def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = (
     path, variable = _find(os.fspath(name))
     graph = _pick(_run(path), path, variable or "graph_manager", BasicRLGraphManager)
     texts = [overrides] if isinstance(overrides, str) else overrides
-    graph.follow_level()
-    for text in texts:
-        apply_overrides(graph, text)
-    for text in texts if graph.follow_level() else ():  # They have chosen another level, and hold for it too.
-        apply_overrides(graph, text)
+    plain_replay_size(graph.agent_params)
+    graph._follow_level()
+    apply_overrides(graph, *texts)
+    if graph._follow_level():  # They have chosen another level, and hold for it too.
+        apply_overrides(graph, *texts)
     coach_spellings.rename(graph)
     graph.name = graph.name or path.stem
     return graph

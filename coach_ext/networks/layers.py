@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal, NamedTuple
 
-from coach_ext.core.declared import Declared, Few, PositiveCount, Rate, Size, added_field, is_users
+from coach_ext.core.declared import Declared, Few, PositiveCount, Rate, Size, is_users
 from coach_ext.core.errors import InputError
 from coach_ext.networks.framework import Model, Tensor, keras
 from coach_ext.networks.internals import one_kernel_batch_norm
@@ -176,7 +176,7 @@ class Conv2d(_WeightedLayer):
     kernel_size: PositiveCount
     strides: PositiveCount = 1
     _: KW_ONLY
-    padding: Literal["valid", "same"] = added_field(default="valid")
+    padding: Literal["valid", "same"] = "valid"
 
     def build(self, values: Tensor) -> Tensor:
         settings = self.num_filters, self.kernel_size, self.strides, self.padding

@@ -223,7 +223,7 @@ def _grouped(network: NetworkParameters) -> dict[str, list[Head]]:
     """By name, each head's branches. The heads of one kind that give the action are the branches of one."""
     groups: dict[str, list[Head]] = {}
     # Speed heads come last, as they do in stored checkpoints.
-    for declared in sorted(network.heads(), key=lambda head: head._group == SpeedHeadParameters._group):
+    for declared in sorted(network._heads(), key=lambda head: head._group == SpeedHeadParameters._group):
         for head in declared._parts():
             kind = head._name
             names = itertools.chain([kind], (f"{kind} {number}" for number in itertools.count(1)))

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
 from typing import Any
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, Rate, Size, added_field
+from coach_ext.core.declared import Declared, NonNegative, Positive, Rate, Size
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import Schedule
 from coach_ext.networks.heads.base import Head
@@ -27,7 +27,7 @@ class InputEmbedderParameters(Block):
 
     _: KW_ONLY
     input_rescaling: Positive | None = None
-    normalised: bool = added_field(default=False)
+    normalised: bool = False
 
     def check(self) -> None:
         if self.normalised and self.input_rescaling:
@@ -89,24 +89,20 @@ class NetworkParameters(Declared):
     initial_policy: str | Path | Experiment | None = None
     frozen: Sequence[str] = ()
     mixed_precision: bool = False
-    bfloat16: bool | None = added_field(default=None)
-    weight_decay: NonNegative = added_field(default=0.0)
-    weight_averaging: Rate = added_field(default=0.0)
+    bfloat16: bool | None = None
+    weight_decay: NonNegative = 0.0
+    weight_averaging: Rate = 0.0
 
-    def heads(self) -> list[Head]:
+    def _heads(self) -> list[Head]:
         """The heads as they are built."""
         return list(self.heads_parameters)
 
-    def resolved(self) -> "NetworkParameters":
+    def _resolved(self) -> "NetworkParameters":
         """The same network in this class's own fields, whatever a subclass has added to spell it."""
         fields: dict[str, Any] = {name: getattr(self, name) for name in NetworkParameters.field_names()}
         if isinstance(self.initial_policy, Experiment):
             fields["initial_policy"] = "a preset"
-        return replace(NetworkParameters(**fields), heads_parameters=self.heads())
-
-    @property
-    def branch_count(self) -> int:
-        return sum(head.num_output_head_copies for head in self.heads() if head.acts)
+        return replace(NetworkParameters(**fields), heads_parameters=self._heads())
 
     def check(self) -> None:
         if not self.input_embedders_parameters:

@@ -5,11 +5,18 @@ from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Range, Rate, Share, added_field
+from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Range, Rate, Share
 from coach_ext.core.driving_spaces import CAMERA, SIDE_CAMERAS
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.experiment import Experiment
-from coach_ext.core.schedules import ConstantSchedule, EnvironmentEpisodes, EnvironmentSteps, Schedule, TrainingSteps
+from coach_ext.core.schedules import (
+    ConstantSchedule,
+    EnvironmentEpisodes,
+    EnvironmentSteps,
+    Rounds,
+    Schedule,
+    TrainingSteps,
+)
 from coach_ext.core.spaces import Space
 from coach_ext.data.compression import Compression
 from coach_ext.filters.action import ActionFilter, AntiStall
@@ -31,6 +38,8 @@ class AdditiveNoiseParameters(Declared):
         noise_as_percentage_from_action_space: Whether the deviations are shares of each action's range, or absolute.
     """
 
+    _schedule_units: ClassVar[dict[str, type]] = {"noise_schedule": EnvironmentSteps}
+
     _: KW_ONLY
     noise_schedule: Schedule = field(default_factory=lambda: ConstantSchedule(0.1))
     evaluation_noise: NonNegative = 0.0
@@ -42,8 +51,8 @@ class DatasetParameters(Declared):
 
     Args:
         load_memory_from_file_path: A dataset or a recording that must exist. `--dataset` sets it.
-        default_dataset_path: The dataset that is used when none is named. It is recorded if it is absent. In a task,
-            each level and expert gets a folder inside it.
+        default_dataset_path: The dataset that is used when none is named. It is recorded if it is absent, and one with
+            other settings is recorded beside it. In a task, each gets a folder inside it.
         mixed_datasets: Further datasets, as {path: weight}. The weight is a dataset's chance of supplying a frame, next
             to 1 for the main one. Validation uses only the main one.
         validation_share: The share of episodes that are held out, when the dataset marks none for validation.
@@ -57,8 +66,8 @@ class DatasetParameters(Declared):
     default_dataset_path: str | Path | None = None
     mixed_datasets: dict[str | Path, Positive] = field(default_factory=dict)
     validation_share: Rate = 0.1
-    compression: Literal["png", "jpeg"] | None = added_field(default=None)
-    jpeg_quality: Annotated[int, Range("from 1 to 100", 1, 100)] = added_field(default=85)
+    compression: Literal["png", "jpeg"] | None = None
+    jpeg_quality: Annotated[int, Range("from 1 to 100", 1, 100)] = 85
 
 
 class MemoryParameters(DatasetParameters):
@@ -86,7 +95,7 @@ class MemoryParameters(DatasetParameters):
     steering_balance: Share = 0.0
     side_camera_share: Share = 0.0
     side_camera_steering: Share = 0.3
-    class_weights: dict[str, Positive] = added_field(default_factory=dict)
+    class_weights: dict[str, Positive] = field(default_factory=dict)
 
     def check(self) -> None:
         if self.waiting_frame_weight == 0:
@@ -136,7 +145,7 @@ class AgentParameters(Declared):
     _: KW_ONLY
     algorithm: AlgorithmParameters = field(default_factory=AlgorithmParameters)
     input_filter: InputFilter = field(default_factory=InputFilter)
-    action_filters: Sequence[ActionFilter] = added_field(default_factory=list)
+    action_filters: Sequence[ActionFilter] = field(default_factory=list)
 
     @property
     def _network(self) -> NetworkParameters | None:
@@ -159,6 +168,11 @@ class AgentParameters(Declared):
     @property
     def _rounds(self) -> "RoundParameters | None":
         return None
+
+    @property
+    def _learns_by_acting(self) -> bool:
+        """Whether episodes of its own have a say in its weights."""
+        return True
 
     def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
         """The chains of observations for which the preset has none."""
@@ -219,6 +233,8 @@ class RoundParameters(Declared):
             policy's in that frame, summed over the actions, and at most 1.
     """
 
+    _schedule_units: ClassVar[dict[str, type]] = {"expert_share": Rounds}
+
     _: KW_ONLY
     steps_between_rounds: TrainingSteps = field(default_factory=lambda: TrainingSteps(500))
     frames_per_round: PositiveCount = 10_000
@@ -241,6 +257,10 @@ class ImitationParameters(NetworkAgentParameters):
     @property
     def _datasets(self) -> DatasetParameters:
         return cast(DatasetParameters, vars(self)["memory"])
+
+    @property
+    def _learns_by_acting(self) -> bool:
+        return self._rounds is not None
 
 
 class CILAgentParameters(ImitationParameters):
@@ -265,8 +285,8 @@ class CILAgentParameters(ImitationParameters):
     exploration: AdditiveNoiseParameters = field(default_factory=AdditiveNoiseParameters)
     augmentation: ImageAugmentation | None = None
     anti_stall: AntiStall | None = None
-    view_augmentation: ViewAugmentation | None = added_field(default=None)
-    replay_validation: bool = added_field(default=False)
+    view_augmentation: ViewAugmentation | None = None
+    replay_validation: bool = False
 
     def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
         forward = self.input_filter.observation_filters.get(CAMERA, {})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -190,6 +190,7 @@ class MBPOAgentParameters(SACAgentParameters):
     steps_between_fits: EnvironmentSteps = field(default_factory=lambda: EnvironmentSteps(250))
     rollouts_per_fit: Rows = 100_000
     rollout_length: PositiveCount | Schedule = 1
+    _schedule_units: ClassVar[dict[str, type]] = {"rollout_length": EnvironmentSteps}
     retained_fits: PositiveCount = 4
     real_share: Share = 0.05
     terminates: Callable[[np.ndarray], np.ndarray] | None = None

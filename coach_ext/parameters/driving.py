@@ -17,7 +17,7 @@ from coach_ext.core.declared import (
     PositiveCount,
     Range,
     Share,
-    added_field,
+    is_overridden,
 )
 from coach_ext.core.driving_spaces import (
     ACTION,
@@ -37,6 +37,7 @@ WeatherId = Annotated[int, Range("a CARLA 0.8 weather id, 0 to 14", 0, 14)]
 Backend = Literal["builtin", "carla08", "carla09"]
 Port = Annotated[int, Range("1 to 65533", 1, 65533)]
 TRAINING_WEATHERS = (1, 3, 6, 8)
+ALL_WEATHERS = tuple(range(15))
 _NOT_CAMERAS = {MEASUREMENTS, COMMAND, TARGET_POINT, ACTION, PUPIL_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
 #: A start spot's index, or (x, y, yaw in degrees) in CARLA's coordinates.
 Place = Count | tuple[float, float, float]
@@ -253,14 +254,24 @@ class RecordingParameters(Declared):
     pedal_noise_share: Share = 0.3
     straight_on_share: Share = 0.3
     scenery_layouts: PositiveCount = 1
-    expert: Literal["expert", "cautious_expert"] = added_field(default="expert")
-    crossing_factor: NonNegative = added_field(default=1.0)
-    variety: Share = added_field(default=0.0)
-    towns: Sequence[str] | None = added_field(default=None)
-    scenarios_per_km: Annotated[float, Range("from 0 to 100", 0, 100)] = added_field(default=0.0)
-    any_weather: bool = added_field(default=False)
+    expert: Literal["expert", "cautious_expert"] = "expert"
+    crossing_factor: NonNegative = 1.0
+    variety: Share = 0.0
+    towns: Sequence[str] | None = None
+    scenarios_per_km: Annotated[float, Range("from 0 to 100", 0, 100)] = 0.0
+    any_weather: bool = False
 
-    def without_noise(self) -> Self:
+    def _unused_fields(self) -> dict[str, str]:
+        unused = {}
+        if self.any_weather:
+            unused["weathers"] = "any_weather takes their place. Leave one of the two out."
+        if not self.steering_noise_share:
+            unused["steering_noise_peak"] = "there are no pulses. Set steering_noise_share, or leave this out."
+        if not self.max_walkers:
+            unused["crossing_factor"] = "there are no pedestrians. Set max_walkers, or leave this out."
+        return unused
+
+    def _without_noise(self) -> Self:
         """Return a copy in which neither the steering nor the pedals are disturbed."""
         return dataclasses.replace(self, steering_noise_share=0.0, pedal_noise_share=0.0, straight_on_share=0.0)
 
@@ -315,8 +326,8 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     test_suite: DrivingSuite | LeaderboardSuite | None = None
     recording: RecordingParameters = field(default_factory=RecordingParameters)
     quality: Literal["Low", "Epic"] | None = None
-    target_point: bool = added_field(default=False)
-    lane_change_commands: bool = added_field(default=False)
+    target_point: bool = False
+    lane_change_commands: bool = False
 
     @property
     def _has_servers(self) -> bool:
@@ -328,6 +339,8 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
             suite.town = level
             # Any other map has none of its routes, so it is evaluated on random ones.
             self.experiment_suite = suite if level in ("Town01", "Town02") else None
+        if self.recording.towns and is_overridden(self.recording, "towns"):
+            raise self.recording.error("towns", "-lvl chooses the one town of the recording. Leave one of the two out.")
         self.recording.towns = None
         return False
 

@@ -17,7 +17,8 @@ class ScheduleParameters(Declared):
     Args:
         heatup_steps: How long the agent plays with random actions before any training.
         improve_steps: The length of the whole run, including what a restored checkpoint has done.
-        steps_between_evaluation_periods: How long it trains between evaluations. There is also one at the end.
+        steps_between_evaluation_periods: How long it trains between evaluations. There is also one at the end, and with
+            None no other.
         evaluation_steps: The length of an evaluation. Episodes are always finished, so a number of steps is a minimum.
             With 0, validation error picks the best policy.
         early_stopping_patience: Stop after this many evaluations in a row that are no better than the best.
@@ -27,13 +28,21 @@ class ScheduleParameters(Declared):
     _: KW_ONLY
     heatup_steps: EnvironmentSteps | EnvironmentEpisodes = field(default_factory=lambda: EnvironmentSteps(0))
     improve_steps: Duration = field(default_factory=lambda: TrainingSteps(1000))
-    steps_between_evaluation_periods: Duration = field(default_factory=lambda: TrainingSteps(500))
+    steps_between_evaluation_periods: Duration | None = field(default_factory=lambda: TrainingSteps(500))
     evaluation_steps: EnvironmentSteps | EnvironmentEpisodes = field(default_factory=lambda: EnvironmentEpisodes(5))
     early_stopping_patience: PositiveCount | None = None
     stop_at_reward: float | None = None
 
+    @property
+    def _chooses_by_evaluation(self) -> bool:
+        """Whether there may be several evaluations, among whose policies the best is chosen."""
+        period, length = self.steps_between_evaluation_periods, self.improve_steps
+        if period is None or not self.evaluation_steps.num_steps:
+            return False
+        return type(period) is not type(length) or period.num_steps < length.num_steps
+
     def check(self) -> None:
-        if self.steps_between_evaluation_periods.num_steps == 0:
+        if self.steps_between_evaluation_periods and not self.steps_between_evaluation_periods.num_steps:
             raise self.error("steps_between_evaluation_periods", "nothing would be trained. Use 1 or more.")
         if self.stop_at_reward is not None and not self.evaluation_steps.num_steps:
             raise self.error("stop_at_reward", "nothing is evaluated. Set evaluation_steps, or leave this out.")

@@ -5,7 +5,7 @@ import re
 from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, Literal
 
-from coach_ext.core.declared import Count, Declared, Few, PositiveCount, added_field
+from coach_ext.core.declared import Count, Declared, Few, PositiveCount
 from coach_ext.data.transitions import OBSERVATION
 from coach_ext.filters.observation import (
     ImageObservationSpace,
@@ -56,9 +56,9 @@ class GymEnvironmentParameters(EnvironmentParameters):
     additional_simulator_parameters: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: PositiveCount | None = None
     num_envs: Few = 1
-    episode_score: Literal["sum", "highest"] = added_field(default="sum")
+    episode_score: Literal["sum", "highest"] = "sum"
 
-    def full_name(self, level: str) -> str:
+    def _full_name(self, level: str) -> str:
         """Return the level that a short name stands for.
 
         Args:
@@ -66,19 +66,19 @@ class GymEnvironmentParameters(EnvironmentParameters):
         """
         return self.levels.get(level.lower(), level)
 
-    def key_of(self, level: str) -> str:
+    def _key_of(self, level: str) -> str:
         """Return a text that is the same for all names of one level.
 
         Args:
             level: A level's short or full name.
         """
-        return self.full_name(level)
+        return self._full_name(level)
 
     def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
         return {}
 
     def _is_at(self, level: str) -> bool:
-        return isinstance(self.level, str) and self.key_of(level) == self.key_of(self.level)
+        return isinstance(self.level, str) and self._key_of(level) == self._key_of(self.level)
 
     def _choose_level(self, level: str) -> bool:
         is_other, self.level = bool(self.level) and not self._is_at(level), level
@@ -117,13 +117,13 @@ class AtariEnvironmentParameters(GymEnvironmentParameters):
         }
         return {OBSERVATION: chain} if self.observation_type == "rgb" else {}
 
-    def key_of(self, level: str) -> str:
+    def _key_of(self, level: str) -> str:
         """Return the game's name in lower case, without underscores, prefix or version.
 
         Args:
             level: A key of `levels`, a game's name, or any of its ids.
         """
-        found = ATARI_ID.fullmatch(self.full_name(level))
+        found = ATARI_ID.fullmatch(self._full_name(level))
         assert found
         return found["game"].replace("_", "").lower()
 

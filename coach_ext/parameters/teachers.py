@@ -3,9 +3,9 @@
 import abc
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
-from typing import Any
+from typing import Any, ClassVar
 
-from coach_ext.core.declared import Declared, Few, NonNegative, Positive, PositiveCount, Rows, Share, added_field
+from coach_ext.core.declared import Declared, Few, NonNegative, Positive, PositiveCount, Rows, Share
 from coach_ext.core.schedules import (
     ConstantSchedule,
     EnvironmentEpisodes,
@@ -31,6 +31,8 @@ class EGreedyParameters(Declared):
         epsilon_schedule: Epsilon in training, by the environment steps taken after the heat-up.
         evaluation_epsilon: Epsilon in evaluations.
     """
+
+    _schedule_units: ClassVar[dict[str, type]] = {"epsilon_schedule": EnvironmentSteps}
 
     _: KW_ONLY
     epsilon_schedule: Schedule = field(default_factory=lambda: LinearSchedule(1.0, 0.1, 1_000_000))
@@ -105,7 +107,7 @@ class DQNAlgorithmParameters(ReplayAlgorithmParameters):
 
     _: KW_ONLY
     double_q: bool = False
-    n_step: Few = added_field(default=1)
+    n_step: Few = 1
 
 
 class DQNAgentParameters(NetworkAgentParameters):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from coach_ext.core.declared import Declared, PositiveCount, added_field
+from coach_ext.core.declared import Declared, PositiveCount
 from coach_ext.core.schedules import RunPhase
 
 
@@ -30,7 +30,7 @@ class VideoDumpFilter(Declared, abc.ABC):
     """An episode is saved as video if every filter passes it. A filter sees only what those before it passed."""
 
     @abc.abstractmethod
-    def passes(self, candidate: VideoCandidate) -> bool:
+    def _passes(self, candidate: VideoCandidate) -> bool:
         """Say whether the episode may be saved as video.
 
         Args:
@@ -47,7 +47,7 @@ class SelectedPhaseOnlyDumpFilter(VideoDumpFilter):
 
     run_phases: RunPhase | Sequence[RunPhase]
 
-    def passes(self, candidate: VideoCandidate) -> bool:
+    def _passes(self, candidate: VideoCandidate) -> bool:
         """Say whether the episode was played in one of `run_phases`.
 
         Args:
@@ -59,7 +59,7 @@ class SelectedPhaseOnlyDumpFilter(VideoDumpFilter):
 class MaxDumpFilter(VideoDumpFilter):
     """Lets an episode be saved as video if its reward is a new best among those that reach this filter."""
 
-    def passes(self, candidate: VideoCandidate) -> bool:
+    def _passes(self, candidate: VideoCandidate) -> bool:
         """Say whether the episode's reward is a new best.
 
         Args:
@@ -77,7 +77,7 @@ class EveryNEpisodesDumpFilter(VideoDumpFilter):
 
     num_episodes_between_dumps: PositiveCount
 
-    def passes(self, candidate: VideoCandidate) -> bool:
+    def _passes(self, candidate: VideoCandidate) -> bool:
         """Say whether the episode's number is a multiple of `num_episodes_between_dumps`.
 
         Args:
@@ -112,7 +112,7 @@ class VisualizationParameters(Declared):
     print_networks_summary: bool = False
     render: bool = False
     verbosity: Literal["low", "high"] = "low"
-    wandb: bool = added_field(default=False)
+    wandb: bool = False
 
     @property
     def films(self) -> bool:

@@ -14,21 +14,27 @@ from typing import Any
 
 import numpy as np
 
+from coach_ext.core import console
 from coach_ext.core.arrays import open_zip, read_whole
 from coach_ext.core.driving_spaces import FOLLOW, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import LARGEST_DOCUMENT_BYTES, Format, replacing
 from coach_ext.core.spaces import EPISODE_START, SLOT, Space
 from coach_ext.core.stored import parse_json, reading, require, require_size
+from coach_ext.core.trust import trusting
+from coach_ext.filters.observation import resize
 from coach_ext.networks.layout import STATE_INPUT
 from coach_ext.policy import foreign
+from coach_ext.policy.history import History
 from coach_ext.policy.runtime import ExportedNetwork, OnnxNetwork, PolicyActor
 from coach_ext.policy.spec import PolicySpec
 
 CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = foreign.CHECKPOINT_FOLDER, "best.ckpt", "last.ckpt"
 #: The name of the driver that comes with the package. `tools/ship_pretrained.py` writes its file.
 PRETRAINED, PRETRAINED_FILE = "pretrained", Path(__file__).with_name("pretrained.ckpt")
-_FORMAT = Format("policy", 1)
+_FORMAT = Format("policy", 3)
+#: A run's outcome, which says whether its folder may stand for a trained policy.
+RESULT_NAME, RESULT_FORMAT = "result.json", Format("result", 3, {"status": str})
 _SPEC_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
 USE_ANOTHER = "Restore it from a copy, or use another checkpoint of coach-ext."
 #: For a policy that does not say.
@@ -90,7 +96,8 @@ class Policy:
         for name, pipeline in pipelines.items():
             rows = given.get(name, [FOLLOW] * count)
             if pipeline.raw.kind == "image":
-                batch[name] = (images := np.asarray(rows)).reshape(count, *np.atleast_3d(images[0]).shape)
+                images = np.asarray(rows)
+                batch[name] = self._as_converted(name, images.reshape(count, *np.atleast_3d(images[0]).shape))
                 sources[name] = self._image_space(name, batch[name][0])
             else:
                 batch[name] = np.stack([self._checked(name, row, pipeline.raw) for row in rows])
@@ -104,6 +111,14 @@ class Policy:
         )
         self._under_way.update(slots.tolist())
         return self._actor.act(batch, slots, sources)
+
+    def _as_converted(self, name: str, images: np.ndarray) -> np.ndarray:
+        """Resize frames of the recording's own size just as the conversion of the training data did."""
+        stored = self._spec.data_spaces.get(name, self._spec.pipelines[name].raw)
+        is_recorded_size = list(images.shape[1:3]) == self._spec.history.recorded_sizes.get(name)
+        if is_recorded_size and (images.shape[3:], images.dtype) == (stored.shape[2:], stored.dtype):
+            return resize(images, stored.shape[0], stored.shape[1], stored)
+        return images
 
     def _image_space(self, name: str, image: np.ndarray) -> Space:
         """An array does not say what it shows, so its shape must: exactly if it can, or else by its proportions."""
@@ -246,8 +261,39 @@ def read_member(path: Path, name: str) -> bytes:
         return read_whole(archive, name)
 
 
-def read_policy(path: Path) -> SavedPolicy:
+def _check_run(file: Path) -> None:
+    """Say so if a run folder's policy is not that of a finished run, and refuse one that was never evaluated."""
+    run = file.absolute().parents[1]
+    if file.parent.name != CHECKPOINT_FOLDER or not (run / RESULT_NAME).is_file():
+        return
+    result = RESULT_FORMAT.read(run / RESULT_NAME)
+    is_under_way_here = result["status"] == "running" and result.get("process_id") == os.getpid()
+    if result["status"] == "finished" or is_under_way_here:
+        return
+    state = f"The run {run} is unfinished: its status is {result['status']}"
+    if file.name != BEST_NAME:
+        raise InputError(
+            f"{state}, and none of its policies has been evaluated. Continue it with -crd, or name {file} itself."
+        )
+    console.note(f"{state}. Its best policy so far is from step {result.get('best_training_steps')}.")
+
+
+def trained_checkpoint(path: Path) -> Path:
+    """Return the file of the policy that a path stands for. A file is taken as it is, and a run must be trained."""
     file = find_checkpoint(path)
+    if file != path:
+        _check_run(file)
+    return file
+
+
+def read_history(file: Path) -> History:
+    """Return what a checkpoint's policy has learnt from, without importing any of its parts."""
+    with reading(file, USE_ANOTHER):
+        return History.from_json(_FORMAT.loads(read_member(file, _SPEC_MEMBER), file).get("history", {}))
+
+
+def read_policy(path: Path) -> SavedPolicy:
+    file = trained_checkpoint(path)
     with reading(file, USE_ANOTHER):
         if file.suffix == ".onnx":
             return _ExportedPolicy.read(file)
@@ -256,7 +302,7 @@ def read_policy(path: Path) -> SavedPolicy:
         return SavedPolicy(PolicySpec.from_json(content, foreign.stored_in(file, path)), model, file)
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
+def load_policy(path: str | os.PathLike[str], *, trust_code: bool = False) -> Policy:
     """Return a trained policy, with `act`, `act_batch` and `reset`. It needs no TensorFlow. For example::
 
         policy = coach.load_policy(result["run_folder"])
@@ -265,5 +311,8 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     Args:
         path: A run folder, which stands for its best policy; a .ckpt file; an exported .onnx file; or "pretrained", the
             driver that comes with the package.
+        trust_code: Whether the policy may import its filters from a file in the present folder that you have not
+            trained with yourself.
     """
-    return Policy(read_policy(Path(path).expanduser()))
+    with trusting(trust_code):
+        return Policy(read_policy(Path(path).expanduser()))

@@ -8,16 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from coach_ext.core.declared import Count
+from coach_ext.core.declared import Count, Declared, is_users
 from coach_ext.core.driving_spaces import ACTION, COMMAND
 from coach_ext.core.own_classes import StoredIn
 from coach_ext.core.plain import from_json, to_json
 from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
 from coach_ext.core.stored import require, require_shape, require_size
 from coach_ext.data.task import Task
-from coach_ext.filters.action import ActionFilter, AntiStall, AntiStallFilter, Limits, PedalFilter, has_pedals
+from coach_ext.filters.action import ActionFilter, AntiStall, Limits, PedalFilter, has_pedals
 from coach_ext.filters.observation import ObservationFilter, ObservationStackingFilter
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.policy.history import History
 
 _LONGEST_STACK_STEPS = 10_000
 _PART = {"class": str}
@@ -70,6 +71,7 @@ class PolicySpec:
     network_state_size: int = 0
     #: The highest speed in the training data, if that is known.
     top_speed_mps: float | None = None
+    history: History = dataclasses.field(default_factory=History)
 
     @property
     def takes_entries(self) -> bool:
@@ -89,13 +91,19 @@ class PolicySpec:
             *self.action_filters,
             Limits(),
             *pedals,
-            *([AntiStallFilter(self.anti_stall)] if self.anti_stall else []),
+            *([self.anti_stall] if self.anti_stall else []),
         ]
 
     @functools.cached_property
     def state_ends(self) -> list[int]:
         """The policy's state is the network's and then each filter's. These are where the parts end."""
         return np.cumsum([self.network_state_size, *(step.state_size(self.spaces) for step in self.chain)]).tolist()
+
+    @property
+    def users_filters(self) -> list[Declared]:
+        """Those whose code is not ours, and so is not stored with the policy."""
+        observing = [step for pipeline in self.pipelines.values() for step in pipeline.filters.values()]
+        return [step for step in (*observing, *self.action_filters) if is_users(step)]
 
     @property
     def inputs(self) -> dict[str, Pipeline]:
@@ -109,6 +117,7 @@ class PolicySpec:
             "action_filters": to_json(self.action_filters),
             "network_state_size": self.network_state_size,
             "top_speed_mps": self.top_speed_mps,
+            "history": None if self.history == History() else self.history.to_json(),
         }
         return {
             "pipelines": {name: pipeline.to_json() for name, pipeline in self.pipelines.items()},
@@ -138,6 +147,7 @@ class PolicySpec:
             from_json(content.get("action_filters", []), list[ActionFilter], source),
             content.get("network_state_size", 0),
             content.get("top_speed_mps"),
+            History.from_json(content.get("history", {})),
         )
         for space in (spec.actions, *(spec.task.observations.values() if spec.task else ())):
             space.require_consistent()

@@ -47,10 +47,11 @@ def _cells(methods: Sequence[Method], notes: list[str]) -> dict[Line, dict[int, 
                 cells.setdefault(line, {}).setdefault(place, []).append(sample)
     for line, row in cells.items():
         for place, found in row.items():
-            alike = grouped(found, lambda sample: sample.tests)
+            alike = grouped(found, lambda sample: (sample.tests, sample.versions))
             row[place] = max(alike, key=lambda group: (len(group), len(group[0].tests)))
             if len(alike) > 1:
-                notes.append(f"{methods[place].name}: seeds that drove other episodes of {line.suite} are left out.")
+                others = f"other episodes of {line.suite}, or in another version of the simulator or the criteria,"
+                notes.append(f"{methods[place].name}: seeds that drove {others} are left out.")
         if line.condition == BEST_EVALUATION:
             notes.append(
                 "The best evaluation chose the policy, in each seed's own episodes, so it flatters. "
@@ -63,7 +64,7 @@ def _cells(methods: Sequence[Method], notes: list[str]) -> dict[Line, dict[int, 
                 "The validation errors are of different datasets or shares of them, so they may not be comparable."
                 if line.metric == "validation_error"
                 else f"{line.suite or 'The final test'} was not played in the same worlds by all seeds, "
-                "which adds to the deviations. The first release tested each run in the worlds of its own seed."
+                "which adds to the deviations."
             )
     return cells
 
@@ -87,16 +88,6 @@ def _difference(line: Line, first: Sequence[Sample], other: Sequence[Sample]) ->
 def compare_methods(methods: Sequence[Method], notes: Sequence[str] = ()) -> Comparison:
     records, said = [], list(notes)
     cells, metrics = _cells(methods, said), [*SUITE_METRICS, "reward", "validation_error"]
-    for rivals in grouped(methods, lambda method: method.backend_label):
-        played = [
-            item.index["settings"]
-            for method in rivals
-            for seed in method.seeds
-            for item in seed.benchmarks
-            if item.index
-        ]
-        if len({repr([settings.get("simulator"), settings.get("quality")]) for settings in played}) > 1:
-            said.append(f"Scores on {rivals[0].backend_label} come from different versions or quality levels of it.")
     suites = list(dict.fromkeys(line.suite for line in cells))
     for line in sorted(cells, key=lambda line: (not line.suite, suites.index(line.suite), metrics.index(line.metric))):
         for place, samples in (row := cells[line]).items():
@@ -115,6 +106,11 @@ def compare_methods(methods: Sequence[Method], notes: Sequence[str] = ()) -> Com
                 said.append(f"{pair} were scored on different backends or tasks, so no difference is given.")
             elif place and (0 not in row or row[0][0].tests != samples[0].tests):
                 said.append(f"Where {pair} did not play the same episodes, no difference is given.")
+            elif place and row[0][0].versions != samples[0].versions:
+                said.append(
+                    f"{pair} were scored by different versions or quality levels of the simulator or its criteria, "
+                    "so no difference is given."
+                )
             elif place:
                 record |= _difference(line, row[0], samples)
                 if record["significant"] is None:

@@ -1,5 +1,6 @@
 """Sorts runs and benchmarks into experiments, each with one result for each seed."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
@@ -9,9 +10,16 @@ from typing import Any, TypeVar
 
 from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError
+from coach_ext.core.provenance import flattened
 from coach_ext.core.stored import reading, require_shape
-from coach_ext.driving.benchmark.folder import BenchmarkResult, benchmarks_in, read_benchmark
-from coach_ext.graph.run_folder import PARAMETERS_FORMAT, PARAMETERS_NAME, RESULT_NAME, TEST_FOLDER, result_in
+from coach_ext.driving.benchmark.folder import BenchmarkResult, benchmarks_in, missing_episodes, read_benchmark
+from coach_ext.graph.provenance import INCIDENTAL, WITHOUT_EFFECT, is_below
+from coach_ext.graph.run_folder import (
+    RESULT_NAME,
+    TEST_FOLDER,
+    read_parameters,
+    result_in,
+)
 from coach_ext.report.sources import find_paths, is_run, read_results, short_names
 
 Item = TypeVar("Item")
@@ -21,12 +29,17 @@ _RESULT = {
     "seed": int,
     "training_steps": int,
     "test_seed?": int,
+    "data?": [{"frames": int, "sha256": str}],
+    "policies?": dict[str, dict[str, str | int | None]],
+    "code_sha256?": str | None,
+    "changes?": list[str],
     **{f"{name}?": float | None for name in ("test_reward", "best_evaluation_reward", "best_validation_error")},
 }
-#: Settings that say what is shown or where the work is done, and not what is learnt.
-_INCIDENTAL = re.compile(r"preset$|vis_params\b|env_params\.(host|port|num_servers|server_timeout_s)\b")
-#: A seed often starts from, or learns from, an earlier run of its own.
-_PER_SEED = re.compile(r".*\.(initial_policy|expert)$")
+#: The paths of the policies that a run starts or learns from. Their digests stand for them.
+_POLICY_PATH = re.compile(r".*\.(initial_policy|expert)$")
+_DATA = "data"
+#: Enough of a digest to tell it from others.
+_SHOWN_DIGITS = 8
 _FOLDER_TIME = re.compile(r"(\d\d)_(\d\d)_(\d{4})-(\d\d)_(\d\d)(?:_(\d+))?")
 
 
@@ -40,6 +53,11 @@ class Seed:
     result: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     benchmarks: list[BenchmarkResult] = field(default_factory=list)
+
+    @property
+    def policies(self) -> dict[str, dict[str, Any]]:
+        """The digest and the seed of each saved policy that the run began with or learnt from, by its field."""
+        return dict(self.result.get("policies", {}))
 
 
 @dataclass
@@ -62,16 +80,20 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """None is left out, so that a field that an older release lacked does not count as a change."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _flattened(item, f"{path}.{name}" if path else name)
-    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        for index, item in enumerate(value):
-            yield from _flattened(item, f"{path}[{index}]")
-    elif value is not None and not _INCIDENTAL.match(path):
-        yield path, json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+def _settings(declared: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+    """Return by path what took effect in a run: the preset's fields, and the data, policies and code that they name."""
+    without_effect = declared.get(WITHOUT_EFFECT, [])
+    settings = {
+        path: json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+        for path, value in flattened(declared)
+        if not INCIDENTAL.match(path) and not is_below(path, [WITHOUT_EFFECT, *without_effect])
+    }
+    data = [f"{item['frames']:,} frames ({item['sha256'][:_SHOWN_DIGITS]})" for item in result.get("data", [])]
+    found = {name: str(policy.get("sha256"))[:_SHOWN_DIGITS] for name, policy in result.get("policies", {}).items()}
+    found[_DATA] = " and ".join(data)
+    found["own code"] = (result.get("code_sha256") or "")[:_SHOWN_DIGITS]
+    found["changed while training"] = "; ".join(result.get("changes", []))
+    return settings | {name: value for name, value in found.items() if value}
 
 
 def _age(run: Path) -> tuple[list[int], int]:
@@ -84,23 +106,50 @@ def _age(run: Path) -> tuple[list[int], int]:
 def _read_run(folder: Path) -> Seed:
     with reading(folder / RESULT_NAME):
         require_shape(result := result_in(folder), _RESULT)
-    declared = PARAMETERS_FORMAT.read(folder / PARAMETERS_NAME) if (folder / PARAMETERS_NAME).exists() else {}
-    return Seed(folder, result["backend_label"], result, dict(_flattened(declared)))
+    return Seed(folder, result["backend_label"], result, _settings(read_parameters(folder), result))
 
 
 def _variant(seed: Seed) -> Hashable:
-    shared = {path: bool(_PER_SEED.match(path)) or value for path, value in seed.settings.items()}
+    """Return what runs must share to be seeds of one method. A policy counts by its digest, wherever it lies."""
+    shared = {path: value for path, value in seed.settings.items() if not (seed.policies and _POLICY_PATH.match(path))}
     return seed.backend_label, frozenset(shared.items())
 
 
-def _is_whole(result: BenchmarkResult) -> bool:
-    return len(result.episodes) == result.total_episodes > 0
+def _variant_but_for_policies(seed: Seed) -> Hashable:
+    named = [*seed.policies, _DATA] if "expert" in seed.policies else list(seed.policies)
+    settings = {path: path in named or value for path, value in seed.settings.items()}
+    return _variant(dataclasses.replace(seed, settings=settings))
+
+
+def _variants(runs: Iterable[Seed]) -> Iterator[list[Seed]]:
+    """Runs from different policies are one method only if each seed goes on from an earlier run of that same seed."""
+    for alike in grouped(runs, _variant_but_for_policies):
+        is_per_seed = all(policy.get("seed") == run.result["seed"] for run in alike for policy in run.policies.values())
+        choices = {(run.result["seed"], _variant(run)) for run in alike}
+        has_one_each = len(choices) == len({run.result["seed"] for run in alike})
+        yield from [alike] if is_per_seed and has_one_each else grouped(alike, _variant)
+
+
+def versions_of(result: BenchmarkResult) -> str:
+    """Return the versions of the simulator and the criteria. Scores compare only where these are the same."""
+    settings = result.index.get("settings", {})
+    return repr([settings.get(name) for name in ("simulator", "quality", "criteria")])
+
+
+def _versions(seed: Seed) -> Hashable:
+    return frozenset(map(versions_of, seed.benchmarks))
+
+
+def _records_by_default(run: Seed) -> bool:
+    return not any(path.endswith(".load_memory_from_file_path") for path in run.settings) and any(
+        path.endswith(".default_dataset_path") for path in run.settings
+    )
 
 
 def _seeds_of_runs(folders: Sequence[Path], name: str, notes: list[str]) -> list[list[Seed]]:
     """For each variant, the latest finished run of each seed."""
     variants = []
-    for runs in grouped(map(_read_run, sorted(folders, key=_age)), _variant):
+    for runs in _variants(map(_read_run, sorted(folders, key=_age))):
         chosen = []
         for attempts in grouped(runs, lambda run: run.result["seed"]):
             last, seed = attempts[-1], attempts[-1].result["seed"]
@@ -117,7 +166,13 @@ def _seeds_of_runs(folders: Sequence[Path], name: str, notes: list[str]) -> list
             chosen.append(run := trained[-1])
             if len(trained) > 1:
                 notes.append(f"{name}: seed {seed} has {len(trained)} finished runs. {run.folder.name} is the latest.")
-            if all(map(_is_whole, tested := list(map(read_benchmark, benchmarks_in(run.folder / TEST_FOLDER))))):
+            if "data" not in run.result and _records_by_default(run):
+                notes.append(
+                    f"{name}: its runs do not say which data they learnt from, "
+                    "so a setting of the recording may have had no effect."
+                )
+            tested = [read_benchmark(town) for town in benchmarks_in(run.folder / TEST_FOLDER)]
+            if not missing_episodes(tested):
                 run.benchmarks += tested
             else:
                 notes.append(f"{name}: the test of seed {seed} is left out, as it lacks episodes.")
@@ -134,13 +189,16 @@ def _seeds_of_benchmarks(found: list[tuple[Path, BenchmarkResult]], name: str, n
     seeds = []
     for own in grouped(found, lambda item: (_driver(item), item[1].index.get("seed"), item[1].backend_label)):
         seed = Seed(own[0][0], own[0][1].backend_label)
-        for path, result in own:
-            if _is_whole(result):
-                seed.benchmarks.append(result)
-            else:  # Failures take longer than arrivals, so its rates would be too high.
-                notes.append(f"{name}: the benchmark {path.name} is left out, as it is unfinished.")
+        # The towns of one command stand or fall together.
+        for towns in grouped(own, lambda item: item[0].parent if item[1].index.get("towns") else item[0]):
+            results = [result for _, result in towns]
+            if missing_episodes(results):  # Failures take longer than arrivals, so its rates would be too high.
+                names = ", ".join(path.name for path, _ in towns)
+                notes.append(f"{name}: the benchmark {names} is left out, as it is unfinished.")
+            else:
+                seed.benchmarks += results
         seeds += [seed] if seed.benchmarks else []
-    variants = grouped(seeds, lambda seed: seed.backend_label)
+    variants = grouped(seeds, lambda seed: (seed.backend_label, _versions(seed)))
     for own_seeds in (variant for variant in variants if len(variant) > 1):
         drivers = {_driver((seed.folder, seed.benchmarks[0])) for seed in own_seeds}
         notes.append(
@@ -182,7 +240,7 @@ def find_methods(
             runs.setdefault(home, []).extend([run] * (run not in runs.get(home, ())))
         for path in (path for path in found if path not in own):
             try:
-                read.append((path, read_results(path)))
+                read.append((path, read_results(path, paths)))
             except InputError as error:
                 if len(found) == 1:
                     raise

@@ -16,6 +16,7 @@ from coach_ext.core.paths import PathArgument, as_path, as_paths
 from coach_ext.core.stored import reading
 from coach_ext.core.version import VERSION
 from coach_ext.driving.benchmark import tables
+from coach_ext.driving.benchmark.folder import missing_episodes
 from coach_ext.report import figures
 from coach_ext.report.comparison import compare_methods
 from coach_ext.report.experiments import Method, find_methods
@@ -79,6 +80,7 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
             {
                 "name": record.name,
                 "first": record.results[0],
+                "lacking": missing_episodes(record.results),
                 "tables": tables.benchmark_tables(record.results)[::-1],
                 "towns": [town_section(result, videos_per_town) for result in record.results],
             }
@@ -113,6 +115,7 @@ def _side_by_side(records: Sequence[BenchmarkRecord]) -> list[Table]:
     comparisons = []
     for suite in dict.fromkeys(record.results[0].suite for record in records):
         rivals = [record for record in records if record.results[0].suite == suite]
+        rivals = [record for record in rivals if not missing_episodes(record.results)]
         if len(rivals) > 1:
             groups = [tables.by_condition(record.results) for record in rivals]
             lines = {

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coach_ext.core.signals import EVALUATION_REWARD, FITNESS
 from coach_ext.driving.benchmark.folder import ScoredEpisode
 from coach_ext.driving.benchmark.tables import by_condition
 from coach_ext.graph.run_folder import SUITE_METRICS
-from coach_ext.report.experiments import Seed, grouped
+from coach_ext.report.experiments import Seed, grouped, versions_of
 
 ALL_TASKS = "all tasks"
 BEST_EVALUATION = "best evaluation in training"
@@ -34,6 +35,8 @@ class Sample:
     worlds: Hashable = None
     #: Of each episode. Tasks that differ in traffic alone share their routes.
     routes: tuple[Hashable, ...] = ()
+    #: Of the simulator and the criteria. Scores compare only where these are the same too.
+    versions: frozenset[str] = frozenset()
 
 
 def _route(episode: ScoredEpisode) -> tuple[float, ...]:
@@ -62,6 +65,7 @@ def _driving_samples(seed: Seed) -> Iterator[tuple[Line, Sample]]:
             for result in results
             for episode, record in zip(result.episodes, result.records(), strict=True)
         }
+        versions = frozenset(map(versions_of, results))
         for condition, played in by_condition(results).items():
             # A copy of a benchmark repeats its episodes, and tells nothing new.
             unique = {(_test(item), item.details.get("route", id(item))): item for item in played}.values()
@@ -73,7 +77,7 @@ def _driving_samples(seed: Seed) -> Iterator[tuple[Line, Sample]]:
                 for metric, scale in SUITE_METRICS.items():
                     values = [records[episode][metric] for episode in episodes]
                     if None not in values and (metric == "success" or all(item.knows_collisions for item in episodes)):
-                        sample = Sample(scale * np.array(values, float), facts[0], facts[1], facts[2])
+                        sample = Sample(scale * np.array(values, float), facts[0], facts[1], facts[2], versions)
                         yield Line(results[0].suite, metric, condition, task), sample
 
 
@@ -88,14 +92,13 @@ def final_samples(seed: Seed) -> dict[Line, Sample]:
 
 def training_samples(seed: Seed) -> dict[Line, Sample]:
     """What chose the best policy, for a run that has no test."""
-    if (reward := seed.result.get("best_evaluation_reward")) is not None:
+    reward = seed.result.get("best_evaluation_reward")
+    if reward is not None and seed.result.get("ranking") in (None, FITNESS, EVALUATION_REWARD):
         suite = (item for item in seed.settings.items() if item[0].startswith("env_params.experiment_suite"))
         return {Line("", "reward", BEST_EVALUATION, ""): Sample(np.array([reward], float), tuple(sorted(suite)))}
     if (error := seed.result.get("best_validation_error")) is not None:
-        data = [
-            seed.settings.get(f"agent_params.memory.{name}")
-            for name in ("load_memory_from_file_path", "validation_share")
-        ]
+        data = [seed.settings.get(path) for path in ("data", "agent_params.memory.validation_share")]
+        data[0] = data[0] or seed.settings.get("agent_params.memory.load_memory_from_file_path")
         return {
             Line("", "validation_error", "held-out frames", ""): Sample(np.array([error], float), worlds=tuple(data))
         }

@@ -147,10 +147,12 @@ def find_paths(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(path.resolve() for path in found))
 
 
-def read_results(path: Path) -> BenchmarkResult:
+def read_results(path: Path, named: Sequence[Path]) -> BenchmarkResult:
+    """`named` are the paths that the user gave. A town that is one of them stands by itself."""
     if is_results_file(path):
         return read_results_file(path)
-    return read_benchmark(path) if (path / INDEX_NAME).is_file() else read_log(path)
+    by_itself = path in [item.resolve() for item in named]
+    return read_benchmark(path, by_itself=by_itself) if (path / INDEX_NAME).is_file() else read_log(path)
 
 
 def find_sources(paths: Sequence[Path]) -> Sources:
@@ -164,7 +166,7 @@ def find_sources(paths: Sequence[Path]) -> Sources:
                     sources.add_benchmark(name, read_benchmark(town))
                 sources.runs.append(run)
             else:
-                sources.add_benchmark(name, read_results(path))
+                sources.add_benchmark(name, read_results(path, paths))
         except (InputError, OSError) as error:
             sources.skipped[path] = str(error)
     if not sources.runs and not sources.benchmarks:

@@ -11,10 +11,11 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from coach_ext.core.errors import DepartedError
 from coach_ext.core.stored import reading
 from coach_ext.core.video import write_frames
 from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode
-from coach_ext.driving.benchmark.replays import can_replay, replayed, town_of, with_red_light_steps
+from coach_ext.driving.benchmark.replays import can_replay, replayed, town_of
 from coach_ext.driving.dashboard import SIZE
 from coach_ext.driving.episode import INFRACTIONS
 from coach_ext.driving.roads.route import plan_route
@@ -121,15 +122,23 @@ def town_section(result: BenchmarkResult, videos: int) -> dict[str, Any]:
     """The kinds of incident are filmed in turn, and each at least once unless `videos` is 0."""
     with reading(result.path):
         town = town_of(result)
-        episodes = [with_red_light_steps(result, item, town) if town else item for item in result.episodes]
+        episodes = result.episodes
         incidents = incidents_of(episodes)
         in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*incidents.values())))
-        filmed = itertools.islice(in_turn, videos and max(videos, len(incidents)))
+        is_playable = bool(town) and can_replay(result)
+        clip_count = max(videos, len(incidents)) if videos and is_playable else 0
+        clips, departed = [], set()
+        for incident in itertools.islice(in_turn, clip_count):
+            try:
+                clips.append(_clip(result, incident))
+            except DepartedError:
+                departed.add(incident.episode.number or 0)
         return {
             "result": result,
+            "departed": sorted(departed),
             "map": town and town_map(town, episodes),
             "traced": any(episode.trace is not None for episode in result.episodes),
             "failures": sum(not episode.succeeded for episode in result.episodes),
             "incidents": sum(map(len, incidents.values())),
-            "clips": [_clip(result, incident) for incident in filmed] if town and can_replay(result) else None,
+            "clips": clips if is_playable else None,
         }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import re
 import shutil
 import string
@@ -26,6 +27,7 @@ _RANKED_RESULT = {
     "training_steps": int,
     "best_score?": float | None,
     "best_training_steps?": int | None,
+    "fresh_score?": float,
 }
 #: Hidden, so that a report of the sweep shows each trial once.
 _EARLIER_FOLDER = ".earlier"
@@ -48,6 +50,11 @@ class Sweep:
     words: list[str]
     working_folder: str
     trials: list[Trial]
+
+    @property
+    def command(self) -> str:
+        """All that decides which code it runs, and where it sends its results."""
+        return json.dumps([self.words, self.working_folder, [trial.overrides for trial in self.trials]])
 
     def write(self) -> None:
         content = dataclasses.asdict(self)
@@ -79,6 +86,12 @@ class Sweep:
 def _are_distinct(trials: Sequence[Trial]) -> bool:
     names = [trial.name.lower() for trial in trials] + ["", INDEX_NAME, REPORT_NAME, _EARLIER_FOLDER, "logs"]
     return len(set(names)) == len(names)
+
+
+def repeats_settings(trials: Sequence[Trial]) -> bool:
+    """Say whether some trials differ in their seeds alone."""
+    overrides = {trial.overrides for trial in trials}
+    return len({(trial.overrides, trial.seed) for trial in trials}) > len(overrides)
 
 
 def set_aside(run: Path) -> Path | None:

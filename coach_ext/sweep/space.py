@@ -13,7 +13,7 @@ import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.graph.manager import BasicRLGraphManager
-from coach_ext.loader.overrides import apply_overrides, constructors, statements_of, value_at_path
+from coach_ext.loader.overrides import assign_fields, constructors, statements_of, value_at_path
 
 SEED, SOURCE = "seed", "--space"
 _RANGES = ("Uniform", "LogUniform", "RandInt")
@@ -157,5 +157,5 @@ class SearchSpace:
                 raise InputError(f"{SOURCE} {ast.unparse(line)}: {error}") from None
             if name != SEED and (name not in self._used or name in graph.schedule_params.field_names()):
                 overrides.append(f"{name}={ast.unparse(value)}")
-                apply_overrides(graph, overrides[-1], SOURCE)
+                assign_fields(graph, overrides[-1], SOURCE)
         return Point({name: ast.unparse(value) for name, value in resolver.known.items()}, "; ".join(overrides), seed)

@@ -1,5 +1,6 @@
 """A sweep from its first check to its ranking."""
 
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -9,10 +10,11 @@ from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import output_folder
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
+from coach_ext.graph.plan import check_training
 from coach_ext.graph.training import find_start
 from coach_ext.parameters.visualization import SelectedPhaseOnlyDumpFilter
 from coach_ext.report.page import write_page
-from coach_ext.sweep.folder import INDEX_NAME, REPORT_NAME, Sweep, Trial, short_names
+from coach_ext.sweep.folder import INDEX_NAME, REPORT_NAME, Sweep, Trial, repeats_settings, short_names
 from coach_ext.sweep.tuning import Keeping, Scheduling, TrialRun, drop_last_checkpoint, tune_trials
 from coach_ext.workers.pool import Cluster
 
@@ -65,38 +67,63 @@ def prepared(
             if keeping.video_frequency:  # No episode passes, since `TrialRun` chooses them.
                 graph.vis_params.dump_mp4, graph.vis_params.video_dump_filters = True, [SelectedPhaseOnlyDumpFilter([])]
             plans.append(plan_of(graph, preset))
+            check_training(plans[-1])
         except InputError as error:
             raise InputError(f"{trial.name} ({trial.overrides or 'the preset as it is'}): {error}") from None
     for plan in plans:
         find_start(plan, None)
-        agent_class(plan.agent)._prepare(plan)
+        agent_class(plan.agent)._find_inputs(plan)
     return graphs
 
 
-def ranked(sweep: Sweep) -> list[Trial]:
-    """By the score of each one's best policy. Of equals, the one that needed fewer steps."""
+def _setting_scores(sweep: Sweep, key: str) -> dict[str, float]:
+    """Return the mean of a score over the seeds of each setting, by its overrides, where any seed has that score."""
+    scores: dict[str, list[float]] = {}
+    for trial in sweep.trials:
+        score = sweep.result(trial).get(key)
+        if score is not None and trial.status != "failed":
+            scores.setdefault(trial.overrides, []).append(score)
+    return {overrides: statistics.fmean(own) for overrides, own in scores.items()}
 
-    def rank(trial: Trial) -> tuple[bool, float, int]:
+
+def ranked(sweep: Sweep) -> list[Trial]:
+    """Order the trials by their setting's mean score on fresh episodes, and then by their own.
+
+    Those without one follow, by the score that chose their policy. Of equals, the one that needed fewer steps is first.
+    """
+    fresh_means = _setting_scores(sweep, "fresh_score")
+    best_means = _setting_scores(sweep, "best_score")
+
+    def rank(trial: Trial) -> tuple[bool, bool, float, float, int]:
         result = sweep.result(trial)
-        score = result.get("best_score")
-        return trial.status == "failed" or score is None, -(score or 0), result.get("best_training_steps") or 0
+        is_fresh = "fresh_score" in result
+        score = result["fresh_score"] if is_fresh else result.get("best_score")
+        mean = (fresh_means if is_fresh else best_means).get(trial.overrides, 0)
+        has_failed = trial.status == "failed" or score is None
+        return has_failed, not is_fresh, -mean, -(score or 0), result.get("best_training_steps") or 0
 
     return sorted(sweep.trials, key=rank)
 
 
 def ranking(sweep: Sweep) -> Table:
-    trials, results = ranked(sweep), list(map(sweep.result, sweep.trials))
+    trials = ranked(sweep)
+    results = [sweep.result(trial) for trial in trials]
+    columns = {"best score": [result.get("best_score") for result in results]}
+    key = "fresh_score" if any("fresh_score" in result for result in results) else "best_score"
+    if key == "fresh_score":
+        columns = {"fresh score": [result.get(key) for result in results]} | columns
+    if repeats_settings(trials):
+        means = _setting_scores(sweep, key)
+        columns = {"mean over seeds": [means.get(trial.overrides) for trial in trials]} | columns
     names = short_names([path for path in trials[0].values if path != "seed"])
     rows = []
-    for place, trial in enumerate(trials, 1):
-        result = sweep.result(trial)
-        score = "-" if result.get("best_score") is None else f"{result['best_score']:.4g}"
+    for index, (trial, result) in enumerate(zip(trials, results, strict=True)):
+        scores = ["-" if column[index] is None else f"{column[index]:.4g}" for column in columns.values()]
         steps = f"{result.get('training_steps', 0):,}"
-        rows.append(
-            [str(place), trial.name, score, trial.status, steps, str(trial.seed), *map(trial.values.__getitem__, names)]
-        )
+        values = [trial.values[path] for path in names]
+        rows.append([str(index + 1), trial.name, *scores, trial.status, steps, str(trial.seed), *values])
     labels = sorted({result["backend_label"] for result in results if result})
-    header = ["", "trial", "best score", "status", "steps", "seed", *names.values()]
+    header = ["", "trial", *columns, "status", "steps", "seed", *names.values()]
     return Table(f"Trials ({'; '.join(labels) or 'none has begun'})", header, rows)
 
 

@@ -47,8 +47,8 @@ class Keeping:
     video_frequency: int = 0
 
 
-def _scores(curve: list[Row]) -> list[float]:
-    return [score_of(row) for row in curve if EVALUATION_REWARD in row or VALIDATION_ERROR in row]
+def _scores(curve: list[Row], ranking: str) -> list[float]:
+    return [score_of(row, ranking) for row in curve if EVALUATION_REWARD in row or VALIDATION_ERROR in row]
 
 
 @dataclass(frozen=True)
@@ -68,23 +68,25 @@ class TrialRun:
         ended = self.has_ended or result_in(self.folder).get("status") == "finished"
         earlier, reported = None if ended else set_aside(self.folder), 0
 
-        def catch_up(curve: list[Row]) -> None:
+        def catch_up(scores: list[float]) -> None:
             nonlocal reported
-            for score in _scores(curve)[reported:]:
+            for score in scores[reported:]:
                 report(reported := reported + 1, score)
 
         def watch(run: Run) -> None:
-            self._keep(run, len(_scores(run.curve.rows)))
-            catch_up(run.curve.rows)
+            scores = _scores(run.curve.rows, run.ranking)
+            self._keep(run, len(scores))
+            catch_up(scores)
 
         if ended:
-            catch_up(read_checkpoint(find_checkpoint(self.folder, LAST_NAME)).curve)
+            checkpoint = read_checkpoint(find_checkpoint(self.folder, LAST_NAME))
+            catch_up(_scores(checkpoint.curve, checkpoint.ranking))
             return
         helped = self.extra_cpus and agent_class(self.graph.agent_params)._plays_itself
         options = RunOptions(
             self.folder.parent, self.folder.name, self.seed, earlier,
             cluster=Cluster("auto", self.extra_cpus) if helped else None,
-            folder=self.folder, saves_replay=self.keeping.replay, watcher=watch,
+            folder=self.folder, saves_replay=self.keeping.replay, watcher=watch, scores_afresh=True,
         )  # fmt: skip
         train(plan_of(self.graph, self.preset), options)
 

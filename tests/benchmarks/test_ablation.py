@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from coach_ext import load_preset
+from coach_ext import InputError, load_preset
 from coach_ext.core.plain import to_json
 from coach_ext.graph.manager import plan_of
 from tests.report.test_compare import write_run
@@ -21,7 +21,6 @@ def test_every_variant_is_valid_and_differs_from_the_others(tmp_path, script):
     graphs = [script("ablation").variant(name, tmp_path) for name in script("ablation").VARIANTS]
     assert all(plan_of(graph).layout.is_branched for graph in graphs)
     assert len({str(to_json(graph)) for graph in graphs}) == len(graphs)
-    assert len({graph.agent_params.memory.default_dataset_path for graph in graphs}) == 3
 
 
 def test_a_finished_run_is_kept_for_its_own_seed(tmp_path, dataset, monkeypatch, script):
@@ -33,12 +32,16 @@ def test_a_finished_run_is_kept_for_its_own_seed(tmp_path, dataset, monkeypatch,
     first = finished_run(graph, tmp_path, "tiny", 0)
     monkeypatch.setattr(type(graph), "improve", lambda *arguments, **keywords: {"run_folder": "trained again"})
     assert [finished_run(graph, tmp_path, "tiny", seed) for seed in (0, 1)] == [first, Path("trained again")]
+    graph.agent_params.network_wrappers["main"].batch_size = 4
+    with pytest.raises(InputError, match="batch_size was 8 and is now 4"):
+        finished_run(graph, tmp_path, "tiny", 0)
 
 
 def test_the_table_of_heads_has_a_row_for_each_finished_head(tmp_path, monkeypatch, capsys, script):
     for name, rewards in {"mixture": (0.7, 0.8, 0.9), "chunks": (0.1, 0.2, 0.6)}.items():
         for seed, reward in enumerate(rewards):
             write_run(str(tmp_path / name), seed, test_reward=reward, backend_label="gym_pusht/PushT-v0")
+    monkeypatch.setattr(script("variants"), "finished_run", lambda *arguments: None)
     monkeypatch.setattr("sys.argv", ["pusht_heads.py", "unread.zarr", "-o", str(tmp_path), "--only", "mixture"])
     runpy.run_path(script("pusht_heads").__file__, run_name="__main__")
     rows = capsys.readouterr().out.splitlines()[2:]

@@ -47,7 +47,7 @@ def test_each_camera_is_declared_and_another_does_not_resume():
         "folder": "out", "frames": 16, "episodes": 1, "fields": list(fields()), "skipped": [],
     }  # fmt: skip
     for flags in ([], ["--camera", TEXT]):
-        assert "made differently (camera)" in refusal("convert", "drive", "-o", "out", *flags)
+        assert "camera.left_camera was" in refusal("convert", "drive", "-o", "out", *flags)
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_only_colour_is_ever_lossy_across_shards_and_an_interruption(monkeypatch
     with writing_dataset(Path("out"), FIELDS, {}, Compression(quality)) as writer:
         for part in (1, 2, 3):
             add(writer, part)
-    assert (manifest("out")["format_version"], manifest("out")["compressed"]) == (2, {"colour": quality, "grey": None})
+    assert (manifest("out")["format_version"], manifest("out")["compressed"]) == (3, {"colour": quality, "grey": None})
     assert Store(Path("out")).verify() == len(manifest("out")["shard_frames"]) > 1
     for name in FIELDS:
         written = np.concatenate([noise(part)[name] for part in range(4)])
@@ -78,7 +78,7 @@ def test_a_recording_has_the_same_frames_with_and_without_compression(make):
     make(Path("source"))
     coach("convert", "source", "-o", "plain")
     coach("convert", "source", "-o", "small", "--compress")
-    assert (manifest("plain")["format_version"], "compressed" in manifest("plain")) == (1, False)
+    assert manifest("plain")["compressed"] == {}
     assert np.array_equal(np.load("plain/shard_00000/forward_camera.npy"), column("small", "forward_camera"))
 
 
@@ -121,9 +121,8 @@ def test_the_default_dataset_and_the_rounds_follow_the_preset(tmp_path):
 
 def test_a_dataset_stays_as_it_was_begun():
     coach("collect", "-p", TINY_PRESET, "-o", "out", "--frames", 40)
-    outcome = coach("collect", "-p", TINY_PRESET, "-o", "out", "--frames", 80, "--compress")
-    assert "stays as it was begun" in outcome.output
-    assert len(np.load("out/shard_00000/forward_camera.npy")) == 80
+    assert "compression" in refusal("collect", "-p", TINY_PRESET, "-o", "out", "--frames", 80, "--compress")
+    assert len(np.load("out/shard_00000/forward_camera.npy")) == 40
 
 
 def test_a_damaged_picture_is_named():
@@ -131,9 +130,10 @@ def test_a_damaged_picture_is_named():
         add(writer, 0)
     path, first = Path("out/shard_00000/grey.pictures"), len(files("out", "grey")[0])
     path.write_bytes((content := path.read_bytes())[:first] + b"?" + content[first + 1 :])
+    assert "grey.pictures" in refusal("inspect", "out", "--verify")
+    Path("out/shard_00000/checksums.json").unlink()
     assert np.array_equal(open_dataset("out")[0]["grey"], noise(0)["grey"][0])
     with pytest.raises(InputError, match=r"grey\.pictures.*picture 1"):
         open_dataset("out")[1]
-    assert "grey.pictures" in refusal("inspect", "out", "--verify")
     path.write_bytes(content[:-1])
     assert "shorter than grey.ends says" in refusal("inspect", "out")

@@ -79,7 +79,9 @@ def test_damaged_files_are_skipped_named_and_counted(recording):
     (recording / "empty.h5").touch()
     with h5py.File(recording / "other.h5", "w") as file:
         file["weights"] = [1]
-    outcome = coach("convert", recording, "-o", "out")
+    assert "About 50% of" in refusal("convert", recording, "-o", "out")
+    assert "unfinished" in refusal("inspect", "out")
+    outcome = coach("convert", recording, "-o", "out", "--allow-skips")
     assert "cut.h5" in outcome.errors
     assert "in part: 3" in outcome.output
     assert [entry["file"] for entry in inspect()["skipped"]] == ["cut.h5", "empty.h5", "other.h5"]
@@ -115,11 +117,20 @@ def test_conversion_resumes_without_reading_anything_twice(recording, monkeypatc
     ]
 
 
+def test_a_file_that_changed_but_kept_its_size_is_not_resumed(recording):
+    coach("convert", recording, "-o", "out")
+    write_corl_file(recording / "SeqTrain" / "data_00001.h5", 8, shade=99)
+    assert "data_00001.h5" in refusal("convert", recording, "-o", "out")
+    assert open_dataset("out")[0]["forward_camera"].max() == 0
+
+
 def test_a_cut_off_archive_keeps_what_it_has_and_is_completed_later(recording):
     archive = archive_of(recording)
     whole = archive.read_bytes()
     archive.write_bytes(whole[: len(whole) // 2])
-    assert "cut off" in coach("convert", archive, "-o", "out").errors
+    assert "is not whole" in refusal("convert", archive, "-o", "out")
+    assert "unfinished" in refusal("inspect", "out")
+    assert "cut off" in coach("convert", archive, "-o", "out", "--allow-skips").errors
     assert inspect()["frames"] == 8
     archive.write_bytes(whole)
     coach("convert", archive, "-o", "out")

@@ -185,6 +185,18 @@ def log_with(folder, text, pictures=("a.png",)):
     return folder / "log.csv"
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_line_break_in_a_quoted_cell_splits_no_episode(tmp_path, ending):
+    rows = ["image,steer,note", "a.png,0.1,fine", 'a.png,0.2,"two', 'lines"', "a.png,0.3,fine", ""]
+    outcome = coach("convert", log_with(tmp_path / "log", ending.join(rows)), "-o", "out")
+    assert "3 frames in 1 episode" in outcome.output
+    assert outcome.errors == ""
+
+
+def test_a_log_with_only_a_header_is_said_to_have_no_rows(tmp_path):
+    assert "no rows" in refusal("convert", log_with(tmp_path / "log", "image,steer\n"), "-o", "out")
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import math
 import re
@@ -9,7 +8,7 @@ import pytest
 
 from coach_ext import convert, open_dataset
 from coach_ext.core.driving_spaces import POSE_SPACE
-from coach_ext.data.importers import camera_logs, driving_log
+from coach_ext.data.importers import driving_log
 from coach_ext.data.importers.log_pose import Poses
 from coach_ext.data.manifest import Manifest
 from tests.data import recordings
@@ -80,17 +79,10 @@ def test_a_named_pose_must_be_whole():
     assert "needs x, y and yaw" in converted("a,b", "1,2", flags=["--columns", "x=a,y=b"], out="other", run=refusal)
 
 
-def test_a_conversion_without_the_pose_resumes_and_mixes_with_a_new_one(tmp_path, monkeypatch):
-    rows = [f"{index},2,3" for index in range(6)]
-    with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(driving_log, "read_poses", lambda log: Poses([], {}, []))
-        earlier_release.setattr(camera_logs, "_ROWS_PER_PART", 3)
-        converted("x,y,yaw", *rows, out="old")
-    manifest = Manifest.read(Path("old"))
-    manifest.episodes[0].frames, parts = 3, {"frames from 0": 0}
-    dataclasses.replace(manifest, complete=False, shard_frames=[3], parts=parts).write(Path("old"))
-    monkeypatch.setattr(camera_logs, "_ROWS_PER_PART", 3)
-    assert "Resuming: 3 frames" in coach("convert", "log.csv", "-o", "old").output
+def test_a_dataset_without_the_pose_mixes_with_one_that_has_it(tmp_path, monkeypatch):
+    with monkeypatch.context() as without_poses:
+        without_poses.setattr(driving_log, "read_poses", lambda log: Poses([], {}, []))
+        converted("x,y,yaw", *[f"{index},2,3" for index in range(6)], out="old")
     assert poses("old") == [None] * 6
     assert "pose" in convert("log.csv", "new")["fields"]
     train(tmp_path / "runs", "new", f"{SHORT}; agent_params.memory.mixed_datasets={{'old': 1}}", preset="Driving_BC")

@@ -58,7 +58,7 @@ def test_draws_are_in_proportion_to_priority():
     )
 
 
-def test_each_row_is_written_once_and_restored(tmp_path, capsys):
+def test_each_row_is_written_once_and_restored(tmp_path):
     replay, folder = ring(25), tmp_path / "first"
     for first in range(0, 16, 4):
         before = {path: path.stat().st_ino for path in folder.glob("*")}
@@ -75,8 +75,7 @@ def test_each_row_is_written_once_and_restored(tmp_path, capsys):
     with pytest.raises(InputError, match="is damaged"):
         ring(25).restore(folder, replay.count, tmp_path / "third")
     pieces[1].unlink()
-    ring(25).restore(folder, replay.count, tmp_path / "fourth")
-    assert "has 10 of the replay's frames" in capsys.readouterr().err
+    assert "replay" in ring(25).lacking_in(folder, replay.count)
 
 
 def test_a_return_ends_with_its_steps_its_episode_or_the_latest_row():

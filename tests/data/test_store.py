@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ from hypothesis import strategies as st
 from coach_ext import InputError, open_dataset
 from coach_ext.core.spaces import Space
 from coach_ext.data import writer as writer_module
+from coach_ext.data.dataset import Store
 from coach_ext.data.manifest import EpisodeEntry
 from coach_ext.data.sampling import BalancedSampler, validation_mask
+from coach_ext.data.shards import Shards
 from coach_ext.data.writer import writing_dataset
+from tests.support import TINY_PRESET, refusal
 
 FIELDS = {"picture": Space("image", (2, 2, 1), "uint8"), "value": Space("vector", (1,), "float32", names=("value",))}
 
@@ -62,7 +66,7 @@ def test_an_interrupted_part_is_dropped_and_the_rest_resumes(tmp_path):
 def test_damage_is_named(tmp_path, victim):
     with writing_dataset(tmp_path, FIELDS, {}) as writer:
         add(writer, "only", [1, 2])
-    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 3
     (tmp_path / victim).write_bytes((tmp_path / victim).read_bytes()[:-3])
     with pytest.raises(InputError, match=f"{victim} is damaged"):
         open_dataset(tmp_path)
@@ -88,3 +92,20 @@ def test_a_long_recording_is_validated_on_contiguous_blocks():
     mask = validation_mask([EpisodeEntry(997, ""), EpisodeEntry(3, "")], 0.2)
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
     assert edges.tolist() == [[100, 150], [350, 400], [600, 650], [850, 900]]
+
+
+def test_a_flipped_bit_is_found_at_first_use_and_each_file_is_read_for_that_once(tmp_path, dataset, monkeypatch):
+    folder = shutil.copytree(dataset, tmp_path / "copy")
+    verified, verify = [], Shards.verify
+    monkeypatch.setattr(Shards, "verify", lambda *arguments: verified.append(arguments[1:]) or verify(*arguments))
+    for _ in range(2):
+        Store(folder).take("forward_camera", np.arange(3))
+    assert verified == [(0, "forward_camera")]
+
+    path = folder / "shard_00000/forward_camera.npy"
+    content = bytearray(path.read_bytes())
+    content[-9] ^= 1
+    path.write_bytes(content)
+    assert "forward_camera.npy is damaged" in refusal("-p", TINY_PRESET, "--dataset", folder)
+    with pytest.raises(InputError, match="checksum"):
+        open_dataset(folder)[0]

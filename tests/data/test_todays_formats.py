@@ -61,7 +61,7 @@ def test_a_missing_video_costs_its_episode_and_all_missing_cost_the_camera(tmp_p
 @pytest.mark.parametrize(("name", "episodes"), [("v21_g1", 2), ("v30_so101", 4)])
 def test_real_lerobot_datasets_convert_and_train(tmp_path, name, episodes):
     source = shared(f"lerobot/{name}")
-    assert convert(source, "out", resize=64)["episodes"] == episodes
+    assert convert(source, "out", resize=64, allow_skips=True)["episodes"] == episodes  # Samples of larger datasets.
     table, found = pa.concat_tables(map(pq.read_table, sorted(source.glob("data/*/*.parquet")))), columns()
     for key in ("action", "observation.state"):
         np.testing.assert_array_equal(found[key], np.float32(table[key].to_pylist()))

@@ -87,7 +87,7 @@ def test_a_finished_benchmark_is_not_run_again_or_mixed(tmp_path, run):
     coach("benchmark", run / "checkpoint" / "best.ckpt", *command)
     assert index(tmp_path / "out")["resumed_episodes"] == 1
     assert "another policy" in refusal("benchmark", "expert", *command)
-    assert "another seed (0)" in refusal("benchmark", run, *command, "--seed", 1)
+    assert "seed was 0 and is now 1" in refusal("benchmark", run, *command, "--seed", 1)
     assert index(tmp_path / "out")["episodes"] == facts["episodes"]
 
 

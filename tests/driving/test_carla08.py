@@ -213,7 +213,7 @@ def test_a_benchmark_gives_builtins_results_and_is_never_labelled_carla(port, tm
         for name in ("direct", "served")
     )
     assert direct == served
-    assert "another backend" in refusal(*STRAIGHT, "-o", "served")
+    assert 'backend was "carla08"' in refusal(*STRAIGHT, "-o", "served")
 
 
 def test_collect_and_training_with_periodic_evaluation(port, tmp_path, dataset):

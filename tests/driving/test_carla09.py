@@ -103,6 +103,15 @@ def test_the_expert_drives_through_traffic_and_the_server_is_left_clean(server):
     assert journal("traffic manager")[-1]["port"] != 8000
 
 
+@pytest.mark.parametrize(
+    "state", [{"actors": [(1, "vehicle.audi.a2", "hero", None)]}, {"synchronous": True}], ids=["car", "synchronous"]
+)
+def test_a_busy_server_is_refused_and_left_as_it_is(server, state):
+    server(**state)
+    assert "is in use" in refusal(*BENCHMARK, "out")
+    assert [json.loads(line)["event"] for line in Path("journal").read_text().splitlines()] == ["connect"]
+
+
 def test_another_version_is_refused(server):
     server(version="0.9.15")
     assert "The server is CARLA 0.9.15" in refusal(*BENCHMARK, "out")

@@ -274,7 +274,9 @@ def test_each_town_has_a_folder_and_all_share_one_results_file():
     assert (checkpoint["progress"], "scores" in checkpoint["global_record"]) == ([2, 2], True)
     assert [item["town"] for item in coach_ext.read_benchmark("out").episodes] == ["Town01", "Town02"]
     assert {item["task"] for item in coach_ext.compare("out")} == {"Town01", "Town02", "all tasks"}
-    assert "another rules" in refusal("benchmark", "forward", "--suite", "Longest6", "--routes", "3,8", "-o", "out")
+    assert 'rules was "1.0" and is now "2.0"' in refusal(
+        "benchmark", "forward", "--suite", "Longest6", "--routes", "3,8", "-o", "out"
+    )
 
 
 def test_a_real_results_file_is_reported_and_compared():

@@ -98,7 +98,7 @@ def test_an_exception_shows_its_own_traceback_and_keeps_the_finished_episodes(fl
     errors = coach("benchmark", driver_file(steps[0] + 2), "--suite", "suite.py", "-o", "out", *flags, status=1).errors
     assert all(text in errors for text in ('mine.py", line 10, in act', "ZeroDivisionError"))
     assert "coach_ext" not in errors
-    assert [10 * item["seconds"] for item in coach_ext.read_benchmark("out").episodes] == steps[:1]
+    assert [10 * item["seconds"] for item in coach_ext.read_benchmark("out", partial=True).episodes] == steps[:1]
     assert "another policy" in refusal("benchmark", driver_file(), "--suite", "suite.py", "-o", "out")
 
 

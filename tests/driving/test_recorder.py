@@ -101,12 +101,12 @@ def test_collect_says_whether_noise_lowered_that_success(share):
     assert ("Noise disturbed" in output) == bool(share)
 
 
-def test_a_recording_without_labels_is_extended_without_them(tmp_path):
+def test_a_recording_without_labels_is_not_extended_with_them(tmp_path):
     collect(tmp_path / "out", frames=20)
     manifest = Manifest.read(tmp_path / "out")
     manifest.fields = {name: space for name, space in manifest.fields.items() if name not in LABELS}
     manifest.write(tmp_path / "out")
-    assert (len(longer := collect(tmp_path / "out", frames=30)), longer.fields) == (30, manifest.fields)
+    assert "fields.pose" in refusal("collect", "-p", TINY_PRESET, "-o", "out", "--frames", 30)
 
 
 def test_a_recording_is_extended_but_not_mixed(tmp_path):
@@ -115,7 +115,7 @@ def test_a_recording_is_extended_but_not_mixed(tmp_path):
     assert json.loads(coach("inspect", "out", "--json").output)["frames"] == 333
     np.testing.assert_array_equal(longer.column("action")[:320], first)
     assert len({episode.source for episode in longer.manifest.episodes}) == len(longer.manifest.episodes)
-    assert "(seed)" in refusal("collect", "-p", TINY_PRESET, "-o", "out", "--seed", 1)
+    assert "(seed was 0 and is now 1)" in refusal("collect", "-p", TINY_PRESET, "-o", "out", "--seed", 1)
 
 
 def test_a_policy_can_be_recorded(tmp_path, run):

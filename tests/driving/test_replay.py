@@ -169,7 +169,7 @@ def test_a_paths_statistics_are_those_of_the_moved_views(tmp_path):
 def test_of_policies_with_equally_many_interventions_the_lower_error_is_the_best():
     progress = Progress(0)
     signals = [{"Interventions per km": 0.0, "Validation Error": error} for error in (0.1, 0.5, 0.05)]
-    assert [progress.rank(row, None) for row in signals] == [True, False, True]
+    assert [progress.rank(row, "Interventions per km", None) for row in signals] == [True, False, True]
 
 
 def test_replay_chooses_the_checkpoint_and_a_policy_that_the_constant_beats_is_warned_of(tmp_path):

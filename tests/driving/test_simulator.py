@@ -12,7 +12,7 @@ from coach_ext.driving import compiled
 from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.backends.builtin.ground import edge_distance_at
 from coach_ext.driving.car import MASS_KG, CarModel
-from coach_ext.driving.episode import Episode
+from coach_ext.driving.episode import STALL_S, Episode
 from coach_ext.driving.geometry import overlap
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.suites import suite_episodes
@@ -172,3 +172,23 @@ def test_a_kernels_cache_changes_with_every_file_that_it_uses(monkeypatch, kerne
     before = compiled._source_digest.__wrapped__(source := folder / "backends" / "builtin" / kernel)
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"# Edited." * (path == folder / used))
     assert compiled._source_digest.__wrapped__(source) != before
+
+
+def test_waiting_at_a_red_light_is_not_stalling(monkeypatch):
+    town, world_of = baked_town("Town02"), Simulator.world
+
+    def show_everywhere(colour):
+        def world(self, slot):
+            found = world_of(self, slot)
+            return found._replace(lights=np.full_like(found.lights, colour))
+
+        monkeypatch.setattr(Simulator, "world", world)
+
+    episode = Episode(Scene(town.spots[19]), town.spots[66], 90, patience_s=STALL_S)
+    show_everywhere(GREEN)
+    (parked,) = drive(town, [episode], lambda environment: Constant(0, 0, 1))
+    assert (parked.outcome, parked.steps) == ("stalled", pytest.approx(250, abs=2))
+    show_everywhere(RED)
+    (waiting,) = drive(town, [episode])
+    assert np.ptp(waiting.trace["pos_x"][-300:]) + np.ptp(waiting.trace["pos_y"][-300:]) < 0.1
+    assert (waiting.outcome, waiting.steps) == ("timed_out", pytest.approx(900, abs=2))

@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -8,8 +9,8 @@ import pytest
 import coach_ext
 from coach_ext import DrivingSuite, DrivingTask
 from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.benchmark.folder import read_benchmark
-from coach_ext.driving.benchmark.replays import replayed, town_of, with_red_light_steps
+from coach_ext.driving.benchmark.folder import episode_path, read_benchmark, save_episode
+from coach_ext.driving.benchmark.replays import replayed
 from coach_ext.driving.benchmark.runner import run_benchmark
 from coach_ext.driving.dashboard import SIZE
 from coach_ext.driving.drivers.expert import Expert
@@ -61,11 +62,17 @@ def test_every_infraction_of_a_successful_episode_is_marked_and_each_kind_filmed
     )
 
 
-def test_red_lights_that_were_only_counted_are_found_again(reckless):
-    result = read_benchmark(reckless)
-    episode = max(result.episodes, key=lambda item: item.red_lights)
-    steps = episode.details.pop("red_light_steps")
-    assert with_red_light_steps(result, episode, town_of(result)).infraction_steps["red_light"] == steps != []
+def test_a_playback_that_departs_from_its_trace_is_not_shown(reckless):
+    folder = Path(shutil.copytree(reckless, "changed"))
+    for episode in read_benchmark(folder).episodes:
+        episode.trace["pos_x"][30:] += 1
+        save_episode(episode_path(folder, episode.number), episode)
+    assert "departs from its stored trace after 3.0 s" in refusal("watch", folder, "--episode", 0, "-o", "again.mp4")
+    assert not Path("again.mp4").exists()
+    coach("report", folder)
+    page = Path("report.html").read_text()
+    assert "depart" in page
+    assert "<video" not in page
 
 
 def test_the_alarm_shows_from_the_step_at_which_a_light_is_run(reckless):

@@ -95,7 +95,7 @@ def atari(level="breakout", **fields):
 def test_the_names_of_a_game(level, sticky):
     game = atari(level).unwrapped
     assert (game._game, game.ale.getFloat("repeat_action_probability")) == ("space_invaders", sticky)
-    assert coach_ext.AtariEnvironmentParameters().key_of(level) == "spaceinvaders"
+    assert coach_ext.AtariEnvironmentParameters()._key_of(level) == "spaceinvaders"
     assert "Did you mean 'breakout'" in refusal("check", "Atari_DQN", "-lvl", "brakeout")
 
 
@@ -135,3 +135,11 @@ def test_a_team_without_a_state_gets_its_agents_observations_joined():
     assert first["state"].tolist() == [*first["early"], *first["late"]]
     second = team.step({"early": 0, "late": 0})[0]
     assert (list(second), second["state"].tolist()) == (["late", "state"], [0, *second["late"]])
+
+
+def test_a_retired_id_is_named_with_its_successor():
+    file = toy.preset_file("preset(tabular())")
+    assert (
+        "retired FrozenLake-v0, so FrozenLake-v1 is used"
+        in coach("check", file, "-cp", "env_params.level='FrozenLake-v0'").output
+    )

@@ -50,9 +50,9 @@ def doom_at_boundary(signal_number, number):
             signal.raise_signal(signal_number)
 
     def watched(function):
-        def call(*arguments):
+        def call(*arguments, **keywords):
             reach(f"before {function.__name__}")
-            result = function(*arguments)
+            result = function(*arguments, **keywords)
             reach(f"after {function.__name__}")
             return result
 

@@ -14,6 +14,7 @@ from coach_ext import load_policy
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
+from coach_ext.core.trust import trusting
 from coach_ext.data.writer import writing_dataset
 from coach_ext.policy.saved import read_policy
 from coach_ext.sweep.folder import Sweep
@@ -121,7 +122,11 @@ def test_the_users_own_file_is_run_and_named(monkeypatch, capsys, notes, way):
     monkeypatch.syspath_prepend("library")
     name_filter(f"{notes}{'.inner' * (way == 'package')}:X", gain=2.0)
     path = Path(shutil.copy(CHECKPOINT, ".") if way == "bare" else "shared_run")
-    assert read_policy(path).spec.pipelines["observation"].filters["own"].gain == 2
+    if way != "path":  # It may have been unpacked there beside the policy.
+        assert "add --trust-code" in refusal("export", path, "-o", "out.onnx")
+        assert not Path("ran").exists()
+    with trusting(way != "path"):
+        assert read_policy(path).spec.pipelines["observation"].filters["own"].gain == 2
     assert f"Running {file.resolve()}," in capsys.readouterr().err
     file.unlink()
     assert load_policy(path).act(np.zeros(4)) == load_policy(FIXTURES / "task_run").act(np.zeros(4))

@@ -39,7 +39,7 @@ def test_a_best_score_stays_with_its_simulator(tmp_path, run, dataset, monkeypat
 def test_a_best_score_stays_with_its_routes(tmp_path, run, dataset, monkeypatch):
     monkeypatch.setattr(Evaluation, "reward", -1.0)
     changes = "improve_steps=TrainingSteps(7); env_params.experiment_suite.weathers=[3]"
-    assert result(train(tmp_path, dataset, changes, "-crd", run)[0])["best_score"] == -1
+    assert result(train(tmp_path, dataset, changes, "-crd", run, "--allow-changes")[0])["best_score"] == -1
 
 
 @pytest.mark.parametrize("reward_first", [False, True])
@@ -47,7 +47,9 @@ def test_a_validation_error_and_a_reward_are_never_compared(monkeypatch, reward_
     monkeypatch.setattr(Evaluation, "reward", 150.0 if reward_first else -150.0)
     file, changes = toy.preset_file("preset(cloning(), steps=2)"), [NO_EVALUATION, ""][:: -1 if reward_first else 1]
     coach("-p", file, "-cp", changes[0])
-    coach("-p", file, "-cp", changes[1] + "improve_steps=TrainingSteps(3)", "-crd", toy.last_run()[0])
+    coach(
+        "-p", file, "-cp", changes[1] + "improve_steps=TrainingSteps(3)", "-crd", toy.last_run()[0], "--allow-changes"
+    )
     found = toy.last_run()[1]
     assert (found["best_training_steps"], found["best_score"]) == (
         3,
@@ -78,7 +80,7 @@ def key_of(code, gain=6):
     helpers.GAIN, scope = gain, {"__name__": "__preset__"}
     try:
         exec(code, scope)
-        return fingerprint(scope["expert"]), toy.preset(toy.evolution(fitness=scope["expert"]))._mark(None)
+        return fingerprint(scope["expert"]), toy.preset(toy.evolution(fitness=scope["expert"]))._provenance().digest
     finally:
         del sys.modules["helpers"]
 

@@ -6,15 +6,20 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from coach_ext import ImageObservationSpace, load_policy
+from coach_ext import ImageObservationSpace, RunError, load_policy, load_preset
 from coach_ext.core.driving_spaces import camera_space
 from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.filters.observation import ObservationRescaleToSizeFilter
+from coach_ext.graph.export_check import ExportCheck
+from coach_ext.graph.manager import plan_of
 from coach_ext.networks.framework import keras
-from coach_ext.policy.saved import PRETRAINED_FILE, read_member, read_policy
-from coach_ext.policy.standalone import standalone_model
+from coach_ext.networks.learner import Learner
+from coach_ext.networks.network import Network
+from coach_ext.policy.runtime import OnnxNetwork
+from coach_ext.policy.saved import PRETRAINED_FILE, SavedPolicy, read_member, read_policy
+from coach_ext.policy.standalone import input_spaces, standalone_model
 from coach_ext.policy.tflite import run_tflite
 from tests.data.recordings import tub_v2
 from tests.graph.test_training import result
@@ -157,3 +162,42 @@ def test_the_donkeycar_part_drives_as_the_policy_does(tmp_path):
     picture = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
     np.testing.assert_allclose(part.run(picture), load_policy(run).act({"forward_camera": picture}), atol=2e-3)
     assert part.run(None) == (0, 0)
+
+
+def check_with(policy, spoil):
+    """Check an export whose outputs `spoil` may change, given its inputs."""
+    exported = OnnxNetwork(standalone_model(policy))
+
+    def spoilt(inputs):
+        outputs = exported(inputs)
+        spoil(inputs, outputs)
+        return outputs
+
+    return ExportCheck(policy.spec, policy.network()).run(spoilt, input_spaces(policy.spec))
+
+
+def test_the_check_finds_a_wrong_branch_among_six(tmp_path):
+    changes = (
+        "env_params.lane_change_commands=True; agent_params.memory.num_classes=6; "
+        "agent_params.network_wrappers['main'].heads_parameters[0].num_output_head_copies=6"
+    )
+    plan = plan_of(load_preset(TINY_PRESET, f"{changes}; agent_params.network_wrappers['main'].batch_size=6"))
+    learner = Learner(plan.agent._network, plan.layout, 0, Network.losses)
+    policy = SavedPolicy(plan.spec, learner.export())
+    assert check_with(policy, lambda inputs, outputs: None).rows_at_a_threshold == 0
+
+    def steer_off(inputs, outputs):
+        outputs["action"][inputs["high_level_command"] == 5, 0] += 0.05
+
+    with pytest.raises(RunError, match="under 'change_right'"):
+        check_with(policy, steer_off)
+
+
+def test_the_check_reaches_the_state_in_which_the_pretrained_driver_creeps():
+    policy = read_policy(PRETRAINED_FILE)
+
+    def never_creep(inputs, outputs):
+        outputs["action"][inputs["policy_state"][:, -1] == 550] = 0.123
+
+    with pytest.raises(RunError, match="differs from the network"):
+        check_with(policy, never_creep)

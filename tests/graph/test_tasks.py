@@ -70,7 +70,7 @@ def test_evaluation_epsilon_and_evaluating_alone():
         assert low <= result["best_evaluation_reward"] <= high
     assert "cannot act in CartPole-v1" in refusal("-p", "CartPole_DQN", "--evaluate", "-crd", folder)
     assert "is not a driver" in refusal("benchmark", folder, "-o", "out")
-    assert "not this preset's" in refusal("-p", "FrozenLake_TabularQ", "-crd", folder)
+    assert "not this preset's" in refusal("-p", "FrozenLake_TabularQ", "-crd", folder, "--allow-changes")
 
 
 def test_watching_a_run():
@@ -94,7 +94,7 @@ def test_dqn_resumes_with_its_replay(monkeypatch):
         "train",
         lambda self, steps: rows.append((self.replay.oldest, self.replay.count, steps)) or original(self, steps),
     )
-    run_toy("preset(dqn(), steps=11)", "-crd", first)
+    run_toy("preset(dqn(), steps=11)", "-crd", first, "-cp", "heatup_steps=EnvironmentSteps(20)")
     assert rows == [(0, 60 + 12 + 4 + 2, 64)]
 
 
@@ -143,7 +143,7 @@ def test_another_environment_leaves_the_best_policy_and_the_replay_behind():
     agent = "dqn(memory=coach.PrioritizedExperienceReplayParameters(max_size=99))"
     first, *_ = run_toy(f"preset({agent}, steps=60)")
     folder, result, outcome = run_toy(
-        f"preset({agent}, steps=61)", "-crd", first, "-cp", "env_params.max_episode_steps=1"
+        f"preset({agent}, steps=61)", "-crd", first, "-cp", "env_params.max_episode_steps=1", "--allow-changes"
     )
     assert ("another environment" in outcome.errors, result["best_training_steps"]) == (True, 61)
     assert [len(np.load(path)["arr_0"]) for path in folder.glob("checkpoint/replay/*")] == [8]

@@ -154,7 +154,9 @@ def test_fine_tuning_keeps_frozen_blocks_and_starts_others_anew(tmp_path, datase
 
 def test_another_network_is_not_restored(dataset, run):
     wider = "agent_params.network_wrappers['main'].middleware_parameters.scheme[0].units=9"
-    assert "not this preset's" in refusal("-p", TINY_PRESET, "--dataset", dataset, "-cp", wider, "-crd", run)
+    words = ("-p", TINY_PRESET, "--dataset", dataset, "-cp", wider, "-crd", run)
+    assert "units was 8 and is now 9" in refusal(*words)
+    assert "not this preset's" in refusal(*words, "--allow-changes")
 
 
 def test_a_loss_that_is_no_number_stops_the_run(tmp_path, dataset):

@@ -1,5 +1,7 @@
 """Padding, layer norm, residual blocks, attention pooling, the recurrent core, weight decay and averaged weights."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -126,7 +128,8 @@ def test_a_driver_with_all_of_them_trains_and_exports(dataset, tmp_path, bfloat1
     changes = f"{SCHEME}=[{layers}]; {NETWORK}.middleware_parameters.scheme=[GRU(state_size=4, past_steps=2)]; "
     changes += f"{NETWORK}.weight_averaging=0.9; {NETWORK}.weight_decay=0.1; {NETWORK}.bfloat16={bfloat16}"
     run, outcome = train(tmp_path / "runs", dataset, changes, "-onnx")
-    assert ("in 16 of 16 tries" in outcome.output, len(list(run.glob("*.keras")))) == (True, 1)
+    assert re.search(r"in (\d+) of \1 tries", outcome.output)
+    assert len(list(run.glob("*.keras"))) == 1
 
 
 @pytest.mark.parametrize(

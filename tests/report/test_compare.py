@@ -53,6 +53,27 @@ def successes(*paths):
     return [record for record in found if record["metric"] == "success"], " ".join(found.notes)
 
 
+def test_runs_from_other_teachers_are_not_seeds_of_one_method():
+    for teacher in ("a" * 64, "b" * 64):
+        write_runs("mixed", [1, 2], policies={"expert": {"sha256": teacher, "seed": 7}})
+    assert [(record["experiment"], record["seeds"]) for record in successes("mixed")[0]] == [
+        ("mixed #1", 2),
+        ("mixed #2", 2),
+    ]
+
+
+@pytest.mark.parametrize("change", [{"simulator": ["builtin", "2"]}, {"criteria": "9"}])
+def test_other_versions_of_the_simulator_or_the_criteria_get_no_difference(change):
+    write_runs("base", [1, 2, 3])
+    for run in write_runs("mine", [9, 9, 10]):
+        index = files.INDEX_FORMAT.read(run / "benchmark/benchmark.json")
+        index["settings"] |= change
+        files.INDEX_FORMAT.write(run / "benchmark/benchmark.json", index)
+    (_, mine), notes = successes("base", "mine")
+    assert (mine["difference"], mine["significant"]) == (None, None)
+    assert "different versions" in notes
+
+
 def test_means_deviations_differences_and_settings():
     write_runs("base", [1, 2, 3])
     write_runs("mine", [9, 9, 10], rate=0.02)

@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from coach_ext.graph.run_folder import RESULT_FORMAT
 from coach_ext.policy.saved import read_policy
+from coach_ext.sweep.folder import Sweep, Trial
+from coach_ext.sweep.sweeping import ranked
 from tests import toy_tasks as toy
 from tests.support import ROOT, coach, refusal
 
@@ -71,6 +74,7 @@ def test_poor_trials_are_stopped_and_the_printed_command_repeats_the_best():
     ]
     assert json.loads((folder / "rate 1e-09/result.json").read_text())["status"] == "stopped"
     best = folder / "rate 0.5"
+    assert json.loads((best / "result.json").read_text())["fresh_score"] > 0
     assert sorted(path.name for path in (best / "checkpoint").iterdir()) == ["best.ckpt", "step_0000040.ckpt"]
     assert len(list(best.glob("videos/*.mp4"))) == 1
     assert "rate 1e-09" in (folder / "report.html").read_text()
@@ -78,6 +82,41 @@ def test_poor_trials_are_stopped_and_the_printed_command_repeats_the_best():
     coach(*shlex.split(output.splitlines()[-1])[1:])
     again = toy.last_run()[0]
     assert read_policy(again).digest == read_policy(best).digest
+
+
+def test_a_received_sweep_runs_no_code_unless_it_is_trusted():
+    Path("theirs").mkdir()
+    Path("theirs/preset.py").write_text("open('../ran', 'w').close()")
+    Sweep(Path("theirs"), ["-p", "preset.py"], str(Path("theirs").resolve()), [Trial("one", {}, "", 0)]).write()
+    assert "add --trust-code" in refusal("sweep", "--restore", "theirs")
+    assert not Path("ran").exists()
+    assert "graph_manager" in refusal("sweep", "--restore", "theirs", "--trust-code")
+    assert Path("ran").exists()
+
+
+def test_settings_are_ranked_by_their_mean_on_fresh_episodes():
+    scores = {("lucky", 0): (9, 5), ("lucky", 1): (8, 0), ("steady", 0): (1, 3), ("steady", 1): (2, 4)}
+    trials = [Trial(f"{name}{seed}", {}, f"name='{name}'", seed, "finished") for name, seed in scores]
+    for trial, (best, fresh) in zip(trials, scores.values(), strict=True):
+        Path(trial.name).mkdir()
+        result = {"status": "finished", "backend_label": "toy", "training_steps": 1}
+        RESULT_FORMAT.write(Path(trial.name, "result.json"), result | {"best_score": best, "fresh_score": fresh})
+    assert [trial.name for trial in ranked(Sweep(Path(), [], ".", trials))] == [
+        "steady1",
+        "steady0",
+        "lucky0",
+        "lucky1",
+    ]
+
+
+def test_seeds_are_never_stopped_early(monkeypatch):
+    asked = []
+    monkeypatch.setattr("coach_ext.sweep.sweeping.run_sweep", lambda *arguments: asked.append(arguments[4]) or 1 / 0)
+    words = ("sweep", "-p", toy.preset_file("preset(tabular())"), "--space", "seed=Grid(0, 1, 2)")
+    assert "never stopped early" in refusal(*words, "--grace-period", 1)
+    with pytest.raises(ZeroDivisionError):
+        coach(*words)
+    assert asked[0].grace_period is None
 
 
 @pytest.mark.parametrize(

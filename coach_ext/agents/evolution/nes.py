@@ -14,7 +14,6 @@ from coach_ext.agents.base import EPISODES_PLAYED, STEPS_PLAYED, Agent, Plan
 from coach_ext.core import console, interrupts
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
 from coach_ext.core.errors import RunError
-from coach_ext.core.fingerprint import fingerprint
 from coach_ext.core.schedules import RunPhase, value_at
 from coach_ext.domains.base import Domain
 from coach_ext.environments.loop import BatchEnvironment, play, results
@@ -161,9 +160,6 @@ class Evolution(Agent, parameters=NESAgentParameters):
 
     def fitness(self, episodes: Sequence[EpisodeSummary]) -> float | None:
         return mean_fitness(self.parameters, episodes) if self.parameters.fitness else None
-
-    def _score_source(self) -> str:
-        return fingerprint(self.parameters.fitness) if self.parameters.fitness else ""
 
     def train(self, environment_steps: int) -> dict[str, float]:
         parameters, number = self.parameters, self.model.steps

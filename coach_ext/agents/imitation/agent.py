@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from coach_ext.agents.base import Agent, Plan
+from coach_ext.agents.base import Agent, Inputs, Plan
 from coach_ext.agents.imitation.dagger import Rounds
 from coach_ext.agents.imitation.data_parallel import DataParallel
 from coach_ext.agents.imitation.demonstrations import (
@@ -22,15 +22,15 @@ from coach_ext.agents.imitation.demonstrations import (
     top_speed_mps,
 )
 from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, diagnose
+from coach_ext.agents.imitation.history import history_of
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
-from coach_ext.core.fingerprint import fingerprint
 from coach_ext.core.signals import CONSTANT_ERROR, INTERVENTIONS, VALIDATION_ERROR, Row
 from coach_ext.data.dataset import Store
 from coach_ext.data.opening import open_any
-from coach_ext.data.track import HINDSIGHT_LABELS, declared_vehicle, read_track, with_hindsight
-from coach_ext.domains.recorder import default_dataset
+from coach_ext.data.track import HINDSIGHT_LABELS, declared_vehicle, path_reaches, read_track, with_hindsight
+from coach_ext.domains.default_dataset import default_dataset
 from coach_ext.driving.log_replay import LogReplay
 from coach_ext.driving.world import WIDE_VARIETY
 from coach_ext.networks.heads.base import Tensors
@@ -96,37 +96,40 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             )
 
     @classmethod
-    def _prepare(cls, plan: Plan) -> None:
-        Rounds.of(plan, 0)
-        find_dataset(plan)
-
-    def build(self) -> None:
-        plan, memory, self._rounds = self.plan, self.parameters.memory, Rounds.of(self.plan, self.seed)
+    def _find_inputs(cls, plan: Plan) -> Inputs:
+        # The expert is found first, so that a missing one is reported before any recording.
+        expert = plan.domain.expert(plan.agent._demonstrations.expert) if plan.agent._rounds else None
+        memory = cast(DatasetParameters, plan.agent._datasets)
         try:
-            mixed = [
-                WeightedDataset(open_any(Path(path).expanduser()), weight)
-                for path, weight in memory.mixed_datasets.items()
-            ]
+            mixed = [open_any(Path(path).expanduser()) for path in memory.mixed_datasets]
         except InputError as error:
             raise memory.error("mixed_datasets", str(error)) from None
-        store, self._parts = find_dataset(plan), []
-        for part in (WeightedDataset(store, 1.0), *mixed):
-            if HINDSIGHT_LABELS.keys() & plan.batch_pipelines.keys() - part.store.fields.keys():
-                track = read_track(part.store, declared_vehicle(part.store))
-                console.say(
-                    " ".join(
-                        [
-                            f"The path and the wanted speed are those that {part.store.folder} went on to drive.",
-                            *track.notes,
-                        ]
-                    )
-                )
-                part = replace(part, store=with_hindsight(part.store, track))
-            self._parts.append(part)
+        return Inputs([find_dataset(plan), *mixed], expert)
+
+    def _with_labels(self, part: WeightedDataset) -> WeightedDataset:
+        """Return a dataset with the path and the wanted speed, if a head learns them and it lacks them."""
+        if not HINDSIGHT_LABELS.keys() & self.plan.batch_pipelines.keys() - part.store.fields.keys():
+            return part
+        track = read_track(part.store, declared_vehicle(part.store))
+        opening = f"The path and the wanted speed are those that {part.store.folder} went on to drive."
+        console.say(" ".join([opening, *track.notes]))
+        return replace(part, store=with_hindsight(part.store, track), label_reach=path_reaches(track))
+
+    def build(self) -> None:
+        plan, stores, expert = self.plan, self._inputs.datasets, self._inputs.expert
+        self._rounds = Rounds(plan, self.parameters, expert, self.seed) if expert else None
+        weights = [1.0, *self.parameters.memory.mixed_datasets.values()]
+        self._parts = [self._with_labels(WeightedDataset(*pair)) for pair in zip(stores, weights, strict=True)]
         self._join([])
-        origin = store.manifest.source.get("simulator", "") + WIDE_VARIETY * bool(store.manifest.source.get("variety"))
+        for store in stores:
+            store.verify()
+        main, source = stores[0], stores[0].manifest.source
         self.spec = replace(
-            plan.spec, data_spaces=store.fields, data_origin=origin, top_speed_mps=top_speed_mps(self.data)
+            plan.spec,
+            data_spaces=main.fields,
+            data_origin=source.get("simulator", "") + (WIDE_VARIETY if source.get("variety") else ""),
+            top_speed_mps=top_speed_mps(self.data),
+            history=history_of(plan, stores, self.data.held_out[: len(main)]),
         )
         loss = functools.partial(type(self).loss, self.parameters)
         make_learner = functools.partial(Learner, self.parameters._network, plan.layout, self.seed, loss)
@@ -156,6 +159,9 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
     def _join(self, rounds: list[WeightedDataset]) -> None:
         self.data = _demonstrations(self.parameters)(self.plan, self._parts + rounds, self.seed)
         self._labelled_steps = sum(len(part.store) for part in rounds)
+
+    def _lacking_in(self, run: Path, steps: int) -> str | None:
+        return self._rounds.lacking_in(run, steps) if self._rounds else None
 
     def begin(self, folder: Path, earlier_run: Path | None) -> None:
         if self._rounds:
@@ -222,14 +228,6 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
                 + advice
                 * any(item.startswith("steer ") for item in worse)
             )
-
-    def _score_source(self) -> str:
-        manifest, share = self.data.store.manifest, self.parameters.memory.validation_share
-        return (
-            ""
-            if self.plan.schedule.evaluation_steps.num_steps
-            else fingerprint([manifest.source, len(self.data.store), share])
-        )
 
     def _learns_from(self) -> str:
         return (

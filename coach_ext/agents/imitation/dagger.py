@@ -3,7 +3,6 @@
 import shutil
 import zlib
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from coach_ext.agents.base import Plan
 from coach_ext.agents.imitation.demonstrations import WeightedDataset
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
-from coach_ext.core.errors import OtherSourceError
+from coach_ext.core.errors import MismatchError
 from coach_ext.core.files import link_or_copy
 from coach_ext.core.machine import require_disk
 from coach_ext.core.schedules import TrainingSteps
@@ -37,15 +36,18 @@ def _folder(run_folder: Path, step: int) -> Path:
 class Rounds:
     """A round is named by the training step at which it was played."""
 
-    def __init__(self, plan: Plan, parameters: RoundParameters, seed: int) -> None:
-        """It finds the expert now, so that a missing one is reported before any training."""
-        self._plan, self._parameters, self._seed = plan, parameters, seed
-        self._expert = plan.domain.expert(plan.agent._demonstrations.expert)
-        console.say(f"The rounds are labelled by {self._expert.name}.")
+    def __init__(self, plan: Plan, parameters: RoundParameters, expert: ActorSpec, seed: int) -> None:
+        self._plan = plan
+        self._parameters = parameters
+        self._expert = expert
+        self._seed = seed
+        console.say(f"The rounds are labelled by {expert.name}.")
 
-    @classmethod
-    def of(cls, plan: Plan, seed: int) -> Self | None:
-        return cls(plan, plan.agent._rounds, seed) if plan.agent._rounds else None
+    def lacking_in(self, run: Path, steps: int) -> str | None:
+        """Say how many of the rounds before this step the folder of a run lacks, if any."""
+        every = self._parameters.steps_between_rounds.num_steps
+        played = [_is_finished(_folder(run, step)) for step in range(every, steps, every)]
+        return None if all(played) else f"{played.count(False)} of its {console.counted(len(played), 'round')}"
 
     def begin(self, folder: Path, earlier_run: Path | None, steps: int) -> None:
         """Take over the rounds, finished or not, that came before the restored checkpoint."""
@@ -59,12 +61,10 @@ class Rounds:
             if earlier_run
             else []
         )
-        for path in (found := [path for path in found if path.name <= _folder(folder, steps).name]):
+        for path in [path for path in found if path.name <= _folder(folder, steps).name]:
             # An unfinished round will be appended to, so it may not share its files.
             copy = link_or_copy if _is_finished(path) else shutil.copyfile
             shutil.copytree(path, folder / _FOLDER / path.name, copy_function=copy, ignore=shutil.ignore_patterns(".*"))
-        if len(found) < (steps - 1) // self._parameters.steps_between_rounds.num_steps:
-            console.warn(f"{earlier_run} holds only {len(found)} of the earlier rounds. Training goes on with those.")
 
     def _job(self, seed: int, expert_share: float, pupil: ActorSpec) -> RecordingJob:
         frames, compression = self._parameters.frames_per_round, self._plan.agent._compression
@@ -86,8 +86,8 @@ class Rounds:
         )
         job = self._job(seed, share, pupil)
         try:
-            record(self._plan.domain, job, self._expert, folder)
-        except OtherSourceError:  # The copy of a round that was begun with other settings.
+            record(self._plan.domain, job, self._expert, folder, resume=True)
+        except MismatchError:  # The copy of a round that was begun with other settings.
             shutil.rmtree(folder)
             record(self._plan.domain, job, self._expert, folder)
         console.say(

@@ -23,18 +23,24 @@ from coach_ext.core.driving_spaces import (
 )
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Batch
-from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.dataset import FilteredStore, Store
 from coach_ext.data.sampling import (
     MASK,
     BalancedSampler,
     Target,
+    guard_mask,
     levelling_weights,
     row_counts,
     validation_mask,
     window,
 )
-from coach_ext.data.track import bonnet_from, declared_vehicle, named_column, read_track
+from coach_ext.data.track import (
+    UNDECLARED_VEHICLE,
+    bonnet_from,
+    declared_vehicle,
+    named_column,
+    turning_radius_m,
+)
 from coach_ext.filters.action import has_pedals
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.filters.reprojection import UNDECLARED_CAMERA
@@ -72,6 +78,8 @@ class WeightedDataset:
     weight: float | None
     #: Per frame, a factor on its chance.
     emphasis: np.ndarray | float = 1.0
+    #: Per frame, how many later frames its labels were worked out from.
+    label_reach: np.ndarray | int = 0
 
 
 class Demonstrations:
@@ -139,10 +147,15 @@ class Demonstrations:
     def _split(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """By class, the frames to train on, and a fixed sample of those held out."""
         training, validation = {}, {}
-        for name, members in self._classes().items():
-            # A rare class is better learnt than validated.
-            self.held_out[members] &= (members & ~self.held_out).any()
-            training[name] = np.flatnonzero(members & ~self.held_out)
+        classes = self._classes()
+        is_guard = np.zeros(len(self.held_out), bool)
+        reach = self._plan.reach_steps + self.parts[0].label_reach
+        is_guard[: len(self.store)] = guard_mask(self.store.manifest.episodes, self.held_out[: len(self.store)], reach)
+        for name, members in classes.items():
+            training[name] = np.flatnonzero(members & ~self.held_out & ~is_guard)
+            if not len(training[name]):  # A rare class is better learnt than validated.
+                self.held_out[members] = False
+                training[name] = np.flatnonzero(members)
             validation[name] = np.random.default_rng(0).permutation(np.flatnonzero(members & self.held_out))
         return training, {name: found[: _VALIDATION_FRAMES // len(training)] for name, found in validation.items()}
 
@@ -288,7 +301,10 @@ class Drives(Demonstrations):
                 f"Note: no view is shifted or turned, as the recording's camera is unknown. {UNDECLARED_CAMERA}"
             )
             return None
-        radius_m = vehicle.turning_radius or read_track(self.store, Vehicle(speed=1) | vehicle).turning_radius_m
+        radius_m = turning_radius_m(self.store, vehicle)
+        if not radius_m:
+            console.say(f"Note: no view is shifted or turned, as the turning radius is unknown. {UNDECLARED_VEHICLE}")
+            return None
         is_own = (own := self.store.fields[CAMERA].view) and own.locate(view)
         return radius_m, bonnet_from(self.store, vehicle) if is_own else math.inf
 

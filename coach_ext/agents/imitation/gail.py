@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from coach_ext.agents.base import Plan
+from coach_ext.agents.base import Inputs, Plan
 from coach_ext.agents.imitation.agent import find_dataset
 from coach_ext.agents.rl.sac import SAC, Flat, flat_states, unit_actions
 from coach_ext.core.driving_spaces import ACTION
@@ -22,11 +22,11 @@ _LEAST_SCALE = 0.1
 
 class GAIL(SAC, parameters=GAILAgentParameters):
     @classmethod
-    def _prepare(cls, plan: Plan) -> None:
-        find_dataset(plan)
+    def _find_inputs(cls, plan: Plan) -> Inputs:
+        return Inputs([find_dataset(plan)])
 
     def build(self) -> None:
-        parameters, self._store = self.parameters, find_dataset(self.plan)
+        parameters, self._store = self.parameters, self._inputs.datasets[0]
         source, frames = FilteredStore(self._store, self.plan.batch_pipelines), np.arange(len(self._store))
         seen = {name: np.concatenate(list(source.frames(name, frames)), axis=-1) for name in self.plan.layout.inputs}
         states = flat_states(seen, self.plan.layout.inputs)

@@ -8,7 +8,7 @@ from coach_ext.core.spaces import Batch
 from coach_ext.data.replay import NEXT
 from coach_ext.data.transitions import REWARD, TERMINATED
 from coach_ext.networks.framework import Tensor, tf
-from coach_ext.networks.heads.base import Tensors, penalty_of
+from coach_ext.networks.heads.base import Tensors
 from coach_ext.networks.heads.policy import POLICY_HEAD, VALUE_HEAD
 from coach_ext.networks.learner import Learner
 from coach_ext.networks.network import Network
@@ -48,7 +48,7 @@ class ActorCritic(RolloutAgent, parameters=ActorCriticAgentParameters):
         gain = tf.gather(log_chances, batch[ACTION], batch_dims=1) * tf.stop_gradient(advantages)
         entropy = -tf.reduce_sum(tf.exp(log_chances) * log_chances, axis=1)
         return tf.reduce_mean(
-            critic.loss_weight * penalty_of(critic, advantages)
+            critic.loss_weight * critic.penalty(advantages)
             - actor.loss_weight * (gain + self._algorithm.beta_entropy * entropy)
         )
 

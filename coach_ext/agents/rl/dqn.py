@@ -13,7 +13,7 @@ from coach_ext.core.spaces import Batch
 from coach_ext.data.replay import DISCOUNT, NEXT, Priorities
 from coach_ext.data.transitions import REWARD, TERMINATED
 from coach_ext.networks.framework import TUNING, Tensor, keras, tf
-from coach_ext.networks.heads.base import Tensors, penalty_of
+from coach_ext.networks.heads.base import Tensors
 from coach_ext.networks.heads.policy import POLICY_HEAD, Q_HEAD, VALUE_HEAD
 from coach_ext.networks.learner import Learner
 from coach_ext.networks.network import Network
@@ -77,7 +77,7 @@ class DQN(ReplayAgent, parameters=DQNAgentParameters):
         values = tf.gather(_action_values(online, batch, training=True), batch[ACTION], batch_dims=1)
         errors = values - tf.stop_gradient(targets)
         head = online.layout.heads[Q_HEAD].head
-        return head.loss_weight * penalty_of(head, errors), errors
+        return head.loss_weight * head.penalty(errors), errors
 
     def _batch(self, rows: np.ndarray) -> Batch:
         return self.replay.returns(rows, self.parameters.algorithm.n_step, self.parameters.algorithm.discount)

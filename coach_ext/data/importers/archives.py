@@ -123,8 +123,8 @@ def _refusal(member: Member) -> str | None:
     return None if member.open else "it is a link or a device, not a file"
 
 
-def unpack(path: Path, folder: Path) -> list[Skipped]:
-    """Into an empty folder. Returns what was left out."""
+def unpack(path: Path, folder: Path) -> tuple[list[Skipped], DamagedArchiveError | None]:
+    """Unpack into an empty folder. Return the members that were left out, and the damage that ended it, if any."""
     skipped, free_bytes, count = [], shutil.disk_usage(folder).free, itertools.count(1)
     try:
         for member in members(path):
@@ -137,8 +137,8 @@ def unpack(path: Path, folder: Path) -> list[Skipped]:
     except DamagedArchiveError as error:
         if next(count) == 1:
             raise InputError(f"{path} is not a readable tar or zip archive ({error}). Download it again.") from None
-        skipped.append(Skipped(path.name, error.reason))
-    return skipped
+        return skipped, error
+    return skipped, None
 
 
 def _write(member: Member, target: Path) -> str | None:

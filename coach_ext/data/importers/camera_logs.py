@@ -193,7 +193,7 @@ def _write(tree: Tree, rows: Sequence[Row], first: int, part: str, sink: FrameSi
         except UnusableError as error:
             episode = None
             if index >= first:
-                sink.skip(*_describe(tree, row, error), part)
+                sink.skip(*_describe(tree, row, error), part, frames=1)
             continue
         if index == first and row.episode == episode:
             sink.continue_episode(row.episode)

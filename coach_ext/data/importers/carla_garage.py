@@ -87,7 +87,7 @@ def _flaw(route: Path) -> str | None:
 
 
 def _refuse(reason: str, sink: FrameSink) -> None:
-    raise UnusableError(reason)
+    raise UnusableError(reason, lost_parts=0)
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:

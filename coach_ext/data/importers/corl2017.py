@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -13,10 +15,11 @@ import h5py
 import numpy as np
 
 from coach_ext.core import driving_spaces as driving
+from coach_ext.data.checksums import checksum_of
 from coach_ext.data.importers import archives, hdf5
 from coach_ext.data.importers.recording import FrameSink, Importer, Options, Part, Recording, UnusableError
 from coach_ext.data.importers.tree import Tree
-from coach_ext.data.manifest import Split
+from coach_ext.data.manifest import CORL2017_FORMAT, Split
 
 FIELDS = {
     driving.CAMERA: driving.corl2017_image_space(),
@@ -60,8 +63,8 @@ def _arrays(file: h5py.File) -> tuple[h5py.Dataset, np.ndarray]:
     return images, targets[:, : _COMMAND_COLUMN + 1].astype(np.float32)
 
 
-def convert_file(name: str, content: IO[bytes], sink: FrameSink, speed_factor: float) -> str | None:
-    """Store the usable frames, each unbroken run as an episode. Returns what was left out, if anything."""
+def convert_file(name: str, content: IO[bytes], sink: FrameSink, speed_factor: float) -> None:
+    """Store the usable frames, each unbroken run as an episode, and report the others as skipped."""
     with _reading():
         file = h5py.File(content, "r")
     with file:
@@ -86,24 +89,44 @@ def convert_file(name: str, content: IO[bytes], sink: FrameSink, speed_factor: f
                 )
     causes = [f"unknown command code {code:g}" for code in np.unique(codes[~known])[:3]]
     causes += [] if finite.all() else ["a control or speed that is not a number"]
-    return f"{(~(known & finite)).sum()} of {len(codes)} frames left out: {', '.join(causes)}" if causes else None
+    if causes:
+        count = int((~(known & finite)).sum())
+        sink.skip(name, f"{count} of {len(codes)} frames left out: {', '.join(causes)}", frames=count)
 
 
-_File = tuple[str, int, float, Callable[[], AbstractContextManager[IO[bytes]]]]
+_Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+#: Its name, its size in bytes, the share of the recording that ends with it, and what opens it.
+_File = tuple[str, int, float, _Opener]
 
 
-def _recording(files: Iterable[_File], options: Options) -> Recording:
-    factor, note = options.speed_factor("km/h")
+@dataclass(frozen=True)
+class _Parts:
+    """A part for each file. They can be gone through twice, since a conversion first checks what it has stored."""
 
-    def write(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], sink: FrameSink) -> None:
+    files: Callable[[], Iterable[_File]]
+    speed_factor: float
+
+    def __iter__(self) -> Iterator[Part]:
+        for name, size_bytes, progress, opener in self.files():
+            write = functools.partial(self._write, name, opener)
+            yield Part(name, write, progress, size_bytes, functools.partial(_checksum, opener))
+
+    def _write(self, name: str, opener: _Opener, sink: FrameSink) -> None:
         with opener() as content:
-            if left_out := convert_file(name, content, sink, factor):
-                sink.skip(name, left_out)
+            convert_file(name, content, sink, self.speed_factor)
 
-    parts = (Part(name, functools.partial(write, name, opener), done, size) for name, size, done, opener in files)
-    return Recording(
-        FIELDS, parts, [note, "of the targets, only the controls, the speed and the command are kept"], "carla08"
-    )
+
+def _checksum(opener: _Opener) -> int:
+    with opener() as content:
+        size_bytes = content.seek(0, io.SEEK_END)
+        content.seek(0)
+        return checksum_of(content, size_bytes)
+
+
+def _recording(files: Callable[[], Iterable[_File]], options: Options) -> Recording:
+    factor, note = options.speed_factor("km/h")
+    notes = [note, "of the targets, only the controls, the speed and the command are kept"]
+    return Recording(FIELDS, _Parts(files, factor), notes, "carla08")
 
 
 def _opened(path: Path) -> IO[bytes]:
@@ -124,15 +147,11 @@ def _find(tree: Tree) -> list[Path]:
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
-    files = (
-        (
-            tree.name_of(path),
-            path.stat().st_size if path.exists() else 0,
-            number / len(paths),
-            functools.partial(_opened, path),
-        )
-        for number, path in enumerate(paths, 1)
-    )
+    def files() -> Iterator[_File]:
+        for number, path in enumerate(paths, 1):
+            size_bytes = path.stat().st_size if path.exists() else 0
+            yield tree.name_of(path), size_bytes, number / len(paths), functools.partial(_opened, path)
+
     return _recording(files, options)
 
 
@@ -170,7 +189,7 @@ def _rewound(content: IO[bytes]) -> Iterator[IO[bytes]]:
 
 def read_archive(path: Path, options: Options) -> Recording:
     """Read one file at a time, since the public dataset unpacks to 39 GB."""
-    return _recording(_archived_files(path), options)
+    return _recording(functools.partial(_archived_files, path), options)
 
 
-IMPORTER = Importer("CoRL2017 HDF5", _find, _read, {"speed_unit"})
+IMPORTER = Importer(CORL2017_FORMAT, _find, _read, {"speed_unit"})

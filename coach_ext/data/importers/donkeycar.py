@@ -73,6 +73,16 @@ def _keys(tub: Path, records: list[dict[str, Any]], columns: Mapping[str, str]) 
     return {role: _USUAL_KEYS[role] for role in ("image", "steer")} | keys
 
 
+def _stamp(record: dict[str, Any]) -> Stamp | None:
+    """Two of the keys name their unit, so they give the frame rate even if they count from the drive's start."""
+    for key in _TIME_KEYS:
+        stamp = parse_stamp(record[key]) if key in record else None
+        if stamp:
+            is_milliseconds = not stamp.is_seconds and key != "timestamp"
+            return Stamp(stamp.value / 1000, is_seconds=True) if is_milliseconds else stamp
+    return None
+
+
 def _frame(record: dict[str, Any], folder: Path, keys: Mapping[str, str], controls: list[str]) -> LogRow:
     if (mode := str(record.get(_MODE) or "user").strip().lower()) != "user" and keys["steer"].startswith("user/"):
         raise UnusableError(f"the autopilot drove (mode {mode[:20]!r}), so the user's controls are no label")
@@ -136,9 +146,7 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
                 deleted_count += 1
             else:
                 records_in[tub].append(record)
-                stamps[len(rows)] = next(
-                    filter(None, (parse_stamp(record[key]) for key in _TIME_KEYS if key in record)), None
-                )
+                stamps[len(rows)] = _stamp(record)
                 # The offset stays the same along records that are numbered without a gap.
                 episode = f"{tree.name_of(tub)}, session {record.get('_session_id', 0)}, offset {index - len(rows):.0f}"
                 frame = functools.partial(_frame, record, tub / "images" if newer else tub, keys_in[tub], controls)

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from coach_ext.core import console
+from coach_ext.core import console, text_tables
 from coach_ext.core.errors import InputError
 from coach_ext.data.importers import (
     archives,
@@ -81,6 +81,11 @@ def _hint(source: Path, tree: Tree) -> str:
             if lerobot.EPISODE in names:
                 return f"{tree.name_of(path)} is a part of a LeRobot dataset, whose folder has meta/info.json. "
             return f"{tree.name_of(path)} has {', '.join(names)[:300]}, which is none of their layouts. "
+    for path in filter(Path.is_file, tree.named(r".*\.(csv|tsv)")[:1]):
+        lines = text_tables.first_lines(path).strip().splitlines()
+        if len(lines) < 2:
+            cause = "has no rows below its header" if lines else "is empty"
+            raise InputError(f"{source} has no usable frame ({tree.name_of(path)} {cause}). Record or save it again.")
     if packed := [path for path in tree.named(r".*\.(tar|gz|tgz|xz|bz2|zip)") if archives.is_archive(path)]:
         return f"It holds archives, such as {tree.name_of(packed[0])}: unpack them, or give one. "
     return ""

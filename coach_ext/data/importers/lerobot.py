@@ -173,9 +173,11 @@ class _Dataset:
                         trajectory = Trajectory(f"{name}, left out", {}, str(error))
                     yield trajectory
             except UnusableError as error:
-                yield Trajectory(self._tree.name_of(path), {}, str(error))
+                # Its episodes are counted below, as missing.
+                yield Trajectory(self._tree.name_of(path), {}, str(error), lost_episodes=0)
         if unseen:
-            yield Trajectory("data", {}, f"{len(unseen):,} of the {len(self._episodes):,} listed episodes are missing")
+            flaw = f"{len(unseen):,} of the {len(self._episodes):,} listed episodes are missing"
+            yield Trajectory("data", {}, flaw, lost_episodes=len(unseen))
 
     def described(self, key: str, space: Space) -> Space:
         """With the names of a vector's elements, which are a list, or such a list in a list or a dict."""

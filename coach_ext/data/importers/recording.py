@@ -52,6 +52,11 @@ class FlagNeededError(InputError):
 class UnusableError(Exception):
     """A part or a frame cannot be used, and is skipped. The message is a clause that says why."""
 
+    def __init__(self, reason: str, lost_parts: float = 1) -> None:
+        """`lost_parts` is how many of the recording's usual parts it costs, and 0 for what is left out on purpose."""
+        super().__init__(reason)
+        self.lost_parts = lost_parts
+
 
 @contextlib.contextmanager
 def reading_library() -> Iterator[None]:
@@ -105,8 +110,9 @@ class Part(NamedTuple):
     write: Callable[[FrameSink], None]
     #: How far through the recording this part ends, from 0 to 1.
     progress: float
-    #: For a part that is a file of its own, to show whether that has changed since.
+    #: For a part that is a file of its own: its size, and what reads its CRC-32. They show if it has changed.
     size_bytes: int = 0
+    checksum: Callable[[], int | None] = lambda: None
 
 
 @dataclass(frozen=True)

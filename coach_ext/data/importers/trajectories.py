@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,8 @@ class Trajectory(NamedTuple):
     columns: Mapping[str, Any]
     flaw: str | None = None
     split: Split | None = None
+    #: With a flaw, how many episodes are lost by it.
+    lost_episodes: float = 1
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ def _stored(name: str, values: Any, space: Space) -> np.ndarray:
 
 def write_trajectory(trajectory: Trajectory, sink: FrameSink) -> None:
     if trajectory.flaw:
-        raise UnusableError(trajectory.flaw)
+        raise UnusableError(trajectory.flaw, trajectory.lost_episodes)
     fields, columns, step = sink.fields, trajectory.columns, sink.frames_at_once
     lengths = {len(column) for column in columns.values()}
     if columns.keys() != fields.keys() or len(lengths) > 1 or not min(lengths):
@@ -164,11 +167,19 @@ def recording_of_files(
     """`episodes` gives those of one file, and may add to the notes. What it cannot read of a file is skipped."""
     notes: list[str] = []
 
+    # How many episodes each file has that can be read to its end. The first pass fills it in for the second.
+    whole_files: dict[Path, int] = {}
+
     def trajectories() -> Iterator[Trajectory]:
         for path in paths:
+            count = 0
             try:
-                yield from (item._replace(name=f"{tree.name_of(path)}, {item.name}") for item in episodes(path, notes))
+                for item in episodes(path, notes):
+                    count += 1
+                    yield item._replace(name=f"{tree.name_of(path)}, {item.name}")
+                whole_files[path] = count
             except UnusableError as error:
-                yield Trajectory(tree.name_of(path), {}, str(error))
+                usual_count = statistics.fmean(whole_files.values() or [0])
+                yield Trajectory(tree.name_of(path), {}, str(error), lost_episodes=max(usual_count - count, 1))
 
     return recording_of(trajectories, paths[0] if len(paths) == 1 else tree.root, notes)

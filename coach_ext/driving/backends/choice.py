@@ -12,6 +12,7 @@ from coach_ext.core.files import SERVER_LOG_FOLDER
 from coach_ext.core.machine import core_count
 from coach_ext.driving.backends.builtin.facts import IDENTITY
 from coach_ext.driving.backends.remote.launcher import LOOPBACK, server_script
+from coach_ext.driving.cameras import require_few_pixels
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, CLASSIC_TOWNS, Town, baked_town
 from coach_ext.driving.world import Identity, Pose
 from coach_ext.filters.pipeline import Pipeline
@@ -113,6 +114,7 @@ class BackendChoice:
         from coach_ext.driving.environment import DrivingEnvironment
 
         cameras = {name: pipeline for name, pipeline in pipelines.items() if pipeline.raw.kind == "image"}
+        require_few_pixels(cameras, "The driver")
         wanted = {name: pipeline.raw for name, pipeline in pipelines.items()}
         if self.name == "builtin":
             entries = {name: pipeline.entry for name, pipeline in cameras.items()}

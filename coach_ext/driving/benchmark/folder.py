@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -14,6 +14,7 @@ import numpy as np
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.declared import Count, NonNegative, Range
 from coach_ext.core.files import Format, replacing
+from coach_ext.core.provenance import Provenance
 from coach_ext.core.stored import damaged, parse_json, reading, require, require_shape
 from coach_ext.driving.episode import (
     RED_LIGHT,
@@ -26,6 +27,8 @@ from coach_ext.driving.episode import (
 )
 from coach_ext.driving.suites import SuiteEpisode
 from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS, Pose, RouteSpec, Scene
+from coach_ext.parameters.driving import ALL_WEATHERS
+from coach_ext.policy.history import UNKNOWN_PLACES, Places
 
 KEY_COLUMNS = ("exp_id", "rep", "weather", "start_point", "end_point")
 END_COLLISION_COLUMNS = {
@@ -45,17 +48,20 @@ SUMMARY_COLUMNS = (
     "number_green_lights",
 )
 INDEX_NAME = "benchmark.json"
+#: The benchmarks' own, which is assumed of a driver that does not say where it was trained.
 TRAINING_TOWN = "Town01"
 _CONDITIONS = ("training", "new town", "new weather", "new town and weather")
 MOST_EPISODES = 1_000_000
 INDEX_FORMAT = Format(
     "benchmark",
-    1,
+    3,
     {
         **dict.fromkeys(("policy", "town", "policy_sha256", "backend", "backend_label"), str),
         "seed": int,
         "versions": {"coach-ext": str},
         "settings": {"suite": {"name": str, "town": str, "test_weathers": list[int]}, "map_sha256": str},
+        "trained_in?": Places,
+        "towns?": list[str],
         "total_episodes": Annotated[int, Range(f"from 0 to the limit of {MOST_EPISODES:,}", 0, MOST_EPISODES)],
     },
 )
@@ -193,10 +199,12 @@ class ScoredEpisode:
 
     def condition(self, result: "BenchmarkResult") -> tuple[int, str]:
         """Which of the CoRL2017 paper's four it was driven under: its place in their order, and its heading."""
-        place = (result.town != TRAINING_TOWN) + 2 * (self.weather in result.test_weathers)
-        return place, f"{_CONDITIONS[place]} ({result.town})" if result.town else ("training weather", "new weather")[
-            place // 2
-        ]
+        seen = result.seen_in_training
+        is_new_weather = self.weather not in seen.weathers
+        place = (result.town not in seen.towns) + 2 * is_new_weather
+        if not result.town:
+            return place, "new weather" if is_new_weather else "training weather"
+        return place, f"{_CONDITIONS[place]} ({result.town})"
 
     def episode(self) -> Episode:
         """For our own runs only."""
@@ -317,6 +325,25 @@ class BenchmarkResult:
         """Finished or not."""
         return int(self.index.get("total_episodes", self.listed or len(self.episodes)))
 
+    @property
+    def is_whole(self) -> bool:
+        return len(self.episodes) == self.total_episodes > 0
+
+    @property
+    def trained_in(self) -> Places:
+        stored = self.index.get("trained_in")
+        if not stored:
+            return UNKNOWN_PLACES
+        return Places(stored.get("towns", []), stored.get("weathers", []), stored.get("has_unknown", False))
+
+    @functools.cached_property
+    def seen_in_training(self) -> Places:
+        """What is not new to the driver. Where that is unknown, it is taken to have kept to the benchmark's rule."""
+        if not self.trained_in.has_unknown:
+            return self.trained_in
+        weathers = [weather for weather in ALL_WEATHERS if weather not in self.test_weathers]
+        return self.trained_in | Places([TRAINING_TOWN], weathers)
+
     def records(self) -> list[dict[str, Any]]:
         """A flat dict of plain values for each episode. `BenchmarkResults` describes the keys."""
         return [
@@ -343,6 +370,23 @@ class BenchmarkResult:
             }
             for item in self.episodes
         ]
+
+
+def provenance_of(index: dict[str, Any]) -> Provenance:
+    """Return all that can change an outcome of the benchmark that has this content of benchmark.json."""
+    return Provenance(index["settings"]) | {"release": index["versions"]["coach-ext"]}
+
+
+def missing_episodes(results: Sequence[BenchmarkResult]) -> str | None:
+    """Say what these towns of one benchmark lack, with any town of its command that has not begun, or return None."""
+    lacking = [
+        f"{result.town or 'it'} has {len(result.episodes)} of {result.total_episodes} episodes"
+        for result in results
+        if not result.is_whole
+    ]
+    planned = {town for result in results for town in result.index.get("towns", [])}
+    lacking += [f"{town} has not begun" for town in sorted(planned - {result.town for result in results})]
+    return "; ".join(lacking) or None
 
 
 def episode_path(folder: Path, number: int) -> Path:
@@ -384,9 +428,11 @@ def episode_numbers(folder: Path) -> list[int]:
     return sorted({int(path.stem) for path in named})
 
 
-def read_benchmark(folder: Path) -> BenchmarkResult:
-    """The episodes that are finished so far."""
+def read_benchmark(folder: Path, *, by_itself: bool = False) -> BenchmarkResult:
+    """Read the episodes that are finished so far. A town that is read `by_itself` is whole without the others."""
     index = INDEX_FORMAT.read(folder / INDEX_NAME)
+    if by_itself:
+        index.pop("towns", None)
     numbers = episode_numbers(folder)
     episodes = [load_episode(episode_path(folder, number)) for number in numbers if number < index["total_episodes"]]
     if len({"anti_stall_steps" in episode.details for episode in episodes}) > 1:

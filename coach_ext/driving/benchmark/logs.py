@@ -56,6 +56,8 @@ def read_log(path: Path) -> BenchmarkResult:
 
 
 def _read_file(path: Path, name: str) -> BenchmarkResult:
+    if not read_text(path).strip():
+        raise InputError(f"{path} is empty, or is no text. Let the benchmark write it, or copy it again.")
     episodes = _from_metrics(path) if path.suffix.lower() == ".json" else _from_summary(path)
     if not episodes:
         raise InputError(f"{path} lists no episode. Run the benchmark until one has finished.")

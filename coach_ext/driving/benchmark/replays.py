@@ -1,5 +1,6 @@
 """Plays an episode of a stored benchmark again, from its scene and its controls."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from coach_ext.core.driving_spaces import image_space
-from coach_ext.core.errors import InputError
+from coach_ext.core.errors import DepartedError, InputError
 from coach_ext.core.spaces import Batch
 from coach_ext.core.stored import reading, require
 from coach_ext.driving import dashboard
@@ -19,10 +20,13 @@ from coach_ext.driving.environment import DrivingEnvironment
 from coach_ext.driving.episode import RED_LIGHT, controls_of
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.town import Town
+from coach_ext.driving.world import COLLISION_FIELDS
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.policy.spec import stored_pipeline
 
 _SLOTS = np.zeros(1, int)
+#: Processors round differently, which moves a car by far less than this.
+_SAME_PLACE_M = 0.05
 
 
 @dataclass
@@ -42,6 +46,7 @@ def town_of(result: BenchmarkResult) -> Town | None:
 
 
 def can_replay(result: BenchmarkResult) -> bool:
+    """Say whether it was driven in this version of the built-in simulator. `replayed` still checks each episode."""
     return bool(result.index.get("settings", {}).get("simulator") == [IDENTITY.simulator, IDENTITY.version])
 
 
@@ -61,21 +66,29 @@ def _begun(
     return environment, controls
 
 
-def with_red_light_steps(result: BenchmarkResult, episode: ScoredEpisode, town: Town) -> ScoredEpisode:
-    """The first release only counted them, so its episodes are driven again to find when."""
-    if not episode.red_lights or "red_light_steps" in episode.details or not can_replay(result):
-        return episode
+def _first_departure(result: BenchmarkResult, episode: ScoredEpisode, town: Town) -> int | None:
+    """Drive the episode again without pictures. Return the first step at which it is another, or None."""
     environment, controls = _begun(result, episode, town, {})
-    for control in controls:
-        environment.step(_SLOTS, control[None])
-    steps = environment.referees[0].infraction_steps[RED_LIGHT]
-    return replace(episode, details=episode.details | {"red_light_steps": steps})
+    assert episode.trace is not None
+    for step, (control, stored) in enumerate(zip(controls, episode.trace, strict=True)):
+        has_ended = bool(environment.step(_SLOTS, control[None]))
+        player = environment.backend.world(0).player
+        has_moved = math.dist((player["x"], player["y"]), (stored["pos_x"], stored["pos_y"])) > _SAME_PLACE_M
+        has_hit_another = any(
+            not math.isclose(player[name], stored[name], rel_tol=0.05, abs_tol=1) for name in COLLISION_FIELDS
+        )
+        if has_moved or has_hit_another or (has_ended and step < len(controls) - 1):
+            return step
+    red_light_steps = environment.referees[0].infraction_steps[RED_LIGHT]
+    if len(red_light_steps) != episode.red_lights:
+        return min([*red_light_steps, *episode.infraction_steps.get(RED_LIGHT, ()), len(controls) - 1])
+    return None
 
 
 def replayed(
     result: BenchmarkResult, episode: ScoredEpisode, first_step: int = 0, end_step: int | None = None
 ) -> Iterator[np.ndarray]:
-    """The dashboard's frames of these steps."""
+    """Return the dashboard's frames of these steps. Raises DepartedError if they would show another episode."""
     if not (town := town_of(result)) or not can_replay(result):
         raise InputError(
             f"{result.path} was driven in another simulator ({result.backend_label}) or on a map that is not here, so "
@@ -84,6 +97,13 @@ def replayed(
     with reading(result.path):
         inputs = {name: stored_pipeline(item, None) for name, item in result.index.get("inputs", {}).items()}
         environment, controls = _begun(result, episode, town, inputs | dashboard.SCREEN)
+        departure = _first_departure(result, episode, town)
+    if departure is not None:
+        raise DepartedError(
+            f"Episode {episode.number} of {result.path} cannot be shown: played again, it departs from its stored "
+            f"trace after {departure * episode.step_s:.1f} s, so the simulator has changed since. Its scores stand as "
+            "they are stored. Watch its driver live: coach watch POLICY --episode N, with the same options."
+        )
     for control in controls[:first_step]:
         environment.step(_SLOTS, control[None])
     title, rest = f"Episode {episode.number}, {episode.task}", controls[first_step:end_step]

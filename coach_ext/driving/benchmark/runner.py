@@ -1,6 +1,7 @@
 """Runs a suite into a folder, and resumes it there."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import json
@@ -15,8 +16,9 @@ import numpy as np
 
 from coach_ext.core import console
 from coach_ext.core.declared import is_users
-from coach_ext.core.errors import InputError
-from coach_ext.core.files import output_folder
+from coach_ext.core.errors import InputError, MismatchError
+from coach_ext.core.files import only_writer, output_folder
+from coach_ext.core.provenance import Provenance
 from coach_ext.core.version import VERSION
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark import folder as files
@@ -25,6 +27,7 @@ from coach_ext.driving.benchmark.official_files import write_official_files
 from coach_ext.driving.benchmark.results_file import RESULTS_NAME, write_results
 from coach_ext.driving.drivers.finding import finished_in, warn_if_foreign
 from coach_ext.driving.environment import DrivingEnvironment
+from coach_ext.driving.episode import CRITERIA_VERSION
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.suites import SuiteEpisode, at_rate, suite_episodes, suite_settings, suite_town
 from coach_ext.driving.world import Identity
@@ -45,31 +48,33 @@ def _settings(suite: Suite, town: Town, driver: ActorSpec, backend: BackendChoic
         "seed": seed,
         **suite_settings(suite),
         "map_sha256": town.digest,
+        "criteria": CRITERIA_VERSION,
     }
     return dict(json.loads(json.dumps(settings)))
 
 
-def _refuse_to_mix(folder: Path, settings: dict[str, Any]) -> None:
-    if not (folder / INDEX_NAME).exists() or not files.episode_numbers(folder):  # With none, nothing could be mixed.
+def _stored_index(folder: Path) -> dict[str, Any] | None:
+    """Return the content of benchmark.json, or None if the folder holds no episode that could be mixed with others."""
+    if not (folder / INDEX_NAME).exists() or not files.episode_numbers(folder):
+        return None
+    return INDEX_FORMAT.read(folder / INDEX_NAME)
+
+
+def _refuse_to_mix(folder: Path, settings: dict[str, Any], identity: Identity | None = None) -> None:
+    """Without an `identity`, everything is compared but the simulator's version."""
+    index = _stored_index(folder)
+    if not index:
         return
-    earlier = INDEX_FORMAT.read(folder / INDEX_NAME)["settings"]
-    changed = [
-        name.removesuffix("_sha256")
-        if isinstance(value, dict) or name.endswith("_sha256")
-        else f"{name} ({earlier.get(name)})"
-        for name, value in settings.items()
-        if earlier.get(name) != value
-    ]
-    if changed == ["policy"]:
-        raise InputError(
+    stored = files.provenance_of(index)
+    simulator = [identity.simulator, identity.version] if identity else stored.facts.get("simulator")
+    wanted = Provenance(settings) | {"simulator": simulator, "release": VERSION}
+    if [difference.path for difference in wanted.differences(stored)] == ["policy_sha256"]:
+        raise MismatchError(
             f"{folder} holds episodes of another policy, or of this driver before its code, weights or state changed. "
             "They are kept, and cannot be mixed with new ones. Choose another folder with -o."
         )
-    if changed:
-        raise InputError(
-            f"{folder} holds a benchmark with another {', '.join(changed)}. "
-            "Repeat its command to resume it, or choose another folder with -o."
-        )
+    remedy = "Its episodes are kept. Repeat its own command to resume it, or choose another folder with -o."
+    wanted.require(stored, f"{folder} holds a benchmark", remedy)
 
 
 def _write_results(folder: Path, index: dict[str, Any], episodes: list[ScoredEpisode]) -> None:
@@ -100,6 +105,7 @@ def _new_index(town: Town, driver: ActorSpec, identity: Identity, settings: dict
         "town": town.name,
         **{name: settings[name] for name in ("policy_sha256", "backend", "seed")},
         "backend_label": identity.label,
+        "trained_in": dataclasses.asdict(driver.places),
         "versions": {"coach-ext": VERSION, identity.simulator: identity.version, "python": platform.python_version()}
         | libraries,
         "settings": settings | {"simulator": [identity.simulator, identity.version]},
@@ -148,8 +154,15 @@ def _play(
 
 
 def run_benchmark(
-    folder: Path, suite: Suite, driver: ActorSpec, backend: BackendChoice, seed: int, pool: Pool | None = None
+    folder: Path,
+    suite: Suite,
+    driver: ActorSpec,
+    backend: BackendChoice,
+    seed: int,
+    pool: Pool | None = None,
+    towns: Sequence[str] = (),
 ) -> BenchmarkResult:
+    """Drive what one town's folder lacks. `towns` are all those of the command, if it has several."""
     town, planned = suite_town(suite), at_rate(suite_episodes(suite, seed), driver.step_s)
     settings = _settings(suite, town, driver, backend, seed)
     with output_folder(folder, INDEX_NAME), contextlib.ExitStack() as stack:
@@ -164,11 +177,13 @@ def run_benchmark(
                 backend.open(town, driver.pipelines, min(len(waiting), driver.most_slots), folder)
             )
             index = _new_index(town, driver, environment.backend.identity, settings)
-            _refuse_to_mix(folder, index["settings"])  # Only now is it known which simulator answers.
+            _refuse_to_mix(
+                folder, settings, environment.backend.identity
+            )  # Only now is it known which simulator answers.
             warn_if_foreign(driver.data_origin, environment.backend.identity)
         else:
             index = INDEX_FORMAT.read(folder / INDEX_NAME)
-        index |= {"total_episodes": len(planned), "resumed_episodes": len(done)}
+        index |= {"total_episodes": len(planned), "resumed_episodes": len(done), "towns": list(towns)}
         INDEX_FORMAT.write(folder / INDEX_NAME, index)
         try:
             if waiting:
@@ -184,12 +199,43 @@ def run_benchmark(
     return files.result_of(index, episodes)
 
 
-def _refuse_other_results(folder: Path) -> None:
-    """The folder above the towns' gets a results file too."""
+def _refuse_other_results(folder: Path, towns: Sequence[str]) -> None:
+    """The folder above the towns' gets a results file too, so it may hold no other benchmark."""
     if (folder / INDEX_NAME).exists():
         raise InputError(f"{folder} holds the benchmark of a single town. Choose another folder with -o.")
-    if (folder / RESULTS_NAME).exists() and not files.benchmarks_in(folder):
+    stored = files.benchmarks_in(folder)
+    if (folder / RESULTS_NAME).exists() and not stored:
         raise InputError(f"{folder} has a {RESULTS_NAME} that would be replaced. Choose another folder with -o.")
+    for other in stored:
+        if other.name not in towns:
+            raise MismatchError(
+                f"{folder} holds the benchmark {other.name}, which is no part of this one. "
+                "Choose another folder with -o."
+            )
+
+
+def _check_folders(
+    suites: dict[Path, Suite], driver: ActorSpec, backend: BackendChoice, seed: int, resume: bool
+) -> None:
+    """Refuse before any town is written to, so that a refused command changes nothing."""
+    begun = {folder: suite for folder, suite in suites.items() if _stored_index(folder)}
+    settings = {folder: _settings(suite, suite_town(suite), driver, backend, seed) for folder, suite in begun.items()}
+    for folder in begun:
+        _refuse_to_mix(folder, settings[folder])
+    if not begun:
+        return
+    first_folder, first_suite = next(iter(begun.items()))
+    driver.require_word(first_folder, resume)
+    # A single town's server is asked when it is opened for driving, which spares it a second start.
+    if backend.name == "builtin" or (len(suites) > 1 and not _are_complete(suites)):
+        identity = backend.identify(suite_town(first_suite), first_folder)
+        for folder in begun:
+            _refuse_to_mix(folder, settings[folder], identity)
+
+
+def _are_complete(folders: Iterable[Path]) -> bool:
+    indices = [_stored_index(folder) for folder in folders]
+    return all(index and index.get("complete") for index in indices)
 
 
 def run_suites(
@@ -199,15 +245,28 @@ def run_suites(
     backend: BackendChoice,
     seed: int,
     pool: Pool | None = None,
+    *,
+    resume: bool = False,
 ) -> list[BenchmarkResult]:
-    """A suite's towns. If there are several, each has a folder of its own."""
+    """Run a suite's towns. If there are several, each has a folder of its own.
+
+    `resume` is the user's word that a driver which cannot be checked has not changed since the folder was begun.
+    """
     if len(suites) == 1:
+        _check_folders({folder: suites[0]}, driver, backend, seed, resume)
         return [run_benchmark(folder, suites[0], driver, backend, seed, pool)]
-    _refuse_other_results(folder)
-    results: list[BenchmarkResult] = []
+    towns = [suite_town(suite).name for suite in suites]
+    by_folder = {folder / town: suite for town, suite in zip(towns, suites, strict=True)}
     total = sum(len(suite_episodes(suite, seed)) for suite in suites)
-    for suite in suites:
-        results.append(run_benchmark(folder / suite_town(suite).name, suite, driver, backend, seed, pool))
-        if "rules" in results[0].index["settings"]:
-            write_results(folder, results, total)
+    results: list[BenchmarkResult] = []
+    with only_writer(folder):
+        _refuse_other_results(folder, towns)
+        _check_folders(by_folder, driver, backend, seed, resume)
+        # Those of later towns stay in the results file while an earlier town is driven.
+        stored = {path: files.read_benchmark(path) for path in by_folder if _stored_index(path)}
+        for path, suite in by_folder.items():
+            results.append(run_benchmark(path, suite, driver, backend, seed, pool, towns))
+            stored.pop(path, None)
+            if "rules" in results[0].index["settings"]:
+                write_results(folder, [*results, *stored.values()], total)
     return results

@@ -99,6 +99,8 @@ def print_results(results: Sequence[BenchmarkResult]) -> None:
             console.table(*table)
     else:
         console.table(*summary_table(results))
+        if any(result.trained_in.has_unknown for result in results):
+            console.say("The driver does not say where it was trained, so what counts as new is the benchmark's rule.")
     if not all(episode.succeeded for episode in episodes):
         console.say(f"Failures: {_outcomes(episodes)}.")
     if (lights := _lights(episodes))[1]:

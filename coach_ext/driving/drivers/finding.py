@@ -17,7 +17,7 @@ from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.drivers.leaderboard_agent import ENTRY_POINT, AgentActor, agent_driver
 from coach_ext.driving.drivers.outside import file_driver, object_driver
 from coach_ext.driving.episode import EpisodeResult
-from coach_ext.driving.world import WIDE_VARIETY, Identity
+from coach_ext.driving.world import STEP_SECONDS, WIDE_VARIETY, Identity
 from coach_ext.environments.loop import Actor, ActorSpec, Step
 from coach_ext.policy.runtime import PolicyActor
 from coach_ext.policy.saved import PRETRAINED, Policy, SavedPolicy, read_policy
@@ -47,13 +47,18 @@ def finished_in(step: Step[EpisodeResult], actor: Actor) -> list[EpisodeResult]:
     ]
 
 
+def is_foreign(data_origin: str, identity: Identity) -> bool:
+    """Say whether a policy knows only the pictures of another simulator or of the real world."""
+    return data_origin not in ("", identity.simulator) and not data_origin.endswith(WIDE_VARIETY)
+
+
 def warn_if_foreign(data_origin: str, identity: Identity) -> None:
     if data_origin.endswith(WIDE_VARIETY):
         if data_origin != identity.simulator + WIDE_VARIETY:
             console.say(
                 f"Note: this policy learnt from {data_origin}, and has seen no picture of {identity.simulator}."
             )
-    elif data_origin not in ("", identity.simulator):
+    elif is_foreign(data_origin, identity):
         console.warn(
             f"This policy's pictures come from {data_origin}, and it drives in {identity.simulator}, which looks "
             "different. Expect it to drive badly; record its data on the backend that it is to drive on."
@@ -77,6 +82,7 @@ def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice, *, al
             f"{name} gives {policy.spec.actions}, and a car in a town takes {ACTION_SPACE}. "
             "Wrap it in a class that adds the rest, and give that as file.py:Class."
         )
+    policy.spec.history.require_rate(name, 1 / STEP_SECONDS, "the town")
     if backend.name != "builtin" and not all(view and view.is_centred for view in views):
         raise InputError(f"{name} takes cropped pictures, which a server cannot send. Train it with an environment.")
 

@@ -19,6 +19,7 @@ from coach_ext.core.driving_spaces import CHANGE_LEFT, FOLLOW
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
 from coach_ext.core.spaces import EPISODE_START, Batch
+from coach_ext.driving.cameras import require_few_pixels
 from coach_ext.driving.drivers.outside import checked_actions, loaded_file, users_code
 from coach_ext.driving.leaderboard import stand_ins
 from coach_ext.driving.roads.route import Route
@@ -104,10 +105,12 @@ def _camera_pipelines(name: str, sensors: Any) -> dict[str, Pipeline]:
         try:
             x, y, z, roll, pitch, yaw = (float(item.get(key, 0)) for key in ("x", "y", "z", "roll", "pitch", "yaw"))
             sizes = (int(item["height"]), int(item["width"]), float(item["fov"])) if item["type"] == _CAMERA else None
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 f"{name}: the sensor {item['id']} lacks a number ({error}). A camera needs width, height and fov."
             ) from None
+        if not all(map(math.isfinite, (x, y, z, roll, pitch, yaw))):
+            raise InputError(f"{name}: the place or an angle of the sensor {item['id']} is no finite number. Mend it.")
         if math.hypot(x, y, z) > FARTHEST_SENSOR_M or (sizes and roll):
             raise InputError(f"{name}: the sensor {item['id']} is rolled, or over 3 m from the car's centre. Move it.")
         if sizes:
@@ -124,6 +127,7 @@ def _camera_pipelines(name: str, sensors: Any) -> dict[str, Pipeline]:
                 )
             camera.validate()
             pipelines[f"camera_{number}"] = Pipeline(camera._space, {})
+    require_few_pixels(pipelines, name)
     return pipelines
 
 
@@ -224,5 +228,11 @@ def agent_driver(name: str, path: Path, config: Any) -> ActorSpec:
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
     digest = loaded.digest(repr([config, stamps]))
     return ActorSpec(
-        name, digest, lambda environment, _: AgentActor(name, make, sensors, environment), cameras, "", 1, _STEP_S
+        name,
+        digest,
+        lambda environment, _: AgentActor(name, make, sensors, environment),
+        cameras,
+        most_slots=1,
+        step_s=_STEP_S,
+        is_fully_known=False,
     )

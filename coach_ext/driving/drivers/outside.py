@@ -27,7 +27,7 @@ from coach_ext.core.driving_spaces import (
 from coach_ext.core.errors import InputError, RunError, unknown_name
 from coach_ext.core.fingerprint import fingerprint_of_code, is_library
 from coach_ext.core.spaces import EPISODE_START, SLOT, Batch
-from coach_ext.driving.cameras import camera_pipelines
+from coach_ext.driving.cameras import camera_pipelines, require_few_pixels
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.filters.pipeline import Pipeline
 
@@ -107,11 +107,12 @@ def _spec(name: str, driver: Any, make: Callable[[], Any], digest: str) -> Actor
         raise InputError(f"{name} is no driver. Give it a method act(observation) that returns steer, throttle, brake.")
     most_slots = ActorSpec.most_slots if is_batched else _MOST_INSTANCES if isinstance(driver, type) else 1
     cameras = camera_pipelines(getattr(driver, "cameras", [CAMERA]), name)
+    require_few_pixels(cameras, name)
     cameras |= {
         key: Pipeline(space, {}) for attribute, key, space in _ON_REQUEST if getattr(driver, attribute, False) is True
     }
     actor = functools.partial(_OutsideActor, name, make, is_batched, cameras, getattr(driver, "cameras", None))
-    return ActorSpec(name, digest, lambda *_: actor(), cameras, "", most_slots)
+    return ActorSpec(name, digest, lambda *_: actor(), cameras, "", most_slots, is_fully_known=False)
 
 
 def _digest(driver: Any) -> str:

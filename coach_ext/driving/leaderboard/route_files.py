@@ -18,6 +18,7 @@ from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, Scenario
 from coach_ext.parameters.driving import LEADERBOARD_SUITES
 
 BAKED_FOLDER = Path(__file__).with_name("suites")
+_LONGEST_ID = 100
 _MEND = "Check it against a route file of the CARLA Leaderboard."
 #: The weather's fields in the order of `RouteWeather`. All but the first are in percent.
 _WEATHER = ("sun_altitude_angle", "cloudiness", "precipitation", "precipitation_deposits", "fog_density")
@@ -70,6 +71,7 @@ def _scenario(element: Element, where: str) -> Scenario:
 
 def _route(element: Element) -> ListedRoute:
     require(element.get("id") and element.get("town"), "a route lacks its id or its town")
+    require(len(element.attrib["id"]) <= _LONGEST_ID, f"a route's id has more than {_LONGEST_ID} characters")
     where, is_first = f"route {element.get('id')}", element.find("waypoints") is None
     points = element.findall("waypoint" if is_first else "waypoints/position")
     require(len(points) > 1, f"{where} has fewer than two waypoints")

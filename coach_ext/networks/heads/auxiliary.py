@@ -9,7 +9,7 @@ from coach_ext.core.driving_spaces import SEMANTIC_CLASSES
 from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
 from coach_ext.networks.framework import Tensor, ops, tf
-from coach_ext.networks.heads.base import MIDDLEWARE, Head, Spaces, Tensors, penalty_of
+from coach_ext.networks.heads.base import MIDDLEWARE, Head, Spaces, Tensors
 
 #: Farther is sky, whose depth would swamp that of the street.
 _FARTHEST_M = 100.0
@@ -78,7 +78,7 @@ class AuxiliaryHeadParameters(Head):
             wanted = ops.log1p(ops.minimum(wanted, _FARTHEST_M))
         elif space.kind == "image" and space.dtype == "uint8":
             wanted = wanted / 255
-        return ops.mean(penalty_of(self, outputs - wanted), axis=1)
+        return ops.mean(self.penalty(outputs - wanted), axis=1)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         if (space := spaces[self.label]).kind == "image":

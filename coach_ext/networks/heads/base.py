@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
-from coach_ext.core.declared import Few, NonNegative, Positive, added_field
+from coach_ext.core.declared import Few, NonNegative, Positive
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
@@ -60,7 +60,7 @@ class Head(Block):
     huber_delta: Positive = 0.1
     loss_weight: NonNegative = 1.0
     rescale_gradient_from_head_by_factor: NonNegative = 1.0
-    num_output_head_copies: Few = added_field(default=1)
+    num_output_head_copies: Few = 1
 
     def targets(self) -> dict[str, Target]:
         """What it learns from, under the names that `losses` gets. By default, the drawn frame's "action"."""
@@ -101,7 +101,7 @@ class Head(Block):
         `targets` has a tensor for each of `targets()`. For one at other steps than 0 it also has `<name>_mask`, which
         is 1 where the step lies inside the episode and 0 elsewhere.
         """
-        return ops.sum(penalty_of(self, outputs - ops.cast(targets[ACTION], "float32")), axis=1)
+        return ops.sum(self.penalty(outputs - ops.cast(targets[ACTION], "float32")), axis=1)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         """What the saved policy computes, by name, with a row each. Unless an action filter makes it, give "action"."""
@@ -130,11 +130,6 @@ class Head(Block):
     def _unused_fields(self) -> dict[str, str]:
         reason = f"the loss is {self.loss!r}. Set loss='huber', or leave this out."
         return {} if self.loss == "huber" else {"huber_delta": reason}
-
-
-def penalty_of(head: Head, errors: Tensor) -> Tensor:
-    """A user's `penalty` may return None, which asks for the usual one."""
-    return Head.penalty(head, errors) if (own := head.penalty(errors)) is None else own
 
 
 def largest(outputs: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.sampling import MASK, Target
 from coach_ext.filters.action import ActionFilter
 from coach_ext.networks.framework import Tensor, ops
-from coach_ext.networks.heads.base import Head, Spaces, Tensors, penalty_of
+from coach_ext.networks.heads.base import Head, Spaces, Tensors
 from coach_ext.networks.heads.regression import real_action_size
 
 ACTION_CHUNK = "action_chunk"
@@ -106,7 +106,7 @@ class ChunkHeadParameters(Head):
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
         errors = self._as_chunks(outputs, spaces) - ops.cast(targets[ACTION_CHUNK], "float32")
-        return self._per_step(ops.sum(penalty_of(self, errors) * self._weights(targets, spaces), (1, 2)), targets)
+        return self._per_step(ops.sum(self.penalty(errors) * self._weights(targets, spaces), (1, 2)), targets)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         return {ACTION_CHUNK: self._as_chunks(outputs, spaces)}

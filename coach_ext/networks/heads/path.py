@@ -19,7 +19,7 @@ from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.sampling import Target
 from coach_ext.filters.action import ActionFilter
 from coach_ext.networks.framework import Tensor, ops
-from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors, penalty_of
+from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors
 
 PATH, WANTED_SPEED = "path", "wanted_speed"
 _OBSTACLE, _CLEAR_M = "predicted_obstacle_distance", 6.0
@@ -62,6 +62,12 @@ class PathFollower(ActionFilter):
 
     def state_size(self, spaces: Mapping[str, Space]) -> int:
         return int(self.creep_after_s is not None)
+
+    def _trial_states(self) -> Sequence[float]:
+        if self.creep_after_s is None:
+            return ()
+        patience = round(self.creep_after_s * _STEPS_PER_S)
+        return patience - 1, patience, patience + _CREEP_STEPS
 
     def _creeping(self, values: Batch, speed: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The wanted speed, and the next count of the steps since the car came to a stand."""
@@ -145,7 +151,7 @@ class PathHeadParameters(Head):
         along_m = ROUTE_SPACING_M * np.arange(spaces[ROUTE_AHEAD].shape[0])
         weights = np.outer(0.5 ** (along_m / (self.halving_m or np.inf)), [self.ahead_weight, 1]).astype(np.float32)
         return (
-            ops.mean(penalty_of(self, path - targets[PATH]) * (weights / weights.mean()), (1, 2))
+            ops.mean(self.penalty(path - targets[PATH]) * (weights / weights.mean()), (1, 2))
             + self.speed_weight * cross_entropy
         )
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, field
 
-from coach_ext.core.declared import Few, NonNegative, Positive
+from coach_ext.core.declared import NonNegative, Positive
 from coach_ext.core.driving_spaces import ACTION, CAMERA, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
 from coach_ext.networks.framework import Tensor, ops, tf
-from coach_ext.networks.heads.base import Head, Spaces, Tensors, penalty_of
+from coach_ext.networks.heads.base import Head, Spaces, Tensors
 
 
 def real_action_size(head: Head, actions: Space, weighted: Iterable[str]) -> int:
@@ -33,7 +33,6 @@ class RegressionHeadParameters(Head):
     _block_name, _group = "branch", "branches"
 
     _: KW_ONLY
-    num_output_head_copies: Few = 1
     action_weights: dict[str, NonNegative] = field(default_factory=dict)
 
     def output_size(self, spaces: Spaces) -> int:
@@ -41,7 +40,7 @@ class RegressionHeadParameters(Head):
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
         weights = [float(self.action_weights.get(name, 1)) for name in spaces[ACTION].names] or 1.0
-        return tf.reduce_sum(penalty_of(self, outputs - tf.cast(targets[ACTION], tf.float32)) * weights, axis=1)
+        return tf.reduce_sum(self.penalty(outputs - tf.cast(targets[ACTION], tf.float32)) * weights, axis=1)
 
 
 class SpeedHeadParameters(Head):
@@ -75,7 +74,7 @@ class SpeedHeadParameters(Head):
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
         speeds = targets[MEASUREMENTS][:, spaces[MEASUREMENTS].names.index(SPEED)] / self.speed_scale_mps
-        return penalty_of(self, outputs[:, 0] - speeds)
+        return self.penalty(outputs[:, 0] - speeds)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         return {PREDICTED_SPEED: ops.squeeze(outputs * self.speed_scale_mps, 1)}

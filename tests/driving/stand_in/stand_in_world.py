@@ -37,14 +37,16 @@ CAMERAS = {
 NEW_LABELS = (
     "NONE Buildings Fences Terrain Pedestrians Poles RoadLines Roads Sidewalks Vegetation Car Walls TrafficLight"
 )
+#: The server outlives a client that crashes, and the next client finds it as this file says.
+LEFT_BEHIND = JOURNAL.with_name("left_behind.json")
 BLUEPRINTS = {
     "vehicle.ford.mustang": {"base_type": "car", "role_name": ""},
     "vehicle.audi.tt": {"base_type": "car", "role_name": ""},
     "vehicle.yamaha.yzf": {"base_type": "motorcycle", "role_name": ""},
-    "walker.pedestrian.0001": {"is_invincible": "true"},
-    "controller.ai.walker": {},
-    "sensor.other.collision": {},
-    **{name: {"image_size_x": "800", "image_size_y": "600", "fov": "90"} for name in CAMERAS},
+    "walker.pedestrian.0001": {"is_invincible": "true", "role_name": ""},
+    "controller.ai.walker": {"role_name": ""},
+    "sensor.other.collision": {"role_name": ""},
+    **{name: {"image_size_x": "800", "image_size_y": "600", "fov": "90", "role_name": ""} for name in CAMERAS},
 }
 
 
@@ -103,6 +105,8 @@ class SpawnActor:
 class Actor:
     id = property(lambda self: self._id)
     type_id = property(lambda self: self._type)
+    attributes = property(lambda self: self._attributes)
+    parent = property(lambda self: self._world._actors.get(self._parent))
     bounding_box = property(lambda self: carla.BoundingBox(carla.Location(), carla.Vector3D(*self._extent, 0.7)))
 
     def __init__(self, world, name, transform, attributes=None, parent=None):
@@ -412,12 +416,22 @@ class Client:
         self._fault = next(iter(CONFIGURATION.get("faults", [])[earlier:]), (None, None))
         self._timeout, self._spawns = 5, itertools.count()
         note("connect", host=host, port=port, pid=os.getpid())
-        self._world = World(self, CONFIGURATION.get("town", "Town10HD_Opt"), carla.WorldSettings())
-        leftover = Vehicle(self._world, "vehicle.audi.tt", carla.Transform(), {"role_name": ""})
-        self._world._actors[leftover.id] = leftover
+        left = json.loads(LEFT_BEHIND.read_text()) if LEFT_BEHIND.exists() else {}
+        LEFT_BEHIND.unlink(missing_ok=True)
+        state = CONFIGURATION | left
+        settings = carla.WorldSettings(synchronous_mode=state.get("synchronous", False))
+        self._world = World(self, state.get("town", "Town10HD_Opt"), settings)
+        for number, kind, role, parent in state.get("actors", []):
+            actor = Actor(self._world, kind, carla.Transform(), {"role_name": role}, parent and parent + 10**6)
+            actor._id = number + 10**6
+            self._world._actors[actor.id] = actor
 
     def _misbehave(self, tick):
         if tick == self._fault[0] and self._fault[1] == "crash":
+            spawned = [actor for actor in self._world._actors.values() if not isinstance(actor, Light)]
+            actors = [(actor.id, actor.type_id, actor.attributes["role_name"], actor._parent) for actor in spawned]
+            town = self._world.get_map().name.rpartition("/")[2]
+            LEFT_BEHIND.write_text(json.dumps({"actors": actors, "synchronous": True, "town": town}))
             os.kill(os.getpid(), signal.SIGKILL)
         if tick == self._fault[0]:
             raise RuntimeError("time-out of 20000ms while waiting for the simulator")

@@ -13,6 +13,7 @@ from typing import Any
 
 from coach_ext.core.errors import missing_extra
 from coach_ext.driving.backends.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError
+from coach_ext.driving.backends.remote.launcher import warn_of_open_ports
 from coach_ext.driving.world import Identity, Scene
 
 #: The child's own timeouts give better messages, so it gets this long to report them.
@@ -64,7 +65,12 @@ class Carla09Connection:
                 self._call(2 * LOADING_FACTOR, "load_town")
             except ServerLostError as error:
                 raise ServerLostError(str(error), _loading_remedy(request)) from None
-            self.identity: Identity = self._call(2 * LOADING_FACTOR, "prepare")
+            warn_of_open_ports("CARLA's traffic manager")
+            try:
+                self.identity: Identity = self._call(2 * LOADING_FACTOR, "prepare")
+            except ServerLostError as error:
+                error.has_taken_over = True
+                raise
         except BaseException:
             self.close()
             raise

@@ -8,7 +8,9 @@ from typing import Any
 import carla
 import numpy as np
 
+from coach_ext.driving.backends.carla09.ownership import marked
 from coach_ext.driving.backends.carla09.walkers import Strides
+from coach_ext.driving.backends.remote.connection import Request
 from coach_ext.driving.roads.relations import CLEARANCE_M
 from coach_ext.driving.world import OTHER, Scene
 
@@ -19,8 +21,6 @@ DROP_M = 0.5
 _CROSSING_SHARE = 0.2
 _SPAWN_ROUNDS = 5
 _STEEPEST_SLOPE = 0.1
-#: What is attached comes before what it is attached to.
-_SPAWNED_KINDS = ("sensor", "controller", "walker", "vehicle")
 
 
 def body_of(transform: Any, velocity: Any, extent: Any) -> tuple[float, ...]:
@@ -37,7 +37,8 @@ def _share_a_level(place: Any, other: Any) -> bool:
 
 
 class Population:
-    def __init__(self, client: Any, world: Any, traffic_manager: Any) -> None:
+    def __init__(self, client: Any, world: Any, traffic_manager: Any, request: Request) -> None:
+        self._request = request
         self._client, self._world, self._traffic_manager = client, world, traffic_manager
         self._library = world.get_blueprint_library()
         self._bays = [
@@ -52,7 +53,8 @@ class Population:
         self.strides = Strides()
 
     def _blueprints(self, pattern: str) -> list[Any]:
-        return sorted(self._library.filter(pattern), key=lambda blueprint: blueprint.id)
+        blueprints = sorted(self._library.filter(pattern), key=lambda blueprint: blueprint.id)
+        return [marked(blueprint, self._request) for blueprint in blueprints]
 
     def _spawn(self, commands: Sequence[Any]) -> list[int]:
         """The ids of those that found room."""
@@ -80,7 +82,7 @@ class Population:
                     if place is not None
                 ]
             )
-        controller = self._library.find("controller.ai.walker")
+        controller = marked(self._library.find("controller.ai.walker"), self._request)
         self._controllers = self._spawn(
             [carla.command.SpawnActor(controller, carla.Transform(), walker) for walker in self._walkers]
         )
@@ -130,12 +132,6 @@ class Population:
         )
         self.strides.measure(numbers, others)
         return numbers, others
-
-    def remove_leftovers(self) -> None:
-        """A town that was not loaded anew still holds the actors of a client that crashed."""
-        actors = self._world.get_actors()
-        doomed = [actor.id for kind in _SPAWNED_KINDS for actor in actors.filter(f"{kind}.*")]
-        self._client.apply_batch_sync([carla.command.DestroyActor(number) for number in doomed], False)
 
     def remove(self) -> None:
         for controller in self._world.get_actors(self._controllers):

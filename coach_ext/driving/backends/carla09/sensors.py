@@ -8,6 +8,7 @@ import numpy as np
 
 from coach_ext.core.spaces import Space
 from coach_ext.driving.backends.builtin.camera import faces
+from coach_ext.driving.backends.carla09.ownership import marked
 from coach_ext.driving.backends.remote.connection import Request, ServerLostError, decode_image
 
 _BLUEPRINTS = {
@@ -63,7 +64,7 @@ class Sensors:
             self._listen(blueprint, mount, self._pictures.setdefault(name, queue.SimpleQueue()))
 
     def _listen(self, blueprint: Any, mount: Any, inbox: queue.SimpleQueue[Any]) -> None:
-        self._actors.append(self._world.spawn_actor(blueprint, mount, attach_to=self._player))
+        self._actors.append(self._world.spawn_actor(marked(blueprint, self._request), mount, attach_to=self._player))
         self._actors[-1].listen(inbox.put)
 
     def images(self, frame: int) -> dict[str, np.ndarray]:

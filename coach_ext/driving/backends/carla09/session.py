@@ -12,6 +12,7 @@ from coach_ext.core.errors import InputError
 from coach_ext.driving.backends.builtin.backend import measure_lane_shares
 from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
 from coach_ext.driving.backends.carla09.handshake import reach
+from coach_ext.driving.backends.carla09.ownership import remove_own_leftovers, require_free
 from coach_ext.driving.backends.carla09.population import DROP_M, Population, body_of
 from coach_ext.driving.backends.carla09.sensors import Sensors
 from coach_ext.driving.backends.carla09.walkers import WalkerHits
@@ -50,6 +51,7 @@ class Session:
         """Only if another is loaded, and never twice: loads crash servers, above all at Low quality."""
         self._client.set_timeout(self._request.timeout_s * LOADING_FACTOR)
         self._world = self._client.get_world()
+        require_free(self._world, self._request)
         if self._world.get_map().name.rpartition("/")[2].removesuffix("_Opt") != self._request.town:
             maps = [name.rpartition("/")[2] for name in self._client.get_available_maps()]
             if self._request.town not in maps:
@@ -66,8 +68,8 @@ class Session:
         self._changes.callback(traffic_manager.set_synchronous_mode, False)
         traffic_manager.set_synchronous_mode(True)
         world.tick()
-        self._map, self._population = world.get_map(), Population(client, world, traffic_manager)
-        self._population.remove_leftovers()
+        self._map, self._population = world.get_map(), Population(client, world, traffic_manager, request)
+        remove_own_leftovers(client, world, request)
         lights = list(world.get_actors().filter("traffic.traffic_light"))
         self._lights = self._matched(lights)
         street = int((self._town.lanes["length"] * (self._town.lanes["junction"] < 0)).argmax())

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import time
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from coach_ext.driving.backends.remote.connection import (
     Request,
     ServerLostError,
 )
-from coach_ext.driving.backends.remote.launcher import ServerProcess, free_ports
+from coach_ext.driving.backends.remote.launcher import ServerProcess, free_ports, warn_of_open_ports
 from coach_ext.driving.world import Scene, World
 from coach_ext.filters.pipeline import Pipeline
 
@@ -46,7 +47,8 @@ class Launch:
 class Station:
     def __init__(self, connect: Callable[[Request], Connection], request: Request, launch: Launch | None) -> None:
         """With a `launch`, the request's port is replaced by a free one."""
-        self._connect, self._request, self._launch = connect, request, launch
+        self._connect, self._launch = connect, launch
+        self._request = dataclasses.replace(request, owner=f"coach-ext {uuid.uuid4().hex}")
         self._server: ServerProcess | None = None
         self._connection: Connection | None = None
         self._scene: Scene | None = None
@@ -65,6 +67,7 @@ class Station:
             self._request = dataclasses.replace(self._request, port=free_ports(3))
             log = self._launch.log_folder / f"CARLA_LOG_{self._request.port}.txt"
             console.say(f"Starting {self._launch.script} on port {self._request.port}. Its log is {log}.")
+            warn_of_open_ports("CARLA's server")
             arguments, files = self._launch.arguments(self._request), self._launch.files(self._request)
             self._server = ServerProcess(self._launch.script, arguments, log, files)
         patience_s = self._request.timeout_s * (LOADING_FACTOR if self._server else 1)
@@ -73,8 +76,11 @@ class Station:
         while True:
             try:
                 self._connection = self._connect(self._request)
+                self._request = dataclasses.replace(self._request, is_reconnection=True)
                 return self._connection
             except ServerLostError as error:
+                if error.has_taken_over:
+                    self._request = dataclasses.replace(self._request, is_reconnection=True)
                 remedy = error.remedy or remedy
                 if self._server and self._server.exit_status is not None:
                     raise RunError(

@@ -20,6 +20,9 @@ _SAME_LIGHT_M = 6.0
 class ServerLostError(Exception):
     """The server crashed, hung or cannot be reached. Trying again may help."""
 
+    #: Whether the server had been found free and had been changed, when a connection failed.
+    has_taken_over = False
+
     def __init__(self, cause: str, remedy: str = "") -> None:
         """`remedy` is whole sentences, from a client that knows more than that the server is gone."""
         super().__init__(cause)
@@ -40,6 +43,10 @@ class Request:
     cameras: dict[str, Space]
     quality: str
     timeout_s: float
+    #: The name under which this command spawns its actors.
+    owner: str = "coach-ext"
+    #: Whether this command has been connected before, so that it may have left the server as it is.
+    is_reconnection: bool = False
 
 
 class Frame(NamedTuple):

@@ -1,6 +1,7 @@
 """Starts a CARLA server from its folder, and stops it again, and nothing else."""
 
 import contextlib
+import functools
 import os
 import signal
 import socket
@@ -9,6 +10,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from coach_ext.core import console
 from coach_ext.core.errors import InputError, RunError
 
 LOOPBACK = "127.0.0.1"
@@ -32,6 +34,15 @@ def free_ports(count: int) -> int:
                     _handed_out.update(ports)
                     return first
     raise RunError(f"No {count} neighbouring ports are free from {start} on. Stop what holds them.")
+
+
+@functools.cache
+def warn_of_open_ports(program: str) -> None:
+    """Warn once for each program. CARLA takes a port to listen on, but no address, so this cannot be prevented."""
+    console.warn(
+        f"{program} listens on every network interface and has no authentication, and CARLA has no option against "
+        "that. Keep this machine behind a firewall, or use docker/evaluate.sh, which publishes no port."
+    )
 
 
 def server_script(root: Path) -> Path:

@@ -1,0 +1,61 @@
+"""What a policy remembers of the datasets that it is cloned from."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from coach_ext.agents.base import Plan
+from coach_ext.core.errors import InputError
+from coach_ext.core.stored import reading, require_shape
+from coach_ext.data.dataset import Store
+from coach_ext.data.manifest import CORL2017_FORMAT, MANIFEST_NAME, REMAKE
+from coach_ext.data.track import frame_rate
+from coach_ext.parameters.driving import ALL_WEATHERS, TRAINING_WEATHERS
+from coach_ext.policy.history import UNKNOWN_PLACES, History, Places, Split, is_same_rate
+
+_SOURCE_SHAPE = {"town?": str, "towns?": list[str] | None, "weathers?": list[int]}
+
+
+def _places(store: Store) -> Places:
+    source = store.manifest.source
+    with reading(store.folder / MANIFEST_NAME, REMAKE):
+        require_shape(source, _SOURCE_SHAPE)
+    if source.get("format") == CORL2017_FORMAT:
+        return Places(["Town01"], list(TRAINING_WEATHERS))
+    if "town" not in source:
+        return UNKNOWN_PLACES
+    weathers = ALL_WEATHERS if source.get("any_weather") else source.get("weathers", [])
+    return Places() | Places(source.get("towns") or [source["town"]], list(weathers), has_unknown=not weathers)
+
+
+def _common_rate(stores: Sequence[Store], depends_on_rate: bool) -> float | None:
+    """Return the frames a second of those datasets that say. They must agree if the policy depends on that."""
+    known = [(store, rate) for store in stores if (rate := frame_rate(store))]
+    if not known:
+        return None
+    first_store, first_rate = known[0]
+    for store, rate in known[1:]:
+        if depends_on_rate and not is_same_rate(rate, first_rate):
+            raise InputError(
+                f"{first_store.folder} has {first_rate:.3g} frames a second and {store.folder} has {rate:.3g}, so "
+                "a stack, a chunk or a memory would mean another time in each. Mix only datasets of one rate."
+            )
+    return first_rate
+
+
+def history_of(plan: Plan, stores: Sequence[Store], held_out: np.ndarray) -> History:
+    """`stores` begin with the main dataset, and `held_out` has a truth value for each frame of that."""
+    main, *mixed = stores
+    splits = [Split.of(main, held_out), *(Split.of(store, np.zeros(len(store), bool)) for store in mixed)]
+    depends_on_rate = plan.reach_steps > 0
+    with reading(main.folder / MANIFEST_NAME, REMAKE):
+        sizes = History.from_json({"recorded_sizes": main.manifest.source.get("recorded_sizes", {})}).recorded_sizes
+    return History(
+        places=functools.reduce(operator.or_, map(_places, stores)),
+        splits=splits,
+        frames_per_second=_common_rate(stores, depends_on_rate),
+        depends_on_rate=depends_on_rate,
+        recorded_sizes=sizes,
+    )

@@ -1,0 +1,96 @@
+"""The one answer to whether a stored thing is still what has been asked for."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from coach_ext.core.errors import MismatchError
+
+#: The name of a fact ends in this if its value is a digest, which would tell a reader nothing.
+DIGEST_SUFFIX = "_sha256"
+_DIGEST = re.compile(r"[0-9a-f]{8,}")
+_MOST_NAMED, _LONGEST_VALUE = 5, 60
+
+
+def flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each leaf of plain data with its path, such as "heads[0].loss". A list without dicts is one leaf.
+
+    None is left out, so that it means the same as a missing key.
+    """
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from flattened(item, f"{path}.{name}" if path else name)
+    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        for index, item in enumerate(value):
+            yield from flattened(item, f"{path}[{index}]")
+    elif value is not None:
+        yield path, value
+
+
+class Difference(NamedTuple):
+    """A fact that is not as it was. None stands for a fact that is absent."""
+
+    path: str
+    stored: Any
+    wanted: Any
+
+    def __str__(self) -> str:
+        texts = [json.dumps(value, ensure_ascii=False) for value in (self.stored, self.wanted)]
+        is_digest = any(isinstance(value, str) and _DIGEST.fullmatch(value) for value in (self.stored, self.wanted))
+        if is_digest or max(map(len, texts)) > _LONGEST_VALUE:
+            return self.path.removesuffix(DIGEST_SUFFIX)
+        was, now = ("none" if text == "null" else text for text in texts)
+        return f"{self.path} was {was} and is now {now}"
+
+
+def in_words(differences: Sequence[Difference]) -> str:
+    """Return the first few differences as a phrase for a message."""
+    words = [str(difference) for difference in differences[:_MOST_NAMED]]
+    if len(differences) > _MOST_NAMED:
+        words.append(f"{len(differences) - _MOST_NAMED} more")
+    return "; ".join(words)
+
+
+class Provenance:
+    """All that decided a stored thing: its resolved settings, digests of its inputs, and the versions of what made it.
+
+    A cache is named by its `digest`, and whatever continues a stored thing first calls `require`.
+
+    Args:
+        facts: Plain data by name, as JSON can hold it.
+    """
+
+    def __init__(self, facts: Mapping[str, Any]) -> None:
+        #: As they are read back from a file, so that a tuple equals its list.
+        self.facts: dict[str, Any] = json.loads(json.dumps(dict(facts)))
+
+    def __or__(self, facts: Mapping[str, Any]) -> "Provenance":
+        return Provenance(self.facts | dict(facts))
+
+    @property
+    def digest(self) -> str:
+        """Eight characters for a folder's name. They are the same if there are no differences."""
+        leaves = sorted((path, _canonical(value)) for path, value in flattened(self.facts))
+        return hashlib.sha256(json.dumps(leaves).encode()).hexdigest()[:8]
+
+    def differences(self, stored: "Provenance") -> list[Difference]:
+        """List each fact that is another in `stored`, or that only one of the two has."""
+        before = dict(flattened(stored.facts))
+        now = dict(flattened(self.facts))
+        paths = [path for path in now | before if before.get(path) != now.get(path)]
+        return [Difference(path, before.get(path), now.get(path)) for path in paths]
+
+    def require(self, stored: "Provenance", subject: str, remedy: str) -> None:
+        """Raise MismatchError if `stored` differs. `subject` begins the message, as in "out holds a dataset"."""
+        differences = self.differences(stored)
+        if differences:
+            raise MismatchError(f"{subject} that was made differently ({in_words(differences)}). {remedy}")
+
+
+def _canonical(value: Any) -> Any:
+    """A preset may write the same number as 12 or as 12.0."""
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

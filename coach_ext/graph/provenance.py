@@ -1,0 +1,104 @@
+"""What decides a run, and whether a stored run is the one that a preset would continue."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from coach_ext.agents.base import Inputs, Plan
+from coach_ext.core.experiment import own_parts
+from coach_ext.core.fingerprint import fingerprint_of_own_code
+from coach_ext.core.plain import to_json
+from coach_ext.core.provenance import Difference, Provenance
+from coach_ext.graph.checkpoints import read_checkpoint
+from coach_ext.policy.saved import find_checkpoint
+
+#: The key of a run's parameters that lists the paths of those which had no say in it.
+WITHOUT_EFFECT = "without_effect"
+#: Settings that say what is shown or where the work is done, and not what is learnt.
+INCIDENTAL = re.compile(r"preset$|vis_params\b|env_params\.(host|port|num_servers|server_timeout_s)\b")
+#: A continued run may have another length, and other tests after it. Its first weights are behind it.
+_FREE_TO_CHANGE = re.compile(
+    r"schedule_params\.(improve_steps|steps_between_evaluation_periods|early_stopping_patience|stop_at_reward)\b"
+    r"|preset_validation_params\b|env_params\.test_suite\b|.*\.(decay_steps|initial_policy)\b"
+)
+#: These name files, which may have been moved. Digests of their content stand for them.
+_PATHS = re.compile(r"agent_params\.(expert|\w+\.(load_memory_from_file_path|default_dataset_path|mixed_datasets))\b")
+
+
+def is_below(path: str, others: list[str]) -> bool:
+    """Say whether a setting's path is one of `others`, or leads into one."""
+    return any(re.match(rf"{re.escape(other)}(\W|$)", path) for other in others)
+
+
+def run_parameters(plan: Plan) -> dict[str, Any]:
+    """Return the preset's values as they take effect, as plain data."""
+    declared = {
+        "agent_params": plan.agent,
+        "env_params": plan.domain.environment,
+        "schedule_params": plan.schedule,
+        "vis_params": plan.visualization,
+        "preset_validation_params": plan.target,
+    }
+    parameters: dict[str, Any] = {"preset": plan.preset} | to_json(declared)
+    chains = parameters["agent_params"]["input_filter"]["observation_filters"]
+    for name in chains:  # A crop may have moved to the dataset's.
+        chains[name] = to_json(plan.pipelines[name].filters)
+    paths = {id(part): path for root, value in declared.items() for path, part in own_parts(value, root)}
+    parameters[WITHOUT_EFFECT] = [f"{paths[id(item.holder)]}.{item.field}" for item in plan.without_effect]
+    return parameters
+
+
+def settings_provenance(parameters: dict[str, Any], seed: int) -> Provenance:
+    """Return what can be known of a run before its data is found, or recorded."""
+    agent = parameters["agent_params"]
+    datasets = agent.get("memory", {}) | agent.get("demonstrations", {})
+    facts = {name: value for name, value in parameters.items() if name != WITHOUT_EFFECT}
+    return Provenance(facts) | {
+        "seed": seed,
+        "--dataset": "given" if datasets.get("load_memory_from_file_path") else None,
+        # The order of a dict's keys makes no difference, but that of filters does.
+        "order of filters": {name: list(chain) for name, chain in agent["input_filter"]["observation_filters"].items()},
+        "weights of mixed datasets": list(datasets.get("mixed_datasets", {}).values()),
+    }
+
+
+def input_digests(plan: Plan, inputs: Inputs) -> dict[str, Any]:
+    """Return a digest for each thing that a run learns from and that its settings only name."""
+    return {
+        "data_sha256": [store.digest for store in inputs.datasets] or None,
+        "expert_sha256": inputs.expert.digest if inputs.expert else None,
+        "code_sha256": fingerprint_of_own_code(plan.agent),
+        **plan.domain.versions(),
+    }
+
+
+def starting_policies(plan: Plan) -> dict[str, dict[str, Any]]:
+    """Return the digest and the seed of each saved policy that the preset names by its path, by its field's name."""
+    agent = plan.agent
+    named = {"initial_policy": agent._network.initial_policy if agent._network else None}
+    if not any(item.holder is agent and item.field == "expert" for item in plan.without_effect):
+        named["expert"] = agent._demonstrations.expert
+    found = {}
+    for name, path in named.items():
+        if isinstance(path, str | Path) and path != "random":
+            file = find_checkpoint(Path(path).expanduser())
+            seed = None if file.suffix == ".onnx" else read_checkpoint(file).progress.seed
+            found[name] = {"sha256": hashlib.sha256(file.read_bytes()).hexdigest(), "seed": seed}
+    return found
+
+
+def changes(stored: Provenance, wanted: Provenance, without_effect: list[str]) -> list[Difference]:
+    """List the differences by which a continued run would not be the one that was begun.
+
+    Only the kinds of fact that both have are compared: `wanted` may lack its inputs as yet, and older runs do.
+    """
+    shared = stored.facts.keys() & wanted.facts.keys()
+    stored = Provenance({name: value for name, value in stored.facts.items() if name in shared})
+    wanted = Provenance({name: value for name, value in wanted.facts.items() if name in shared})
+    return [
+        difference
+        for difference in wanted.differences(stored)
+        if not any(pattern.match(difference.path) for pattern in (INCIDENTAL, _FREE_TO_CHANGE, _PATHS))
+        and not is_below(difference.path, without_effect)
+    ]
