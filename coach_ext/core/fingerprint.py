@@ -1,6 +1,8 @@
 """Cache keys that change with a preset's values, and with the user's code that it holds."""
 
+import contextlib
 import hashlib
+import itertools
 import json
 import re
 import sys
@@ -36,6 +38,20 @@ class _Walk:
     #: By id, the objects that have been described. They are kept alive, so that no id is used again.
     seen: dict[int, Any] = field(default_factory=dict)
     has_opaque: bool = False
+    #: The texts and paths that the code holds, and the folders from which they might lead to a file.
+    texts: set[str] = field(default_factory=set)
+    folders: set[Path] = field(default_factory=lambda: {Path()})
+
+    def file_digests(self) -> list[str]:
+        """Return a digest of each file that the code names, and so may read when it is called."""
+        digests = set()
+        for folder, text in itertools.product(self.folders, self.texts):
+            with contextlib.suppress(OSError, RuntimeError):  # Most texts are no paths.
+                path = folder / Path(text).expanduser()
+                if path.is_file():
+                    with path.open("rb") as file:
+                        digests.add(hashlib.file_digest(file, "sha256").hexdigest())
+        return sorted(digests)
 
 
 def _digest(text: str) -> str:
@@ -45,11 +61,13 @@ def _digest(text: str) -> str:
 def fingerprint(value: Any) -> str:
     """Return a key for what is cached of a declared value or a function.
 
-    It follows the user's functions and classes into all that they use, but not into libraries. Comments and line
-    numbers do not count. If the code uses an object that cannot be described, no other process gets the same key.
+    It follows the user's functions and classes into all that they use, and into the files that they name, but not into
+    libraries. Comments and line numbers do not count. If the code uses an object that cannot be described, no other
+    process gets the same key.
     """
     walk = _Walk()
     code = [_described(item, walk) for item in _code_in(value)]
+    code += walk.file_digests()
     return _digest(json.dumps(to_json(value)) + repr(code) + (_THIS_PROCESS if walk.has_opaque else ""))
 
 
@@ -114,6 +132,10 @@ def _parts(value: Any) -> Any:
 
 
 def _described(value: Any, walk: _Walk) -> Any:
+    if isinstance(value, str | Path):
+        walk.texts.add(str(value))
+    if isinstance(value, types.FunctionType) and not is_library(value.__module__):
+        walk.folders.add(Path(value.__code__.co_filename).parent)
     if value is None or isinstance(value, int | float | complex | str | bytes):
         return value
     if isinstance(value, _Opaque):
