@@ -35,6 +35,10 @@ def refuses_unusable(name: str, space: Space) -> bool:
     return space.kind == "category" or (space.kind == "vector" and name.partition(".")[0] == ACTION)
 
 
+#: A crop that is a few rows tighter than the dataset's changes the sharpness too little to matter.
+_UNNOTICED_ENLARGEMENT = 1.1
+
+
 class Store:
     """Random access to the fields of a finished dataset. Its folder may be moved while it is open."""
 
@@ -195,6 +199,17 @@ class _Reader(NamedTuple):
         ]
 
 
+def _enlargement(stored: Space, wanted: Space) -> float:
+    """Return by what factor a camera's stored pictures would be stretched, along the axis where that is greater."""
+    edges = stored.view and wanted.view and stored.view.locate(wanted.view)
+    if not edges:
+        return 1.0
+    top, bottom, left, right = edges
+    rows = (bottom - top) * stored.shape[0]
+    columns = (right - left) * stored.shape[1]
+    return max(wanted.shape[0] / math.ceil(rows), wanted.shape[1] / math.ceil(columns))
+
+
 class FilteredStore:
     def __init__(self, store: Store, pipelines: Mapping[str, Pipeline]) -> None:
         """Raises InputError if the dataset cannot supply a pipeline."""
@@ -208,11 +223,11 @@ class FilteredStore:
                 raise InputError(
                     f"{store.folder} cannot supply {name!r}: {error}. Change the preset's filters, or the dataset."
                 ) from None
-            if pipeline.entry.view and store.fields[name].shape[1] < pipeline.entry.shape[1]:
+            if _enlargement(store.fields[name], pipeline.entry) > _UNNOTICED_ENLARGEMENT:
                 raise InputError(
                     f"{store.folder} has {name!r} at {store.fields[name]}, and the filters ask for {pipeline.entry}. "
                     "A network would learn from enlarged pictures, and then drive on sharp ones. Rescale to no more "
-                    "than the stored size, or record larger pictures."
+                    "pixels than the crop leaves of the stored ones, or record larger pictures."
                 )
         lengths = [episode.frames for episode in store.manifest.episodes]
         self._episode_starts = np.cumsum([0, *lengths])
