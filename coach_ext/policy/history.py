@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,13 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from coach_ext.core.declared import Count, Pixels, Positive
-from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, POSE
 from coach_ext.core.errors import InputError
 from coach_ext.core.stored import require, require_shape
 from coach_ext.data.dataset import Store
 
 #: A rate that is measured from time stamps wavers by a few percent.
 _RATE_TOLERANCE = 0.1
+_DIGEST_DIGITS = 12
 
 
 def is_same_rate(first: float, second: float) -> bool:
@@ -42,17 +44,20 @@ class Places:
 UNKNOWN_PLACES = Places(has_unknown=True)
 
 
-def _actions_digest(store: Store, frames: int) -> str:
-    """A recording is known by its actions, which stay the same if it is moved, compressed, resized or extended."""
-    return hashlib.sha256(store.column(ACTION)[:frames].tobytes()).hexdigest()
+def _episode_digests(store: Store) -> list[str]:
+    """An episode is known by its motion, which stays the same if it is moved, compressed or resized."""
+    columns = [store.column(name) for name in (ACTION, MEASUREMENTS, POSE) if name in store.fields]
+    edges = np.cumsum([0, *(episode.frames for episode in store.manifest.episodes)])
+    contents = (b"".join(column[first:end].tobytes() for column in columns) for first, end in itertools.pairwise(edges))
+    return [hashlib.sha256(content).hexdigest()[:_DIGEST_DIGITS] for content in contents]
 
 
 @dataclass(frozen=True)
 class Split:
     """Which frames of one dataset were held out of training."""
 
-    frames: Count
-    actions_sha256: str
+    episode_frames: list[Count]
+    episode_digests: list[str]
     #: The first frame and the end of each held-out stretch, in turn.
     held_out_edges: list[Count]
 
@@ -60,15 +65,23 @@ class Split:
     def of(cls, store: Store, held_out: np.ndarray) -> Self:
         """`held_out` has a truth value for each frame of the dataset."""
         edges = np.flatnonzero(np.diff(held_out, prepend=False, append=False))
-        return cls(len(store), _actions_digest(store, len(store)), edges.tolist())
+        return cls([episode.frames for episode in store.manifest.episodes], _episode_digests(store), edges.tolist())
 
     def unseen_frames(self, store: Store) -> np.ndarray | None:
-        """Return whether each frame of a dataset was kept from training, or None if it is another dataset."""
-        if ACTION not in store.fields or _actions_digest(store, self.frames) != self.actions_sha256:
+        """Return whether each frame of a dataset was kept from training, or None if it shares no episode with this."""
+        first_frames: dict[str, list[int]] = {}
+        for digest, first in zip(self.episode_digests, itertools.accumulate([0, *self.episode_frames]), strict=False):
+            first_frames.setdefault(digest, []).append(first)
+        digests = _episode_digests(store)
+        if first_frames.keys().isdisjoint(digests):
             return None
-        frames = np.arange(len(store))
-        is_held_out = np.searchsorted(self.held_out_edges, frames, side="right") % 2 == 1
-        return np.asarray(is_held_out | (frames >= self.frames))
+        masks = []
+        for digest, episode in zip(digests, store.manifest.episodes, strict=True):
+            # There is a row for each time that the episode occurs in the training data.
+            frames = np.add.outer(first_frames.get(digest, []), np.arange(episode.frames))
+            is_held_out = np.searchsorted(self.held_out_edges, frames, side="right") % 2 == 1
+            masks.append(is_held_out.all(axis=0))
+        return np.concatenate(masks)
 
 
 @dataclass(frozen=True)

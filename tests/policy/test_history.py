@@ -1,5 +1,6 @@
 """A policy remembers what it has learnt from, and is tested accordingly."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,15 @@ def test_replay_drives_only_the_frames_that_were_held_out(tmp_path):
     assert (held_out["frames"], every["frames"]) == (80, 400)
     assert "trained on 80% of these frames" in " ".join(every["notes"])
     assert coach_ext.replay(trained, drive("another", frames=60, throttle=0.4))["frames"] == 60
+
+
+def test_the_frames_of_training_are_known_in_a_part_of_the_dataset(tmp_path, dataset):
+    shutil.copytree(dataset, "longer")
+    coach("collect", "-p", TINY_PRESET, "-o", "longer", "--frames", 800)
+    history = read_policy(train(tmp_path / "runs", "longer", NO_EVALUATION)[0]).spec.history
+    in_whole = history.unseen_frames(Store(Path("longer")))
+    assert 0 < in_whole.mean() < 0.2
+    np.testing.assert_array_equal(history.unseen_frames(Store(dataset)), in_whole[:640])
 
 
 def test_no_training_row_reaches_into_the_held_out_frames():
