@@ -28,7 +28,8 @@ class Losses:
         first = manifest.skipped[0]
         raise FlagNeededError(
             f"About {share:.0%} of {source} had to be skipped, beginning with {first.file} ({first.reason}). "
-            "So the dataset is left unfinished. Mend the recording, or accept the loss with --allow-skips.",
+            "So the dataset is left unfinished. Delete it and mend the recording, or accept the loss with "
+            "--allow-skips.",
             allow_skips=True,
         )
 

@@ -73,7 +73,9 @@ def _refuse_to_mix(folder: Path, settings: dict[str, Any], identity: Identity | 
             f"{folder} holds episodes of another policy, or of this driver before its code, weights or state changed. "
             "They are kept, and cannot be mixed with new ones. Choose another folder with -o."
         )
-    remedy = "Its episodes are kept. Repeat its own command to resume it, or choose another folder with -o."
+    release = stored.facts["release"]
+    command = "its own command" if release == VERSION else f"its command with coach-ext {release}"
+    remedy = f"Its episodes are kept. Repeat {command} to resume it, or choose another folder with -o."
     wanted.require(stored, f"{folder} holds a benchmark", remedy)
 
 
