@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 import numpy as np
 
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.core.origins import current_origin
+from coach_ext.core.origins import OVERRIDE, current_origin
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,11 +135,11 @@ def is_users(part: Declared) -> bool:
     return ":" in part._stored_name
 
 
-def is_overridden(part: Declared, field: str) -> bool:
-    """Say whether an override has set the field, and not the preset or a default."""
+def is_overridden(part: Declared, field: str, flag: str = OVERRIDE) -> bool:
+    """Say whether this flag of the command has set the field, and not the preset or a default."""
     origins = vars(part)["_origins"]
     origin = origins.get(field, origins[""])
-    if not origin.is_override:
+    if not origin.is_flag(flag):
         return False
     # An override that makes a whole object sets the fields that it does not name too.
     return origin != origins[""] or getattr(part, field) != getattr(type(part), field, None)
@@ -152,11 +152,13 @@ class IneffectiveSetting(NamedTuple):
     field: str
     #: Why, and the remedy. None is for a field that would have a say if the run were continued.
     reason: str | None
+    #: The flags that may not set it.
+    flags: tuple[str, ...] = (OVERRIDE,)
 
 
 def refuse_overridden(settings: Iterable[IneffectiveSetting]) -> None:
-    for holder, field, reason in settings:
-        if reason and is_overridden(holder, field):
+    for holder, field, reason, flags in settings:
+        if reason and any(is_overridden(holder, field, flag) for flag in flags):
             raise holder.error(field, f"it would have no effect, as {reason}")
 
 

@@ -18,9 +18,8 @@ class Origin(NamedTuple):
     source: str
     line: int | None = None
 
-    @property
-    def is_override(self) -> bool:
-        return self.line is None and self.source.startswith(OVERRIDE)
+    def is_flag(self, flag: str) -> bool:
+        return self.line is None and self.source.startswith(flag)
 
     def of_keyword(self, name: str) -> "Origin":
         """The keyword's own line, if the call that begins here has it. Python reports only a call's first line."""

@@ -28,6 +28,7 @@ from coach_ext.core.driving_spaces import (
     TARGET_POINT_SPACE,
 )
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.origins import OVERRIDE
 from coach_ext.core.plain import to_json
 from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import Batch, Space
@@ -64,7 +65,7 @@ from coach_ext.filters.observation import (
 )
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
-from coach_ext.parameters.driving import ALL_WEATHERS, CarlaEnvironmentParameters, RecordingParameters
+from coach_ext.parameters.driving import ALL_WEATHERS, OFFICIAL_SUITES, CarlaEnvironmentParameters, RecordingParameters
 from coach_ext.parameters.evolution import EpisodeSummary
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.visualization import VisualizationParameters
@@ -183,6 +184,10 @@ class TownDomain(Domain):
             or not declared.experiment_suite
         ):
             used.update(_OF_RANDOM_EPISODES)
+        if not used and declared.experiment_suite:
+            moves_suite = declared.experiment_suite.name in OFFICIAL_SUITES
+            reason = "this run records nothing, and drives only in its suites' towns. Leave it out."
+            yield IneffectiveSetting(declared, "level", reason, (OVERRIDE,) if moves_suite else (OVERRIDE, "-lvl"))
         reason = (
             "this run records no dataset of its own. Leave it out, or record with `coach collect` and train on that."
         )

@@ -2,17 +2,33 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from coach_ext.agents.base import Agent
 from coach_ext.core import console
 from coach_ext.core.errors import MismatchError
 from coach_ext.core.provenance import Provenance, in_words
 from coach_ext.core.stored import reading
+from coach_ext.data.dataset import Store
+from coach_ext.data.manifest import is_dataset
 from coach_ext.graph.checkpoints import Checkpoint
-from coach_ext.graph.provenance import changes, settings_provenance
+from coach_ext.graph.provenance import changes, dataset_settings, settings_provenance
 from coach_ext.graph.run_folder import PARAMETERS_NAME, REPLAY_FOLDER, read_parameters
 
-_REMEDY = "To go on all the same, add --allow-changes. To begin a new run from its weights, use --initial-policy."
+_REMEDY = (
+    "To go on all the same, add --allow-changes. To begin a new run from its weights, use --initial-policy in place "
+    "of -crd."
+)
+
+
+def _named_data(parameters: dict[str, Any]) -> dict[str, list[str]]:
+    """Return the digests of the datasets that a run's parameters name, as facts, if all of them are still there."""
+    settings = dataset_settings(parameters)
+    main = settings.get("load_memory_from_file_path") or settings.get("default_dataset_path")
+    if not main:
+        return {}
+    folders = [Path(name).expanduser() for name in (main, *settings.get("mixed_datasets", {}))]
+    return {"data_sha256": [Store(folder).digest for folder in folders]} if all(map(is_dataset, folders)) else {}
 
 
 def stored_provenance(checkpoint: Checkpoint, path: Path) -> Provenance:
@@ -24,7 +40,7 @@ def stored_provenance(checkpoint: Checkpoint, path: Path) -> Provenance:
     if not parameters:
         return Provenance({"seed": checkpoint.progress.seed})
     with reading(run / PARAMETERS_NAME):
-        return settings_provenance(parameters, checkpoint.progress.seed)
+        return settings_provenance(parameters, checkpoint.progress.seed) | _named_data(parameters)
 
 
 @dataclass

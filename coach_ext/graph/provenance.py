@@ -17,11 +17,12 @@ from coach_ext.policy.saved import find_checkpoint
 WITHOUT_EFFECT = "without_effect"
 #: Settings that say what is shown or where the work is done, and not what is learnt.
 INCIDENTAL = re.compile(r"preset$|vis_params\b|env_params\.(host|port|num_servers|server_timeout_s)\b")
-#: A continued run may have another length, and other tests after it. Its first weights are behind it.
+#: A continued run may have another length, and other tests after it.
 _FREE_TO_CHANGE = re.compile(
     r"schedule_params\.(improve_steps|steps_between_evaluation_periods|early_stopping_patience|stop_at_reward)\b"
-    r"|preset_validation_params\b|env_params\.test_suite\b|.*\.(decay_steps|initial_policy)\b"
+    r"|preset_validation_params\b|env_params\.test_suite\b|.*\.decay_steps\b"
 )
+_FIRST_WEIGHTS = re.compile(r".*\.initial_policy\b")
 #: These name files, which may have been moved. Digests of their content stand for them.
 _PATHS = re.compile(r"agent_params\.(expert|\w+\.(load_memory_from_file_path|default_dataset_path|mixed_datasets))\b")
 
@@ -49,10 +50,16 @@ def run_parameters(plan: Plan) -> dict[str, Any]:
     return parameters
 
 
+def dataset_settings(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a run's parameters that say which datasets it learns from."""
+    agent = parameters["agent_params"]
+    return dict(agent.get("memory", {}) | agent.get("demonstrations", {}))
+
+
 def settings_provenance(parameters: dict[str, Any], seed: int) -> Provenance:
     """Return what can be known of a run before its data is found, or recorded."""
     agent = parameters["agent_params"]
-    datasets = agent.get("memory", {}) | agent.get("demonstrations", {})
+    datasets = dataset_settings(parameters)
     facts = {name: value for name, value in parameters.items() if name != WITHOUT_EFFECT}
     return Provenance(facts) | {
         "seed": seed,
@@ -88,6 +95,12 @@ def starting_policies(plan: Plan) -> dict[str, dict[str, Any]]:
     return found
 
 
+def _may_differ(difference: Difference) -> bool:
+    if _FIRST_WEIGHTS.match(difference.path):  # They need not be named again, but others could not take effect.
+        return difference.wanted is None or not difference.path.endswith(".initial_policy")
+    return any(pattern.match(difference.path) for pattern in (INCIDENTAL, _FREE_TO_CHANGE, _PATHS))
+
+
 def changes(stored: Provenance, wanted: Provenance, without_effect: list[str]) -> list[Difference]:
     """List the differences by which a continued run would not be the one that was begun.
 
@@ -99,6 +112,5 @@ def changes(stored: Provenance, wanted: Provenance, without_effect: list[str]) -
     return [
         difference
         for difference in wanted.differences(stored)
-        if not any(pattern.match(difference.path) for pattern in (INCIDENTAL, _FREE_TO_CHANGE, _PATHS))
-        and not is_below(difference.path, without_effect)
+        if not _may_differ(difference) and not is_below(difference.path, without_effect)
     ]

@@ -133,7 +133,8 @@ def _sources(plan: Plan, start: Start, agent: Agent, digests: dict[str, Any], ch
         policies, changed = earlier.get("policies", {}), [*earlier.get("changes", []), *changed]
     else:
         policies = starting_policies(plan)
-    return {"data": data, "policies": policies, "code_sha256": digests["code_sha256"], "changes": changed}
+    code = {name: digests.get(name) for name in ("code_sha256", "environment_sha256")}
+    return {"data": data, "policies": policies, "changes": changed} | code
 
 
 def _trust_own_parts(plan: Plan) -> None:

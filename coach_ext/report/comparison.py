@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coach_ext.graph.provenance import is_below
 from coach_ext.graph.run_folder import SUITE_METRICS
 from coach_ext.report.experiments import Method, grouped
 from coach_ext.report.scores import BEST_EVALUATION, Line, Sample, final_samples, training_samples
@@ -30,7 +31,12 @@ def _settings(methods: Sequence[Method]) -> Iterator[Record]:
     known = [method for method in methods if method.seeds[0].settings]
     for path in dict.fromkeys(path for method in known for path in method.seeds[0].settings):
         found = [list(dict.fromkeys(seed.settings.get(path) for seed in method.seeds)) for method in known]
-        if any(values != found[0] for values in found):
+        effective = [
+            values
+            for method, values in zip(known, found, strict=True)
+            if not is_below(path, method.seeds[0].without_effect)
+        ]
+        if any(values != effective[0] for values in effective):
             for method, values in zip(known, found, strict=True):
                 value = values[0] if len(values) == 1 else ", ".join(map(str, values))
                 yield {"setting": path, "experiment": method.name, "value": value}

@@ -15,6 +15,7 @@ from coach_ext.core.stored import reading, require_shape
 from coach_ext.driving.benchmark.folder import BenchmarkResult, benchmarks_in, missing_episodes, read_benchmark
 from coach_ext.graph.provenance import INCIDENTAL, WITHOUT_EFFECT, is_below
 from coach_ext.graph.run_folder import (
+    PARAMETERS_NAME,
     RESULT_NAME,
     TEST_FOLDER,
     read_parameters,
@@ -32,6 +33,7 @@ _RESULT = {
     "data?": [{"frames": int, "sha256": str}],
     "policies?": dict[str, dict[str, str | int | None]],
     "code_sha256?": str | None,
+    "environment_sha256?": str | None,
     "changes?": list[str],
     **{f"{name}?": float | None for name in ("test_reward", "best_evaluation_reward", "best_validation_error")},
 }
@@ -53,6 +55,8 @@ class Seed:
     result: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     benchmarks: list[BenchmarkResult] = field(default_factory=list)
+    #: The paths of the preset's fields that had no say in the run, and so are not among its settings.
+    without_effect: list[str] = field(default_factory=list)
 
     @property
     def policies(self) -> dict[str, dict[str, Any]]:
@@ -92,6 +96,7 @@ def _settings(declared: dict[str, Any], result: dict[str, Any]) -> dict[str, Any
     found = {name: str(policy.get("sha256"))[:_SHOWN_DIGITS] for name, policy in result.get("policies", {}).items()}
     found[_DATA] = " and ".join(data)
     found["own code"] = (result.get("code_sha256") or "")[:_SHOWN_DIGITS]
+    found["own environment"] = (result.get("environment_sha256") or "")[:_SHOWN_DIGITS]
     found["changed while training"] = "; ".join(result.get("changes", []))
     return settings | {name: value for name, value in found.items() if value}
 
@@ -106,7 +111,11 @@ def _age(run: Path) -> tuple[list[int], int]:
 def _read_run(folder: Path) -> Seed:
     with reading(folder / RESULT_NAME):
         require_shape(result := result_in(folder), _RESULT)
-    return Seed(folder, result["backend_label"], result, _settings(read_parameters(folder), result))
+    declared = read_parameters(folder)
+    with reading(folder / PARAMETERS_NAME):
+        require_shape(declared, {f"{WITHOUT_EFFECT}?": list[str]})
+    settings = _settings(declared, result)
+    return Seed(folder, result["backend_label"], result, settings, without_effect=declared.get(WITHOUT_EFFECT, []))
 
 
 def _variant(seed: Seed) -> Hashable:

@@ -23,6 +23,7 @@ CROP = "agent_params.input_filter.observation_filters['forward_camera']['crop']"
         (["-cp", f"{CROP}.crop_low=(200, 0, 0)"], "crop_low"),
         (["-cp", "agent_params.memory.validation_share=0.3"], "validation_share"),
         (["--seed", 3], "seed was 0 and is now 3"),
+        (["--initial-policy", "pretrained"], "initial_policy was none"),
     ],
 )
 def test_another_setting_is_refused_and_nothing_is_written(run, dataset, words, named):

@@ -141,3 +141,30 @@ def test_a_tasks_default_dataset_follows_its_settings():
         found += toy.last_run()[1]["data"]
     assert [item["frames"] for item in found] == [200, 100, 200]
     assert len({item["sha256"] for item in found}) == 3
+
+
+@pytest.mark.parametrize("file", ["'shift.txt'", "SHIFT", "Path(__file__).with_name('shift.txt')"])
+def test_an_expert_is_recorded_again_when_a_file_that_it_reads_changes(file):
+    expert = f"lambda seen: int(Path({file}).read_text())"
+    preset = toy.preset_file(f"preset(cloning({expert}), steps=1)\nSHIFT = Path('shift.txt').resolve()")
+    actions = []
+    for shift in (0, 2):
+        Path("shift.txt").write_text(str(shift))
+        coach("-p", preset)
+        actions.append(set(data_of(toy.last_run()[1]).column("action").tolist()))
+    assert actions == [{0}, {2}]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    ["['shrink'].output_observation_space=ImageObservationSpace((44, 25, 3))", "['crop'].crop_low=(250, 300, 0)"],
+)
+def test_pictures_are_not_enlarged_along_one_axis_or_by_a_tighter_crop(dataset, changes):
+    path = "agent_params.input_filter.observation_filters['forward_camera']"
+    assert "enlarged pictures" in refusal("-p", TINY_PRESET, "--dataset", dataset, "-cp", path + changes)
+
+
+def test_a_level_in_which_nothing_is_driven_is_refused(dataset):
+    assert "drives only in its suites' towns" in refusal("-p", TINY_PRESET, "--dataset", dataset, "-lvl", "Town01")
+    suite = "env_params.experiment_suite=NoCrash('Town01'); evaluation_steps=EnvironmentEpisodes(0)"
+    coach("-p", TINY_PRESET, "--dataset", dataset, "-lvl", "Town02", "-cp", suite)

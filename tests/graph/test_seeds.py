@@ -84,6 +84,16 @@ def test_the_example_compares_two_methods(monkeypatch, capsys):
     assert r"agent\_params.demonstration\_noise & 0.0 & 0.3" in Path("table.tex").read_text()
 
 
+def test_runs_in_an_environment_whose_code_has_changed_are_not_seeds_of_one_method():
+    file = toy.preset_file("preset(tabular(), steps=2)")
+    for seed in (0, 1):
+        Path("mine.py").write_text(f"from tests.toy_tasks import Cue\nclass Mine(Cue):\n    bonus = {seed}")
+        coach("-p", file, "--seed", seed, "-cp", "env_params.level='mine.py:Mine'")
+    found = coach_ext.compare("experiments/toy")
+    assert [record["seeds"] for record in found] == [1, 1]
+    assert {record["setting"] for record in found.settings} == {"own environment"}
+
+
 @pytest.fixture
 def wandb(monkeypatch, tmp_path):
     """Offline, and without its error reports, so that nothing leaves the machine."""
