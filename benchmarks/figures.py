@@ -51,6 +51,12 @@ MEASUREMENTS = {
     ],
     **_seeded("udacity", f"Driving_BC --dataset {_UDACITY}", (0,), _UDACITY_REPLAY),
     **_seeded(
+        "udacity_mirrored",
+        f"Driving_BC --dataset {_UDACITY} -cp agent_params.view_augmentation.mirror_share=0.5",
+        (0,),
+        _UDACITY_REPLAY,
+    ),
+    **_seeded(
         "udacity_plain",
         f"Driving_BC --dataset {_UDACITY} -cp agent_params.view_augmentation=None",
         (0,),
