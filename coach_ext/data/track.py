@@ -32,7 +32,8 @@ class Track:
     #: Each episode's first frame, and then the number of frames.
     starts: np.ndarray
     fps: float
-    turning_radius_m: float
+    #: None if there are poses, and neither they nor a declaration give it.
+    turning_radius_m: float | None
     has_poses: bool
     #: What was estimated or assumed, as sentences.
     notes: list[str]
@@ -130,13 +131,17 @@ def _curvature(store: Store) -> float | None:
 
 
 def read_track(store: Store, vehicle: Vehicle) -> Track:
-    """`vehicle` is what is declared. Raises InputError unless its speed, rate and turning radius are known."""
+    """`vehicle` is what is declared. Raises InputError if the rate is unknown, or without poses the speed or radius."""
     starts, goes_on, steering, has_poses = _starts(store), _goes_on(store), _steering(store), _has_poses(store)
     speeds = named_column(store, driving.MEASUREMENTS, driving.SPEED)
     fps = frame_rate(store, vehicle)
     radius_m = turning_radius_m(store, vehicle)
-    known = {"fps": fps, "turning_radius": radius_m, "speed": has_poses or speeds is not None or vehicle.speed}
-    if not (fps and radius_m and known["speed"]):
+    known = {
+        "fps": fps,
+        "turning_radius": has_poses or radius_m,
+        "speed": has_poses or speeds is not None or vehicle.speed,
+    }
+    if not fps or not all(known.values()):
         unknown = " and ".join(name for name, value in known.items() if not value)
         raise InputError(f"{store.folder} does not say the vehicle's {unknown}. {UNDECLARED_VEHICLE}")
     notes = []
@@ -151,7 +156,8 @@ def read_track(store: Store, vehicle: Vehicle) -> Track:
         speeds = steps_m * fps if has_poses else np.full(len(store), vehicle.speed)
     if not has_poses:
         notes.insert(0, "The recording has no poses, so its path is integrated from its speed and steering.")
-        turns = (steps_m := speeds.clip(0) * goes_on / fps) * steering / radius_m
+        steps_m = speeds.clip(0) * goes_on / fps
+        turns = steps_m * steering / radius_m
         yaws = np.cumsum(turns) - turns
         places = np.cumsum(moves := steps_m * np.exp(1j * (yaws + turns / 2))) - moves
     return Track(places, yaws, np.cumsum(steps_m) - steps_m, speeds, starts, fps, radius_m, has_poses, notes)

@@ -18,7 +18,7 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import EPISODE_START, Batch, Space, View
 from coach_ext.core.vehicle import Vehicle, margin_m
 from coach_ext.data.dataset import Store
-from coach_ext.data.track import bonnet_from, named_column, read_track
+from coach_ext.data.track import UNDECLARED_VEHICLE, bonnet_from, named_column, read_track
 from coach_ext.environments.loop import Actor
 from coach_ext.filters.observation import resize
 from coach_ext.filters.pipeline import Pipeline, adapter
@@ -102,7 +102,10 @@ class LogReplay:
         if not self._cameras:
             raise InputError(f"The camera of {store.folder} is unknown. {UNDECLARED_CAMERA}")
         self.track, self._bonnet_from = read_track(store, vehicle), bonnet_from(store, vehicle)
-        self.margin_m = margin_m(self.track.turning_radius_m)
+        if not self.track.turning_radius_m:
+            raise InputError(f"{store.folder} does not say the vehicle's turning_radius. {UNDECLARED_VEHICLE}")
+        self._turning_radius_m = self.track.turning_radius_m
+        self.margin_m = margin_m(self._turning_radius_m)
         self._pictures = functools.lru_cache(4 * MOST_CARS)(self._read_pictures)
         self.cameras = {name: self._view_of(name) for name, item in pipelines.items() if item.raw.kind == "image"}
         if "steer" not in actions.names:
@@ -195,9 +198,7 @@ class LogReplay:
                 actions = actor.act(self.observe(list(under_way.values())), np.array(list(under_way)))
             for car, action in zip(under_way.values(), actions, strict=True):
                 yield car, action
-                car.advance(
-                    float(action[self._actions.names.index("steer")]) / self.track.turning_radius_m, self.margin_m
-                )
+                car.advance(float(action[self._actions.names.index("steer")]) / self._turning_radius_m, self.margin_m)
             under_way = {slot: car for slot, car in under_way.items() if not car.is_done}
 
     def _finish(self, actor: Actor | None, cars: list[Car], most_cars: int) -> list[Car]:
