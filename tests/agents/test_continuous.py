@@ -86,7 +86,7 @@ def test_a_resumed_run_has_its_critics_model_and_replay_and_writes_no_row_twice(
     assert "terminates is wrong about" in command("-p", preset, "-cp", "heatup_steps=EnvironmentSteps(20)").errors
     first = toy.last_run()[0]
     assert {"critic", "dynamics"} <= {name.partition("/")[0] for name in last_state(first)}
-    command("-p", preset, "-crd", first, "-cp", "improve_steps=TrainingSteps(80)")
+    command("-p", preset, "-crd", first, "-cp", "heatup_steps=EnvironmentSteps(20); improve_steps=TrainingSteps(80)")
     second, result = toy.last_run()
     assert (result["training_steps"], result["environment_steps"]) == (80, 20 + 8 * 4)
     pieces = sorted((second / "checkpoint/replay").iterdir())

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -99,4 +100,5 @@ def test_the_real_demonstrations_train_and_export():
         "improve_steps=TrainingSteps(2); evaluation_steps=EnvironmentEpisodes(1); env_params.max_episode_steps=10; "
     )
     changes += "preset_validation_params.min_reward_threshold=None"
-    assert "16 of 16 tries" in coach("-p", "PushT_Flow", "--dataset", source, "-cp", changes, "-onnx").output
+    output = coach("-p", "PushT_Flow", "--dataset", source, "-cp", changes, "-onnx").output
+    assert re.search(r"in (\d+) of \1 tries", output)

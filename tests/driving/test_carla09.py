@@ -216,6 +216,7 @@ def test_a_native_crash_or_a_hang_repeats_the_episode(server, tmp_path):
     assert "client died" in errors
     assert "time-out" in errors
     assert len(journal("connect")) == 3
+    assert [entry["actors"] for entry in journal("settings")][:3] == [0, 2, 0]  # What the crash left is removed.
     calm, stormy = (read_benchmark(tmp_path / name).episodes[0] for name in ("calm", "stormy"))
     np.testing.assert_array_equal(calm.trace, stormy.trace)
 

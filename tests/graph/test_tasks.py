@@ -249,6 +249,8 @@ def test_a_shipped_preset_gets_what_it_needs_and_is_held_to_its_threshold(name):
         if isinstance(preset, coach_ext.BasicRLGraphManager):
             preset.schedule_params = coach_ext.ScheduleParameters(improve_steps=coach_ext.TrainingSteps(2))
             preset.env_params.max_episode_steps = 5
+            if preset is not graph:  # So brief a teacher would be refused.
+                preset.preset_validation_params = coach_ext.PresetValidationParameters()
     if isinstance(agent, coach_ext.BCAgentParameters):
         agent.demonstration_frames = 20
     if name == "PushT_Flow":  # It has no expert.

@@ -2,8 +2,9 @@
 
 The map and all value types are the real package's. Mistakes that hang or crash a real server or client raise here.
 STAND_IN names a JSON file: `map` (an OpenDRIVE file), `journal` (a file of what happened), and optionally `version`,
-`faults` (a list of [tick, "crash" | "timeout"], one for each process in turn), `town` (loaded at the start, with a
-crashed client's car in it), `quality`, `walker_ahead_m` (where the first walker stands still) and `walkers_sensed`.
+`faults` (a list of [tick, "crash" | "timeout"], one for each process in turn), `town` (loaded at the start), `actors`
+(another client's, each as [id, type, role, parent]), `synchronous`, `quality`, `walker_ahead_m` (where the first walker
+stands still) and `walkers_sensed`.
 """
 
 import fnmatch
@@ -334,7 +335,7 @@ class World:
         self._frame += 1
         self._client._misbehave(self._frame - 1000)
         hero = next((car for car in self._of("vehicle.*") if car._attributes["role_name"] == "hero"), None)
-        if hero:
+        if isinstance(hero, Vehicle):  # One that an earlier client has left just stands.
             self._advance(hero)
         return self._frame
 
