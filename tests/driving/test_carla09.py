@@ -112,6 +112,12 @@ def test_a_busy_server_is_refused_and_left_as_it_is(server, state):
     assert [json.loads(line)["event"] for line in Path("journal").read_text().splitlines()] == ["connect"]
 
 
+def test_the_label_counts_the_lights_that_the_server_lacks(server):
+    server(absent_lights=2)
+    with opened("carla09") as environment:
+        assert environment.backend.identity.label == f"CARLA 0.9.16, 2 of {len(TOWN.lights)} lights not found"
+
+
 def test_another_version_is_refused(server):
     server(version="0.9.15")
     assert "The server is CARLA 0.9.15" in refusal(*BENCHMARK, "out")

@@ -4,7 +4,7 @@ The map and all value types are the real package's. Mistakes that hang or crash 
 STAND_IN names a JSON file: `map` (an OpenDRIVE file), `journal` (a file of what happened), and optionally `version`,
 `faults` (a list of [tick, "crash" | "timeout"], one for each process in turn), `town` (loaded at the start), `actors`
 (another client's, each as [id, type, role, parent]), `synchronous`, `quality`, `walker_ahead_m` (where the first walker
-stands still) and `walkers_sensed`.
+stands still), `walkers_sensed` and `absent_lights` (how many of the town's it lacks).
 """
 
 import fnmatch
@@ -267,7 +267,7 @@ class World:
             )
             for index, light in reversed(list(enumerate(self._town.lights)))
         ]
-        self._actors = {light.id: light for light in lights}
+        self._actors = {light.id: light for light in lights[CONFIGURATION.get("absent_lights", 0) :]}
 
     def get_settings(self):
         return carla.WorldSettings(

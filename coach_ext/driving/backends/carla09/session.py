@@ -75,8 +75,10 @@ class Session:
         street = int((self._town.lanes["length"] * (self._town.lanes["junction"] < 0)).argmax())
         self.reset(Scene(self._town.spots[0] if self._town.spots else Pose(*self._town.line(street)[10].tolist())))
         client.set_timeout(request.timeout_s)
-        lacking = f", {self._lights.count(None)} of {len(self._lights)} lights not found" * (None in self._lights)
-        return Identity("carla09", self._version, f"CARLA {self._version}{lacking * (not self._town.is_classic)}")
+        label = f"CARLA {self._version}"
+        if None in self._lights:
+            label += f", {self._lights.count(None)} of {len(self._lights)} lights not found"
+        return Identity("carla09", self._version, label)
 
     def _matched(self, lights: list[Any]) -> list[Any]:
         """The server's light for each of the town's, or None."""
