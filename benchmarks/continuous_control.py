@@ -41,9 +41,9 @@ def finished_run(output: Path, name: str, seed: int) -> Path:
         if json.loads(path.read_text())["status"] == "finished":
             return path.parent
     words = ["-p", preset, "-cp", changes, "--seed", str(seed), "-ep", str(output), "-e", f"{name} {seed}"]
-    subprocess.run(
-        [sys.executable, "-m", "coach_ext", *words, *["-lvl", level] * bool(level)], check=True, stdout=sys.stderr
-    )
+    if level:
+        words += ["-lvl", level]
+    subprocess.run([sys.executable, "-m", "coach_ext", *words], check=True, stdout=sys.stderr)
     return finished_run(output, name, seed)
 
 

@@ -55,5 +55,6 @@ def compare(title: str, rates: dict[str, Rate], count: int = 3) -> float:
     for index, name in enumerate(rates):
         ratio = statistics.median(turn[0] / turn[index] for turn in turns)
         found = ", ".join(f"{turn[index]:.0f}" for turn in turns)
-        print(f"  {name}: {found}" + f"; coach-ext is {ratio:.2f} times that" * bool(index), flush=True)
+        comparison = f"; coach-ext is {ratio:.2f} times that" if index else ""
+        print(f"  {name}: {found}{comparison}", flush=True)
     return statistics.median(turn[0] for turn in turns)

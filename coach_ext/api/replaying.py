@@ -149,7 +149,7 @@ def print_replay(found: dict[str, Any]) -> None:
     rows = [
         [
             name, scores["interventions"],
-            "> " * (not scores["interventions"]) + metres(scores["metres_between_interventions"]),
+            ("" if scores["interventions"] else "> ") + metres(scores["metres_between_interventions"]),
             f"{scores['mean_offset_m']:.2f}", *map(share, scores["recoveries"].values()),
         ]
         for name, scores in (("the policy", found), ("steering straight", found["steering_straight"]))
@@ -159,7 +159,10 @@ def print_replay(found: dict[str, Any]) -> None:
     console.say(f"An intervention puts the car back when it is {found['margin_m']:.2g} m off the recorded path.")
     if stops := found.get("stops"):
         places = "one place" if stops["places"] == 1 else f"{stops['places']} places"
-        waits = f"It stops in {share(stops)} frames of waiting, which show {places}. "
-        console.say(waits * bool(stops["trials"]) + f"It goes in {share(found['goes'])} frames of cruising.")
+        sentences = []
+        if stops["trials"]:
+            sentences.append(f"It stops in {share(stops)} frames of waiting, which show {places}.")
+        sentences.append(f"It goes in {share(found['goes'])} frames of cruising.")
+        console.say(" ".join(sentences))
     for note in found["notes"]:
         console.say(note)

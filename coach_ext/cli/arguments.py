@@ -108,10 +108,10 @@ def add_backend(parser: Parser, *, workers: bool = True) -> None:
     add(
         "--timeout", dest="server_timeout_s", type=float, metavar="SECONDS", help="how long a server may be silent (20)"
     )
-    add(
-        "-n", "--num_workers", type=whole_number(1), metavar="N",
-        help="on a real CARLA, start N servers from $CARLA_ROOT" + "; otherwise, work on N Ray workers" * workers,
-    )  # fmt: skip
+    meaning = "on a real CARLA, start N servers from $CARLA_ROOT"
+    if workers:
+        meaning += "; otherwise, work on N Ray workers"
+    add("-n", "--num_workers", type=whole_number(1), metavar="N", help=meaning)
     if workers:
         add(
             "--address", metavar="HOST:PORT", help="work on this Ray cluster; `auto` finds the one that this node is in"

@@ -53,7 +53,8 @@ def _print(store: Store, summary: dict[str, Any]) -> None:
         for name, figures in summary["statistics"].items()
     ]
     console.table("Values", ["name", "least", "mean", "most", "histogram, from least to most"], values)
-    console.say(f"Skipped, whole or in part: {len(skipped):,}." + " --json lists all." * (len(skipped) > _MOST_ROWS))
+    hint = " --json lists all." if len(skipped) > _MOST_ROWS else ""
+    console.say(f"Skipped, whole or in part: {len(skipped):,}.{hint}")
     for entry in skipped[:_MOST_ROWS]:
         console.say(f"  {entry['file']}: {entry['reason']}")
     for warning in summary["warnings"]:

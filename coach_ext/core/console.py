@@ -39,8 +39,8 @@ def harmless(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 episode" or "2,000 episodes"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a count with its noun, such as "1 episode" or "2,000 episodes"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def disable_colour() -> None:

@@ -24,7 +24,9 @@ _WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or 
 
 def damaged(path: Path, cause: object, remedy: str = RESTORE) -> InputError:
     text = " ".join(str(cause).split()).rstrip(".")
-    return InputError(f"{path} is damaged ({text[:_LONGEST_CAUSE]}{'...' * (len(text) > _LONGEST_CAUSE)}). {remedy}")
+    if len(text) > _LONGEST_CAUSE:
+        text = f"{text[:_LONGEST_CAUSE]}..."
+    return InputError(f"{path} is damaged ({text}). {remedy}")
 
 
 @contextlib.contextmanager
@@ -76,11 +78,13 @@ def parse_json(text: str | bytes) -> Any:
 
 @functools.cache
 def _shape_of(kind: Any) -> dict[str, Any]:
-    hints, missing = typing.get_type_hints(kind, include_extras=True), dataclasses.MISSING
-    return {
-        field.name + "?" * (field.default is not missing or field.default_factory is not missing): hints[field.name]
-        for field in dataclasses.fields(kind)
-    }
+    hints = typing.get_type_hints(kind, include_extras=True)
+    shape = {}
+    for field in dataclasses.fields(kind):
+        is_required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+        key = field.name if is_required else f"{field.name}?"
+        shape[key] = hints[field.name]
+    return shape
 
 
 def require_shape(value: Any, shape: Any, place: str = "its content") -> None:

@@ -142,11 +142,13 @@ def _described(job: Conversion, name: str, recording: Recording) -> tuple[dict[s
     cameras, vehicle = {**recording.cameras, **job.cameras}, str(recording.vehicle | job.vehicle)
     fields, texts = resized(with_cameras(recording.fields, cameras), job.size), camera_texts(cameras)
     notes = [*recording.notes, *(f"{field} is {text}" for field, text in texts.items())]
-    notes += [f"the vehicle is {vehicle}"] * bool(vehicle)
+    if vehicle:
+        notes.append(f"the vehicle is {vehicle}")
     has_rate = (recording.vehicle | job.vehicle).fps or recording.fps or POSE in fields
     if "steer" in fields[ACTION].names and not has_rate:
         notes.append('its frame rate is unknown, and can be given as in --vehicle "fps=20"')
-    console.say(f"Reading {job.source} as {name}{': ' * bool(notes)}{'; '.join(notes)}.")
+    assumptions = f": {'; '.join(notes)}" if notes else ""
+    console.say(f"Reading {job.source} as {name}{assumptions}.")
     description = {"format": name, "simulator": recording.simulator or name, "path": str(job.source.resolve())}
     optional = dataclasses.asdict(job.options) | {"camera": texts, "vehicle": vehicle, "resize": list(job.size)}
     optional |= {"labels": list(recording.labels), "fps": recording.fps}

@@ -175,11 +175,8 @@ def export_lerobot(store: Store, folder: Path, name: str) -> None:
                 own = np.unique(store.take(TASK, np.array(frames))) if TASK in store.fields else [0]
                 row = {EPISODE: index, "tasks": [tasks[task] for task in own], "length": len(frames)}
                 row |= {"dataset_from_index": frames.start, "dataset_to_index": frames.stop}
-                row |= {
-                    f"{kind}/{part}": place[part] * (kind == "data")
-                    for kind in ("data", "meta/episodes")
-                    for part in place
-                }
+                row |= {f"data/{part}": number for part, number in place.items()}
+                row |= {f"meta/episodes/{part}": 0 for part in place}
                 episodes.append(
                     row
                     | {

@@ -47,12 +47,15 @@ def _damage(store: Store) -> Iterator[str]:
         is_refused = refuses_unusable(name, space)
         is_read = is_refused or (space.kind == "vector" and np.prod(space.shape) <= _MOST_PARTS)
         if is_read and len(frames := unusable_frames(space, store.unchecked_column(name))):
-            yield (
-                f"{name} is {'out of range' if space.kind == 'category' else 'NaN or infinite'} in {len(frames):,} of "
-                f"the frames, first in frame {frames[0]}. The figures leave those values out. "
-                + "Training refuses them. " * is_refused
-                + "Restore the dataset from a copy, or make it again."
-            )
+            fault = "out of range" if space.kind == "category" else "NaN or infinite"
+            sentences = [
+                f"{name} is {fault} in {len(frames):,} of the frames, first in frame {frames[0]}.",
+                "The figures leave those values out.",
+            ]
+            if is_refused:
+                sentences.append("Training refuses them.")
+            sentences.append("Restore the dataset from a copy, or make it again.")
+            yield " ".join(sentences)
 
 
 def _warnings(commands: dict[str, int], series: dict[str, np.ndarray]) -> Iterator[str]:

@@ -35,7 +35,7 @@ class EpisodeWriter:
 
     def _require_new_folder(self) -> None:
         if self._folder.is_file() or any(self._folder.glob("*")):
-            remedy = ", or add to it with append=True" * is_dataset(self._folder)
+            remedy = ", or add to it with append=True" if is_dataset(self._folder) else ""
             raise InputError(f"{self._folder} exists and is not empty. Choose a new folder{remedy}.")
 
     def add_episode(self, episode: Mapping[str, Any]) -> None:

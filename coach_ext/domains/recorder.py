@@ -96,7 +96,10 @@ class _Recorder:
 
 def recorded_fields(domain: Domain, job: RecordingJob) -> dict[str, Space]:
     fields = {name: pipeline.entry for name, pipeline in job.pipelines.items()} | dict(domain.labels)
-    return fields | dict.fromkeys([ACTION, *[PUPIL_ACTION] * bool(job.pupil)], domain.task.actions)
+    fields[ACTION] = domain.task.actions
+    if job.pupil:
+        fields[PUPIL_ACTION] = domain.task.actions
+    return fields
 
 
 def _qualities(job: RecordingJob, fields: dict[str, Space]) -> Qualities:

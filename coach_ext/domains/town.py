@@ -431,11 +431,15 @@ class TownDomain(Domain):
         """Episodes are cut short, so few arrive. The distance shows a driver that is safe only because it stands."""
         clean = rate(sum(not result.outcome.startswith("collided") for result in results), len(results))
         is_noisy = self.environment.recording != self.environment.recording._without_noise()
-        metres, red_lights = np.mean([item.progress_m for item in results]), sum(item.red_lights for item in results)
-        return (
+        metres = np.mean([item.progress_m for item in results])
+        red_lights = sum(item.red_lights for item in results)
+        outcome = (
             f"success, as an episode without a collision, was {clean}. On average it got {metres:.0f} m along its "
             f"route before the episode ended or was cut, and it ran {red_lights} red lights in all"
-        ) + ". Noise disturbed its controls, so use `coach benchmark` to judge the driver itself" * is_noisy
+        )
+        if is_noisy:
+            outcome += ". Noise disturbed its controls, so use `coach benchmark` to judge the driver itself"
+        return outcome
 
     def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:
         from coach_ext.driving.drivers.manual import TownManualControl

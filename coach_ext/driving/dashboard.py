@@ -84,7 +84,8 @@ def _strip(inputs: list[np.ndarray], labels: Batch, infractions: Mapping[str, li
         method = cv2.INTER_AREA if scale < 1 else cv2.INTER_NEAREST
         strip[34 : 34 + size[1], left : left + size[0]] = cv2.resize(_as_colour(image), size, interpolation=method)
         left += size[0] + 4
-    draw_text(strip, "the driver's input" * bool(inputs), 4, 27, 0.38)
+    if inputs:
+        draw_text(strip, "the driver's input", 4, 27, 0.38)
     draw_text(strip, "expert", 160, 25, 0.45)
     draw_controls(strip, dict(zip(ACTION_SPACE.names, labels[EXPERT_ACTION][0], strict=True)), 0)
     state, distance_m = int(labels["light_state"][0]), labels["light_distance"][0, 0]
@@ -121,7 +122,10 @@ def frames(
         heading = f"{title}, {referee.seconds:.1f} s"
         frame = np.vstack([top, _strip(shown, expert.labels(_SLOTS), referee.infraction_steps, heading)])
         is_due = not step % round(STEP_SECONDS / referee.episode.scene.step_s)  # Videos keep their rate.
-        yield from [frame] * (_CLOSING_FRAMES if ending else is_due)
+        if ending:
+            yield from [frame] * _CLOSING_FRAMES
+        elif is_due:
+            yield frame
         if is_over:
             return
         ending = environment.step(_SLOTS, action).get(0)

@@ -154,8 +154,10 @@ class Referee:
         return False
 
     def _passed(self, light: int) -> None:
-        self._red_light_steps += [self.steps - 1] * int(light == RED)
-        self._green_lights += int(light != RED)
+        if light == RED:
+            self._red_light_steps.append(self.steps - 1)
+        else:
+            self._green_lights += 1
 
     def _crossed(self, lane: np.void, world: World) -> None:
         """The line at the end of this lane, which has a light or a sign."""

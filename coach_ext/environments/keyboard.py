@@ -201,7 +201,7 @@ def _discrete_controls(space: gymnasium.spaces.Discrete) -> _Controls:
         idle = {2: 0 if last is None else last - space.start, 3: 1}.get(count, 0)
         return space.start + next((choices[key] for key in sorted(keys) if key in choices), idle)
 
-    arrows = ", or the left and right arrows" * (count <= 3)
+    arrows = ", or the left and right arrows" if count <= 3 else ""
     return choose, f"Choose the action with the digits 0 to {count - 1}{arrows}."
 
 

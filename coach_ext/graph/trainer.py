@@ -302,7 +302,8 @@ class Trainer:
             words.append(str(run.evaluation))
         with interrupts.deferred():
             self._rank(row, policy)
-            played = f" ({progress.environment_steps:,} played)" * bool(self._agent.replay or self._agent._plays_itself)
+            learns_from_play = self._agent.replay or self._agent._plays_itself
+            played = f" ({progress.environment_steps:,} played)" if learns_from_play else ""
             console.say(f"Step {progress.training_steps:,}{played}: {'; '.join(words) or 'saved'}")
         if self._options.watcher:
             self._options.watcher(run)

@@ -196,7 +196,9 @@ class Conv2d(_WeightedLayer):
         return self._sized(size**2 * shape[-1], (height, width, self.num_filters))
 
     def __str__(self) -> str:
-        kernel = f"{self.kernel_size}x{self.kernel_size}/{self.strides}" + " padded" * (self.padding == "same")
+        kernel = f"{self.kernel_size}x{self.kernel_size}/{self.strides}"
+        if self.padding == "same":
+            kernel += " padded"
         return f"conv {self.num_filters} {kernel}, {self._finish}".rstrip(", ")
 
 

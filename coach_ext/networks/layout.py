@@ -123,8 +123,11 @@ class Layout:
     @property
     def targets(self) -> list[Target]:
         """What a training batch holds beside the inputs."""
-        own = [target for item in self.heads.values() for target in item.head.targets().values()]
-        return [*own, *self.past.values(), *[Target(ACTING)] * any(item.agent for item in self.heads.values())]
+        targets = [target for item in self.heads.values() for target in item.head.targets().values()]
+        targets += self.past.values()
+        if any(item.agent for item in self.heads.values()):
+            targets.append(Target(ACTING))
+        return targets
 
     @property
     def has_users_parts(self) -> bool:
@@ -269,17 +272,18 @@ def _head_layouts(name: str, heads: list[Head], layout: Layout, task: Task) -> I
         features = sum(blocks[source].size for source in sources)
         for target in head.targets().values():
             _check_origin(head, target, spaces, layout.inputs)
-        branches = {
-            member + f" {index}" * numbered: (item, _head_stack(item, features, spaces))
-            for index, item in enumerate(heads)
-        }
+        branches = {}
+        for index, item in enumerate(heads):
+            block = f"{member} {index}" if numbered else member
+            branches[block] = (item, _head_stack(item, features, spaces))
         yield member, HeadLayout(branches, spaces, sources, agent)
 
 
 def _check_origin(head: Head, target: Target, spaces: dict[str, Space], inputs: dict[str, Space]) -> None:
     if not target.relative_to:
         return
-    (name, columns), field = target.relative_to, "relative_to" * ("relative_to" in head.field_names())
+    name, columns = target.relative_to
+    field = "relative_to" if "relative_to" in head.field_names() else ""
     if name not in inputs:
         raise head.error(field, unknown_name("input of the network", name, inputs))
     origin, own = inputs[name], spaces[target.field]

@@ -99,7 +99,8 @@ class ResNet(Layer):
         return (feature_count(self.depth),), trainable_weights(self.depth)
 
     def __str__(self) -> str:
-        return f"ResNet-{self.depth}{', pretrained' * bool(self.weights)}"
+        name = f"ResNet-{self.depth}"
+        return f"{name}, pretrained" if self.weights else name
 
 
 def _layer_name(timm_name: str) -> str:

@@ -111,7 +111,8 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> "Traced":
         if ufunc.__name__ not in _ELEMENTWISE or method != "__call__" or keywords:
-            raise TypeError(f"it uses numpy.{ufunc.__name__}" + " in place" * ("out" in keywords))
+            manner = " in place" if "out" in keywords else ""
+            raise TypeError(f"it uses numpy.{ufunc.__name__}{manner}")
         with np.errstate(all="ignore"):
             return self._promoted(ufunc(*_example(operands)), _ELEMENTWISE[ufunc.__name__], operands)
 
@@ -133,7 +134,9 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             raise TypeError(f"it uses numpy.{name}")
         axes, keeps = np.ravel(axis).tolist(), int(keywords.get("keepdims", False))
         where: Any = {"argmax": {"axis": axis}, "sum": {}}.get(name, {"axes": axes})
-        operands = self.astype("float32").name, *[axes] * (name == "sum")
+        operands: list[Any] = [self.astype("float32").name]
+        if name == "sum":  # ReduceSum takes its axes as an input, and the others as an attribute.
+            operands.append(axes)
         return self._node(example, _REDUCTIONS[name], *operands, keepdims=keeps, **where).astype(example.dtype)
 
     def __getitem__(self, key: Any) -> "Traced":

@@ -27,7 +27,8 @@ def input_spaces(spec: PolicySpec) -> dict[str, Space]:
     """The graph's inputs. They are unfiltered, and a stack has its frames on an axis of its own."""
     spaces = {}
     for name, pipeline in spec.inputs.items():
-        stack, raw = (len(pipeline.lags),) * (len(pipeline.lags) > 1), pipeline.raw
+        raw = pipeline.raw
+        stack = (len(pipeline.lags),) if len(pipeline.lags) > 1 else ()
         spaces[name] = replace(raw, shape=(*stack, *raw.shape), dtype="int64" if raw.kind == "category" else raw.dtype)
     return spaces | ({STATE_INPUT: Space("vector", (spec.state_ends[-1],), "float32")} if spec.state_ends[-1] else {})
 

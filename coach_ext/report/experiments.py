@@ -210,11 +210,10 @@ def _seeds_of_benchmarks(found: list[tuple[Path, BenchmarkResult]], name: str, n
     variants = grouped(seeds, lambda seed: (seed.backend_label, _versions(seed)))
     for own_seeds in (variant for variant in variants if len(variant) > 1):
         drivers = {_driver((seed.folder, seed.benchmarks[0])) for seed in own_seeds}
-        notes.append(
-            f"{name}: the benchmarks {', '.join(seed.folder.name for seed in own_seeds)} count as its seeds."
-            + " Some are of one driver in other worlds, so they hide how much training varies."
-            * (len(drivers) < len(own_seeds))
-        )
+        note = f"{name}: the benchmarks {', '.join(seed.folder.name for seed in own_seeds)} count as its seeds."
+        if len(drivers) < len(own_seeds):
+            note += " Some are of one driver in other worlds, so they hide how much training varies."
+        notes.append(note)
     return variants
 
 
@@ -244,9 +243,13 @@ def find_methods(
     notes: list[str] = []
     for root, everything in {path.resolve(): find_paths([path]) for path in paths}.items():
         found, read = [path for path in everything if path not in without], []
-        for run in (own := [path for path in found if is_run(path)]):
-            homes.append(home := run if found == [run] and root.is_relative_to(run) and not joins_runs else run.parent)
-            runs.setdefault(home, []).extend([run] * (run not in runs.get(home, ())))
+        own = [path for path in found if is_run(path)]
+        for run in own:
+            stands_alone = found == [run] and root.is_relative_to(run) and not joins_runs
+            home = run if stands_alone else run.parent
+            homes.append(home)
+            if run not in runs.setdefault(home, []):
+                runs[home].append(run)
         for path in (path for path in found if path not in own):
             try:
                 read.append((path, read_results(path, paths)))
@@ -264,7 +267,7 @@ def find_methods(
         variants += _seeds_of_benchmarks(benchmarks.get(home, []), name, notes)
         if len(variants) > 1:
             notes.append(f"{name} holds results of {len(variants)} settings or backends, so each has a column.")
-        methods += [
-            Method(name + f" #{number}" * (len(variants) > 1), seeds) for number, seeds in enumerate(variants, 1)
-        ]
+        for number, seeds in enumerate(variants, 1):
+            heading = f"{name} #{number}" if len(variants) > 1 else name
+            methods.append(Method(heading, seeds))
     return methods, list(map(harmless, notes))

@@ -38,8 +38,12 @@ def _figure(record: Record, key: str, sign: str = "") -> str:
 def _score(record: Record | None, seeds: int) -> str:
     if not record:
         return "-"
-    spread = "" if record["std"] is None else f" ± {_figure(record, 'std')}"
-    return _figure(record, "mean") + spread + f" ({counted(record['seeds'], 'seed')})" * (record["seeds"] != seeds)
+    text = _figure(record, "mean")
+    if record["std"] is not None:
+        text += f" ± {_figure(record, 'std')}"
+    if record["seeds"] != seeds:
+        text += f" ({counted(record['seeds'], 'seed')})"
+    return text
 
 
 def _difference(record: Record | None) -> str:
@@ -48,7 +52,8 @@ def _difference(record: Record | None) -> str:
     if record["significant"] is None:
         return _figure(record, "difference", "+")
     centre, low, high = (_figure(record, f"difference{end}", "+") for end in ("", "_low", "_high"))
-    return f"{centre} [{low}, {high}]" + " *" * record["significant"]
+    star = " *" if record["significant"] else ""
+    return f"{centre} [{low}, {high}]{star}"
 
 
 def _score_table(records: Sequence[Record], names: Sequence[str]) -> Table:
@@ -60,7 +65,8 @@ def _score_table(records: Sequence[Record], names: Sequence[str]) -> Table:
     for name in names:
         cells = [next((record for record in line if record["experiment"] == name), None) for line in lines]
         if own := [record for record in cells if record]:
-            seeds, backend = max(record["seeds"] for record in own), f"; {own[0]['backend_label']}" * (len(labels) > 1)
+            seeds = max(record["seeds"] for record in own)
+            backend = f"; {own[0]['backend_label']}" if len(labels) > 1 else ""
             columns = {f"{name} ({counted(seeds, 'seed')}{backend})": [_score(cell, seeds) for cell in cells]}
             if any(record["difference"] is not None for record in own):
                 columns[f"difference from {names[0]}"] = list(map(_difference, cells))
@@ -86,7 +92,8 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
 def remarks(comparison: Comparison) -> list[str]:
     """How to read the tables, and the notes."""
     has_intervals = any(record["significant"] is not None for record in comparison)
-    return [_KEY + f" {_INTERVAL_KEY}" * has_intervals, *comparison.notes]
+    key = f"{_KEY} {_INTERVAL_KEY}" if has_intervals else _KEY
+    return [key, *comparison.notes]
 
 
 def _one_line(text: str) -> str:

@@ -71,7 +71,10 @@ def _driving_samples(seed: Seed) -> Iterator[tuple[Line, Sample]]:
             unique = {(_test(item), item.details.get("route", id(item))): item for item in played}.values()
             in_order = sorted(unique, key=lambda episode: episode.summary["exp_id"])
             tasks = {group[0].task: group for group in grouped(in_order, lambda episode: episode.task)}
-            for task, group in [*tasks.items(), *[(ALL_TASKS, in_order)] * (len(tasks) > 1)]:
+            rows = list(tasks.items())
+            if len(tasks) > 1:
+                rows.append((ALL_TASKS, in_order))
+            for task, group in rows:
                 episodes = sorted(group, key=_test)
                 facts = [tuple(map(fact, episodes)) for fact in (_test, _world, _route)]
                 for metric, scale in SUITE_METRICS.items():

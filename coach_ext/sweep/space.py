@@ -143,7 +143,9 @@ class SearchSpace:
         random = np.random.default_rng(seed)
         for sample, *cell in itertools.product(range(samples), *map(range, self._grids.values())):
             resolver = _Resolver(make_graph(), dict(zip(self._grids, cell, strict=True)), random, {})
-            yield self._point(resolver, seed + sample * (not self._is_random))
+            # Without random draws, only the seed can tell the grid's repetitions apart.
+            trial_seed = seed if self._is_random else seed + sample
+            yield self._point(resolver, trial_seed)
 
     def _point(self, resolver: _Resolver, seed: int) -> Point:
         overrides, graph = [], resolver.graph

@@ -119,7 +119,10 @@ class Scheduling:
     @property
     def bundles(self) -> list[dict[str, float]]:
         own = {name: amount for name, amount in self.resources.items() if amount}
-        return [own, *[{"CPU": 1.0}] * self.extra_cpus, *[{"GPU": self.extra_gpus}] * bool(self.extra_gpus)]
+        bundles = [own, *[{"CPU": 1.0}] * self.extra_cpus]
+        if self.extra_gpus:
+            bundles.append({"GPU": self.extra_gpus})
+        return bundles
 
 
 def _trainable(config: dict[str, int], parcels: list[Parcel], cores: int) -> None:

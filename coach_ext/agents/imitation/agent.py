@@ -218,16 +218,18 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             np.mean([getattr(error, guess) for error in errors], axis=0) for guess in ("policy", "constant")
         )
         pairs = zip(names, owns, constants, strict=True)
-        if worse := [
+        worse = [
             f"{name} ({own:.3f} against {other:.3f})" for name, own, other in pairs if own >= max(other, _NO_ERROR)
-        ]:
-            advice = " Jerky steering is hard to predict frame by frame, so judge that by `coach replay`."
-            console.warn(
-                f"On held-out frames, the best policy's error is no less than a constant's for {', '.join(worse)}. "
-                "Train for longer, record more, or add an input that the demonstrator used and the network lacks."
-                + advice
-                * any(item.startswith("steer ") for item in worse)
-            )
+        ]
+        if not worse:
+            return
+        sentences = [
+            f"On held-out frames, the best policy's error is no less than a constant's for {', '.join(worse)}.",
+            "Train for longer, record more, or add an input that the demonstrator used and the network lacks.",
+        ]
+        if any(item.startswith("steer ") for item in worse):
+            sentences.append("Jerky steering is hard to predict frame by frame, so judge that by `coach replay`.")
+        console.warn(" ".join(sentences))
 
     def _learns_from(self) -> str:
         return (

@@ -173,7 +173,8 @@ def _cameras(tree: Tree, rows: Sequence[Row], layout: LogFields) -> tuple[dict[s
         if found.total() >= least
     }
     absent = sorted(named - kept.keys())
-    return kept, [f"{' and '.join(absent)} left out, as their pictures are missing"] * bool(absent)
+    notes = [f"{' and '.join(absent)} left out, as their pictures are missing"] if absent else []
+    return kept, notes
 
 
 def _describe(tree: Tree, row: Row, error: UnusableError) -> tuple[str, str]:

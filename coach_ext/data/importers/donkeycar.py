@@ -153,13 +153,13 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
                 rows.append(Row(path, place, frame, episode))
     for tub, records in records_in.items():
         keys_in[tub].update(_keys(tub, records, options.columns or {}))
-    controls += ["throttle"] * any("throttle" in keys for keys in keys_in.values())
-    used, notes = (
-        {key: role for keys in keys_in.values() for role, key in keys.items()},
-        ["it has no speed, brake or commands"],
-    )
+    if any("throttle" in keys for keys in keys_in.values()):
+        controls.append("throttle")
+    used = {key: role for keys in keys_in.values() for role, key in keys.items()}
+    notes = ["it has no speed, brake or commands"]
     notes += [f"{role} is {key}" for key, role in used.items() if key not in (role, _USUAL_KEYS[role])]
-    notes += [f"{deleted_count:,} records that were deleted are left out"] * bool(deleted_count)
+    if deleted_count:
+        notes.append(f"{deleted_count:,} records that were deleted are left out")
     present = {
         key for records in records_in.values() for record in records for key in record if not key.startswith("_")
     }

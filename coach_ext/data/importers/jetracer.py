@@ -43,7 +43,8 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
         path: (int(found[2]), int(found[3])) for path, found in names.items() if found[1] or path.parent.name == chosen
     }
     is_old = not categories and max(map(max, points.values())) <= _OLD_SCALE
-    notes = ["steer and apex_y are the point in each picture's name" + f", from 0 to {_OLD_SCALE}" * is_old]
+    scale_note = f", from 0 to {_OLD_SCALE}" if is_old else ""
+    notes = [f"steer and apex_y are the point in each picture's name{scale_note}"]
     notes += left_out_note((name for name in categories if name != chosen), "categories")
     # The pictures are snapshots, so each is an episode. Its name's UUID tells when it was taken.
     rows = [

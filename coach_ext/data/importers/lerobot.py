@@ -63,7 +63,8 @@ class _Dataset:
         ]
         texts = [key for key, kind in kinds.items() if not re.match("video|image|bool|u?int|float", kind)]
         self.notes = [f"its format is {version}", *left_out_note(["task", *texts], "texts")]
-        self.notes += [f"{' and '.join(absent)} left out, as their videos are missing"] * bool(absent)
+        if absent:
+            self.notes.append(f"{' and '.join(absent)} left out, as their videos are missing")
         #: By feature, its field.
         self.names = {
             key: OUTCOME_KEYS.get(key) or re.sub(r"^\.|[^\w.-]", "_", key, flags=re.ASCII)[:160]
@@ -81,7 +82,8 @@ class _Dataset:
             self._action_parts = []
         elif not self._action_parts:
             raise InputError(f"{root} has no feature called action, only {', '.join(kinds)[:300]}. Rename one in it.")
-        self.notes += [f"the action joins {' and '.join(self._action_parts)}"] * bool(self._action_parts)
+        else:
+            self.notes.append(f"the action joins {' and '.join(self._action_parts)}")
         #: The features that no policy sees.
         self.labels = [
             key for key, name in self.names.items() if key not in (*seen, TASK, *OUTCOME_KEYS) and name != ACTION

@@ -140,6 +140,6 @@ def with_cameras_joined(log: Log, columns: Mapping[str, str]) -> Log:
         for line, cells in log.rows
         if line in joined or (line not in rows and line in log.flaws)
     ]
-    return dataclasses.replace(
-        log, rows=kept, places=places, notes=[note + f" (without {', '.join(unused)})" * bool(unused)]
-    )
+    if unused:
+        note += f" (without {', '.join(unused)})"
+    return dataclasses.replace(log, rows=kept, places=places, notes=[note])

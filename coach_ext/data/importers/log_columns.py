@@ -142,7 +142,8 @@ def places_of_roles(
         free = [index for index in candidates if index not in places.values()]
         if free and role not in places and role not in columns and (is_needed or not free[1:]):
             places[role] = free[0]
-            guessed.extend([role] * bool(free[1:]))
+            if len(free) > 1:
+                guessed.append(role)
 
     for index in filled:
         if (role := role_of(titles[index]) or "") and (role in PICTURE_ROLES) == (index in pictures):
@@ -173,7 +174,8 @@ def places_of_roles(
     if "steer" not in places and (free := [index for index in numbers if index not in places.values()]):
         free = [index for index in free if not _is_counter(numbers[index])] or free
         places["steer"] = max(free, key=lambda index: min(numbers[index]) < 0)
-        guessed += ["steer"] * bool(header or free[1:])
+        if header or len(free) > 1:
+            guessed.append("steer")
     if missing := [role for role in ("image", "steer") if role not in places]:
         raise InputError(
             f"{path} has no column for {missing[0]}. A log needs a picture's path and the steering in each row."

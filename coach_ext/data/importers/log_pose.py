@@ -57,7 +57,8 @@ def read_poses(log: Log) -> Poses:
         cause = f"it is not clear which columns hold {' and '.join(unclear)}"
         if named:
             raise InputError(f"{log.path}: a pose needs x, y and yaw, and {cause}. Name them with --columns.")
-        return Poses([], {}, [f"no pose is kept, as {cause} (see --columns)"] * any(found.values()))
+        notes = [f"no pose is kept, as {cause} (see --columns)"] if any(found.values()) else []
+        return Poses([], {}, notes)
     places = [index for (index,) in found.values()]
     sound = {line: cells for line, cells in log.rows if line not in log.flaws and any(map(is_picture_path, cells))}
     rows = {line: [_value(log, cells, index) for index in places] for line, cells in sound.items()}

@@ -198,7 +198,8 @@ def _episodes(path: Path, notes: list[str]) -> Iterator[Trajectory]:
             notes.append(f"{', '.join(names)} {'are the observations' if names[1:] else 'is the observation'}")
         notes += left_out_note((name for name in found if name not in (*sources.values(), *marks)), "arrays")
         if not _is_nested(arrays, sources):
-            notes += ["it marks no episodes, so a file is one"] * (not marks)
+            if not marks:
+                notes.append("it marks no episodes, so a file is one")
             yield from _in_rows(arrays, sources, marks)
             return
         if _is_time_first(arrays[names[0]]):

@@ -35,10 +35,13 @@ class Options:
     action_range: str | None = None
 
     def speed_factor(self, usual_unit: str) -> tuple[float, str]:
-        """What turns a recorded speed into m/s, and a note that says so."""
+        """Return the factor that turns a recorded speed into m/s, and a note that says so."""
         unit = self.speed_unit or usual_unit
         remedy = "" if self.speed_unit else " (if not, give --speed-unit)"
-        return METRES_PER_SECOND[unit], f"speed is in {unit}{remedy}" + ", and is stored as m/s" * (unit != "m/s")
+        note = f"speed is in {unit}{remedy}"
+        if unit != "m/s":
+            note += ", and is stored as m/s"
+        return METRES_PER_SECOND[unit], note
 
 
 class FlagNeededError(InputError):
@@ -163,5 +166,10 @@ def only_one(tree: Tree, paths: Sequence[Path], what: str) -> Path:
 
 
 def left_out_note(names: Iterable[str], what: str = "values") -> list[str]:
+    """Return a list with one note that names what a conversion leaves out, or an empty list."""
     listed = [name[:40] for name in dict.fromkeys(names)]
-    return [f"these {what} are left out: {', '.join(listed[:30])}{', ...' * (len(listed) > 30)}"] * bool(listed)
+    if not listed:
+        return []
+    if len(listed) > 30:
+        listed[30:] = ["..."]
+    return [f"these {what} are left out: {', '.join(listed)}"]

@@ -127,7 +127,9 @@ def rllib_recording(pieces: Callable[[], Iterable[Piece | Trajectory]], source: 
     if options.action_range and not shape:
         raise InputError(f"{source} has no continuous actions, so --action-range has no use. Leave it out.")
     if not shape or options.action_range == AS_RECORDED or not (options.action_range or is_drawn or largest <= 1):
-        notes = ["the actions pass 1, so they are the environment's own"] * bool(shape and not options.action_range)
+        notes = []
+        if shape and not options.action_range:
+            notes.append("the actions pass 1, so they are the environment's own")
         return recording_of(lambda: _joined(pieces(), lambda actions: actions), source, notes)
     if options.action_range:
         bounds = _declared_bounds(options.action_range, size := int(np.prod(shape)))
@@ -140,7 +142,7 @@ def rllib_recording(pieces: Callable[[], Iterable[Piece | Trajectory]], source: 
         return (high + low) / 2 + (high - low) / 2 * actions.reshape(-1, *low.shape).clip(-1, 1)
 
     remedy = f"if RLlib ran with normalize_actions=False, give --action-range {AS_RECORDED}"
-    notes = [f"its normalised actions are scaled to the environment's bounds ({remedy})"] * bool(bounds)
+    notes = [f"its normalised actions are scaled to the environment's bounds ({remedy})"] if bounds else []
     recording = recording_of(lambda: _joined(pieces(), scale), source, notes)
     if not bounds:
         console.warn(

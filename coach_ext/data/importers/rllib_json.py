@@ -36,7 +36,9 @@ def _pieces(tree: Tree, paths: list[Path]) -> Iterator[Piece | Trajectory]:
         before, count = 0, 0
         for line, batch in numbered_records(path):
             before, count = line, count + 1 if line == before else 0  # A list's batches all have its first line.
-            where = f"{tree.name_of(path)}, line {line}" + f", batch {count}" * bool(count)
+            where = f"{tree.name_of(path)}, line {line}"
+            if count:
+                where += f", batch {count}"
             try:
                 if isinstance(batch, UnusableError):
                     raise batch

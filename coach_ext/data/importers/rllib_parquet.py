@@ -105,7 +105,8 @@ def _pieces(tree: Tree, paths: list[Path]) -> Iterator[Piece | Trajectory]:
                 yield from pieces
                 row += len(batch)
         except UnusableError as error:
-            yield Trajectory(name + f", from row {row}" * bool(row), {}, str(error))
+            where = f"{name}, from row {row}" if row else name
+            yield Trajectory(where, {}, str(error))
 
 
 def _without_repeats(pieces: Iterable[Piece | Trajectory]) -> Iterator[Piece | Trajectory]:

@@ -70,7 +70,8 @@ def _demonstrations(path: Path, notes: list[str]) -> Iterator[Trajectory]:
                 hdf5.arrays_in(file["mask"]) if "mask" in file else {},
             )
             held_out = set(masks["valid"][:].astype(str)) if "valid" in masks else set()
-        notes += ["mask/valid is the validation split"] * bool(held_out)
+        if held_out:
+            notes.append("mask/valid is the validation split")
         for name in names:
             split: Split | None = None if not held_out else "validation" if name in held_out else "train"
             try:

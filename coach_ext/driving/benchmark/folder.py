@@ -289,7 +289,7 @@ def score(entry: SuiteEpisode, result: EpisodeResult) -> ScoredEpisode:
     if result.anti_stall_steps is not None:
         details["anti_stall_steps"] = result.anti_stall_steps
     if result.record and episode.scene.route:
-        repetition = "_rep0" * (episode.scene.route.rules != "1.0")
+        repetition = "" if episode.scene.route.rules == "1.0" else "_rep0"
         details["record"] = {"route_id": f"RouteScenario_{entry.route_id}{repetition}"} | result.record
     summary = dict(zip(SUMMARY_COLUMNS, values, strict=True))
     return _scored(

@@ -72,7 +72,8 @@ def _by_condition_and_task(results: Sequence[BenchmarkResult]) -> Iterator[tuple
     """Each group with the first two cells of its row."""
     for condition, episodes in by_condition(results).items():
         for place, task in enumerate(_tasks(episodes)):
-            yield (condition * (not place), task), [item for item in episodes if item.task == task]
+            heading = condition if place == 0 else ""
+            yield (heading, task), [item for item in episodes if item.task == task]
 
 
 def summary_table(results: Sequence[BenchmarkResult]) -> Table:

@@ -50,7 +50,7 @@ def users_code(name: str, kind: type[Exception] = RunError) -> Iterator[None]:
         while frames and frames.tb_frame.f_code.co_filename in (__file__, contextlib.__file__):
             frames = frames.tb_next
         shown = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-        kept = " The episodes that it had finished are kept." * (kind is RunError)
+        kept = " The episodes that it had finished are kept." if kind is RunError else ""
         raise kind(f"the driver {name} raised an exception.{kept}\n{shown}") from error
 
 

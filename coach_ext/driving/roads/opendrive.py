@@ -126,7 +126,12 @@ def _number_roads(root: ElementTree.Element) -> None:
         numbers = dict(zip(ids, free, strict=False))
         taken.update(numbers.values())
         for element in root.iter():
-            for key in (*keys, *["id"] * (element.tag == tag), *["elementId"] * (element.get("elementType") == tag)):
+            own_keys = list(keys)
+            if element.tag == tag:
+                own_keys.append("id")
+            if element.get("elementType") == tag:
+                own_keys.append("elementId")
+            for key in own_keys:
                 if element.get(key) in numbers:
                     element.set(key, numbers[element.attrib[key]])
 

@@ -96,7 +96,8 @@ class Carla09Connection:
             status = self._child.wait()
             self._errors.seek(0)
             last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise ServerLostError(f"CARLA's client died with status {status}{': ' * bool(last_words)}{last_words}")
+            cause = f": {last_words}" if last_words else ""
+            raise ServerLostError(f"CARLA's client died with status {status}{cause}")
         if isinstance(answer, Exception):
             raise answer
         return answer

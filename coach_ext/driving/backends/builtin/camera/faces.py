@@ -144,7 +144,8 @@ def _paint(end: np.ndarray, ahead_m: float, right_m: float, length_m: float, wid
 def _paint_faces(town: Town, style: Style) -> Iterator[tuple]:
     """The lines at which cars stop. The wide variety adds crossings, and arrows or letters in the lanes."""
     random, streets = np.random.default_rng(style.seed), town.lanes[town.lanes["junction"] < 0]
-    has_crossing = random.random((len(town.junctions) + 1, 4)) < 0.6 * bool(style.seed)
+    crossing_share = 0.6 if style.seed else 0.0
+    has_crossing = random.random((len(town.junctions) + 1, 4)) < crossing_share
     stripe_m, from_m, length_m = random.uniform([0.3, 0.5, 2], [0.6, 4, 3.5])
     for lane in () if town.is_classic else streets:
         start, end = town.points[[lane["first"], lane["last"]]]

@@ -79,7 +79,7 @@ def _define(functions: Sequence[Any], emit: Callable[..., Any], result: _LanesTy
 
 
 def _instruction(name: str) -> Callable[..., Any]:
-    return lambda builder, is_float, *values: getattr(builder, "f" * is_float + name)(*values)
+    return lambda builder, is_float, *values: getattr(builder, f"f{name}" if is_float else name)(*values)
 
 
 def _comparison(sign: str) -> Callable[..., Any]:
