@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,6 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.declared import IneffectiveSetting, UnsupportedOption, refuse_overridden, refuse_unsupported
 from coach_ext.core.driving_spaces import (
-    ACTION,
     ACTION_SPACE,
     ALL_COMMANDS_SPACE,
     CAMERA,
@@ -23,7 +21,6 @@ from coach_ext.core.driving_spaces import (
     LABELS,
     MEASUREMENT_SPACE,
     MEASUREMENTS,
-    PUPIL_ACTION,
     TARGET_POINT,
     TARGET_POINT_SPACE,
 )
@@ -42,14 +39,14 @@ from coach_ext.domains.town_evaluation import (
     refuse_choosing_on_the_test,
     refuse_training_on_test_weathers,
 )
+from coach_ext.domains.town_recording import disturbing, plan_recording
 from coach_ext.driving.backends.builtin.facts import IDENTITY, check_traffic
 from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.driving.benchmark.tables import print_results, rate
-from coach_ext.driving.drivers.disturbance import Disturbance
 from coach_ext.driving.drivers.finding import check_drivable, find_driver, finished_in, is_foreign, warn_if_foreign
 from coach_ext.driving.episode import CRITERIA_VERSION, STALL_S, Episode, EpisodeResult, count_infractions
-from coach_ext.driving.random_episodes import random_episode, random_episodes
+from coach_ext.driving.random_episodes import random_episodes
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
 from coach_ext.driving.suites import by_town, check_suite, suite_episodes, suite_town
@@ -77,16 +74,6 @@ if TYPE_CHECKING:
     from coach_ext.driving.environment import DrivingEnvironment
 
 _IDEAL_VIDEO_STEPS = 700
-_SHORTEST_EPISODE_STEPS, _LONGEST_EPISODE_STEPS = 10, 400
-#: A server takes seconds to begin an episode, and CARLA 0.8's car then stands for 25 steps.
-_SHORTEST_SERVER_EPISODE_STEPS = 60
-#: A small recording still gets this many episodes, so that it has every command and something to hold out.
-_FEWEST_EPISODES = 32
-#: Episodes wait in memory until they end.
-_BUFFER_BYTES = 512 * 2**20
-_MOST_EPISODES_PER_TASK = 8
-#: A layout of a large town, or with the wide variety, takes seconds to build, and much memory while it is in use.
-_FEWEST_EPISODES_PER_LAYOUT = 6
 _OF_THE_BUILT_IN_SIMULATOR = ("scenery_layouts", "crossing_factor", "variety", "towns", "scenarios_per_km")
 
 
@@ -356,41 +343,16 @@ class TownDomain(Domain):
         return self._recording._without_noise() if job.pupil else self._recording
 
     def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
-        recording, is_builtin = self._recording, self.backend.name == "builtin"
-        declared, reason = self.environment.recording, "only the built-in simulator has it. Leave it out."
+        recording = self._recording
+        declared = self.environment.recording
+        reason = "only the built-in simulator has it. Leave it out."
         for name in _OF_THE_BUILT_IN_SIMULATOR:
             if getattr(declared, name) != getattr(recording, name):
                 if not job.pupil:  # Beside rounds, it has its effect on the default dataset.
                     refuse_overridden([IneffectiveSetting(declared, name, reason)])
                 console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
-        towns, first = recording.towns, 0
-        layouts = max(recording.scenery_layouts, len(towns or ()))
-        shortest = _SHORTEST_EPISODE_STEPS if is_builtin else _SHORTEST_SERVER_EPISODE_STEPS
-        steps = min(max(job.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
-        slots, per_layout = _BUFFER_BYTES // (steps * frame_bytes), math.ceil(job.frames / steps / layouts)
-        if towns or recording.variety:  # So a round of DAgger sees only some of the layouts, and each round others.
-            per_layout, first = max(per_layout, _FEWEST_EPISODES_PER_LAYOUT), job.seed
-
-        def recorded(number: int) -> Episode:
-            layout = (first + number // per_layout) % layouts
-            town = towns[layout % len(towns)] if towns else ""
-            episode = random_episode(
-                load_town(town) if town else self.town, recording, job.seed, "recording", number, **self._route_options
-            )
-            is_varied = np.random.default_rng([episode.scene.seed, 4]).random() < recording.variety
-            scene = replace(
-                episode.scene,
-                town=town,
-                scenery=layout % recording.scenery_layouts,
-                crossing_factor=recording.crossing_factor,
-                is_varied=is_varied,
-            )
-            return replace(episode, time_limit_s=(steps - 0.5) * STEP_SECONDS, collision_ends=True, scene=scene)
-
-        episodes = map(recorded, itertools.count())
-        # Small enough for every worker to get some, and for a task's frames to wait in memory.
-        per_task = max(min(slots // 8, math.ceil(job.frames / steps / 8), _MOST_EPISODES_PER_TASK), 1)
-        return RecordingEpisodes(episodes, slots, per_task, steps)
+        on_server = self.backend.name != "builtin"
+        return plan_recording(self.town, recording, job, frame_bytes, self._route_options, on_server=on_server)
 
     def recording_source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
         source = dataclasses.asdict(environment.backend.identity if environment else IDENTITY)
@@ -401,21 +363,7 @@ class TownDomain(Domain):
         return source | ({"pupil": job.pupil.name, "teacher_share": job.expert_share} if job.pupil else {})
 
     def perturbation(self, job: RecordingJob, environment: Any, random: np.random.Generator) -> Perturbation:
-        disturbances, pupils_turns = {}, {}
-
-        def disturb(labels: Batch, slots: np.ndarray) -> np.ndarray:
-            actions = np.empty_like(labels[ACTION])
-            for row, slot in enumerate(slots.tolist()):
-                if not (step := environment.referees[slot].steps):
-                    own = np.random.default_rng([environment.episode(slot).scene.seed, 1])
-                    disturbances[slot] = Disturbance(_LONGEST_EPISODE_STEPS, self._noise(job), own)
-                    pupils_turns[slot] = own.random(_LONGEST_EPISODE_STEPS) >= job.expert_share
-                actions[row] = disturbances[slot].apply(
-                    labels[PUPIL_ACTION if pupils_turns[slot][step] else ACTION][row], step
-                )
-            return actions
-
-        return disturb
+        return disturbing(environment, self._noise(job), job.expert_share)
 
     def check_recordable(self, job: RecordingJob, expert: ActorSpec, environment: Any) -> None:
         if expert.step_s:
