@@ -143,7 +143,8 @@ class GymDomain(Domain):
         )
         policy = read_policy(path)
         expert = ActorSpec.of(f"the policy of {path}", self.check_compatibility(str(path), policy, policy.spec))
-        if own_filters := policy.spec.users_filters:
+        own_filters = policy.spec.users_filters
+        if own_filters:
             return replace(expert, digest=fingerprint([policy.digest, own_filters]))
         return expert
 

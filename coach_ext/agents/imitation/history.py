@@ -32,7 +32,8 @@ def _places(store: Store) -> Places:
 
 def _common_rate(stores: Sequence[Store], depends_on_rate: bool) -> float | None:
     """Return the frames a second of those datasets that say. They must agree if the policy depends on that."""
-    known = [(store, rate) for store in stores if (rate := frame_rate(store))]
+    rates = [(store, frame_rate(store)) for store in stores]
+    known = [(store, rate) for store, rate in rates if rate]
     if not known:
         return None
     first_store, first_rate = known[0]
