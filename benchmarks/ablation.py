@@ -27,7 +27,7 @@ def _setting(part: Callable[[Any, Any], Any], **fields: Any) -> Change:
 
 def _regression(graph: Any, network: Any) -> None:
     """The head and the speed input of CARLA_DAgger."""
-    other = coach.load_preset("CARLA_DAgger").agent_params._network
+    other = coach.load_preset("CARLA_DAgger").agent_params.main_network
     assert other
     network.heads_parameters = other.heads_parameters
     network.input_embedders_parameters["measurements"] = other.input_embedders_parameters["measurements"]

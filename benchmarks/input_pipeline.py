@@ -49,8 +49,8 @@ def measure(folder: Path) -> str:
     plan = plan_of(load_preset("CARLA_CIL", f"agent_params.memory.load_memory_from_file_path={str(folder)!r}"))
     with contextlib.ExitStack() as held:
         agent = agent_class(plan.agent)(plan, 0, held)
-        assert isinstance(agent, ImitationAgent) and plan.agent._network
-        data, numbers, size = agent.data, itertools.count(1000), plan.agent._network.batch_size
+        assert isinstance(agent, ImitationAgent) and plan.agent.main_network
+        data, numbers, size = agent.data, itertools.count(1000), plan.agent.main_network.batch_size
         agent.train(0)
         rates, peak = [], 0
         for step, count in ((lambda: data.batch(next(numbers)), 300), (lambda: agent.train(0), 20)):

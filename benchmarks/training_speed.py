@@ -82,8 +82,8 @@ def cloning(preset: str, batch: int, steps: int, peers: dict[str, tuple[Path, st
 
 def soft_actor_critic(environment: Path, steps: int = 500) -> None:
     plan, random = plan_of(load_preset("Pendulum_SAC")), np.random.default_rng(0)
-    assert plan.agent._network and isinstance(plan.agent, SACAgentParameters) and isinstance(plan.domain, GymDomain)
-    job = {"batch": plan.agent._network.batch_size, "steps": steps, "units": plan.agent.critic_units}
+    assert plan.agent.main_network and isinstance(plan.agent, SACAgentParameters) and isinstance(plan.domain, GymDomain)
+    job = {"batch": plan.agent.main_network.batch_size, "steps": steps, "units": plan.agent.critic_units}
     with contextlib.ExitStack() as held:
         agent = agent_class(plan.agent)(plan, 0, held)
         # One copy, as the peer has, where the preset's five would share each call of the actor.

@@ -14,6 +14,7 @@ from typing import Any
 import coach_ext
 from coach_ext.cli.arguments import COMMANDS, Parser
 from coach_ext.core.declared import Declared
+from coach_ext.core.internal import is_internal
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 #: Each name goes under the last of these packages or modules that holds it.
@@ -115,13 +116,17 @@ def _call(name: str, function: Any) -> str:
     return f"{name}{inspect.Signature([part.replace(annotation=part.empty) for part in parts])}"
 
 
+def _is_internal(kind: type, name: str) -> bool:
+    return any(is_internal(getattr(base, name, None)) for base in kind.__mro__)
+
+
 def _methods(kind: type) -> Iterator[tuple[str, Any]]:
     """Those that a class introduces and describes. A public base has the others."""
     inherited = [base for base in kind.__mro__[1:] if base.__name__ in coach_ext.__all__]
     for name in vars(kind):
         member = getattr(kind, name, None)
         is_new = not name.startswith("_") and not any(hasattr(base, name) for base in (*inherited, Declared))
-        if is_new and inspect.isroutine(member) and member.__doc__:
+        if is_new and inspect.isroutine(member) and member.__doc__ and not _is_internal(kind, name):
             yield name, member
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from coach_ext.core.declared import IneffectiveSetting
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
+from coach_ext.core.internal import internal
 from coach_ext.core.signals import Row
 from coach_ext.core.spaces import Batch
 from coach_ext.data.dataset import Store
-from coach_ext.data.replay import Replay
+from coach_ext.data.replay_buffer import ReplayBuffer
 from coach_ext.domains.base import Domain
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.filters.pipeline import Pipeline
@@ -115,20 +116,20 @@ class Agent(abc.ABC):
     model: Any
     replay: Any = None
     #: Whether the policy that it starts with is evaluated, so that the best is never worse than that.
-    _evaluates_first = False
+    evaluates_first = False
     #: Whether `train` plays, and reports STEPS_PLAYED.
-    _plays_itself: ClassVar[bool] = False
+    plays_itself: ClassVar[bool] = False
 
     def __init_subclass__(cls, parameters: type[AgentParameters] | None = None) -> None:
         if parameters:
-            parameters._agent_class = cls
+            parameters.registered_agent = cls
 
     def __init__(self, plan: Plan, seed: int, held: contextlib.ExitStack, cluster: Cluster | None = None) -> None:
         """What it opens stays open while `held` does."""
         self.plan, self.seed, self.spec, self._held, self._cluster = plan, seed, plan.spec, held, cluster
         self.parameters: Any = plan.agent
-        self._labelled_steps = 0
-        self._inputs = self._find_inputs(plan)
+        self.labelled_steps = 0
+        self.learning_sources = self.find_learning_sources(plan)
         self.build()
 
     @classmethod
@@ -149,14 +150,14 @@ class Agent(abc.ABC):
         Its `train(batch)` takes a step and returns the signals, and `steps` counts them. In `loss`,
         `network.head_outputs(batch, training=True)` has each head's outputs under its block's name.
         """
-        return Learner(self.parameters._network, self.plan.layout, self.seed, loss)
+        return Learner(self.parameters.main_network, self.plan.layout, self.seed, loss)
 
-    def new_replay(self, size: int) -> Replay:
+    def new_replay(self, size: int) -> ReplayBuffer:
         """A replay of the latest `size` steps. `draw(random, count)` gives rows, and `transitions(rows)` their batch.
 
         That has each observation, also as "next:<name>", and "action", "reward" and "terminated".
         """
-        return Replay(self.spec.pipelines, self.spec.actions, size, self.spec.takes_entries)
+        return ReplayBuffer(self.spec.pipelines, self.spec.actions, size, self.spec.takes_stored_observations)
 
     def playing_outputs(self, batch: Batch, random: np.random.Generator) -> Batch:
         """The predictions for these filtered observations in training, before the preset's exploration."""
@@ -188,21 +189,25 @@ class Agent(abc.ABC):
         self.model.restore(state)
 
     @classmethod
-    def _check_workers(cls, plan: Plan, cluster: Cluster) -> None:
+    @internal
+    def check_workers(cls, plan: Plan, cluster: Cluster) -> None:
         raise InputError(
             f"{type(plan.agent).__name__} trains in one process. Leave -n and --address out: "
             "env_params.num_envs plays several copies, and `coach sweep` trains several runs."
         )
 
     @classmethod
-    def _find_inputs(cls, plan: Plan) -> Inputs:
+    @internal
+    def find_learning_sources(cls, plan: Plan) -> Inputs:
         """Open what the agent learns from. A default dataset or a teacher is made first, if none fits."""
         return Inputs()
 
-    def _lacking_in(self, run: Path, steps: int) -> str | None:
+    @internal
+    def lacking_in(self, run: Path, steps: int) -> str | None:
         """Name what the agent had learnt from after so many steps, and the folder of that run no longer holds."""
         return None
 
-    def _learns_from(self) -> str | None:
+    @internal
+    def describe_learning_sources(self) -> str | None:
         """For the opening message, if that is not the environment."""
         return None

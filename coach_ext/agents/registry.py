@@ -10,7 +10,7 @@ from coach_ext.parameters.agent import AgentParameters
 
 
 def agent_class(parameters: AgentParameters) -> type[Agent]:
-    if not parameters._agent_class:
+    if not parameters.registered_agent:
         name = type(parameters).__name__
         raise parameters.error("", f"no agent takes it. Define one with `class Mine(Agent, parameters={name})`.")
-    return cast(type[Agent], parameters._agent_class)
+    return cast(type[Agent], parameters.registered_agent)

@@ -57,9 +57,9 @@ def collect(
     whole("seed", seed, 0)
     options, folder = BackendOptions(backend, host, port, timeout, workers, address), as_path(output, "output")
     plan = plan_of(graph := changed_preset(preset, overrides, level, options))
-    domain, settings = plan.domain, plan.agent._demonstrations
+    domain, settings = plan.domain, plan.agent.demonstration_settings
     job = domain.default_job(plan.pipelines, settings)
-    job = replace(job, compression=(plan.agent._compression or Compression()) if compress else None)
+    job = replace(job, compression=(plan.agent.dataset_compression or Compression()) if compress else None)
     expert = domain.expert(settings.expert if policy == "expert" else policy)
     if cluster := options.cluster(graph.env_params):
         domain.check_workers()

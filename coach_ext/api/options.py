@@ -47,7 +47,7 @@ class BackendOptions:
     def cluster(self, environment: EnvironmentParameters | None) -> Cluster | None:
         """None where nothing asks for Ray. With a real CARLA and no address, the workers are servers."""
         whole("workers", self.workers, 1)
-        if self.address or (self.workers and not (environment and environment._has_servers)):
+        if self.address or (self.workers and not (environment and environment.has_servers)):
             return Cluster(self.address, self.workers)
         return None
 

@@ -199,11 +199,11 @@ def add_sources(parser: Parser) -> None:
 def apply_sources(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> None:
     agent: Any = graph.agent_params
     if arguments.dataset:
-        if not agent._datasets:
+        if not agent.dataset_parameters:
             raise InputError(
                 f"{arguments.preset} clones nothing, so --dataset has no use. Try CartPole_BC or Dataset_BC."
             )
-        agent._datasets.load_memory_from_file_path = arguments.dataset
+        agent.dataset_parameters.load_memory_from_file_path = arguments.dataset
     if arguments.camera or arguments.vehicle:
         if not arguments.dataset or is_dataset(arguments.dataset):
             raise InputError(
@@ -211,7 +211,7 @@ def apply_sources(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> 
             )
         from coach_ext.data.convert import open_converted
 
-        agent._datasets.load_memory_from_file_path = open_converted(
+        agent.dataset_parameters.load_memory_from_file_path = open_converted(
             arguments.dataset, arguments.camera, arguments.vehicle
         ).folder
     if arguments.expert:
@@ -219,12 +219,12 @@ def apply_sources(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> 
             raise InputError(
                 f"{arguments.preset} takes no saved policy as its expert. Leave --expert out, or try CartPole_BC."
             )
-        if arguments.dataset and not agent._rounds:
+        if arguments.dataset and not agent.round_parameters:
             raise InputError("With --dataset, only DAgger has anything to ask --expert. Leave one of them out.")
         with declared_at("--expert"):
             agent.expert = arguments.expert
     if arguments.initial_policy:
-        if not agent._network:
+        if not agent.main_network:
             raise InputError(f"{arguments.preset} has no network, so --initial-policy has no use. Leave it out.")
         with declared_at("--initial-policy"):
-            agent._network.initial_policy = arguments.initial_policy
+            agent.main_network.initial_policy = arguments.initial_policy

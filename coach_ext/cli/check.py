@@ -17,6 +17,6 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     plan = plan_of(graph := changed_preset(arguments))
     if cluster := cluster_of(arguments, graph.env_params):
-        agent_class(plan.agent)._check_workers(plan, cluster)
+        agent_class(plan.agent).check_workers(plan, cluster)
     describe(plan)
     console.say(f"{arguments.preset} is valid.")

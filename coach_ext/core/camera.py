@@ -3,9 +3,11 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal, Self
 
-from coach_ext.core.declared import Declared, Pixels, Range
+from coach_ext.core.annotations import Pixels, Range
+from coach_ext.core.declared import Declared
 from coach_ext.core.driving_spaces import image_space
 from coach_ext.core.errors import InputError
+from coach_ext.core.internal import internal
 from coach_ext.core.origins import declared_at
 from coach_ext.core.settings_text import parse_settings
 from coach_ext.core.spaces import Space, View
@@ -45,14 +47,15 @@ class Camera(Declared):
     kind: Literal["colour", "depth", "segmentation"] = "colour"
 
     @property
-    def _space(self) -> Space:
+    def space(self) -> Space:
         """Of a whole frame."""
         mount = {name: float(getattr(self, name)) for name in ("forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")}
         view = View.centred(self.height, self.width, self.fov_deg, **mount)
         return image_space("label" if self.kind == "segmentation" else self.kind, self.height, self.width, view)
 
     @classmethod
-    def _parse(cls, text: str) -> Self:
+    @internal
+    def from_text(cls, text: str) -> Self:
         """Of "fov=90,up=1.3". What it leaves out is 0: the benchmark's tilt would be a poor guess for another car."""
         values: dict[str, Any] = parse_settings("camera", text, _WORDS, _EXAMPLE)
         if missing := [word for word in ("fov", "up") if _WORDS[word] not in values]:
@@ -64,17 +67,18 @@ class Camera(Declared):
         return camera
 
     @property
-    def _text(self) -> str:
-        """As `_parse` takes it."""
+    def as_text(self) -> str:
+        """As `from_text` takes it."""
         return ",".join(f"{word}={getattr(self, name) + 0.0:.12g}" for word, name in _WORDS.items())
 
     @classmethod
-    def _of(cls, space: Space) -> Self | None:
+    @internal
+    def of_space(cls, space: Space) -> Self | None:
         """The camera of which these are whole frames, if its mounting is known."""
         if not (view := space.view) or not view.up_m or not view.is_centred:
             return None
         kind = {("depth",): "depth", ("label",): "segmentation"}.get(tuple(space.names), "colour")  # type: ignore[arg-type]
         values: dict[str, Any] = {name: getattr(view, name) for name in _WORDS.values() if name != "fov_deg"}
         values |= {"fov_deg": view.field_of_view_deg, "height": space.shape[0], "width": space.shape[1], "kind": kind}
-        whole = (camera := cls(**values))._space.view
+        whole = (camera := cls(**values)).space.view
         return camera if whole and whole.locate(view) and view.locate(whole) else None

@@ -1,45 +1,28 @@
 """The base of all that a preset declares: typed fields that refuse misspellings and remember where they were set."""
 
 import dataclasses
-import math
-import types
 import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
+from coach_ext.core.annotations import mismatch
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.internal import internal
 from coach_ext.core.origins import OVERRIDE, current_origin
 
-
-@dataclasses.dataclass(frozen=True)
-class Range:
-    """Bounds on a number, for use in `Annotated`."""
-
-    text: str
-    low: float
-    high: float = math.inf
+if TYPE_CHECKING:
+    from pydantic import GetCoreSchemaHandler, ValidationInfo
+    from pydantic_core import CoreSchema
 
 
-Count = Annotated[int, Range("0 or more", 0)]
-PositiveCount = Annotated[int, Range("1 or more", 1)]
-#: The rows of a batch, the width of a layer, and the like.
-Size = Annotated[int, Range("from 1 to 65,536", 1, 2**16)]
-#: What is built or kept one by one: copies of a head or an environment, frames of a stack.
-Few = Annotated[int, Range("from 1 to 1,024", 1, 2**10)]
-#: The rows of a replay.
-Rows = Annotated[int, Range("from 1 to 100,000,000", 1, 10**8)]
-Pixels = Annotated[int, Range("1 to 4096", 1, 4096)]
-NonNegative = Annotated[float, Range("0 or more", 0)]
-Positive = Annotated[float, Range("above 0", math.ulp(0))]
-Share = Annotated[float, Range("from 0 to 1", 0, 1)]
-Rate = Annotated[float, Range("from 0 to below 1", 0, math.nextafter(1, 0))]
+_LONGEST_RANGE = 100_000
 
 
 class UnknownFieldError(InputError, AttributeError):
-    """Also an AttributeError, so that `hasattr` and `copy` work."""
+    """A name is no field. This is also an AttributeError, so that `hasattr` and `copy` work."""
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
@@ -50,21 +33,33 @@ class Declared:
     #: Other names that fields answer to.
     _aliases: ClassVar[dict[str, str]] = {}
     #: What the schedule in a field counts, where that is not training steps.
-    _schedule_units: ClassVar[dict[str, type]] = {}
+    schedule_units: ClassVar[dict[str, type]] = {}
     #: Stored files name our classes bare, and a user's as "module:Class".
-    _stored_name: ClassVar[str]
+    stored_name: ClassVar[str]
     #: The file that defines a user's class.
-    _file: ClassVar[Path]
+    defining_file: ClassVar[Path]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls)
-        cls._stored_name = cls.__name__
-        if (module := cls.__module__).partition(".")[0] != "coach_ext":
-            cls._file = Path(current_origin().source).absolute()
-            # A preset or a script runs under a name by which it cannot be imported.
-            cls._stored_name = (
-                f"{Path(current_origin().source).stem if module.startswith('__') else module}:{cls.__name__}"
-            )
+        cls.stored_name = cls.__name__
+        module = cls.__module__
+        if module.partition(".")[0] == "coach_ext":
+            return
+        cls.defining_file = Path(current_origin().source).absolute()
+        if module.startswith("__"):  # A preset or a script runs under a name by which it cannot be imported.
+            module = cls.defining_file.stem
+        cls.stored_name = f"{module}:{cls.__name__}"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: "GetCoreSchemaHandler") -> "CoreSchema":
+        """Have pydantic take a part as a whole, since it checks its own fields. `core/plain.py` builds stored ones."""
+        from pydantic_core import core_schema
+
+        def built(value: object, info: "ValidationInfo") -> object:
+            is_stored = info.context and isinstance(value, dict) and "class" in value
+            return info.context(value, cls) if is_stored and info.context else value
+
+        return core_schema.with_info_before_validator_function(built, core_schema.is_instance_schema(cls))
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         for name in keywords:
@@ -79,8 +74,13 @@ class Declared:
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
+    def field_annotations(cls) -> dict[str, object]:
+        annotations = typing.get_type_hints(cls, include_extras=True)
+        return {name: annotations[name] for name in cls.field_names()}
+
+    @classmethod
     def field_named(cls, name: str) -> str:
-        """The field that answers to a name. Raises if there is none."""
+        """Return the field that answers to a name. Raises UnknownFieldError if there is none."""
         if name not in (*cls.field_names(), *cls._aliases):
             raise cls._unknown(name)
         return cls._aliases.get(name, name)
@@ -95,7 +95,11 @@ class Declared:
 
         def __setattr__(self, name: str, value: Any) -> None:
             name = self.field_named(name)
-            vars(self)[name] = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+            if isinstance(value, np.ndarray | np.generic):
+                value = value.tolist()
+            elif isinstance(value, range) and len(value) <= _LONGEST_RANGE:
+                value = list(value)
+            vars(self)[name] = value
             self._origins[name] = current_origin()
 
         def __getattr__(self, name: str) -> Any:
@@ -104,13 +108,14 @@ class Declared:
             raise self._unknown(name)
 
     def error(self, field: str, message: str) -> InputError:
-        """An error that points at the line which set `field`, or which made this object if `field` is empty."""
+        """Return an error that points at the line which set `field`, or which made this object if that is empty."""
         origins = vars(self)["_origins"]
         subject = f"{type(self).__name__}.{field}" if field else type(self).__name__
         return InputError(f"{origins.get(field, origins['']).of_keyword(field)}: {subject}: {message}")
 
-    def _unused_fields(self) -> dict[str, str]:
-        """The fields that the others leave without effect, each with the reason and the remedy."""
+    @internal
+    def unused_fields(self) -> dict[str, str]:
+        """Return the fields that the others leave without effect, each with the reason and the remedy."""
         return {}
 
     def check(self) -> None:
@@ -118,21 +123,21 @@ class Declared:
 
     def validate(self) -> None:
         """Check this object and all that it holds."""
-        hints = typing.get_type_hints(type(self), include_extras=True)
-        for name in self.field_names():
+        for name, annotation in self.field_annotations().items():
             value = getattr(self, name)
-            if problem := _mismatch(value, hints[name]):
+            problem = mismatch(value, annotation)
+            if problem:
                 raise self.error(name, problem)
             for child in _declared_in(value):
                 child.validate()
-        for name, reason in self._unused_fields().items():
+        for name, reason in self.unused_fields().items():
             if getattr(self, name) != getattr(type(self), name):
                 raise self.error(name, reason)
         self.check()
 
 
 def is_users(part: Declared) -> bool:
-    return ":" in part._stored_name
+    return ":" in part.stored_name
 
 
 def is_overridden(part: Declared, field: str, flag: str = OVERRIDE) -> bool:
@@ -183,49 +188,3 @@ def _declared_in(value: Any) -> Iterator[Declared]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _declared_in(item)
-
-
-def _mismatch(value: Any, hint: Any) -> str | None:
-    """Why `value` does not fit the annotation, or None if it does."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if hint is Any:
-        return None
-    wrong = f"expected {_describe(hint)}, got {value!r}."
-    if origin is Annotated:
-        return wrong if _mismatch(value, arguments[0]) or not arguments[1].low <= value <= arguments[1].high else None
-    if origin in (typing.Union, types.UnionType):
-        problems = [_mismatch(value, option) for option in arguments]
-        if not all(problems):
-            return None
-        return problems[0] if arguments[1:] == (types.NoneType,) else wrong
-    if origin is Literal:
-        return None if value in arguments else unknown_name("value", value, arguments)
-    if origin is dict:
-        if not isinstance(value, dict):
-            return wrong
-        return _mismatch(list(value), Sequence[arguments[0]]) or _mismatch(list(value.values()), Sequence[arguments[1]])  # type: ignore[valid-type]
-    if origin in (list, Sequence, tuple):
-        if not isinstance(value, list | tuple) or (origin is tuple and len(value) != len(arguments)):
-            return wrong
-        hints = arguments if origin is tuple else arguments * len(value)
-        return next(filter(None, map(_mismatch, value, hints)), None)
-    if hint in (int, float):
-        kinds = (int, np.integer) if hint is int else (int, float, np.integer, np.floating)
-        return None if isinstance(value, kinds) and not isinstance(value, bool) and math.isfinite(value) else wrong
-    return None if isinstance(value, origin or hint) else wrong
-
-
-def _describe(hint: Any) -> str:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Annotated:
-        return f"{_describe(arguments[0])} ({arguments[1].text})"
-    if origin in (typing.Union, types.UnionType):
-        return " or ".join(map(_describe, arguments))
-    if origin is Literal:
-        return " or ".join(map(repr, arguments))
-    if origin in (list, Sequence):
-        return f"a list, each item {_describe(arguments[0])}"
-    if origin is tuple:
-        return f"({', '.join(map(_describe, arguments))})"
-    words = {int: "a whole number", float: "a number", str: "text", bool: "True or False", types.NoneType: "None"}
-    return words.get(hint) or (origin or hint).__name__

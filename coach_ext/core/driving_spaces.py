@@ -13,7 +13,7 @@ SPEED = "forward_speed"
 #: A network's output beside the action, where it has a speed head. In m/s.
 PREDICTED_SPEED = "predicted_speed"
 #: In a round of DAgger, what the policy would have done.
-PUPIL_ACTION = "pupil_action"
+STUDENT_ACTION = "pupil_action"
 
 _UNKNOWN_MOUNT = {"forward_m": 0.0, "up_m": 0.0, "pitch_deg": 0.0}
 

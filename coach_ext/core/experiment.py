@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from coach_ext.core.declared import Declared
+from coach_ext.core.internal import internal
 
 
 class Experiment(Declared, abc.ABC):
     """A whole preset, as `load_preset` returns it. `environment` is the `env_params` of the preset that names it."""
 
     @abc.abstractmethod
-    def _trained_run(self, environment: Any, role: str, level: str | None) -> Path:
+    @internal
+    def trained_run(self, environment: Any, role: str, level: str | None) -> Path:
         """Return a finished run that fits it, which is trained first if there is none. `level` names its folder."""
 
 

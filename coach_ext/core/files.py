@@ -4,14 +4,15 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from coach_ext.core import interrupts
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.errors import InputError
-from coach_ext.core.stored import parse_json, reading, require, require_shape, require_size
+from coach_ext.core.stored import parse_json, reading, require, require_size
 from coach_ext.core.version import VERSION
 
 #: Servers write here, also before the folder above has been given its marker.
@@ -99,8 +100,10 @@ class Format:
 
     name: str
     version: int
-    #: What reading requires of the content, as `require_shape` takes it.
-    shape: Any = field(default_factory=dict, compare=False)
+    #: A TypedDict that says what reading requires of the content.
+    shape: object = dict
+    #: The one step that changes an older version's content, in place, into the newest. It also gets that version.
+    upgrade: Callable[[dict[str, Any], int], None] | None = None
 
     def dumps(self, content: dict[str, Any]) -> str:
         header = {"format": f"coach-ext {self.name}", "format_version": self.version, "written_by": VERSION}
@@ -111,16 +114,18 @@ class Format:
             content = parse_json(text)
         if not isinstance(content, dict) or content.pop("format", None) != f"coach-ext {self.name}":
             raise InputError(f"{origin} is not a coach-ext {self.name}. Check the path.")
-        version, release = content.pop("format_version", None), content.pop("written_by", "?")
+        release = content.pop("written_by", "?")
         with reading(origin):
-            require_shape(version, int, "format_version")
+            version = parse_as(int, content.pop("format_version", None), "format_version")
         if version > self.version:
             raise InputError(
                 f"{origin} is a {self.name} of format version {version}, from coach-ext {release}; "
                 f"this release reads up to version {self.version}. Upgrade coach-ext."
             )
         with reading(origin):
-            require_shape(content, self.shape)
+            if self.upgrade and version < self.version:
+                self.upgrade(content, version)
+            parse_as(self.shape, content)
         return content
 
     def write(self, path: Path, content: dict[str, Any]) -> None:

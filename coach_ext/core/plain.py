@@ -4,21 +4,23 @@ import dataclasses
 import enum
 import math
 import os
-import types
-import typing
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
 from coach_ext.core.own_classes import StoredIn, import_own
 
+#: The key under which plain data names the class of a declared value.
+_CLASS = "class"
 
-def default_of(field: dataclasses.Field[Any]) -> Any:
+
+def default_of(field: dataclasses.Field[Any]) -> object:
+    """Return a field's default, or `dataclasses.MISSING` if it has none."""
     return field.default_factory() if callable(field.default_factory) else field.default
 
 
@@ -28,15 +30,15 @@ def stored_fields(value: Declared) -> dict[str, Any]:
 
 def with_defaults(value: Any) -> Any:
     """Return what `to_json` once gave, with the default of each field that a known class has and the data lacks."""
-    kinds = declared_classes()
+    classes = declared_classes()
 
-    def filled(item: Any) -> Any:
+    def filled(item: object) -> object:
         if isinstance(item, list):
             return [filled(part) for part in item]
         if not isinstance(item, dict):
             return item
         content = {name: filled(part) for name, part in item.items()}
-        kind = kinds.get(str(item.get("class")))
+        kind = classes.get(str(item.get(_CLASS)))
         if not kind:
             return content
         for field in dataclasses.fields(kind):
@@ -47,93 +49,102 @@ def with_defaults(value: Any) -> Any:
     return filled(value)
 
 
-def to_json(value: Any) -> Any:
-    """Plain data for a declared value, with each object's class under "class"."""
+def to_json(value: object) -> Any:
+    """Return a declared value as plain data, with each object's class under "class".
+
+    A function, or an object of another kind, is only described, and cannot be read back.
+    """
     if isinstance(value, Declared):
-        return {"class": value._stored_name} | {name: to_json(item) for name, item in stored_fields(value).items()}
+        fields = {name: to_json(item) for name, item in stored_fields(value).items()}
+        return {_CLASS: value.stored_name} | fields
     if isinstance(value, Mapping):
         return {str(key): to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
-    if isinstance(value, enum.Enum | np.generic):
-        return value.value if isinstance(value, enum.Enum) else value.item()
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     if value is None or isinstance(value, str | int | float):
-        return value if not isinstance(value, float) or math.isfinite(value) else str(value)
-    # A function or an environment's argument is only described.
+        return value
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
 
 
-def from_json(value: Any, hint: Any = Any, source: StoredIn | None = None) -> Any:
-    """The inverse of `to_json`. Each object is validated as a declared one is.
+def from_json(content: object, annotation: object, source: StoredIn | None = None) -> Any:
+    """Return the value that `to_json` gave this content for. Each object is validated as a declared one is.
 
-    `hint` is the annotation of the place where the value stands. A user's module is imported only for a stored file,
+    `annotation` is that of the place where the value stands. A user's module is imported only for a stored file,
     `source`, and only where the annotation names a kind of part.
     """
-    options = _options(hint)
-    if isinstance(value, list):
-        return [from_json(item, _inner(options, index), source) for index, item in enumerate(value)]
-    if isinstance(value, dict) and "class" in value:
-        return _declared(value, options, source)
-    if isinstance(value, dict):
-        counted = any(typing.get_origin(item) is dict and _options(item.__args__[0]) == [int] for item in options)
-        inner = _inner(options, 1)
-        return {int(name) if counted else name: from_json(item, inner, source) for name, item in value.items()}
-    for option in options if type(value) not in options else ():  # These are stored as plainer values.
-        if isinstance(option, enum.EnumType) and value in [item.value for item in option.__members__.values()]:  # type: ignore[var-annotated]
-            return option(value)
-        if option is Path and isinstance(value, str):
-            return Path(value)
-    return value
+    return _Reader(source).read(content, annotation, "its content")
 
 
-def _options(hint: Any) -> list[Any]:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType, Annotated):
-        return [option for item in (arguments[:1] if origin is Annotated else arguments) for option in _options(item)]
-    return [hint]
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    source: StoredIn | None
 
+    @property
+    def _subject(self) -> str:
+        return str(self.source.file) if self.source else "This policy"
 
-def _inner(options: list[Any], index: int) -> Any:
-    """The annotation of a list's item, or at index 1 of a dict's value."""
-    for option in options:
-        if arguments := [item for item in typing.get_args(option) if item is not ...]:
-            return arguments[min(index, len(arguments) - 1)]
-    return Any if {Any, object, list, tuple, dict} & set(options) else types.NoneType
+    def read(self, content: object, annotation: object, name: str) -> object:
+        return self._with_known_parts(parse_as(annotation, content, name, context=self._part))
 
+    def _with_known_parts(self, value: object) -> object:
+        """Build the parts that stand where the annotation allows anything. No module is imported for those."""
+        if type(value) is list:
+            return [self._with_known_parts(item) for item in value]
+        if type(value) is not dict:
+            return value
+        if _CLASS in value:
+            return self._part(value, Declared)
+        return {key: self._with_known_parts(item) for key, item in value.items()}
 
-def _declared(value: dict[str, Any], options: list[Any], source: StoredIn | None) -> Declared:
-    name, subject = str(value["class"]), source.file if source else "This policy"
-    kinds = tuple(option for option in options if isinstance(option, type) and issubclass(option, Declared))
-    if name not in declared_classes() and ":" in name and kinds and source:
-        import_own(name, kinds, source)
-    kind = declared_classes().get(name)
-    if not kind and ":" not in name:
-        raise InputError(f"{subject} uses {name!r}, which this release does not have. Upgrade coach-ext.")
-    if not kind or not (issubclass(kind, kinds) or Any in options or object in options):
-        raise InputError(f"{subject} uses {name} where no such part can stand. Use another copy of it.")
-    hints = typing.get_type_hints(kind)
-    fields = {key: from_json(item, hints.get(key), source) for key, item in value.items() if key != "class"}
-    for key, item in fields.items():
-        if isinstance(item, list) and isinstance(getattr(kind, key, None), tuple):  # Else it differs from its default.
-            fields[key] = tuple(item)
-    with declared_at(str(subject)):
-        part = kind(**fields)
-    try:
-        part.validate()
-    except InputError as error:
-        raise ValueError(str(error).removeprefix(f"{subject}: ")) from None
-    return part
+    def _class_named(self, name: str, base: type[Declared]) -> type[Declared]:
+        is_users = ":" in name
+        if is_users and self.source and base is not Declared and name not in declared_classes():
+            import_own(name, (base,), self.source)
+        kind = declared_classes().get(name)
+        if not kind and not is_users:
+            raise InputError(f"{self._subject} uses {name!r}, which this release does not have. Upgrade coach-ext.")
+        if not kind or not issubclass(kind, base):
+            raise InputError(f"{self._subject} uses {name} where no such part can stand. Use another copy of it.")
+        return kind
+
+    def _part(self, content: dict[str, object], base: type[Declared]) -> Declared:
+        kind = self._class_named(str(content[_CLASS]), base)
+        annotations = kind.field_annotations()
+        fields = {}
+        for name, item in content.items():
+            if name == _CLASS:
+                continue
+            value = self.read(item, annotations.get(name, object), f"{kind.__name__}.{name}")
+            if isinstance(value, list) and isinstance(getattr(kind, name, None), tuple):
+                value = tuple(value)  # As a list it would differ from an equal default.
+            fields[name] = value
+        with declared_at(self._subject):
+            part = kind(**fields)
+        try:
+            part.validate()
+        except InputError as error:
+            raise ValueError(str(error).removeprefix(f"{self._subject}: ")) from None
+        return part
 
 
 def declared_classes() -> dict[str, type[Declared]]:
-    """The one registry of stored names, so that a class can move between modules. Coach's spellings are left out."""
-    return {kind._stored_name: kind for kind in _descendants(Declared) if "coach_ext.loader" not in kind.__module__}
+    """Return every declared class by its stored name, so that it can move between modules.
+
+    Coach's spellings of our classes are left out.
+    """
+    return {kind.stored_name: kind for kind in _descendants(Declared) if "coach_ext.loader" not in kind.__module__}
 
 
 def _descendants(kind: type[Declared]) -> Iterator[type[Declared]]:
-    """The latest last, as a preset that is loaded again defines its classes again."""
+    """Yield the subclasses with the latest last, as a preset that is loaded again defines its classes again."""
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)

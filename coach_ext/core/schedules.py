@@ -4,7 +4,8 @@ import abc
 import enum
 import math
 
-from coach_ext.core.declared import Count, Declared, NonNegative, PositiveCount, Share
+from coach_ext.core.annotations import Count, NonNegative, PositiveCount, Share
+from coach_ext.core.declared import Declared
 
 
 class Schedule(Declared, abc.ABC):

@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from coach_ext.core.stored import require, require_shape, require_size
+from coach_ext.core.annotations import parse_as
+from coach_ext.core.stored import require, require_size
 
 #: Arrays by name, with the same leading batch axis.
 Batch = dict[str, np.ndarray]
@@ -167,14 +168,9 @@ class Space:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
         """Raises ValueError or TypeError for what is no space."""
-        require_shape(content, Space, "a space")
-        fields: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value for name, value in content.items()
-        }
-        if "view" in fields:
-            view = fields["view"] = View(**fields["view"])
-            require(view.left < view.right and view.top < view.bottom, "a view is empty")
-        space = cls(**fields)
+        space: Self = parse_as(cls, content, "a space")
+        if space.view:
+            require(space.view.left < space.view.right and space.view.top < space.view.bottom, "a view is empty")
         require(np.dtype(space.dtype).kind in "biuf", f"{space.dtype} is no type of number")
         require(all(0 <= size <= LARGEST_FRAME_BYTES for size in space.shape), f"{space.shape} is no shape")
         require_size(space.size_bytes, LARGEST_FRAME_BYTES, f"a frame of {space.shape}")

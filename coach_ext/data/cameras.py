@@ -33,7 +33,7 @@ def declared_cameras(option: CameraOption) -> dict[str, Camera | None]:
             item.validate()
             cameras[str(name)] = item
         elif isinstance(item, str):
-            cameras[str(name)] = None if item.strip().lower() == CORL2017 else Camera._parse(item)
+            cameras[str(name)] = None if item.strip().lower() == CORL2017 else Camera.from_text(item)
         else:
             raise InputError(f'{item!r} is no camera. Give "{CORL2017}", a text such as "fov=90,up=1.3", or a Camera.')
     return cameras
@@ -46,7 +46,7 @@ def _named(item: object) -> tuple[str, object]:
 
 def camera_texts(cameras: Mapping[str, Camera | None]) -> dict[str, str]:
     """As a dataset's source keeps them: one spelling for each declaration."""
-    return {name: camera._text if camera else CORL2017 for name, camera in cameras.items()}
+    return {name: camera.as_text if camera else CORL2017 for name, camera in cameras.items()}
 
 
 def declared_space(name: str, camera: Camera | None, height: int, width: int) -> Space:
@@ -61,7 +61,7 @@ def declared_space(name: str, camera: Camera | None, height: int, width: int) ->
                 f"The pictures of {name} are {height}x{width}, and its Camera has {camera.height}x{camera.width}. "
                 "Leave its height and width out: they come from the pictures."
             )
-        return dataclasses.replace(camera, height=height, width=width)._space
+        return dataclasses.replace(camera, height=height, width=width).space
     is_cropped = _CROPPED_RATIOS[0] <= width / height <= _CROPPED_RATIOS[1]
     if not is_cropped and not has_shape_of(Camera()):
         raise InputError(

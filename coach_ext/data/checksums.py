@@ -5,11 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
-from coach_ext.core.declared import Count
+from typing_extensions import TypedDict
+
+from coach_ext.core.annotations import Count
 from coach_ext.core.files import Format
 
 CHECKSUMS_NAME = "checksums.json"
-_FORMAT = Format("list of checksums", 1, {"frames": Count, "crc32": dict[str, Count]})
+
+
+class _StoredChecksums(TypedDict):
+    frames: Count
+    crc32: dict[str, Count]
+
+
+_FORMAT = Format("list of checksums", 1, _StoredChecksums)
 _CHUNK_BYTES = 2**20
 
 

@@ -223,9 +223,9 @@ class FilteredStore:
                 raise InputError(
                     f"{store.folder} cannot supply {name!r}: {error}. Change the preset's filters, or the dataset."
                 ) from None
-            if _enlargement(store.fields[name], pipeline.entry) > _UNNOTICED_ENLARGEMENT:
+            if _enlargement(store.fields[name], pipeline.stored) > _UNNOTICED_ENLARGEMENT:
                 raise InputError(
-                    f"{store.folder} has {name!r} at {store.fields[name]}, and the filters ask for {pipeline.entry}. "
+                    f"{store.folder} has {name!r} at {store.fields[name]}, and the filters ask for {pipeline.stored}. "
                     "A network would learn from enlarged pictures, and then drive on sharp ones. Rescale to no more "
                     "pixels than the crop leaves of the stored ones, or record larger pictures."
                 )

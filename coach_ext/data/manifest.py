@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from coach_ext.core.annotations import Count, parse_as
 from coach_ext.core.console import counted
-from coach_ext.core.declared import Count
 from coach_ext.core.driving_spaces import (
     CAMERA,
     COILTRAINE_ROWS,
@@ -19,7 +19,7 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
 from coach_ext.core.provenance import Provenance
 from coach_ext.core.spaces import Space
-from coach_ext.core.stored import is_plain_name, reading, require, require_shape
+from coach_ext.core.stored import is_plain_name, reading, require
 from coach_ext.data.compression import is_compressible
 
 MANIFEST_NAME = "manifest.json"
@@ -93,13 +93,10 @@ class Manifest:
         path = folder / MANIFEST_NAME
         content = _FORMAT.read(path)
         with reading(path, REMAKE):
-            require_shape(content, Manifest)
-            content["fields"] = {name: Space.from_json(space) for name, space in content["fields"].items()}
-            content["episodes"] = [EpisodeEntry(**entry) for entry in content["episodes"]]
-            content["skipped"] = [Skipped(**entry) for entry in content["skipped"]]
-            manifest = cls(**content)
+            manifest: Self = parse_as(cls, content)
+            manifest.fields = {name: Space.from_json(space) for name, space in content["fields"].items()}
             _name_every_setting(manifest.source)
-            require_shape(manifest.source.get("labels", []), list[str], "labels")
+            parse_as(list[str], manifest.source.get("labels", []), "labels")
             frames = sum(manifest.shard_frames)
             require(
                 frames == sum(item.frames for item in manifest.episodes), "its shards and episodes differ in length"

@@ -106,7 +106,7 @@ class Target:
     normalised: bool = False
 
     @property
-    def _key(self) -> str:
+    def batch_key(self) -> str:
         """Its name in a batch."""
         return self.field if self.steps == 0 else f"{self.field}@{np.asarray(self.steps).tolist()}"
 

@@ -29,7 +29,7 @@ from coach_ext.policy.history import History
 from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.spec import PolicySpec
 
-#: From the expert's and any pupil's actions, by field, and their slots, to the actions that are carried out.
+#: From the expert's and any student's actions, by field, and their slots, to the actions that are carried out.
 Perturbation = Callable[[Batch, np.ndarray], np.ndarray]
 
 
@@ -83,9 +83,9 @@ class RecordingJob:
     pipelines: dict[str, Pipeline]
     frames: int
     seed: int
-    #: Outside this share of the steps the pupil acts, or without one, chance.
+    #: Outside this share of the steps the student acts, or without one, chance.
     expert_share: float = 1.0
-    pupil: ActorSpec | None = None
+    student: ActorSpec | None = None
     compression: Compression | None = None
 
 
@@ -114,7 +114,7 @@ class Domain(abc.ABC):
     #: How many episodes are played at once in training.
     playing_slots: int = 1
     #: Whether its environments deliver each pipeline's entry, and not the raw observation.
-    delivers_entries: bool = False
+    delivers_stored_observations: bool = False
 
     def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
         """The chains of observations for which the preset has none. Convolutions get their channels last."""
@@ -122,12 +122,12 @@ class Domain(abc.ABC):
             name: {"channels last": ObservationMoveAxisFilter(0, -1)}
             for name, embedder in self._pictures(agent).items()
             if self.task.observations[name].has_channels_first
-            and (embedder.scheme is None or not all(layer._is_light for layer in embedder.scheme))
+            and (embedder.scheme is None or not all(layer.is_light for layer in embedder.scheme))
         }
 
     def _pictures(self, agent: AgentParameters) -> dict[str, InputEmbedderParameters]:
         """The embedder of each picture that the network takes, and for which the preset has no filters."""
-        declared = agent._network.input_embedders_parameters if agent._network else {}
+        declared = agent.main_network.input_embedders_parameters if agent.main_network else {}
         names = (name for name, space in self.task.observations.items() if space.kind == "image")
         found = {name: declared.get(name) or declared.get(OBSERVATION) for name in names}
         return {

@@ -30,9 +30,9 @@ def default_dataset(domain: Domain, pipelines: dict[str, Pipeline], agent: Agent
     if domain.holds_own_data(path):
         return path
     recorder, first_folder = domain.default_recorder(path)
-    settings = agent._demonstrations
+    settings = agent.demonstration_settings
     expert = recorder.expert(settings.expert)
-    job = replace(recorder.default_job(pipelines, settings), compression=agent._compression)
+    job = replace(recorder.default_job(pipelines, settings), compression=agent.dataset_compression)
     wanted = planned_manifest(recorder, job, expert).provenance | {"frames": job.frames}
 
     misfits = _misfits(read_if_there(first_folder), wanted)

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
+from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
 from coach_ext.core.errors import DepartedError, InputError
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.fingerprint import fingerprint
@@ -58,7 +58,7 @@ class GymDomain(Domain):
         return self.level
 
     def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
-        return super().default_filters(agent) | self.environment._default_filters()
+        return super().default_filters(agent) | self.environment.default_filters()
 
     def identify(self, log_folder: Path, data_origin: str) -> str:
         return self.level
@@ -137,7 +137,7 @@ class GymDomain(Domain):
             name = f"the function {to_json(named)}"
             return ActorSpec(name, fingerprint(named), lambda copies, _: ScriptedActor(copies, named))
         path = (
-            named._trained_run(self.environment, "expert", self.level)
+            named.trained_run(self.environment, "expert", self.level)
             if isinstance(named, Experiment)
             else Path(named).expanduser()
         )
@@ -165,7 +165,7 @@ class GymDomain(Domain):
 
     def perturbation(self, job: RecordingJob, environment: VectorEnv, random: np.random.Generator) -> Perturbation:
         def take_turns(labels: Batch, slots: np.ndarray) -> np.ndarray:
-            others = labels[PUPIL_ACTION] if job.pupil else RandomActor(self.task.actions, random).act({}, slots)
+            others = labels[STUDENT_ACTION] if job.student else RandomActor(self.task.actions, random).act({}, slots)
             actions, turns = labels[ACTION].copy(), random.random(len(slots)) >= job.expert_share
             actions[turns] = others[turns]
             return actions

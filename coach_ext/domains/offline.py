@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
-from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE, PUPIL_ACTION, CameraTypes
+from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE, STUDENT_ACTION, CameraTypes
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.data.opening import open_any
@@ -35,14 +35,14 @@ class OfflineDomain(Domain):
     task = Task({OBSERVATION: Space("vector", (4,), "float32")}, category(2))
 
     def __init__(self, agent: AgentParameters, visualization: VisualizationParameters) -> None:
-        if not (datasets := agent._datasets):
+        if not (datasets := agent.dataset_parameters):
             raise agent.error("", "it needs an environment, and the preset has none. Add GymEnvironmentParameters.")
         self._datasets, self._visualization, named = datasets, visualization, datasets.load_memory_from_file_path
         if named and Path(named).expanduser().exists():
             manifest = open_any(Path(named).expanduser()).manifest
             self._check_fields(named, fields := manifest.fields)
             self.labels = dict(self.labels) | {
-                name: fields[name] for name in fields if name in (PUPIL_ACTION, *OUTCOME_FIELDS, *manifest.labels)
+                name: fields[name] for name in fields if name in (STUDENT_ACTION, *OUTCOME_FIELDS, *manifest.labels)
             }
             seen = {name: space for name, space in fields.items() if name not in (ACTION, *self.labels)}
             self.task = Task(seen, fields[ACTION])
@@ -65,8 +65,8 @@ class OfflineDomain(Domain):
             UnsupportedOption(schedule, "heatup_steps", schedule.heatup_steps.num_steps),
             UnsupportedOption(agent.algorithm, "num_consecutive_playing_steps", playing.num_steps),
             UnsupportedOption(datasets, "default_dataset_path", datasets.default_dataset_path, "Use --dataset"),
-            UnsupportedOption(agent, "", agent._rounds, "Use CILAgentParameters or BCAgentParameters"),
-            UnsupportedOption(agent, "expert", agent._demonstrations.expert),
+            UnsupportedOption(agent, "", agent.round_parameters, "Use CILAgentParameters or BCAgentParameters"),
+            UnsupportedOption(agent, "expert", agent.demonstration_settings.expert),
             UnsupportedOption(target, "min_reward_threshold", target.min_reward_threshold is not None),
             UnsupportedOption(shown, "", shown.films, "Switch the videos off"),
             UnsupportedOption(shown, "", shown.render or shown.verbosity == "high", "Leave -r and -v out"),

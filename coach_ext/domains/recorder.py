@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import ACTION, EXECUTED_ACTION, PUPIL_ACTION
+from coach_ext.core.driving_spaces import ACTION, EXECUTED_ACTION, STUDENT_ACTION
 from coach_ext.core.machine import require_disk
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.data.compression import Qualities, likely_frame_bytes
@@ -65,14 +65,14 @@ class _Recorder:
         random = np.random.default_rng([job.seed, first.number])
         actors = {
             name: actor.make(environment, random)
-            for name, actor in ((ACTION, self.expert), (PUPIL_ACTION, job.pupil))
+            for name, actor in ((ACTION, self.expert), (STUDENT_ACTION, job.student))
             if actor
         }
         labeller = _Labeller(
             actors, self.domain.perturbation(job, environment, random), self.domain.labeller(environment)
         )
         readers = {
-            name: np.asarray if self.domain.delivers_entries else item.entry_reader()
+            name: np.asarray if self.domain.delivers_stored_observations else item.stored_reader()
             for name, item in job.pipelines.items()
         }
         frames, played = dict[int, list[Batch]](), 0
@@ -95,10 +95,10 @@ class _Recorder:
 
 
 def recorded_fields(domain: Domain, job: RecordingJob) -> dict[str, Space]:
-    fields = {name: pipeline.entry for name, pipeline in job.pipelines.items()} | dict(domain.labels)
+    fields = {name: pipeline.stored for name, pipeline in job.pipelines.items()} | dict(domain.labels)
     fields[ACTION] = domain.task.actions
-    if job.pupil:
-        fields[PUPIL_ACTION] = domain.task.actions
+    if job.student:
+        fields[STUDENT_ACTION] = domain.task.actions
     return fields
 
 
@@ -176,10 +176,10 @@ def record(
     needs = require_disk(
         folder, max(job.frames - stored, 0) * likely_frame_bytes(fields, qualities), "The recording", _LESS
     )
-    if not job.pupil:  # The rounds are announced together.
+    if not job.student:  # The rounds are announced together.
         console.say(needs)
     episodes, slots, per_task, steps = domain.recording_episodes(job, frame_bytes)
-    pipelines, actor = expert.beside(job.pipelines) if domain.delivers_entries else (job.pipelines, expert)
+    pipelines, actor = expert.beside(job.pipelines) if domain.delivers_stored_observations else (job.pipelines, expert)
     recorder, results = _Recorder(domain, job, actor, min(slots, expert.most_slots), folder, pipelines), []
     with domain.open(pipelines, None, recorder.slots, folder) as environment:
         domain.check_recordable(job, expert, environment)
@@ -203,6 +203,6 @@ def record(
                         update(job.frames - missing)
                         if not missing:
                             break
-    if results and not job.pupil:
+    if results and not job.student:
         console.say(f"Recorded {expert.name}, whose {domain.recording_outcome(results)}.")
     return writer.manifest

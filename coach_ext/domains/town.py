@@ -84,13 +84,13 @@ _NOT_OF_ROUNDS = ("frames", "steering_noise_share", "steering_noise_peak", "peda
 
 def town_task(environment: CarlaEnvironmentParameters) -> Task:
     commands = ALL_COMMANDS_SPACE if environment.lane_change_commands else COMMAND_SPACE
-    observations = environment._camera_spaces | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: commands}
+    observations = environment.camera_spaces | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: commands}
     return Task(observations | ({TARGET_POINT: TARGET_POINT_SPACE} if environment.target_point else {}), ACTION_SPACE)
 
 
 class TownDomain(Domain):
     environment: CarlaEnvironmentParameters
-    command, labels, delivers_entries = COMMAND, LABELS, True
+    command, labels, delivers_stored_observations = COMMAND, LABELS, True
 
     def __init__(self, environment: CarlaEnvironmentParameters, visualization: VisualizationParameters) -> None:
         self.environment, self._visualization, self.task = environment, visualization, town_task(environment)
@@ -119,14 +119,14 @@ class TownDomain(Domain):
         """A whole frame is huge. So a network that names no camera sees each at the CoRL2017 dataset's size, and a
         depth or segmentation picture that it does not take is cut and shrunk as the colour picture of its view is.
         """
-        embedders = agent._network.input_embedders_parameters if agent._network else {}
+        embedders = agent.main_network.input_embedders_parameters if agent.main_network else {}
         cameras = {name: space for name, space in self.task.observations.items() if space.kind == "image"}
         unnamed = {name: space for name, space in cameras.items() if name not in embedders}
         if OBSERVATION in embedders:
             return {name: {"rescale": _rescale(88, 200, space)} for name, space in unnamed.items()}
-        chains = agent._default_filters() | agent.input_filter.observation_filters
+        chains = agent.default_filters() | agent.input_filter.observation_filters
         entries = {
-            space.view: Pipeline(space, chains.get(name, {})).entry
+            space.view: Pipeline(space, chains.get(name, {})).stored
             for name, space in reversed(cameras.items())
             if space.is_colour_image
         }
@@ -144,7 +144,7 @@ class TownDomain(Domain):
         return replace(spec, pedals=PedalFilter(self.environment.allow_braking))
 
     def check(self, agent: AgentParameters, schedule: ScheduleParameters, target: PresetValidationParameters) -> None:
-        shown, asked, usual = self._visualization, agent._demonstrations, DemonstrationSettings()
+        shown, asked, usual = self._visualization, agent.demonstration_settings, DemonstrationSettings()
         refuse_unsupported(
             "the town does not offer this",
             UnsupportedOption(shown, "render", shown.render, "Save videos with -dm, or drive in it with --play"),
@@ -163,10 +163,10 @@ class TownDomain(Domain):
         if records:
             return
         used: set[str] = set()
-        if agent._rounds:
+        if agent.round_parameters:
             used.update(set(RecordingParameters.field_names()) - set(_NOT_OF_ROUNDS))
         if (
-            agent._learns_by_acting
+            agent.learns_by_acting
             or agent.algorithm.num_consecutive_playing_steps.num_steps
             or not declared.experiment_suite
         ):
@@ -185,19 +185,19 @@ class TownDomain(Domain):
     def check_training(self, agent: AgentParameters, schedule: ScheduleParameters, records: bool) -> None:
         if schedule.evaluation_steps.num_steps:
             refuse_choosing_on_the_test(self.environment)
-        if records or agent._learns_by_acting or not self.environment.experiment_suite:
+        if records or agent.learns_by_acting or not self.environment.experiment_suite:
             refuse_training_on_test_weathers(self.environment)
 
     def with_own_history(self, history: History, agent: AgentParameters, schedule: ScheduleParameters) -> History:
-        if agent._learns_by_acting or schedule.evaluation_steps.num_steps or self.test_suite:
+        if agent.learns_by_acting or schedule.evaluation_steps.num_steps or self.test_suite:
             history.require_rate("This preset", 1 / STEP_SECONDS, "the town")
         recording, suite = self._recording, self.environment.experiment_suite
         weathers = list(ALL_WEATHERS if recording.any_weather else recording.weathers)
         places = history.places
-        if agent._learns_by_acting:
-            towns = recording.towns if agent._rounds and recording.towns else [self.town.name]
+        if agent.learns_by_acting:
+            towns = recording.towns if agent.round_parameters and recording.towns else [self.town.name]
             places |= Places(list(towns), weathers)
-        if schedule._chooses_by_evaluation:
+        if schedule.chooses_by_evaluation:
             places |= Places([self.evaluation_town.name], list(evaluation_weathers(suite)) if suite else weathers)
         return replace(history, places=places)
 
@@ -339,8 +339,8 @@ class TownDomain(Domain):
         return replace(self.environment.recording, **defaults)
 
     def _noise(self, job: RecordingJob) -> RecordingParameters:
-        """A pupil's own mistakes take the place of noise."""
-        return self._recording._without_noise() if job.pupil else self._recording
+        """A student's own mistakes take the place of noise."""
+        return self._recording.without_noise() if job.student else self._recording
 
     def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
         recording = self._recording
@@ -348,7 +348,7 @@ class TownDomain(Domain):
         reason = "only the built-in simulator has it. Leave it out."
         for name in _OF_THE_BUILT_IN_SIMULATOR:
             if getattr(declared, name) != getattr(recording, name):
-                if not job.pupil:  # Beside rounds, it has its effect on the default dataset.
+                if not job.student:  # Beside rounds, it has its effect on the default dataset.
                     refuse_overridden([IneffectiveSetting(declared, name, reason)])
                 console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
         on_server = self.backend.name != "builtin"
@@ -360,7 +360,7 @@ class TownDomain(Domain):
         source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
         if self.town.name not in BUILT_IN_TOWNS or self.town is not load_town(self.town.name):
             source["map_sha256"] = self.town.digest  # The simulator's version stands for the maps that come with it.
-        return source | ({"pupil": job.pupil.name, "teacher_share": job.expert_share} if job.pupil else {})
+        return source | ({"pupil": job.student.name, "teacher_share": job.expert_share} if job.student else {})
 
     def perturbation(self, job: RecordingJob, environment: Any, random: np.random.Generator) -> Perturbation:
         return disturbing(environment, self._noise(job), job.expert_share)
@@ -378,7 +378,7 @@ class TownDomain(Domain):
     def recording_outcome(self, results: list[EpisodeResult]) -> str:
         """Episodes are cut short, so few arrive. The distance shows a driver that is safe only because it stands."""
         clean = rate(sum(not result.outcome.startswith("collided") for result in results), len(results))
-        is_noisy = self.environment.recording != self.environment.recording._without_noise()
+        is_noisy = self.environment.recording != self.environment.recording.without_noise()
         metres = np.mean([item.progress_m for item in results])
         red_lights = sum(item.red_lights for item in results)
         outcome = (

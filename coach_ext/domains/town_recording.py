@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
+from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
 from coach_ext.core.spaces import Batch
 from coach_ext.domains.base import Perturbation, RecordingEpisodes, RecordingJob
 from coach_ext.driving.drivers.disturbance import Disturbance
@@ -78,9 +78,9 @@ def plan_recording(
 
 
 def disturbing(environment: "DrivingEnvironment", noise: RecordingParameters, expert_share: float) -> Perturbation:
-    """Return a function from a step's labels to its controls: the expert's or the pupil's, with noise added."""
+    """Return a function from a step's labels to its controls: the expert's or the student's, with noise added."""
     disturbances: dict[int, Disturbance] = {}
-    pupils_turns: dict[int, np.ndarray] = {}
+    students_turns: dict[int, np.ndarray] = {}
 
     def disturb(labels: Batch, slots: np.ndarray) -> np.ndarray:
         actions = np.empty_like(labels[ACTION])
@@ -89,8 +89,8 @@ def disturbing(environment: "DrivingEnvironment", noise: RecordingParameters, ex
             if step == 0:
                 random = np.random.default_rng([environment.episode(slot).scene.seed, 1])
                 disturbances[slot] = Disturbance(_LONGEST_EPISODE_STEPS, noise, random)
-                pupils_turns[slot] = random.random(_LONGEST_EPISODE_STEPS) >= expert_share
-            driver = PUPIL_ACTION if pupils_turns[slot][step] else ACTION
+                students_turns[slot] = random.random(_LONGEST_EPISODE_STEPS) >= expert_share
+            driver = STUDENT_ACTION if students_turns[slot][step] else ACTION
             actions[row] = disturbances[slot].apply(labels[driver][row], step)
         return actions
 

@@ -22,8 +22,8 @@ def camera_pipelines(cameras: Any, owner: str) -> dict[str, Pipeline]:
         declared = [CarlaEnvironmentParameters(cameras=part) for part in (own, small)]
     for part in declared:
         part.validate()
-    pipelines = {name: Pipeline(space, {}) for name, space in declared[0]._camera_spaces.items()}
-    for name, space in declared[1]._camera_spaces.items():
+    pipelines = {name: Pipeline(space, {}) for name, space in declared[0].camera_spaces.items()}
+    for name, space in declared[1].camera_spaces.items():
         crop = ObservationCropFilter((CORL2017_ROWS[0], 0, 0), (CORL2017_ROWS[1], -1, -1))
         rescale = ObservationRescaleToSizeFilter(ImageObservationSpace((88, 200, space.shape[2])))
         pipelines[name] = Pipeline(space, {"crop": crop, "rescale": rescale})
@@ -32,7 +32,7 @@ def camera_pipelines(cameras: Any, owner: str) -> dict[str, Pipeline]:
 
 def require_few_pixels(pipelines: Mapping[str, Pipeline], name: str) -> None:
     """Raise InputError if the pictures that one car's cameras deliver in a step are past the limit together."""
-    size_bytes = sum(pipeline.entry.size_bytes for pipeline in pipelines.values())
+    size_bytes = sum(pipeline.stored.size_bytes for pipeline in pipelines.values())
     if size_bytes > LARGEST_FRAME_BYTES:
         raise InputError(
             f"{name} has {len(pipelines)} cameras, whose pictures take {size_text(size_bytes)} in each step, and the "

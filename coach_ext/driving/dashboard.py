@@ -105,7 +105,7 @@ def frames(
 ) -> Iterator[np.ndarray]:
     """Drive the episode that is under way in slot 0 to its end, or for so many steps. Frames are RGB, of SIZE."""
     expert, town = Expert(environment), environment.town
-    readers = {name: item.reader(item.entry) for name, item in inputs.items() if item.raw.kind == "image"}
+    readers = {name: item.reader(item.stored) for name, item in inputs.items() if item.raw.kind == "image"}
     caption = f"{town.name}, {weather_of(environment.episode(0).scene).name} ({environment.backend.identity.label})"
     action, ending = np.zeros((1, 3)), None
     for step in itertools.count():

@@ -10,7 +10,7 @@ import numpy as np
 from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMANDS_SPACE, COMMAND, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import RunError
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
-from coach_ext.data.replay import Experience
+from coach_ext.data.replay_buffer import Experience
 from coach_ext.driving.episode import Episode, EpisodeResult
 from coach_ext.driving.leaderboard.referee import LeaderboardReferee
 from coach_ext.driving.referee import Referee

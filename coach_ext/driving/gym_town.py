@@ -13,8 +13,9 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from coach_ext.core import driving_spaces as driving
+from coach_ext.core.annotations import Count, Range
 from coach_ext.core.camera import Camera
-from coach_ext.core.declared import Count, Declared, Range
+from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
 from coach_ext.core.spaces import Batch, Space
@@ -61,7 +62,7 @@ class TownOptions(Declared):
         """A camera that is only named is small."""
         named = [driving.CAMERA] if self.cameras is None else self.cameras
         cameras = named if isinstance(named, dict) else dict.fromkeys(named, CORL2017)
-        return {name: pipeline.entry for name, pipeline in camera_pipelines(cameras, _NAME).items()}
+        return {name: pipeline.stored for name, pipeline in camera_pipelines(cameras, _NAME).items()}
 
 
 class _Fleet:

@@ -121,7 +121,7 @@ class LogReplay:
         self.stretches = stretches
 
     def _view_of(self, name: str) -> View:
-        raw, entry = self._pipelines[name].raw, self._pipelines[name].entry
+        raw, entry = self._pipelines[name].raw, self._pipelines[name].stored
         if _is_declared(raw) and entry.view:
             return entry.view
         # A policy that learnt from an undeclared camera is taken to have the recording's.
@@ -129,7 +129,7 @@ class LogReplay:
         sizes = (raw.shape[:2], tuple(self._recorded_sizes.get(name, ())))
         if not (own and own.view and own.shape[:2] in sizes and raw.is_colour_image and raw.view and entry.view):
             raise InputError(
-                f"The policy takes {name} as {raw}, which cannot be made from this recording. Replay needs colour "
+                f"The policy takes {name} as {raw}, which cannot be made from this recording. Log replay needs colour "
                 "pictures from a declared camera, or the recording that the policy learnt from."
             )
         return own.view.part(*raw.view.locate(entry.view) or ())
@@ -177,7 +177,7 @@ class LogReplay:
             commands = commands * (commands < len(own.raw.names if own else driving.COMMAND_NAMES))
         return {
             **{
-                name: np.stack([self.picture(car, view, self._pipelines[name].entry.shape) for car in cars])
+                name: np.stack([self.picture(car, view, self._pipelines[name].stored.shape) for car in cars])
                 for name, view in self.cameras.items()
             },
             driving.MEASUREMENTS: self.track.speeds_mps[frames, None].astype(np.float32),

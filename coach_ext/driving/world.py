@@ -10,7 +10,7 @@ from coach_ext.core.spaces import Batch
 STEP_SECONDS = 0.1
 GREEN, YELLOW, RED = range(3)
 #: After a simulator's name, as the origin of a policy's pictures.
-WIDE_VARIETY = " with the wide variety"
+RANDOMISED_SUFFIX = " with the wide variety"
 #: The player's car is CARLA 0.8's default, a Mustang.
 HALF_LENGTH_M, HALF_WIDTH_M = 2.35, 0.95
 

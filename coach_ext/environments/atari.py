@@ -21,7 +21,7 @@ def make_atari(level: str, parameters: AtariEnvironmentParameters, keywords: dic
     if found["game"].endswith("-ram"):
         raise InputError("ids no longer choose the RAM. Name the game alone, and set observation_type='ram'")
     games = {name.replace("_", ""): name for name in ale_py.roms.get_all_rom_ids()}
-    game = games.get(parameters._key_of(level))
+    game = games.get(parameters.level_key(level))
     if not game:
         raise InputError(unknown_name("game", found["game"], games.values()))
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)

@@ -39,7 +39,7 @@ def level_name(parameters: GymEnvironmentParameters) -> str:
     if not parameters.level:
         choices = f": {', '.join(parameters.levels)}" if parameters.levels else ""
         raise parameters.error("level", f"none is chosen. Give one with -lvl{choices}.")
-    return parameters._full_name(parameters.level)
+    return parameters.full_level_name(parameters.level)
 
 
 def _imported(module: str) -> Any:
@@ -198,7 +198,7 @@ def examine(parameters: GymEnvironmentParameters) -> Examination:
         if len(environment.step(task.native_action(action, observation))) != 5:
             raise InputError(f"its step does not give five values, so {_OLD_GYM}")
         spec = environment.spec
-        limited = parameters._ends_by_itself or parameters.max_episode_steps or (spec and spec.max_episode_steps)
+        limited = parameters.ends_by_itself or parameters.max_episode_steps or (spec and spec.max_episode_steps)
         asked = level_name(parameters).rpartition(":")[2]
         if _newest_id(asked) != asked and re.search(r"-v[0-9]+$", asked):
             console.say(f"Note: Gymnasium has retired {asked}, so {_newest_id(asked)} is used. Its rules may differ.")

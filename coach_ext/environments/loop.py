@@ -9,7 +9,7 @@ import numpy as np
 
 from coach_ext.core.errors import MismatchError
 from coach_ext.core.spaces import Batch
-from coach_ext.data.replay import Experience
+from coach_ext.data.replay_buffer import Experience
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.policy.history import UNKNOWN_PLACES, Places
 from coach_ext.policy.saved import SavedPolicy
@@ -87,7 +87,7 @@ class ActorSpec:
         names = {
             name: f"drivers_{name}"
             for name, own in self.pipelines.items()
-            if own.raw.kind == "image" and (name not in pipelines or pipelines[name].entry != own.entry)
+            if own.raw.kind == "image" and (name not in pipelines or pipelines[name].stored != own.stored)
         }
         pipelines = {name: own for name, own in self.pipelines.items() if own.raw.kind != "image"} | pipelines
         renamed = replace(self, make=lambda *given: _Renaming(self.make(*given), names))

@@ -13,7 +13,7 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.errors import RunError
 from coach_ext.core.spaces import EPISODE_START, Batch
-from coach_ext.data.replay import Experience
+from coach_ext.data.replay_buffer import Experience
 from coach_ext.data.task import Task
 from coach_ext.data.transitions import REWARD, TERMINATED
 from coach_ext.environments.loop import Step

@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from coach_ext.core.declared import Declared, Positive, Share
+from coach_ext.core.annotations import Positive, Share
+from coach_ext.core.declared import Declared
 from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.spaces import Batch, Space
 

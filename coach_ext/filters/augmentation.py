@@ -7,7 +7,8 @@ from typing import Annotated
 import cv2
 import numpy as np
 
-from coach_ext.core.declared import Declared, NonNegative, Range, Share
+from coach_ext.core.annotations import NonNegative, Range, Share
+from coach_ext.core.declared import Declared
 
 #: The side of the field of noise, in pictures; and its deviation, in grey levels.
 _FIELD_SIZE, _FIELD_DEVIATION = 3, 32

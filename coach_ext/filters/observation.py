@@ -9,8 +9,10 @@ from typing import Annotated, ClassVar
 import cv2
 import numpy as np
 
-from coach_ext.core.declared import Count, Declared, Few, Pixels, PositiveCount, Range
+from coach_ext.core.annotations import Count, Few, Pixels, PositiveCount, Range
+from coach_ext.core.declared import Declared
 from coach_ext.core.errors import unknown_name
+from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Space
 
 _Axis = Annotated[int, Range("from -3 to 2", -3, 2)]
@@ -63,7 +65,8 @@ class ObservationFilter(Declared, abc.ABC):
             space: The space before the filter.
         """
 
-    def _traced(self, batch: np.ndarray, space: Space) -> np.ndarray:
+    @internal
+    def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
         """`apply` in the NumPy functions that an export can follow."""
         return self.apply(batch, space)
 
@@ -153,7 +156,7 @@ class ObservationRescaleToSizeFilter(ObservationFilter):
         height, width, _ = self.output_observation_space.shape
         return resize(batch, height, width, space)
 
-    def _traced(self, batch: np.ndarray, space: Space) -> np.ndarray:
+    def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
         # Resizing is linear, so the filter itself can say what its matrices are.
         sizes = list(zip(space.shape[:2], self.output_observation_space.shape, strict=False))
         grows = any(new > old for old, new in sizes)  # Then OpenCV interpolates along both axes.
@@ -337,6 +340,6 @@ class ObservationStackingFilter(ObservationFilter):
         """Return `batch` as it is, whatever its `space`: whoever has the earlier frames joins them."""
         return batch
 
-    def _traced(self, batch: np.ndarray, space: Space) -> np.ndarray:
+    def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
         stacks = batch.reshape(-1, self.stack_size, *space.shape)
         return np.concatenate([stacks[:, index] for index in range(self.stack_size)], axis=-1)

@@ -47,7 +47,7 @@ class InputFilter(Declared):
 class Pipeline:
     """The filters of one observation.
 
-    `stages[i]` is the space that filter i gets, and the last stage is `output`. `entry` is the stage after the leading
+    `stages[i]` is the space that filter i gets, and the last stage is `output`. `stored` is the stage after the leading
     filters that only crop and shrink: a simulator renders it directly, and a recording stores it. `frame` is the stage
     before any stacking, and `lags` says how many steps ago each frame of a stack was seen.
     """
@@ -55,7 +55,7 @@ class Pipeline:
     def __init__(self, raw: Space, filters: dict[str, ObservationFilter]) -> None:
         self.filters = filters
         self.stages = [raw]
-        self._entry_index = 0
+        self._stored_index = 0
         self.lags: tuple[int, ...] = (0,)
         for index, step in enumerate(filters.values()):
             if isinstance(step, ObservationStackingFilter):
@@ -63,9 +63,9 @@ class Pipeline:
                     raise step.error("", "other filters follow it. Add it last.")
                 self.lags = step.lags
             self.stages.append(step.output_space(self.stages[index]))
-            if self._entry_index == index and step.only_reframes(self.stages[index]):
-                self._entry_index += 1
-        self.raw, self.entry, self.output = raw, self.stages[self._entry_index], self.stages[-1]
+            if self._stored_index == index and step.only_reframes(self.stages[index]):
+                self._stored_index += 1
+        self.raw, self.stored, self.output = raw, self.stages[self._stored_index], self.stages[-1]
         self.frame = self.stages[-2] if len(self.lags) > 1 else self.output
 
     def reader(self, source: Space) -> Transform:
@@ -73,8 +73,8 @@ class Pipeline:
 
         Raises InputError, with the reason as a clause, if `source` lacks something that the output needs.
         """
-        matches = [index for index in range(self._entry_index + 1) if self.stages[index] == source]
-        start = matches[-1] if matches else self._entry_index
+        matches = [index for index in range(self._stored_index + 1) if self.stages[index] == source]
+        start = matches[-1] if matches else self._stored_index
         try:
             adapt = adapter(source, self.stages[start])
         except InputError:
@@ -93,9 +93,9 @@ class Pipeline:
 
         return read
 
-    def entry_reader(self) -> Transform:
-        """A function from batches of `raw` to batches of `entry`."""
-        return Pipeline(self.raw, dict(list(self.filters.items())[: self._entry_index])).reader(self.raw)
+    def stored_reader(self) -> Transform:
+        """A function from batches of `raw` to batches of `stored`."""
+        return Pipeline(self.raw, dict(list(self.filters.items())[: self._stored_index])).reader(self.raw)
 
     def with_crop_of(self, stored: Space) -> "Pipeline | None":
         """With its first crop shifted to where these pictures are, if they are a crop of the same size elsewhere."""

@@ -31,15 +31,15 @@ class ObservationReprojectionFilter(ObservationFilter):
             )
         if not (space.view and space.view.up_m):
             raise self.error("", f"the recording's camera is unknown. {UNDECLARED_CAMERA}")
-        return self.camera._space
+        return self.camera.space
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        target = self.camera._space
+        target = self.camera.space
         assert space.view and target.view
         return np.stack([synthesise([(picture, space.view)], target.view, target.shape) for picture in batch])
 
-    def _traced(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        target, (height, width, _) = self.camera._space, space.shape
+    def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        target, (height, width, _) = self.camera.space, space.shape
         assert space.view and target.view
         backdrop, ground, horizon = homographies(space.view, space.shape, target.view, target.shape)
         rows, columns = np.indices(target.shape[:2])

@@ -7,8 +7,10 @@ from typing import Annotated
 import cv2
 import numpy as np
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, Range, Share
+from coach_ext.core.annotations import NonNegative, Positive, Range, Share
+from coach_ext.core.declared import Declared
 from coach_ext.core.driving_spaces import ACTION, CAMERA, COMMAND, ROUTE_AHEAD, TARGET_POINT
+from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.vehicle import margin_m
 from coach_ext.filters.views import clear_rows, moved, synthesise, without_bonnet
@@ -51,27 +53,30 @@ class ViewAugmentation(Declared):
     look_ahead_m: Positive | None = None
     mirror_share: Share = 0.0
 
-    def _drifts(self, count: int, radius_m: float, random: np.random.Generator) -> np.ndarray:
+    @internal
+    def draw_drifts(self, count: int, radius_m: float, random: np.random.Generator) -> np.ndarray:
         """(2, count): each row's shift to the right in metres, and its turn in radians."""
         most = [margin_m(radius_m) if self.shift_m is None else self.shift_m, math.radians(self.turn_deg)]
         is_moved = random.random(count) < self.probability
         return np.asarray(random.uniform(-1, 1, (count, 2)) * most * is_moved[:, None]).T
 
-    def _move(
+    @internal
+    def move_views(
         self, batch: Batch, spaces: dict[str, Space], radius_m: float, bonnet_from: float, random: np.random.Generator
     ) -> None:
         """In place. `radius_m` is the vehicle's turning radius."""
         pictures, view = batch[CAMERA], spaces[CAMERA].view
         assert view
-        shifts, turns = drifts = self._drifts(len(pictures), radius_m, random)
+        shifts, turns = drifts = self.draw_drifts(len(pictures), radius_m, random)
         rows = clear_rows(view, pictures.shape[1], bonnet_from)
         for row in np.flatnonzero(drifts.any(axis=0)):
             source, target = without_bonnet(pictures[row], view, bonnet_from), moved(view, 0, shifts[row], turns[row])
-            # Replay fills the edges in another way, so a policy that reads the shift from them gains nothing there.
+            # Log replay fills the edges otherwise, so a policy that reads the shift from them gains nothing there.
             pictures[row, :rows] = synthesise([source], target, pictures.shape[1:], cv2.BORDER_REFLECT)[:rows]
-        self._move_labels(batch, spaces, radius_m, drifts)
+        self.correct_labels(batch, spaces, radius_m, drifts)
 
-    def _move_labels(self, batch: Batch, spaces: dict[str, Space], radius_m: float, drifts: np.ndarray) -> None:
+    @internal
+    def correct_labels(self, batch: Batch, spaces: dict[str, Space], radius_m: float, drifts: np.ndarray) -> None:
         (shifts, turns), aim_m = drifts, self.look_ahead_m or 1.5 * radius_m
         for steering in _steerings(batch, spaces):
             # Pure pursuit: a point at the distance L and at y to the side asks for a curvature of 2 y / L².
@@ -81,7 +86,8 @@ class ViewAugmentation(Declared):
             seen = (places - 1j * shifts[:, None]) * np.exp(-1j * turns[:, None])
             batch[name][:] = np.dstack([seen.real, seen.imag]).reshape(batch[name].shape)
 
-    def _mirror(self, batch: Batch, spaces: dict[str, Space], random: np.random.Generator) -> None:
+    @internal
+    def mirror_views(self, batch: Batch, spaces: dict[str, Space], random: np.random.Generator) -> None:
         """In place."""
         rows = random.random(len(batch[CAMERA])) < self.mirror_share
         batch[CAMERA][rows] = batch[CAMERA][rows, :, ::-1]

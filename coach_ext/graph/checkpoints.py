@@ -5,10 +5,12 @@ import io
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
+from typing_extensions import TypedDict
 
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.files import Format
@@ -23,7 +25,7 @@ from coach_ext.core.signals import (
     Row,
 )
 from coach_ext.core.spaces import Space
-from coach_ext.core.stored import reading, require, require_shape
+from coach_ext.core.stored import reading, require
 from coach_ext.policy.saved import USE_ANOTHER, SavedPolicy, read_member, unpacked_limit
 
 _FORMAT = Format("checkpoint", 3)
@@ -124,16 +126,15 @@ class Checkpoint:
     provenance: Provenance | None
 
 
-_SHAPE = {
-    "progress": Progress,
-    "curve": list[dict[str, float | bool]],
-    "network": dict[str, Any] | None,
-    "spaces": dict[str, Any],
-    "command?": str | None,
-    "ranking?": dict[str, str],
-    "schedule?": ScheduleState | None,
-    "provenance?": dict[str, Any] | None,
-}
+class _StoredProgress(TypedDict):
+    progress: Progress
+    curve: list[dict[str, float | bool]]
+    network: dict[str, object] | None
+    spaces: dict[str, object]
+    command: NotRequired[str | None]
+    ranking: NotRequired[dict[str, str]]
+    schedule: NotRequired[ScheduleState | None]
+    provenance: NotRequired[dict[str, object] | None]
 
 
 def _best_row(content: dict[str, Any]) -> Row:
@@ -163,8 +164,8 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
 def read_checkpoint(path: Path) -> Checkpoint:
     with reading(path, USE_ANOTHER):
         content = _FORMAT.loads(read_member(path, _PROGRESS_MEMBER), path)
-        require_shape(content, _SHAPE)
-        require_shape(content["curve"], [{STEP: float}], "curve")
+        parse_as(_StoredProgress, content)
+        require(all(STEP in row for row in content["curve"]), f"a row of its curve lacks {STEP!r}")
         counts = (content["progress"].get(field.name, 0) for field in dataclasses.fields(Progress) if field.type is int)
         require(min(counts) >= 0, "a counter is below 0")
         require("signal" in (content.get("ranking") or ["signal"]), "its ranking lacks the signal")

@@ -64,7 +64,7 @@ class Continuation:
     def require_whole(self, agent: Agent, keeps_replay: bool) -> None:
         """Raise MismatchError if the run's folder has lost something that the checkpoint had learnt from."""
         progress = self.checkpoint.progress
-        lacks = [agent._lacking_in(self.path.resolve().parents[1], progress.training_steps)]
+        lacks = [agent.lacking_in(self.path.resolve().parents[1], progress.training_steps)]
         if keeps_replay and agent.replay and agent.replay.is_kept:
             lacks.append(agent.replay.lacking_in(self.path.with_name(REPLAY_FOLDER), progress.replay_rows))
         for lack in filter(None, lacks):

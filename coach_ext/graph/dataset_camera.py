@@ -19,9 +19,9 @@ def with_dataset_camera(
     agent: AgentParameters, environment: CarlaEnvironmentParameters, stored: Mapping[str, Space]
 ) -> tuple[AgentParameters, CarlaEnvironmentParameters]:
     """The preset's own parameters, or changed copies. `stored` are the dataset's fields."""
-    spaces, chains = environment._camera_spaces, agent._default_filters() | agent.input_filter.observation_filters
-    embedders = agent._network.input_embedders_parameters if agent._network else {}
-    found = {name: camera for name in spaces if name in stored and (camera := Camera._of(stored[name]))}
+    spaces, chains = environment.camera_spaces, agent.default_filters() | agent.input_filter.observation_filters
+    embedders = agent.main_network.input_embedders_parameters if agent.main_network else {}
+    found = {name: camera for name in spaces if name in stored and (camera := Camera.of_space(stored[name]))}
     misfits = [
         name
         for name in found
@@ -30,7 +30,7 @@ def with_dataset_camera(
     ]
     if not misfits:
         return agent, environment
-    if isinstance(environment.cameras, dict) or spaces != CarlaEnvironmentParameters()._camera_spaces:
+    if isinstance(environment.cameras, dict) or spaces != CarlaEnvironmentParameters().camera_spaces:
         raise environment.error(
             "cameras",
             f"the dataset's {misfits[0]} is from another camera. Write {_declaration(found)}, with any other cameras "

@@ -12,6 +12,7 @@ from coach_ext.core import console
 from coach_ext.core.errors import RunError
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.fingerprint import fingerprint
+from coach_ext.core.internal import internal
 from coach_ext.core.provenance import Provenance
 from coach_ext.core.version import VERSION
 from coach_ext.data.transitions import field_name
@@ -122,14 +123,14 @@ class BasicRLGraphManager(Experiment):
         from coach_ext.graph.provenance import input_digests, starting_policies
 
         plan = plan_of(self)
-        digests = input_digests(plan, agent_class(plan.agent)._find_inputs(plan))
+        digests = input_digests(plan, agent_class(plan.agent).find_learning_sources(plan))
         return Provenance(digests) | {
             "preset": fingerprint(self),
             "policies": starting_policies(plan),
             "release": VERSION,
         }
 
-    def _trained_run(self, environment: Any, role: str, level: str | None) -> Path:
+    def trained_run(self, environment: Any, role: str, level: str | None) -> Path:
         name = self.name or "teacher"
         moved = self._moved_to(environment)
         folder = _TEACHERS_FOLDER / f"{field_name(f'{name}-{level}' if level else name)}-{moved._provenance().digest}"
@@ -152,20 +153,23 @@ class BasicRLGraphManager(Experiment):
         """
         if not self.env_params:
             raise self.error("env_params", "there is no environment whose level could be chosen. Add one.")
-        if self.env_params._choose_level(level):
+        if self.env_params.move_to_level(level):
             self.preset_validation_params = PresetValidationParameters()
             self.schedule_params.stop_at_reward = None
-            self.agent_params._forget_level()
-        self._follow_level()
+            self.agent_params.forget_level()
+        self.follow_level()
 
     def _level_preset(self) -> Any:
         """The one for the present level, unless it has been taken over already."""
         found: list[Any] = [
-            preset for level, preset in self.level_presets.items() if self.env_params and self.env_params._is_at(level)
+            preset
+            for level, preset in self.level_presets.items()
+            if self.env_params and self.env_params.is_at_level(level)
         ]
         return found[0] if found and found[0].env_params is not self.env_params else None
 
-    def _follow_level(self) -> bool:
+    @internal
+    def follow_level(self) -> bool:
         """Take over the present level's settings from `level_presets`, and say whether there were any to take."""
         if (preset := self._level_preset()) and self.env_params:
             preset.env_params.level = self.env_params.level

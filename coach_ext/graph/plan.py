@@ -57,10 +57,13 @@ def make_plan(
     domain: Domain = domains[0](environment, visualization) if domains else _offline_domain(agent, visualization)
     domain.check(agent, schedule, target)
     pipelines, layout = _pipelines(agent, domain), None
-    if network := agent._network:
+    if network := agent.main_network:
         seen = replace(domain.task, observations={name: item.output for name, item in pipelines.items()})
         layout = lay_out(
-            network, seen, _labels(agent, network, domain), agent._command(seen.observations) or domain.command
+            network,
+            seen,
+            _labels(agent, network, domain),
+            agent.branching_observation(seen.observations) or domain.command,
         )
     spec = domain.policy_spec(_policy_spec(agent, pipelines, layout, domain.task.actions))
     records = _records(agent, domain)
@@ -72,13 +75,13 @@ def make_plan(
         preset, agent, domain, schedule, visualization, target, pipelines, layout, spec, records, without_effect
     )
     kind.check(plan)
-    if not agent.algorithm.num_consecutive_playing_steps.num_steps and not kind._plays_itself:
+    if not agent.algorithm.num_consecutive_playing_steps.num_steps and not kind.plays_itself:
         for name in ("improve_steps", "steps_between_evaluation_periods"):
             if not isinstance(getattr(schedule, name), TrainingSteps | None):
                 raise schedule.error(name, "this agent does not play while it trains. Count in TrainingSteps.")
     if network and not isinstance(agent, ImitationParameters):
         _refuse_options_of_cloning(network)
-    if network and layout and not kind._plays_itself:
+    if network and layout and not kind.plays_itself:
         require_memory(network, "batch_size", network.batch_size * layout.row_bytes)
     if layout and (layout.has_users_parts or any(map(is_users, spec.action_filters)) or agent.action_filters):
         _try_parts(plan)
@@ -93,7 +96,7 @@ def check_training(plan: Plan) -> None:
 
 def _records(agent: AgentParameters, domain: Domain) -> bool:
     """Say whether the run learns from a default dataset that is recorded by its own settings."""
-    memory = agent._datasets
+    memory = agent.dataset_parameters
     if not memory or memory.load_memory_from_file_path or memory.default_dataset_path is None:
         return False
     with contextlib.suppress(InputError):  # What is wrong with the folder is reported when it is opened.
@@ -104,7 +107,7 @@ def _records(agent: AgentParameters, domain: Domain) -> bool:
 def _ineffective_settings(
     agent: AgentParameters, schedule: ScheduleParameters, domain: Domain, records: bool
 ) -> Iterator[IneffectiveSetting]:
-    memory = agent._datasets
+    memory = agent.dataset_parameters
     if not memory:
         return
     no_recording = "this run records no dataset of its own. Leave it out."
@@ -112,16 +115,16 @@ def _ineffective_settings(
         for name in ("demonstration_frames", "demonstration_noise"):
             if name in agent.field_names():
                 yield IneffectiveSetting(agent, name, no_recording)
-    if not records and not agent._rounds:
+    if not records and not agent.round_parameters:
         yield IneffectiveSetting(memory, "compression", no_recording)
         if "expert" in agent.field_names():
             yield IneffectiveSetting(agent, "expert", no_recording)
-    if memory.compression != "jpeg" or not (records or agent._rounds):
+    if memory.compression != "jpeg" or not (records or agent.round_parameters):
         yield IneffectiveSetting(memory, "jpeg_quality", "this run stores no JPEG pictures. Leave it out.")
     given = _given_manifest(agent, domain)
     if given and len({episode.split == "validation" for episode in given.episodes}) == 2:
         yield IneffectiveSetting(memory, "validation_share", "the dataset marks its own validation episodes.")
-    if agent._rounds and run_length(agent, schedule.improve_steps, Rounds) == 0:
+    if agent.round_parameters and run_length(agent, schedule.improve_steps, Rounds) == 0:
         for name in RoundParameters.field_names():
             yield IneffectiveSetting(agent, name, None)
 
@@ -139,7 +142,7 @@ def _offline_domain(agent: AgentParameters, visualization: VisualizationParamete
     manifest = _named_manifest(agent) or Manifest({}, {})
     is_drive = "camera" in manifest.source and COMMAND in manifest.fields
     is_drive = is_drive and "steer" in manifest.fields.get(ACTION, COMMAND_SPACE).names
-    return (OfflineDriving if agent._drives or is_drive else OfflineDomain)(agent, visualization)
+    return (OfflineDriving if agent.learns_driving or is_drive else OfflineDomain)(agent, visualization)
 
 
 def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
@@ -147,9 +150,9 @@ def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
     for name, chain in declared.items():
         if name not in spaces:
             raise next(iter(chain.values()), agent.input_filter).error("", unknown_name("observation", name, spaces))
-    chains = domain.default_filters(agent) | agent._default_filters() | declared
+    chains = domain.default_filters(agent) | agent.default_filters() | declared
     pipelines = {name: Pipeline(space, chains.get(name, {})) for name, space in spaces.items()}
-    if any(item.entry.view != item.raw.view for item in pipelines.values()) and domain.environment:
+    if any(item.stored.view != item.raw.view for item in pipelines.values()) and domain.environment:
         given = _given_manifest(agent, domain)
         # A recording of ours can be made again with the preset's crop. Someone else's has to be taken as it is.
         fields = given.fields if given and "driver" not in given.source else {}
@@ -165,14 +168,14 @@ def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
 def _named_manifest(agent: AgentParameters) -> Manifest | None:
     """Of the dataset that --dataset or the preset names, if that is there. What is wrong with it is reported later."""
     with contextlib.suppress(InputError):
-        if named := agent._datasets and agent._datasets.load_memory_from_file_path:
+        if named := agent.dataset_parameters and agent.dataset_parameters.load_memory_from_file_path:
             return open_any(Path(named).expanduser()).manifest
     return None
 
 
 def _given_manifest(agent: AgentParameters, domain: Domain) -> Manifest | None:
     """Return the manifest of the dataset that the agent will train on, unless it is absent or the run's to record."""
-    memory = agent._datasets
+    memory = agent.dataset_parameters
     if not memory or memory.load_memory_from_file_path:
         return _named_manifest(agent)
     if memory.default_dataset_path is None or _records(agent, domain):
@@ -182,7 +185,7 @@ def _given_manifest(agent: AgentParameters, domain: Domain) -> Manifest | None:
 
 def _labels(agent: AgentParameters, network: NetworkParameters, domain: Domain) -> dict[str, Space]:
     """The domain's, and the named dataset's fields if a head asks for more."""
-    wanted = {target.field for head in network._heads() for target in head.targets().values()}
+    wanted = {target.field for head in network.built_heads() for target in head.targets().values()}
     is_needed = wanted - {ACTION, *domain.labels, *domain.task.observations}
     given = _given_manifest(agent, domain) if is_needed else None
     return (given.fields if given else {}) | dict(domain.labels)
@@ -212,7 +215,7 @@ def _try_parts(plan: Plan) -> None:
     rows = _TRIAL_ROWS * (commands := len(layout.spaces[layout.command].names) if layout.command else 1)
     for target in (*map(Target, spec.pipelines), *layout.targets):
         space, leading = layout.spaces[target.field], (rows, *np.shape(target.steps))
-        batch[target._key], batch[target._key + MASK] = (
+        batch[target.batch_key], batch[target.batch_key + MASK] = (
             np.zeros(leading + space.shape, space.dtype),
             np.ones(leading, "f4"),
         )

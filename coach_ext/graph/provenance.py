@@ -83,9 +83,9 @@ def input_digests(plan: Plan, inputs: Inputs) -> dict[str, Any]:
 def starting_policies(plan: Plan) -> dict[str, dict[str, Any]]:
     """Return the digest and the seed of each saved policy that the preset names by its path, by its field's name."""
     agent = plan.agent
-    named = {"initial_policy": agent._network.initial_policy if agent._network else None}
+    named = {"initial_policy": agent.main_network.initial_policy if agent.main_network else None}
     if not any(item.holder is agent and item.field == "expert" for item in plan.without_effect):
-        named["expert"] = agent._demonstrations.expert
+        named["expert"] = agent.demonstration_settings.expert
     found = {}
     for name, path in named.items():
         if isinstance(path, str | Path) and path != "random":

@@ -75,7 +75,7 @@ class Videos:
     def _passes(self, phase: RunPhase, reward: float) -> bool:
         for index, rule in enumerate(self._rules):
             self._seen[index] += 1
-            passes = rule._passes(VideoCandidate(phase, reward, self._seen[index], self._best[index]))
+            passes = rule.lets_through(VideoCandidate(phase, reward, self._seen[index], self._best[index]))
             self._best[index] = max(self._best[index], reward)
             if not passes:
                 return False

@@ -9,7 +9,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
 
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import Format
@@ -30,7 +32,13 @@ from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME, RESULT_FORMAT, 
 CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
 PARAMETERS_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "log.txt"
 EXPORT_NAME, TEST_FOLDER, REPLAY_FOLDER = "model.onnx", "benchmark", "replay"
-PARAMETERS_FORMAT = Format("parameter list", 3, {"without_effect?": list[str]})
+
+
+class _StoredParameters(TypedDict):
+    without_effect: NotRequired[list[str]]
+
+
+PARAMETERS_FORMAT = Format("parameter list", 3, _StoredParameters)
 #: The scores of a test suite's episode, each with the factor that takes it to the scale of 0 to 100.
 SUITE_METRICS = {"success": 100, "success_without_collision": 100, "route_completion": 1, "driving_score": 1}
 _LOCK_NAME, _MOST_FALSE_STARTS = ".running", 100

@@ -17,7 +17,7 @@ from coach_ext.core.plain import to_json
 from coach_ext.core.provenance import Provenance
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, RunPhase, TrainingSteps
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, FITNESS, INTERVENTIONS, VALIDATION_ERROR, Row
-from coach_ext.data.replay import Replay
+from coach_ext.data.replay_buffer import ReplayBuffer
 from coach_ext.environments.exploration import RandomActor, exploring
 from coach_ext.environments.loop import Actor, play
 from coach_ext.graph.checkpoints import Checkpoint, ScheduleState, ranking_signal, write_checkpoint
@@ -36,7 +36,7 @@ _UNITS = (TrainingSteps, EnvironmentSteps, EnvironmentEpisodes)
 class Player:
     """Random episodes, which go on from one call to the next. Each step is added to `replay`, if there is one."""
 
-    def __init__(self, run: Run, actor: Actor, phase: RunPhase, replay: Replay | None) -> None:
+    def __init__(self, run: Run, actor: Actor, phase: RunPhase, replay: ReplayBuffer | None) -> None:
         self._run, self._actor, self._phase, self._replay = run, actor, phase, replay
         self._counts = self._steps()
         #: Several slots may overshoot a length. The next call then plays that much less.
@@ -69,7 +69,7 @@ class Player:
         self._counts.close()
 
 
-def heat_up(run: Run, actor: Actor, replay: Replay | None) -> None:
+def heat_up(run: Run, actor: Actor, replay: ReplayBuffer | None) -> None:
     """Play what is left of it."""
     progress, length = run.progress, run.plan.schedule.heatup_steps
     done = progress.heatup_steps if isinstance(length, EnvironmentSteps) else progress.heatup_episodes
@@ -103,7 +103,7 @@ class Trainer:
         self._progress.conditions = self._conditions
         self._agent.begin(self._run.folder, path and path.resolve().parents[1])
         with interrupts.deferred():
-            self._progress.labelled_steps, self._may_save = self._agent._labelled_steps, True
+            self._progress.labelled_steps, self._may_save = self._agent.labelled_steps, True
             if best:
                 copy_whole(best, self._best)
             if restored:
@@ -142,7 +142,7 @@ class Trainer:
         random, actions = np.random.default_rng([progress.seed, progress.environment_steps]), plan.spec.actions
         if not progress.training_steps:
             heat_up(self._run, RandomActor(actions, random), agent.replay)
-            if agent._evaluates_first and not self._state.evaluated_at:
+            if agent.evaluates_first and not self._state.evaluated_at:
                 self._assess()
         actor = PolicyActor(agent.spec, lambda batch: agent.playing_outputs(batch, random))
         explorer = exploring(actor, plan.agent, actions, random, progress.environment_steps - progress.heatup_steps)
@@ -212,7 +212,7 @@ class Trainer:
                     console.say(f"Stopping early: {reason}.")
                     return
                 self._agent.between_steps(self._save)
-                self._progress.labelled_steps, may_stop = self._agent._labelled_steps, False
+                self._progress.labelled_steps, may_stop = self._agent.labelled_steps, False
                 player.play(self._plan.agent.algorithm.num_consecutive_playing_steps)
                 with interrupts.deferred():
                     self._train_once()
@@ -263,12 +263,12 @@ class Trainer:
             if replay:  # First, so that no checkpoint counts rows that the disk lacks.
                 replay.save(self._last.with_name(REPLAY_FOLDER))
                 self._progress.replay_rows = replay.count
-            network, layout = plan.agent._network, plan.network_layout
+            network, layout = plan.agent.main_network, plan.network_layout
             checkpoint = Checkpoint(
                 progress=self._progress,
                 curve=self._run.curve.rows,
                 state=self._agent.state(),
-                network=to_json(network and network._resolved()),
+                network=to_json(network and network.in_own_fields()),
                 spaces=layout.spaces if layout else {},
                 command=layout.command if layout else None,
                 ranking=self._run.ranking,
@@ -302,7 +302,7 @@ class Trainer:
             words.append(str(run.evaluation))
         with interrupts.deferred():
             self._rank(row, policy)
-            learns_from_play = self._agent.replay or self._agent._plays_itself
+            learns_from_play = self._agent.replay or self._agent.plays_itself
             played = f" ({progress.environment_steps:,} played)" if learns_from_play else ""
             console.say(f"Step {progress.training_steps:,}{played}: {'; '.join(words) or 'saved'}")
         if self._options.watcher:
@@ -311,7 +311,7 @@ class Trainer:
     def _ranking_of(self, row: Row) -> str:
         """A reward says little of a policy that has learnt only from the pictures of another world."""
         is_stranger = (
-            self._plan.domain.is_foreign(self._agent.spec.data_origin) and not self._plan.agent._learns_by_acting
+            self._plan.domain.is_foreign(self._agent.spec.data_origin) and not self._plan.agent.learns_by_acting
         )
         if is_stranger and VALIDATION_ERROR in row:
             row = {name: value for name, value in row.items() if name not in (FITNESS, EVALUATION_REWARD)}

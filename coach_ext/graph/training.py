@@ -64,14 +64,14 @@ def find_start(plan: Plan, restore: Path | None) -> Start:
     if restore:
         path = find_checkpoint(restore, LAST_NAME)
         return Start(path, restored=read_checkpoint(path))
-    if not (network := plan.agent._network):
+    if not (network := plan.agent.main_network):
         return Start()
     pretrained = {name: read_pretrained(layer) for name, layer in plan.layout.pretrained().items()}
     if not network.initial_policy:
         return Start(pretrained=pretrained)
     named = network.initial_policy
     source = (
-        named._trained_run(plan.domain.environment, "initial policy", plan.domain.level)
+        named.trained_run(plan.domain.environment, "initial policy", plan.domain.level)
         if isinstance(named, Experiment)
         else Path(named)
     )
@@ -89,7 +89,7 @@ def load_start(start: Start, agent: Agent, plan: Plan) -> None:
                 agent.restore(start.restored.state)
             except InputError as error:
                 raise InputError(f"{start.path} cannot be restored: {error}.") from None
-    if not (parameters := plan.agent._network):
+    if not (parameters := plan.agent.main_network):
         return
     for block, tensors in start.pretrained.items():
         agent.model.network.load_resnet(block, tensors)
@@ -114,11 +114,11 @@ def load_start(start: Start, agent: Agent, plan: Plan) -> None:
 def _history(start: Start, agent: Agent, plan: Plan) -> History:
     """Return all that the run's policies have learnt from: its data, its first weights, and its own episodes."""
     history = agent.spec.history
-    if not agent._inputs.datasets:
+    if not agent.learning_sources.datasets:
         history = History(Places())
     if start.path:
         earlier = read_history(start.path)
-        history = history.after(earlier) if agent._inputs.datasets else earlier
+        history = history.after(earlier) if agent.learning_sources.datasets else earlier
     history = plan.domain.with_own_history(history, plan.agent, plan.schedule)
     return History() if history == History(Places()) else history
 
@@ -126,7 +126,8 @@ def _history(start: Start, agent: Agent, plan: Plan) -> History:
 def _sources(plan: Plan, start: Start, agent: Agent, digests: dict[str, Any], changed: list[str]) -> dict[str, Any]:
     """Return what result.json says of the run's data, code and first weights."""
     data = [
-        {"folder": str(store.folder), "frames": len(store), "sha256": store.digest} for store in agent._inputs.datasets
+        {"folder": str(store.folder), "frames": len(store), "sha256": store.digest}
+        for store in agent.learning_sources.datasets
     ]
     if start.restored and start.path:  # The policies that it began from may be gone by now.
         earlier = result_in(start.path.resolve().parents[1])
@@ -141,14 +142,14 @@ def _trust_own_parts(plan: Plan) -> None:
     """The user has run these files by training with them, so the run's policies may import them later."""
     for _, part in own_parts([plan.agent, list(plan.spec.action_filters)]):
         if is_users(part):
-            trust.remember_file_as_own(part._file)
+            trust.remember_file_as_own(part.defining_file)
 
 
 def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
     kind = agent_class(plan.agent)
     check_training(plan)
     if options.cluster:
-        kind._check_workers(plan, options.cluster)
+        kind.check_workers(plan, options.cluster)
     options = replace(options, restore=options.restore and continued_run(options.restore))
     start = find_start(plan, options.restore)
     progress = start.restored.progress if start.restored else Progress(0)
@@ -164,7 +165,7 @@ def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
         continuation.require_same(settings)
     with interrupts.handled(signal.SIGINT), contextlib.ExitStack() as held:
         agent = kind(plan, progress.seed, held, options.cluster)
-        digests = input_digests(plan, agent._inputs)
+        digests = input_digests(plan, agent.learning_sources)
         if continuation:
             continuation.require_same(Provenance(digests))
             continuation.require_whole(agent, options.saves_replay)
@@ -180,7 +181,7 @@ def train(plan: Plan, options: RunOptions) -> dict[str, Any]:
         if start.restored:
             console.say(f"Restored {start.path}, at training step {progress.training_steps:,}.")
         size = f"{plan.layout.trainable_weights:,} weights " if plan.network_layout else ""
-        console.say(f"Training {size}on {agent._learns_from() or run.label}, in {run.folder}.")
+        console.say(f"Training {size}on {agent.describe_learning_sources() or run.label}, in {run.folder}.")
         trainer.begin(start.restored, start.path if start.restored else None, is_changed=bool(changed))
         trainer.follow_schedule()
         if options.export:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from coach_ext.core import console
-from coach_ext.core.declared import NonNegative
+from coach_ext.core.annotations import NonNegative
 from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError
 from coach_ext.graph.manager import BasicRLGraphManager
@@ -60,10 +60,10 @@ class NetworkParameters(network.NetworkParameters):
     loss_weights: Sequence[NonNegative] | None = None
     rescale_gradient_from_head_by_factor: Sequence[NonNegative] | None = None
 
-    def _heads(self) -> list[Head]:
+    def built_heads(self) -> list[Head]:
         heads = [
             dataclasses.replace(head, num_output_head_copies=1)
-            for head in super()._heads()
+            for head in super().built_heads()
             for _ in range(head.num_output_head_copies)
         ]
         for name, field in (("loss_weights", "loss_weight"), ("rescale_gradient_from_head_by_factor",) * 2):

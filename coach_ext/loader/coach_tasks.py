@@ -70,8 +70,8 @@ class PresetValidationParameters(schedule.PresetValidationParameters):
 class NetworkParameters(network.NetworkParameters):
     replace_mse_with_huber_loss: bool = True
 
-    def _heads(self) -> list[Head]:
-        heads = super()._heads()
+    def built_heads(self) -> list[Head]:
+        heads = super().built_heads()
         return heads if self.replace_mse_with_huber_loss else [dataclasses.replace(head, loss="l2") for head in heads]
 
 

@@ -70,9 +70,9 @@ def assign_fields(graph: BasicRLGraphManager, text: str, source: str = OVERRIDE)
 
 def _assign(holder: Declared, name: str, value: Any) -> None:
     """A field that this leaves without effect goes back to its default, as does such a field that is set to None."""
-    unused = holder._unused_fields()
+    unused = holder.unused_fields()
     setattr(holder, name, value)
-    for other in holder._unused_fields():
+    for other in holder.unused_fields():
         if other not in unused or (other == name and value is None):
             setattr(holder, other, getattr(type(holder), other))
 

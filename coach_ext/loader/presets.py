@@ -55,9 +55,9 @@ def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = (
     graph = _pick(_run(path), path, variable or "graph_manager", BasicRLGraphManager)
     texts = [overrides] if isinstance(overrides, str) else overrides
     plain_replay_size(graph.agent_params)
-    graph._follow_level()
+    graph.follow_level()
     apply_overrides(graph, *texts)
-    if graph._follow_level():  # They have chosen another level, and hold for it too.
+    if graph.follow_level():  # They have chosen another level, and hold for it too.
         apply_overrides(graph, *texts)
     coach_spellings.rename(graph)
     graph.name = graph.name or path.stem

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coach_ext.core.declared import Few, Positive
+from coach_ext.core.annotations import Few, Positive
 from coach_ext.networks.framework import Tensor, keras, ops
 from coach_ext.networks.layers import Block, Layer, RecurrentLayer, Shape
 
@@ -13,7 +13,7 @@ from coach_ext.networks.layers import Block, Layer, RecurrentLayer, Shape
 class LayerNorm(Layer):
     """Layer normalisation (Ba et al., 2016), over a vector's numbers or over each pixel's channels."""
 
-    _is_light = True
+    is_light = True
 
     def build(self, values: Tensor) -> Tensor:
         return keras.layers.LayerNormalization(epsilon=1e-5)(values)
@@ -92,8 +92,8 @@ class Residual(Layer):
         vars(filled := copy.copy(self))["scheme"] = [layer._within(block, after) for layer, after in pairs]
         return filled
 
-    def _leaves(self) -> list[Layer]:
-        return [leaf for layer in self.scheme for leaf in layer._leaves()]
+    def leaf_layers(self) -> list[Layer]:
+        return [leaf for layer in self.scheme for leaf in layer.leaf_layers()]
 
     def build(self, values: Tensor) -> Tensor:
         change = values
@@ -153,7 +153,7 @@ class GRU(RecurrentLayer):
     Its output is its state.
     """
 
-    _is_light = True
+    is_light = True
 
     def build(self, values: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         both = keras.layers.Concatenate()([values, state])

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal, NamedTuple
 
-from coach_ext.core.declared import Declared, Few, PositiveCount, Rate, Size, is_users
+from coach_ext.core.annotations import Few, PositiveCount, Rate, Size
+from coach_ext.core.declared import Declared, is_users
 from coach_ext.core.errors import InputError
+from coach_ext.core.internal import internal
 from coach_ext.networks.framework import Model, Tensor, keras
 from coach_ext.networks.internals import one_kernel_batch_norm
 
@@ -39,7 +41,7 @@ class Layer(Declared, abc.ABC):
     """
 
     #: Whether its time goes on calls rather than on arithmetic.
-    _is_light: ClassVar[bool] = False
+    is_light: ClassVar[bool] = False
 
     @abc.abstractmethod
     def build(self, values: Tensor) -> Tensor:
@@ -49,7 +51,8 @@ class Layer(Declared, abc.ABC):
         """With the settings that it takes from its block."""
         return self
 
-    def _leaves(self) -> list["Layer"]:
+    @internal
+    def leaf_layers(self) -> list["Layer"]:
         """The layers that it consists of."""
         return [self]
 
@@ -112,7 +115,7 @@ class BatchnormActivationDropout(Layer):
         dropout_rate: The share of values that are dropped in training.
     """
 
-    _is_light = True
+    is_light = True
 
     batchnorm: bool = False
     activation_function: Activation | None = None
@@ -212,7 +215,7 @@ class Dense(_WeightedLayer):
         dropout_rate: The share of values that are dropped in training.
     """
 
-    _is_light = True
+    is_light = True
 
     units: Size
 
@@ -251,7 +254,7 @@ class Stack:
     @property
     def layers(self) -> list[Layer]:
         """With those inside others."""
-        return [leaf for stage in self.stages for leaf in stage.layer._leaves()]
+        return [leaf for stage in self.stages for leaf in stage.layer.leaf_layers()]
 
     @property
     def recurrent(self) -> list[RecurrentLayer]:
@@ -293,7 +296,7 @@ class Block(Declared):
     batchnorm: bool = False
     dropout_rate: Rate = 0.0
 
-    def _stack(self, input_shape: Shape, default: Sequence[Layer]) -> Stack:
+    def layer_stack(self, input_shape: Shape, default: Sequence[Layer]) -> Stack:
         for layer in default:  # So that a misfit of a default layer is reported at this block's line.
             vars(layer)["_origins"] = vars(self)["_origins"]
         scheme, stages, shape = default if self.scheme is None else self.scheme, [], input_shape

@@ -161,7 +161,7 @@ class Layout:
     def is_light(self) -> bool:
         """Whether XLA suits it: its layers are dense, and no branch takes a changing number of rows."""
         layers = [layer for stack in self.stacks().values() for layer in stack.layers]
-        return not self.is_branched and all(layer._is_light for layer in layers)
+        return not self.is_branched and all(layer.is_light for layer in layers)
 
     @property
     def trainable_weights(self) -> int:
@@ -195,14 +195,16 @@ def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space],
         image = space.kind == "image"
         convolves = image and min(space.shape[:2]) >= _SMALLEST_PICTURE_SIDE
         shape = (len(space.names),) if space.kind == "category" else space.shape or (1,)
-        embedders[name] = embedder._stack(
+        embedders[name] = embedder.layer_stack(
             shape, [Conv2d(32, 8, 4), Conv2d(64, 4, 2), Conv2d(64, 3, 1)] if convolves else [Dense(256)]
         )
         scales[name] = embedder.input_rescaling or (255.0 if image and space.dtype == "uint8" else 1.0)
     own = {name for agent in task.agents for name in task.own_observations(agent, embedders)}
     if not (shared := [name for name in embedders if name not in own]):
         raise network.error("input_embedders_parameters", "nothing feeds the shared encoder. Add one for 'state'.")
-    middleware = network.middleware_parameters._stack((sum(embedders[name].size for name in shared),), [Dense(512)])
+    middleware = network.middleware_parameters.layer_stack(
+        (sum(embedders[name].size for name in shared),), [Dense(512)]
+    )
     layout = Layout(
         {**labels, **task.observations, ACTION: task.actions}, scales, embedders, middleware, shared, command
     )
@@ -226,9 +228,9 @@ def _grouped(network: NetworkParameters) -> dict[str, list[Head]]:
     """By name, each head's branches. The heads of one kind that give the action are the branches of one."""
     groups: dict[str, list[Head]] = {}
     # Speed heads come last, as they do in stored checkpoints.
-    for declared in sorted(network._heads(), key=lambda head: head._group == SpeedHeadParameters._group):
-        for head in declared._parts():
-            kind = head._name
+    for declared in sorted(network.built_heads(), key=lambda head: head.block_group == SpeedHeadParameters.block_group):
+        for head in declared.built_parts():
+            kind = head.block_name
             names = itertools.chain([kind], (f"{kind} {number}" for number in itertools.count(1)))
             name = kind if head.acts else next(name for name in names if name not in groups)
             groups.setdefault(name, []).extend([head] * head.num_output_head_copies)
@@ -247,7 +249,7 @@ def _head_layouts(name: str, heads: list[Head], layout: Layout, task: Task) -> I
     commands = len(layout.spaces[layout.command].names) if layout.command else 1
     if len(heads) not in (1, commands):
         remedy = f"Declare {commands}, one per command, or 1 for them all." if layout.command else "Keep one."
-        kind = "regression heads" if head._group == "branches" else "of this head"
+        kind = "regression heads" if head.block_group == "branches" else "of this head"
         raise head.error("num_output_head_copies", f"there are {len(heads)} {kind}. {remedy}")
     for target in head.targets().values():
         if target.field not in layout.spaces:
@@ -268,7 +270,7 @@ def _head_layouts(name: str, heads: list[Head], layout: Layout, task: Task) -> I
     for member, (actions, own, agent) in members.items():
         spaces, sources = layout.spaces | {ACTION: actions}, [*head.sources(), *own]
         # Checkpoints number the blocks of a driver's heads even where there is one.
-        numbered = len(heads) > 1 or (head._group != Head._group and member == head._block_name)
+        numbered = len(heads) > 1 or (head.block_group != Head.block_group and member == head.default_block_name)
         features = sum(blocks[source].size for source in sources)
         for target in head.targets().values():
             _check_origin(head, target, spaces, layout.inputs)
@@ -300,7 +302,7 @@ def _head_stack(head: Head, features: int, spaces: dict[str, Space]) -> Stack:
     with explaining(head, "its size cannot be worked out"):
         outputs = operator.index(head.output_size(spaces))
         inputs = operator.index(head.input_size(features + operator.index(head.noise_size(spaces)), spaces))
-    hidden = head._stack((inputs,), [Dense(units) for units in head.default_units])
+    hidden = head.layer_stack((inputs,), [Dense(units) for units in head.default_units])
     linear = Stage(Dense(outputs), (outputs,), (hidden.size + 1) * outputs)
     return Stack(hidden.input_shape, [*hidden.stages, linear], head.activate)
 
@@ -308,7 +310,7 @@ def _head_stack(head: Head, features: int, spaces: dict[str, Space]) -> Stack:
 def _frozen_blocks(network: NetworkParameters, layout: Layout) -> frozenset[str]:
     groups = {name: [name] for name in (*layout.embedders, MIDDLEWARE)}
     for item in layout.heads.values():
-        groups.setdefault(item.head._group, []).extend(item.branches)
+        groups.setdefault(item.head.block_group, []).extend(item.branches)
     for name in network.frozen:
         if name not in groups:
             raise network.error("frozen", unknown_name("block", name, groups))

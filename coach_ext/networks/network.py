@@ -58,7 +58,7 @@ class Network:
                 if has_trunks and name in layout.embedders and stack.trunk:
                     # A user's layer may mix in float32 constants, or call an operation that has no such kernel.
                     is_faster = has_fast_bfloat16() and not any(
-                        is_users(leaf) for layer in stack.trunk for leaf in layer._leaves()
+                        is_users(leaf) for layer in stack.trunk for leaf in layer.leaf_layers()
                     )
                     self._trunks[name] = Trunk(stack, is_faster if bfloat16 is None else bfloat16)
                 self.blocks[name] = self._trunks[name].block if name in self._trunks else stack.build()
@@ -113,7 +113,7 @@ class Network:
         """The keys of the batch that `fit_statistics` takes."""
         targets = [self.layout.heads[name].head.targets()[key] for name, key in self._normalisers if key]
         origins = {target.relative_to[0] for target in targets if target.relative_to}
-        return {*self.layout.normalised, *origins, *(target._key for target in targets)}
+        return {*self.layout.normalised, *origins, *(target.batch_key for target in targets)}
 
     def fit_statistics(self, batch: Batch) -> None:
         for (name, key), normaliser in self._normalisers.items():
@@ -126,7 +126,7 @@ class Network:
             values, normaliser = _target(batch, item, key), self._normalisers.get((name, key))
             found[key] = normaliser.apply(values) if normaliser else values
             if target.steps != 0:
-                found[key + MASK] = batch[target._key + MASK]
+                found[key + MASK] = batch[target.batch_key + MASK]
         return found
 
     def _restored(self, values: Tensor, batch: Tensors, name: str, key: str) -> Tensor:
@@ -173,10 +173,10 @@ class Network:
     def _state_after_past(self, batch: Tensors, training: bool) -> Tensor:
         """It begins at 0, and stays so up to the episode's first frame."""
         past, parts = self.layout.past, []
-        mask = batch[next(iter(past.values()))._key + MASK]
+        mask = batch[next(iter(past.values())).batch_key + MASK]
         for name, target in past.items():
             frames = self._embedded(
-                name, tf.reshape(batch[target._key], (-1, *self.layout.spaces[name].shape)), training
+                name, tf.reshape(batch[target.batch_key], (-1, *self.layout.spaces[name].shape)), training
             )
             parts.append(tf.reshape(frames, (-1, mask.shape[1], frames.shape[1])))
         state = tf.zeros((tf.shape(mask)[0], self.layout.recurrent_size))
@@ -285,7 +285,7 @@ def _origin(batch: Tensors, target: Target) -> Tensor:
 def _target(batch: Tensors, item: HeadLayout, key: str) -> Tensor:
     """Before it is normalised."""
     target = item.head.targets()[key]
-    values = batch[target._key]
+    values = batch[target.batch_key]
     if item.agent and target.field == ACTION:
         columns = item.agent[1]
         values = values[..., columns if item.spaces[ACTION].shape else columns.start]

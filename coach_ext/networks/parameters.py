@@ -5,8 +5,10 @@ from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
 from typing import Any
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, Rate, Size
+from coach_ext.core.annotations import NonNegative, Positive, Rate, Size
+from coach_ext.core.declared import Declared
 from coach_ext.core.experiment import Experiment
+from coach_ext.core.internal import internal
 from coach_ext.core.schedules import Schedule
 from coach_ext.networks.heads.base import Head
 from coach_ext.networks.heads.regression import RegressionHeadParameters
@@ -93,16 +95,18 @@ class NetworkParameters(Declared):
     weight_decay: NonNegative = 0.0
     weight_averaging: Rate = 0.0
 
-    def _heads(self) -> list[Head]:
+    @internal
+    def built_heads(self) -> list[Head]:
         """The heads as they are built."""
         return list(self.heads_parameters)
 
-    def _resolved(self) -> "NetworkParameters":
+    @internal
+    def in_own_fields(self) -> "NetworkParameters":
         """The same network in this class's own fields, whatever a subclass has added to spell it."""
         fields: dict[str, Any] = {name: getattr(self, name) for name in NetworkParameters.field_names()}
         if isinstance(self.initial_policy, Experiment):
             fields["initial_policy"] = "a preset"
-        return replace(NetworkParameters(**fields), heads_parameters=self._heads())
+        return replace(NetworkParameters(**fields), heads_parameters=self.built_heads())
 
     def check(self) -> None:
         if not self.input_embedders_parameters:

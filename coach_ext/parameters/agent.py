@@ -5,10 +5,12 @@ from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
 
-from coach_ext.core.declared import Declared, NonNegative, Positive, PositiveCount, Range, Rate, Share
+from coach_ext.core.annotations import NonNegative, Positive, PositiveCount, Range, Rate, Share
+from coach_ext.core.declared import Declared
 from coach_ext.core.driving_spaces import CAMERA, SIDE_CAMERAS
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.experiment import Experiment
+from coach_ext.core.internal import internal
 from coach_ext.core.schedules import (
     ConstantSchedule,
     EnvironmentEpisodes,
@@ -38,7 +40,7 @@ class AdditiveNoiseParameters(Declared):
         noise_as_percentage_from_action_space: Whether the deviations are shares of each action's range, or absolute.
     """
 
-    _schedule_units: ClassVar[dict[str, type]] = {"noise_schedule": EnvironmentSteps}
+    schedule_units: ClassVar[dict[str, type]] = {"noise_schedule": EnvironmentSteps}
 
     _: KW_ONLY
     noise_schedule: Schedule = field(default_factory=lambda: ConstantSchedule(0.1))
@@ -138,9 +140,9 @@ class AgentParameters(Declared):
     #: The heads that its network may have.
     head_kinds: ClassVar[tuple[type[Head], ...]] = (Head,)
     #: The `Agent` that registered for these parameters.
-    _agent_class: ClassVar[Any] = None
+    registered_agent: ClassVar[Any] = None
     #: Whether it takes its dataset for a recording of driving.
-    _drives: ClassVar[bool] = False
+    learns_driving: ClassVar[bool] = False
 
     _: KW_ONLY
     algorithm: AlgorithmParameters = field(default_factory=AlgorithmParameters)
@@ -148,41 +150,44 @@ class AgentParameters(Declared):
     action_filters: Sequence[ActionFilter] = field(default_factory=list)
 
     @property
-    def _network(self) -> NetworkParameters | None:
+    def main_network(self) -> NetworkParameters | None:
         return None
 
     @property
-    def _datasets(self) -> DatasetParameters | None:
+    def dataset_parameters(self) -> DatasetParameters | None:
         return None
 
     @property
-    def _compression(self) -> Compression | None:
-        if not (memory := self._datasets) or not memory.compression:
+    def dataset_compression(self) -> Compression | None:
+        if not (memory := self.dataset_parameters) or not memory.compression:
             return None
         return Compression(memory.jpeg_quality if memory.compression == "jpeg" else None)
 
     @property
-    def _demonstrations(self) -> DemonstrationSettings:
+    def demonstration_settings(self) -> DemonstrationSettings:
         return DemonstrationSettings()
 
     @property
-    def _rounds(self) -> "RoundParameters | None":
+    def round_parameters(self) -> "RoundParameters | None":
         return None
 
     @property
-    def _learns_by_acting(self) -> bool:
+    def learns_by_acting(self) -> bool:
         """Whether episodes of its own have a say in its weights."""
         return True
 
-    def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+    @internal
+    def default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
         """The chains of observations for which the preset has none."""
         return {}
 
-    def _command(self, observations: dict[str, Space]) -> str | None:
+    @internal
+    def branching_observation(self, observations: dict[str, Space]) -> str | None:
         """The observation that picks a branch, if it names one."""
         return None
 
-    def _forget_level(self) -> None:
+    @internal
+    def forget_level(self) -> None:
         """Drop what belongs to the level that the preset was written for."""
 
 
@@ -202,7 +207,7 @@ class NetworkAgentParameters(AgentParameters):
     network_wrappers: dict[str, NetworkParameters] = field(default_factory=lambda: {"main": NetworkParameters()})
 
     @property
-    def _network(self) -> NetworkParameters:
+    def main_network(self) -> NetworkParameters:
         return self.network_wrappers["main"]
 
     def check(self) -> None:
@@ -233,7 +238,7 @@ class RoundParameters(Declared):
             policy's in that frame, summed over the actions, and at most 1.
     """
 
-    _schedule_units: ClassVar[dict[str, type]] = {"expert_share": Rounds}
+    schedule_units: ClassVar[dict[str, type]] = {"expert_share": Rounds}
 
     _: KW_ONLY
     steps_between_rounds: TrainingSteps = field(default_factory=lambda: TrainingSteps(500))
@@ -242,7 +247,7 @@ class RoundParameters(Declared):
     error_weight: NonNegative = 0.0
 
     @property
-    def _rounds(self) -> "RoundParameters | None":
+    def round_parameters(self) -> "RoundParameters | None":
         return self
 
     def check(self) -> None:
@@ -255,12 +260,12 @@ class ImitationParameters(NetworkAgentParameters):
     """The base of the agents that imitate. It has the fields of `NetworkAgentParameters`; a subclass adds `memory`."""
 
     @property
-    def _datasets(self) -> DatasetParameters:
+    def dataset_parameters(self) -> DatasetParameters:
         return cast(DatasetParameters, vars(self)["memory"])
 
     @property
-    def _learns_by_acting(self) -> bool:
-        return self._rounds is not None
+    def learns_by_acting(self) -> bool:
+        return self.round_parameters is not None
 
 
 class CILAgentParameters(ImitationParameters):
@@ -278,7 +283,7 @@ class CILAgentParameters(ImitationParameters):
             episodes in an environment, the policy with the fewest interventions is then the best.
     """
 
-    _drives = True
+    learns_driving = True
 
     _: KW_ONLY
     memory: MemoryParameters = field(default_factory=MemoryParameters)
@@ -288,11 +293,11 @@ class CILAgentParameters(ImitationParameters):
     view_augmentation: ViewAugmentation | None = None
     replay_validation: bool = False
 
-    def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+    def default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
         forward = self.input_filter.observation_filters.get(CAMERA, {})
         return dict.fromkeys(SIDE_CAMERAS if self.memory.side_camera_share else (), forward)
 
-    def _command(self, observations: dict[str, Space]) -> str:
+    def branching_observation(self, observations: dict[str, Space]) -> str:
         key, names = (
             self.memory.state_key_with_the_class_index,
             [name for name, space in observations.items() if space.kind == "category"],
@@ -346,10 +351,10 @@ class BCAgentParameters(ImitationParameters):
     demonstration_noise: Share = 0.0
 
     @property
-    def _demonstrations(self) -> DemonstrationSettings:
+    def demonstration_settings(self) -> DemonstrationSettings:
         return DemonstrationSettings(self.expert, self.demonstration_frames, self.demonstration_noise)
 
-    def _forget_level(self) -> None:
+    def forget_level(self) -> None:
         self.expert = self.expert if isinstance(self.expert, Experiment) else None
 
 

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from coach_ext.core.declared import Declared, Few, NonNegative, Positive, PositiveCount, Rows, Share, Size
+from coach_ext.core.annotations import Few, NonNegative, Positive, PositiveCount, Rows, Share, Size
+from coach_ext.core.declared import Declared
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, Schedule
 from coach_ext.networks.heads.policy import SACPolicyHeadParameters
@@ -113,14 +114,14 @@ class GAILAgentParameters(SACAgentParameters):
     reward: Literal["logit", "positive", "negative"] = "logit"
 
     @property
-    def _datasets(self) -> DatasetParameters:
+    def dataset_parameters(self) -> DatasetParameters:
         return self.demonstrations
 
     @property
-    def _demonstrations(self) -> DemonstrationSettings:
+    def demonstration_settings(self) -> DemonstrationSettings:
         return DemonstrationSettings(self.expert, self.demonstration_frames)
 
-    def _forget_level(self) -> None:
+    def forget_level(self) -> None:
         self.expert = self.expert if isinstance(self.expert, Experiment) else None
 
     def check(self) -> None:
@@ -190,7 +191,7 @@ class MBPOAgentParameters(SACAgentParameters):
     steps_between_fits: EnvironmentSteps = field(default_factory=lambda: EnvironmentSteps(250))
     rollouts_per_fit: Rows = 100_000
     rollout_length: PositiveCount | Schedule = 1
-    _schedule_units: ClassVar[dict[str, type]] = {"rollout_length": EnvironmentSteps}
+    schedule_units: ClassVar[dict[str, type]] = {"rollout_length": EnvironmentSteps}
     retained_fits: PositiveCount = 4
     real_share: Share = 0.05
     terminates: Callable[[np.ndarray], np.ndarray] | None = None

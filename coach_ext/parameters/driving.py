@@ -6,30 +6,21 @@ from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+from coach_ext.core.annotations import Count, Few, NonNegative, Pixels, Positive, PositiveCount, Range, Share
 from coach_ext.core.camera import Camera
-from coach_ext.core.declared import (
-    Count,
-    Declared,
-    Few,
-    NonNegative,
-    Pixels,
-    Positive,
-    PositiveCount,
-    Range,
-    Share,
-    is_overridden,
-)
+from coach_ext.core.declared import Declared, is_overridden
 from coach_ext.core.driving_spaces import (
     ACTION,
     COMMAND,
     LABELS,
     MEASUREMENTS,
-    PUPIL_ACTION,
+    STUDENT_ACTION,
     TARGET_POINT,
     CameraTypes,
     camera_space,
 )
 from coach_ext.core.errors import unknown_name
+from coach_ext.core.internal import internal
 from coach_ext.core.spaces import EPISODE_START, SLOT, Space
 from coach_ext.parameters.tasks import EnvironmentParameters
 
@@ -38,7 +29,7 @@ Backend = Literal["builtin", "carla08", "carla09"]
 Port = Annotated[int, Range("1 to 65533", 1, 65533)]
 TRAINING_WEATHERS = (1, 3, 6, 8)
 ALL_WEATHERS = tuple(range(15))
-_NOT_CAMERAS = {MEASUREMENTS, COMMAND, TARGET_POINT, ACTION, PUPIL_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
+_NOT_CAMERAS = {MEASUREMENTS, COMMAND, TARGET_POINT, ACTION, STUDENT_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
 #: A start spot's index, or (x, y, yaw in degrees) in CARLA's coordinates.
 Place = Count | tuple[float, float, float]
 
@@ -261,7 +252,7 @@ class RecordingParameters(Declared):
     scenarios_per_km: Annotated[float, Range("from 0 to 100", 0, 100)] = 0.0
     any_weather: bool = False
 
-    def _unused_fields(self) -> dict[str, str]:
+    def unused_fields(self) -> dict[str, str]:
         unused = {}
         if self.any_weather:
             unused["weathers"] = "any_weather takes their place. Leave one of the two out."
@@ -271,7 +262,8 @@ class RecordingParameters(Declared):
             unused["crossing_factor"] = "there are no pedestrians. Set max_walkers, or leave this out."
         return unused
 
-    def _without_noise(self) -> Self:
+    @internal
+    def without_noise(self) -> Self:
         """Return a copy in which neither the steering nor the pedals are disturbed."""
         return dataclasses.replace(self, steering_noise_share=0.0, pedal_noise_share=0.0, straight_on_share=0.0)
 
@@ -330,10 +322,11 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     lane_change_commands: bool = False
 
     @property
-    def _has_servers(self) -> bool:
+    def has_servers(self) -> bool:
         return self.backend != "builtin"
 
-    def _choose_level(self, level: str) -> bool:
+    @internal
+    def move_to_level(self, level: str) -> bool:
         self.level, suite = level, self.experiment_suite
         if suite and suite.name in OFFICIAL_SUITES:
             suite.town = level
@@ -344,17 +337,17 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         self.recording.towns = None
         return False
 
-    def _unused_fields(self) -> dict[str, str]:
-        unused = () if self._has_servers else ("host", "port", "num_servers", "server_timeout_s")
+    def unused_fields(self) -> dict[str, str]:
+        unused = () if self.has_servers else ("host", "port", "num_servers", "server_timeout_s")
         sizes = ("camera_height", "camera_width") if isinstance(self.cameras, dict) else ()
         return dict.fromkeys(unused, "the built-in simulator has no server. Add --backend carla08 or carla09.") | (
             dict.fromkeys(sizes, "each Camera has a size of its own. Set its height and width.")
         )
 
     @property
-    def _camera_spaces(self) -> dict[str, Space]:
+    def camera_spaces(self) -> dict[str, Space]:
         if isinstance(self.cameras, dict):
-            return {str(name): camera._space for name, camera in self.cameras.items()}
+            return {str(name): camera.space for name, camera in self.cameras.items()}
         return {str(name): camera_space(name, self.camera_height, self.camera_width) for name in self.cameras}
 
     def check(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from coach_ext.core.declared import Few, Positive, PositiveCount, Size
+from coach_ext.core.annotations import Few, Positive, PositiveCount, Size
 from coach_ext.core.schedules import Schedule
 from coach_ext.networks.heads.policy import PolicyHeadParameters
 from coach_ext.networks.parameters import NetworkParameters, task_network

@@ -24,7 +24,7 @@ class _Decay(NamedTuple):
     @property
     def unit(self) -> type:
         """What the schedule counts."""
-        return self.holder._schedule_units.get(self.field, TrainingSteps)
+        return self.holder.schedule_units.get(self.field, TrainingSteps)
 
     def set_length(self, steps: int | None) -> None:
         setattr(self.holder, self.field, dataclasses.replace(self.schedule, decay_steps=steps))
@@ -44,9 +44,9 @@ def run_length(agent: AgentParameters, length: Duration, unit: type) -> int | No
         return length.num_steps
     if unit is Rounds:
         training_steps = run_length(agent, length, TrainingSteps)
-        if training_steps is None or not agent._rounds:
+        if training_steps is None or not agent.round_parameters:
             return None
-        return max(training_steps - 1, 0) // agent._rounds.steps_between_rounds.num_steps
+        return max(training_steps - 1, 0) // agent.round_parameters.steps_between_rounds.num_steps
     played = agent.algorithm.num_consecutive_playing_steps
     if not isinstance(played, EnvironmentSteps) or not played.num_steps:
         return None

@@ -2,7 +2,8 @@
 
 from dataclasses import KW_ONLY, field
 
-from coach_ext.core.declared import Declared, PositiveCount
+from coach_ext.core.annotations import PositiveCount
+from coach_ext.core.declared import Declared
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 
 Duration = TrainingSteps | EnvironmentSteps | EnvironmentEpisodes
@@ -34,7 +35,7 @@ class ScheduleParameters(Declared):
     stop_at_reward: float | None = None
 
     @property
-    def _chooses_by_evaluation(self) -> bool:
+    def chooses_by_evaluation(self) -> bool:
         """Whether there may be several evaluations, among whose policies the best is chosen."""
         period, length = self.steps_between_evaluation_periods, self.improve_steps
         if period is None or not self.evaluation_steps.num_steps:
@@ -65,6 +66,6 @@ class PresetValidationParameters(Declared):
     test_episodes: PositiveCount = 20
     max_episodes_to_achieve_reward: PositiveCount | None = None
 
-    def _unused_fields(self) -> dict[str, str]:
+    def unused_fields(self) -> dict[str, str]:
         unused = ("test_episodes", "max_episodes_to_achieve_reward") if self.min_reward_threshold is None else ()
         return dict.fromkeys(unused, "there is no reward to reach. Set min_reward_threshold.")

@@ -5,7 +5,9 @@ import re
 from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, Literal
 
-from coach_ext.core.declared import Count, Declared, Few, PositiveCount
+from coach_ext.core.annotations import Count, Few, PositiveCount
+from coach_ext.core.declared import Declared
+from coach_ext.core.internal import internal
 from coach_ext.data.transitions import OBSERVATION
 from coach_ext.filters.observation import (
     ImageObservationSpace,
@@ -22,15 +24,17 @@ class EnvironmentParameters(Declared, abc.ABC):
     """The base of all environments' parameters."""
 
     @property
-    def _has_servers(self) -> bool:
+    def has_servers(self) -> bool:
         return False
 
-    def _is_at(self, level: str) -> bool:
+    @internal
+    def is_at_level(self, level: str) -> bool:
         """Whether this key of `level_presets` names the present level."""
         return False
 
     @abc.abstractmethod
-    def _choose_level(self, level: str) -> bool:
+    @internal
+    def move_to_level(self, level: str) -> bool:
         """As -lvl does. Says whether that is another task, in which the preset's targets do not hold."""
 
 
@@ -48,7 +52,7 @@ class GymEnvironmentParameters(EnvironmentParameters):
             of them, as PushT's papers report. A teacher still learns from each step's.
     """
 
-    _ends_by_itself: ClassVar[bool] = False
+    ends_by_itself: ClassVar[bool] = False
 
     level: str | None = None
     _: KW_ONLY
@@ -58,7 +62,8 @@ class GymEnvironmentParameters(EnvironmentParameters):
     num_envs: Few = 1
     episode_score: Literal["sum", "highest"] = "sum"
 
-    def _full_name(self, level: str) -> str:
+    @internal
+    def full_level_name(self, level: str) -> str:
         """Return the level that a short name stands for.
 
         Args:
@@ -66,22 +71,24 @@ class GymEnvironmentParameters(EnvironmentParameters):
         """
         return self.levels.get(level.lower(), level)
 
-    def _key_of(self, level: str) -> str:
+    @internal
+    def level_key(self, level: str) -> str:
         """Return a text that is the same for all names of one level.
 
         Args:
             level: A level's short or full name.
         """
-        return self._full_name(level)
+        return self.full_level_name(level)
 
-    def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+    @internal
+    def default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
         return {}
 
-    def _is_at(self, level: str) -> bool:
-        return isinstance(self.level, str) and self._key_of(level) == self._key_of(self.level)
+    def is_at_level(self, level: str) -> bool:
+        return isinstance(self.level, str) and self.level_key(level) == self.level_key(self.level)
 
-    def _choose_level(self, level: str) -> bool:
-        is_other, self.level = bool(self.level) and not self._is_at(level), level
+    def move_to_level(self, level: str) -> bool:
+        is_other, self.level = bool(self.level) and not self.is_at_level(level), level
         return is_other
 
 
@@ -100,7 +107,7 @@ class AtariEnvironmentParameters(GymEnvironmentParameters):
         life_loss_terminates: Whether a teacher learns as if a lost life ended the episode. Scores cover all lives.
     """
 
-    _ends_by_itself = True
+    ends_by_itself = True
 
     _: KW_ONLY
     observation_type: Literal["rgb", "ram"] = "rgb"
@@ -109,7 +116,7 @@ class AtariEnvironmentParameters(GymEnvironmentParameters):
     clip_rewards: bool = True
     life_loss_terminates: bool = True
 
-    def _default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+    def default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
         chain = {
             "rescaling": ObservationRescaleToSizeFilter(ImageObservationSpace((84, 84, 3))),
             "to_grayscale": ObservationRGBToYFilter(),
@@ -117,13 +124,13 @@ class AtariEnvironmentParameters(GymEnvironmentParameters):
         }
         return {OBSERVATION: chain} if self.observation_type == "rgb" else {}
 
-    def _key_of(self, level: str) -> str:
+    def level_key(self, level: str) -> str:
         """Return the game's name in lower case, without underscores, prefix or version.
 
         Args:
             level: A key of `levels`, a game's name, or any of its ids.
         """
-        found = ATARI_ID.fullmatch(self._full_name(level))
+        found = ATARI_ID.fullmatch(self.full_level_name(level))
         assert found
         return found["game"].replace("_", "").lower()
 
@@ -134,4 +141,4 @@ class PettingZooEnvironmentParameters(GymEnvironmentParameters):
     It has the fields of `GymEnvironmentParameters`. `level` is a module with `parallel_env`, or `module:function`.
     """
 
-    _ends_by_itself = True
+    ends_by_itself = True

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar
 
-from coach_ext.core.declared import Declared, Few, NonNegative, Positive, PositiveCount, Rows, Share
+from coach_ext.core.annotations import Few, NonNegative, Positive, PositiveCount, Rows, Share
+from coach_ext.core.declared import Declared
 from coach_ext.core.schedules import (
     ConstantSchedule,
     EnvironmentEpisodes,
@@ -32,7 +33,7 @@ class EGreedyParameters(Declared):
         evaluation_epsilon: Epsilon in evaluations.
     """
 
-    _schedule_units: ClassVar[dict[str, type]] = {"epsilon_schedule": EnvironmentSteps}
+    schedule_units: ClassVar[dict[str, type]] = {"epsilon_schedule": EnvironmentSteps}
 
     _: KW_ONLY
     epsilon_schedule: Schedule = field(default_factory=lambda: LinearSchedule(1.0, 0.1, 1_000_000))

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from coach_ext.core.declared import Declared, PositiveCount
+from coach_ext.core.annotations import PositiveCount
+from coach_ext.core.declared import Declared
+from coach_ext.core.internal import internal
 from coach_ext.core.schedules import RunPhase
 
 
@@ -30,7 +32,8 @@ class VideoDumpFilter(Declared, abc.ABC):
     """An episode is saved as video if every filter passes it. A filter sees only what those before it passed."""
 
     @abc.abstractmethod
-    def _passes(self, candidate: VideoCandidate) -> bool:
+    @internal
+    def lets_through(self, candidate: VideoCandidate) -> bool:
         """Say whether the episode may be saved as video.
 
         Args:
@@ -47,7 +50,7 @@ class SelectedPhaseOnlyDumpFilter(VideoDumpFilter):
 
     run_phases: RunPhase | Sequence[RunPhase]
 
-    def _passes(self, candidate: VideoCandidate) -> bool:
+    def lets_through(self, candidate: VideoCandidate) -> bool:
         """Say whether the episode was played in one of `run_phases`.
 
         Args:
@@ -59,7 +62,7 @@ class SelectedPhaseOnlyDumpFilter(VideoDumpFilter):
 class MaxDumpFilter(VideoDumpFilter):
     """Lets an episode be saved as video if its reward is a new best among those that reach this filter."""
 
-    def _passes(self, candidate: VideoCandidate) -> bool:
+    def lets_through(self, candidate: VideoCandidate) -> bool:
         """Say whether the episode's reward is a new best.
 
         Args:
@@ -77,7 +80,7 @@ class EveryNEpisodesDumpFilter(VideoDumpFilter):
 
     num_episodes_between_dumps: PositiveCount
 
-    def _passes(self, candidate: VideoCandidate) -> bool:
+    def lets_through(self, candidate: VideoCandidate) -> bool:
         """Say whether the episode's number is a multiple of `num_episodes_between_dumps`.
 
         Args:

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from coach_ext.core.declared import Count, Pixels, Positive
+from coach_ext.core.annotations import Count, Pixels, Positive, parse_as
 from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, POSE
 from coach_ext.core.errors import InputError
-from coach_ext.core.stored import require, require_shape
+from coach_ext.core.stored import require
 from coach_ext.data.dataset import Store
 
 #: A rate that is measured from time stamps wavers by a few percent.
@@ -123,11 +123,6 @@ class History:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
         """Raises ValueError or TypeError for what is no history."""
-        require_shape(content, History, "history")
-        fields = dict(content)
-        if "places" in content:
-            fields["places"] = Places(**content["places"])
-        fields["splits"] = [Split(**split) for split in content.get("splits", [])]
-        history = cls(**fields)
+        history: Self = parse_as(cls, content, "history")
         require(all(len(size) == 2 for size in history.recorded_sizes.values()), "a size is not a height and a width")
         return history

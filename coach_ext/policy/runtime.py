@@ -101,7 +101,8 @@ class PolicyActor:
         self._spec, self._network = spec, network
         self._reader = functools.lru_cache(32)(lambda name, source: spec.pipelines[name].reader(source))
         self._usual_readers = {
-            name: item.reader(item.entry if spec.takes_entries else item.raw) for name, item in spec.pipelines.items()
+            name: item.reader(item.stored if spec.takes_stored_observations else item.raw)
+            for name, item in spec.pipelines.items()
         }
         self._histories = {name: _History(pipeline.lags) for name, pipeline in spec.pipelines.items()}
         self._states = np.zeros((0, spec.state_ends[-1]), np.float32)

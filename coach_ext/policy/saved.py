@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from coach_ext.core import console
 from coach_ext.core.arrays import open_zip, read_whole
@@ -34,7 +35,14 @@ CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = foreign.CHECKPOINT_FOLDER, "best.ckpt"
 PRETRAINED, PRETRAINED_FILE = "pretrained", Path(__file__).with_name("pretrained.ckpt")
 _FORMAT = Format("policy", 3)
 #: A run's outcome, which says whether its folder may stand for a trained policy.
-RESULT_NAME, RESULT_FORMAT = "result.json", Format("result", 3, {"status": str})
+
+
+class _StoredResult(TypedDict):
+    status: str
+
+
+RESULT_NAME = "result.json"
+RESULT_FORMAT = Format("result", 3, _StoredResult)
 _SPEC_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
 USE_ANOTHER = "Restore it from a copy, or use another checkpoint of coach-ext."
 #: For a policy that does not say.
@@ -55,7 +63,7 @@ class Policy:
     """
 
     def __init__(self, saved: "SavedPolicy") -> None:
-        self._saved, self._spec, self._actor, self._has_warned = saved, saved.spec, saved.actor(), False
+        self.saved_policy, self._spec, self._actor, self._has_warned = saved, saved.spec, saved.actor(), False
         self._under_way: set[int] = set()
 
     def reset(self) -> None:
@@ -123,7 +131,7 @@ class Policy:
     def _image_space(self, name: str, image: np.ndarray) -> Space:
         """An array does not say what it shows, so its shape must: exactly if it can, or else by its proportions."""
         pipeline = self._spec.pipelines[name]
-        known = [pipeline.raw, self._spec.data_spaces.get(name, pipeline.entry), pipeline.entry]
+        known = [pipeline.raw, self._spec.data_spaces.get(name, pipeline.stored), pipeline.stored]
         known += pipeline.stages[: pipeline.stages.index(pipeline.frame) + 1]
         known = [space for space in known if (space.shape[2:], space.dtype) == (image.shape[2:], image.dtype)]
         fits = [space for space in known if space.shape == image.shape] + [
@@ -135,7 +143,7 @@ class Policy:
         if not fits or not image.size:
             raise InputError(
                 f"{name!r} is {image.shape} {image.dtype}. Give a whole frame like {pipeline.raw}, "
-                f"or a cropped one like {pipeline.entry}."
+                f"or a cropped one like {pipeline.stored}."
             )
         return dataclasses.replace(fits[0], shape=image.shape)
 

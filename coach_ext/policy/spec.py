@@ -4,16 +4,18 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NotRequired, Self
 
 import numpy as np
+from typing_extensions import TypedDict
 
-from coach_ext.core.declared import Count, Declared, is_users
+from coach_ext.core.annotations import Count, parse_as
+from coach_ext.core.declared import Declared, is_users
 from coach_ext.core.driving_spaces import ACTION, COMMAND
 from coach_ext.core.own_classes import StoredIn
 from coach_ext.core.plain import from_json, to_json
 from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
-from coach_ext.core.stored import require, require_shape, require_size
+from coach_ext.core.stored import require, require_size
 from coach_ext.data.task import Task
 from coach_ext.filters.action import ActionFilter, AntiStall, Limits, PedalFilter, has_pedals
 from coach_ext.filters.observation import ObservationFilter, ObservationStackingFilter
@@ -21,22 +23,29 @@ from coach_ext.filters.pipeline import Pipeline
 from coach_ext.policy.history import History
 
 _LONGEST_STACK_STEPS = 10_000
-_PART = {"class": str}
-_SHAPE = {
-    "pipelines": dict[str, Any],
-    "pedals": {"allow_braking": bool},
-    "data_spaces": dict[str, Any],
-    "data_origin": str,
-    "needs_command?": bool,
-    "action_filters?": [_PART],
-    "network_state_size?": Count,
-    "top_speed_mps?": float,
-}
+
+
+class _StoredPipeline(TypedDict):
+    raw: dict[str, object]
+    filters: dict[str, object]
+
+
+class _StoredPedals(TypedDict):
+    allow_braking: bool
+
+
+class _StoredSpec(TypedDict):
+    pipelines: dict[str, object]
+    pedals: _StoredPedals
+    data_spaces: dict[str, object]
+    data_origin: str
+    needs_command: NotRequired[bool]
+    network_state_size: NotRequired[Count]
+    top_speed_mps: NotRequired[float]
 
 
 def stored_pipeline(content: dict[str, Any], source: StoredIn | None) -> Pipeline:
-    require_shape(content, {"raw": Any, "filters": dict[str, Any]}, "a pipeline")
-    require_shape(list(content["filters"].values()), [_PART], "filters")
+    parse_as(_StoredPipeline, content, "a pipeline")
     (raw := Space.from_json(content["raw"])).require_consistent()
     filters = {name: from_json(step, ObservationFilter, source) for name, step in content["filters"].items()}
     for step in filters.values():
@@ -74,7 +83,7 @@ class PolicySpec:
     history: History = dataclasses.field(default_factory=History)
 
     @property
-    def takes_entries(self) -> bool:
+    def takes_stored_observations(self) -> bool:
         """Whether its environment delivers each pipeline's entry, as a driving backend does, or the raw observation."""
         return self.task is None
 
@@ -132,16 +141,14 @@ class PolicySpec:
     @classmethod
     def from_json(cls, content: dict[str, Any], source: StoredIn | None = None) -> Self:
         """Without a `source`, a user's parts must be defined already."""
-        require_shape(content, _SHAPE)
-        if content.get("anti_stall") is not None:
-            require_shape(content["anti_stall"], _PART, "anti_stall")
+        parse_as(_StoredSpec, content)
         spec = cls(
             {name: stored_pipeline(pipeline, source) for name, pipeline in content["pipelines"].items()},
             Space.from_json(content["actions"]),
             PedalFilter(**content["pedals"]),
             {name: Space.from_json(space) for name, space in content["data_spaces"].items()},
             content["data_origin"],
-            from_json(content.get("anti_stall"), AntiStall, source),
+            from_json(content.get("anti_stall"), AntiStall | None, source),
             content.get("needs_command", True),
             Task.from_json(content["task"]) if "task" in content else None,
             from_json(content.get("action_filters", []), list[ActionFilter], source),

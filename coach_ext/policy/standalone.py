@@ -68,7 +68,7 @@ def trace_policy(spec: PolicySpec, graph: Graph, network: NetworkFunction) -> tu
             values = _failing_outside(values, name, pipeline.raw)
         for step, space in zip(pipeline.filters.values(), pipeline.stages, strict=False):
             with _tracing(f"the filter {type(step).__name__}"):
-                values = step._traced(values, space)
+                values = step.apply_traceably(values, space)
         inputs[name] = values.astype(pipeline.output.dtype)
     with _tracing(f"the action filters ({', '.join(type(step).__name__ for step in spec.action_filters)})"):
         actions, next_state = cast(Any, decide(spec, network, inputs, state))

@@ -6,16 +6,18 @@ import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NotRequired, TypeVar
 
+from typing_extensions import TypedDict
+
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError
 from coach_ext.core.provenance import flattened
-from coach_ext.core.stored import reading, require_shape
+from coach_ext.core.stored import reading
 from coach_ext.driving.benchmark.folder import BenchmarkResult, benchmarks_in, missing_episodes, read_benchmark
 from coach_ext.graph.provenance import INCIDENTAL, WITHOUT_EFFECT, is_below
 from coach_ext.graph.run_folder import (
-    PARAMETERS_NAME,
     RESULT_NAME,
     TEST_FOLDER,
     read_parameters,
@@ -24,19 +26,29 @@ from coach_ext.graph.run_folder import (
 from coach_ext.report.sources import find_paths, is_run, read_results, short_names
 
 Item = TypeVar("Item")
-_RESULT = {
-    "status": str,
-    "backend_label": str,
-    "seed": int,
-    "training_steps": int,
-    "test_seed?": int,
-    "data?": [{"frames": int, "sha256": str}],
-    "policies?": dict[str, dict[str, str | int | None]],
-    "code_sha256?": str | None,
-    "environment_sha256?": str | None,
-    "changes?": list[str],
-    **{f"{name}?": float | None for name in ("test_reward", "best_evaluation_reward", "best_validation_error")},
-}
+
+
+class _LearntDataset(TypedDict):
+    frames: int
+    sha256: str
+
+
+class _ComparedResult(TypedDict):
+    status: str
+    backend_label: str
+    seed: int
+    training_steps: int
+    test_seed: NotRequired[int]
+    data: NotRequired[list[_LearntDataset]]
+    policies: NotRequired[dict[str, dict[str, str | int | None]]]
+    code_sha256: NotRequired[str | None]
+    environment_sha256: NotRequired[str | None]
+    changes: NotRequired[list[str]]
+    test_reward: NotRequired[float | None]
+    best_evaluation_reward: NotRequired[float | None]
+    best_validation_error: NotRequired[float | None]
+
+
 #: The paths of the policies that a run starts or learns from. Their digests stand for them.
 _POLICY_PATH = re.compile(r".*\.(initial_policy|expert)$")
 _DATA = "data"
@@ -110,10 +122,8 @@ def _age(run: Path) -> tuple[list[int], int]:
 
 def _read_run(folder: Path) -> Seed:
     with reading(folder / RESULT_NAME):
-        require_shape(result := result_in(folder), _RESULT)
+        result = parse_as(_ComparedResult, result_in(folder))
     declared = read_parameters(folder)
-    with reading(folder / PARAMETERS_NAME):
-        require_shape(declared, {f"{WITHOUT_EFFECT}?": list[str]})
     settings = _settings(declared, result)
     return Seed(folder, result["backend_label"], result, settings, without_effect=declared.get(WITHOUT_EFFECT, []))
 

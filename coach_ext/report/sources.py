@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, Diagnosis
 from coach_ext.core import console
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, STEP, VALIDATION_ERROR
-from coach_ext.core.stored import reading, require, require_shape
+from coach_ext.core.stored import reading, require
 from coach_ext.core.text_tables import read_numbers
 from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, benchmarks_in, read_benchmark
 from coach_ext.driving.benchmark.logs import read_log
@@ -22,13 +24,16 @@ from coach_ext.driving.benchmark.results_file import RESULTS_NAME, is_results_fi
 from coach_ext.graph.run_folder import CURVE_NAME, RESULT_NAME, TEST_FOLDER, result_in
 
 CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD)
-_SHOWN_RESULT = {
-    "status": str,
-    "training_steps": int,
-    "seconds": float,
-    "best_evaluation_reward": float | None,
-    "backend_label": str,
-}
+
+
+class _ShownResult(TypedDict):
+    status: str
+    training_steps: int
+    seconds: float
+    best_evaluation_reward: float | None
+    backend_label: str
+
+
 #: The ticks of an axis overflow near the largest float.
 _LARGEST_SIGNAL = 1e300
 _MARKERS = (INDEX_NAME, SUMMARY_NAME, METRICS_NAME)
@@ -111,7 +116,7 @@ def short_names(paths: Sequence[Path], fewest_parts: int = 2) -> list[str]:
 
 def _read_run(folder: Path, name: str) -> RunRecord:
     with reading(folder / RESULT_NAME):
-        require_shape(result := result_in(folder), _SHOWN_RESULT)
+        result = parse_as(_ShownResult, result_in(folder))
     with reading(folder / CURVE_NAME):
         require((folder / CURVE_NAME).is_file(), "there is no such file")
         curve = read_numbers(folder / CURVE_NAME, [STEP], CURVE_COLUMNS, blanks=True)

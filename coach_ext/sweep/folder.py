@@ -10,25 +10,37 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NotRequired, Self
 
+from typing_extensions import TypedDict
+
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.files import Format
-from coach_ext.core.stored import is_plain_name, reading, require, require_shape
+from coach_ext.core.stored import is_plain_name, reading, require
 from coach_ext.graph.run_folder import RESULT_NAME, result_in
 from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME
 from coach_ext.sweep.space import Point
 
 INDEX_NAME, REPORT_NAME = "sweep.json", "report.html"
 _FORMAT = Format("sweep", 1)
-_RANKED_RESULT = {
-    "status": str,
-    "backend_label": str,
-    "training_steps": int,
-    "best_score?": float | None,
-    "best_training_steps?": int | None,
-    "fresh_score?": float,
-}
+
+
+class _RankedResult(TypedDict):
+    status: str
+    backend_label: str
+    training_steps: int
+    best_score: NotRequired[float | None]
+    best_training_steps: NotRequired[int | None]
+    fresh_score: NotRequired[float]
+
+
+class _StoredSweep(TypedDict):
+    words: list[str]
+    working_folder: str
+    trials: list["Trial"]
+
+
 #: Hidden, so that a report of the sweep shows each trial once.
 _EARLIER_FOLDER = ".earlier"
 
@@ -66,8 +78,7 @@ class Sweep:
             raise InputError(f"{folder} has no {INDEX_NAME}. Give the folder that the sweep printed when it began.")
         content = _FORMAT.read(folder / INDEX_NAME)
         with reading(folder / INDEX_NAME):
-            require_shape(content, {"words": list[str], "working_folder": str, "trials": list[Trial]})
-            trials = [Trial(**item) for item in content["trials"]]
+            trials = parse_as(_StoredSweep, content)["trials"]
             for trial in trials:  # Resuming empties a trial's folder.
                 require(is_plain_name(trial.name), f"the trial {trial.name!r} is a path, not a name")
                 require(not (folder / trial.name).is_symlink(), f"the trial {trial.name!r} is a link")
@@ -79,7 +90,7 @@ class Sweep:
     def result(self, trial: Trial) -> dict[str, Any]:
         with reading(self.folder / trial.name / RESULT_NAME):
             if result := result_in(self.folder / trial.name):
-                require_shape(result, _RANKED_RESULT)
+                parse_as(_RankedResult, result)
         return result
 
 

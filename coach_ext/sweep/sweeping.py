@@ -72,7 +72,7 @@ def prepared(
             raise InputError(f"{trial.name} ({trial.overrides or 'the preset as it is'}): {error}") from None
     for plan in plans:
         find_start(plan, None)
-        agent_class(plan.agent)._find_inputs(plan)
+        agent_class(plan.agent).find_learning_sources(plan)
     return graphs
 
 

@@ -82,7 +82,7 @@ class TrialRun:
             checkpoint = read_checkpoint(find_checkpoint(self.folder, LAST_NAME))
             catch_up(_scores(checkpoint.curve, checkpoint.ranking))
             return
-        helped = self.extra_cpus and agent_class(self.graph.agent_params)._plays_itself
+        helped = self.extra_cpus and agent_class(self.graph.agent_params).plays_itself
         options = RunOptions(
             self.folder.parent, self.folder.name, self.seed, earlier,
             cluster=Cluster("auto", self.extra_cpus) if helped else None,

@@ -100,7 +100,7 @@ def test_a_resumed_run_has_its_critics_model_and_replay_and_writes_no_row_twice(
 def test_each_mujoco_levels_termination_is_the_environments_own(level):
     graph = coach.load_preset("Mujoco_MBPO", f"env_params.level={level!r}")
     parameters, terminates = graph.env_params, graph.agent_params.terminates or (lambda states: np.zeros(len(states)))
-    environment = gymnasium.make(parameters._full_name(level), **parameters.additional_simulator_parameters)
+    environment = gymnasium.make(parameters.full_level_name(level), **parameters.additional_simulator_parameters)
     environment.action_space.seed(0)
     environment.reset(seed=0)
     steps = []

@@ -75,7 +75,7 @@ def observations(graph, dataset):
     if not plan.spec.task:
         frames = coach.open_dataset(dataset)[::40]
         return frames, {
-            name: np.array([frame[name] for frame in frames], item.entry.dtype)
+            name: np.array([frame[name] for frame in frames], item.stored.dtype)
             for name, item in plan.spec.pipelines.items()
         }
     with plan.domain.open({}, None, 12, Path()) as copies:

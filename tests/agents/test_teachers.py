@@ -8,7 +8,7 @@ import pytest
 import coach_ext as coach
 from coach_ext.agents.rl.actor_critic import n_step_returns
 from coach_ext.agents.rl.tabular_q import Grid
-from coach_ext.data.replay import DISCOUNT, Experience
+from coach_ext.data.replay_buffer import DISCOUNT, Experience
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.manager import plan_of
 from coach_ext.networks.framework import keras, tf

@@ -56,7 +56,7 @@ def test_cameras_labels_and_what_is_absent():
     store = written(drive(measurements=None, high_level_command=None, **extras), camera=cameras)
     assert "measurements" not in store.fields
     assert store.fields["forward_camera"].view.field_of_view_deg == 90
-    assert store.fields["range"] == Camera(kind="depth", yaw_deg=180, height=6, width=8)._space
+    assert store.fields["range"] == Camera(kind="depth", yaw_deg=180, height=6, width=8).space
     assert (list(store.manifest.labels), store.fields["pose"]) == (["pose", "gear"], POSE_SPACE)
     frame = open_dataset("out")[2]
     assert (frame["gear"], frame["range"][0, 0, 0], frame["high_level_command"]) == (2, 2.5, 0)

@@ -33,7 +33,7 @@ def fields(path="out"):
 def test_each_camera_is_declared_and_another_does_not_resume():
     left = "left_camera: FOV=60, up=1.3, right=-0.25, yaw=-45"
     coach("convert", write_log(), "-o", "out", "--camera", TEXT, "--camera", left)
-    assert fields()["forward_camera"] == CAMERA._space
+    assert fields()["forward_camera"] == CAMERA.space
     view = fields()["left_camera"].view
     assert (view.field_of_view_deg, view.forward_m, view.right_m, view.pitch_deg, view.yaw_deg) == (
         60,
@@ -102,8 +102,8 @@ def test_a_declared_recording_trains_a_policy_that_drives_in_the_town(tmp_path, 
     convert(write_log(), "out", camera={"forward_camera": TEXT, "left_camera": TEXT + ",yaw=-45"})
     run, outcome = train(tmp_path / "runs", "out", SHORT, preset=preset)
     assert ("takes the dataset's camera" in outcome.output) == (preset == TINY_PRESET)
-    pipelines = coach_ext.load_policy(run)._saved.spec.pipelines
-    assert (pipelines["forward_camera"].raw, "pose" in pipelines) == (CAMERA._space, False)
+    pipelines = coach_ext.load_policy(run).saved_policy.spec.pipelines
+    assert (pipelines["forward_camera"].raw, "pose" in pipelines) == (CAMERA.space, False)
     Path("suite.py").write_text(f"import runpy\nsuite = runpy.run_path({TINY_PRESET!r})['suite']")
     coach("benchmark", run, "--suite", "suite.py", "-o", "scores")
 
@@ -129,7 +129,7 @@ def test_whole_frames_of_the_benchmarks_camera_are_cropped_as_the_preset_says():
     convert(write_log((120, 160)), "out", camera="corl2017")
     plan = planned()
     assert plan.pipelines["forward_camera"].raw == camera_space()
-    assert np.allclose(plan.pipelines["forward_camera"].entry.view.locate(corl2017_image_space().view), [0, 1, 0, 1])
+    assert np.allclose(plan.pipelines["forward_camera"].stored.view.locate(corl2017_image_space().view), [0, 1, 0, 1])
 
 
 def test_a_preset_with_its_own_camera_is_told_what_to_write():

@@ -180,7 +180,7 @@ def test_carla_garage(tmp_path):
     np.testing.assert_allclose(found["route_ahead"][5], np.outer(np.arange(2, 21, 2), [0.8, 0.6]), atol=1e-5)
     np.testing.assert_allclose([*found["pose"][5], *found["target_point"][5]], [5, 7, 0.5, 20, -4])
     camera = Camera(fov_deg=110, forward_m=-1.5, up_m=2, pitch_deg=0, height=8, width=32)
-    assert Store(Path("out")).fields["forward_camera"] == camera._space
+    assert Store(Path("out")).fields["forward_camera"] == camera.space
 
 
 @pytest.mark.parametrize(("infraction", "frames"), [("red_light", 4), ("min_speed_infractions", 8)])
@@ -225,7 +225,7 @@ def test_pictures_shrink_and_keep_their_camera(tmp_path, size, shape):
     write_picture(tmp_path / "data/Accident_Town03_Route0_Weather1/camera/rgb_front/00002.jpg", 40, (18, 32))
     coach("convert", "data", "-o", "out", "--resize", size, "--compress")
     space = Store(Path("out")).fields["forward_camera"]
-    assert (space.shape[:2], space.view.field_of_view_deg, bool(Camera._of(space))) == (shape, 70, size != "4x4")
+    assert (space.shape[:2], space.view.field_of_view_deg, bool(Camera.of_space(space))) == (shape, 70, size != "4x4")
     np.testing.assert_allclose(shades(columns()["forward_camera"]), 20 * np.arange(FRAMES))
 
 

@@ -37,7 +37,7 @@ def test_rendering_what_the_filters_keep_agrees_with_filtering_the_whole_frame(p
     scenes = [
         episode.scene for episode in itertools.islice(random_episodes(TOWN, RecordingParameters(), 0, "test"), 12)
     ]
-    direct = pictures(scenes, pipeline.entry).astype(float)
+    direct = pictures(scenes, pipeline.stored).astype(float)
     filtered = pipeline.reader(pipeline.raw)(pictures(scenes, pipeline.raw))
     error = np.abs(direct - filtered).mean()
     assert error < 0.02 * 255
@@ -81,7 +81,7 @@ def test_the_nearer_hides_the_farther(car_m, walker_m, label):
 
 
 def test_a_waiting_car_sees_its_light_even_in_the_quick_starts_picture():
-    entry = plan_of(load_preset("CARLA_CIL_Lite")).pipelines["forward_camera"].entry
+    entry = plan_of(load_preset("CARLA_CIL_Lite")).pipelines["forward_camera"].stored
     lanes = TOWN.lanes[TOWN.lanes["light"] >= 0]
     stops = lanes["first"] + lanes["stop"] / lanes["length"] * (lanes["last"] - lanes["first"])
     simulator = opened([Scene(Pose(*TOWN.points[int(stop)])) for stop in stops], {"camera": entry})

@@ -1,4 +1,4 @@
-"""Replay and view synthesis, on a drive whose pictures the simulator renders from known poses."""
+"""ReplayBuffer and view synthesis, on a drive whose pictures the simulator renders from known poses."""
 
 import json
 from pathlib import Path
@@ -63,7 +63,7 @@ class LineFollower:
 
 
 def test_a_synthesised_view_is_what_the_moved_camera_sees():
-    view = CAMERA._space.view
+    view = CAMERA.space.view
     made = synthesise([(picture_at(0, 0), view)], moved(view, 0.5, 0.6, 0.1), (48, 64))
     errors = [
         np.abs(found[24:40].astype(int) - picture_at(0.5 + 0.6j, 0.1)[24:40]).mean()
@@ -122,7 +122,7 @@ def test_the_path_and_the_speed_follow_from_where_the_car_went():
 
 
 def batch_of(rows):
-    spaces = {"forward_camera": CAMERA._space, "action": ACTION_SPACE, "high_level_command": COMMAND_SPACE}
+    spaces = {"forward_camera": CAMERA.space, "action": ACTION_SPACE, "high_level_command": COMMAND_SPACE}
     batch = {"forward_camera": picture_at(0, 0), "action": np.float32([0.1, 0.5, 0]), "high_level_command": np.uint8(1)}
     return {
         name: np.repeat(value[None], rows, 0)
@@ -132,7 +132,7 @@ def batch_of(rows):
 
 def test_the_label_of_a_moved_view_is_what_the_line_follower_does_there():
     batch, spaces = batch_of(12)
-    ViewAugmentation(probability=1, turn_deg=5, look_ahead_m=4.9)._move(
+    ViewAugmentation(probability=1, turn_deg=5, look_ahead_m=4.9).move_views(
         batch, spaces, TURNING_M, np.inf, np.random.default_rng(0)
     )
     wanted = [LineFollower().act({"forward_camera": picture})[0] for picture in batch["forward_camera"]]
@@ -143,7 +143,7 @@ def test_the_label_of_a_moved_view_is_what_the_line_follower_does_there():
 
 def test_a_mirrored_view_has_the_opposite_labels():
     batch, spaces = batch_of(1)
-    ViewAugmentation(mirror_share=1)._mirror(batch, spaces, np.random.default_rng(0))
+    ViewAugmentation(mirror_share=1).mirror_views(batch, spaces, np.random.default_rng(0))
     np.testing.assert_array_equal(batch["forward_camera"][0], picture_at(0, 0)[:, ::-1])
     np.testing.assert_allclose(
         [*batch["action"][0], *batch["route_ahead"][0, 0], *batch["high_level_command"]], [-0.1, 0.5, 0, 4.9, -0.3, 2]
@@ -154,7 +154,7 @@ def test_mirroring_swaps_the_changes_of_lane_and_a_chunk_of_one_step():
     batch, spaces = batch_of(2)
     batch |= {"high_level_command": np.uint8([4, 5]), "action@[0]": batch.pop("action")[:, None]}
     spaces["high_level_command"] = ALL_COMMANDS_SPACE
-    ViewAugmentation(mirror_share=1)._mirror(batch, spaces, np.random.default_rng(0))
+    ViewAugmentation(mirror_share=1).mirror_views(batch, spaces, np.random.default_rng(0))
     assert (batch["high_level_command"].tolist(), batch["action@[0]"][0, 0, 0]) == ([5, 4], pytest.approx(-0.1))
 
 
@@ -183,8 +183,8 @@ def test_replay_chooses_the_checkpoint_and_a_policy_that_the_constant_beats_is_w
 def test_fine_tuning_begins_with_the_shipped_driver_and_takes_the_recordings_camera(tmp_path):
     overrides = "improve_steps=TrainingSteps(1); agent_params.network_wrappers['main'].frozen=['forward_camera']"
     run, _ = train(tmp_path / "runs", drive(frames=300), overrides, preset="CARLA_FineTune")
-    view, seen = CAMERA._space.view, {"measurements": [5.0], "high_level_command": 0}
-    as_benchmark = synthesise([(picture := picture_at(0.4j, 0), view)], Camera()._space.view, (240, 320))
+    view, seen = CAMERA.space.view, {"measurements": [5.0], "high_level_command": 0}
+    as_benchmark = synthesise([(picture := picture_at(0.4j, 0), view)], Camera().space.view, (240, 320))
     tuned, shipped = (
         load_policy(run).act(seen | {"forward_camera": picture}),
         load_policy("pretrained").act(seen | {"forward_camera": as_benchmark}),

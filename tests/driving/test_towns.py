@@ -191,7 +191,7 @@ def test_lines_are_painted_and_crossed_as_the_map_marks_them(xodr, mark, share):
     above = coach_ext.Camera(
         pitch_deg=-90, up_m=24, fov_deg=90, forward_m=0, height=480, width=480, kind="segmentation"
     )
-    (simulator := Simulator(town, {"camera": above._space}, 1)).reset(0, Scene(Pose(50, 3.5, 0)))
+    (simulator := Simulator(town, {"camera": above.space}, 1)).reset(0, Scene(Pose(50, 3.5, 0)))
     painted = simulator.images(SLOT)["camera"][0, :, 236:244, 0] == faces.ROAD_LINE
     assert painted.any(axis=1).mean() == pytest.approx(share, abs=0.03)
 

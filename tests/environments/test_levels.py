@@ -95,7 +95,7 @@ def atari(level="breakout", **fields):
 def test_the_names_of_a_game(level, sticky):
     game = atari(level).unwrapped
     assert (game._game, game.ale.getFloat("repeat_action_probability")) == ("space_invaders", sticky)
-    assert coach_ext.AtariEnvironmentParameters()._key_of(level) == "spaceinvaders"
+    assert coach_ext.AtariEnvironmentParameters().level_key(level) == "spaceinvaders"
     assert "Did you mean 'breakout'" in refusal("check", "Atari_DQN", "-lvl", "brakeout")
 
 

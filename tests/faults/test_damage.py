@@ -24,7 +24,7 @@ from coach_ext.core.spaces import Space
 from coach_ext.data import writer as writer_module
 from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
-from coach_ext.data.replay import Replay
+from coach_ext.data.replay_buffer import ReplayBuffer
 from coach_ext.data.writer import writing_dataset
 from coach_ext.driving.benchmark.folder import load_episode, read_benchmark
 from coach_ext.graph.checkpoints import read_checkpoint
@@ -76,7 +76,7 @@ def use_checkpoint(path):
 
 def use_replay(path):
     spec = read_policy(Path("task_run")).spec
-    (replay := Replay(spec.pipelines, spec.actions, 50)).restore(path.parent, 21, Path("kept"))
+    (replay := ReplayBuffer(spec.pipelines, spec.actions, 50)).restore(path.parent, 21, Path("kept"))
     shutil.rmtree("kept")
     rows = np.arange(replay.oldest, replay.count)
     replay.transitions(rows[replay.is_transition(rows)])

@@ -30,7 +30,7 @@ def test_spaces_follow_the_data():
     frames[:, 115:510] = 0
     frames[:, 115:510, ::4] = 200
     assert [space.shape for space in pipeline.stages[1:3]] == [(395, 800, 3), (88, 200, 3)]
-    assert pipeline.entry == pipeline.output == corl2017_image_space()
+    assert pipeline.stored == pipeline.output == corl2017_image_space()
     # Nothing outside the crop leaks in, and one bright column in four averages to a quarter.
     np.testing.assert_array_equal(pipeline.reader(pipeline.raw)(frames), np.full((2, 88, 200, 3), 50))
 
@@ -57,8 +57,8 @@ def test_a_dataset_that_shows_too_little_is_refused():
 def test_to_uint8_scales_and_clips_after_the_entry():
     pipeline = Pipeline(camera_space("depth", 1, 4), {"bytes": coach.ObservationToUInt8Filter(0, 100)})
     depths = np.array([0, 20, 100, 1000], np.float32).reshape(1, 1, 4, 1)
-    assert (pipeline.entry.dtype, pipeline.output.dtype) == ("float32", "uint8")
-    assert pipeline.reader(pipeline.entry)(depths).ravel().tolist() == [0, 51, 255, 255]
+    assert (pipeline.stored.dtype, pipeline.output.dtype) == ("float32", "uint8")
+    assert pipeline.reader(pipeline.stored)(depths).ravel().tolist() == [0, 51, 255, 255]
 
 
 def test_labels_are_never_averaged():

@@ -63,7 +63,7 @@ def rich_run(tmp_path_factory):
 def test_the_exported_resizing_is_the_filters_also_where_one_side_grows(size):
     shrink, space = ObservationRescaleToSizeFilter(ImageObservationSpace((*size, 3))), camera_space(height=30, width=40)
     noise = np.random.default_rng(0).integers(256, size=(1, 30, 40, 3), dtype=np.uint8)
-    np.testing.assert_allclose(shrink._traced(noise, space).astype(int), shrink.apply(noise, space), atol=1)
+    np.testing.assert_allclose(shrink.apply_traceably(noise, space).astype(int), shrink.apply(noise, space), atol=1)
 
 
 def exported_actions(path, inputs):
@@ -102,8 +102,10 @@ def test_results_say_how_often_the_anti_stall_rule_fired(rich_run, run, tmp_path
 
 
 def test_a_graph_that_differs_from_the_keras_model_is_not_written(run, tmp_path, monkeypatch):
-    original = ObservationRescaleToSizeFilter._traced
-    monkeypatch.setattr(ObservationRescaleToSizeFilter, "_traced", lambda *arguments: original(*arguments)[:, ::-1])
+    original = ObservationRescaleToSizeFilter.apply_traceably
+    monkeypatch.setattr(
+        ObservationRescaleToSizeFilter, "apply_traceably", lambda *arguments: original(*arguments)[:, ::-1]
+    )
     assert "differs from the network" in coach("export", run, "-o", "wrong.onnx", status=1).errors
     assert not list(tmp_path.iterdir())
 
@@ -182,7 +184,7 @@ def test_the_check_finds_a_wrong_branch_among_six(tmp_path):
         "agent_params.network_wrappers['main'].heads_parameters[0].num_output_head_copies=6"
     )
     plan = plan_of(load_preset(TINY_PRESET, f"{changes}; agent_params.network_wrappers['main'].batch_size=6"))
-    learner = Learner(plan.agent._network, plan.layout, 0, Network.losses)
+    learner = Learner(plan.agent.main_network, plan.layout, 0, Network.losses)
     policy = SavedPolicy(plan.spec, learner.export())
     assert check_with(policy, lambda inputs, outputs: None).rows_at_a_threshold == 0
 

@@ -92,7 +92,7 @@ def test_a_branched_head_with_a_stateful_filter_acts_alike_in_slots_and_in_onnx(
     run = Path(driver(dataset, Chunk(num_output_head_copies=4)).improve()["run_folder"])
     frames, policy, saved = coach.open_dataset(dataset)[:120:20], coach.load_policy(run), read_policy(run)
     batch = {
-        name: np.array([frame[name] for frame in frames], item.entry.dtype)
+        name: np.array([frame[name] for frame in frames], item.stored.dtype)
         for name, item in saved.spec.pipelines.items()
     }
     chunks = OnnxNetwork(saved.model)(batch)["chunk"].reshape(6, 4, 3)

@@ -18,7 +18,7 @@ SCHEME = f"{NETWORK}.input_embedders_parameters['forward_camera'].scheme"
 
 
 def stack(shape, *layers, **settings):
-    return coach.InputEmbedderParameters(scheme=layers, **settings)._stack(shape, [])
+    return coach.InputEmbedderParameters(scheme=layers, **settings).layer_stack(shape, [])
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ class Scorer:
 
 class Evolution(Agent, parameters=NESAgentParameters):
     model: Learner
-    _evaluates_first = _plays_itself = True
+    evaluates_first = plays_itself = True
 
     @classmethod
     def check(cls, plan: Plan) -> None:
@@ -138,7 +138,7 @@ class Evolution(Agent, parameters=NESAgentParameters):
         )
 
     @classmethod
-    def _check_workers(cls, plan: Plan, cluster: Cluster) -> None:
+    def check_workers(cls, plan: Plan, cluster: Cluster) -> None:
         plan.domain.check_workers()
 
     def build(self) -> None:

@@ -32,7 +32,7 @@ from coach_ext.data.opening import open_any
 from coach_ext.data.track import HINDSIGHT_LABELS, declared_vehicle, path_reaches, read_track, with_hindsight
 from coach_ext.domains.default_dataset import default_dataset
 from coach_ext.driving.log_replay import LogReplay
-from coach_ext.driving.world import WIDE_VARIETY
+from coach_ext.driving.world import RANDOMISED_SUFFIX
 from coach_ext.networks.heads.base import Tensors
 from coach_ext.networks.learner import Learner
 from coach_ext.networks.network import Network
@@ -81,10 +81,10 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         _demonstrations(agent).check(plan)
 
     @classmethod
-    def _check_workers(cls, plan: Plan, cluster: Cluster) -> None:
+    def check_workers(cls, plan: Plan, cluster: Cluster) -> None:
         if not cluster.cpus:
             raise InputError("Cloning on a cluster divides each batch among its workers. Say how many with -n.")
-        network, command = cast(Any, plan.agent)._network, plan.layout.command
+        network, command = cast(Any, plan.agent).main_network, plan.layout.command
         names = plan.layout.spaces[command].names if command else (ALL,)
         if network.batch_size < (least := cluster.cpus * len(names)):
             raise network.error("batch_size", f"it is too small for {cluster.cpus} workers. Use {least} or more.")
@@ -96,10 +96,10 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             )
 
     @classmethod
-    def _find_inputs(cls, plan: Plan) -> Inputs:
+    def find_learning_sources(cls, plan: Plan) -> Inputs:
         # The expert is found first, so that a missing one is reported before any recording.
-        expert = plan.domain.expert(plan.agent._demonstrations.expert) if plan.agent._rounds else None
-        memory = cast(DatasetParameters, plan.agent._datasets)
+        expert = plan.domain.expert(plan.agent.demonstration_settings.expert) if plan.agent.round_parameters else None
+        memory = cast(DatasetParameters, plan.agent.dataset_parameters)
         try:
             mixed = [open_any(Path(path).expanduser()) for path in memory.mixed_datasets]
         except InputError as error:
@@ -116,7 +116,7 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         return replace(part, store=with_hindsight(part.store, track), label_reach=path_reaches(track))
 
     def build(self) -> None:
-        plan, stores, expert = self.plan, self._inputs.datasets, self._inputs.expert
+        plan, stores, expert = self.plan, self.learning_sources.datasets, self.learning_sources.expert
         self._rounds = Rounds(plan, self.parameters, expert, self.seed) if expert else None
         weights = [1.0, *self.parameters.memory.mixed_datasets.values()]
         self._parts = [self._with_labels(WeightedDataset(*pair)) for pair in zip(stores, weights, strict=True)]
@@ -127,12 +127,12 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         self.spec = replace(
             plan.spec,
             data_spaces=main.fields,
-            data_origin=source.get("simulator", "") + (WIDE_VARIETY if source.get("variety") else ""),
+            data_origin=source.get("simulator", "") + (RANDOMISED_SUFFIX if source.get("variety") else ""),
             top_speed_mps=top_speed_mps(self.data),
             history=history_of(plan, stores, self.data.held_out[: len(main)]),
         )
         loss = functools.partial(type(self).loss, self.parameters)
-        make_learner = functools.partial(Learner, self.parameters._network, plan.layout, self.seed, loss)
+        make_learner = functools.partial(Learner, self.parameters.main_network, plan.layout, self.seed, loss)
         pool, workers = self._held.enter_context(open_pool(self._cluster)), self._cluster and self._cluster.cpus
         self.model = make_learner(mirrored=not pool)
         if keys := self.model.network.normalised_fields:  # A checkpoint or an initial policy then brings its own.
@@ -140,7 +140,7 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         self._workers = pool and workers and DataParallel(self.model, make_learner, pool, workers, self.seed)
         self._errors: dict[str, ValidationError] = {}
         self._log_replay = self._held_out_replay() if getattr(self.parameters, "replay_validation", False) else None
-        self._evaluates_first = bool(self._log_replay and self.parameters._network.initial_policy)
+        self.evaluates_first = bool(self._log_replay and self.parameters.main_network.initial_policy)
 
     def _held_out_replay(self) -> LogReplay | None:
         store = self.data.store
@@ -158,9 +158,9 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
 
     def _join(self, rounds: list[WeightedDataset]) -> None:
         self.data = _demonstrations(self.parameters)(self.plan, self._parts + rounds, self.seed)
-        self._labelled_steps = sum(len(part.store) for part in rounds)
+        self.labelled_steps = sum(len(part.store) for part in rounds)
 
-    def _lacking_in(self, run: Path, steps: int) -> str | None:
+    def lacking_in(self, run: Path, steps: int) -> str | None:
         return self._rounds.lacking_in(run, steps) if self._rounds else None
 
     def begin(self, folder: Path, earlier_run: Path | None) -> None:
@@ -231,19 +231,19 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             sentences.append("Jerky steering is hard to predict frame by frame, so judge that by `coach replay`.")
         console.warn(" ".join(sentences))
 
-    def _learns_from(self) -> str:
+    def describe_learning_sources(self) -> str:
         return (
             f"{self.data.training_frames:,} frames of {', '.join(str(part.store.folder) for part in self.data.parts)}"
         )
 
 
 def _demonstrations(agent: AgentParameters) -> type[Demonstrations]:
-    return Drives if agent._drives else Demonstrations
+    return Drives if agent.learns_driving else Demonstrations
 
 
 def find_dataset(plan: Plan) -> Store:
     """The default one is recorded if it is absent."""
-    memory = cast(DatasetParameters, plan.agent._datasets)
+    memory = cast(DatasetParameters, plan.agent.dataset_parameters)
     named, default = memory.load_memory_from_file_path, memory.default_dataset_path
     if named is None and default is not None:
         return Store(default_dataset(plan.domain, plan.pipelines, plan.agent, Path(default).expanduser()))

@@ -9,7 +9,7 @@ import numpy as np
 from coach_ext.agents.base import Plan
 from coach_ext.agents.imitation.demonstrations import WeightedDataset
 from coach_ext.core import console
-from coach_ext.core.driving_spaces import ACTION, PUPIL_ACTION
+from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
 from coach_ext.core.errors import MismatchError
 from coach_ext.core.files import link_or_copy
 from coach_ext.core.machine import require_disk
@@ -66,9 +66,9 @@ class Rounds:
             copy = link_or_copy if _is_finished(path) else shutil.copyfile
             shutil.copytree(path, folder / _FOLDER / path.name, copy_function=copy, ignore=shutil.ignore_patterns(".*"))
 
-    def _job(self, seed: int, expert_share: float, pupil: ActorSpec) -> RecordingJob:
-        frames, compression = self._parameters.frames_per_round, self._plan.agent._compression
-        return RecordingJob(self._plan.pipelines, frames, seed, expert_share, pupil, compression)
+    def _job(self, seed: int, expert_share: float, student: ActorSpec) -> RecordingJob:
+        frames, compression = self._parameters.frames_per_round, self._plan.agent.dataset_compression
+        return RecordingJob(self._plan.pipelines, frames, seed, expert_share, student, compression)
 
     def is_due(self, steps: int) -> bool:
         on_schedule = steps > 0 and not steps % self._parameters.steps_between_rounds.num_steps
@@ -76,7 +76,7 @@ class Rounds:
 
     def play(self, policy: SavedPolicy, steps: int) -> None:
         parameters, folder = self._parameters, _folder(self._run_folder, steps)
-        number, pupil = (
+        number, student = (
             steps // parameters.steps_between_rounds.num_steps,
             ActorSpec.of(f"the policy of step {steps}", policy),
         )
@@ -84,7 +84,7 @@ class Rounds:
             zlib.crc32(f"{self._seed}, round {number}".encode()),
             min(parameters.expert_share.value(number - 1), 1.0),
         )
-        job = self._job(seed, share, pupil)
+        job = self._job(seed, share, student)
         try:
             record(self._plan.domain, job, self._expert, folder, resume=True)
         except MismatchError:  # The copy of a round that was begun with other settings.
@@ -105,4 +105,4 @@ class Rounds:
 
 
 def _errors(store: Store) -> np.ndarray:
-    return store.fields[ACTION].errors(store.column(PUPIL_ACTION), store.column(ACTION))
+    return store.fields[ACTION].errors(store.column(STUDENT_ACTION), store.column(ACTION))

@@ -90,7 +90,7 @@ class Demonstrations:
         self._plan, self.parts, self.store, self._seed = plan, parts, parts[0].store, seed
         self._agent = cast(Any, plan.agent)
         self._pipelines, self.action_space = plan.batch_pipelines, plan.spec.actions
-        self._targets = {item._key: item for item in (*map(Target, self._pipelines), *plan.layout.targets)}
+        self._targets = {item.batch_key: item for item in (*map(Target, self._pipelines), *plan.layout.targets)}
         self._sources = [FilteredStore(part.store, self._pipelines | self._stand_in_pipelines()) for part in parts]
         self._offsets = np.cumsum([0, *(len(part.store) for part in parts)])
         self._starts = np.cumsum([0, *(episode.frames for part in parts for episode in part.store.manifest.episodes)])
@@ -113,7 +113,7 @@ class Demonstrations:
     @classmethod
     def class_rows(cls, agent: Any, names: Collection[str]) -> list[int]:
         """How many rows of a batch each of these classes has."""
-        return row_counts(agent._network.batch_size, [1.0] * len(names))
+        return row_counts(agent.main_network.batch_size, [1.0] * len(names))
 
     def _column(self, name: str) -> np.ndarray:
         return np.concatenate([source.column(name) for source in self._sources])
@@ -133,7 +133,7 @@ class Demonstrations:
         for index, name in enumerate(self._pipelines[key].output.names):
             if (members := column == index).any():
                 classes[name] = members
-            elif self._plan.layout.is_branched and not self._agent._network.initial_policy:
+            elif self._plan.layout.is_branched and not self._agent.main_network.initial_policy:
                 raise InputError(
                     f"{self.store.folder} has no frame whose {key} is {name!r}, so that branch cannot be trained. "
                     "Record or convert more, or use a network without branches."
@@ -247,9 +247,9 @@ def predictor(spec: PolicySpec, layout: Layout, network: NetworkFunction) -> Cal
 
     def predict(batch: Batch) -> np.ndarray:
         state, size = np.zeros((len(batch[ACTION]), spec.state_ends[-1]), np.float32), layout.state_size
-        for mask in [batch[target._key + MASK] for target in layout.past.values()][:1]:
+        for mask in [batch[target.batch_key + MASK] for target in layout.past.values()][:1]:
             for step in range(mask.shape[1]):
-                past = {name: batch[target._key][:, step] for name, target in layout.past.items()}
+                past = {name: batch[target.batch_key][:, step] for name, target in layout.past.items()}
                 state[:, :size] = network(batch | past | {STATE_INPUT: state[:, :size]})[STATE_OUTPUT] * mask[:, [step]]
         return decide(spec, network, {name: batch[name] for name in spec.pipelines}, state)[0][len(spec.action_filters)]
 
@@ -260,7 +260,7 @@ class Drives(Demonstrations):
     @classmethod
     def check(cls, plan: Plan) -> None:
         agent, layout = cast(CILAgentParameters, plan.agent), plan.layout
-        memory, network, names = agent.memory, agent._network, layout.spaces[key := str(layout.command)].names
+        memory, network, names = agent.memory, agent.main_network, layout.spaces[key := str(layout.command)].names
         if memory.num_classes != (count := len(names)):
             raise memory.error("num_classes", f"{key} has {count} classes ({', '.join(names)}). Use {count}.")
         for name in memory.class_weights:
@@ -278,7 +278,7 @@ class Drives(Demonstrations):
             )
         if memory.steering_balance and "steer" not in plan.spec.actions.names:
             raise memory.error("steering_balance", "no action is called steer. Use 0.")
-        predicts_speed = layout.has_users_parts or SpeedHeadParameters._block_name in layout.heads
+        predicts_speed = layout.has_users_parts or SpeedHeadParameters.default_block_name in layout.heads
         if agent.anti_stall and not (predicts_speed and has_pedals(plan.spec.actions)):
             raise agent.error("anti_stall", "the rule asks a speed head, and works both pedals. Add one, or use None.")
         if memory.side_camera_share:
@@ -310,7 +310,7 @@ class Drives(Demonstrations):
 
     @classmethod
     def class_rows(cls, agent: Any, names: Collection[str]) -> list[int]:
-        return row_counts(agent._network.batch_size, [agent.memory.class_weights.get(name, 1.0) for name in names])
+        return row_counts(agent.main_network.batch_size, [agent.memory.class_weights.get(name, 1.0) for name in names])
 
     def _class_key(self) -> str | None:
         return self._plan.layout.command
@@ -332,16 +332,16 @@ class Drives(Demonstrations):
         if views := self._agent.view_augmentation:
             random = np.random.default_rng([self._seed, number, 3])
             if self._vehicle:
-                views._move(batch, self._spaces, *self._vehicle, random)
-            views._mirror(batch, self._spaces, random)
+                views.move_views(batch, self._spaces, *self._vehicle, random)
+            views.mirror_views(batch, self._spaces, random)
         return batch
 
     def sample(self, keys: Collection[str]) -> Batch:
         batch = super().sample(keys)
         if self._vehicle:  # Moved paths spread far wider than recorded ones.
             views, radius_m = self._agent.view_augmentation, self._vehicle[0]
-            drifts = views._drifts(len(next(iter(batch.values()))), radius_m, np.random.default_rng(0))
-            views._move_labels(batch, self._spaces, radius_m, drifts)
+            drifts = views.draw_drifts(len(next(iter(batch.values()))), radius_m, np.random.default_rng(0))
+            views.correct_labels(batch, self._spaces, radius_m, drifts)
         return batch
 
     def _with_side_cameras(self, number: int) -> Batch:
@@ -386,8 +386,10 @@ def _check_views(agent: CILAgentParameters, plan: Plan) -> None:
     if "steer" not in plan.spec.actions.names:
         raise refuse("no action is called steer")
     for target in plan.layout.targets:
-        if (target.steps != 0 and target._key != CHUNK_OF_ONE) or target.field in (POSE, EXECUTED_ACTION):
-            raise refuse(f"it corrects the action, the path and the target point of one step, and not {target._key}")
+        if (target.steps != 0 and target.batch_key != CHUNK_OF_ONE) or target.field in (POSE, EXECUTED_ACTION):
+            raise refuse(
+                f"it corrects the action, the path and the target point of one step, and not {target.batch_key}"
+            )
 
 
 def _check_side_cameras(agent: CILAgentParameters, pipelines: dict[str, Pipeline], layout: Layout) -> None:
@@ -396,7 +398,7 @@ def _check_side_cameras(agent: CILAgentParameters, pipelines: dict[str, Pipeline
 
     if [name for name, space in layout.inputs.items() if space.kind == "image"] != [CAMERA]:
         raise refuse(f"side cameras stand in for {CAMERA}, which must be the network's only image. Use 0.")
-    if any(target._key != ACTION for target in layout.targets if target.field in (ACTION, ROUTE_AHEAD)):
+    if any(target.batch_key != ACTION for target in layout.targets if target.field in (ACTION, ROUTE_AHEAD)):
         raise refuse("their steering is corrected for one step, and a head learns from others, or from a path. Use 0.")
     forward = pipelines[CAMERA]
     for name in SIDE_CAMERAS:

@@ -22,11 +22,11 @@ _LEAST_SCALE = 0.1
 
 class GAIL(SAC, parameters=GAILAgentParameters):
     @classmethod
-    def _find_inputs(cls, plan: Plan) -> Inputs:
+    def find_learning_sources(cls, plan: Plan) -> Inputs:
         return Inputs([find_dataset(plan)])
 
     def build(self) -> None:
-        parameters, self._store = self.parameters, self._inputs.datasets[0]
+        parameters, self._store = self.parameters, self.learning_sources.datasets[0]
         source, frames = FilteredStore(self._store, self.plan.batch_pipelines), np.arange(len(self._store))
         seen = {name: np.concatenate(list(source.frames(name, frames)), axis=-1) for name in self.plan.layout.inputs}
         states = flat_states(seen, self.plan.layout.inputs)
@@ -74,5 +74,5 @@ class GAIL(SAC, parameters=GAILAgentParameters):
         signals = super().learn(batches._replace(rewards=rewards.reshape(batches.rewards.shape)), random)
         return signals | {"Discriminator Loss": loss, "Learnt Reward": float(rewards.mean())}
 
-    def _learns_from(self) -> str:
+    def describe_learning_sources(self) -> str:
         return f"{len(self._store):,} frames of {self._store.folder} and its own play"

@@ -5,23 +5,29 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from coach_ext.agents.base import Plan
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.errors import InputError
-from coach_ext.core.stored import reading, require_shape
+from coach_ext.core.stored import reading
 from coach_ext.data.dataset import Store
 from coach_ext.data.manifest import CORL2017_FORMAT, MANIFEST_NAME, REMAKE
 from coach_ext.data.track import frame_rate
 from coach_ext.parameters.driving import ALL_WEATHERS, TRAINING_WEATHERS
 from coach_ext.policy.history import UNKNOWN_PLACES, History, Places, Split, is_same_rate
 
-_SOURCE_SHAPE = {"town?": str, "towns?": list[str] | None, "weathers?": list[int]}
+
+class _RecordedPlaces(TypedDict, total=False):
+    town: str
+    towns: list[str] | None
+    weathers: list[int]
 
 
 def _places(store: Store) -> Places:
     source = store.manifest.source
     with reading(store.folder / MANIFEST_NAME, REMAKE):
-        require_shape(source, _SOURCE_SHAPE)
+        parse_as(_RecordedPlaces, source)
     if source.get("format") == CORL2017_FORMAT:
         return Places(["Town01"], list(TRAINING_WEATHERS))
     if "town" not in source:

@@ -5,7 +5,7 @@ import numpy as np
 from coach_ext.agents.rl.base import RolloutAgent
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.spaces import Batch
-from coach_ext.data.replay import NEXT
+from coach_ext.data.replay_buffer import NEXT
 from coach_ext.data.transitions import REWARD, TERMINATED
 from coach_ext.networks.framework import Tensor, tf
 from coach_ext.networks.heads.base import Tensors

@@ -6,14 +6,14 @@ from coach_ext.agents.base import Agent, Plan
 from coach_ext.core import console
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
 from coach_ext.core.machine import memory_bytes, require_memory
-from coach_ext.data.replay import Replay, Rollout, row_bytes
+from coach_ext.data.replay_buffer import ReplayBuffer, Rollout, row_bytes
 from coach_ext.networks.heads.policy import NEEDS_CHOICES
 
 
 class ReinforcementAgent(Agent):
     @classmethod
     def check(cls, plan: Plan) -> None:
-        agent, network = plan.agent, plan.agent._network
+        agent, network = plan.agent, plan.agent.main_network
         if not agent.algorithm.num_consecutive_playing_steps.num_steps:
             raise agent.algorithm.error(
                 "num_consecutive_playing_steps", "this agent learns from its play. Use 1 or more."
@@ -36,7 +36,7 @@ def check_choices(plan: Plan) -> None:
 class ReplayAgent(ReinforcementAgent):
     """It learns from the steps that `memory` keeps."""
 
-    replay: Replay
+    replay: ReplayBuffer
 
     @classmethod
     def check(cls, plan: Plan) -> None:
@@ -75,4 +75,4 @@ class RolloutAgent(ReinforcementAgent):
 
     def build(self) -> None:
         steps = self.parameters.algorithm.num_consecutive_playing_steps.num_steps
-        self.replay = Rollout(self.spec.pipelines, self.spec.actions, steps, self.spec.takes_entries)
+        self.replay = Rollout(self.spec.pipelines, self.spec.actions, steps, self.spec.takes_stored_observations)

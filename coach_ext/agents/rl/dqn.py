@@ -10,7 +10,7 @@ from coach_ext.agents.rl.base import ReplayAgent, check_choices
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.schedules import TrainingSteps
 from coach_ext.core.spaces import Batch
-from coach_ext.data.replay import DISCOUNT, NEXT, Priorities
+from coach_ext.data.replay_buffer import DISCOUNT, NEXT, Priorities
 from coach_ext.data.transitions import REWARD, TERMINATED
 from coach_ext.networks.framework import TUNING, Tensor, keras, tf
 from coach_ext.networks.heads.base import Tensors
@@ -44,7 +44,7 @@ class DQN(ReplayAgent, parameters=DQNAgentParameters):
         super().check(plan)
 
     def build(self) -> None:
-        memory, self._batch_size = self.parameters.memory, self.parameters._network.batch_size
+        memory, self._batch_size = self.parameters.memory, self.parameters.main_network.batch_size
         TUNING.small_matrices = self.plan.layout.is_light and self._batch_size <= _SMALL_BATCH
         self.model, self.replay = self.new_learner(self.loss), self.new_replay(memory.max_size)
         self._priorities = (

@@ -13,7 +13,7 @@ from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.schedules import value_at
 from coach_ext.core.signals import GRADIENT_NORM, LEARNING_RATE, LOSS
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.data.replay import NEXT
+from coach_ext.data.replay_buffer import NEXT
 from coach_ext.data.transitions import REWARD, TERMINATED
 from coach_ext.networks.ensemble import Ensemble
 from coach_ext.networks.framework import Tensor, keras, tf
@@ -53,7 +53,7 @@ class Flat(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch, spaces: Mapping[str, Space], actions: Space) -> Self:
-        """From `Replay.transitions`."""
+        """From `ReplayBuffer.transitions`."""
         return cls(
             flat_states(batch, spaces),
             unit_actions(batch[ACTION], actions),
@@ -92,7 +92,7 @@ class SAC(ReplayAgent, parameters=SACAgentParameters):
         super().check(plan)
 
     def build(self) -> None:
-        parameters, layout, seed, network = self.parameters, self.plan.layout, self.seed, self.parameters._network
+        parameters, layout, seed, network = self.parameters, self.plan.layout, self.seed, self.parameters.main_network
         self._algorithm, self._layout, self._network = parameters.algorithm, layout, network
         (self._action_size,) = self.spec.actions.shape
         self.model, self.replay = self.new_learner(self._actor_loss), self.new_replay(parameters.memory.max_size)

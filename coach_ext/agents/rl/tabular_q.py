@@ -13,7 +13,7 @@ from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.schedules import value_at
 from coach_ext.core.signals import LEARNING_RATE, LOSS
 from coach_ext.core.spaces import Batch, Space
-from coach_ext.data.replay import NEXT
+from coach_ext.data.replay_buffer import NEXT
 from coach_ext.data.transitions import REWARD, TERMINATED
 from coach_ext.parameters.teachers import TabularQAgentParameters
 from coach_ext.policy.onnx_graph import Graph, Traced

@@ -18,6 +18,6 @@ _PICTURE_NAME = re.compile(r"center_\d{4}(_\d\d){5}_\d{3}\.jpg")
 
 def with_simulators_car(recording: Recording, picture_names: Iterable[str]) -> Recording:
     """If the pictures have the simulator's size and names. Other cars write the same table."""
-    if recording.fields[CAMERA].shape != _CAMERA._space.shape or not any(map(_PICTURE_NAME.search, picture_names)):
+    if recording.fields[CAMERA].shape != _CAMERA.space.shape or not any(map(_PICTURE_NAME.search, picture_names)):
         return recording
     return dataclasses.replace(recording, cameras={CAMERA: _CAMERA}, vehicle=_VEHICLE | recording.vehicle)

@@ -117,7 +117,7 @@ class BackendChoice:
         require_few_pixels(cameras, "The driver")
         wanted = {name: pipeline.raw for name, pipeline in pipelines.items()}
         if self.name == "builtin":
-            entries = {name: pipeline.entry for name, pipeline in cameras.items()}
+            entries = {name: pipeline.stored for name, pipeline in cameras.items()}
             fitting = max(_BATCH_BYTES // (sum(space.size_bytes for space in entries.values()) or 1), core_count())
             simulator = Simulator(town, entries, min(max(wanted_slots, 1), _MOST_SLOTS, fitting))
             return DrivingEnvironment(town, simulator, wanted)

@@ -7,15 +7,16 @@ import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, NotRequired, cast
 
 import numpy as np
+from typing_extensions import TypedDict
 
+from coach_ext.core.annotations import Count, NonNegative, Range, parse_as
 from coach_ext.core.arrays import read_arrays
-from coach_ext.core.declared import Count, NonNegative, Range
 from coach_ext.core.files import Format, replacing
 from coach_ext.core.provenance import Provenance
-from coach_ext.core.stored import damaged, parse_json, reading, require, require_shape
+from coach_ext.core.stored import damaged, parse_json, reading, require
 from coach_ext.driving.episode import (
     RED_LIGHT,
     TRACE,
@@ -52,44 +53,67 @@ INDEX_NAME = "benchmark.json"
 TRAINING_TOWN = "Town01"
 _CONDITIONS = ("training", "new town", "new weather", "new town and weather")
 MOST_EPISODES = 1_000_000
-INDEX_FORMAT = Format(
-    "benchmark",
-    3,
-    {
-        **dict.fromkeys(("policy", "town", "policy_sha256", "backend", "backend_label"), str),
-        "seed": int,
-        "versions": {"coach-ext": str},
-        "settings": {"suite": {"name": str, "town": str, "test_weathers": list[int]}, "map_sha256": str},
-        "trained_in?": Places,
-        "towns?": list[str],
-        "total_episodes": Annotated[int, Range(f"from 0 to the limit of {MOST_EPISODES:,}", 0, MOST_EPISODES)],
-    },
-)
+
+
+class _Suite(TypedDict):
+    name: str
+    town: str
+    test_weathers: list[int]
+
+
+class _Settings(TypedDict):
+    suite: _Suite
+    map_sha256: str
+
+
+class _Index(TypedDict):
+    policy: str
+    town: str
+    policy_sha256: str
+    backend: str
+    backend_label: str
+    seed: int
+    versions: TypedDict("_Versions", {"coach-ext": str})  # type: ignore[valid-type]
+    settings: _Settings
+    trained_in: NotRequired[Places]
+    towns: NotRequired[list[str]]
+    total_episodes: Annotated[int, Range(f"from 0 to the limit of {MOST_EPISODES:,}", 0, MOST_EPISODES)]
+
+
+INDEX_FORMAT = Format("benchmark", 3, _Index)
 REPEAT_EPISODE = "Delete it and run the benchmark again to repeat it."
 _LARGEST_EPISODE_BYTES = 64 * 2**20
 _CROWD = Annotated[int, Range("from 0 to 100,000", 0, 100_000)]
 _POSE = list[Annotated[float, Range("a place on a map", -1e8, 1e8)]]
-_FACTS = {
-    "task": str,
-    "outcome": str,
-    "summary": dict.fromkeys(SUMMARY_COLUMNS, float),
-    "details": {
-        "route": int,
-        "reward": float,
-        "scene": {
-            "start": _POSE,
-            "weather": Count,
-            "cars": _CROWD,
-            "walkers": _CROWD,
-            "seed": Count,
-            "scenery?": Count,
-            "step_s?": Annotated[float, Range("from 0.01 to 0.1", 0.01, 0.1)],
-        },
-        "goal": _POSE,
-        "anti_stall_steps?": Count,
-        "red_light_steps?": list[Count],
-    },
-}
+
+
+class _Scene(TypedDict):
+    start: _POSE
+    weather: Count
+    cars: _CROWD
+    walkers: _CROWD
+    seed: Count
+    scenery: NotRequired[Count]
+    step_s: NotRequired[Annotated[float, Range("from 0.01 to 0.1", 0.01, 0.1)]]
+
+
+class _Details(TypedDict):
+    route: int
+    reward: float
+    scene: _Scene
+    goal: _POSE
+    anti_stall_steps: NotRequired[Count]
+    red_light_steps: NotRequired[list[Count]]
+    record: NotRequired["RouteRecord"]
+
+
+class _Facts(TypedDict):
+    task: str
+    outcome: str
+    summary: dict[str, float]
+    details: _Details
+
+
 _EPISODE_FOLDER = "episodes"
 #: The rest of a scene is for recordings only, or is stored only where it is used.
 _ALWAYS_STORED = ("start", "weather", "cars", "walkers", "seed", "scenery")
@@ -104,19 +128,28 @@ _COUNTED = {
     "scenario_timeouts": "scenario_timeout",
 }
 _PERCENT = Annotated[float, Range("from 0 to 100", 0, 100.001)]
-RECORD_SHAPE = {
-    "route_id": str,
-    "status": str,
-    "infractions": dict[str, list[str]],
-    "scores": dict.fromkeys(("score_route", "score_penalty", "score_composed"), _PERCENT),
-    "meta": {
-        "route_length": NonNegative,
-        "duration_game?": float,
-        "duration_system?": float,
-        "town?": str,
-        "scenarios?": dict[str, dict[str, Count]],
-    },
-}
+
+
+class _Scores(TypedDict):
+    score_route: _PERCENT
+    score_penalty: _PERCENT
+    score_composed: _PERCENT
+
+
+class _Meta(TypedDict):
+    route_length: NonNegative
+    duration_game: NotRequired[float]
+    duration_system: NotRequired[float]
+    town: NotRequired[str]
+    scenarios: NotRequired[dict[str, dict[str, Count]]]
+
+
+class RouteRecord(TypedDict):
+    route_id: str
+    status: str
+    infractions: dict[str, list[str]]
+    scores: _Scores
+    meta: _Meta
 
 
 @dataclass(eq=False)
@@ -405,12 +438,12 @@ def load_episode(path: Path) -> ScoredEpisode:
     with reading(path, REPEAT_EPISODE):
         content = read_arrays(path, _LARGEST_EPISODE_BYTES)
         facts, trace = parse_json(content["facts"].item()), content["trace"]
-        require_shape(facts, _FACTS)
+        parse_as(_Facts, facts)
+        require(facts["summary"].keys() >= set(SUMMARY_COLUMNS), "its summary lacks a column")
         require(trace.dtype == TRACE and trace.ndim == 1 and len(trace), "its trace is not a row for each step")
         require(max(facts["details"].get("red_light_steps") or [0]) < len(trace), "a red light comes after its end")
         require(0 <= facts["summary"]["number_red_lights"] <= len(trace), "it has more red lights than steps")
         require(np.isfinite([trace["pos_x"], trace["pos_y"]]).all(), "a position is not a number")
-        require_shape(facts["details"], {"record?": RECORD_SHAPE})
         episode = _scored(**facts, trace=trace, number=int(path.stem))
         episode.episode()  # It raises unless the scene has the right fields.
     return episode

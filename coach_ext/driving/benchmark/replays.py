@@ -111,7 +111,7 @@ def replayed(
 
 
 def _can_render(pipeline: Pipeline) -> bool:
-    space, view = pipeline.entry, pipeline.entry.view
+    space, view = pipeline.stored, pipeline.stored.view
     kinds = (image_space(kind, space.shape[0], space.shape[1], view) for kind in ("colour", "depth", "label") if view)
     return bool(
         view and space in kinds and view.up_m > 0 and np.abs(astuple(view)).max() < 1000 and max(space.shape) <= 4096

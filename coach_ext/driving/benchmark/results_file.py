@@ -5,13 +5,16 @@ import re
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NotRequired, cast
 
+from typing_extensions import TypedDict
+
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import write_text
-from coach_ext.core.stored import parse_json, reading, require_shape
+from coach_ext.core.stored import parse_json, reading
 from coach_ext.core.text_tables import first_lines, read_text
-from coach_ext.driving.benchmark.folder import RECORD_SHAPE, BenchmarkResult, ScoredEpisode, ScoredRoute
+from coach_ext.driving.benchmark.folder import BenchmarkResult, RouteRecord, ScoredEpisode, ScoredRoute
 from coach_ext.driving.leaderboard import scoring
 
 RESULTS_NAME = "results.json"
@@ -22,6 +25,17 @@ _SCORES = {
 }
 #: The official evaluator does not write down which CARLA answered.
 _BACKEND_LABEL = "results file of the official evaluator, simulator not recorded"
+
+
+class _Checkpoint(TypedDict):
+    records: list[dict[str, object]]
+    progress: NotRequired[list[int]]
+
+
+class _ResultsFile(TypedDict):
+    _checkpoint: _Checkpoint
+    backend_label: NotRequired[str]
+    suite: NotRequired[str]
 
 
 def _global_record(routes: Sequence[ScoredRoute], version: str) -> dict[str, Any]:
@@ -93,7 +107,7 @@ def is_results_file(path: Path) -> bool:
 
 
 def _route(record: dict[str, Any], position: int, rules: str) -> ScoredEpisode:
-    require_shape(record, RECORD_SHAPE, "a record")
+    parse_as(RouteRecord, record, "a record")
     number = int(found[0]) if (found := re.search(r"\d{1,9}", record["route_id"])) else position
     is_complete = record["status"] in ("Completed", "Perfect")
     ended = (outcome for kind, (outcome, _) in scoring.ENDINGS.items() if record["infractions"].get(kind))
@@ -112,14 +126,7 @@ def read_results_file(path: Path) -> BenchmarkResult:
     text = read_text(path)
     with reading(path, "Give a results file as the Leaderboard's evaluator writes it."):
         content = parse_json(text)
-        require_shape(
-            content,
-            {
-                "_checkpoint": {"records": list[dict[str, Any]], "progress?": list[int]},
-                "backend_label?": str,
-                "suite?": str,
-            },
-        )
+        parse_as(_ResultsFile, content)
         # A route that is under way is listed already.
         records = [record for record in content["_checkpoint"]["records"] if record.get("status") != "Started"]
         rules = str(content.get("rules", "2.x" if any("num_infractions" in record for record in records) else "1.0"))

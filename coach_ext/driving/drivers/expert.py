@@ -286,7 +286,7 @@ def _free_of_walkers(points: np.ndarray, index: int, player: np.void, others: np
 
 
 class CautiousPilot(Pilot):
-    """Decides from what one frame of the forward camera shows, so that a pupil can learn every one of its labels.
+    """Decides from what one frame of the forward camera shows, so that a student can learn every one of its labels.
 
     A frame does not show which way a walker goes, or anything beside the car, or a lamp that the car has nearly passed.
     """

@@ -17,7 +17,7 @@ from coach_ext.driving.backends.choice import BackendChoice
 from coach_ext.driving.drivers.leaderboard_agent import ENTRY_POINT, AgentActor, agent_driver
 from coach_ext.driving.drivers.outside import file_driver, object_driver
 from coach_ext.driving.episode import EpisodeResult
-from coach_ext.driving.world import STEP_SECONDS, WIDE_VARIETY, Identity
+from coach_ext.driving.world import RANDOMISED_SUFFIX, STEP_SECONDS, Identity
 from coach_ext.environments.loop import Actor, ActorSpec, Step
 from coach_ext.policy.runtime import PolicyActor
 from coach_ext.policy.saved import PRETRAINED, Policy, SavedPolicy, read_policy
@@ -49,12 +49,12 @@ def finished_in(step: Step[EpisodeResult], actor: Actor) -> list[EpisodeResult]:
 
 def is_foreign(data_origin: str, identity: Identity) -> bool:
     """Say whether a policy knows only the pictures of another simulator or of the real world."""
-    return data_origin not in ("", identity.simulator) and not data_origin.endswith(WIDE_VARIETY)
+    return data_origin not in ("", identity.simulator) and not data_origin.endswith(RANDOMISED_SUFFIX)
 
 
 def warn_if_foreign(data_origin: str, identity: Identity) -> None:
-    if data_origin.endswith(WIDE_VARIETY):
-        if data_origin != identity.simulator + WIDE_VARIETY:
+    if data_origin.endswith(RANDOMISED_SUFFIX):
+        if data_origin != identity.simulator + RANDOMISED_SUFFIX:
             console.say(
                 f"Note: this policy learnt from {data_origin}, and has seen no picture of {identity.simulator}."
             )
@@ -108,7 +108,7 @@ def _saved_driver(name: str, policy: SavedPolicy, backend: BackendChoice) -> Act
 def saved_or_outside(driver: Any) -> SavedPolicy | ActorSpec:
     """From "pretrained", a saved policy or its path, "file.py:Class", a class, or an object."""
     if isinstance(driver, Policy):
-        return driver._saved
+        return driver.saved_policy
     if not isinstance(driver, str | os.PathLike):
         return object_driver(driver)
     if in_file := re.fullmatch(r"(.+\.py)(?::(\w*))?", name := os.fspath(driver)):

@@ -126,7 +126,7 @@ def _camera_pipelines(name: str, sensors: Any) -> dict[str, Pipeline]:
                     width=sizes[1],
                 )
             camera.validate()
-            pipelines[f"camera_{number}"] = Pipeline(camera._space, {})
+            pipelines[f"camera_{number}"] = Pipeline(camera.space, {})
     require_few_pixels(pipelines, name)
     return pipelines
 

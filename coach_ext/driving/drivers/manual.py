@@ -40,7 +40,7 @@ class TownManualControl:
     ) -> None:
         self._environment, self._episodes = backend.open(town, pipelines | SCREEN, 1, folder), episodes
         identity = self._environment.backend.identity
-        self.fields = {name: pipeline.entry for name, pipeline in pipelines.items()} | {ACTION: ACTION_SPACE}
+        self.fields = {name: pipeline.stored for name, pipeline in pipelines.items()} | {ACTION: ACTION_SPACE}
         self.source = dataclasses.asdict(identity) | {"town": town.name, "driver": "a person"}
         self.frames_per_second = 1 / STEP_SECONDS
         self._caption = f"{town.name} ({identity.label})"

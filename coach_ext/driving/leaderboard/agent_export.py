@@ -25,7 +25,7 @@ def agent_settings(name: str, policy: SavedPolicy) -> dict[str, Any]:
     for key, pipeline in inputs.items():
         if key in (COMMAND, TARGET_POINT) or (key, pipeline.raw) == (MEASUREMENTS, MEASUREMENT_SPACE):
             continue
-        camera = Camera._of(pipeline.raw) if pipeline.raw.is_colour_image else None
+        camera = Camera.of_space(pipeline.raw) if pipeline.raw.is_colour_image else None
         if not camera or math.hypot(camera.forward_m, camera.right_m, camera.up_m) > FARTHEST_SENSOR_M:
             raise InputError(
                 f"{name} takes {key} ({pipeline.raw}), and the Leaderboard offers it only the speed, and RGB cameras "

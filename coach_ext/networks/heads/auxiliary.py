@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 
-from coach_ext.core.declared import Few
+from coach_ext.core.annotations import Few
 from coach_ext.core.driving_spaces import SEMANTIC_CLASSES
 from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
@@ -37,7 +37,7 @@ class AuxiliaryHeadParameters(Head):
     cell_pixels: Few = 4
 
     @property
-    def _name(self) -> str:
+    def block_name(self) -> str:
         return f"{self.label} head"
 
     @property

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
-from coach_ext.core.declared import Few, NonNegative, Positive
+from coach_ext.core.annotations import Few, NonNegative, Positive
 from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
 from coach_ext.filters.action import ActionFilter
@@ -52,8 +53,8 @@ class Head(Block):
     #: The dense layers of the default scheme.
     default_units: ClassVar[tuple[int, ...]] = ()
     #: The name of its weights in checkpoints, if that is not the class's; and the name under which it is `frozen`.
-    _block_name: ClassVar[str] = ""
-    _group: ClassVar[str] = "heads"
+    default_block_name: ClassVar[str] = ""
+    block_group: ClassVar[str] = "heads"
 
     _: KW_ONLY
     loss: Loss = "l2"
@@ -119,15 +120,16 @@ class Head(Block):
         return tf.abs(errors) if self.loss == "l1" else tf.square(errors)
 
     @property
-    def _name(self) -> str:
+    def block_name(self) -> str:
         """That of its block and of its loss."""
-        return self._block_name or type(self).__name__
+        return self.default_block_name or type(self).__name__
 
-    def _parts(self) -> list["Head"]:
+    @internal
+    def built_parts(self) -> list["Head"]:
         """The heads that are built for it."""
         return [self]
 
-    def _unused_fields(self) -> dict[str, str]:
+    def unused_fields(self) -> dict[str, str]:
         reason = f"the loss is {self.loss!r}. Set loss='huber', or leave this out."
         return {} if self.loss == "huber" else {"huber_delta": reason}
 

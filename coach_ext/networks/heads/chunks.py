@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, field
 
 import numpy as np
 
-from coach_ext.core.declared import Few, NonNegative
+from coach_ext.core.annotations import Few, NonNegative
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.sampling import MASK, Target
@@ -59,7 +59,7 @@ class ChunkHeadParameters(Head):
     """
 
     default_units = (256, 256)
-    _block_name = "chunk head"
+    default_block_name = "chunk head"
 
     _: KW_ONLY
     chunk_size: Few = 1

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from coach_ext.core.declared import Few
+from coach_ext.core.annotations import Few
 from coach_ext.networks.framework import Tensor, ops
 from coach_ext.networks.heads.base import Spaces, Tensors
 from coach_ext.networks.heads.chunks import ACTION_CHUNK, ChunkHeadParameters
@@ -25,7 +25,7 @@ class FlowHeadParameters(ChunkHeadParameters):
         integration_steps: How many Euler steps lead from the noise to the action.
     """
 
-    _block_name = "flow head"
+    default_block_name = "flow head"
 
     _: KW_ONLY
     integration_steps: Few = 10

@@ -3,7 +3,7 @@
 import math
 from dataclasses import KW_ONLY
 
-from coach_ext.core.declared import Few, Positive
+from coach_ext.core.annotations import Few, Positive
 from coach_ext.networks.framework import Tensor, ops
 from coach_ext.networks.heads.base import Spaces, Tensors, largest
 from coach_ext.networks.heads.chunks import ACTION_CHUNK, ChunkHeadParameters
@@ -20,13 +20,13 @@ class MixtureHeadParameters(ChunkHeadParameters):
         least_deviation: The floor of those deviations, in the units in which the actions are learnt.
     """
 
-    _block_name = "mixture head"
+    default_block_name = "mixture head"
 
     _: KW_ONLY
     components: Few = 5
     least_deviation: Positive = 0.01
 
-    def _unused_fields(self) -> dict[str, str]:
+    def unused_fields(self) -> dict[str, str]:
         return dict.fromkeys(("loss", "huber_delta"), "a mixture is learnt by its likelihood. Leave it out.")
 
     def output_size(self, spaces: Spaces) -> int:

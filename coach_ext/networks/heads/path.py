@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, field
 
 import numpy as np
 
-from coach_ext.core.declared import NonNegative, Positive
+from coach_ext.core.annotations import NonNegative, Positive
 from coach_ext.core.driving_spaces import (
     ACTION,
     ACTION_SPACE,
@@ -117,7 +117,7 @@ class PathHeadParameters(Head):
     """
 
     default_units = (256, 256)
-    _block_name = "path head"
+    default_block_name = "path head"
 
     _: KW_ONLY
     loss: Loss = "l1"

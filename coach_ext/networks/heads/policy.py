@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from coach_ext.core.declared import Positive
+from coach_ext.core.annotations import Positive
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
@@ -23,7 +23,7 @@ class PolicyHeadParameters(Head):
     action of several choices, such as a MultiDiscrete one, has logits for each, and their losses are added.
     """
 
-    _block_name = POLICY_HEAD
+    default_block_name = POLICY_HEAD
 
     def output_size(self, spaces: Spaces) -> int:
         if spaces[ACTION].is_discrete and self.loss != Head.loss:
@@ -64,9 +64,9 @@ class SACPolicyHeadParameters(_RewardHead):
     It has the fields of `Head`, except those of the loss. The saved policy takes the mean.
     """
 
-    _block_name = POLICY_HEAD
+    default_block_name = POLICY_HEAD
 
-    def _unused_fields(self) -> dict[str, str]:
+    def unused_fields(self) -> dict[str, str]:
         return dict.fromkeys(("loss", "huber_delta", "loss_weight"), "SAC has a loss of its own. Leave it out.")
 
     def output_size(self, spaces: Spaces) -> int:
@@ -82,7 +82,7 @@ class SACPolicyHeadParameters(_RewardHead):
 class VHeadParameters(_RewardHead):
     """Gives the value of the state. It has the fields of `Head`, and by default no layer but the linear one."""
 
-    acts, _block_name = False, VALUE_HEAD
+    acts, default_block_name = False, VALUE_HEAD
 
     def output_size(self, spaces: Spaces) -> int:
         return 1
@@ -96,7 +96,7 @@ class QHeadParameters(_RewardHead):
         huber_delta: The error at which the Huber loss turns from quadratic to linear.
     """
 
-    _block_name = Q_HEAD
+    default_block_name = Q_HEAD
 
     _: KW_ONLY
     loss: Loss = "huber"
@@ -119,7 +119,7 @@ class DuelingQHeadParameters(QHeadParameters):
 
     default_units = (512,)
 
-    def _parts(self) -> list[Head]:
+    def built_parts(self) -> list[Head]:
         value = VHeadParameters(**{name: getattr(self, name) for name in Head.field_names()})
         vars(value).update(activate=self.activate, default_units=self.default_units)
         return [self, value]

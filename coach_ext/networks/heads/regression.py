@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, field
 
-from coach_ext.core.declared import NonNegative, Positive
+from coach_ext.core.annotations import NonNegative, Positive
 from coach_ext.core.driving_spaces import ACTION, CAMERA, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.spaces import Space
@@ -30,7 +30,7 @@ class RegressionHeadParameters(Head):
     """
 
     default_units = (256, 256)
-    _block_name, _group = "branch", "branches"
+    default_block_name, block_group = "branch", "branches"
 
     _: KW_ONLY
     action_weights: dict[str, NonNegative] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class SpeedHeadParameters(Head):
     """
 
     acts, default_units = False, (256, 256)
-    _block_name, _group = "speed head", "speed heads"
+    default_block_name, block_group = "speed head", "speed heads"
 
     _: KW_ONLY
     embedder: str = CAMERA

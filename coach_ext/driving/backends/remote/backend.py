@@ -153,7 +153,7 @@ class RemoteBackend:
 
     def __init__(self, stations: Sequence[Station], cameras: Mapping[str, Pipeline]) -> None:
         self.slots, self._stations = len(stations), stations
-        self._reframers = {name: pipeline.entry_reader() for name, pipeline in cameras.items()}
+        self._reframers = {name: pipeline.stored_reader() for name, pipeline in cameras.items()}
         self._frames: dict[int, Frame] = {}
         self._due: dict[int, Scene] = {}
         self._threads = ThreadPoolExecutor(self.slots, thread_name_prefix="server")

@@ -45,7 +45,7 @@ def _fields(pipelines: Mapping[str, Pipeline], actions: Space) -> dict[str, Spac
     return frames | OUTCOME_FIELDS | {ACTION: actions, _PREVIOUS: Space("vector", (), "int64")}
 
 
-class Replay:
+class ReplayBuffer:
     """A row is a frame, the number of the row before it in its episode, and the step that led from there to here.
 
     Rows are numbered from the first that was ever added, and never change. An episode's first is no transition.
@@ -55,11 +55,13 @@ class Replay:
     is_kept = True
 
     def __init__(
-        self, pipelines: Mapping[str, Pipeline], actions: Space, capacity: int, at_entry: bool = False
+        self, pipelines: Mapping[str, Pipeline], actions: Space, capacity: int, are_stored_observations: bool = False
     ) -> None:
-        """`at_entry` says that observations arrive as their pipelines' entries, not raw."""
+        """`are_stored_observations` says that observations arrive as their pipelines' entries, not raw."""
         self._pipelines, self.capacity = pipelines, capacity
-        self._readers = {name: item.reader(item.entry if at_entry else item.raw) for name, item in pipelines.items()}
+        self._readers = {
+            name: item.reader(item.stored if are_stored_observations else item.raw) for name, item in pipelines.items()
+        }
         self._columns = {
             name: np.zeros((capacity, *space.shape), space.dtype) for name, space in _fields(pipelines, actions).items()
         }
@@ -194,15 +196,17 @@ class Replay:
             column[places] = values[-len(places) :]
 
 
-class Rollout(Replay):
+class Rollout(ReplayBuffer):
     """Holds only what has been played since the last training step, and the frames that its stacks reach back to."""
 
     is_kept = False
 
-    def __init__(self, pipelines: Mapping[str, Pipeline], actions: Space, steps: int, at_entry: bool = False) -> None:
+    def __init__(
+        self, pipelines: Mapping[str, Pipeline], actions: Space, steps: int, are_stored_observations: bool = False
+    ) -> None:
         """`steps` are played between two training steps, so there are at most as many slots."""
         longest_lag = max(pipeline.lags[0] for pipeline in pipelines.values())
-        super().__init__(pipelines, actions, 2 * steps * (longest_lag + 2), at_entry)
+        super().__init__(pipelines, actions, 2 * steps * (longest_lag + 2), are_stored_observations)
         self._taken = 0
 
     def take(self) -> np.ndarray:
@@ -220,7 +224,7 @@ def _pieces(folder: Path) -> list[tuple[Path, int, int]]:
 class Priorities:
     """They lie in a square, with a sum for each line, so that a draw reads about two roots of the capacity."""
 
-    def __init__(self, replay: Replay) -> None:
+    def __init__(self, replay: ReplayBuffer) -> None:
         self._replay, self._side = replay, int(np.ceil(np.sqrt(replay.capacity)))
         self._square = np.zeros((self._side, self._side), np.float32)
         self._sums = np.zeros(self._side)

@@ -3,7 +3,7 @@ import pytest
 
 from coach_ext import InputError, ObservationStackingFilter
 from coach_ext.core.spaces import Space
-from coach_ext.data.replay import DISCOUNT, Experience, Priorities, Replay
+from coach_ext.data.replay_buffer import DISCOUNT, Experience, Priorities, ReplayBuffer
 from coach_ext.data.transitions import category
 from coach_ext.filters.pipeline import Pipeline
 
@@ -21,7 +21,7 @@ def play(replay, steps):
 
 
 def ring(capacity):
-    return Replay(PIPELINES, category(2), capacity)
+    return ReplayBuffer(PIPELINES, category(2), capacity)
 
 
 def everything(replay):
