@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from coach_ext.core.driving_spaces import CAMERA, corl2017_image_space
-from coach_ext.driving.backends.builtin.backend import Simulator
+from coach_ext.simulator.backend import Simulator
 
 _CARS, _STEPS_PER_ROUND, _ROUNDS = 32, 40, 15
 

@@ -122,7 +122,7 @@ if TYPE_CHECKING:
     from coach_ext.api.replaying import replay
     from coach_ext.api.watching import watch
     from coach_ext.data.conversion import convert
-    from coach_ext.driving.roads.planner import Planner
+    from coach_ext.driving.navigator import Planner
     from coach_ext.graph.export import export
     from coach_ext.report.compare import compare
     from coach_ext.report.page import write_report
@@ -254,7 +254,7 @@ _ON_DEMAND = {
     "replay": "api.replaying",
     "watch": "api.watching",
     "convert": "data.conversion",
-    "Planner": "driving.roads.planner",
+    "Planner": "driving.navigator",
     "compare": "report.compare",
     "export": "graph.export",
     "write_report": "report.page",
@@ -262,8 +262,8 @@ _ON_DEMAND = {
 
 gymnasium.register(
     "coach_ext/Town-v0",
-    "coach_ext.driving.gym_town:TownEnv",
-    vector_entry_point="coach_ext.driving.gym_town:make_vector",
+    "coach_ext.api.gym_town:TownEnv",
+    vector_entry_point="coach_ext.api.gym_town:make_vector",
 )
 
 

@@ -10,12 +10,12 @@ import h5py
 import numpy as np
 import pytest
 
+from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.cli.main import main
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.drivers.expert import Expert
-from coach_ext.driving.environment import DrivingEnvironment
+from coach_ext.driving.experts.pilots import Expert
 from coach_ext.environments.loop import play, results
 from coach_ext.graph.checkpoints import read_checkpoint
+from coach_ext.simulator.backend import Simulator
 
 ROOT = Path(__file__).parents[1]
 TINY_PRESET = str(Path(__file__).with_name("tiny_preset.py"))

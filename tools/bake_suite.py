@@ -8,8 +8,8 @@ import argparse
 import json
 from pathlib import Path
 
-from coach_ext.driving.leaderboard.route_files import BAKED_FOLDER
-from coach_ext.driving.suites import listed_routes
+from coach_ext.benchmarks.leaderboard.route_files import BAKED_FOLDER
+from coach_ext.benchmarks.suites import listed_routes
 from coach_ext.parameters.driving import LeaderboardSuite
 
 

@@ -9,10 +9,10 @@ import torch
 
 from coach_ext import ResNet
 from coach_ext.core.driving_spaces import CAMERA, corl2017_image_space
-from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.networks.resnet import assign_resnet, build_resnet, read_pretrained
+from coach_ext.simulator.backend import Simulator
 
 _FRAMES, _TOLERANCE = 8, 1e-3
 

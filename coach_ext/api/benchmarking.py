@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from coach_ext.api.options import BackendOptions, SuiteOptions, whole
+from coach_ext.benchmarks import folder as files
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.drivers.finding import find_driver
+from coach_ext.benchmarks.suites import check_suite
+from coach_ext.benchmarks.tables import print_results
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.paths import PathArgument, as_path
-from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.benchmark import folder as files
-from coach_ext.driving.benchmark.tables import print_results
-from coach_ext.driving.drivers.finding import find_driver
-from coach_ext.driving.suites import check_suite
 from coach_ext.graph.run_folder import SUITE_METRICS, TEST_FOLDER
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, Suite
 from coach_ext.workers.pool import open_pool
@@ -103,7 +103,7 @@ def benchmark(
         agent_config: What a Leaderboard agent's `setup` is given.
         resume: Continue the benchmark of a driver of your own, on your word that its code and weights have not changed.
     """
-    from coach_ext.driving.benchmark.runner import run_suites  # It loads the simulator's kernels.
+    from coach_ext.benchmarks.runner import run_suites  # It loads the simulator's kernels.
 
     whole("seed", seed, 0)
     options, folder = BackendOptions(backend, host, port, timeout, workers, address), as_path(output, "output")

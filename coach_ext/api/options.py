@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from coach_ext.benchmarks.suites import by_town
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
 from coach_ext.core.paths import PathArgument
 from coach_ext.driving.roads.town import CLASSIC_TOWNS
-from coach_ext.driving.suites import by_town
 from coach_ext.graph.manager import BasicRLGraphManager
 from coach_ext.loader.coach_spellings import town_name
 from coach_ext.loader.overrides import apply_overrides

@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from coach_ext.benchmarks.drivers.finding import SCRIPTED, saved_or_outside
 from coach_ext.core import console, video
 from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMAND_NAMES, CAMERA, COMMAND
 from coach_ext.core.errors import InputError
@@ -18,7 +19,6 @@ from coach_ext.data.dataset import Store
 from coach_ext.data.opening import open_any
 from coach_ext.data.sampling import validation_mask
 from coach_ext.data.track import declared_vehicle
-from coach_ext.driving.drivers.finding import SCRIPTED, saved_or_outside
 from coach_ext.driving.log_replay import MOST_CARS, Car, LogReplay
 from coach_ext.environments.loop import Actor, ActorSpec
 from coach_ext.policy.history import History

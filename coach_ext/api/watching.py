@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from coach_ext.api.options import BackendOptions, SuiteOptions, whole
+from coach_ext.benchmarks import dashboard
+from coach_ext.benchmarks import folder as files
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.drivers.finding import SCRIPTED, find_driver, warn_if_foreign
+from coach_ext.benchmarks.episode import STALL_S
+from coach_ext.benchmarks.playback import replayed
+from coach_ext.benchmarks.suites import at_rate, check_suite, suite_episodes, suite_town
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.video import new_video_path, write_frames
-from coach_ext.driving import dashboard
-from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.benchmark import folder as files
-from coach_ext.driving.benchmark.replays import replayed
-from coach_ext.driving.drivers.finding import SCRIPTED, find_driver, warn_if_foreign
-from coach_ext.driving.episode import STALL_S
-from coach_ext.driving.suites import at_rate, check_suite, suite_episodes, suite_town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.keyboard import Window
 from coach_ext.loader.coach_spellings import town_name

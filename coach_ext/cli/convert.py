@@ -3,8 +3,8 @@
 import argparse
 
 from coach_ext.cli.arguments import Parser, add_declarations, path
-from coach_ext.data.importers.log_columns import ROLES
-from coach_ext.data.importers.recording import METRES_PER_SECOND
+from coach_ext.data.formats.common.recording import METRES_PER_SECOND
+from coach_ext.data.formats.driving_logs.log_columns import ROLES
 
 
 def add_arguments(parser: Parser) -> None:

@@ -79,8 +79,8 @@ def _machine() -> Iterator[Finding]:
 
 
 def _drive(environment: CarlaEnvironmentParameters, town: str) -> Iterator[Finding]:
-    from coach_ext.driving.backends.choice import BackendChoice
-    from coach_ext.driving.checkup import check_backend
+    from coach_ext.benchmarks.backends import BackendChoice
+    from coach_ext.benchmarks.checkup import check_backend
     from coach_ext.driving.roads.town import baked_town
     from coach_ext.loader.coach_spellings import town_name
 

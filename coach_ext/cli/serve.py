@@ -21,7 +21,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from coach_ext.driving.backends.carla08.server import serve
+    from coach_ext.carla.carla08.server import serve
     from coach_ext.driving.roads.town import baked_town
     from coach_ext.loader.coach_spellings import town_name
 

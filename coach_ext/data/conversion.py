@@ -16,11 +16,11 @@ from coach_ext.core.paths import as_path
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.cameras import CameraOption, declared_cameras
 from coach_ext.data.convert import Conversion, convert_recording, report
-from coach_ext.data.importers.camera_logs import LARGEST_PICTURE_SIDE
-from coach_ext.data.importers.recording import METRES_PER_SECOND, Options
-from coach_ext.data.lerobot_export import export_lerobot
+from coach_ext.data.formats.common.camera_logs import LARGEST_PICTURE_SIDE
+from coach_ext.data.formats.common.recording import METRES_PER_SECOND, Options
+from coach_ext.data.formats.rl.minari_export import export_minari
+from coach_ext.data.formats.robotics.lerobot_export import export_lerobot
 from coach_ext.data.manifest import Manifest
-from coach_ext.data.minari_export import export_minari
 from coach_ext.data.opening import open_any
 
 #: By format: what writes it, and how it is opened.

@@ -23,10 +23,18 @@ from coach_ext.core.version import VERSION
 from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras, resized, with_cameras
 from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
-from coach_ext.data.importers import archives, corl2017
-from coach_ext.data.importers.formats import recognise, warn_of_other_formats
-from coach_ext.data.importers.recording import FlagNeededError, FrameSink, Importer, Options, Recording, UnusableError
-from coach_ext.data.importers.tree import Tree
+from coach_ext.data.formats.carla import corl2017
+from coach_ext.data.formats.common import archives
+from coach_ext.data.formats.common.recording import (
+    FlagNeededError,
+    FrameSink,
+    Importer,
+    Options,
+    Recording,
+    UnusableError,
+)
+from coach_ext.data.formats.common.tree import Tree
+from coach_ext.data.formats.registry import recognise, warn_of_other_formats
 from coach_ext.data.manifest import MANIFEST_NAME, Manifest, Skipped, is_dataset, read_if_there
 from coach_ext.data.skips import Losses, cut_archive
 from coach_ext.data.writer import DatasetWriter, writing_dataset

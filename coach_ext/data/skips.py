@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from coach_ext.data.importers.recording import FlagNeededError
+from coach_ext.data.formats.common.recording import FlagNeededError
 from coach_ext.data.manifest import Manifest
 
 #: Real recordings have a few damaged files. More than this share points to a wrong folder, flag or download.

@@ -10,6 +10,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.drivers.finding import check_drivable, find_driver, finished_in, is_foreign, warn_if_foreign
+from coach_ext.benchmarks.episode import CRITERIA_VERSION, STALL_S, Episode, EpisodeResult, count_infractions
+from coach_ext.benchmarks.folder import BenchmarkResult
+from coach_ext.benchmarks.random_episodes import random_episodes
+from coach_ext.benchmarks.suites import by_town, check_suite, suite_episodes, suite_town
+from coach_ext.benchmarks.tables import print_results, rate
 from coach_ext.core import console
 from coach_ext.core.declared import IneffectiveSetting, UnsupportedOption, refuse_overridden, refuse_unsupported
 from coach_ext.core.driving_spaces import (
@@ -40,16 +47,8 @@ from coach_ext.domains.town_evaluation import (
     refuse_training_on_test_weathers,
 )
 from coach_ext.domains.town_recording import disturbing, plan_recording
-from coach_ext.driving.backends.builtin.facts import IDENTITY, check_traffic
-from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.benchmark.folder import BenchmarkResult
-from coach_ext.driving.benchmark.tables import print_results, rate
-from coach_ext.driving.drivers.finding import check_drivable, find_driver, finished_in, is_foreign, warn_if_foreign
-from coach_ext.driving.episode import CRITERIA_VERSION, STALL_S, Episode, EpisodeResult, count_infractions
-from coach_ext.driving.random_episodes import random_episodes
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
-from coach_ext.driving.suites import by_town, check_suite, suite_episodes, suite_town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.keyboard import ManualControl
 from coach_ext.environments.loop import Actor, ActorSpec, Step
@@ -69,9 +68,10 @@ from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.history import History, Places
 from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.spec import PolicySpec
+from coach_ext.simulator.facts import IDENTITY, check_traffic
 
 if TYPE_CHECKING:
-    from coach_ext.driving.environment import DrivingEnvironment
+    from coach_ext.benchmarks.environment import DrivingEnvironment
 
 _IDEAL_VIDEO_STEPS = 700
 _OF_THE_BUILT_IN_SIMULATOR = ("scenery_layouts", "crossing_factor", "variety", "towns", "scenarios_per_km")
@@ -290,8 +290,8 @@ class TownDomain(Domain):
         return policy.with_rules_of(spec)
 
     def video(self, phase: RunPhase, result: EpisodeResult, label: str) -> Video:
-        from coach_ext.driving.backends.builtin.camera.weather import weather_of
-        from coach_ext.driving.video import shots_of
+        from coach_ext.benchmarks.video import shots_of
+        from coach_ext.simulator.sensors.camera.weather import weather_of
 
         town, weather = self._town_of(phase), weather_of(result.episode.scene)
         return Video(shots_of(town, result), f"{town.name}, {weather.name} ({label})", 1 / STEP_SECONDS)
@@ -302,7 +302,7 @@ class TownDomain(Domain):
     def final_test(self, policy: ActorSpec, folder: Path, seed: int) -> list[BenchmarkResult]:
         if not self.test_suite:
             return []
-        from coach_ext.driving.benchmark.runner import run_suites
+        from coach_ext.benchmarks.runner import run_suites
 
         suites = by_town(self.test_suite)
         console.say(f"Testing the best policy in {', '.join(str(suite.town) for suite in suites)}.")
@@ -371,7 +371,7 @@ class TownDomain(Domain):
         warn_if_foreign(expert.data_origin, environment.backend.identity)
 
     def labeller(self, environment: Any) -> Callable[[np.ndarray], Batch]:
-        from coach_ext.driving.drivers.expert import Expert
+        from coach_ext.driving.experts.pilots import Expert
 
         return Expert(environment, self.environment.recording.expert).labels
 
@@ -390,7 +390,7 @@ class TownDomain(Domain):
         return outcome
 
     def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:
-        from coach_ext.driving.drivers.manual import TownManualControl
+        from coach_ext.domains.town_manual import TownManualControl
 
         return TownManualControl(self.town, self.backend, pipelines, lambda: self.random_episodes(seed, "play"), folder)
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coach_ext.benchmarks.suites import suite_town
+from coach_ext.benchmarks.tables import anti_stall_share, rate
 from coach_ext.core import console
 from coach_ext.domains.base import Evaluation
-from coach_ext.driving.benchmark.tables import anti_stall_share, rate
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.suites import suite_town
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
 
 

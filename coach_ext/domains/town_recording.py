@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.random_episodes import random_episode
 from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
 from coach_ext.core.spaces import Batch
 from coach_ext.domains.base import Perturbation, RecordingEpisodes, RecordingJob
-from coach_ext.driving.drivers.disturbance import Disturbance
-from coach_ext.driving.episode import Episode
-from coach_ext.driving.random_episodes import random_episode
+from coach_ext.domains.disturbance import Disturbance
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.parameters.driving import RecordingParameters
 
 if TYPE_CHECKING:
-    from coach_ext.driving.environment import DrivingEnvironment
+    from coach_ext.benchmarks.environment import DrivingEnvironment
 
 _SHORTEST_EPISODE_STEPS = 10
 _LONGEST_EPISODE_STEPS = 400

@@ -56,7 +56,7 @@ class _Announcer(event.Listener):
     """Numba calls it only for what its cache lacks."""
 
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("coach_ext.driving."):
+        if started.data["dispatcher"].py_func.__module__.startswith("coach_ext."):
             _announce()
 
     def on_end(self, ended: Any) -> None:

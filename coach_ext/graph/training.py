@@ -11,6 +11,7 @@ import numpy as np
 
 from coach_ext.agents.base import Agent, Plan
 from coach_ext.agents.registry import agent_class
+from coach_ext.benchmarks.folder import BenchmarkResult
 from coach_ext.core import console, interrupts, trust
 from coach_ext.core.declared import is_users
 from coach_ext.core.errors import InputError
@@ -19,7 +20,6 @@ from coach_ext.core.provenance import Provenance
 from coach_ext.core.schedules import EnvironmentEpisodes, RunPhase
 from coach_ext.core.signals import EVALUATION_REWARD, FITNESS
 from coach_ext.core.stored import reading
-from coach_ext.driving.benchmark.folder import BenchmarkResult
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.graph.checkpoints import Checkpoint, Progress, read_checkpoint
 from coach_ext.graph.continuing import Continuation, stored_provenance

@@ -10,12 +10,12 @@ from typing import Any, NotRequired, TypeVar
 
 from typing_extensions import TypedDict
 
+from coach_ext.benchmarks.folder import BenchmarkResult, benchmarks_in, missing_episodes, read_benchmark
 from coach_ext.core.annotations import parse_as
 from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError
 from coach_ext.core.provenance import flattened
 from coach_ext.core.stored import reading
-from coach_ext.driving.benchmark.folder import BenchmarkResult, benchmarks_in, missing_episodes, read_benchmark
 from coach_ext.graph.provenance import INCIDENTAL, WITHOUT_EFFECT, is_below
 from coach_ext.graph.run_folder import (
     RESULT_NAME,

@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 
 from coach_ext.agents.imitation.diagnosis import DELETE_DIAGNOSIS, DIAGNOSIS_NAME, Diagnosis
+from coach_ext.benchmarks import tables
+from coach_ext.benchmarks.folder import missing_episodes
 from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, write_output
 from coach_ext.core.paths import PathArgument, as_path, as_paths
 from coach_ext.core.stored import reading
 from coach_ext.core.version import VERSION
-from coach_ext.driving.benchmark import tables
-from coach_ext.driving.benchmark.folder import missing_episodes
 from coach_ext.report import figures
 from coach_ext.report.comparison import compare_methods
 from coach_ext.report.experiments import Method, find_methods

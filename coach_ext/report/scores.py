@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coach_ext.benchmarks.folder import ScoredEpisode
+from coach_ext.benchmarks.tables import by_condition
 from coach_ext.core.signals import EVALUATION_REWARD, FITNESS
-from coach_ext.driving.benchmark.folder import ScoredEpisode
-from coach_ext.driving.benchmark.tables import by_condition
 from coach_ext.graph.run_folder import SUITE_METRICS
 from coach_ext.report.experiments import Seed, grouped, versions_of
 

@@ -10,6 +10,10 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, Diagnosis
+from coach_ext.benchmarks.corl2017.logs import read_log
+from coach_ext.benchmarks.corl2017.official_files import METRICS_NAME, SUMMARY_NAME
+from coach_ext.benchmarks.folder import INDEX_NAME, BenchmarkResult, benchmarks_in, read_benchmark
+from coach_ext.benchmarks.leaderboard.results_file import RESULTS_NAME, is_results_file, read_results_file
 from coach_ext.core import console
 from coach_ext.core.annotations import parse_as
 from coach_ext.core.console import harmless
@@ -17,10 +21,6 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS, STEP, VALIDATION_ERROR
 from coach_ext.core.stored import reading, require
 from coach_ext.core.text_tables import read_numbers
-from coach_ext.driving.benchmark.folder import INDEX_NAME, BenchmarkResult, benchmarks_in, read_benchmark
-from coach_ext.driving.benchmark.logs import read_log
-from coach_ext.driving.benchmark.official_files import METRICS_NAME, SUMMARY_NAME
-from coach_ext.driving.benchmark.results_file import RESULTS_NAME, is_results_file, read_results_file
 from coach_ext.graph.run_folder import CURVE_NAME, RESULT_NAME, TEST_FOLDER, result_in
 
 CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD)

@@ -11,13 +11,13 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from coach_ext.benchmarks.dashboard import SIZE
+from coach_ext.benchmarks.episode import INFRACTIONS
+from coach_ext.benchmarks.folder import BenchmarkResult, ScoredEpisode
+from coach_ext.benchmarks.playback import can_replay, replayed, town_of
 from coach_ext.core.errors import DepartedError
 from coach_ext.core.stored import reading
 from coach_ext.core.video import write_frames
-from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode
-from coach_ext.driving.benchmark.replays import can_replay, replayed, town_of
-from coach_ext.driving.dashboard import SIZE
-from coach_ext.driving.episode import INFRACTIONS
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import COLLISION_FIELDS

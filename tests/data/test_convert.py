@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from coach_ext import open_dataset
-from coach_ext.data.importers import corl2017
+from coach_ext.data.formats.carla import corl2017
 from tests.support import ROOT, coach, refusal, shared, write_corl_file
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from coach_ext import open_dataset
-from coach_ext.data.importers import camera_logs
+from coach_ext.data.formats.common import camera_logs
 from tests.data.recordings import FRAMES, inspect, steering, udacity, udacity_rows, write_picture
 from tests.support import coach, refusal, shared
 

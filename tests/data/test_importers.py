@@ -16,7 +16,8 @@ from coach_ext import open_dataset
 from coach_ext.cli.main import main
 from coach_ext.core import text_tables
 from coach_ext.core.driving_spaces import camera_space, corl2017_image_space
-from coach_ext.data.importers import archives, camera_logs, coach_pickle
+from coach_ext.data.formats.common import archives, camera_logs
+from coach_ext.data.formats.rl import coach_pickle
 from coach_ext.data.manifest import Manifest
 from coach_ext.graph.manager import plan_of
 from coach_ext.loader.presets import load_preset

@@ -8,8 +8,8 @@ import pytest
 
 from coach_ext import convert, open_dataset
 from coach_ext.core.driving_spaces import POSE_SPACE
-from coach_ext.data.importers import driving_log
-from coach_ext.data.importers.log_pose import Poses
+from coach_ext.data.formats.driving_logs import driving_log
+from coach_ext.data.formats.driving_logs.log_pose import Poses
 from coach_ext.data.manifest import Manifest
 from tests.data import recordings
 from tests.data.test_arrays import SHORT

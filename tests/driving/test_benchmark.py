@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, NoCrash
-from coach_ext.driving.benchmark.folder import BenchmarkResult, ScoredEpisode, read_benchmark
-from coach_ext.driving.benchmark.logs import read_log
-from coach_ext.driving.benchmark.official_files import official_metrics
-from coach_ext.driving.benchmark.tables import benchmark_tables, summary_table, wilson_interval
-from coach_ext.driving.episode import TRACE, count_infractions
-from coach_ext.driving.suites import suite_episodes
+from coach_ext.benchmarks.corl2017.logs import read_log
+from coach_ext.benchmarks.corl2017.official_files import official_metrics
+from coach_ext.benchmarks.episode import TRACE, count_infractions
+from coach_ext.benchmarks.folder import BenchmarkResult, ScoredEpisode, read_benchmark
+from coach_ext.benchmarks.suites import suite_episodes
+from coach_ext.benchmarks.tables import benchmark_tables, summary_table, wilson_interval
 from coach_ext.loader.presets import load_preset
 from tests.support import TINY_PRESET, coach, csv_rows, refusal, shared, tiny_preset_with
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from coach_ext import RecordingParameters, load_preset
+from coach_ext.benchmarks.random_episodes import random_episodes
 from coach_ext.core.driving_spaces import camera_space, corl2017_image_space
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.backends.builtin.camera import faces
-from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
-from coach_ext.driving.random_episodes import random_episodes
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import GREEN, RED, Pose, Scene
 from coach_ext.graph.manager import plan_of
+from coach_ext.simulator.backend import Simulator
+from coach_ext.simulator.sensors.camera import faces
+from coach_ext.simulator.sensors.camera.weather import WEATHERS
 
 TOWN = baked_town("Town02")
 START = Pose(*TOWN.points[TOWN.nearest_point(TOWN.spots[66])])

@@ -21,22 +21,22 @@ import pytest
 from google.protobuf import json_format
 
 from coach_ext import CarlaEnvironmentParameters, InputError, open_dataset
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.folder import read_benchmark
+from coach_ext.carla.carla08 import client, messages
+from coach_ext.carla.carla08.measurements import from_message
+from coach_ext.carla.carla08.settings import Settings
+from coach_ext.carla.remote.backend import RemoteBackend
+from coach_ext.carla.remote.connection import Frame, Request, match_lights
+from coach_ext.carla.remote.launcher import LOOPBACK, free_ports
 from coach_ext.core.driving_spaces import camera_space
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.backends.carla08 import client, messages
-from coach_ext.driving.backends.carla08.measurements import from_message
-from coach_ext.driving.backends.carla08.settings import Settings
-from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.backends.remote.backend import RemoteBackend
-from coach_ext.driving.backends.remote.connection import Frame, Request, match_lights
-from coach_ext.driving.backends.remote.launcher import LOOPBACK, free_ports
-from coach_ext.driving.benchmark.folder import read_benchmark
-from coach_ext.driving.drivers.expert import Expert
-from coach_ext.driving.episode import Episode
+from coach_ext.driving.experts.pilots import Expert
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.simulator.backend import Simulator
 from tests.support import DAGGER_LINES, TINY_PRESET, coach, refusal, shared, tiny_preset_with, train
 
 TOWN = baked_town("Town02")
@@ -374,7 +374,7 @@ def test_a_started_server_is_told_to_wait_for_us(carla_root, tmp_path):
 
 
 def test_quality_reaches_both_generations():
-    from coach_ext.driving.backends.carla09.client import server_arguments
+    from coach_ext.carla.carla09.client import server_arguments
 
     choice = BackendChoice.of(CarlaEnvironmentParameters(backend="carla08", quality="Low"))
     request = Request(LOOPBACK, 3000, "Town01", {}, choice.quality, 1)

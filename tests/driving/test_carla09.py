@@ -13,19 +13,19 @@ import numpy as np
 import pytest
 
 from coach_ext import CarlaEnvironmentParameters, RunError, open_dataset
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.folder import read_benchmark
+from coach_ext.carla.carla09.walkers import WalkerHits
+from coach_ext.carla.remote.launcher import LOOPBACK
 from coach_ext.core.driving_spaces import camera_space
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.backends.carla09.walkers import WalkerHits
-from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.backends.remote.launcher import LOOPBACK
-from coach_ext.driving.benchmark.folder import read_benchmark
 from coach_ext.driving.car import MASS_KG
-from coach_ext.driving.drivers.expert import Expert
-from coach_ext.driving.episode import Episode
+from coach_ext.driving.experts.pilots import Expert
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import OTHER, PLAYER, Pose, Scene
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.simulator.backend import Simulator
 from tests.support import DAGGER_LINES, TINY_PRESET, Constant, coach, refusal, shared, tiny_preset_with, train
 
 carla = pytest.importorskip("carla")

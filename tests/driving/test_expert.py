@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, NoCrash
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.backends.builtin.ground import build_ground, edge_distance_at
-from coach_ext.driving.drivers.expert import CautiousPilot, Expert, ForwardDriver
-from coach_ext.driving.environment import DrivingEnvironment
-from coach_ext.driving.episode import count_infractions
+from coach_ext.benchmarks.environment import DrivingEnvironment
+from coach_ext.benchmarks.episode import count_infractions
+from coach_ext.benchmarks.suites import suite_episodes
+from coach_ext.driving.experts.pilots import CautiousPilot, Expert, ForwardDriver
+from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
-from coach_ext.driving.suites import suite_episodes
 from coach_ext.driving.world import GREEN, RED, YELLOW
+from coach_ext.simulator.backend import Simulator
 from tests.support import drive
 
 

@@ -6,13 +6,13 @@ If a change of yours fails these tests, it changes scores or pictures. Raise the
 import numpy as np
 import pytest
 
+from coach_ext.benchmarks.episode import CRITERIA_VERSION, Episode
 from coach_ext.core.driving_spaces import CAMERA, camera_space
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.backends.builtin.facts import IDENTITY
-from coach_ext.driving.drivers.expert import Expert
-from coach_ext.driving.episode import CRITERIA_VERSION, Episode
+from coach_ext.driving.experts.pilots import Expert
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
+from coach_ext.simulator.backend import Simulator
+from coach_ext.simulator.facts import IDENTITY
 from tests.support import drive
 
 TOWN = baked_town("Town02")

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from coach_ext import Camera, InputError
-from coach_ext.driving.episode import TRACE, count_infractions
+from coach_ext.benchmarks.episode import TRACE, count_infractions
 from coach_ext.driving.roads.town import baked_town
 from tests.support import ROOT
 

@@ -11,15 +11,15 @@ import pytest
 
 import coach_ext
 from coach_ext import LeaderboardSuite, Longest6, Town05Long
-from coach_ext.driving.backends.builtin.camera.weather import weather_of
-from coach_ext.driving.drivers.expert import Expert
-from coach_ext.driving.episode import Episode
-from coach_ext.driving.leaderboard import route_files, scoring
-from coach_ext.driving.leaderboard.scenarios import HAZARDS, staged_route
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.leaderboard import route_files, scoring
+from coach_ext.benchmarks.suites import by_town, listed_routes, suite_episodes
+from coach_ext.driving.experts.pilots import Expert
 from coach_ext.driving.roads.lanes import STOP_SIGN
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.suites import by_town, listed_routes, suite_episodes
+from coach_ext.driving.scenarios.staging import HAZARDS, staged_route
 from coach_ext.driving.world import Pose, RouteSpec, Scenario, Scene
+from coach_ext.simulator.sensors.camera.weather import weather_of
 from tests.support import Constant, coach, drive, refusal, shared
 
 #: In Town01: 220 m of straight street, and 115 m across a junction.

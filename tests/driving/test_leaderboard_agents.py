@@ -11,12 +11,12 @@ import pytest
 
 import coach_ext
 from coach_ext import LeaderboardSuite, Longest6
-from coach_ext.driving.drivers.leaderboard_agent import _plans
-from coach_ext.driving.leaderboard import stand_ins
-from coach_ext.driving.roads import planner
+from coach_ext.benchmarks.drivers.leaderboard_agent import _plans
+from coach_ext.benchmarks.leaderboard import stand_ins
+from coach_ext.benchmarks.suites import listed_routes
+from coach_ext.driving import navigator as planner
 from coach_ext.driving.roads.route import SPARSE_M, route_through
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.suites import listed_routes
 from tests.driving.test_leaderboard import route_file
 from tests.support import coach, refusal
 
@@ -109,7 +109,7 @@ def test_an_agent_of_the_first_version_is_set_up_before_it_gets_its_plan(method)
 
 def test_the_exported_agent_finds_the_commands_and_target_points_that_the_policy_learnt_with():
     stand_ins.install()
-    from coach_ext.driving.leaderboard.exported_agent import Plan
+    from coach_ext.benchmarks.leaderboard.exported_agent import Plan
 
     (listed,), town = listed_routes(Longest6(routes=[29])), baked_town("Town05")
     route = route_through(town, listed.spec.keypoints)

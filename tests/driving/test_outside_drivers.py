@@ -15,11 +15,11 @@ import pytest
 
 import coach_ext
 from coach_ext import Camera, DrivingSuite, DrivingTask, InputError, RunError
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.drivers.finding import _saved_driver, find_driver
+from coach_ext.benchmarks.episode import TRACE, controls_of
+from coach_ext.benchmarks.folder import ScoredEpisode, read_benchmark
 from coach_ext.core.driving_spaces import ACTION_SPACE
-from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.benchmark.folder import ScoredEpisode, read_benchmark
-from coach_ext.driving.drivers.finding import _saved_driver, find_driver
-from coach_ext.driving.episode import TRACE, controls_of
 from coach_ext.policy.spec import PolicySpec
 from tests.driving.test_carla08 import port  # noqa: F401
 from tests.support import ROOT, TINY_PRESET, coach, refusal

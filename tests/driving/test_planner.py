@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, InputError, NoCrash, Planner
-from coach_ext.driving.episode import Episode
-from coach_ext.driving.referee import Referee
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.referee import Referee
+from coach_ext.benchmarks.suites import suite_episodes
 from coach_ext.driving.roads.route import plan_route, route_with_turns
 from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
-from coach_ext.driving.suites import suite_episodes
 from coach_ext.driving.world import Pose, Scene
 from tests.support import csv_rows, shared
 

@@ -1,4 +1,4 @@
-"""ReplayBuffer and view synthesis, on a drive whose pictures the simulator renders from known poses."""
+"""Log replay and view synthesis, on a drive whose pictures the simulator renders from known poses."""
 
 import json
 from pathlib import Path

@@ -7,7 +7,7 @@ import pytest
 
 import coach_ext
 from coach_ext import InputError
-from coach_ext.driving.benchmark.folder import INDEX_FORMAT
+from coach_ext.benchmarks.folder import INDEX_FORMAT
 from tests.driving.test_leaderboard import route_file
 from tests.support import TINY_PRESET, coach, refusal
 

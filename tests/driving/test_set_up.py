@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.checkup import check_backend
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.checkup import check_backend
 from coach_ext.driving.roads.town import baked_town
 from tests.support import ROOT, coach
 

@@ -8,15 +8,15 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from coach_ext import NoCrash
+from coach_ext.benchmarks.episode import STALL_S, Episode
+from coach_ext.benchmarks.suites import suite_episodes
 from coach_ext.driving import compiled
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.backends.builtin.ground import edge_distance_at
 from coach_ext.driving.car import MASS_KG, CarModel
-from coach_ext.driving.episode import STALL_S, Episode
 from coach_ext.driving.geometry import overlap
+from coach_ext.driving.roads.ground import edge_distance_at
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.suites import suite_episodes
 from coach_ext.driving.world import GREEN, RED, YELLOW, Pose, Scene
+from coach_ext.simulator.backend import Simulator
 from tests.support import Constant, drive, shared
 from tools.fit_car import logged_traces, replay_misses
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import coach_ext
+from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.roads.planner import Navigator
 from tests.support import TINY_PRESET, coach, refusal, train
 
 EMBEDDER = "agent_params.network_wrappers['main'].input_embedders_parameters['target_point']"

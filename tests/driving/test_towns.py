@@ -10,23 +10,23 @@ import pytest
 
 import coach_ext
 from coach_ext import DrivingSuite, DrivingTask, InputError, RecordingParameters
+from coach_ext.benchmarks.episode import count_infractions
+from coach_ext.benchmarks.random_episodes import random_episodes
+from coach_ext.benchmarks.suites import suite_episodes
 from coach_ext.core.driving_spaces import ALL_COMMAND_NAMES, camera_space
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.backends.builtin.camera import faces
-from coach_ext.driving.backends.builtin.facts import MOST_BAKED_LIGHTS
-from coach_ext.driving.backends.builtin.ground import build_ground, edge_distance_at
-from coach_ext.driving.backends.builtin.scenery import build_scenery
-from coach_ext.driving.backends.builtin.styles import style_of
-from coach_ext.driving.episode import count_infractions
 from coach_ext.driving.geometry import distance_to_box
-from coach_ext.driving.random_episodes import random_episodes
+from coach_ext.driving.navigator import Navigator
+from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.lanes import STOP_SIGN
 from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.roads.planner import Navigator
 from coach_ext.driving.roads.route import route_through
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
-from coach_ext.driving.suites import suite_episodes
 from coach_ext.driving.world import RED, Pose, Scene
+from coach_ext.simulator.backend import Simulator
+from coach_ext.simulator.facts import MOST_BAKED_LIGHTS
+from coach_ext.simulator.scenery import build_scenery
+from coach_ext.simulator.sensors.camera import faces
+from coach_ext.simulator.styles import style_of
 from tests.driving import maps
 from tests.support import TINY_PRESET, Constant, coach, drive, refusal, shared
 

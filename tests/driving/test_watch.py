@@ -8,12 +8,12 @@ import pytest
 
 import coach_ext
 from coach_ext import DrivingSuite, DrivingTask
-from coach_ext.driving.backends.choice import BackendChoice
-from coach_ext.driving.benchmark.folder import episode_path, read_benchmark, save_episode
-from coach_ext.driving.benchmark.replays import replayed
-from coach_ext.driving.benchmark.runner import run_benchmark
-from coach_ext.driving.dashboard import SIZE
-from coach_ext.driving.drivers.expert import Expert
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.dashboard import SIZE
+from coach_ext.benchmarks.folder import episode_path, read_benchmark, save_episode
+from coach_ext.benchmarks.playback import replayed
+from coach_ext.benchmarks.runner import run_benchmark
+from coach_ext.driving.experts.pilots import Expert
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.report.town import incidents_of
 from tests.support import TINY_PRESET, coach, refusal

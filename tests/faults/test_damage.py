@@ -18,6 +18,7 @@ import pytest
 
 from coach_ext import load_policy, open_dataset
 from coach_ext.agents.imitation.diagnosis import Diagnosis
+from coach_ext.benchmarks.folder import load_episode, read_benchmark
 from coach_ext.cli.main import main
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
@@ -26,7 +27,6 @@ from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
 from coach_ext.data.replay_buffer import ReplayBuffer
 from coach_ext.data.writer import writing_dataset
-from coach_ext.driving.benchmark.folder import load_episode, read_benchmark
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.run_folder import CURVE_NAME
 from coach_ext.policy.saved import read_policy

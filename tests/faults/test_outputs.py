@@ -9,7 +9,7 @@ import imageio_ffmpeg
 import pytest
 
 from coach_ext.core.files import new_output
-from coach_ext.data import lerobot_export
+from coach_ext.data.formats.robotics import lerobot_export
 from tests.support import coach, refusal
 
 

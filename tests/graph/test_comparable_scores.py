@@ -10,12 +10,12 @@ from coach_ext.core.fingerprint import fingerprint
 from coach_ext.domains.base import Evaluation
 from coach_ext.domains.gym import GymDomain
 from coach_ext.domains.town import TownDomain
-from coach_ext.driving.backends.builtin.facts import IDENTITY
 from coach_ext.environments.vector import TaskResult
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.manager import plan_of
 from coach_ext.graph.run import RunOptions
 from coach_ext.graph.training import train as train_run
+from coach_ext.simulator.facts import IDENTITY
 from tests import toy_tasks as toy
 from tests.fixtures.test_version_1 import FIXTURES
 from tests.graph.test_training import NO_EVALUATION, result

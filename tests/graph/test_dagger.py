@@ -5,8 +5,8 @@ import pytest
 
 from coach_ext import load_policy, open_dataset
 from coach_ext.data.writer import DatasetWriter
-from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.networks.learner import Learner
+from coach_ext.simulator.backend import Simulator
 from tests.graph.test_training import NO_EVALUATION, result, same_weights
 from tests.support import DAGGER_LINES, tiny_preset_with, train
 

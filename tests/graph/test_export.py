@@ -8,7 +8,6 @@ import pytest
 
 from coach_ext import ImageObservationSpace, RunError, load_policy, load_preset
 from coach_ext.core.driving_spaces import camera_space
-from coach_ext.driving.backends.builtin.backend import Simulator
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.filters.observation import ObservationRescaleToSizeFilter
@@ -21,6 +20,7 @@ from coach_ext.policy.runtime import OnnxNetwork
 from coach_ext.policy.saved import PRETRAINED_FILE, SavedPolicy, read_member, read_policy
 from coach_ext.policy.standalone import input_spaces, standalone_model
 from coach_ext.policy.tflite import run_tflite
+from coach_ext.simulator.backend import Simulator
 from tests.data.recordings import tub_v2
 from tests.graph.test_training import result
 from tests.support import ROOT, TINY_PRESET, coach, refusal, tiny_preset_with, train

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import coach_ext
-from coach_ext.driving.benchmark.folder import read_benchmark
+from coach_ext.benchmarks.folder import read_benchmark
 from coach_ext.graph import training
 from coach_ext.graph.run_folder import result_in
 from coach_ext.graph.trainer import Trainer

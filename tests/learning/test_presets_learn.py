@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import coach_ext
-from coach_ext.driving.benchmark.folder import read_benchmark
+from coach_ext.benchmarks.folder import read_benchmark
 from tests.support import coach
 
 pytestmark = pytest.mark.slow

@@ -10,10 +10,10 @@ from scipy import stats
 
 import coach_ext as coach
 from coach_ext.agents.imitation.agent import ImitationAgent
+from coach_ext.benchmarks.suites import suite_episodes, suite_town
 from coach_ext.core.driving_spaces import ACTION_SPACE, LABELS, MEASUREMENT_SPACE, camera_space
 from coach_ext.core.spaces import Space
-from coach_ext.driving.drivers.expert import EXPERT_ACTION, Expert
-from coach_ext.driving.suites import suite_episodes, suite_town
+from coach_ext.driving.experts.pilots import EXPERT_ACTION, Expert
 from coach_ext.graph.manager import plan_of
 from coach_ext.networks.framework import tf
 from coach_ext.networks.heads.chunks import ChunkQueue

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import coach_ext
-from coach_ext.driving.benchmark import folder as files
+from coach_ext.benchmarks import folder as files
 from coach_ext.graph.run_folder import CURVE_NAME, PARAMETERS_FORMAT, PARAMETERS_NAME, RESULT_FORMAT, result_in
 from coach_ext.report.figures import over_seeds
 from tests.support import ROOT, coach, csv_rows, refusal, shared

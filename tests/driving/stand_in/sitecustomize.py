@@ -2,7 +2,7 @@
 
 import sys
 
-if "coach_ext.driving.backends.carla09.child" in sys.orig_argv:
+if "coach_ext.carla.carla09.child" in sys.orig_argv:
     import stand_in_world
 
     stand_in_world.install()

@@ -19,13 +19,13 @@ import carla
 import numpy as np
 from signatures import held_to
 
+from coach_ext.carla.remote.connection import encode_image
 from coach_ext.core.driving_spaces import image_space
 from coach_ext.core.spaces import View
-from coach_ext.driving.backends.builtin.backend import Simulator
-from coach_ext.driving.backends.builtin.camera.weather import WEATHERS
-from coach_ext.driving.backends.remote.connection import encode_image
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import COLLISION_FIELDS, Pose, Scene
+from coach_ext.simulator.backend import Simulator
+from coach_ext.simulator.sensors.camera.weather import WEATHERS
 
 CONFIGURATION = json.loads(Path(os.environ["STAND_IN"]).read_text())
 JOURNAL = Path(CONFIGURATION["journal"])

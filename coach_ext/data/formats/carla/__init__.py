@@ -1,0 +1,1 @@
+"""Datasets that were recorded in CARLA."""

@@ -1,0 +1,1 @@
+"""Logs of real and model cars, and of other driving simulators."""

@@ -1,0 +1,1 @@
+"""Trajectories that libraries for reinforcement and imitation learning store."""

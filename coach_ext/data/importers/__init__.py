@@ -1,1 +1,0 @@
-"""Private. One module per foreign recording format."""

@@ -1,1 +1,0 @@
-"""Private. The `builtin` backend: a CPU simulator of many independent worlds."""

@@ -1,1 +1,0 @@
-"""Private. Runs a suite, stores its episodes and scores them."""

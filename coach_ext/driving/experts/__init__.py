@@ -1,0 +1,1 @@
+"""Scripted drivers, who read the true state of the world. Start with `pilots.py`."""

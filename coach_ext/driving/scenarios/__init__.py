@@ -1,0 +1,1 @@
+"""What is scripted to happen along a route. Start with `scenario.py`."""
