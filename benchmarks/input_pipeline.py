@@ -22,7 +22,7 @@ from coach_ext.agents.registry import agent_class
 from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
 from coach_ext.data.writer import writing_dataset
-from coach_ext.domains.base import RecordingJob
+from coach_ext.domains.acting import RecordingJob
 from coach_ext.domains.recorder import record
 from coach_ext.graph.manager import plan_of
 
@@ -74,7 +74,12 @@ if __name__ == "__main__":
             plan_of(load_preset("CARLA_CIL", "env_params.recording.scenery_layouts=1")),
             Path(scratch, "recorded"),
         )
-        record(plan.domain, RecordingJob(plan.pipelines, _RECORDED_FRAMES, 0), plan.domain.expert(None), recorded)
+        record(
+            plan.acting_domain,
+            RecordingJob(plan.pipelines, _RECORDED_FRAMES, 0),
+            plan.acting_domain.expert(None),
+            recorded,
+        )
         print("| Frames | Pipeline, frames/s | Training | Ratio | Private memory |\n|---|---|---|---|---|")
         for frames in (20_000, arguments.frames):
             repeat(Store(recorded), folder := Path(scratch, str(frames)), frames)

@@ -30,7 +30,7 @@ def compare(run: Path, suite: DrivingSuite | None, episodes: int) -> None:
     for name, path in (("Cloned", find_start(plan, None).path), ("Refined", run)):
         assert path
         found = evaluate(plan, read_policy(path), EnvironmentEpisodes(episodes), 0, run, plan.domain.identify(run, ""))
-        scores.append([mean_fitness(plan.agent, [plan.domain.summary(result)]) for result in found.results])
+        scores.append([mean_fitness(plan.agent, [plan.acting_domain.summary(result)]) for result in found.results])
         print(f"{name}: fitness {np.mean(scores[-1]):.1f}; {found}")
     gains = np.subtract(scores[1], scores[0])
     print(f"Gain: {gains.mean():.1f}, with a standard error of {gains.std(ddof=1) / len(gains) ** 0.5:.1f}")

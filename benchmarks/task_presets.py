@@ -46,8 +46,8 @@ def scripted_rewards(preset: str) -> list[float]:
     plan = plan_of(load_preset(preset))
     assert isinstance(plan.domain, GymDomain) and isinstance(plan.agent, BCAgentParameters)
     assert callable(plan.agent.expert)
-    episodes = list(itertools.islice(plan.domain.evaluation_episodes(fresh_seed(0)), plan.target.test_episodes))
-    with plan.domain.open({}, None, 1, Path()) as copies:
+    episodes = list(itertools.islice(plan.acting_domain.evaluation_episodes(fresh_seed(0)), plan.target.test_episodes))
+    with plan.acting_domain.open({}, None, 1, Path()) as copies:
         actors: list[Actor] = [
             ScriptedActor(copies, plan.agent.expert),
             RandomActor(copies.task.actions, np.random.default_rng(0)),

@@ -87,9 +87,9 @@ def soft_actor_critic(environment: Path, steps: int = 500) -> None:
     with contextlib.ExitStack() as held:
         agent = agent_class(plan.agent)(plan, 0, held)
         # One copy, as the peer has, where the preset's five would share each call of the actor.
-        copies = held.enter_context(plan.domain.open({}, None, 1, Path()))
+        copies = held.enter_context(plan.acting_domain.open({}, None, 1, Path()))
         actor = PolicyActor(agent.spec, lambda batch: agent.playing_outputs(batch, random))
-        playing = play(copies, actor, plan.domain.random_episodes(0, "speed"))
+        playing = play(copies, actor, plan.acting_domain.random_episodes(0, "speed"))
 
         def step() -> None:
             assert agent.replay

@@ -17,6 +17,7 @@ from coach_ext.core.signals import Row
 from coach_ext.core.spaces import Batch
 from coach_ext.data.dataset import Store
 from coach_ext.data.replay_buffer import ReplayBuffer
+from coach_ext.domains.acting import ActingDomain, AnyActingDomain
 from coach_ext.domains.base import Domain
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.filters.pipeline import Pipeline
@@ -53,6 +54,13 @@ class Plan:
     #: Whether the run learns from a default dataset that it records, or has recorded, for itself.
     records: bool = False
     without_effect: Sequence[IneffectiveSetting] = ()
+
+    @property
+    def acting_domain(self) -> AnyActingDomain:
+        """The domain, for work that needs an environment. Raises InputError if the preset has none."""
+        if not isinstance(self.domain, ActingDomain):
+            raise InputError("This preset has no environment to act in. Use one that has, such as CARLA_CIL_Lite.")
+        return self.domain
 
     @property
     def reach_steps(self) -> int:

@@ -57,7 +57,7 @@ def collect(
     whole("seed", seed, 0)
     options, folder = BackendOptions(backend, host, port, timeout, workers, address), as_path(output, "output")
     plan = plan_of(graph := changed_preset(preset, overrides, level, options))
-    domain, settings = plan.domain, plan.agent.demonstration_settings
+    domain, settings = plan.acting_domain, plan.agent.demonstration_settings
     job = domain.default_job(plan.pipelines, settings)
     job = replace(job, compression=(plan.agent.dataset_compression or Compression()) if compress else None)
     expert = domain.expert(settings.expert if policy == "expert" else policy)

@@ -68,6 +68,10 @@ class EpisodeResult:
     record: dict[str, Any] | None = None
 
     @property
+    def number(self) -> int:
+        return self.episode.number
+
+    @property
     def steps(self) -> int:
         return len(self.trace)
 

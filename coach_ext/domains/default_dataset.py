@@ -6,7 +6,7 @@ from pathlib import Path
 from coach_ext.core import console
 from coach_ext.core.provenance import Difference, Provenance, in_words
 from coach_ext.data.manifest import Manifest, read_if_there
-from coach_ext.domains.base import Domain
+from coach_ext.domains.acting import AnyActingDomain
 from coach_ext.domains.recorder import planned_manifest, record
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.agent import AgentParameters
@@ -22,7 +22,9 @@ def _misfits(stored: Manifest | None, wanted: Provenance) -> list[Difference]:
     return wanted.differences(stored.provenance | {"frames": frames})
 
 
-def default_dataset(domain: Domain, pipelines: dict[str, Pipeline], agent: AgentParameters, path: Path) -> Path:
+def default_dataset(
+    domain: AnyActingDomain, pipelines: dict[str, Pipeline], agent: AgentParameters, path: Path
+) -> Path:
     """Return the folder of a finished dataset that is just as the preset would record it, or is the user's own.
 
     The first recording takes the plain name. One with other settings is put beside it, under its provenance's digest.

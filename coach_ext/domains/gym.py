@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -20,7 +19,15 @@ from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import NORMALISED, Batch, Space
 from coach_ext.core.video import Shot
 from coach_ext.data.transitions import OUTCOME_FIELDS, field_name
-from coach_ext.domains.base import Domain, Perturbation, RecordingEpisodes, RecordingJob, Video
+from coach_ext.domains.acting import (
+    ActingDomain,
+    AnyActingDomain,
+    Perturbation,
+    RecordingEpisodes,
+    RecordingJob,
+    Recordings,
+    Video,
+)
 from coach_ext.environments.exploration import RandomActor
 from coach_ext.environments.keyboard import GymManualControl, ManualControl
 from coach_ext.environments.levels import examine, make_level
@@ -35,10 +42,15 @@ from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.saved import SavedPolicy, read_policy
 from coach_ext.policy.spec import PolicySpec
 
-_STEP_LIMIT, _MOST_EVALUATION_SLOTS, _MOST_RECORDING_SLOTS, _EPISODES_PER_TASK = 10_000, 16, 8, 8
+_STEP_LIMIT = 10_000
+_MOST_EVALUATION_SLOTS = 16
+_MOST_RECORDING_SLOTS = 8
+_EPISODES_PER_TASK = 8
+#: A short recording is made in fewer copies of the task, so that its episodes are whole.
+_FRAMES_PER_RECORDING_SLOT = 2000
 
 
-class GymDomain(Domain):
+class GymDomain(ActingDomain[TaskEpisode, TaskResult, VectorEnv]):
     environment: GymEnvironmentParameters
     level: str
     labels = OUTCOME_FIELDS
@@ -50,7 +62,9 @@ class GymDomain(Domain):
             environment = replace(environment, max_episode_steps=_STEP_LIMIT)
         if visualization.films:
             make_level(environment, "rgb_array").close()
-        self.environment, self.visualization, self.playing_slots = environment, visualization, environment.num_envs
+        self.environment = environment
+        self.visualization = visualization
+        self.playing_slots = environment.num_envs
         self.backend_name = "pettingzoo" if self.task.agents else "gymnasium"
         self._open: dict[tuple[str, object], gymnasium.Env] = {}
 
@@ -63,17 +77,19 @@ class GymDomain(Domain):
     def identify(self, log_folder: Path, data_origin: str) -> str:
         return self.level
 
-    def conditions(self, label: str) -> dict[str, Any]:
+    def conditions(self, label: str) -> dict[str, object]:
         left_out = ("class", "level", "levels", "num_envs")
-        return {"simulator": label} | {
-            name: value for name, value in to_json(self.environment).items() if name not in left_out
-        }
+        settings = {name: value for name, value in to_json(self.environment).items() if name not in left_out}
+        return {"simulator": label} | settings
 
-    def versions(self) -> dict[str, Any]:
+    def versions(self) -> dict[str, object]:
         return {"environment_sha256": self._code_sha256}
 
     def _drawing(self, mode: str, purpose: object) -> gymnasium.Env:
-        """It stays open until the run ends, since closing one pygame environment takes the display from the others."""
+        """Return a copy of the task that draws in this mode.
+
+        It stays open until the run ends, since closing one pygame environment takes the display from the others.
+        """
         if (mode, purpose) not in self._open:
             self._open[mode, purpose] = make_level(self.environment, mode)
         return self._open[mode, purpose]
@@ -85,11 +101,13 @@ class GymDomain(Domain):
     def open(
         self, pipelines: Mapping[str, Pipeline], phase: RunPhase | None, wanted_slots: int, log_folder: Path
     ) -> VectorEnv:
-        render, narrates = self.visualization.render, self.visualization.verbosity == "high"
+        render = self.visualization.render
+        narrates = self.visualization.verbosity == "high"
         if phase is RunPhase.TEST:
             wanted_slots = 1 if render or narrates else min(max(wanted_slots, 1), _MOST_EVALUATION_SLOTS)
         shown = self._drawing("human", phase and phase is RunPhase.TEST) if render else None
-        make, score = functools.partial(make_level, self.environment), self.environment.episode_score
+        make = functools.partial(make_level, self.environment)
+        score = self.environment.episode_score
         return VectorEnv(make, self.task, wanted_slots, shown=shown, narrates=narrates, score=score)
 
     def random_episodes(self, seed: int, purpose: str) -> Iterator[TaskEpisode]:
@@ -123,9 +141,9 @@ class GymDomain(Domain):
 
     def video(self, phase: RunPhase, result: TaskResult, label: str) -> Video:
         environment = self._drawing("rgb_array", "video")
-        return Video(_replayed(environment, result), label, float(environment.metadata.get("render_fps") or 30))
+        return Video(_played_back(environment, result), label, float(environment.metadata.get("render_fps") or 30))
 
-    def expert(self, named: Any) -> ActorSpec:
+    def expert(self, named: object) -> ActorSpec:
         if named is None:
             raise InputError(
                 f"This preset has no expert for {self.level}. Name a run folder or a checkpoint: "
@@ -136,11 +154,10 @@ class GymDomain(Domain):
         if callable(named):
             name = f"the function {to_json(named)}"
             return ActorSpec(name, fingerprint(named), lambda copies, _: ScriptedActor(copies, named))
-        path = (
-            named.trained_run(self.environment, "expert", self.level)
-            if isinstance(named, Experiment)
-            else Path(named).expanduser()
-        )
+        if isinstance(named, Experiment):
+            path = named.trained_run(self.environment, "expert", self.level)
+        else:
+            path = Path(str(named)).expanduser()
         policy = read_policy(path)
         expert = ActorSpec.of(f"the policy of {path}", self.check_compatibility(str(path), policy, policy.spec))
         own_filters = policy.spec.users_filters
@@ -151,26 +168,13 @@ class GymDomain(Domain):
     def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
         return RecordingJob(pipelines, settings.frames, 0, 1 - settings.noise)
 
-    def default_recorder(self, path: Path) -> tuple[Domain, Path]:
+    def default_recorder(self, path: Path) -> tuple[AnyActingDomain, Path]:
         """Each level has a folder of its own inside `path`."""
         return self, path / field_name(self.level)
 
-    def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
-        # Fewer copies for a short recording, so that its episodes are whole.
-        slots = min(job.frames // 2000 + 1, _MOST_RECORDING_SLOTS)
-        return RecordingEpisodes(task_episodes(job.seed, "recording"), slots, _EPISODES_PER_TASK)
-
-    def recording_source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
-        return self.conditions(self.level) | self.versions() | {"seed": job.seed, "expert_share": job.expert_share}
-
-    def perturbation(self, job: RecordingJob, environment: VectorEnv, random: np.random.Generator) -> Perturbation:
-        def take_turns(labels: Batch, slots: np.ndarray) -> np.ndarray:
-            others = labels[STUDENT_ACTION] if job.student else RandomActor(self.task.actions, random).act({}, slots)
-            actions, turns = labels[ACTION].copy(), random.random(len(slots)) >= job.expert_share
-            actions[turns] = others[turns]
-            return actions
-
-        return take_turns
+    @property
+    def recordings(self) -> "_GymRecordings":
+        return _GymRecordings(self)
 
     def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:
         if self.task.agents:
@@ -178,8 +182,35 @@ class GymDomain(Domain):
         return GymManualControl(self.environment, seed)
 
 
-def _replayed(environment: gymnasium.Env, result: TaskResult) -> Iterator[Shot]:
-    """The same seed and actions give the same episode, so nothing is rendered before it proves worth it."""
+class _GymRecordings(Recordings[TaskEpisode, TaskResult, VectorEnv]):
+    def __init__(self, domain: GymDomain) -> None:
+        self._domain = domain
+
+    def episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes[TaskEpisode]:
+        slots = min(job.frames // _FRAMES_PER_RECORDING_SLOT + 1, _MOST_RECORDING_SLOTS)
+        return RecordingEpisodes(task_episodes(job.seed, "recording"), slots, _EPISODES_PER_TASK)
+
+    def source(self, job: RecordingJob, environment: VectorEnv | None) -> dict[str, object]:
+        domain = self._domain
+        return (
+            domain.conditions(domain.level) | domain.versions() | {"seed": job.seed, "expert_share": job.expert_share}
+        )
+
+    def perturbation(self, job: RecordingJob, environment: VectorEnv, random: np.random.Generator) -> Perturbation:
+        chance = RandomActor(self._domain.task.actions, random)
+
+        def take_turns(labels: Batch, slots: np.ndarray) -> np.ndarray:
+            other_actions = labels[STUDENT_ACTION] if job.student else chance.act({}, slots)
+            is_others_turn = random.random(len(slots)) >= job.expert_share
+            actions = labels[ACTION].copy()
+            actions[is_others_turn] = other_actions[is_others_turn]
+            return actions
+
+        return take_turns
+
+
+def _played_back(environment: gymnasium.Env, result: TaskResult) -> Iterator[Shot]:
+    """Yield an episode's shots by repeating its seed and actions, so that nothing is rendered in advance."""
     environment.reset(seed=result.episode.seed)
     so_far = TaskResult(result.episode, score=result.score)
     yield Shot(np.asarray(environment.render()), "reward 0", None, {})
@@ -192,6 +223,6 @@ def _replayed(environment: gymnasium.Env, result: TaskResult) -> Iterator[Shot]:
         yield Shot(np.asarray(environment.render()), f"reward {so_far.reward:.4g}", None, {})
 
 
-def _outline(space: Space) -> tuple[Any, ...]:
-    """A policy cloned from a dataset alone may know other bounds, or another precision."""
+def _outline(space: Space) -> tuple[object, ...]:
+    """Return what two spaces must share. A policy cloned from a dataset may know other bounds or precisions."""
     return space.kind, space.shape, space.is_discrete, space.names

@@ -1,7 +1,6 @@
 """A dataset alone as a domain. Nothing acts, and the validation error picks the best policy."""
 
 from pathlib import Path
-from typing import Any, NoReturn
 
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
 from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE, STUDENT_ACTION, CameraTypes
@@ -24,13 +23,7 @@ from coach_ext.policy.spec import PolicySpec
 _LARGEST_SIDE, _SHRUNK_SIDE = 400, 128
 
 
-def _no_environment(*arguments: Any, **keywords: Any) -> NoReturn:
-    raise InputError("This preset has no environment to act in. Use one that has, such as CARLA_CIL_Lite.")
-
-
 class OfflineDomain(Domain):
-    open = random_episodes = shortened = summary = check_compatibility = video = manual_control = _no_environment
-    expert = default_job = recording_episodes = recording_source = perturbation = _no_environment
     #: It stands in until the dataset is there, so that the preset can be checked.
     task = Task({OBSERVATION: Space("vector", (4,), "float32")}, category(2))
 
@@ -75,7 +68,7 @@ class OfflineDomain(Domain):
     def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
         """The default convolutions would leave a video's frames with hundreds of millions of weights after them."""
         chains = super().default_filters(agent)
-        for name, embedder in self._pictures(agent).items():
+        for name, embedder in self._unfiltered_pictures(agent).items():
             if (
                 embedder.scheme is None
                 and max((space := Pipeline(self.task.observations[name], chains.get(name, {})).output).shape[:2])

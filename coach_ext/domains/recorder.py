@@ -20,7 +20,7 @@ from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.data.compression import Qualities, likely_frame_bytes
 from coach_ext.data.manifest import Manifest, read_if_there
 from coach_ext.data.writer import DatasetWriter, writing_dataset
-from coach_ext.domains.base import Domain, Perturbation, RecordingJob
+from coach_ext.domains.acting import AnyActingDomain, Perturbation, RecordingJob
 from coach_ext.environments.loop import Actor, ActorSpec, play
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.workers.pool import Pool
@@ -51,7 +51,7 @@ class _Labeller:
 
 @dataclass(frozen=True)
 class _Recorder:
-    domain: Domain
+    domain: AnyActingDomain
     job: RecordingJob
     expert: ActorSpec
     slots: int
@@ -69,7 +69,9 @@ class _Recorder:
             if actor
         }
         labeller = _Labeller(
-            actors, self.domain.perturbation(job, environment, random), self.domain.labeller(environment)
+            actors,
+            self.domain.recordings.perturbation(job, environment, random),
+            self.domain.recordings.labeller(environment),
         )
         readers = {
             name: np.asarray if self.domain.delivers_stored_observations else item.stored_reader()
@@ -94,7 +96,7 @@ class _Recorder:
             yield from self.play_in(environment, episodes, most_frames)
 
 
-def recorded_fields(domain: Domain, job: RecordingJob) -> dict[str, Space]:
+def recorded_fields(domain: AnyActingDomain, job: RecordingJob) -> dict[str, Space]:
     fields = {name: pipeline.stored for name, pipeline in job.pipelines.items()} | dict(domain.labels)
     fields[ACTION] = domain.task.actions
     if job.student:
@@ -106,15 +108,17 @@ def _qualities(job: RecordingJob, fields: dict[str, Space]) -> Qualities:
     return job.compression.qualities(fields) if job.compression else {}
 
 
-def likely_size_bytes(domain: Domain, job: RecordingJob) -> float:
+def likely_size_bytes(domain: AnyActingDomain, job: RecordingJob) -> float:
     fields = recorded_fields(domain, job)
     return job.frames * likely_frame_bytes(fields, _qualities(job, fields))
 
 
-def planned_manifest(domain: Domain, job: RecordingJob, expert: ActorSpec, environment: Any = None) -> Manifest:
+def planned_manifest(
+    domain: AnyActingDomain, job: RecordingJob, expert: ActorSpec, environment: Any = None
+) -> Manifest:
     """Return the manifest with which a recording begins. A server's needs the `environment` that is open for it."""
     fields = recorded_fields(domain, job)
-    source = domain.recording_source(job, environment) | {"driver": expert.digest}
+    source = domain.recordings.source(job, environment) | {"driver": expert.digest}
     return Manifest(fields, source, compressed=dict(_qualities(job, fields)))
 
 
@@ -154,7 +158,7 @@ def _store(writer: DatasetWriter, number: int, frames: list[Batch]) -> None:
 
 
 def record(
-    domain: Domain,
+    domain: AnyActingDomain,
     job: RecordingJob,
     expert: ActorSpec,
     folder: Path,
@@ -178,11 +182,12 @@ def record(
     )
     if not job.student:  # The rounds are announced together.
         console.say(needs)
-    episodes, slots, per_task, steps = domain.recording_episodes(job, frame_bytes)
+    planned = domain.recordings.episodes(job, frame_bytes)
+    episodes, slots, per_task, steps = planned.episodes, planned.slots, planned.per_task, planned.steps
     pipelines, actor = expert.beside(job.pipelines) if domain.delivers_stored_observations else (job.pipelines, expert)
     recorder, results = _Recorder(domain, job, actor, min(slots, expert.most_slots), folder, pipelines), []
     with domain.open(pipelines, None, recorder.slots, folder) as environment:
-        domain.check_recordable(job, expert, environment)
+        domain.recordings.check(expert, environment)
         source = planned_manifest(domain, job, expert, environment).source
         work = pool.spread(recorder, per_task) if pool else functools.partial(recorder.play_in, environment)
         with (
@@ -204,5 +209,5 @@ def record(
                         if not missing:
                             break
     if results and not job.student:
-        console.say(f"Recorded {expert.name}, whose {domain.recording_outcome(results)}.")
+        console.say(f"Recorded {expert.name}, whose {domain.recordings.outcome(results)}.")
     return writer.manifest

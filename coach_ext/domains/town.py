@@ -39,7 +39,15 @@ from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.manifest import Manifest, is_dataset
 from coach_ext.data.task import Task
 from coach_ext.data.transitions import OBSERVATION
-from coach_ext.domains.base import Domain, Perturbation, RecordingEpisodes, RecordingJob, Video
+from coach_ext.domains.acting import (
+    ActingDomain,
+    AnyActingDomain,
+    Perturbation,
+    RecordingEpisodes,
+    RecordingJob,
+    Recordings,
+    Video,
+)
 from coach_ext.domains.town_evaluation import (
     TownEvaluation,
     evaluation_weathers,
@@ -88,7 +96,7 @@ def town_task(environment: CarlaEnvironmentParameters) -> Task:
     return Task(observations | ({TARGET_POINT: TARGET_POINT_SPACE} if environment.target_point else {}), ACTION_SPACE)
 
 
-class TownDomain(Domain):
+class TownDomain(ActingDomain[Episode, EpisodeResult, "DrivingEnvironment"]):
     environment: CarlaEnvironmentParameters
     command, labels, delivers_stored_observations = COMMAND, LABELS, True
 
@@ -325,7 +333,7 @@ class TownDomain(Domain):
         is_ours = source.get("label") == IDENTITY.label and source.get("driver") in ("expert", "cautious_expert")
         return bool(manifest.parts) and not is_ours
 
-    def default_recorder(self, path: Path) -> tuple[Domain, Path]:
+    def default_recorder(self, path: Path) -> tuple[AnyActingDomain, Path]:
         builtin = copy.copy(self)
         builtin.backend = BackendChoice()
         return builtin, path
@@ -342,30 +350,54 @@ class TownDomain(Domain):
         """A student's own mistakes take the place of noise."""
         return self._recording.without_noise() if job.student else self._recording
 
-    def recording_episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
-        recording = self._recording
-        declared = self.environment.recording
+    @property
+    def recordings(self) -> "_TownRecordings":
+        return _TownRecordings(self)
+
+    def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:
+        from coach_ext.domains.town_manual import TownManualControl
+
+        return TownManualControl(self.town, self.backend, pipelines, lambda: self.random_episodes(seed, "play"), folder)
+
+
+class _TownRecordings(Recordings[Episode, EpisodeResult, "DrivingEnvironment"]):
+    def __init__(self, domain: TownDomain) -> None:
+        self._domain = domain
+
+    def episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes:
+        recording = self._domain._recording
+        declared = self._domain.environment.recording
         reason = "only the built-in simulator has it. Leave it out."
         for name in _OF_THE_BUILT_IN_SIMULATOR:
             if getattr(declared, name) != getattr(recording, name):
                 if not job.student:  # Beside rounds, it has its effect on the default dataset.
                     refuse_overridden([IneffectiveSetting(declared, name, reason)])
                 console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
-        on_server = self.backend.name != "builtin"
-        return plan_recording(self.town, recording, job, frame_bytes, self._route_options, on_server=on_server)
+        on_server = self._domain.backend.name != "builtin"
+        return plan_recording(
+            self._domain.town, recording, job, frame_bytes, self._domain._route_options, on_server=on_server
+        )
 
-    def recording_source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
+    def source(self, job: RecordingJob, environment: Any = None) -> dict[str, Any]:
         source = dataclasses.asdict(environment.backend.identity if environment else IDENTITY)
-        source |= {"town": self.town.name, "driver": self.environment.recording.expert, "seed": job.seed}
-        source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
-        if self.town.name not in BUILT_IN_TOWNS or self.town is not load_town(self.town.name):
-            source["map_sha256"] = self.town.digest  # The simulator's version stands for the maps that come with it.
+        source |= {
+            "town": self._domain.town.name,
+            "driver": self._domain.environment.recording.expert,
+            "seed": job.seed,
+        }
+        source |= {
+            name: value for name, value in to_json(self._domain._noise(job)).items() if name not in ("class", "frames")
+        }
+        if self._domain.town.name not in BUILT_IN_TOWNS or self._domain.town is not load_town(self._domain.town.name):
+            source["map_sha256"] = (
+                self._domain.town.digest
+            )  # The simulator's version stands for the maps that come with it.
         return source | ({"pupil": job.student.name, "teacher_share": job.expert_share} if job.student else {})
 
     def perturbation(self, job: RecordingJob, environment: Any, random: np.random.Generator) -> Perturbation:
-        return disturbing(environment, self._noise(job), job.expert_share)
+        return disturbing(environment, self._domain._noise(job), job.expert_share)
 
-    def check_recordable(self, job: RecordingJob, expert: ActorSpec, environment: Any) -> None:
+    def check(self, expert: ActorSpec, environment: Any) -> None:
         if expert.step_s:
             raise InputError(f"{expert.name} acts at 20 Hz, and recordings have 10. Wrap it as a driver class.")
         warn_if_foreign(expert.data_origin, environment.backend.identity)
@@ -373,12 +405,12 @@ class TownDomain(Domain):
     def labeller(self, environment: Any) -> Callable[[np.ndarray], Batch]:
         from coach_ext.driving.experts.pilots import Expert
 
-        return Expert(environment, self.environment.recording.expert).labels
+        return Expert(environment, self._domain.environment.recording.expert).labels
 
-    def recording_outcome(self, results: list[EpisodeResult]) -> str:
+    def outcome(self, results: list[EpisodeResult]) -> str:
         """Episodes are cut short, so few arrive. The distance shows a driver that is safe only because it stands."""
         clean = rate(sum(not result.outcome.startswith("collided") for result in results), len(results))
-        is_noisy = self.environment.recording != self.environment.recording.without_noise()
+        is_noisy = self._domain.environment.recording != self._domain.environment.recording.without_noise()
         metres = np.mean([item.progress_m for item in results])
         red_lights = sum(item.red_lights for item in results)
         outcome = (
@@ -388,11 +420,6 @@ class TownDomain(Domain):
         if is_noisy:
             outcome += ". Noise disturbed its controls, so use `coach benchmark` to judge the driver itself"
         return outcome
-
-    def manual_control(self, pipelines: dict[str, Pipeline], seed: int, folder: Path) -> ManualControl:
-        from coach_ext.domains.town_manual import TownManualControl
-
-        return TownManualControl(self.town, self.backend, pipelines, lambda: self.random_episodes(seed, "play"), folder)
 
 
 def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoice) -> Town:

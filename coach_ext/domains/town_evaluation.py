@@ -7,7 +7,7 @@ import numpy as np
 from coach_ext.benchmarks.suites import suite_town
 from coach_ext.benchmarks.tables import anti_stall_share, rate
 from coach_ext.core import console
-from coach_ext.domains.base import Evaluation
+from coach_ext.domains.acting import Evaluation
 from coach_ext.driving.roads.town import Town
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, DrivingSuite
 

@@ -12,7 +12,7 @@ from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.random_episodes import random_episode
 from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
 from coach_ext.core.spaces import Batch
-from coach_ext.domains.base import Perturbation, RecordingEpisodes, RecordingJob
+from coach_ext.domains.acting import Perturbation, RecordingEpisodes, RecordingJob
 from coach_ext.domains.disturbance import Disturbance
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.town import Town

@@ -53,6 +53,10 @@ class TaskResult:
         return SCORES[self.score](self.rewards) if self.rewards else 0.0
 
     @property
+    def number(self) -> int:
+        return self.episode.number
+
+    @property
     def steps(self) -> int:
         return len(self.rewards)
 

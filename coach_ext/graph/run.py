@@ -19,7 +19,7 @@ from coach_ext.core.errors import DepartedError
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, RunPhase
 from coach_ext.core.signals import EVALUATION_REWARD, SUCCESS_RATE, Row
 from coach_ext.core.video import write_video
-from coach_ext.domains.base import Domain, Evaluation, Result
+from coach_ext.domains.acting import Evaluation, Result
 from coach_ext.environments.exploration import exploring
 from coach_ext.environments.loop import play
 from coach_ext.graph import run_folder
@@ -28,7 +28,7 @@ from coach_ext.graph.plan import describe
 from coach_ext.graph.provenance import run_parameters
 from coach_ext.graph.run_folder import Curve
 from coach_ext.graph.tracking import Tracker
-from coach_ext.parameters.visualization import VideoCandidate, VisualizationParameters
+from coach_ext.parameters.visualization import VideoCandidate
 from coach_ext.policy.saved import SavedPolicy, find_checkpoint, read_policy
 from coach_ext.workers.pool import Cluster
 
@@ -37,10 +37,11 @@ _LAST_KEYS = ("last_evaluation_reward", "last_success_rate", "last_anti_stall")
 
 
 class Videos:
-    def __init__(
-        self, domain: Domain, folder: Path, visualization: VisualizationParameters, backend_label: str
-    ) -> None:
-        self._domain, self._rules, self._label = domain, visualization.video_dump_filters, backend_label
+    def __init__(self, plan: Plan, folder: Path, backend_label: str) -> None:
+        visualization = plan.visualization
+        self._plan = plan
+        self._rules = visualization.video_dump_filters
+        self._label = backend_label
         wanted = {("videos", ".mp4"): visualization.dump_mp4, ("gifs", ".gif"): visualization.dump_gifs}
         self._outputs = [(folder / name, suffix) for (name, suffix), on in wanted.items() if on]
         self._seen, self._best = [0] * len(self._rules), [-math.inf] * len(self._rules)
@@ -49,7 +50,7 @@ class Videos:
         self.of_policies: dict[int, Path] = {}
 
     def best_first(self, results: Iterable[Result]) -> list[Result]:
-        return sorted(results, key=lambda item: (-item.reward, self._domain.video_rank(item)))
+        return sorted(results, key=lambda item: (-item.reward, self._plan.acting_domain.video_rank(item)))
 
     def offer(self, phase: RunPhase, results: Iterable[Result], step: int) -> None:
         """Episodes that were played at once have no order, so the best goes first: only it can be a new best."""
@@ -63,7 +64,7 @@ class Videos:
         for folder, suffix in reversed(self._outputs):
             path = folder / (name + suffix)
             try:
-                write_video(path, *self._domain.video(phase, result, self._label))
+                write_video(path, *self._plan.acting_domain.video(phase, result, self._label))
             except DepartedError as error:
                 console.warn(
                     f"No video is kept of an episode that went otherwise when it was played again ({error}). "
@@ -87,7 +88,7 @@ def evaluate(
     label: str = "", *, explores: bool = True,
 ) -> Evaluation:  # fmt: skip
     """The same episodes each time, in environments of its own. `explores` adds the preset's evaluation noise."""
-    domain, counts_steps, own = plan.domain, isinstance(length, EnvironmentSteps), policy.actor()
+    domain, counts_steps, own = plan.acting_domain, isinstance(length, EnvironmentSteps), policy.actor()
     actor = exploring(own, plan.agent, policy.spec.actions, np.random.default_rng(seed), None) if explores else own
     results, steps = [], 0
 
@@ -102,7 +103,7 @@ def evaluate(
         for step in play(environment, actor, episodes()):
             steps += len(step.slots)
             results += domain.finished_in(step, own)
-    return domain.evaluation(label, sorted(results, key=lambda result: result.episode.number), seed)
+    return domain.evaluation(label, sorted(results, key=lambda result: result.number), seed)
 
 
 def fresh_seed(seed: int, purpose: str = "test") -> int:
@@ -141,7 +142,7 @@ class Run:
         #: What must stand beside every score.
         self.label = plan.domain.identify(folder, data_origin)
         self.curve = Curve(folder, plan.visualization.tensorboard)
-        self.videos = Videos(plan.domain, folder, plan.visualization, self.label)
+        self.videos = Videos(plan, folder, self.label)
         #: The latest, and the best policy's if that was evaluated in this run.
         self.evaluation: Evaluation | None = None
         self.best_evaluation: Evaluation | None = None
@@ -254,7 +255,7 @@ def evaluate_only(plan: Plan, options: RunOptions, least_steps: int) -> dict[str
     """Evaluate the restored policy for at least so many steps, or with 0 for the preset's evaluation."""
     assert options.restore
     path = find_checkpoint(options.restore)
-    policy = plan.domain.check_compatibility(str(path), read_policy(options.restore), plan.spec)
+    policy = plan.acting_domain.check_compatibility(str(path), read_policy(options.restore), plan.spec)
     length = EnvironmentSteps(least_steps) if least_steps else plan.schedule.evaluation_steps
     if not length.num_steps:
         raise plan.schedule.error("evaluation_steps", "it is 0, so there is nothing to do. Use --evaluate STEPS.")

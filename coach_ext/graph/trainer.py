@@ -44,7 +44,7 @@ class Player:
 
     def _steps(self) -> Generator[tuple[int, int], None, None]:
         """Yields the steps that were taken, and the episodes that ended."""
-        run, plan, domain = self._run, self._run.plan, self._run.plan.domain
+        run, plan, domain = self._run, self._run.plan, self._run.plan.acting_domain
         episodes = domain.random_episodes(
             run.progress.seed, f"{self._phase.value} from step {run.progress.environment_steps}"
         )
@@ -295,7 +295,7 @@ class Trainer:
             self._save(policy)  # A simulator that hangs and is killed must not cost the training.
             row |= run.evaluate(policy, self._plan.schedule.evaluation_steps)
             assert run.evaluation
-            fitness = self._agent.fitness(list(map(self._plan.domain.summary, run.evaluation.results)))
+            fitness = self._agent.fitness(list(map(self._plan.acting_domain.summary, run.evaluation.results)))
             if fitness is not None:
                 row[FITNESS] = float(fitness)
                 words.append(f"fitness {fitness:.4g}")

@@ -196,7 +196,7 @@ def _fresh_score(run: Run, agent: Agent) -> float:
     """Score the best policy as its evaluations did, on episodes that are the same for every run and are no test's."""
     plan, seed = run.plan, fresh_seed(TEST_SEED, "sweep")
     found = evaluate(plan, read_policy(run.folder), plan.schedule.evaluation_steps, seed, run.folder, run.label)
-    fitness = agent.fitness([plan.domain.summary(result) for result in found.results])
+    fitness = agent.fitness([plan.acting_domain.summary(result) for result in found.results])
     return found.reward if fitness is None else float(fitness)
 
 

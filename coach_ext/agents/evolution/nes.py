@@ -15,7 +15,7 @@ from coach_ext.core import console, interrupts
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
 from coach_ext.core.errors import RunError
 from coach_ext.core.schedules import RunPhase, value_at
-from coach_ext.domains.base import Domain
+from coach_ext.domains.acting import AnyActingDomain
 from coach_ext.environments.loop import BatchEnvironment, play, results
 from coach_ext.networks.learner import Learner, OnnxTemplate
 from coach_ext.parameters.evolution import EpisodeSummary, NESAgentParameters
@@ -100,7 +100,9 @@ def mean_fitness(parameters: NESAgentParameters, episodes: Sequence[EpisodeSumma
 class Scorer:
     """A score depends on the candidate and its generation alone, so not on who finds it. It needs no TensorFlow."""
 
-    def __init__(self, parameters: NESAgentParameters, spec: PolicySpec, domain: Domain, log_folder: Path) -> None:
+    def __init__(
+        self, parameters: NESAgentParameters, spec: PolicySpec, domain: AnyActingDomain, log_folder: Path
+    ) -> None:
         self._parameters, self._spec, self._domain, self._log_folder = parameters, spec, domain, log_folder
         self._open = contextlib.ExitStack()
         self._environment: BatchEnvironment[Any, Any] | None = None
@@ -128,7 +130,7 @@ class Evolution(Agent, parameters=NESAgentParameters):
 
     @classmethod
     def check(cls, plan: Plan) -> None:
-        domain, schedule = plan.domain, plan.schedule
+        domain, schedule = plan.acting_domain, plan.schedule
         refuse_unsupported(
             "in evolution only the candidates play",
             UnsupportedOption(schedule, "heatup_steps", schedule.heatup_steps.num_steps),
@@ -153,7 +155,7 @@ class Evolution(Agent, parameters=NESAgentParameters):
         self._flat_generations = 0
 
     def begin(self, folder: Path, earlier_run: Path | None) -> None:
-        scorer = Scorer(self.parameters, self.spec, self.plan.domain, folder)
+        scorer = Scorer(self.parameters, self.spec, self.plan.acting_domain, folder)
         self._held.callback(scorer.close)
         self._score = self._pool.spread(scorer, _CANDIDATES_PER_TASK) if self._pool else scorer
         self._template = self.model.template(self._evolving)  # Only now, since the other weights are frozen into it.
