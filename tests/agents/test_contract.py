@@ -78,8 +78,8 @@ def observations(graph, dataset):
             name: np.array([frame[name] for frame in frames], item.stored.dtype)
             for name, item in plan.spec.pipelines.items()
         }
-    with plan.domain.open({}, None, 12, Path()) as copies:
-        for slot, episode in zip(range(12), plan.domain.random_episodes(7, "spec"), strict=False):
+    with plan.acting_domain.open({}, None, 12, Path()) as copies:
+        for slot, episode in zip(range(12), plan.acting_domain.random_episodes(7, "spec"), strict=False):
             copies.begin(slot, episode)
         return list(copies.native.values()), copies.observe(np.arange(12))
 

@@ -1,11 +1,16 @@
 import copy
 import inspect
+import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import coach_ext as coach
 from coach_ext import InputError
+from coach_ext.core.plain import from_json, to_json
 
 
 def test_a_misspelt_field_is_refused_with_the_nearest_name():
@@ -57,3 +62,39 @@ def test_schedules():
     assert coach.ConstantSchedule(2).value(9) == 2
     assert [coach.LinearSchedule(1, 0, 4).value(step) for step in (0, 1, 4, 9)] == [1, 0.75, 0, 0]
     assert [coach.ExponentialSchedule(1, 0.2, 0.5).value(step) for step in (0, 1, 9)] == [1, 0.5, 0.2]
+
+
+class Own(coach.ObservationFilter):
+    size: tuple[int, int] = (1, 2)
+    weights: list[float] | None = None
+    by_number: dict[int, Path] | None = None
+    anything: object = None
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("size", (1, 2, 3), "expected a list of 2, got"),
+        ("size", (1, "2"), "expected a whole number, got '2'"),
+        ("weights", "12", "expected a list, got '12'"),
+        ("weights", [True], "expected a number, got True"),
+        ("by_number", {"1": Path()}, "expected a whole number, got '1'"),
+    ],
+)
+def test_a_users_annotations_are_held_without_converting_anything(field, value, message):
+    Own(size=[3, 4], weights=(1, np.float32(2))).validate()
+    with pytest.raises(InputError, match=message):
+        Own(**{field: value}).validate()
+
+
+def test_a_stored_part_comes_back_as_it_was():
+    part = Own((3, 4), [1, 2.5], {7: Path("a")}, [coach.Dense(3)])
+    stored = json.dumps(to_json(part))
+    found = from_json(json.loads(stored), coach.ObservationFilter)
+    assert found == part
+    assert json.dumps(to_json(found)) == stored
+
+
+def test_listing_the_presets_does_not_wait_for_the_checking_library():
+    script = "import sys; from coach_ext.cli.main import main; main(['-l']); sys.exit('pydantic' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -97,7 +97,7 @@ def test_neither_a_module_without_such_a_part_runs_nor_its_package(notes, text):
 def test_nothing_is_imported_where_no_part_can_stand(notes):
     write_module(f"{notes}.py")
     name_filter("ObservationStackingFilter", stack_size={"class": f"{notes}:X"})
-    with pytest.raises(InputError, match="where no such part can stand"):
+    with pytest.raises(InputError, match="stack_size is .*, not a whole number"):
         load_policy("shared_run")
     assert not Path("ran").exists()
 
@@ -134,7 +134,9 @@ def test_the_users_own_file_is_run_and_named(monkeypatch, capsys, notes, way):
 
 def test_stored_values_are_validated():
     name_filter("ObservationStackingFilter", stack_size=0)
-    with pytest.raises(InputError, match=r"last.ckpt is damaged \(ObservationStackingFilter.stack_size: expected"):
+    with pytest.raises(
+        InputError, match=r"last.ckpt is damaged \(ObservationStackingFilter.stack_size is 0, not a whole number"
+    ):
         load_policy("shared_run")
 
 

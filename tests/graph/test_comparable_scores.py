@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from coach_ext.core.fingerprint import fingerprint
-from coach_ext.domains.base import Evaluation
+from coach_ext.domains.acting import Evaluation
 from coach_ext.domains.gym import GymDomain
 from coach_ext.domains.town import TownDomain
 from coach_ext.environments.vector import TaskResult

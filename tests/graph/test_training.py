@@ -7,7 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from coach_ext import TrainingSteps, load_preset, open_dataset
-from coach_ext.domains.base import Evaluation
+from coach_ext.domains.acting import Evaluation
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.run_folder import CURVE_NAME
 from coach_ext.loader.presets import shipped_presets
