@@ -4,21 +4,20 @@ from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal, Self
 
 from coach_ext.core.annotations import Pixels, Range
-from coach_ext.core.declared import Declared
 from coach_ext.core.driving_spaces import image_space
 from coach_ext.core.errors import InputError
 from coach_ext.core.internal import internal
 from coach_ext.core.origins import declared_at
+from coach_ext.core.sensor import Offset, Sensor, Yaw
 from coach_ext.core.settings_text import parse_settings
 from coach_ext.core.spaces import Space, View
 
-_Offset = Annotated[float, Range("from -50 to 50 m", -50, 50)]
 #: The fields by their names in a text.
 _WORDS = {name.partition("_")[0]: name for name in ("fov_deg", "forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")}
 _EXAMPLE = 'Write it as "fov=90,forward=1.3,up=1.3,pitch=0", in degrees and metres, or as "corl2017".'
 
 
-class Camera(Declared):
+class Camera(Sensor):
     """A pinhole camera on the car. The defaults are the CoRL2017 benchmark's. For example::
 
         env_params.cameras = {"forward_camera": Camera(fov_deg=90), "rear": Camera(yaw_deg=180, forward_m=-2.4)}
@@ -37,11 +36,11 @@ class Camera(Declared):
 
     _: KW_ONLY
     fov_deg: Annotated[float, Range("from 5 to 170 degrees", 5, 170)] = 100.0
-    forward_m: _Offset = 2.0
-    right_m: _Offset = 0.0
+    forward_m: Offset = 2.0
+    right_m: Offset = 0.0
     up_m: Annotated[float, Range("from 0.1 to 200 m", 0.1, 200)] = 1.4
     pitch_deg: Annotated[float, Range("from -90 to 90 degrees", -90, 90)] = -15.0
-    yaw_deg: Annotated[float, Range("from -360 to 360 degrees", -360, 360)] = 0.0
+    yaw_deg: Yaw = 0.0
     height: Pixels = 600
     width: Pixels = 800
     kind: Literal["colour", "depth", "segmentation"] = "colour"

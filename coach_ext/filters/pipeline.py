@@ -9,6 +9,7 @@ import numpy as np
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
 from coach_ext.core.plain import to_json
+from coach_ext.core.sensor import Sensor
 from coach_ext.core.spaces import NORMALISED, Space
 from coach_ext.filters import observation
 from coach_ext.filters.observation import ObservationCropFilter, ObservationFilter, ObservationStackingFilter
@@ -52,7 +53,9 @@ class Pipeline:
     before any stacking, and `lags` says how many steps ago each frame of a stack was seen.
     """
 
-    def __init__(self, raw: Space, filters: dict[str, ObservationFilter]) -> None:
+    def __init__(self, raw: Space, filters: dict[str, ObservationFilter], sensor: Sensor | None = None) -> None:
+        #: What measures the observation. A camera needs none, since the space of its pictures says all about it.
+        self.sensor = sensor
         self.filters = filters
         self.stages = [raw]
         self._stored_index = 0

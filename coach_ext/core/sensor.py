@@ -1,0 +1,19 @@
+"""What every sensor on the car has: a mounting, and the space of its readings."""
+
+from typing import Annotated
+
+from coach_ext.core.annotations import Range
+from coach_ext.core.declared import Declared
+from coach_ext.core.spaces import Space
+
+Offset = Annotated[float, Range("from -50 to 50 m", -50, 50)]
+Yaw = Annotated[float, Range("from -360 to 360 degrees", -360, 360)]
+
+
+class Sensor(Declared):
+    """The base of all sensors. Each has the fields `forward_m`, `right_m`, `up_m` and `yaw_deg` for its mounting."""
+
+    @property
+    def space(self) -> Space:
+        """The shape, type and units of one reading."""
+        raise NotImplementedError
