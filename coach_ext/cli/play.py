@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     with contextlib.closing(Window(f"coach: {name}")) as window:
         control: Any = (
-            plan.domain.manual_control(plan.pipelines, seed, folder)
+            plan.acting_domain.manual_control(plan.pipelines, seed, folder)
             if arguments.preset
             else GymManualControl(GymEnvironmentParameters(name), seed)
         )

@@ -24,7 +24,7 @@ from coach_ext.data.compression import is_compressible
 
 MANIFEST_NAME = "manifest.json"
 REMAKE = "Restore it from a copy, or make the dataset again."
-_FORMAT = Format("dataset", 3)
+_FORMAT = Format("dataset", 4)
 #: The `format` in the source of a dataset that `write_dataset` made.
 ARRAYS_FORMAT = "arrays"
 CORL2017_FORMAT = "CoRL2017 HDF5"

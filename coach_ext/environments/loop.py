@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.errors import MismatchError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.replay_buffer import Experience
@@ -73,6 +74,8 @@ class ActorSpec:
     is_fully_known: bool = True
     #: Where it was trained.
     places: Places = UNKNOWN_PLACES
+    #: When it expects turns to be commanded. None leaves that to the protocol.
+    command_timing: CommandTiming | None = None
 
     def require_word(self, folder: Path, resume: bool) -> None:
         """Raise MismatchError if what `folder` holds of it can be continued only on the user's word, and lacks that."""
@@ -104,6 +107,7 @@ class ActorSpec:
             spec.data_origin,
             is_fully_known=not spec.users_filters,
             places=spec.history.places,
+            command_timing=spec.history.command_timing,
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from coach_ext.core.annotations import Count, Pixels, Positive, parse_as
+from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, POSE
 from coach_ext.core.errors import InputError
 from coach_ext.core.stored import require
@@ -97,6 +98,9 @@ class History:
     #: By picture, the height and width that it was recorded at, where its dataset was resized.
     recorded_sizes: dict[str, list[Pixels]] = field(default_factory=dict)
 
+    #: When the turns of its data were commanded, if that is known and was the same throughout.
+    command_timing: CommandTiming | None = None
+
     def after(self, earlier: "History") -> "History":
         """Return this history for a policy that began with the weights of an earlier one."""
         splits = self.splits + [split for split in earlier.splits if split not in self.splits]
@@ -118,7 +122,10 @@ class History:
             )
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        content = dataclasses.asdict(self)
+        if not self.command_timing:
+            del content["command_timing"]  # A policy's digest hashes this, and must stay the same in later releases.
+        return content
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:

@@ -33,7 +33,7 @@ from coach_ext.policy.spec import PolicySpec
 CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = foreign.CHECKPOINT_FOLDER, "best.ckpt", "last.ckpt"
 #: The name of the driver that comes with the package. `tools/ship_pretrained.py` writes its file.
 PRETRAINED, PRETRAINED_FILE = "pretrained", Path(__file__).with_name("pretrained.ckpt")
-_FORMAT = Format("policy", 3)
+_FORMAT = Format("policy", 4)
 #: A run's outcome, which says whether its folder may stand for a trained policy.
 
 

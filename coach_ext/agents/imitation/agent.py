@@ -98,7 +98,9 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
     @classmethod
     def find_learning_sources(cls, plan: Plan) -> Inputs:
         # The expert is found first, so that a missing one is reported before any recording.
-        expert = plan.domain.expert(plan.agent.demonstration_settings.expert) if plan.agent.round_parameters else None
+        expert = (
+            plan.acting_domain.expert(plan.agent.demonstration_settings.expert) if plan.agent.round_parameters else None
+        )
         memory = cast(DatasetParameters, plan.agent.dataset_parameters)
         try:
             mixed = [open_any(Path(path).expanduser()) for path in memory.mixed_datasets]
@@ -246,7 +248,7 @@ def find_dataset(plan: Plan) -> Store:
     memory = cast(DatasetParameters, plan.agent.dataset_parameters)
     named, default = memory.load_memory_from_file_path, memory.default_dataset_path
     if named is None and default is not None:
-        return Store(default_dataset(plan.domain, plan.pipelines, plan.agent, Path(default).expanduser()))
+        return Store(default_dataset(plan.acting_domain, plan.pipelines, plan.agent, Path(default).expanduser()))
 
     path = Path(named or "DATASET").expanduser()
     if named and path.exists():

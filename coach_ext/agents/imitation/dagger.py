@@ -16,7 +16,7 @@ from coach_ext.core.machine import require_disk
 from coach_ext.core.schedules import TrainingSteps
 from coach_ext.data.dataset import Store
 from coach_ext.data.manifest import MANIFEST_NAME, read_if_there
-from coach_ext.domains.base import RecordingJob
+from coach_ext.domains.acting import RecordingJob
 from coach_ext.domains.recorder import likely_size_bytes, record
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.parameters.agent import RoundParameters
@@ -54,7 +54,7 @@ class Rounds:
         self._run_folder, parameters, total = folder, self._parameters, self._plan.schedule.improve_steps
         every = parameters.steps_between_rounds.num_steps
         if isinstance(total, TrainingSteps) and (left := (total.num_steps - 1) // every - steps // every) > 0:
-            size = left * likely_size_bytes(self._plan.domain, self._job(0, 1.0, self._expert))
+            size = left * likely_size_bytes(self._plan.acting_domain, self._job(0, 1.0, self._expert))
             console.say(require_disk(folder, size, "The recording of the rounds", "Lower frames_per_round"))
         found = (
             [path for path in sorted(earlier_run.glob(f"{_FOLDER}/step_*")) if (path / MANIFEST_NAME).exists()]
@@ -86,10 +86,10 @@ class Rounds:
         )
         job = self._job(seed, share, student)
         try:
-            record(self._plan.domain, job, self._expert, folder, resume=True)
+            record(self._plan.acting_domain, job, self._expert, folder, resume=True)
         except MismatchError:  # The copy of a round that was begun with other settings.
             shutil.rmtree(folder)
-            record(self._plan.domain, job, self._expert, folder)
+            record(self._plan.acting_domain, job, self._expert, folder)
         console.say(
             f"Round {number}: the expert labelled {parameters.frames_per_round:,} frames; "
             f"the policy's mean error in them was {_errors(Store(folder)).mean():.3f}."

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from coach_ext.agents.base import Plan
 from coach_ext.core.annotations import parse_as
+from coach_ext.core.command_timing import COMMAND_TIMINGS, CommandTiming
 from coach_ext.core.errors import InputError
 from coach_ext.core.stored import reading
 from coach_ext.data.dataset import Store
@@ -16,6 +17,9 @@ from coach_ext.data.manifest import CORL2017_FORMAT, MANIFEST_NAME, REMAKE
 from coach_ext.data.track import frame_rate
 from coach_ext.parameters.driving import ALL_WEATHERS, TRAINING_WEATHERS
 from coach_ext.policy.history import UNKNOWN_PLACES, History, Places, Split, is_same_rate
+
+#: Their commands come from CARLA 0.8's planner.
+_FORMATS_OF_CARLA_08 = (CORL2017_FORMAT, "COiLTRAiNE episodes")
 
 
 class _RecordedPlaces(TypedDict, total=False):
@@ -34,6 +38,21 @@ def _places(store: Store) -> Places:
         return UNKNOWN_PLACES
     weathers = ALL_WEATHERS if source.get("any_weather") else source.get("weathers", [])
     return Places() | Places(source.get("towns") or [source["town"]], list(weathers), has_unknown=not weathers)
+
+
+def _command_timing(store: Store) -> CommandTiming | None:
+    source = store.manifest.source
+    if source.get("format") in _FORMATS_OF_CARLA_08:
+        return COMMAND_TIMINGS["CoRL2017"]
+    with reading(store.folder / MANIFEST_NAME, REMAKE):
+        timing: CommandTiming | None = parse_as(CommandTiming | None, source.get("command_timing"), "command_timing")
+    return timing
+
+
+def _common_timing(stores: Sequence[Store]) -> CommandTiming | None:
+    """Return the timing of those datasets that say, or None if they differ, as the policy has then met several."""
+    timings = {_command_timing(store) for store in stores} - {None}
+    return timings.pop() if len(timings) == 1 else None
 
 
 def _common_rate(stores: Sequence[Store], depends_on_rate: bool) -> float | None:
@@ -65,4 +84,5 @@ def history_of(plan: Plan, stores: Sequence[Store], held_out: np.ndarray) -> His
         frames_per_second=_common_rate(stores, depends_on_rate),
         depends_on_rate=depends_on_rate,
         recorded_sizes=sizes,
+        command_timing=_common_timing(stores),
     )

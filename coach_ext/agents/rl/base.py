@@ -42,7 +42,7 @@ class ReplayAgent(ReinforcementAgent):
     def check(cls, plan: Plan) -> None:
         super().check(plan)
         memory = cast(Any, plan.agent).memory
-        if memory.max_size < (least := 2 * plan.domain.playing_slots):
+        if memory.max_size < (least := 2 * plan.acting_domain.playing_slots):
             raise memory.error("max_size", f"it cannot hold one step of each copy. Use {least} or more.")
         if (size := memory.max_size * row_bytes(plan.spec.pipelines, plan.spec.actions)) > memory_bytes() * 0.8:
             console.warn(
@@ -59,7 +59,7 @@ class RolloutAgent(ReinforcementAgent):
     def check(cls, plan: Plan) -> None:
         check_choices(plan)
         super().check(plan)
-        algorithm, slots = plan.agent.algorithm, plan.domain.playing_slots
+        algorithm, slots = plan.agent.algorithm, plan.acting_domain.playing_slots
         steps = algorithm.num_consecutive_playing_steps.num_steps
         require_memory(
             algorithm, "num_consecutive_playing_steps", steps * row_bytes(plan.spec.pipelines, plan.spec.actions)
