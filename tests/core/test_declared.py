@@ -10,6 +10,7 @@ import pytest
 
 import coach_ext as coach
 from coach_ext import InputError
+from coach_ext.core.declared import Declared
 from coach_ext.core.plain import from_json, to_json
 
 
@@ -64,7 +65,7 @@ def test_schedules():
     assert [coach.ExponentialSchedule(1, 0.2, 0.5).value(step) for step in (0, 1, 9)] == [1, 0.5, 0.2]
 
 
-class Own(coach.ObservationFilter):
+class Own(Declared):
     size: tuple[int, int] = (1, 2)
     weights: list[float] | None = None
     by_number: dict[int, Path] | None = None
@@ -90,7 +91,7 @@ def test_a_users_annotations_are_held_without_converting_anything(field, value, 
 def test_a_stored_part_comes_back_as_it_was():
     part = Own((3, 4), [1, 2.5], {7: Path("a")}, [coach.Dense(3)])
     stored = json.dumps(to_json(part))
-    found = from_json(json.loads(stored), coach.ObservationFilter)
+    found = from_json(json.loads(stored), Own)
     assert found == part
     assert json.dumps(to_json(found)) == stored
 

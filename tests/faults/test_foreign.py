@@ -97,7 +97,7 @@ def test_neither_a_module_without_such_a_part_runs_nor_its_package(notes, text):
 def test_nothing_is_imported_where_no_part_can_stand(notes):
     write_module(f"{notes}.py")
     name_filter("ObservationStackingFilter", stack_size={"class": f"{notes}:X"})
-    with pytest.raises(InputError, match="stack_size is .*, not a whole number"):
+    with pytest.raises(InputError, match=r"stack_size is .*, not a whole number"):
         load_policy("shared_run")
     assert not Path("ran").exists()
 
