@@ -188,7 +188,7 @@ class Simulator:
         bays = random.permutation(site.bays[free])[: scene.cars]
         worlds.counts[slot] = count = min(len(bays) + scene.walkers, MOST_OTHERS)
         worlds.players[slot] = (*scene.start, HALF_LENGTH_M, HALF_WIDTH_M, 0, 0, 0, 0, 0, 0)
-        clears_jams = bool(scene.route) or not town.is_classic
+        clears_jams = bool(scene.route)
         worlds.statuses[slot] = (
             0, random.integers(2**63), scene.weather, len(bays), count, 0, 0, 0, False,
             scene.step_s, setting.level, clears_jams,

@@ -7,7 +7,7 @@ from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Identity
 
 #: The version rises whenever the same scene and controls would give another episode or other pictures.
-IDENTITY = Identity("builtin", "1", "built-in simulator, not CARLA")
+IDENTITY = Identity("builtin", "2", "built-in simulator, not CARLA")
 MOST_OTHERS = 1000
 #: No baked town has more lights or junctions.
 MOST_BAKED_LIGHTS = 64

@@ -1,8 +1,7 @@
 """The other cars. They ride their lanes' centre lines, and now and then change to the next.
 
 A car passes its stopping place only on green and with room on the street beyond, and enters a junction only while no
-car holds a way that crosses its own. So cars never meet in a junction, and a full street cannot lock one. In Town01
-and Town02, all ways from other streets count as crossing.
+car holds a way that crosses its own. So cars never meet in a junction, and a full street cannot lock one.
 """
 
 import math
@@ -113,21 +112,6 @@ def _has_room(roads: Roads, way: int, agents: np.ndarray) -> bool:
 
 
 @helper
-def _junction_is_free(
-    roads: Roads, car: np.void, street: int, junction: int, agents: np.ndarray, player: np.void
-) -> bool:
-    for agent in agents:
-        if agent["stage"] == _HOLDS_JUNCTION:
-            inside = roads.lanes[agent["lane"]]["junction"] >= 0
-            way = roads.lanes[agent["lane"] if inside else agent["next_lane"]]
-            if way["junction"] == junction and way["approach"] != street:
-                return False
-    centre = roads.junctions[junction]
-    player_inside = math.hypot(player["x"] - centre["x"], player["y"] - centre["y"]) < centre["radius"] + 2
-    return not (player_inside and player["speed"] > 0.2 and math.cos(player["yaw"] - car["yaw"]) < 0.9)
-
-
-@helper
 def _way_is_free(
     roads: Roads, agent: np.void, cars: np.ndarray, agents: np.ndarray, lights: np.ndarray, player: np.void
 ) -> bool:
@@ -172,21 +156,16 @@ def _speed_at_junction(
         return traffic_rules.speed_to_stop_in(to_stop_m)
     deciding_m = car["speed"] ** 2 / 5 + 2
     has_stopped = lane["sign"] != STOP_SIGN or agent["waited_s"] > 0.5
-    if agent["stage"] == _HOLDS_JUNCTION and agent["waited_s"] > 1 and not roads.is_classic:
+    if agent["stage"] == _HOLDS_JUNCTION and agent["waited_s"] > 1:
         agent["stage"] = _ROOM_RESERVED  # The car in front of it may be waiting for one that waits for this one.
     if agent["stage"] == _APPROACHING and to_stop_m < deciding_m and has_stopped:
         if _has_room(roads, agent["next_lane"], agents):
             agent["stage"] = _ROOM_RESERVED
         else:
             _choose_exit(roads, agent, status)
-    if agent["stage"] == _ROOM_RESERVED and to_gate_m < deciding_m:
-        junction = roads.lanes[agent["next_lane"]]["junction"]
-        if (
-            _junction_is_free(roads, car, agent["lane"], junction, agents, player)
-            if roads.is_classic
-            else _way_is_free(roads, agent, cars, agents, lights, player)
-        ):
-            agent["stage"] = _HOLDS_JUNCTION
+    is_at_gate = agent["stage"] == _ROOM_RESERVED and to_gate_m < deciding_m
+    if is_at_gate and _way_is_free(roads, agent, cars, agents, lights, player):
+        agent["stage"] = _HOLDS_JUNCTION
     if agent["stage"] == _HOLDS_JUNCTION:
         return math.inf
     return traffic_rules.speed_to_stop_in(to_stop_m if agent["stage"] == _APPROACHING else to_gate_m)
@@ -280,9 +259,8 @@ def drive_cars(
         cars[index]["x"] -= AWAY_M * agents[index]["is_away"]
     for index in range(len(cars)):
         car, agent, pace = cars[index], agents[index], agents[index]["pace"]
-        if not roads.is_classic:
-            _try_lane_change(roads, car, agent, cars, player, status)
-            pace *= min(roads.lanes[agent["lane"]]["speed_limit"] / USUAL_SPEED_LIMIT_MPS, _MOST_HURRY)
+        _try_lane_change(roads, car, agent, cars, player, status)
+        pace *= min(roads.lanes[agent["lane"]]["speed_limit"] / USUAL_SPEED_LIMIT_MPS, _MOST_HURRY)
         in_bend = math.cos(_pose_ahead(roads, agent, 8.0)[2] - car["yaw"]) < 0.97
         wanted = min(
             min(traffic_rules.TURN_SPEED_MPS, pace) if in_bend else pace,

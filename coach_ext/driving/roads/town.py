@@ -36,7 +36,6 @@ class Roads(NamedTuple):
     conflicts: np.ndarray
     #: For each point, its level if it is at an overpass, or else 0.
     overpass_levels: np.ndarray
-    is_classic: bool
 
 
 @dataclass(frozen=True)
@@ -98,8 +97,6 @@ class Town:
     @functools.cached_property
     def neighbours(self) -> np.ndarray:
         """(points, 2): the point abreast in the lane to the left and to the right that runs the same way, or -1."""
-        if self.is_classic:
-            return np.full((len(self.points), 2), -1)
         return relations.neighbours(self.points, self.places[:, 2], self.lanes["width"][self.lane_of_point])
 
     @functools.cached_property
@@ -118,9 +115,7 @@ class Town:
     def roads(self) -> Roads:
         conflicts = relations.conflicts(self.places, self.lane_of_point, self.along_m, self.lanes)
         level, is_at_overpass = self.levels
-        return Roads(
-            *self._network, self.lane_of_point, self.changes, conflicts, level * is_at_overpass, self.is_classic
-        )
+        return Roads(*self._network, self.lane_of_point, self.changes, conflicts, level * is_at_overpass)
 
     @functools.cached_property
     def _tree(self) -> Any:
