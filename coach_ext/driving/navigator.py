@@ -105,7 +105,7 @@ class Navigator:
             self.command = self._next_turn(x, y) if to_junction_m <= _COMMAND_RADIUS_M else FOLLOW
         else:
             self.command = self._announced(self.route.crossings)
-            self.stood_m = self.along_m if abs(speed) < STOPPED_MPS else self.stood_m
+        self.stood_m = self.along_m if abs(speed) < STOPPED_MPS else self.stood_m
 
     def _announced(self, manoeuvres: Sequence[Crossing | LaneChange]) -> int:
         along_m = self.along_m

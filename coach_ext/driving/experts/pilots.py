@@ -110,24 +110,6 @@ def _route_ahead(points: np.ndarray, index: int, player: np.void, found: np.ndar
 
 
 @kernel
-def _crossing_traffic(junction: np.void, own_ways: np.ndarray, others: np.ndarray) -> bool:
-    """Whether a car is in the junction that did not come from our street. `own_ways` holds that street's exits."""
-    for other in others:
-        if (
-            other["is_walker"]
-            or math.hypot(other["x"] - junction["x"], other["y"] - junction["y"]) > junction["radius"]
-        ):
-            continue
-        ours = False
-        for point in own_ways:
-            near = math.hypot(point[0] - other["x"], point[1] - other["y"]) < 1.0
-            ours = ours or (near and math.cos(point[2] - other["yaw"]) > 0.95)
-        if not ours:
-            return True
-    return False
-
-
-@kernel
 def _first_conflict_m(
     roads: Roads, lights: np.ndarray, way: int, from_m: float, player: np.void, others: np.ndarray
 ) -> float:
@@ -164,11 +146,6 @@ def _streets(town: Town) -> list[tuple[int, int, float]]:
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
-@functools.cache
-def _ways_from(town: Town, street: int) -> np.ndarray:
-    return np.concatenate([town.line(way) for way in town.exits(street)])
-
-
 class Pilot:
     """Follows a route, obeys lights and signs, and yields."""
 
@@ -182,30 +159,12 @@ class Pilot:
     def decide(self, world: World, navigator: Navigator) -> tuple[float, ...]:
         """What `_control` gives, and then the next light's state and the distance to where a car stops for it."""
         others, town = self._heeded(world), navigator.town
-        if navigator.is_classic:
-            (halt_in_m, *seen), limit_mps = self._at_classic_junction(world, others, navigator), _CRUISE_SPEED_MPS
-        else:
-            halt_in_m, *seen = self._at_junctions(world, others, navigator)
-            halt_in_m = min(halt_in_m, self._halt_for_next_lane_m(world.player, others, navigator))
-            limit_mps = town.records[town.lane_of_point[navigator.route.town_points[navigator.index]]].speed_limit_mps
-            limit_mps = min(limit_mps, self._top_speed_mps)
+        halt_in_m, *seen = self._at_junctions(world, others, navigator)
+        halt_in_m = min(halt_in_m, self._halt_for_next_lane_m(world.player, others, navigator))
+        limit_mps = town.records[town.lane_of_point[navigator.route.town_points[navigator.index]]].speed_limit_mps
+        limit_mps = min(0.9 * limit_mps, self._top_speed_mps)
         place = navigator.path, navigator.index, world.player
         return *_control(*place, self._free_m(*place, others), halt_in_m, limit_mps), *seen
-
-    def _at_classic_junction(self, world: World, others: np.ndarray, navigator: Navigator) -> tuple[float, ...]:
-        """How far ahead it must halt, the light's state, and the distance to its stopping place."""
-        town, along_m, halt_in_m, seen = navigator.town, navigator.along_m, math.inf, (_NO_LIGHT, _FARTHEST_LIGHT_M)
-        crossing = next((crossing for crossing in navigator.route.crossings if crossing.enter_m > along_m), None)
-        if crossing and (to_junction_m := crossing.enter_m - along_m) < _FARTHEST_LIGHT_M:
-            light, _, setback_m = _streets(town)[crossing.street]
-            if light >= 0:
-                seen = (world.lights.item(light), to_junction_m - setback_m)
-                halt_in_m = self._halt_for_light_m(*seen, float(world.player["speed"]))
-            if halt_in_m == math.inf and to_junction_m > 1:
-                junction = town.junctions[town.records[crossing.lane].junction]
-                if _crossing_traffic(junction, _ways_from(town, crossing.street), others):
-                    halt_in_m = to_junction_m - HALF_LENGTH_M
-        return halt_in_m, *seen
 
     def _at_junctions(self, world: World, others: np.ndarray, navigator: Navigator) -> tuple[float, ...]:
         """As `_at_classic_junction`, where junctions may be close together, and lights are judged at the line."""
