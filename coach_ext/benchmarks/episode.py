@@ -10,7 +10,7 @@ import numpy as np
 from coach_ext.driving.world import COLLISION_FIELDS, Pose, Scene
 
 #: It rises whenever the same drive would get another outcome or another score.
-CRITERIA_VERSION = "2"
+CRITERIA_VERSION = "3"
 #: A car that has stood this long when time runs out has stalled. Waiting for a light to turn green does not count.
 STALL_S = 25.0
 Outcome = Literal[

@@ -36,17 +36,6 @@ _SIGNALS = [(name, list(TRACE.names or ()).index(name), rule) for name, rule in 
 _LATE_NOTICE_SHARE = 0.35
 
 
-@kernel
-def _light_passed(lights: np.ndarray, x: float, y: float, nose_m: float, last_x: float, last_y: float) -> int:
-    """Of (lights, 3) poses, the one that the car's nose has just passed, going the light's way, or -1."""
-    for index in range(len(lights)):
-        light_x, light_y, yaw = lights[index, 0], lights[index, 1], lights[index, 2]
-        if abs(light_x - x) + abs(light_y - y) < 16:
-            now, right = to_local(x, y, light_x, light_y, yaw)
-            before, _ = to_local(last_x, last_y, light_x, light_y, yaw)
-            if before < -nose_m <= now and -9 < right < 1:
-                return index
-    return -1
 
 
 @kernel
@@ -77,7 +66,6 @@ class Referee:
         self._stop_lines = np.column_stack([town.points[self._stop_lanes["last"]], self._stop_lanes["width"] / 2 + 0.5])
         self._last_line = (-1, 0.0)
         self.navigator.update(*episode.scene.start)
-        self._lights = np.column_stack([town.lights[name] for name in ("x", "y", "yaw")])
         self._route_m = max(self.navigator.route.length_m, 1.0)
         self._least_left_m = self._route_m
         self._rows: list[tuple[float, ...]] = []
@@ -130,10 +118,7 @@ class Referee:
         elif not self._waits_for_green(world):
             self._standing_s += self.episode.scene.step_s
         before, self._position = self._position, (x, y)
-        if self.navigator.is_classic:
-            if (light := _light_passed(self._lights, x, y, nose_m, *before)) >= 0:
-                self._passed(world.lights[light])
-        elif (line := _line_crossed(self._stop_lines, x, y, yaw, nose_m, *before)) >= 0:
+        if (line := _line_crossed(self._stop_lines, x, y, yaw, nose_m, *before)) >= 0:
             # As the car turns, its tail can swing back over a line.
             if line != self._last_line[0] or self.seconds > self._last_line[1] + 10:
                 self._crossed(self._stop_lanes[line], world)

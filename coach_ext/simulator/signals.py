@@ -28,7 +28,7 @@ def signals_of(town: Town, shift_m: float) -> Signals:
     declared = np.column_stack([town.lights["x"], town.lights["y"]])
     shifts_m = shift_m * ~town.lights["is_overhead"]
     declared -= shifts_m[:, None] * np.column_stack([np.cos(town.lights["yaw"]), np.sin(town.lights["yaw"])])
-    poles = declared if town.is_classic else np.reshape([nearest_off_road(ground, item) for item in declared], (-1, 2))
+    poles = np.reshape([nearest_off_road(ground, item) for item in declared], (-1, 2))
     for index, (light, place) in enumerate(zip(town.lights, np.where(np.isnan(poles), declared, poles), strict=True)):
         right = polylines.rightward(float(light["yaw"]))
         asides_m = (ends[town.lanes["light"] == index, :2] - place) @ right if light["is_overhead"] else np.zeros(1)

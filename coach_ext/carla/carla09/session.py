@@ -13,7 +13,7 @@ from coach_ext.carla.carla09.ownership import remove_own_leftovers, require_free
 from coach_ext.carla.carla09.population import DROP_M, Population, body_of
 from coach_ext.carla.carla09.sensors import Sensors
 from coach_ext.carla.carla09.walkers import WalkerHits
-from coach_ext.carla.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError, match_lights
+from coach_ext.carla.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError
 from coach_ext.carla.remote.launcher import free_ports
 from coach_ext.core.errors import InputError
 from coach_ext.driving.roads.town import baked_town
@@ -83,9 +83,6 @@ class Session:
     def _matched(self, lights: list[Any]) -> list[Any]:
         """The server's light for each of the town's, or None."""
         town = self._town
-        if town.is_classic:
-            places = [(light.get_location().x, light.get_location().y) for light in lights]
-            return [lights[index] if index >= 0 else None for index in match_lights(town, places)]
         # Some maps do not say where their lights stand, but the server knows which lanes each one stops.
         stops = [(light, point.transform) for light in lights for point in light.get_stop_waypoints()]
         poses = np.array([(stop.location.x, stop.location.y, math.radians(stop.rotation.yaw)) for _, stop in stops])
