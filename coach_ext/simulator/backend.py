@@ -2,7 +2,6 @@
 
 import functools
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 
@@ -56,11 +55,9 @@ class _Site:
 
 
 class _Scenery:
-    def __init__(self, site: _Site, variant: int, is_varied: bool, has_models: bool) -> None:
-        self.site, self.style = (
-            site,
-            replace((wide_style if is_varied else style_of)(site.town, variant), has_models=has_models),
-        )
+    def __init__(self, site: _Site, variant: int, is_varied: bool) -> None:
+        self.site = site
+        self.style = (wide_style if is_varied else style_of)(site.town, variant)
         self.props = build_scenery(site.town, site.ground, variant, self.style)
 
     @functools.cached_property
@@ -75,8 +72,7 @@ class _Setting:
     """What a slot's episode has beside its state."""
 
     def __init__(self, site: _Site, scene: Scene) -> None:
-        has_models = scene.is_varied or bool(scene.route) or not site.town.is_classic
-        self._scene, self.scenery = scene, _scenery(site, scene.scenery, scene.is_varied, has_models)
+        self._scene, self.scenery = scene, _scenery(site, scene.scenery, scene.is_varied)
         self.car = variety.random_car(np.random.default_rng([scene.seed, 2])) if scene.is_varied else _CAR_MODEL
         self._spell, self._appearance = -1, usual_appearance(self.scenery.style, weather_of(scene))
         self.level = site.level_at(scene.start)

@@ -35,8 +35,8 @@ class Style:
     sun_turn: float = 0.0
     #: The chance of clutter in every 3 m of pavement.
     clutter_share: float = 0.0
-    #: Whether it needs the textures of `camera/models.py`, which take time and memory.
-    has_models: bool = False
+    #: Whether a bar is painted where cars stop for a light or a sign.
+    has_stop_lines: bool = True
 
 
 _SUBURB = Style(
@@ -64,7 +64,8 @@ _OLD_TOWN = Style(
     wall=(110, 76, 66),
 )
 _STYLES = {
-    "Town02": _OLD_TOWN,
+    "Town01": replace(_SUBURB, has_stop_lines=False),
+    "Town02": replace(_OLD_TOWN, has_stop_lines=False),
     # A city centre.
     "Town03": replace(
         _OLD_TOWN, storeys=(3, 10), setback_m=(1, 6), tree_share=0.4, asphalt=(104, 104, 108), verge=(92, 112, 64),
@@ -101,8 +102,9 @@ _STYLES = {
 
 def style_of(town: Town, variant: int = 0) -> Style:
     """Variant 0 is the town's own. The others are drawn at random, for recordings."""
+    own = _STYLES.get(town.name, _SUBURB)
     if not variant:
-        return _STYLES.get(town.name, _SUBURB)
+        return own
     random = np.random.default_rng(variant)
 
     def colour(level: float, tint: float) -> tuple[int, int, int]:
@@ -121,6 +123,7 @@ def style_of(town: Town, variant: int = 0) -> Style:
         facades=tuple(colour(random.uniform(80, 220), 50) for _ in range(LOOKS)),
         fence=colour(random.uniform(40, 180), 15),
         wall=colour(random.uniform(70, 190), 25),
+        has_stop_lines=own.has_stop_lines,
     )
 
 

@@ -31,12 +31,9 @@ def build_pavements(town: Town, ground: Ground) -> np.ndarray:
     pavements["next"] = np.concatenate([np.roll(loop, -1) for loop in indices])
     pavements["previous"] = np.concatenate([np.roll(loop, 1) for loop in indices])
     leftward = -polylines.rightward(points[:, 2])
-    if town.is_classic:
-        across_m = np.full(len(points), 2 * (np.median(town.lanes["width"]) + 0.3 + _FROM_KERB_M))
-    else:
-        steps_m = np.arange(2 * _FROM_KERB_M, _WIDEST_CROSSING_M, 0.5)
-        is_beyond = edge_distance_at(ground, points[:, None, :2] + leftward[:, None] * steps_m[:, None]) > _FROM_KERB_M
-        across_m = np.where(is_beyond.any(axis=1), steps_m[is_beyond.argmax(axis=1)], 1e6)
+    steps_m = np.arange(2 * _FROM_KERB_M, _WIDEST_CROSSING_M, 0.5)
+    is_beyond = edge_distance_at(ground, points[:, None, :2] + leftward[:, None] * steps_m[:, None]) > _FROM_KERB_M
+    across_m = np.where(is_beyond.any(axis=1), steps_m[is_beyond.argmax(axis=1)], 1e6)
     miss_m, across = KDTree(points[:, :2]).query(points[:, :2] + leftward * across_m[:, None])
     allowed = miss_m < _SPACING_M
     for junction in town.junctions:

@@ -75,14 +75,14 @@ def _paint(ground: Ground, town: Town, shown: np.ndarray, changed: np.ndarray) -
     """The roads of the points that are `shown`, in each tile that is near one of the `changed` places."""
     (rows, columns), lines, points = ground.flow.shape, _lane_lines(town, shown), np.flatnonzero(shown)
     line_tree, point_tree = KDTree(lines[:, :2]), KDTree(town.points[points, :2])
-    size, border = (max(rows, columns), 0) if town.is_classic else (_TILE_CELLS, _BORDER_CELLS)
+    size, border = _TILE_CELLS, _BORDER_CELLS
     for top, left in itertools.product(range(0, rows, size), range(0, columns, size)):
         corner = ground.corner + CELL_M * np.array([left, top])
         if not (np.abs(changed - corner - size * CELL_M / 2).max(axis=1) < (size / 2 + 2 * border) * CELL_M).any():
             continue
         surface, flow, markings = (values[top : top + size, left : left + size] for values in ground[1:])
         edge = _edge_distance(town, shown, corner - border * CELL_M, *np.add(flow.shape, 2 * border))
-        surface[..., EDGE] = edge[border:-border, border:-border].clip(max=border * CELL_M) if border else edge
+        surface[..., EDGE] = edge[border:-border, border:-border].clip(max=border * CELL_M)
         on_road, flow[:] = surface[..., EDGE] < CELL_M, np.nan
         nearest = points[point_tree.query(np.argwhere(on_road)[:, ::-1] * CELL_M + corner)[1]]
         flow[on_road] = np.where(
@@ -140,7 +140,7 @@ def _edge_distance(town: Town, shown: np.ndarray, corner: np.ndarray, rows: int,
             cv2.fillPoly(road, [np.rint((outline - corner) / fine_m * 16).astype(np.int32)], 1, shift=4)
     # Closing fills the slivers that turning lanes leave between them.
     road = cv2.morphologyEx(road, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
-    mask = cv2.DIST_MASK_PRECISE if town.is_classic else cv2.DIST_MASK_5  # Within 2%, and several times as fast.
+    mask = cv2.DIST_MASK_5  # Within 2%, and several times as fast.
     distance = cv2.distanceTransform(1 - road, cv2.DIST_L2, mask).clip(max=1e4)
     distance -= cv2.distanceTransform(road, cv2.DIST_L2, mask) - (road - np.float32(0.5))
     return cv2.GaussianBlur(distance, (9, 9), 2)[::_FINE_CELLS, ::_FINE_CELLS] * fine_m

@@ -147,9 +147,9 @@ def _paint_faces(town: Town, style: Style) -> Iterator[tuple]:
     crossing_share = 0.6 if style.seed else 0.0
     has_crossing = random.random((len(town.junctions) + 1, 4)) < crossing_share
     stripe_m, from_m, length_m = random.uniform([0.3, 0.5, 2], [0.6, 4, 3.5])
-    for lane in () if town.is_classic else streets:
+    for lane in streets:
         start, end = town.points[[lane["first"], lane["last"]]]
-        if lane["light"] >= 0 or lane["sign"] == STOP_SIGN:
+        if style.has_stop_lines and (lane["light"] >= 0 or lane["sign"] == STOP_SIGN):
             yield _paint(end, -_STOP_LINE_M / 2, 0, _STOP_LINE_M, lane["width"])
         for pose, way in ((start, -1), (end, 1)) if style.seed and len(town.junctions) else ():
             junction = np.hypot(town.junctions["x"] - pose[0], town.junctions["y"] - pose[1]).argmin()

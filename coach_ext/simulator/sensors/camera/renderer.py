@@ -84,7 +84,7 @@ def _grain() -> np.ndarray:
 @functools.lru_cache(maxsize=4)
 def _atlas(style: Style) -> np.ndarray:
     atlas = textures.paint_atlas(style)
-    return _packed(np.concatenate([atlas, models.paint_models()]) if style.seed or style.has_models else atlas).ravel()
+    return _packed(np.concatenate([atlas, models.paint_models()])).ravel()
 
 
 class Renderer:
