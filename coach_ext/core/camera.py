@@ -12,8 +12,20 @@ from coach_ext.core.sensor import Offset, Sensor, Yaw
 from coach_ext.core.settings_text import parse_settings
 from coach_ext.core.spaces import Space, View
 
-#: The fields by their names in a text.
-_WORDS = {name.partition("_")[0]: name for name in ("fov_deg", "forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")}
+#: The fields, by the words for them in a text such as "fov=90,up=1.3".
+_WORDS = {
+    "fov": "fov_deg",
+    "forward": "forward_m",
+    "right": "right_m",
+    "up": "up_m",
+    "pitch": "pitch_deg",
+    "yaw": "yaw_deg",
+}
+#: The fields that a camera shares with its `View`.
+_MOUNT_FIELDS = ("forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")
+_Kind = Literal["colour", "depth", "segmentation"]
+#: The kinds of camera, by the names of their pictures' channels. Any other picture is in colour.
+_KINDS: dict[tuple[str, ...], _Kind] = {("depth",): "depth", ("label",): "segmentation"}
 _EXAMPLE = 'Write it as "fov=90,forward=1.3,up=1.3,pitch=0", in degrees and metres, or as "corl2017".'
 
 
@@ -47,17 +59,22 @@ class Camera(Sensor):
 
     @property
     def space(self) -> Space:
-        """Of a whole frame."""
-        mount = {name: float(getattr(self, name)) for name in ("forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")}
+        """The space of a whole frame."""
+        mount = {name: float(getattr(self, name)) for name in _MOUNT_FIELDS}
         view = View.centred(self.height, self.width, self.fov_deg, **mount)
-        return image_space("label" if self.kind == "segmentation" else self.kind, self.height, self.width, view)
+        image_kind = "label" if self.kind == "segmentation" else self.kind
+        return image_space(image_kind, self.height, self.width, view)
 
     @classmethod
     @internal
     def from_text(cls, text: str) -> Self:
-        """Of "fov=90,up=1.3". What it leaves out is 0: the benchmark's tilt would be a poor guess for another car."""
+        """Return the camera that a text such as "fov=90,up=1.3" describes.
+
+        What the text leaves out is 0, since the benchmark's tilt would be a poor guess for another car.
+        """
         values: dict[str, Any] = parse_settings("camera", text, _WORDS, _EXAMPLE)
-        if missing := [word for word in ("fov", "up") if _WORDS[word] not in values]:
+        missing = [word for word in ("fov", "up") if _WORDS[word] not in values]
+        if missing:
             raise InputError(f"The camera {text!r} lacks {' and '.join(missing)}. {_EXAMPLE}")
         values = dict.fromkeys(_WORDS.values(), 0.0) | values
         with declared_at(f"The camera {text!r}"):
@@ -67,17 +84,25 @@ class Camera(Sensor):
 
     @property
     def as_text(self) -> str:
-        """As `from_text` takes it."""
+        """The field of view and the mounting, as `from_text` takes them."""
+        # Adding 0.0 turns -0.0 into 0.0.
         return ",".join(f"{word}={getattr(self, name) + 0.0:.12g}" for word, name in _WORDS.items())
 
     @classmethod
     @internal
     def of_space(cls, space: Space) -> Self | None:
-        """The camera of which these are whole frames, if its mounting is known."""
-        if not (view := space.view) or not view.up_m or not view.is_centred:
+        """Return the camera whose whole frames have this space. Return None for a crop, or for an unknown mounting."""
+        view = space.view
+        if not view or not view.up_m or not view.is_centred:
             return None
-        kind = {("depth",): "depth", ("label",): "segmentation"}.get(tuple(space.names), "colour")  # type: ignore[arg-type]
-        values: dict[str, Any] = {name: getattr(view, name) for name in _WORDS.values() if name != "fov_deg"}
-        values |= {"fov_deg": view.field_of_view_deg, "height": space.shape[0], "width": space.shape[1], "kind": kind}
-        whole = (camera := cls(**values)).space.view
-        return camera if whole and whole.locate(view) and view.locate(whole) else None
+        mount = {name: getattr(view, name) for name in _MOUNT_FIELDS}
+        camera = cls(
+            fov_deg=view.field_of_view_deg,
+            height=space.shape[0],
+            width=space.shape[1],
+            kind=_KINDS.get(tuple(space.names), "colour"),
+            **mount,
+        )
+        whole_view = camera.space.view
+        is_same_view = whole_view and whole_view.locate(view) and view.locate(whole_view)
+        return camera if is_same_view else None

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from pydantic_core import CoreSchema
 
 
+#: A range up to this length becomes a list when it is assigned to a field.
 _LONGEST_RANGE = 100_000
+#: In an object's origins, this key stands for the line that made the object.
+_WHOLE = ""
 
 
 class UnknownFieldError(InputError, AttributeError):
@@ -30,7 +33,7 @@ class Declared:
     """Subclasses are dataclasses. Fields take keywords or later assignment; `validate` checks them all."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    #: Other names that fields answer to.
+    #: The fields, by other names that they answer to.
     _aliases: ClassVar[dict[str, str]] = {}
     #: What the schedule in a field counts, where that is not training steps.
     schedule_units: ClassVar[dict[str, type]] = {}
@@ -40,6 +43,7 @@ class Declared:
     defining_file: ClassVar[Path]
 
     def __init_subclass__(cls) -> None:
+        """Make the subclass a dataclass, and give it the name by which stored files refer to it."""
         dataclasses.dataclass(cls)
         cls.stored_name = cls.__name__
         module = cls.__module__
@@ -56,17 +60,20 @@ class Declared:
         from pydantic_core import core_schema
 
         def built(value: object, info: "ValidationInfo") -> object:
-            is_stored = info.context and isinstance(value, dict) and "class" in value
-            return info.context(value, cls) if is_stored and info.context else value
+            build_stored = info.context
+            if build_stored and isinstance(value, dict) and "class" in value:
+                return build_stored(value, cls)
+            return value
 
         return core_schema.with_info_before_validator_function(built, core_schema.is_instance_schema(cls))
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+    def __new__(cls, *arguments: object, **keywords: object) -> Self:
+        """Refuse a misspelt keyword before `__init__` does so without a hint, and remember where the object is made."""
         for name in keywords:
             if name not in cls.field_names():
                 raise cls._unknown(name)
         instance = super().__new__(cls)
-        vars(instance)["_origins"] = {"": current_origin()}
+        vars(instance)["_origins"] = {_WHOLE: current_origin()}
         return instance
 
     @classmethod
@@ -93,7 +100,8 @@ class Declared:
 
     if not TYPE_CHECKING:  # Type checkers accept any attribute on a class that has these two.
 
-        def __setattr__(self, name: str, value: Any) -> None:
+        def __setattr__(self, name: str, value: object) -> None:
+            """Set a field, and remember where that was done. NumPy's values and ranges become plain ones."""
             name = self.field_named(name)
             if isinstance(value, np.ndarray | np.generic):
                 value = value.tolist()
@@ -102,7 +110,7 @@ class Declared:
             vars(self)[name] = value
             self._origins[name] = current_origin()
 
-        def __getattr__(self, name: str) -> Any:
+        def __getattr__(self, name: str) -> object:
             if name in self._aliases:
                 return getattr(self, self._aliases[name])
             raise self._unknown(name)
@@ -111,7 +119,8 @@ class Declared:
         """Return an error that points at the line which set `field`, or which made this object if that is empty."""
         origins = vars(self)["_origins"]
         subject = f"{type(self).__name__}.{field}" if field else type(self).__name__
-        return InputError(f"{origins.get(field, origins['']).of_keyword(field)}: {subject}: {message}")
+        origin = origins.get(field, origins[_WHOLE]).of_keyword(field)
+        return InputError(f"{origin}: {subject}: {message}")
 
     @internal
     def unused_fields(self) -> dict[str, str]:
@@ -131,23 +140,28 @@ class Declared:
             for child in _declared_in(value):
                 child.validate()
         for name, reason in self.unused_fields().items():
-            if getattr(self, name) != getattr(type(self), name):
+            default = getattr(type(self), name)
+            if getattr(self, name) != default:
                 raise self.error(name, reason)
         self.check()
 
 
 def is_users(part: Declared) -> bool:
+    """Say whether a part's class is the user's own, and not one of ours."""
     return ":" in part.stored_name
 
 
 def is_overridden(part: Declared, field: str, flag: str = OVERRIDE) -> bool:
     """Say whether this flag of the command has set the field, and not the preset or a default."""
     origins = vars(part)["_origins"]
-    origin = origins.get(field, origins[""])
+    origin = origins.get(field, origins[_WHOLE])
     if not origin.is_flag(flag):
         return False
-    # An override that makes a whole object sets the fields that it does not name too.
-    return origin != origins[""] or getattr(part, field) != getattr(type(part), field, None)
+    if origin != origins[_WHOLE]:
+        return True
+    # An override that makes a whole object sets the fields that it does not name too, but to their defaults.
+    default = getattr(type(part), field, None)
+    return getattr(part, field) != default
 
 
 class IneffectiveSetting(NamedTuple):
@@ -162,6 +176,7 @@ class IneffectiveSetting(NamedTuple):
 
 
 def refuse_overridden(settings: Iterable[IneffectiveSetting]) -> None:
+    """Raise InputError for the first of these settings that a flag has set, although it has no say."""
     for holder, field, reason, flags in settings:
         if reason and any(is_overridden(holder, field, flag) for flag in flags):
             raise holder.error(field, f"it would have no effect, as {reason}")
@@ -177,14 +192,19 @@ class UnsupportedOption(NamedTuple):
 
 
 def refuse_unsupported(reason: str, *options: UnsupportedOption) -> None:
+    """Raise InputError for the first of these options that is set. `reason` says why none of them has an effect."""
     for option in options:
         if option.is_set:
             raise option.holder.error(option.field, f"{reason}. {option.remedy}.")
 
 
-def _declared_in(value: Any) -> Iterator[Declared]:
+def _declared_in(value: object) -> Iterator[Declared]:
+    """Yield the outermost declared objects in a value, looking through mappings, lists and tuples."""
     if isinstance(value, Declared):
         yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, Mapping):
+        for item in value.values():
+            yield from _declared_in(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from _declared_in(item)

@@ -10,15 +10,18 @@ from coach_ext.core.internal import internal
 
 
 class Experiment(Declared, abc.ABC):
-    """A whole preset, as `load_preset` returns it. `environment` is the `env_params` of the preset that names it."""
+    """A whole preset, as `load_preset` returns it."""
 
     @abc.abstractmethod
     @internal
     def trained_run(self, environment: Any, role: str, level: str | None) -> Path:
-        """Return a finished run that fits it, which is trained first if there is none. `level` names its folder."""
+        """Return the folder of a finished run of this preset, which is trained first if there is none that fits.
+
+        `environment` is the `env_params` of the preset that names this one, and `level` names the run's folder.
+        """
 
 
-def own_parts(value: Any, path: str = "") -> Iterator[tuple[str, Declared]]:
+def own_parts(value: object, path: str = "") -> Iterator[tuple[str, Declared]]:
     """Yield each declared object in a value, with its path. Those of another preset that it names are left out."""
     if isinstance(value, Experiment):
         return

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 #: The origin of an override begins with this.
 OVERRIDE = "-cp"
+#: The packages whose frames lie between a user's declaration and `current_origin`.
+_INNER_PACKAGES = ("coach_ext", "dataclasses", "abc")
 
 
 class Origin(NamedTuple):
@@ -22,10 +24,17 @@ class Origin(NamedTuple):
         return self.line is None and self.source.startswith(flag)
 
     def of_keyword(self, name: str) -> "Origin":
-        """The keyword's own line, if the call that begins here has it. Python reports only a call's first line."""
+        """Return the line of a keyword of the call that begins here, or this origin if there is no such keyword.
+
+        Python reports only a call's first line.
+        """
+        if not self.line:
+            return self
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            for node in ast.walk(ast.parse(Path(self.source).read_bytes())) if self.line else ():
-                for keyword in node.keywords if isinstance(node, ast.Call) and node.lineno == self.line else ():
+            tree = ast.parse(Path(self.source).read_bytes())
+            calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and node.lineno == self.line]
+            for call in calls:
+                for keyword in call.keywords:
                     if keyword.arg == name:
                         return Origin(self.source, keyword.lineno)
         return self
@@ -48,9 +57,14 @@ def declared_at(origin: str) -> Iterator[None]:
 
 
 def current_origin() -> Origin:
-    if stated := _stated.get():
+    """Return the origin that `declared_at` has stated, or else the innermost line of the user's code that runs."""
+    stated = _stated.get()
+    if stated:
         return Origin(stated)
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("coach_ext", "dataclasses", "abc"):
+    while frame:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _INNER_PACKAGES:
+            return Origin(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno) if frame else Origin("preset")
+    return Origin("preset")

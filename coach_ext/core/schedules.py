@@ -85,18 +85,21 @@ class CosineSchedule(Schedule):
     warm_up_steps: Count = 0
 
     def value(self, step: int) -> float:
-        left = (1 + math.cos(math.pi * _share_done(self, step))) / 2
-        warmth = min((step + 1) / (self.warm_up_steps + 1), 1)
-        return warmth * (self.final_value + (self.initial_value - self.final_value) * left)
+        share_of_fall_left = (1 + math.cos(math.pi * _share_done(self, step))) / 2
+        decayed = self.final_value + (self.initial_value - self.final_value) * share_of_fall_left
+        warm_up_factor = min((step + 1) / (self.warm_up_steps + 1), 1)
+        return warm_up_factor * decayed
 
 
 def _share_done(schedule: LinearSchedule | CosineSchedule, step: int) -> float:
+    """Return how much of the schedule's `decay_steps` has passed at a step, from 0 to 1."""
     if schedule.decay_steps is None:
         raise schedule.error("decay_steps", "outside a run, there is no length to follow. Give a number.")
     return min(step / schedule.decay_steps, 1)
 
 
 def value_at(setting: float | Schedule, step: int) -> float:
+    """Return the value at a step of a setting that is either a schedule or a plain number."""
     return setting.value(step) if isinstance(setting, Schedule) else setting
 
 

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,10 @@ NORMALISED = "normalised"
 LARGEST_FRAME_BYTES = 256 * 2**20
 _EDGE_TOLERANCE = 1e-6
 _MOST_CHANNELS = 16
+#: Rounding a picture's sides to whole pixels moves its height by up to about this much.
+_ROUNDING_PIXELS = 0.6
+
+_Element = TypeVar("_Element")
 
 
 @dataclass(frozen=True)
@@ -44,22 +49,30 @@ class View:
 
     @classmethod
     def centred(cls, height: int, width: int, field_of_view_deg: float, **mount: float) -> Self:
+        """Return the view of a whole frame with square pixels. The field of view is the horizontal one."""
         half_width = math.tan(math.radians(field_of_view_deg / 2))
         half_height = half_width * height / width
         return cls(-half_width, half_width, -half_height, half_height, **mount)
 
     @property
     def is_centred(self) -> bool:
+        """Whether the camera's axis passes through the middle of the picture."""
         return max(abs(self.left + self.right), abs(self.top + self.bottom)) < _EDGE_TOLERANCE
 
     @property
     def field_of_view_deg(self) -> float:
-        """Horizontal, for a centred view."""
+        """The horizontal field of view. It holds for a centred view only."""
         return round(math.degrees(2 * math.atan(self.right)), 6)
 
+    @property
+    def _mount(self) -> tuple[float, ...]:
+        """Where the camera is on the car, and which way it looks."""
+        return self.forward_m, self.up_m, self.pitch_deg, self.yaw_deg, self.right_m
+
     def part(self, top: float, bottom: float, left: float, right: float) -> Self:
-        """The view of a rectangle whose edges are given as shares of this picture."""
-        width, height = self.right - self.left, self.bottom - self.top
+        """Return the view of a rectangle whose edges are given as shares of this picture."""
+        width = self.right - self.left
+        height = self.bottom - self.top
         return dataclasses.replace(
             self,
             left=self.left + left * width,
@@ -69,12 +82,15 @@ class View:
         )
 
     def locate(self, other: "View") -> tuple[float, float, float, float] | None:
-        """The arguments of `part` that give `other`, or None if this picture does not hold all of it."""
-        if dataclasses.astuple(self)[4:] != dataclasses.astuple(other)[4:]:
+        """Return the arguments of `part` that give `other`, or None if this picture does not hold all of it."""
+        if self._mount != other._mount:
             return None
-        width, height = self.right - self.left, self.bottom - self.top
-        top, bottom = (other.top - self.top) / height, (other.bottom - self.top) / height
-        left, right = (other.left - self.left) / width, (other.right - self.left) / width
+        width = self.right - self.left
+        height = self.bottom - self.top
+        top = (other.top - self.top) / height
+        bottom = (other.bottom - self.top) / height
+        left = (other.left - self.left) / width
+        right = (other.right - self.left) / width
         inside = min(top, left) >= -_EDGE_TOLERANCE and max(bottom, right) <= 1 + _EDGE_TOLERANCE
         return (top, bottom, left, right) if inside else None
 
@@ -115,23 +131,35 @@ class Space:
 
     @property
     def choice_counts(self) -> tuple[int, ...]:
-        """Of an action that is one choice, or several at once: how many options each has. Otherwise empty."""
+        """How many options each choice has, for an action that is one choice or several. For any other it is empty."""
         if self.kind == "category":
             return (len(self.names),)
-        is_several = self.is_discrete and len(self.shape) == 1
-        return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True) if is_several)
+        if self.is_discrete and len(self.shape) == 1:
+            return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True))
+        return ()
 
     def at_size(self, size: tuple[int, ...]) -> Self:
-        """This picture at a height and a width, or shrunk to a longest side with square pixels."""
-        scale, view = min(size[0] / max(self.shape[:2]), 1), self.view
-        height, width = size if len(size) == 2 else (max(round(side * scale), 1) for side in self.shape[:2])
-        if view and view.is_centred and math.isclose(view.bottom / view.right, height / width, abs_tol=0.6 / width):
-            view = dataclasses.replace(view, top=-view.right * height / width, bottom=view.right * height / width)
+        """Return this picture's space at another size.
+
+        `size` is (height, width), or (longest side,), to which the picture shrinks in proportion if it is larger.
+        """
+        if len(size) == 2:
+            height, width = size
+        else:
+            scale = min(size[0] / max(self.shape[:2]), 1)
+            height = max(round(self.shape[0] * scale), 1)
+            width = max(round(self.shape[1] * scale), 1)
+        view = self.view
+        if view and view.is_centred:
+            keeps_proportions = math.isclose(view.bottom / view.right, height / width, abs_tol=_ROUNDING_PIXELS / width)
+            if keeps_proportions:  # The view takes up the rounding, so that the pixels stay exactly square.
+                half_height = view.right * height / width
+                view = dataclasses.replace(view, top=-half_height, bottom=half_height)
         return dataclasses.replace(self, shape=(height, width, self.shape[2]), view=view)
 
     @property
     def centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of a vector with bounds: centre + reach x (-1 to 1) covers it."""
+        """The middle of each element's bounds, and the distance from there to either bound."""
         low, high = np.array([self.low, self.high], np.float32)
         return (high + low) / 2, (high - low) / 2
 
@@ -141,33 +169,42 @@ class Space:
         return np.dtype(self.dtype).kind in "biu"
 
     def errors(self, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """(batch, elements): the distance between two batches of actions, which between two choices is 0 or 1."""
+        """Return the distances between two batches of actions, as (batch, elements). Two choices are 0 or 1 apart."""
         differences = found != wanted if self.is_discrete else np.abs(found - wanted)
         return differences.reshape(len(differences), math.prod(self.shape)).astype(np.float32)
 
     def select(self, indices: list[int]) -> Self:
-        """The vector made of these elements."""
-        parts: dict[str, Any] = {
-            name: tuple(values[index] for index in indices)
-            for name in ("names", "units", "low", "high")
-            if (values := getattr(self, name))
-        }
-        return dataclasses.replace(self, shape=(len(indices),), **parts)
+        """Return the space of the vector that is made of these elements."""
+
+        def selected(values: tuple[_Element, ...]) -> tuple[_Element, ...]:
+            return tuple(values[index] for index in indices) if values else values
+
+        return dataclasses.replace(
+            self,
+            shape=(len(indices),),
+            names=selected(self.names),
+            units=selected(self.units),
+            low=selected(self.low),
+            high=selected(self.high),
+        )
 
     def __str__(self) -> str:
         if self.kind == "image" or not self.names:
-            return f"{'x'.join(map(str, self.shape)) or 'one'} {self.dtype}"
-        if self.kind == "category" and self.names == tuple(map(str, range(len(self.names)))):
+            shape = "x".join(map(str, self.shape)) or "one"
+            return f"{shape} {self.dtype}"
+        is_numbered = self.names == tuple(str(index) for index in range(len(self.names)))
+        if self.kind == "category" and is_numbered:
             return f"0 to {len(self.names) - 1}"
         units = self.units or ("",) * len(self.names)
         return ", ".join(f"{name} ({unit})" if unit else name for name, unit in zip(self.names, units, strict=True))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the space as plain data. Empty fields are left out, but for the shape of a scalar."""
         return {name: value for name, value in dataclasses.asdict(self).items() if value or name == "shape"}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
-        """Raises ValueError or TypeError for what is no space."""
+    def from_json(cls, content: Mapping[str, object]) -> Self:
+        """Return the space that `to_json` gave this for. Raises ValueError or TypeError for what is no space."""
         space: Self = parse_as(cls, content, "a space")
         if space.view:
             require(space.view.left < space.view.right and space.view.top < space.view.bottom, "a view is empty")
@@ -178,10 +215,12 @@ class Space:
 
     def require_consistent(self) -> None:
         """Raise ValueError unless its parts fit its kind and shape. What a user's filter gives need not."""
-        sizes = {len(part) for part in (self.names, self.units, self.low, self.high) if part}
-        fits = {
-            "image": len(self.shape) == 3 and all(self.shape),
-            "vector": sizes <= {math.prod(self.shape)} and len(self.low) == len(self.high),
-            "category": not self.shape and self.names and len(sizes) == 1 and np.dtype(self.dtype).kind in "iu",
-        }
-        require(fits[self.kind], f"the parts of a space of kind {self.kind} do not fit its shape {self.shape}")
+        lengths = {len(part) for part in (self.names, self.units, self.low, self.high) if part}
+        if self.kind == "image":
+            fits = len(self.shape) == 3 and all(self.shape)
+        elif self.kind == "vector":
+            fits = lengths <= {math.prod(self.shape)} and len(self.low) == len(self.high)
+        else:
+            is_scalar_integer = not self.shape and np.dtype(self.dtype).kind in "iu"
+            fits = is_scalar_integer and bool(self.names) and len(lengths) == 1
+        require(fits, f"the parts of a space of kind {self.kind} do not fit its shape {self.shape}")

@@ -7,15 +7,16 @@ from typing import Self
 from coach_ext.core.errors import InputError
 from coach_ext.core.settings_text import parse_settings
 
-#: That of the benchmark's car.
+#: The turning radius of the benchmark's car.
 USUAL_TURNING_RADIUS_M = 3.04
 EXAMPLE = '--vehicle "fps=20,turning_radius=0.7,speed=1.5"'
+#: The lowest and the highest value of each field.
 _RANGES = {"fps": (0.1, 1000), "turning_radius": (0.05, 100), "speed": (0.01, 100), "bonnet": (0, 0.9)}
 
 
 @dataclass(frozen=True)
 class Vehicle:
-    """None is unknown."""
+    """What is known of a recording's vehicle. A field that is None is unknown, and in `a | b` what `b` knows wins."""
 
     fps: float | None = None
     #: In metres, at a steering of 1.
@@ -27,7 +28,7 @@ class Vehicle:
 
     @classmethod
     def parse(cls, text: object) -> Self:
-        """Of "fps=20,speed=1.5". None and "" declare nothing."""
+        """Return the vehicle that a text such as "fps=20,speed=1.5" describes. None and "" declare nothing."""
         if not isinstance(text, str | None):
             raise InputError(f"The vehicle {text!r:.60} is no text. Write it as in {EXAMPLE}.")
         values = parse_settings("vehicle", text or "", {name: name for name in _RANGES}, f"Write it as in {EXAMPLE}.")
@@ -48,5 +49,5 @@ class Vehicle:
 
 
 def margin_m(turning_radius_m: float) -> float:
-    """How far a vehicle may stray from its path: a metre for a car, and less for a model of one."""
+    """Return how far a vehicle may stray from its path: a metre for a car, and less for a model of one."""
     return min(1.0, turning_radius_m / 3)
