@@ -11,7 +11,9 @@ from coach_ext.core.stored import require, require_size
 
 
 def open_zip(source: Path | IO[bytes], limit_bytes: int) -> zipfile.ZipFile:
-    require(not isinstance(source, Path) or source.is_file(), "there is no such file")
+    """Open a zip file. Raises ValueError if its members would unpack to more than `limit_bytes` in all."""
+    if isinstance(source, Path):
+        require(source.is_file(), "there is no such file")
     archive = zipfile.ZipFile(source)
     try:
         members = archive.infolist()
@@ -26,25 +28,30 @@ def open_zip(source: Path | IO[bytes], limit_bytes: int) -> zipfile.ZipFile:
 
 
 def read_whole(archive: zipfile.ZipFile, name: str) -> bytes:
+    """Return a member's content, without unpacking more than the size that it declares."""
     require(name in archive.namelist(), f"it lacks {name}")
     with archive.open(name) as member:
         return member.read(archive.getinfo(name).file_size + 1)  # Without a size, all is unpacked first, and then cut.
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Of a .npy file: its shape, whether it is in Fortran's order, and its type. The values follow."""
-    is_first = np.lib.format.read_magic(file) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(file)
+    """Read a .npy file up to its values. Return its shape, whether it is in Fortran's order, and its type."""
+    version = np.lib.format.read_magic(file)
+    if version == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
 
 
 def read_arrays(source: Path | IO[bytes], limit_bytes: int) -> dict[str, np.ndarray]:
-    """All arrays of a .npz file, in order."""
+    """Return all arrays of a .npz file by name, in the file's order."""
     arrays = {}
     with open_zip(source, limit_bytes) as archive:
         for entry in archive.infolist():
             with archive.open(entry) as member:
                 shape, _, dtype = read_header(member)
-                fits = dtype.itemsize and math.prod(shape) * dtype.itemsize == entry.file_size - member.tell()
+                declared_bytes = math.prod(shape) * dtype.itemsize
+                held_bytes = entry.file_size - member.tell()
+                fits = dtype.itemsize > 0 and declared_bytes == held_bytes
                 require(fits, f"{entry.filename} does not hold the {shape} values that it declares")
                 member.seek(0)
                 arrays[entry.filename.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)

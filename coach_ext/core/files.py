@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _put_in_place(partial: Path, path: Path) -> None:
+    """Rename a finished file or folder. A file is flushed to the disk first, so that a crash cannot leave half."""
     if partial.is_file():
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
@@ -58,7 +59,7 @@ def new_output(path: Path) -> Iterator[Path]:
 
 
 def make_parent(path: Path) -> None:
-    """For an output that a user has named."""
+    """Make the folder of an output that a user has named. Raises InputError if that fails."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -66,7 +67,7 @@ def make_parent(path: Path) -> None:
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
-    """For a file that will never change."""
+    """Make a hard link, or a copy where that is not possible. Use it only for a file that will never change."""
     try:
         os.link(source, target)
     except OSError:
@@ -74,6 +75,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 def copy_whole(source: Path, target: Path) -> None:
+    """Copy a file, so that `target` never holds only a part of it."""
     target.parent.mkdir(exist_ok=True)
     with replacing(target) as partial:
         shutil.copyfile(source, partial)
@@ -84,6 +86,7 @@ def _encoded(text: str) -> bytes:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a text file, whole or not at all, in a folder that has no other writer."""
     with replacing(path) as partial:
         partial.write_bytes(_encoded(text))
 
@@ -105,11 +108,17 @@ class Format:
     #: The one step that changes an older version's content, in place, into the newest. It also gets that version.
     upgrade: Callable[[dict[str, Any], int], None] | None = None
 
-    def dumps(self, content: dict[str, Any]) -> str:
+    def dumps(self, content: Mapping[str, object]) -> str:
+        """Return the document's text: a header that names the format and its version, and then the content."""
         header = {"format": f"coach-ext {self.name}", "format_version": self.version, "written_by": VERSION}
-        return json.dumps(header | content, indent=1, allow_nan=False) + "\n"
+        return json.dumps({**header, **content}, indent=1, allow_nan=False) + "\n"
 
     def loads(self, text: str | bytes, origin: Path) -> dict[str, Any]:
+        """Return a document's content, without the header, and upgraded if it is of an older version.
+
+        Raises:
+            InputError: If the text is damaged, of another format, or of a newer version. The message names `origin`.
+        """
         with reading(origin):
             content = parse_json(text)
         if not isinstance(content, dict) or content.pop("format", None) != f"coach-ext {self.name}":
@@ -128,10 +137,11 @@ class Format:
             parse_as(self.shape, content)
         return content
 
-    def write(self, path: Path, content: dict[str, Any]) -> None:
+    def write(self, path: Path, content: Mapping[str, object]) -> None:
         write_text(path, self.dumps(content))
 
     def read(self, path: Path) -> dict[str, Any]:
+        """Return the content of a file, as `loads` does."""
         with reading(path):
             require(path.is_file(), "there is no such file")
             require_size(path.stat().st_size, LARGEST_DOCUMENT_BYTES)
@@ -141,12 +151,12 @@ class Format:
 @contextlib.contextmanager
 def output_folder(path: Path, marker: str) -> Iterator[None]:
     """Hold a folder as its only writer. It must be new, empty, or ours, which the file `marker` shows."""
-    strangers = [
+    other_files = [
         entry
         for entry in path.glob("*")
         if entry.name not in (_LOCK_NAME, SERVER_LOG_FOLDER) and entry.suffix != _PARTIAL_SUFFIX
     ]
-    if strangers and not (path / marker).exists():
+    if other_files and not (path / marker).exists():
         raise InputError(f"{path} already holds other files. Choose a new or empty folder.")
     with only_writer(path):
         yield
@@ -176,13 +186,17 @@ def only_writer(path: Path, output: Path | None = None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch_folder(beside: Path, purpose: str) -> Iterator[Path]:
-    """An empty folder on the same disk as `beside`. What a killed command left in it is cleared by the next."""
+    """Yield an empty folder on the same disk as `beside`, and remove it afterwards.
+
+    What a killed command left in it is cleared by the next.
+    """
     whole_path = Path(os.path.abspath(beside))  # noqa: PTH100  # Unlike `resolve`, it does not follow a link.
     folder = whole_path.with_name(f".{whole_path.name}.{purpose}")
+    content = folder / "content"  # The lock lies beside it, and so survives its clearing.
     with only_writer(folder, beside):
-        shutil.rmtree(folder / "content", ignore_errors=True)
-        (folder / "content").mkdir()
+        shutil.rmtree(content, ignore_errors=True)
+        content.mkdir()
         try:
-            yield folder / "content"
+            yield content
         finally:
             shutil.rmtree(folder, ignore_errors=True)

@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from coach_ext.core.declared import Declared, is_users
 from coach_ext.core.plain import stored_fields, to_json
@@ -20,8 +19,7 @@ from coach_ext.core.plain import stored_fields, to_json
 _BOOKKEEPING = re.compile(r"__(?!call__|init__|getitem__).*__|_abc_impl|stored_name|_file")
 #: Where methods, properties and closures keep what they stand for.
 _WRAPPED = ("__func__", "__self__", "fget", "cell_contents")
-
-
+_PICKLE_PROTOCOL = 2
 #: It stands for an object that cannot be described, so that a cache serves only the process that holds the object.
 _THIS_PROCESS = uuid.uuid4().hex
 
@@ -35,8 +33,10 @@ class _Opaque:
 
 @dataclass
 class _Walk:
+    """What is gathered on the way while one value is described."""
+
     #: By id, the objects that have been described. They are kept alive, so that no id is used again.
-    seen: dict[int, Any] = field(default_factory=dict)
+    seen: dict[int, object] = field(default_factory=dict)
     has_opaque: bool = False
     #: The texts and paths that the code holds, and the folders from which they might lead to a file.
     texts: set[str] = field(default_factory=set)
@@ -58,7 +58,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     """Return a key for what is cached of a declared value or a function.
 
     It follows the user's functions and classes into all that they use, and into the files that they name, but not into
@@ -66,72 +66,106 @@ def fingerprint(value: Any) -> str:
     process gets the same key.
     """
     walk = _Walk()
-    code = [_described(item, walk) for item in _code_in(value)]
-    code += walk.file_digests()
-    return _digest(json.dumps(to_json(value)) + repr(code) + (_THIS_PROCESS if walk.has_opaque else ""))
+    descriptions = [_described(code, walk) for code in _code_in(value)]
+    descriptions += walk.file_digests()
+    text = json.dumps(to_json(value)) + repr(descriptions)
+    if walk.has_opaque:
+        text += _THIS_PROCESS
+    return _digest(text)
 
 
-def fingerprint_of_own_code(value: Any) -> str | None:
+def fingerprint_of_own_code(value: object) -> str | None:
     """Return a digest of what can be described of the user's code in a declared value, or None if it holds none."""
     code = list(_code_in(value))
     return fingerprint_of_code(code) if code else None
 
 
-def fingerprint_of_code(value: Any) -> str:
+def fingerprint_of_code(value: object) -> str:
     """Return a digest of what can be described of a class, a function or any object, with its state."""
     return _digest(repr(_described(value, _Walk())))
 
 
-def _code_in(value: Any) -> Iterator[Any]:
+def _code_in(value: object) -> Iterator[object]:
+    """Yield the user's classes, and everything callable, that a declared value holds."""
     if isinstance(value, Declared):
         if is_users(value):
             yield type(value)
         value = stored_fields(value)
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
             yield from _code_in(item)
     elif callable(value):
         yield value
 
 
 def is_library(module: str | None) -> bool:
+    """Say whether a module is Python's, ours or an installed package's, and so not the user's own."""
     package = (module or "").partition(".")[0]
-    folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
-    return package in (*sys.stdlib_module_names, "coach_ext") or bool({"site-packages", "dist-packages"} & {*folders})
+    if package == "coach_ext" or package in sys.stdlib_module_names:
+        return True
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    folders = Path(file).parts
+    return "site-packages" in folders or "dist-packages" in folders
 
 
-def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(item) for item in code.co_consts if isinstance(item, types.CodeType)))
+def _names_used(code: types.CodeType) -> set[str]:
+    """Return the names of the globals and attributes that some code uses, with those of the functions inside it."""
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            names |= _names_used(constant)
+    return names
 
 
-def _parts(value: Any) -> Any:
-    """What decides how an object behaves."""
+def _globals_used(function: types.FunctionType) -> list[object]:
+    """Return what each name in a function stands for, or None, in its own module and in the user's others that it uses.
+
+    Those other modules are needed for an expression such as `helpers.GAIN`.
+    """
+    names = sorted(_names_used(function.__code__))
+    scopes = [function.__globals__]
+    for scope in scopes:  # The list grows on the way.
+        modules = [scope[name] for name in names if isinstance(scope.get(name), types.ModuleType)]
+        users_scopes = [vars(module) for module in modules if not is_library(module.__name__)]
+        scopes += [users_scope for users_scope in users_scopes if users_scope not in scopes]
+    return [scope.get(name) for scope in scopes for name in names]
+
+
+def _parts(value: object) -> object:
+    """Return the parts that decide how an object behaves. Those of a library's function or class are not looked at."""
     if isinstance(value, types.ModuleType):
         return value.__name__
     if isinstance(value, types.FunctionType | type) and is_library(value.__module__):
         return value.__qualname__, getattr(value, "__wrapped__", None)
     if isinstance(value, types.FunctionType):
-        names, scopes = sorted(_names(value.__code__)), [value.__globals__]
-        for scope in scopes:  # Which grows by the user's modules, for `helpers.GAIN`.
-            modules = [scope[name] for name in names if isinstance(scope.get(name), types.ModuleType)]
-            scopes += [vars(item) for item in modules if not is_library(item.__name__) and vars(item) not in scopes]
-        used = [scope.get(name) for scope in scopes for name in names]
-        return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, used
+        return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, _globals_used(value)
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, type):
-        return value.__bases__, {name: item for name, item in vars(value).items() if not _BOOKKEEPING.fullmatch(name)}
+        members = {name: member for name, member in vars(value).items() if not _BOOKKEEPING.fullmatch(name)}
+        return value.__bases__, members
     if isinstance(value, Declared):
         return type(value), stored_fields(value)
-    if wrapped := [getattr(value, name) for name in _WRAPPED if hasattr(type(value), name)]:
-        return wrapped
+    wrapped = [getattr(value, name) for name in _WRAPPED if hasattr(type(value), name)]
+    return wrapped or _pickled_parts(value)
+
+
+def _pickled_parts(value: object) -> object:
+    """Return what pickle would store of an object, or an `_Opaque` if it cannot be pickled."""
     try:
-        return [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(2)]
+        parts = value.__reduce_ex__(_PICKLE_PROTOCOL)
+        return [list(part) if isinstance(part, Iterator) else part for part in parts]
     except Exception:
         return _Opaque(type(value).__qualname__)
 
 
-def _described(value: Any, walk: _Walk) -> Any:
+def _described(value: object, walk: _Walk) -> object:
+    """Return any object as nested lists of plain values, whose `repr` is the same in every process.
+
+    An object that was described before becomes its number in `walk`, so that cycles end.
+    """
     if isinstance(value, str | Path):
         walk.texts.add(str(value))
     if isinstance(value, types.FunctionType) and not is_library(value.__module__):
@@ -143,9 +177,10 @@ def _described(value: Any, walk: _Walk) -> Any:
         return value.kind
     if isinstance(value, set | frozenset):
         return sorted(repr(_described(item, walk)) for item in value)
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return [_described(item, walk) for item in value]
     if id(value) in walk.seen:
         return list(walk.seen).index(id(value))
     walk.seen[id(value)] = value
-    return _described(list(value.items()) if type(value) is dict else _parts(value), walk)
+    parts = list(value.items()) if type(value) is dict else _parts(value)
+    return _described(parts, walk)

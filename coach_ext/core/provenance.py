@@ -11,10 +11,13 @@ from coach_ext.core.errors import MismatchError
 #: The name of a fact ends in this if its value is a digest, which would tell a reader nothing.
 DIGEST_SUFFIX = "_sha256"
 _DIGEST = re.compile(r"[0-9a-f]{8,}")
-_MOST_NAMED, _LONGEST_VALUE = 5, 60
+_DIGEST_DIGITS = 8
+#: A message names at most this many differences, and shows values of at most this many characters.
+_MOST_NAMED = 5
+_LONGEST_VALUE = 60
 
 
-def flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(value: object, path: str = "") -> Iterator[tuple[str, Any]]:
     """Yield each leaf of plain data with its path, such as "heads[0].loss". A list without dicts is one leaf.
 
     None is left out, so that it means the same as a missing key.
@@ -33,16 +36,21 @@ class Difference(NamedTuple):
     """A fact that is not as it was. None stands for a fact that is absent."""
 
     path: str
-    stored: Any
-    wanted: Any
+    stored: object
+    wanted: object
 
     def __str__(self) -> str:
-        texts = [json.dumps(value, ensure_ascii=False) for value in (self.stored, self.wanted)]
+        """Return the fact with both its values, or its name alone if they are digests or too long to read."""
+        stored = _value_text(self.stored)
+        wanted = _value_text(self.wanted)
         is_digest = any(isinstance(value, str) and _DIGEST.fullmatch(value) for value in (self.stored, self.wanted))
-        if is_digest or max(map(len, texts)) > _LONGEST_VALUE:
+        if is_digest or max(len(stored), len(wanted)) > _LONGEST_VALUE:
             return self.path.removesuffix(DIGEST_SUFFIX)
-        was, now = ("none" if text == "null" else text for text in texts)
-        return f"{self.path} was {was} and is now {now}"
+        return f"{self.path} was {stored} and is now {wanted}"
+
+
+def _value_text(value: object) -> str:
+    return "none" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def in_words(differences: Sequence[Difference]) -> str:
@@ -62,25 +70,25 @@ class Provenance:
         facts: Plain data by name, as JSON can hold it.
     """
 
-    def __init__(self, facts: Mapping[str, Any]) -> None:
-        #: As they are read back from a file, so that a tuple equals its list.
+    def __init__(self, facts: Mapping[str, object]) -> None:
+        #: The facts as they are read back from a file, so that a tuple equals its list.
         self.facts: dict[str, Any] = json.loads(json.dumps(dict(facts)))
 
-    def __or__(self, facts: Mapping[str, Any]) -> "Provenance":
+    def __or__(self, facts: Mapping[str, object]) -> "Provenance":
         return Provenance(self.facts | dict(facts))
 
     @property
     def digest(self) -> str:
         """Eight characters for a folder's name. They are the same if there are no differences."""
         leaves = sorted((path, _canonical(value)) for path, value in flattened(self.facts))
-        return hashlib.sha256(json.dumps(leaves).encode()).hexdigest()[:8]
+        return hashlib.sha256(json.dumps(leaves).encode()).hexdigest()[:_DIGEST_DIGITS]
 
     def differences(self, stored: "Provenance") -> list[Difference]:
         """List each fact that is another in `stored`, or that only one of the two has."""
-        before = dict(flattened(stored.facts))
-        now = dict(flattened(self.facts))
-        paths = [path for path in now | before if before.get(path) != now.get(path)]
-        return [Difference(path, before.get(path), now.get(path)) for path in paths]
+        stored_facts = dict(flattened(stored.facts))
+        wanted_facts = dict(flattened(self.facts))
+        paths = [path for path in wanted_facts | stored_facts if stored_facts.get(path) != wanted_facts.get(path)]
+        return [Difference(path, stored_facts.get(path), wanted_facts.get(path)) for path in paths]
 
     def require(self, stored: "Provenance", subject: str, remedy: str) -> None:
         """Raise MismatchError if `stored` differs. `subject` begins the message, as in "out holds a dataset"."""
@@ -89,8 +97,8 @@ class Provenance:
             raise MismatchError(f"{subject} that was made differently ({in_words(differences)}). {remedy}")
 
 
-def _canonical(value: Any) -> Any:
-    """A preset may write the same number as 12 or as 12.0."""
+def _canonical(value: object) -> object:
+    """Return a value with its whole numbers as ints, since a preset may write the same number as 12 or as 12.0."""
     if isinstance(value, list):
         return [_canonical(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

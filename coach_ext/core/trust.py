@@ -25,20 +25,22 @@ def trusting(is_on: bool) -> Iterator[None]:
 
 
 def remember_as_own(key: str) -> None:
+    """Record for good that this user has run the code which a key stands for."""
     _OWN.add(key)
 
 
 def is_trusted(key: str) -> bool:
+    """Say whether the user has run the code which a key stands for, or vouches for all code through `trusting`."""
     return _is_vouched_for.get() or key in _OWN
 
 
 def _keys_of(file: Path) -> list[str]:
-    """A file stays the user's own when they edit it, and when they copy it."""
+    """Return a file's path and its digest, so that it stays the user's own when they edit it, and when they copy it."""
     return [str(file.resolve()), hashlib.sha256(file.read_bytes()).hexdigest()]
 
 
 def remember_file_as_own(file: Path) -> None:
-    if file.is_file():  # A notebook's cell is none.
+    if file.is_file():  # A notebook's cell is no file.
         for key in _keys_of(file):
             remember_as_own(key)
 
