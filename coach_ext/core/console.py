@@ -12,7 +12,11 @@ from rich.table import Table as Grid
 
 from coach_ext.core import interrupts
 
+#: Off a terminal, progress is printed this often.
 _PLAIN_PROGRESS_SECONDS = 15
+#: The time left is estimated from the speed over this long.
+_SPEED_ESTIMATE_SECONDS = 120
+_WIDEST_TABLE = 400
 #: Control characters but for tab and newline, marks that reorder text, and the bytes of a name that is not UTF-8.
 _HARMFUL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -29,13 +33,17 @@ class Table(NamedTuple):
 
 
 def harmless(text: str) -> str:
-    """With each character that a terminal would obey, or that cannot be encoded, spelt out as Python spells it."""
+    """Return a text with an escape sequence for each character that a terminal would obey, or that has no encoding."""
+    return _HARMFUL.sub(_escaped, str(text).replace("\r\n", "\n"))
 
-    def spelt(match: re.Match[str]) -> str:
-        code = ord(match[0])
-        return f"\\x{code & 0xFF:02x}" if code < 0x100 or 0xDC80 <= code <= 0xDCFF else f"\\u{code:04x}"
 
-    return _HARMFUL.sub(spelt, str(text).replace("\r\n", "\n"))
+def _escaped(match: re.Match[str]) -> str:
+    """Return the matched character as Python would spell it in a literal."""
+    code = ord(match[0])
+    is_undecodable_byte = 0xDC80 <= code <= 0xDCFF  # Python keeps such a byte of a file's name as 0xDC00 + the byte.
+    if code < 0x100 or is_undecodable_byte:
+        return f"\\x{code & 0xFF:02x}"
+    return f"\\u{code:04x}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,7 +52,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def disable_colour() -> None:
-    _output.no_color = _errors.no_color = True
+    _output.no_color = True
+    _errors.no_color = True
 
 
 @contextlib.contextmanager
@@ -59,39 +68,47 @@ def copied_to(path: Path) -> Iterator[None]:
 
 
 def say(text: str = "") -> None:
+    """Print a line on standard output."""
     for console in (_output, *_copies):
         console.print(harmless(text))
 
 
 def note(text: str) -> None:
-    """For the user's eyes, also where the output is read by a program."""
+    """Print a line on standard error, so that the user sees it even if a program reads the output."""
     for console in (_errors, *_copies):
         console.print(harmless(text))
 
 
 def warn(text: str) -> None:
+    """Print a warning on standard error."""
     for console in (_errors, *_copies):
         console.print(f"Warning: {harmless(text)}", style="yellow")
 
 
 def complain(text: str) -> None:
+    """Print an error on standard error. It is not copied to the files of `copied_to`."""
     _errors.print(harmless(text), style="red")
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a table under its title, between blank lines."""
     grid = Grid(*map(harmless, header), box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         grid.add_row(*(harmless(str(cell)) for cell in row))
-    # Laid out at its natural width: a narrow terminal must not cut figures off.
-    layout = Console(markup=False, highlight=False, emoji=False, width=400, color_system=None)
+    # It is laid out at its natural width, since a narrow terminal must not cut figures off.
+    layout = Console(markup=False, highlight=False, emoji=False, width=_WIDEST_TABLE, color_system=None)
     with layout.capture() as capture:
         layout.print(grid)
-    say("\n".join(["", title, *(line.rstrip() for line in capture.get().splitlines()), ""]))
+    lines = [line.rstrip() for line in capture.get().splitlines()]
+    say("\n".join(["", title, *lines, ""]))
 
 
 @contextlib.contextmanager
 def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[float], None]]:
-    """A bar with the time left, or off a terminal a line at times. Yields a function that takes the amount done."""
+    """Show a bar with the time left or, off a terminal, print a line at times.
+
+    It yields a function that takes the amount done so far, and that raises KeyboardInterrupt if one is pending.
+    """
     from rich import progress as bars
 
     label = harmless(label)
@@ -103,7 +120,11 @@ def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[fl
         bars.TextColumn("left"),
     )
     with bars.Progress(
-        *columns, console=_output, transient=True, disable=not _output.is_terminal, speed_estimate_period=120
+        *columns,
+        console=_output,
+        transient=True,
+        disable=not _output.is_terminal,
+        speed_estimate_period=_SPEED_ESTIMATE_SECONDS,
     ) as bar:
         task = bar.add_task(label, total=total, completed=int(done))
         printed_at = bar.get_time()
@@ -112,10 +133,13 @@ def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[fl
             nonlocal printed_at
             interrupts.raise_if_requested()
             bar.update(task, completed=completed)
-            due = not _output.is_terminal and bar.get_time() - printed_at > _PLAIN_PROGRESS_SECONDS
-            if due and bar.tasks[0].time_remaining:
+            is_line_due = not _output.is_terminal and bar.get_time() - printed_at > _PLAIN_PROGRESS_SECONDS
+            if not is_line_due:
+                return
+            state = bar.tasks[0]
+            if state.time_remaining:
                 printed_at = bar.get_time()
-                minutes, seconds = divmod(int(bar.tasks[0].time_remaining or 0), 60)
-                _output.print(f"{label}: {bar.tasks[0].percentage:.0f}%, {minutes}:{seconds:02} left")
+                minutes, seconds = divmod(int(state.time_remaining), 60)
+                _output.print(f"{label}: {state.percentage:.0f}%, {minutes}:{seconds:02} left")
 
         yield update

@@ -11,7 +11,7 @@ class InputError(ValueError):
 
 
 class MismatchError(InputError):
-    """A stored thing was made from something else than what is asked for now, so it cannot be used or continued."""
+    """A stored thing was made from something other than what is asked for, so it cannot be used or continued."""
 
 
 class DepartedError(InputError):
@@ -23,16 +23,17 @@ class RunError(RuntimeError):
 
 
 def unknown_name(what: str, name: object, valid: Iterable[object]) -> str:
-    """A message that refuses `name` and offers the nearest valid one, or all of them when none is near."""
+    """Return a clause that refuses `name` and offers the nearest valid one, or all of them when none is near."""
     choices = {str(choice).lower(): str(choice) for choice in valid}
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     if nearest and not str(name).isdigit():
         return f"unknown {what} {name!r}. Did you mean {choices[nearest[0]]!r}?"
-    return f"unknown {what} {name!r}. Choose from: {', '.join(choices.values()) or '(there are none)'}."
+    listed = ", ".join(choices.values()) or "(there are none)"
+    return f"unknown {what} {name!r}. Choose from: {listed}."
 
 
 def explained(error: OSError) -> str:
-    """With the remedy, where the disk is the cause."""
+    """Return an error of the system in words, with the remedy if the disk is full or access is denied."""
     place = f" at {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"the disk is full{place} ({error.strerror}). Free some space, and run the command again."
@@ -42,11 +43,12 @@ def explained(error: OSError) -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
+    """Return an error that says how to install the extra which `purpose` needs."""
     return InputError(f'{purpose} needs the `{extra}` extra. In the checkout, run: pip install ".[{extra}]"')
 
 
 class Finding(NamedTuple):
-    """A finding with a remedy is a failure."""
+    """One line of `coach doctor`. A finding with a remedy is a failure."""
 
     subject: str
     detail: str

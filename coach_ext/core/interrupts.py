@@ -15,26 +15,39 @@ _RETRY_SECONDS = 0.05
 
 @dataclass
 class _State:
+    """What this process knows of the signals that it was sent."""
+
     #: How many signals have come. It stays set if a library swallows the exception, or turns it into another.
     requests: int = 0
     is_deferred: bool = False
-    #: A second signal is not kept waiting, unless the answer to the first is being saved.
+    #: How many signals may be kept waiting. A second is not, unless the answer to the first is being saved.
     patience: int = 1
+    #: How many signals we have arranged to send ourselves again. They are no new requests.
     retries: int = 0
+
+    def reset(self) -> None:
+        vars(self).update(vars(_State()))
 
 
 _state = _State()
 
 
 def _import_depth(frame: types.FrameType | None) -> int:
-    return sum(item.f_code.co_name == "_find_and_load" for item, _ in traceback.walk_stack(frame))
+    """Return how many imports are under way in a frame and its callers."""
+    return sum(caller.f_code.co_name == "_find_and_load" for caller, _ in traceback.walk_stack(frame))
+
+
+def _is_free(number: signal.Signals) -> bool:
+    """Say whether we may handle a signal: only in the main thread, and only if the program has left it alone."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    return is_main_thread and signal.getsignal(number) in (signal.default_int_handler, signal.SIG_DFL)
 
 
 @contextlib.contextmanager
 def handled(*numbers: signal.Signals) -> Iterator[None]:
     """Take over those of these signals that the program has left at their defaults."""
-    free = (signal.default_int_handler, signal.SIG_DFL) if threading.current_thread() is threading.main_thread() else ()
-    depth, timers = _import_depth(inspect.currentframe()), list[threading.Timer]()
+    outer_import_depth = _import_depth(inspect.currentframe())
+    timers: list[threading.Timer] = []
 
     def handle(number: int, frame: types.FrameType | None) -> None:
         if _state.retries:
@@ -44,14 +57,19 @@ def handled(*numbers: signal.Signals) -> Iterator[None]:
         if _state.requests <= _state.patience:
             if _state.is_deferred:
                 return
-            if _import_depth(frame) > depth:  # A native module that is interrupted as it loads can never be loaded.
+            # A native module that is interrupted as it loads can never be loaded, so the signal is sent again later.
+            if _import_depth(frame) > outer_import_depth:
                 _state.retries += 1
-                timers.append(threading.Timer(_RETRY_SECONDS, _thread.interrupt_main, [number]))
-                timers[-1].start()
+                retry = threading.Timer(_RETRY_SECONDS, _thread.interrupt_main, [number])
+                timers.append(retry)
+                retry.start()
                 return
         raise KeyboardInterrupt
 
-    before = {number: signal.signal(number, handle) for number in numbers if signal.getsignal(number) in free}
+    replaced_handlers = {}
+    for number in numbers:
+        if _is_free(number):
+            replaced_handlers[number] = signal.signal(number, handle)
     try:
         yield
     except Exception as error:
@@ -61,13 +79,14 @@ def handled(*numbers: signal.Signals) -> Iterator[None]:
     finally:
         for timer in timers:
             timer.cancel()
-        for number, handler in before.items():
+        for number, handler in replaced_handlers.items():
             signal.signal(number, handler)
-        if before:
-            vars(_state).update(vars(_State()))
+        if replaced_handlers:
+            _state.reset()
 
 
 def is_requested() -> bool:
+    """Say whether a signal has come."""
     return _state.requests > 0
 
 
@@ -79,18 +98,23 @@ def raise_if_requested() -> None:
 
 @contextlib.contextmanager
 def deferred(is_on: bool = True) -> Iterator[None]:
-    """A signal that comes meanwhile is raised at the end. `deferred(False)` opens a long part of such a block again."""
-    before, _state.is_deferred = _state.is_deferred, is_on
+    """Keep a signal that comes meanwhile waiting, and raise it at the end of the block.
+
+    Inside such a block, `deferred(False)` lets signals through again for a part that takes long.
+    """
+    was_deferred = _state.is_deferred
+    _state.is_deferred = is_on
     try:
         if _state.requests and not is_on:
             raise KeyboardInterrupt
         yield
     finally:
-        _state.is_deferred = before
-    if _state.requests and not before:
+        _state.is_deferred = was_deferred
+    if _state.requests and not was_deferred:
         raise KeyboardInterrupt
 
 
 def begin_stopping() -> None:
-    """From now on what was done is being saved, and one more signal does not cut that short."""
-    _state.is_deferred, _state.patience = is_requested(), _state.requests + 1
+    """Declare that what was done is being saved, so that one more signal does not cut that short."""
+    _state.is_deferred = is_requested()
+    _state.patience = _state.requests + 1

@@ -1,4 +1,4 @@
-"""What this process may use."""
+"""The memory, cores and disk that this process may use."""
 
 import math
 import os
@@ -9,37 +9,49 @@ from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
 
 _CORE_LIMIT = "COACH_EXT_CORES"
+#: The units of 1000 bytes, 1000**2 bytes, and so on.
+_SIZE_UNITS = ("kB", "MB", "GB", "TB", "PB")
 
 
 def memory_bytes() -> float:
-    """Infinite where the system does not say."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    """Return the size of the machine's memory, or infinity where the system does not say."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def core_count() -> int:
-    present = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(present, int(os.environ.get(_CORE_LIMIT, present)))
+    """Return how many cores this process may use: those that the system allows it, up to any `limit_cores`."""
+    present = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
+    limit = int(os.environ.get(_CORE_LIMIT, present))
+    return min(present, limit)
 
 
 def limit_cores(count: int) -> None:
-    """For a worker that shares its machine. Thread pools that already exist keep their size."""
-    os.environ.update(dict.fromkeys((_CORE_LIMIT, "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), str(count)))
+    """Limit the cores of a worker that shares its machine. Thread pools that already exist keep their size."""
+    for variable in (_CORE_LIMIT, "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
+        os.environ[variable] = str(count)
 
 
 def size_text(size_bytes: float) -> str:
-    power = min(max(int(math.log10(max(size_bytes, 1)) // 3), 1), 5)
-    return f"{size_bytes / 1000**power:,.1f} {'kMGTP'[power - 1]}B"
+    """Return a size in the unit that suits it, such as "0.3 kB" or "1.5 GB"."""
+    thousands = int(math.log10(max(size_bytes, 1)) // 3)
+    power = min(max(thousands, 1), len(_SIZE_UNITS))
+    return f"{size_bytes / 1000**power:,.1f} {_SIZE_UNITS[power - 1]}"
 
 
 def require_memory(holder: Declared, field: str, size_bytes: int) -> None:
+    """Raise InputError at a preset's field if what it asks for is larger than the machine's memory."""
     if size_bytes > memory_bytes():
         sizes = f"{size_text(size_bytes)} of memory, and this machine has {size_text(memory_bytes())}"
         raise holder.error(field, f"it needs at least {sizes}. Use less.")
 
 
 def require_disk(folder: Path, size_bytes: float, subject: str, remedy: str) -> str:
-    """Raise InputError unless so much fits there. Returns a sentence that says what `subject` needs."""
-    usage = shutil.disk_usage(next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists()))
+    """Return a sentence that says how much disk `subject` needs. Raises InputError unless that fits in `folder`."""
+    resolved = folder.resolve()
+    nearest_existing = next(path for path in (resolved, *resolved.parents) if path.exists())
+    usage = shutil.disk_usage(nearest_existing)
     sentence = f"{subject} needs {size_text(size_bytes)} of disk, and {size_text(usage.free)} is free."
     if size_bytes > usage.free and usage.total:  # A file system without a size cannot say.
         raise InputError(f"{sentence} {remedy}, or use another disk than that of {folder}.")
