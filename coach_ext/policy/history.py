@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -23,17 +23,18 @@ _DIGEST_DIGITS = 12
 
 
 def is_same_rate(first: float, second: float) -> bool:
+    """Say whether two frame rates are equal, as nearly as they can be measured."""
     return math.isclose(first, second, rel_tol=_RATE_TOLERANCE)
 
 
 @dataclass(frozen=True)
 class Places:
-    """The towns and weathers that have had a say in a policy."""
+    """The towns and weathers that have had a say in a policy. `|` gives the union of two."""
 
     towns: list[str] = field(default_factory=list)
     #: CARLA 0.8's ids.
     weathers: list[int] = field(default_factory=list)
-    #: Whether it has also learnt from something that does not say where it was recorded.
+    #: Whether the policy has also learnt from something that does not say where it was recorded.
     has_unknown: bool = False
 
     def __or__(self, other: "Places") -> "Places":
@@ -46,11 +47,16 @@ UNKNOWN_PLACES = Places(has_unknown=True)
 
 
 def _episode_digests(store: Store) -> list[str]:
-    """An episode is known by its motion, which stays the same if it is moved, compressed or resized."""
+    """Return a digest of each episode's motion, which stays the same if the dataset is moved, compressed or resized."""
     columns = [store.column(name) for name in (ACTION, MEASUREMENTS, POSE) if name in store.fields]
-    edges = np.cumsum([0, *(episode.frames for episode in store.manifest.episodes)])
-    contents = (b"".join(column[first:end].tobytes() for column in columns) for first, end in itertools.pairwise(edges))
-    return [hashlib.sha256(content).hexdigest()[:_DIGEST_DIGITS] for content in contents]
+    digests = []
+    first = 0
+    for episode in store.manifest.episodes:
+        end = first + episode.frames
+        motion = b"".join(column[first:end].tobytes() for column in columns)
+        digests.append(hashlib.sha256(motion).hexdigest()[:_DIGEST_DIGITS])
+        first = end
+    return digests
 
 
 @dataclass(frozen=True)
@@ -59,20 +65,19 @@ class Split:
 
     episode_frames: list[Count]
     episode_digests: list[str]
-    #: The first frame and the end of each held-out stretch, in turn.
+    #: The first frame and the end of each held-out interval, in turn.
     held_out_edges: list[Count]
 
     @classmethod
     def of(cls, store: Store, held_out: np.ndarray) -> Self:
-        """`held_out` has a truth value for each frame of the dataset."""
+        """Return the split of a dataset. `held_out` has a truth value for each of its frames."""
+        episode_frames = [episode.frames for episode in store.manifest.episodes]
         edges = np.flatnonzero(np.diff(held_out, prepend=False, append=False))
-        return cls([episode.frames for episode in store.manifest.episodes], _episode_digests(store), edges.tolist())
+        return cls(episode_frames, _episode_digests(store), edges.tolist())
 
     def unseen_frames(self, store: Store) -> np.ndarray | None:
         """Return whether each frame of a dataset was kept from training, or None if it shares no episode with this."""
-        first_frames: dict[str, list[int]] = {}
-        for digest, first in zip(self.episode_digests, itertools.accumulate([0, *self.episode_frames]), strict=False):
-            first_frames.setdefault(digest, []).append(first)
+        first_frames = self._first_frames()
         digests = _episode_digests(store)
         if first_frames.keys().isdisjoint(digests):
             return None
@@ -80,9 +85,18 @@ class Split:
         for digest, episode in zip(digests, store.manifest.episodes, strict=True):
             # There is a row for each time that the episode occurs in the training data.
             frames = np.add.outer(first_frames.get(digest, []), np.arange(episode.frames))
-            is_held_out = np.searchsorted(self.held_out_edges, frames, side="right") % 2 == 1
+            edges_passed = np.searchsorted(self.held_out_edges, frames, side="right")
+            is_held_out = edges_passed % 2 == 1
             masks.append(is_held_out.all(axis=0))
         return np.concatenate(masks)
+
+    def _first_frames(self) -> dict[str, list[int]]:
+        """Return, by an episode's digest, each frame of the training data at which that episode begins."""
+        first_frames: dict[str, list[int]] = {}
+        starts = itertools.accumulate([0, *self.episode_frames])
+        for digest, start in zip(self.episode_digests, starts, strict=False):
+            first_frames.setdefault(digest, []).append(start)
+        return first_frames
 
 
 @dataclass(frozen=True)
@@ -97,7 +111,6 @@ class History:
     depends_on_rate: bool = False
     #: By picture, the height and width that it was recorded at, where its dataset was resized.
     recorded_sizes: dict[str, list[Pixels]] = field(default_factory=dict)
-
     #: When the turns of its data were commanded, if that is known and was the same throughout.
     command_timing: CommandTiming | None = None
 
@@ -108,16 +121,19 @@ class History:
 
     def unseen_frames(self, store: Store) -> np.ndarray | None:
         """Return whether each frame of a dataset was kept from training, or None if it has not learnt from that."""
-        found = [split.unseen_frames(store) for split in self.splits]
-        masks: Sequence[np.ndarray] = [mask for mask in found if mask is not None]
+        masks = []
+        for split in self.splits:
+            mask = split.unseen_frames(store)
+            if mask is not None:
+                masks.append(mask)
         return np.all(masks, axis=0) if masks else None
 
     def require_rate(self, name: str, frames_per_second: float, place: str) -> None:
         """Raise InputError unless the policy `name` can act at the rate of a `place`, such as "the town"."""
-        own = self.frames_per_second
-        if self.depends_on_rate and own and not is_same_rate(own, frames_per_second):
+        trained_rate = self.frames_per_second
+        if self.depends_on_rate and trained_rate and not is_same_rate(trained_rate, frames_per_second):
             raise InputError(
-                f"{name} learns its stacks, chunks or memory at {own:.3g} frames a second, and {place} has "
+                f"{name} learns its stacks, chunks or memory at {trained_rate:.3g} frames a second, and {place} has "
                 f"{frames_per_second:.3g}. Train it on a recording of that rate, or on single frames and actions."
             )
 
@@ -128,8 +144,8 @@ class History:
         return content
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
-        """Raises ValueError or TypeError for what is no history."""
+    def from_json(cls, content: Mapping[str, object]) -> Self:
+        """Return the history that `to_json` gave this for. Raises ValueError or TypeError for what is no history."""
         history: Self = parse_as(cls, content, "history")
         require(all(len(size) == 2 for size in history.recorded_sizes.values()), "a size is not a height and a width")
         return history

@@ -7,7 +7,7 @@ import math
 import os
 import warnings
 import zipfile
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,36 +23,61 @@ from coach_ext.core.files import LARGEST_DOCUMENT_BYTES, Format, replacing
 from coach_ext.core.spaces import EPISODE_START, SLOT, Space
 from coach_ext.core.stored import parse_json, reading, require, require_size
 from coach_ext.core.trust import trusting
-from coach_ext.filters.observation import resize
 from coach_ext.networks.layout import STATE_INPUT
-from coach_ext.policy import foreign
+from coach_ext.policy import foreign, user_observations
 from coach_ext.policy.history import History
 from coach_ext.policy.runtime import ExportedNetwork, OnnxNetwork, PolicyActor
 from coach_ext.policy.spec import PolicySpec
 
-CHECKPOINT_FOLDER, BEST_NAME, LAST_NAME = foreign.CHECKPOINT_FOLDER, "best.ckpt", "last.ckpt"
+CHECKPOINT_FOLDER = foreign.CHECKPOINT_FOLDER
+BEST_NAME = "best.ckpt"
+LAST_NAME = "last.ckpt"
+RESULT_NAME = "result.json"
 #: The name of the driver that comes with the package. `tools/ship_pretrained.py` writes its file.
-PRETRAINED, PRETRAINED_FILE = "pretrained", Path(__file__).with_name("pretrained.ckpt")
-_FORMAT = Format("policy", 4)
-#: A run's outcome, which says whether its folder may stand for a trained policy.
+PRETRAINED = "pretrained"
+PRETRAINED_FILE = Path(__file__).with_name("pretrained.ckpt")
+#: The key under which an exported file holds its policy's spec.
+EXPORTED_SPEC = "coach_ext_policy"
+#: The remedy for a damaged policy.
+USE_ANOTHER = "Restore it from a copy, or use another checkpoint of coach-ext."
+
+_SPEC_MEMBER = "policy.json"
+_NETWORK_MEMBER = "network.onnx"
+_STACKING_CLASS = "ObservationStackingFilter"
+
+#: The top speed of a policy that does not say what it was trained on.
+_USUAL_TOP_SPEED_MPS = 20.0
+#: A speed is suspect if it is above the top speed both by this factor and by this margin.
+_SUSPECT_SPEED_FACTOR = 1.5
+_SUSPECT_SPEED_MARGIN_MPS = 3
+
+#: Protocol buffers cannot be larger.
+_LARGEST_ONNX_BYTES = 2**31
+_LARGEST_UNPACKED_BYTES = 8 * 2**30
+#: We do not compress checkpoints, and weights hardly shrink if someone else does.
+_MOST_COMPRESSION = 20
+_SPARE_BYTES = 64 * 2**20
+
+
+def upgrade(content: dict[str, object], version: int) -> None:
+    """Change a stored spec of an older format version, in place, into one of the newest.
+
+    It adds the keys that `PolicySpec.to_json` always writes and the first policies lack. The values are the spec's
+    defaults, so that a policy's digest stays the same.
+    """
+    content.setdefault("anti_stall", None)
+    content.setdefault("needs_command", True)
+
+
+_FORMAT = Format("policy", 4, upgrade=upgrade)
 
 
 class _StoredResult(TypedDict):
     status: str
 
 
-RESULT_NAME = "result.json"
+#: A run's outcome, which says whether its folder may stand for a trained policy.
 RESULT_FORMAT = Format("result", 3, _StoredResult)
-_SPEC_MEMBER, _NETWORK_MEMBER = "policy.json", "network.onnx"
-USE_ANOTHER = "Restore it from a copy, or use another checkpoint of coach-ext."
-#: For a policy that does not say.
-_USUAL_TOP_SPEED_MPS = 20.0
-_MOST_CARS, _STACKING = 4096, "ObservationStackingFilter"
-#: The key under which an exported file holds its policy's spec.
-EXPORTED_SPEC = "coach_ext_policy"
-_LARGEST_BYTES = 8 * 2**30
-#: We do not compress checkpoints, and weights hardly shrink if someone else does.
-_SPARE_BYTES, _MOST_COMPRESSION = 64 * 2**20, 20
 
 
 class Policy:
@@ -63,7 +88,11 @@ class Policy:
     """
 
     def __init__(self, saved: "SavedPolicy") -> None:
-        self.saved_policy, self._spec, self._actor, self._has_warned = saved, saved.spec, saved.actor(), False
+        self.saved_policy = saved
+        self._spec = saved.spec
+        self._actor = saved.actor()
+        self._has_warned = False
+        #: The slots whose episodes have begun.
         self._under_way: set[int] = set()
 
     def reset(self) -> None:
@@ -82,8 +111,9 @@ class Policy:
                 For PettingZoo, it is a dict by agent, to which the global state is added as "state".
         """
         task = self._spec.task
-        seen = task.leaves(observation) if task else observation
-        action = self.act_batch({name: [seen[name]] for name in self._spec.pipelines if name in seen})[0]
+        by_name = task.leaves(observation) if task else observation
+        batch_of_one = {name: [by_name[name]] for name in self._spec.pipelines if name in by_name}
+        action = self.act_batch(batch_of_one)[0]
         return task.native_action(action, observation) if task else action
 
     def act_batch(self, observations: Mapping[str, Any]) -> np.ndarray:
@@ -94,83 +124,49 @@ class Policy:
                 or keeps a state takes row i to be car i's, unless "slot" holds each row's car, and begins anew for the
                 rows where "episode_start" is true. For a task, the names are those of its dataset's fields.
         """
-        pipelines, batch, sources = self._spec.pipelines, {}, {}
-        if missing := [name for name in self._spec.inputs if name not in observations]:
-            raise InputError(f"The observation lacks {missing[0]!r}. This policy needs {list(pipelines)}.")
+        pipelines = self._spec.pipelines
+        for name in self._spec.inputs:
+            if name not in observations:
+                raise InputError(f"The observation lacks {name!r}. This policy needs {list(pipelines)}.")
         given = {name: observations[name] for name in (*pipelines, SLOT, EPISODE_START) if name in observations}
-        lengths = {name: len(rows) if isinstance(rows, Sized) else 0 for name, rows in given.items()}
-        if len(set(lengths.values())) > 1 or not (count := max(lengths.values())):
-            raise InputError(f"The batch has these lengths: {lengths}. Give every array one row for each car.")
+        count = user_observations.row_count(given)
+
+        batch = {}
+        sources = {}
         for name, pipeline in pipelines.items():
-            rows = given.get(name, [FOLLOW] * count)
+            rows = given.get(name, [FOLLOW] * count)  # Only a command that the network ignores can be missing.
             if pipeline.raw.kind == "image":
-                images = np.asarray(rows)
-                batch[name] = self._as_converted(name, images.reshape(count, *np.atleast_3d(images[0]).shape))
-                sources[name] = self._image_space(name, batch[name][0])
+                batch[name] = user_observations.image_batch(self._spec, name, rows)
+                sources[name] = user_observations.space_of_image(self._spec, name, batch[name][0])
             else:
-                batch[name] = np.stack([self._checked(name, row, pipeline.raw) for row in rows])
+                batch[name] = np.stack([user_observations.checked_value(name, row, pipeline.raw) for row in rows])
                 sources[name] = pipeline.raw
                 self._warn_of_speed(batch[name], pipeline.raw)
-        slots = np.asarray(given.get(SLOT, range(count)))
-        if slots.dtype.kind not in "iu" or len(set(slots.tolist()).intersection(range(_MOST_CARS))) < count:
-            raise InputError(f"{SLOT!r} is {slots}. Give each car a number of its own, below {_MOST_CARS:,}.")
-        batch[EPISODE_START] = np.asarray(given.get(EPISODE_START, False), bool) | ~np.isin(
-            slots, list(self._under_way)
-        )
+
+        slots = user_observations.checked_slots(given.get(SLOT, range(count)), count)
+        is_said_to_start = np.asarray(given.get(EPISODE_START, False), bool)
+        is_under_way = np.isin(slots, list(self._under_way))
+        batch[EPISODE_START] = is_said_to_start | ~is_under_way
         self._under_way.update(slots.tolist())
         return self._actor.act(batch, slots, sources)
 
-    def _as_converted(self, name: str, images: np.ndarray) -> np.ndarray:
-        """Resize frames of the recording's own size just as the conversion of the training data did."""
-        stored = self._spec.data_spaces.get(name, self._spec.pipelines[name].raw)
-        is_recorded_size = list(images.shape[1:3]) == self._spec.history.recorded_sizes.get(name)
-        if is_recorded_size and (images.shape[3:], images.dtype) == (stored.shape[2:], stored.dtype):
-            return resize(images, stored.shape[0], stored.shape[1], stored)
-        return images
-
-    def _image_space(self, name: str, image: np.ndarray) -> Space:
-        """An array does not say what it shows, so its shape must: exactly if it can, or else by its proportions."""
-        pipeline = self._spec.pipelines[name]
-        known = [pipeline.raw, self._spec.data_spaces.get(name, pipeline.stored), pipeline.stored]
-        known += pipeline.stages[: pipeline.stages.index(pipeline.frame) + 1]
-        known = [space for space in known if (space.shape[2:], space.dtype) == (image.shape[2:], image.dtype)]
-        fits = [space for space in known if space.shape == image.shape] + [
-            space
-            for space in known
-            if space.view
-            and math.isclose(space.shape[0] * image.shape[1], space.shape[1] * image.shape[0], rel_tol=0.01)
-        ]
-        if not fits or not image.size:
-            raise InputError(
-                f"{name!r} is {image.shape} {image.dtype}. Give a whole frame like {pipeline.raw}, "
-                f"or a cropped one like {pipeline.stored}."
-            )
-        return dataclasses.replace(fits[0], shape=image.shape)
-
-    def _checked(self, name: str, value: Any, space: Space) -> np.ndarray:
-        if space.kind == "category":
-            index = space.names.index(value) if isinstance(value, str) and value in space.names else np.ravel(value)[0]
-            if index not in range(len(space.names)):
-                raise InputError(f"{name!r} is {value!r}. Give one of [{space}], or its index.")
-            return np.array(index, space.dtype)
-        # Coach's measurements go on with the position, which a driver does not see.
-        values = np.ravel(value).astype(space.dtype)[: space.shape[0] if SPEED in space.names else None]
-        if values.size != math.prod(space.shape) or not np.isfinite(values).all():
-            raise InputError(f"{name!r} is {value!r}. Give numbers for [{space}].")
-        return values.reshape(space.shape)
-
     def _warn_of_speed(self, rows: np.ndarray, space: Space) -> None:
-        speed_mps = np.abs(rows[:, space.names.index(SPEED)]).max() if SPEED in space.names else 0
+        """Warn once if a speed is so high that it is probably in the wrong unit."""
+        if self._has_warned or SPEED not in space.names:
+            return
+        speed_mps = np.abs(rows[:, space.names.index(SPEED)]).max()
         top_mps = self._spec.top_speed_mps or _USUAL_TOP_SPEED_MPS
-        if speed_mps > max(1.5 * top_mps, top_mps + 3) and not self._has_warned:
+        if speed_mps > max(_SUSPECT_SPEED_FACTOR * top_mps, top_mps + _SUSPECT_SPEED_MARGIN_MPS):
             self._has_warned = True
-            seen = f"the {top_mps:g} m/s of its training data" if self._spec.top_speed_mps else "that of town traffic"
-            message = f"The policy was given a speed of {speed_mps:.3g} m/s, far above {seen}. Is it in km/h?"
+            usual = f"the {top_mps:g} m/s of its training data" if self._spec.top_speed_mps else "that of town traffic"
+            message = f"The policy was given a speed of {speed_mps:.3g} m/s, far above {usual}. Is it in km/h?"
             warnings.warn(message, stacklevel=3)
 
 
 @dataclass(frozen=True)
 class SavedPolicy:
+    """A policy as a value: its spec, and its network as the bytes of an ONNX model."""
+
     spec: PolicySpec
     model: bytes
     #: Where it was read from, if it was.
@@ -178,20 +174,25 @@ class SavedPolicy:
 
     @property
     def digest(self) -> str:
+        """The SHA-256 of the spec and the network. It must stay the same in later releases."""
         return hashlib.sha256(json.dumps(self.spec.to_json()).encode() + self.model).hexdigest()
 
     def network(self) -> OnnxNetwork:
-        """One from a file is tried on a blank frame, so that a spec that does not fit is refused before any work."""
-        with reading(self.file, USE_ANOTHER):
-            network = self._open()
-            if self.file:
-                spaces = {name: pipeline.raw for name, pipeline in self.spec.pipelines.items()}
-                blank = {name: np.zeros((1, *space.shape), space.dtype) for name, space in spaces.items()}
-                blank[EPISODE_START] = np.ones(1, bool)
-                with np.errstate(all="ignore"):
-                    action = PolicyActor(self.spec, network).act(blank, np.zeros(1, int), spaces)
-                require(action.size == math.prod(self.spec.actions.shape), "its network gives other actions")
-        return self._open() if self.file else network  # The trial must not use up a random policy's first draw.
+        """Open the network. One from a file is tried first, so that a spec that does not fit is refused at once."""
+        if self.file:
+            with reading(self.file, USE_ANOTHER):
+                self._try_on_blank_frame()
+        return self._open()
+
+    def _try_on_blank_frame(self) -> None:
+        """Act once. The network is opened for this alone, so as not to use up a random policy's first draw."""
+        network = self._open()
+        spaces = {name: pipeline.raw for name, pipeline in self.spec.pipelines.items()}
+        blank = {name: np.zeros((1, *space.shape), space.dtype) for name, space in spaces.items()}
+        blank[EPISODE_START] = np.ones(1, bool)
+        with np.errstate(all="ignore"):
+            action = PolicyActor(self.spec, network).act(blank, np.zeros(1, int), spaces)
+        require(action.size == math.prod(self.spec.actions.shape), "its network gives other actions")
 
     def _open(self) -> OnnxNetwork:
         return OnnxNetwork(self.model)
@@ -200,16 +201,18 @@ class SavedPolicy:
         return PolicyActor(self.spec, self.network())
 
     def with_rules_of(self, spec: PolicySpec) -> "SavedPolicy":
-        """The same network, under another spec's pedal and anti-stall rules."""
+        """Return the same network, under another spec's pedal and anti-stall rules."""
         pipelines = self.spec.pipelines
         if spec.anti_stall:
             if PREDICTED_SPEED not in self.network().output_names:
                 raise spec.anti_stall.error("", "the policy was trained without a speed head. Use None.")
+            # The rule reads the speed, which the network itself may not take.
             pipelines = {MEASUREMENTS: spec.pipelines[MEASUREMENTS]} | pipelines
         changed = dataclasses.replace(self.spec, pipelines=pipelines, pedals=spec.pedals, anti_stall=spec.anti_stall)
         return dataclasses.replace(self, spec=changed)
 
     def write(self, path: Path, further_members: Mapping[str, bytes | str]) -> None:
+        """Write the zip file, whole or not at all. `further_members` holds a checkpoint's other files, by name."""
         members = {
             _SPEC_MEMBER: _FORMAT.dumps(self.spec.to_json()),
             _NETWORK_MEMBER: self.model,
@@ -221,48 +224,63 @@ class SavedPolicy:
 
 
 class _ExportedPolicy(SavedPolicy):
-    """The graph holds the filters. So its spec takes whole frames, and only keeps the stacks and the state."""
+    """A policy from an exported .onnx file.
+
+    The graph holds the filters. So the spec takes whole frames, and only keeps the stacks and the state.
+    """
 
     def _open(self) -> OnnxNetwork:
         return ExportedNetwork(self.model, self.spec.pipelines)
 
     @classmethod
     def read(cls, file: Path) -> SavedPolicy:
-        require_size(file.stat().st_size, 2**31)
-        foreign.require_self_contained(model := file.read_bytes())
-        if not (text := (network := OnnxNetwork(model)).metadata.get(EXPORTED_SPEC)):
+        require_size(file.stat().st_size, _LARGEST_ONNX_BYTES)
+        model = file.read_bytes()
+        foreign.require_self_contained(model)
+        network = OnnxNetwork(model)
+        spec_text = network.metadata.get(EXPORTED_SPEC)
+        if not spec_text:
             raise InputError(f"{file} was not written by `coach export`. Wrap it in a class, and give file.py:Class.")
-        content = parse_json(text)
-        for item in content["pipelines"].values():
-            item["filters"] = {key: step for key, step in item["filters"].items() if step["class"] == _STACKING}
-        state_size = network.input_shapes.get(STATE_INPUT, [0])[-1]
-        inside = {"action_filters": [], "anti_stall": None, "data_spaces": {}, "network_state_size": state_size}
-        return cls(PolicySpec.from_json(content | inside), model, file)
+        content = parse_json(spec_text)
+        for pipeline in content["pipelines"].values():
+            filters = pipeline["filters"]
+            pipeline["filters"] = {name: step for name, step in filters.items() if step["class"] == _STACKING_CLASS}
+        upgrade(content, version=1)  # An exported file does not state its version, so it may be of the first.
+        content["action_filters"] = []
+        content["anti_stall"] = None
+        content["data_spaces"] = {}
+        content["network_state_size"] = network.input_shapes.get(STATE_INPUT, [0])[-1]
+        return cls(PolicySpec.from_json(content), model, file)
 
 
 def find_checkpoint(path: Path, preferred: str = BEST_NAME) -> Path:
-    """The file itself, or the preferred checkpoint of a run folder or of its checkpoint folder, or else the other."""
+    """Return the checkpoint that a path stands for.
+
+    A file stands for itself. A run folder, or its checkpoint folder, stands for its `preferred` checkpoint, or else for
+    the other one.
+    """
     if path.is_file():
         return path
     for name in (preferred, BEST_NAME, LAST_NAME):
         for candidate in (path / CHECKPOINT_FOLDER / name, path / name):
             if candidate.is_file():
                 return candidate
-    runs = sorted(path.glob(f"*/{CHECKPOINT_FOLDER}/{LAST_NAME}"), key=lambda found: found.stat().st_mtime)
-    if path == Path(PRETRAINED) and not runs:  # Only now, so that the user's own runs of that name come first.
+    nested = sorted(path.glob(f"*/{CHECKPOINT_FOLDER}/{LAST_NAME}"), key=lambda file: file.stat().st_mtime)
+    if path == Path(PRETRAINED) and not nested:  # This comes last, so that the user's own runs of that name come first.
         return PRETRAINED_FILE
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run folder or a .ckpt file, or check the path.")
-    hint = f"The latest run in it is {runs[-1].parents[1]}." if runs else "Give a run folder or a .ckpt file."
+    hint = f"The latest run in it is {nested[-1].parents[1]}." if nested else "Give a run folder or a .ckpt file."
     raise InputError(f"{path} holds no checkpoint. {hint}")
 
 
 def unpacked_limit(path: Path) -> int:
-    """The most bytes that a checkpoint's members may unpack to, and likewise the arrays in one of them."""
-    return min(_LARGEST_BYTES, _SPARE_BYTES + _MOST_COMPRESSION * path.stat().st_size)
+    """Return the most bytes that a checkpoint's members may unpack to, and likewise the arrays in one of them."""
+    return min(_LARGEST_UNPACKED_BYTES, _SPARE_BYTES + _MOST_COMPRESSION * path.stat().st_size)
 
 
 def read_member(path: Path, name: str) -> bytes:
+    """Return one member of a checkpoint's zip file. Raises InputError if it is missing, damaged or too large."""
     with reading(path, USE_ANOTHER), open_zip(path, unpacked_limit(path)) as archive:
         if name.endswith(".json") and name in archive.namelist():
             require_size(archive.getinfo(name).file_size, LARGEST_DOCUMENT_BYTES, name)
@@ -297,17 +315,21 @@ def trained_checkpoint(path: Path) -> Path:
 def read_history(file: Path) -> History:
     """Return what a checkpoint's policy has learnt from, without importing any of its parts."""
     with reading(file, USE_ANOTHER):
-        return History.from_json(_FORMAT.loads(read_member(file, _SPEC_MEMBER), file).get("history", {}))
+        content = _FORMAT.loads(read_member(file, _SPEC_MEMBER), file)
+        return History.from_json(content.get("history", {}))  # A history that says nothing is not written.
 
 
 def read_policy(path: Path) -> SavedPolicy:
+    """Read the policy of a run folder, a .ckpt file or an exported .onnx file. It may be a stranger's."""
     file = trained_checkpoint(path)
     with reading(file, USE_ANOTHER):
         if file.suffix == ".onnx":
             return _ExportedPolicy.read(file)
-        content, model = _FORMAT.loads(read_member(file, _SPEC_MEMBER), file), read_member(file, _NETWORK_MEMBER)
+        content = _FORMAT.loads(read_member(file, _SPEC_MEMBER), file)
+        model = read_member(file, _NETWORK_MEMBER)
         foreign.require_self_contained(model)
-        return SavedPolicy(PolicySpec.from_json(content, foreign.stored_in(file, path)), model, file)
+        spec = PolicySpec.from_json(content, foreign.stored_in(file, path))
+        return SavedPolicy(spec, model, file)
 
 
 def load_policy(path: str | os.PathLike[str], *, trust_code: bool = False) -> Policy:

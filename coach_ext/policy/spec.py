@@ -23,6 +23,7 @@ from coach_ext.filters.pipeline import Pipeline
 from coach_ext.policy.history import History
 
 _LONGEST_STACK_STEPS = 10_000
+_FLOAT32_BYTES = 4
 
 
 class _StoredPipeline(TypedDict):
@@ -39,28 +40,33 @@ class _StoredSpec(TypedDict):
     pedals: _StoredPedals
     data_spaces: dict[str, object]
     data_origin: str
-    needs_command: NotRequired[bool]
+    needs_command: bool
     network_state_size: NotRequired[Count]
     top_speed_mps: NotRequired[float]
 
 
 def stored_pipeline(content: dict[str, Any], source: StoredIn | None) -> Pipeline:
+    """Return the pipeline that `Pipeline.to_json` gave this for. Raises ValueError if it is damaged or too large."""
     parse_as(_StoredPipeline, content, "a pipeline")
-    (raw := Space.from_json(content["raw"])).require_consistent()
+    raw = Space.from_json(content["raw"])
+    raw.require_consistent()
     filters = {name: from_json(step, ObservationFilter, source) for name, step in content["filters"].items()}
     for step in filters.values():
         if isinstance(step, ObservationStackingFilter):
-            reach = step.stack_size * step.stride
+            span = step.stack_size * step.stride
             require(
-                reach <= _LONGEST_STACK_STEPS, f"a stack spans {reach} steps, and the limit is {_LONGEST_STACK_STEPS}"
+                span <= _LONGEST_STACK_STEPS, f"a stack spans {span} steps, and the limit is {_LONGEST_STACK_STEPS}"
             )
     pipeline = Pipeline(raw, filters)
-    require_size(max(space.size_bytes for space in pipeline.stages), LARGEST_FRAME_BYTES, "a filtered frame")
+    largest_stage_bytes = max(space.size_bytes for space in pipeline.stages)
+    require_size(largest_stage_bytes, LARGEST_FRAME_BYTES, "a filtered frame")
     return pipeline
 
 
 @dataclass(frozen=True)
 class PolicySpec:
+    """What surrounds a policy's network: the filters before and after it, and what is known of its training."""
+
     #: One per input of the network or of an action filter.
     pipelines: dict[str, Pipeline]
     actions: Space
@@ -72,9 +78,9 @@ class PolicySpec:
     anti_stall: AntiStall | None = None
     #: Whether the network has branches, or takes the command as an input.
     needs_command: bool = True
-    #: None for a driver.
+    #: The Gymnasium or PettingZoo task that the policy is for. A driver has None.
     task: Task | None = None
-    #: The heads' and the preset's own, which make the action.
+    #: The filters of the heads and of the preset, which make the action from the network's outputs.
     action_filters: Sequence[ActionFilter] = ()
     #: How many numbers the network keeps from one step to the next.
     network_state_size: int = 0
@@ -84,51 +90,49 @@ class PolicySpec:
 
     @property
     def takes_stored_observations(self) -> bool:
-        """Whether its environment delivers each pipeline's entry, as a driving backend does, or the raw observation."""
+        """Whether its environment delivers each `Pipeline.stored`, as a driving backend does, and not the raw one."""
         return self.task is None
 
     @functools.cached_property
     def spaces(self) -> dict[str, Space]:
-        """As action filters see them."""
+        """The spaces that action filters see: those of the filtered observations, and that of the action."""
         return {name: pipeline.output for name, pipeline in self.pipelines.items()} | {ACTION: self.actions}
 
     @functools.cached_property
     def chain(self) -> list[ActionFilter]:
-        """All action filters, in order."""
-        pedals = [self.pedals] if has_pedals(self.actions) else []
-        return [
-            *self.action_filters,
-            Limits(),
-            *pedals,
-            *([self.anti_stall] if self.anti_stall else []),
-        ]
+        """All action filters, in the order in which they apply."""
+        chain = [*self.action_filters, Limits()]
+        if has_pedals(self.actions):
+            chain.append(self.pedals)
+        if self.anti_stall:
+            chain.append(self.anti_stall)
+        return chain
 
     @functools.cached_property
     def state_ends(self) -> list[int]:
-        """The policy's state is the network's and then each filter's. These are where the parts end."""
-        return np.cumsum([self.network_state_size, *(step.state_size(self.spaces) for step in self.chain)]).tolist()
+        """Where the parts of the policy's state end. The network's part comes first, and then each action filter's."""
+        filter_sizes = [step.state_size(self.spaces) for step in self.chain]
+        return np.cumsum([self.network_state_size, *filter_sizes]).tolist()
+
+    @property
+    def state_size(self) -> int:
+        """How many numbers the network and the action filters together keep from one step to the next."""
+        return self.state_ends[-1]
 
     @property
     def users_filters(self) -> list[Declared]:
-        """Those whose code is not ours, and so is not stored with the policy."""
-        observing = [step for pipeline in self.pipelines.values() for step in pipeline.filters.values()]
-        return [step for step in (*observing, *self.action_filters) if is_users(step)]
+        """The filters whose code is not ours, and so is not stored with the policy."""
+        observation_filters = [step for pipeline in self.pipelines.values() for step in pipeline.filters.values()]
+        return [step for step in (*observation_filters, *self.action_filters) if is_users(step)]
 
     @property
     def inputs(self) -> dict[str, Pipeline]:
         """The observations that have a say in the action."""
-        return {name: item for name, item in self.pipelines.items() if name != COMMAND or self.needs_command}
+        return {name: pipeline for name, pipeline in self.pipelines.items() if name != COMMAND or self.needs_command}
 
     def to_json(self) -> dict[str, Any]:
-        """A policy's digest hashes this, so a new key is written only where it is used."""
-        optional = {
-            "task": self.task and self.task.to_json(),
-            "action_filters": to_json(self.action_filters),
-            "network_state_size": self.network_state_size,
-            "top_speed_mps": self.top_speed_mps,
-            "history": None if self.history == History() else self.history.to_json(),
-        }
-        return {
+        """Return the spec as plain data. A policy's digest hashes this, so a new key is written only if it is used."""
+        content: dict[str, object] = {
             "pipelines": {name: pipeline.to_json() for name, pipeline in self.pipelines.items()},
             "actions": self.actions.to_json(),
             "pedals": dataclasses.asdict(self.pedals),
@@ -136,28 +140,48 @@ class PolicySpec:
             "data_origin": self.data_origin,
             "anti_stall": to_json(self.anti_stall),
             "needs_command": self.needs_command,
-        } | {key: value for key, value in optional.items() if value}
+        }
+        if self.task:
+            content["task"] = self.task.to_json()
+        if self.action_filters:
+            content["action_filters"] = to_json(self.action_filters)
+        if self.network_state_size:
+            content["network_state_size"] = self.network_state_size
+        if self.top_speed_mps:
+            content["top_speed_mps"] = self.top_speed_mps
+        if self.history != History():
+            content["history"] = self.history.to_json()
+        return content
 
     @classmethod
     def from_json(cls, content: dict[str, Any], source: StoredIn | None = None) -> Self:
-        """Without a `source`, a user's parts must be defined already."""
+        """Return the spec that `to_json` gave this for. Use it inside `reading`.
+
+        A user's filters are imported only for a `source`. Without one, they must be defined already.
+        """
         parse_as(_StoredSpec, content)
         spec = cls(
-            {name: stored_pipeline(pipeline, source) for name, pipeline in content["pipelines"].items()},
-            Space.from_json(content["actions"]),
-            PedalFilter(**content["pedals"]),
-            {name: Space.from_json(space) for name, space in content["data_spaces"].items()},
-            content["data_origin"],
-            from_json(content.get("anti_stall"), AntiStall | None, source),
-            content.get("needs_command", True),
-            Task.from_json(content["task"]) if "task" in content else None,
-            from_json(content.get("action_filters", []), list[ActionFilter], source),
-            content.get("network_state_size", 0),
-            content.get("top_speed_mps"),
-            History.from_json(content.get("history", {})),
+            pipelines={name: stored_pipeline(pipeline, source) for name, pipeline in content["pipelines"].items()},
+            actions=Space.from_json(content["actions"]),
+            pedals=PedalFilter(**content["pedals"]),
+            data_spaces={name: Space.from_json(space) for name, space in content["data_spaces"].items()},
+            data_origin=content["data_origin"],
+            anti_stall=from_json(content["anti_stall"], AntiStall | None, source),
+            needs_command=content["needs_command"],
+            # `to_json` leaves the remaining keys out where they are not used.
+            task=Task.from_json(content["task"]) if "task" in content else None,
+            action_filters=from_json(content.get("action_filters", []), list[ActionFilter], source),
+            network_state_size=content.get("network_state_size", 0),
+            top_speed_mps=content.get("top_speed_mps"),
+            history=History.from_json(content.get("history", {})),
         )
-        for space in (spec.actions, *(spec.task.observations.values() if spec.task else ())):
-            space.require_consistent()
-        require(not spec.task or spec.pipelines.keys() <= spec.task.observations.keys(), "its task lacks an input")
-        require_size(4 * spec.state_ends[-1], LARGEST_FRAME_BYTES, "its state")
+        spec._require_consistent()
         return spec
+
+    def _require_consistent(self) -> None:
+        self.actions.require_consistent()
+        if self.task:
+            for space in self.task.observations.values():
+                space.require_consistent()
+            require(self.pipelines.keys() <= self.task.observations.keys(), "its task lacks an input")
+        require_size(_FLOAT32_BYTES * self.state_size, LARGEST_FRAME_BYTES, "its state")
