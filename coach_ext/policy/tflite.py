@@ -4,9 +4,9 @@ import contextlib
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
@@ -17,39 +17,77 @@ from coach_ext.policy.onnx_graph import Graph, Traced
 from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.standalone import example_outputs, input_spaces, trace_policy
 
+_LONGEST_CAUSE = 200
 #: The functions of tf.math, by the name of ONNX's operator.
 _ELEMENTWISE = {
-    "Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide", "Pow": "pow", "Neg": "negative",
-    "Max": "maximum", "Min": "minimum", "Abs": "abs", "Sign": "sign", "Round": "round", "Floor": "floor",
-    "Ceil": "ceil", "Sqrt": "sqrt", "Exp": "exp", "Log": "log", "Tanh": "tanh", "Sin": "sin", "Cos": "cos",
-    "Atan": "atan", "Less": "less", "LessOrEqual": "less_equal", "Greater": "greater", "Equal": "equal",
-    "GreaterOrEqual": "greater_equal", "And": "logical_and", "Or": "logical_or", "Not": "logical_not",
-}  # fmt: skip
+    "Add": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Pow": "pow",
+    "Neg": "negative",
+    "Max": "maximum",
+    "Min": "minimum",
+    "Abs": "abs",
+    "Sign": "sign",
+    "Round": "round",
+    "Floor": "floor",
+    "Ceil": "ceil",
+    "Sqrt": "sqrt",
+    "Exp": "exp",
+    "Log": "log",
+    "Tanh": "tanh",
+    "Sin": "sin",
+    "Cos": "cos",
+    "Atan": "atan",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Greater": "greater",
+    "Equal": "equal",
+    "GreaterOrEqual": "greater_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Not": "logical_not",
+}
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    return tf.tensordot(left, right, 1) if len(right.shape) < 3 else tf.matmul(left, right)
+def _matrix_product(left: Tensor, right: Tensor) -> Tensor:
+    if len(right.shape) < 3:
+        return tf.tensordot(left, right, 1)
+    return tf.matmul(left, right)
 
 
 def _arg_max(values: Tensor, axis: int, keepdims: int) -> Tensor:
-    return tf.expand_dims(tf.argmax(values, axis), axis) if keepdims else tf.argmax(values, axis)
+    indices = tf.argmax(values, axis)
+    return tf.expand_dims(indices, axis) if keepdims else indices
 
 
+def _gather(values: Tensor, indices: Tensor, axis: int = 0, name: str = "") -> Tensor:
+    """Do as ONNX's Gather does. `name` is that of the ONNX node, and is not used."""
+    if not tf.is_tensor(indices):
+        indices = indices % values.shape[axis]  # TensorFlow takes no negative indices.
+    return tf.gather(values, indices, axis=axis)
+
+
+def _slice(values: Tensor, starts: np.ndarray, ends: np.ndarray, axes: np.ndarray, steps: np.ndarray) -> Tensor:
+    """Do as ONNX's Slice does, for a single axis."""
+    axis = axes[0]
+    indices = np.arange(values.shape[axis])[starts[0] : ends[0] : steps[0]]
+    return tf.gather(values, indices, axis=axis)
+
+
+#: The other operators of ONNX. Each function takes the node's operands in order, and its attributes by name.
 _OTHERS: dict[str, Callable[..., Tensor]] = {
     "Identity": lambda values: values,
-    "MatMul": _product,
+    "MatMul": _matrix_product,
     "ArgMax": _arg_max,
+    "Gather": _gather,
+    "Slice": _slice,
     "Where": lambda *operands: tf.where(*operands),
     "Concat": lambda *parts, axis: tf.concat(parts, axis),
     "Reshape": lambda values, shape: tf.reshape(values, shape),
     "Transpose": lambda values, perm: tf.transpose(values, perm),
     "Unsqueeze": lambda values, axes: tf.expand_dims(values, axes[0]),
-    "Gather": lambda values, indices, axis=0, name="": tf.gather(
-        values, indices if tf.is_tensor(indices) else indices % values.shape[axis], axis=axis
-    ),
-    "Slice": lambda values, start, end, axis, step: tf.gather(
-        values, np.arange(values.shape[axis[0]])[start[0] : end[0] : step[0]], axis=axis[0]
-    ),
     "ReduceSum": lambda values, axes, keepdims: tf.reduce_sum(values, axes, bool(keepdims)),
     "ReduceMean": lambda values, axes, keepdims: tf.reduce_mean(values, axes, bool(keepdims)),
     "ReduceMax": lambda values, axes, keepdims: tf.reduce_max(values, axes, bool(keepdims)),
@@ -61,60 +99,79 @@ class _TensorGraph(Graph):
     """Carries each operator out in TensorFlow, where a `Graph` would write it down."""
 
     def __init__(self, inputs: dict[str, Tensor]) -> None:
+        #: The graph's values, by name.
         self.tensors = dict(inputs)
 
-    def named(self, tensor: Tensor) -> str:
-        self.tensors[name := f"value {len(self.tensors)}"] = tensor
+    def add_value(self, tensor: Tensor) -> str:
+        """Make a tensor a value of the graph, and return its new name."""
+        name = f"value {len(self.tensors)}"
+        self.tensors[name] = tensor
         return name
 
-    def __call__(self, operator: str, *operands: Any, output: str = "", **attributes: Any) -> str:
+    def __call__(self, operator: str, *operands: object, output: str = "", **attributes: object) -> str:
         function = _OTHERS.get(operator) or getattr(tf.math, _ELEMENTWISE[operator])
-        values = [self.tensors[item] if isinstance(item, str) else self.as_constant(item) for item in operands]
-        return self.named(function(*values, **attributes))
+        values = [
+            self.tensors[operand] if isinstance(operand, str) else self.as_constant(operand) for operand in operands
+        ]
+        return self.add_value(function(*values, **attributes))
 
-    def cast(self, value: str, dtype: str, output: str = "") -> str:
-        return self.named(tf.cast(self.tensors[value], np.dtype(dtype)))
+    def cast(self, value: str, dtype: DTypeLike, output: str = "") -> str:
+        return self.add_value(tf.cast(self.tensors[value], np.dtype(dtype)))
 
 
 def tflite_model(policy: SavedPolicy, network: Callable[[dict[str, Tensor]], dict[str, Tensor]]) -> bytes:
-    """It has the inputs and outputs of the ONNX file, for a batch of one. `network` is the policy's, in TensorFlow."""
-    spec, spaces, examples = policy.spec, input_spaces(policy.spec), example_outputs(policy)
+    """Return a policy as a TensorFlow Lite model with the inputs and outputs of the ONNX file, for a batch of one.
+
+    `network` is the policy's network, in TensorFlow.
+    """
+    spec = policy.spec
+    spaces = input_spaces(spec)
+    examples = example_outputs(policy)
 
     def act(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         graph = _TensorGraph(inputs)
 
-        def run_network(batch: dict[str, Any]) -> dict[str, Any]:
-            outputs = network({name: graph.tensors[item.name] for name, item in batch.items() if item.shape[-1]})
-            return {name: Traced(graph, graph.named(outputs[name]), example) for name, example in examples.items()}
+        def add_network(batch: dict[str, Traced]) -> dict[str, Traced]:
+            # A network without a state is offered an empty one, which is no value of the graph.
+            tensors = {name: graph.tensors[value.name] for name, value in batch.items() if value.shape[-1]}
+            outputs = network(tensors)
+            return {name: Traced(graph, graph.add_value(outputs[name]), example) for name, example in examples.items()}
 
-        action, state = trace_policy(spec, graph, run_network)
-        outputs = {ACTION: graph.cast(action.name, spec.actions.dtype)}
-        outputs |= {STATE_OUTPUT: graph.cast(state.name, "float32")} if STATE_INPUT in spaces else {}
-        return {name: graph.tensors[value] for name, value in outputs.items()}
+        action, next_state = trace_policy(spec, graph, add_network)
+        output_values = {ACTION: graph.cast(action.name, spec.actions.dtype)}
+        if STATE_INPUT in spaces:
+            output_values[STATE_OUTPUT] = graph.cast(next_state.name, "float32")
+        return {name: graph.tensors[value] for name, value in output_values.items()}
 
     signature = {name: tf.TensorSpec((1, *space.shape), space.dtype, name) for name, space in spaces.items()}
-    traced = tf.function(act, autograph=False).get_concrete_function(signature)
-    (holder := tf.Module()).weights = list(traced.variables)
+    function = tf.function(act, autograph=False).get_concrete_function(signature)
+    weight_holder = tf.Module()
+    weight_holder.weights = list(function.variables)
     try:
         with (
             native_output_held_back(),
             contextlib.redirect_stdout(io.StringIO()),
             warnings.catch_warnings(action="ignore"),
         ):
-            return bytes(tf.lite.TFLiteConverter.from_concrete_functions([traced], holder).convert())
+            converter = tf.lite.TFLiteConverter.from_concrete_functions([function], weight_holder)
+            return bytes(converter.convert())
     except Exception as error:
-        cause = next((line for line in str(error).splitlines() if "error:" in line), type(error).__name__)
-        raise InputError(
-            f"TensorFlow Lite cannot hold this policy ({cause.rpartition('error:')[2].strip()[:200]}). "
-            "Export it to ONNX."
-        ) from None
+        raise InputError(f"TensorFlow Lite cannot hold this policy ({_cause(error)}). Export it to ONNX.") from None
+
+
+def _cause(error: Exception) -> str:
+    """Return the first complaint in the converter's long message, or else the kind of the error."""
+    complaints = (line for line in str(error).splitlines() if "error:" in line)
+    first = next(complaints, type(error).__name__)
+    return first.rpartition("error:")[2].strip()[:_LONGEST_CAUSE]
 
 
 def run_tflite(model: bytes, batch: Batch) -> Batch:
+    """Run a TensorFlow Lite model on a batch, a row at a time, and return its outputs as a batch."""
+    outputs = []
     with native_output_held_back(), warnings.catch_warnings(action="ignore"):
         run = tf.lite.Interpreter(model_content=model).get_signature_runner()
-        rows = [
-            run(**dict(zip(batch, row, strict=True)))
-            for row in zip(*(item[:, None] for item in batch.values()), strict=True)
-        ]
-    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+        for row in zip(*batch.values(), strict=True):
+            batch_of_one = {name: np.expand_dims(value, 0) for name, value in zip(batch, row, strict=True)}
+            outputs.append(run(**batch_of_one))
+    return {name: np.concatenate([output[name] for output in outputs]) for name in outputs[0]}
