@@ -15,7 +15,9 @@ from coach_ext.filters.pipeline import Pipeline
 from coach_ext.policy.history import UNKNOWN_PLACES, Places
 from coach_ext.policy.saved import SavedPolicy
 
+#: What an environment needs to begin an episode, such as a seed or a scene.
 Episode = TypeVar("Episode", contravariant=True)
+#: What an environment reports of an episode that has ended.
 Result = TypeVar("Result")
 
 
@@ -24,35 +26,43 @@ class BatchEnvironment(Protocol[Episode, Result]):
 
     slots: int
 
-    def begin(self, slot: int, episode: Episode) -> None: ...
+    def begin(self, slot: int, episode: Episode) -> None:
+        """Begin an episode in a slot, in the place of whatever was there."""
 
     def episode(self, slot: int) -> Any:
-        """The one that was begun there last."""
+        """Return the episode that was begun last in a slot."""
 
-    def observe(self, slots: np.ndarray) -> Batch: ...
+    def observe(self, slots: np.ndarray) -> Batch:
+        """Return the present observations, with a row for each of these slots."""
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, Result]:
-        """Act in these slots. Returns the results of the episodes that ended, by slot."""
+        """Act in these slots. Return the results of the episodes that ended, by slot."""
 
     def experience(self, step: "Step[Result]") -> Experience:
-        """Of the step just taken, for a replay."""
+        """Return what a replay buffer stores of the step just taken."""
 
     def outcomes(self, slots: np.ndarray) -> Batch:
-        """What a recording stores of the step just taken, beside the observations and the action."""
+        """Return what a recording stores of the step just taken, beside the observations and the action."""
 
 
 class Actor(Protocol):
+    """Whatever chooses actions: a policy, a scripted driver, or a user's code."""
+
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
-        """One action per row. `slots` says which episode each row is from, for actors that keep state."""
+        """Return one action per row. `slots` says which episode each row is from, for actors that keep state."""
 
 
 @dataclass(frozen=True)
 class _Renaming:
+    """An actor in an environment that has other names for some of its observations."""
+
     actor: Actor
+    #: The environment's names, by the actor's.
     names: dict[str, str]
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
-        return self.actor.act(observations | {name: observations[other] for name, other in self.names.items()}, slots)
+        renamed = {actors_name: observations[name] for actors_name, name in self.names.items()}
+        return self.actor.act(observations | renamed, slots)
 
 
 @dataclass(frozen=True)
@@ -62,9 +72,11 @@ class ActorSpec:
     name: str
     #: What tells it from any other: a policy's SHA-256, a function's fingerprint, or a scripted driver's name.
     digest: str
-    #: From the environment that it is to act in, and a random generator.
+    #: Makes the actor, from the environment that it is to act in and a random generator.
     make: Callable[[Any, np.random.Generator], Actor]
+    #: The observations that it needs, by name.
     pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    #: The simulator that its training data comes from, if known.
     data_origin: str = ""
     #: How many episodes it may play at once.
     most_slots: int = 1024
@@ -78,7 +90,10 @@ class ActorSpec:
     command_timing: CommandTiming | None = None
 
     def require_word(self, folder: Path, resume: bool) -> None:
-        """Raise MismatchError if what `folder` holds of it can be continued only on the user's word, and lacks that."""
+        """Raise MismatchError unless this actor's episodes in `folder` may be continued.
+
+        If its digest cannot show that the actor is unchanged, that takes the user's word, which is `resume`.
+        """
         if not self.is_fully_known and not resume:
             raise MismatchError(
                 f"{folder} holds episodes already, and {self.name} is code of your own, whose weights and other files "
@@ -86,25 +101,41 @@ class ActorSpec:
             )
 
     def beside(self, pipelines: dict[str, Pipeline]) -> "tuple[dict[str, Pipeline], ActorSpec]":
-        """Those pipelines with its own added, and the same actor as it finds them there. Its cameras get new names."""
-        names = {
-            name: f"drivers_{name}"
-            for name, own in self.pipelines.items()
-            if own.raw.kind == "image" and (name not in pipelines or pipelines[name].stored != own.stored)
-        }
-        pipelines = {name: own for name, own in self.pipelines.items() if own.raw.kind != "image"} | pipelines
-        renamed = replace(self, make=lambda *given: _Renaming(self.make(*given), names))
-        return pipelines | {other: self.pipelines[name] for name, other in names.items()}, renamed if names else self
+        """Let this actor act in an environment that must also deliver the observations of other `pipelines`.
+
+        A camera of the actor's gets a new name there, unless the other pipelines store the same picture.
+
+        Returns:
+            The pipelines of both, and the same actor, which finds its pictures under their new names.
+        """
+        non_images = {}
+        renamed_images = {}
+        new_names = {}
+        for name, pipeline in self.pipelines.items():
+            if pipeline.raw.kind != "image":
+                non_images[name] = pipeline
+            elif name not in pipelines or pipelines[name].stored != pipeline.stored:
+                new_names[name] = f"drivers_{name}"
+                renamed_images[new_names[name]] = pipeline
+        combined = non_images | pipelines | renamed_images
+        if not new_names:
+            return combined, self
+
+        def make_renaming(environment: object, random: np.random.Generator) -> Actor:
+            return _Renaming(self.make(environment, random), new_names)
+
+        return combined, replace(self, make=make_renaming)
 
     @classmethod
     def of(cls, name: str, policy: SavedPolicy) -> Self:
+        """Return the spec of the actor that a saved policy is."""
         spec = policy.spec
         return cls(
-            name,
-            policy.digest,
-            lambda *_: policy.actor(),
-            spec.pipelines,
-            spec.data_origin,
+            name=name,
+            digest=policy.digest,
+            make=lambda *_: policy.actor(),
+            pipelines=spec.pipelines,
+            data_origin=spec.data_origin,
             is_fully_known=not spec.users_filters,
             places=spec.history.places,
             command_timing=spec.history.command_timing,
@@ -113,9 +144,12 @@ class ActorSpec:
 
 @dataclass(frozen=True)
 class Step(Generic[Result]):
+    """One step of the busy slots. The observations, which were made before it, and the actions have a row for each."""
+
     slots: np.ndarray
     observations: Batch
     actions: np.ndarray
+    #: The results of the episodes that this step ended, by slot.
     finished: dict[int, Result]
 
 
@@ -126,7 +160,8 @@ def play(
     waiting = iter(episodes)
     busy = np.zeros(environment.slots, bool)
     while True:
-        for slot, episode in zip(np.flatnonzero(~busy), waiting, strict=False):
+        free_slots = np.flatnonzero(~busy)
+        for slot, episode in zip(free_slots, waiting, strict=False):
             environment.begin(int(slot), episode)
             busy[slot] = True
         slots = np.flatnonzero(busy)
@@ -140,5 +175,6 @@ def play(
 
 
 def results(steps: Iterable[Step[Result]]) -> Iterator[Result]:
+    """Yield the result of each episode, in the order in which they end."""
     for step in steps:
         yield from step.finished.values()
