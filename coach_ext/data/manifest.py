@@ -1,5 +1,6 @@
 """The index of a dataset folder. docs/reference/formats.md describes the format."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,12 +24,63 @@ from coach_ext.core.stored import is_plain_name, reading, require
 from coach_ext.data.compression import is_compressible
 
 MANIFEST_NAME = "manifest.json"
+ARRAY_SUFFIX = ".npy"
 REMAKE = "Restore it from a copy, or make the dataset again."
-_FORMAT = Format("dataset", 4)
 #: The `format` in the source of a dataset that `write_dataset` made.
 ARRAYS_FORMAT = "arrays"
 CORL2017_FORMAT = "CoRL2017 HDF5"
 Split = Literal["train", "validation"]
+
+_BEST_JPEG_QUALITY = 100
+#: Our manifests name their format within so many bytes.
+_HEADER_BYTES = 100
+#: Up to version 2, a recording left these settings out where they had these values.
+_OMITTED_IN_TOWNS: dict[str, object] = {
+    "expert": "expert",
+    "crossing_factor": 1.0,
+    "variety": 0.0,
+    "towns": None,
+    "scenarios_per_km": 0.0,
+    "any_weather": False,
+}
+_OMITTED_IN_TASKS: dict[str, object] = {"episode_score": "sum"}
+
+
+def _upgrade(content: dict[str, Any], version: int) -> None:
+    """Change the content of an older manifest into the newest shape, in place.
+
+    The content shows what it needs, whatever its version. It has not been checked yet, so what is damaged in it is left
+    as it is, for `Manifest.read` to report.
+    """
+    source = content.get("source")
+    if not isinstance(source, dict):
+        return
+    _name_omitted_settings(source)
+    fields = content.get("fields")
+    if source.get("format") == "COiLTRAiNE episodes" and "camera" not in source and isinstance(fields, dict):
+        _correct_coiltraine_rows(fields)
+
+
+def _name_omitted_settings(source: dict[str, object]) -> None:
+    """Add the settings that a recording of ours left out. One that it always has tells where it was recorded."""
+    omitted: dict[str, object] = {}
+    if "steering_noise_share" in source:
+        omitted = _OMITTED_IN_TOWNS
+    elif "expert_share" in source:
+        omitted = _OMITTED_IN_TASKS
+    for name, value in omitted.items():
+        source.setdefault(name, value)
+
+
+def _correct_coiltraine_rows(fields: dict[str, Any]) -> None:
+    """Give COiLTRAiNE's cameras their true rows. The first release declared them as the CoRL2017 dataset's."""
+    for name in fields.keys() & {CAMERA, *SIDE_CAMERAS}:
+        with contextlib.suppress(ValueError, TypeError):  # The space is damaged.
+            if Space.from_json(fields[name]) == cropped_camera_space(name, CORL2017_ROWS):
+                fields[name] = cropped_camera_space(name, COILTRAINE_ROWS).to_json()
+
+
+_FORMAT = Format("dataset", 4, upgrade=_upgrade)
 
 
 @dataclass
@@ -41,6 +93,8 @@ class EpisodeEntry:
 
 @dataclass
 class Skipped:
+    """Something of the source that could not be stored, and why."""
+
     file: str
     reason: str
     #: The stored part that it was left out of, if that is not `file` itself.
@@ -51,6 +105,8 @@ class Skipped:
 
 @dataclass
 class Manifest:
+    """What a dataset folder holds. Its frames are in one order, which both the shards and the episodes divide."""
+
     fields: dict[str, Space]
     #: What the dataset is made from, and how. Only the same source may continue it.
     source: dict[str, Any]
@@ -77,58 +133,44 @@ class Manifest:
     @property
     def labels(self) -> dict[str, Space]:
         """The fields that tell of the world. A head may learn from them, and no policy may see them."""
-        named = self.source.get("labels", ())
-        return {name: space for name, space in self.fields.items() if name in named or space == LABELS.get(name)}
+        declared = self.source.get("labels", ())
+        return {name: space for name, space in self.fields.items() if name in declared or space == LABELS.get(name)}
 
     @property
     def size_in_words(self) -> str:
         return f"{counted(sum(self.shard_frames), 'frame')} in {counted(len(self.episodes), 'episode')}"
 
     def write(self, folder: Path) -> None:
-        content = dataclasses.asdict(self) | {"fields": {name: space.to_json() for name, space in self.fields.items()}}
+        content = dataclasses.asdict(self)
+        content["fields"] = {name: space.to_json() for name, space in self.fields.items()}
         _FORMAT.write(folder / MANIFEST_NAME, content)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Return a dataset's manifest. Raises InputError if it is missing, damaged or from a later release."""
         path = folder / MANIFEST_NAME
         content = _FORMAT.read(path)
         with reading(path, REMAKE):
             manifest: Self = parse_as(cls, content)
             manifest.fields = {name: Space.from_json(space) for name, space in content["fields"].items()}
-            _name_every_setting(manifest.source)
-            parse_as(list[str], manifest.source.get("labels", []), "labels")
-            frames = sum(manifest.shard_frames)
-            require(
-                frames == sum(item.frames for item in manifest.episodes), "its shards and episodes differ in length"
-            )
-            require(not manifest.complete or (frames and manifest.fields), "it is finished, but lists nothing")
-            for name, space in manifest.fields.items():
-                require(_can_name_array(name), f"the field {name!r} is a path, not a name")
-                space.require_consistent()
-                if manifest.source.get("format") == "COiLTRAiNE episodes" and "camera" not in manifest.source:
-                    manifest.fields[name] = _with_coiltraines_rows(name, space)
-            for name, quality in manifest.compressed.items():
-                fits = name in manifest.fields and is_compressible(manifest.fields[name]) and (quality or 0) <= 100
-                require(fits, f"{name!r} cannot be compressed as it says")
+            manifest._require_consistent()
         return manifest
 
-
-def _name_every_setting(source: dict[str, Any]) -> None:
-    """Up to version 2, a recording left these settings out where they had these values."""
-    omitted: dict[str, Any] = {}
-    if "steering_noise_share" in source:
-        omitted = {"expert": "expert", "crossing_factor": 1.0, "variety": 0.0, "towns": None}
-        omitted |= {"scenarios_per_km": 0.0, "any_weather": False}
-    elif "expert_share" in source:
-        omitted = {"episode_score": "sum"}
-    for name, value in omitted.items():
-        source.setdefault(name, value)
-
-
-def _with_coiltraines_rows(name: str, space: Space) -> Space:
-    """The first release declared them as the CoRL2017 dataset's."""
-    is_old = name in (CAMERA, *SIDE_CAMERAS) and space == cropped_camera_space(name, CORL2017_ROWS)
-    return cropped_camera_space(name, COILTRAINE_ROWS) if is_old else space
+    def _require_consistent(self) -> None:
+        """Raise ValueError, with a clause that says why, unless its entries agree with each other."""
+        parse_as(list[str], self.source.get("labels", []), "labels")
+        frames = sum(self.shard_frames)
+        episode_frames = sum(episode.frames for episode in self.episodes)
+        require(frames == episode_frames, "its shards and episodes differ in length")
+        if self.complete:
+            require(frames and self.fields, "it is finished, but lists nothing")
+        for name, space in self.fields.items():
+            require(_can_name_array(name), f"the field {name!r} is a path, not a name")
+            space.require_consistent()
+        for name, quality in self.compressed.items():
+            has_pictures = name in self.fields and is_compressible(self.fields[name])
+            has_valid_quality = quality is None or quality <= _BEST_JPEG_QUALITY
+            require(has_pictures and has_valid_quality, f"{name!r} cannot be compressed as it says")
 
 
 def read_if_there(folder: Path) -> Manifest | None:
@@ -136,11 +178,14 @@ def read_if_there(folder: Path) -> Manifest | None:
 
 
 def is_dataset(folder: Path) -> bool:
-    """Finished or not, sound or not. A Donkeycar tub has a manifest.json too."""
+    """Say whether a folder is one of our datasets, even an unfinished or a damaged one.
+
+    The manifest's name is not enough, since a Donkeycar tub has a manifest.json too.
+    """
     if not (folder / MANIFEST_NAME).is_file():
         return False
     with (folder / MANIFEST_NAME).open("rb") as file:
-        return b"coach-ext" in file.read(100) or shard_path(folder, 0).exists()
+        return b"coach-ext" in file.read(_HEADER_BYTES) or shard_path(folder, 0).exists()
 
 
 def shard_path(folder: Path, shard: int) -> Path:
@@ -148,10 +193,11 @@ def shard_path(folder: Path, shard: int) -> Path:
 
 
 def _can_name_array(name: str) -> bool:
-    return is_plain_name(f"{name}.npy")
+    return is_plain_name(f"{name}{ARRAY_SUFFIX}")
 
 
-def array_path(folder: Path, shard: int, name: str, suffix: str = ".npy") -> Path:
+def array_path(folder: Path, shard: int, name: str, suffix: str = ARRAY_SUFFIX) -> Path:
+    """Return the path of a field's file in a shard. Raises InputError for a name that would lead elsewhere."""
     if not _can_name_array(name):  # A recording's own names arrive here unchecked.
         raise InputError(f"{folder} cannot hold a field named {name!r}, which is a path. Rename it in the source.")
     return shard_path(folder, shard) / f"{name}{suffix}"

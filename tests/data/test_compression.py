@@ -65,7 +65,7 @@ def test_only_colour_is_ever_lossy_across_shards_and_an_interruption(monkeypatch
     with writing_dataset(Path("out"), FIELDS, {}, Compression(quality)) as writer:
         for part in (1, 2, 3):
             add(writer, part)
-    assert (manifest("out")["format_version"], manifest("out")["compressed"]) == (3, {"colour": quality, "grey": None})
+    assert (manifest("out")["format_version"], manifest("out")["compressed"]) == (4, {"colour": quality, "grey": None})
     assert Store(Path("out")).verify() == len(manifest("out")["shard_frames"]) > 1
     for name in FIELDS:
         written = np.concatenate([noise(part)[name] for part in range(4)])

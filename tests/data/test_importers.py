@@ -92,6 +92,8 @@ def test_a_coiltraine_dataset_that_declares_the_first_releases_rows_opens_with_t
     manifest = Manifest.read(Path("out"))
     true, manifest.fields["forward_camera"] = manifest.fields["forward_camera"], corl2017_image_space()
     manifest.write(Path("out"))
+    path = Path("out", "manifest.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1}))
     assert Manifest.read(Path("out")).fields["forward_camera"] == true != corl2017_image_space()
 
 

@@ -66,9 +66,21 @@ def test_an_interrupted_part_is_dropped_and_the_rest_resumes(tmp_path):
 def test_damage_is_named(tmp_path, victim):
     with writing_dataset(tmp_path, FIELDS, {}) as writer:
         add(writer, "only", [1, 2])
-    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 4
     (tmp_path / victim).write_bytes((tmp_path / victim).read_bytes()[:-3])
     with pytest.raises(InputError, match=f"{victim} is damaged"):
+        open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "damage", [{"source": None}, {"fields": []}, {"fields": {"forward_camera": 3}}, {"fields": {"forward_camera": {}}}]
+)
+def test_damage_to_an_old_manifest_is_named(tmp_path, damage):
+    with writing_dataset(tmp_path, FIELDS, {"format": "COiLTRAiNE episodes"}) as writer:
+        add(writer, "only", [1, 2])
+    path = tmp_path / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1} | damage))
+    with pytest.raises(InputError, match=r"manifest\.json is damaged.*make the dataset again"):
         open_dataset(tmp_path)
 
 
