@@ -1,8 +1,8 @@
 """Checks an episode that a user gives as arrays, and finds the space of each of its fields."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,54 +22,87 @@ DRIVING_SPACES = {
     **driving.LABELS,
 }
 _COLOUR_CAMERAS = (CAMERA, *driving.SIDE_CAMERAS)
+_FIELD_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,160}")
+
+
+class CheckedEpisode(NamedTuple):
+    #: In the shapes and types in which they are stored.
+    arrays: Batch
+    fields: dict[str, Space]
+    #: The names of the fields that a head may learn from, and that no policy sees.
+    labels: list[str]
 
 
 def checked_episode(
-    episode: Mapping[str, Any], cameras: Mapping[str, Camera | None], earlier: Mapping[str, Space]
-) -> tuple[Batch, dict[str, Space], list[str]]:
-    """The arrays as they are stored, their spaces, and the names of the labels. `earlier` are the dataset's fields."""
-    if not isinstance(episode, Mapping):
-        raise InputError(f"it is a {type(episode).__name__}. Give a dict with an array for each field.")
-    given, seen = dict(episode), {}
-    if isinstance(given.get(OBSERVATION), Mapping):
-        seen = transitions.flattened(given.pop(OBSERVATION))
-    if twice := seen.keys() & given.keys():
-        raise InputError(f"it has {min(twice)} both in {OBSERVATION} and beside it. Rename one.")
-    given = seen | given
+    episode: Mapping[str, object], cameras: Mapping[str, Camera | None], earlier: Mapping[str, Space]
+) -> CheckedEpisode:
+    """Return a user's episode as it is stored, or raise InputError with a clause that says what is wrong with it.
+
+    `cameras` are the declared ones. `earlier` has the fields of the episodes before it, and is empty for the first.
+    """
+    given, observation_parts = _flattened_episode(episode)
     is_drive = bool(cameras) or CAMERA in given
-    for name in (name for name in (*cameras, ACTION) if name not in given):
-        raise InputError(f"it has no {name}, only {', '.join(map(str, given)) or 'nothing'}. Add that array.")
-    arrays = {str(name): _array(name, values, is_drive) for name, values in given.items()}
-    if len(lengths := {len(values) for values in arrays.values()}) > 1 or not min(lengths):
-        found = ", ".join(f"{name} {len(values)}" for name, values in arrays.items())
-        raise InputError(f"its fields have these lengths: {found}. Give each one row per frame, and at least one.")
+    for name in (*cameras, ACTION):
+        if name not in given:
+            raise InputError(f"it has no {name}, only {', '.join(map(str, given)) or 'nothing'}. Add that array.")
+    arrays = {str(name): _as_array(name, values, is_drive) for name, values in given.items()}
+    frames = _common_length(arrays)
+
     if is_drive:
-        arrays.setdefault(COMMAND, np.full(min(lengths), driving.FOLLOW))
-        inputs = [*cameras, *_COLOUR_CAMERAS, MEASUREMENTS, COMMAND]
+        arrays.setdefault(COMMAND, np.full(frames, driving.FOLLOW))
+        inputs = {*cameras, *_COLOUR_CAMERAS, MEASUREMENTS, COMMAND}
     else:
-        inputs = list(seen or ([OBSERVATION] if OBSERVATION in arrays else arrays.keys() - {ACTION, *OUTCOME_FIELDS}))
+        inputs = _inputs_of_task(arrays, observation_parts)
     if not inputs:
         raise InputError(f"it has nothing that a policy could see. Add {OBSERVATION}, or {CAMERA} for a drive.")
     if earlier and arrays.keys() != earlier.keys():
         raise InputError(
             f"it has {', '.join(arrays)}, and the episodes before it have {', '.join(earlier)}. Give all the same."
         )
+
     fields = {}
+    stored = {}
     for name, values in arrays.items():
-        if name in cameras or (is_drive and name in _COLOUR_CAMERAS):
-            space = _camera_space(name, values, cameras)
-        elif known := (DRIVING_SPACES if is_drive else OUTCOME_FIELDS).get(name):
-            space = known
-        else:
-            space = _own_space(name, values, earlier.get(name))
-        if space.shape != (before := earlier.get(name, space)).shape:
-            raise InputError(f"{name} has rows of {space.shape}, and of {before.shape} before. Keep one shape.")
-        fields[name], arrays[name] = space, _stored(name, values, space)
-    return arrays, fields, sorted(arrays.keys() - {*inputs, ACTION, *OUTCOME_FIELDS})
+        fields[name] = _field_space(name, values, cameras, earlier.get(name), is_drive)
+        stored[name] = _stored(name, values, fields[name])
+    labels = sorted(arrays.keys() - {*inputs, ACTION, *OUTCOME_FIELDS})
+    return CheckedEpisode(stored, fields, labels)
 
 
-def _array(name: object, values: Any, is_drive: bool) -> np.ndarray:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,160}", name):
+def _flattened_episode(episode: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
+    """Return the episode with a dict of observations replaced by its parts, and the names of those parts."""
+    if not isinstance(episode, Mapping):
+        raise InputError(f"it is a {type(episode).__name__}. Give a dict with an array for each field.")
+    given = dict(episode)
+    if not isinstance(given.get(OBSERVATION), Mapping):
+        return given, []
+    parts = transitions.flattened(given.pop(OBSERVATION))
+    repeated = parts.keys() & given.keys()
+    if repeated:
+        raise InputError(f"it has {min(repeated)} both in {OBSERVATION} and beside it. Rename one.")
+    return parts | given, list(parts)
+
+
+def _common_length(arrays: Batch) -> int:
+    lengths = {len(values) for values in arrays.values()}
+    if len(lengths) > 1 or 0 in lengths:
+        listed = ", ".join(f"{name} {len(values)}" for name, values in arrays.items())
+        raise InputError(f"its fields have these lengths: {listed}. Give each one row per frame, and at least one.")
+    return lengths.pop()
+
+
+def _inputs_of_task(names: Collection[str], observation_parts: Collection[str]) -> set[str]:
+    """Return the fields that a policy sees, in an episode that is not a drive."""
+    if observation_parts:
+        return set(observation_parts)
+    if OBSERVATION in names:
+        return {OBSERVATION}
+    return set(names) - {ACTION, *OUTCOME_FIELDS}
+
+
+def _as_array(name: object, values: object, is_drive: bool) -> np.ndarray:
+    """Return a field's values as an array of numbers, with one row per frame."""
+    if not isinstance(name, str) or not _FIELD_NAME.fullmatch(name):
         raise InputError(f"{name!r} cannot name a field. Use letters, digits and underscores.")
     try:
         array = np.asarray(values)
@@ -78,14 +111,41 @@ def _array(name: object, values: Any, is_drive: bool) -> np.ndarray:
     if not array.ndim:
         raise InputError(f"{name} is one {type(values).__name__}. Give an array or a list, with one row per frame.")
     if is_drive and name == COMMAND and array.dtype.kind in "UO":
-        codes = {key: index for index, command in enumerate(COMMAND_NAMES) for key in (command, str(index))}
-        words = [str(word).strip().lower() for word in array.flat]
-        for word in (word for word in words if word not in codes):
-            raise InputError(f"{name} is {word!r} in frame {words.index(word)}. Use {', '.join(COMMAND_NAMES)}.")
-        return np.array([codes[word] for word in words], int).reshape(array.shape)
+        return _command_codes(array)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} holds values of the type {array.dtype}, and a dataset holds numbers. Encode them.")
     return array
+
+
+def _command_codes(commands: np.ndarray) -> np.ndarray:
+    """Return the codes of commands that are given as text, such as "left" or "1"."""
+    codes = {}
+    for code, command in enumerate(COMMAND_NAMES):
+        codes[command] = code
+        codes[str(code)] = code
+    words = [str(word).strip().lower() for word in commands.flat]
+    for frame, word in enumerate(words):
+        if word not in codes:
+            raise InputError(f"{COMMAND} is {word!r} in frame {frame}. Use {', '.join(COMMAND_NAMES)}.")
+    return np.array([codes[word] for word in words], int).reshape(commands.shape)
+
+
+def _field_space(
+    name: str, values: np.ndarray, cameras: Mapping[str, Camera | None], earlier: Space | None, is_drive: bool
+) -> Space:
+    """Return a field's space, which must have the shape of its space in the `earlier` episodes."""
+    standard_spaces = DRIVING_SPACES if is_drive else OUTCOME_FIELDS
+    if name in cameras or (is_drive and name in _COLOUR_CAMERAS):
+        space = _camera_space(name, values, cameras)
+    elif name in standard_spaces:
+        space = standard_spaces[name]
+    elif name == ACTION:
+        space = _inferred_action_space(values, earlier)
+    else:
+        space = _inferred_space(values, earlier)
+    if earlier and space.shape != earlier.shape:
+        raise InputError(f"{name} has rows of {space.shape}, and of {earlier.shape} before. Keep one shape.")
+    return space
 
 
 def _camera_space(name: str, values: np.ndarray, cameras: Mapping[str, Camera | None]) -> Space:
@@ -106,47 +166,67 @@ def _camera_space(name: str, values: np.ndarray, cameras: Mapping[str, Camera | 
     return space
 
 
-def _own_space(name: str, values: np.ndarray, earlier: Space | None) -> Space:
-    """The first episode settles the type. The choices of an action are as many as have been seen."""
-    shape, is_whole = values.shape[1:], values.dtype.kind != "f"
-    if name == ACTION and not shape and (earlier.kind == "category" if earlier else is_whole):
-        most = int(np.nan_to_num(values.max()).clip(0, transitions.MOST_CATEGORIES - 1))
-        return transitions.category(max(most + 1, len(earlier.names) if earlier else 0))
-    if name == ACTION:
-        return earlier if earlier and earlier.shape == shape else Space("vector", shape or (1,), "float32")
+def _inferred_action_space(actions: np.ndarray, earlier: Space | None) -> Space:
+    """Return the space of a task's actions.
+
+    The first episode settles whether they are choices. If so, there are as many as have been seen in any episode.
+    """
+    shape = actions.shape[1:]
+    are_choices = earlier.kind == "category" if earlier else actions.dtype.kind != "f"
+    if are_choices and not shape:
+        highest = int(np.nan_to_num(actions.max()).clip(0, transitions.MOST_CATEGORIES - 1))
+        earlier_count = len(earlier.names) if earlier else 0
+        return transitions.category(max(highest + 1, earlier_count))
+    if earlier and earlier.shape == shape:
+        return earlier
+    return Space("vector", shape or (1,), "float32")
+
+
+def _inferred_space(values: np.ndarray, earlier: Space | None) -> Space:
+    """Return the space of a field of the user's own. The first episode settles its type."""
+    shape = values.shape[1:]
     if earlier and earlier.shape in (shape, (*shape, 1)):
         return earlier
-    return transitions.array_space(shape, values.dtype if is_whole else np.dtype("float32"))
+    dtype = np.dtype("float32") if values.dtype.kind == "f" else values.dtype
+    return transitions.array_space(shape, dtype)
 
 
 def _stored(name: str, values: np.ndarray, space: Space) -> np.ndarray:
-    if space.shape not in (values.shape[1:], (*values.shape[1:], 1)) and values.shape[1:] != (*space.shape, 1):
-        wanted = (len(values), *space.shape)
-        raise InputError(f"{name} has the shape {values.shape}. Give it as {wanted}, with [{space}] in each row.")
+    """Return the values in the shape and the type of their space. A last axis of length 1 may be added or dropped."""
+    row_shape = values.shape[1:]
+    wanted_shape = (len(values), *space.shape)
+    if space.shape not in (row_shape, (*row_shape, 1)) and row_shape != (*space.shape, 1):
+        raise InputError(f"{name} has the shape {values.shape}. Give it as {wanted_shape}, with [{space}] in each row.")
     if not 0 < space.size_bytes <= LARGEST_FRAME_BYTES:
         raise InputError(f"{name} has rows of {space.shape}. Give from 1 byte to 256 MB per frame, or leave it out.")
-    values = values.reshape(len(values), *space.shape)
+    values = values.reshape(wanted_shape)
     with np.errstate(all="ignore"):
         stored = values.astype(space.dtype, copy=False)
+    _check_values(name, space, values, stored)
+    return stored
+
+
+def _check_values(name: str, space: Space, given: np.ndarray, stored: np.ndarray) -> None:
+    """Raise InputError for the first value that the space cannot hold. `stored` is `given` in the space's type."""
 
     def require(fits: np.ndarray, remedy: str) -> None:
-        if not fits.all():
-            place = np.unravel_index(fits.argmin(), fits.shape)
-            part = f"'s {space.names[place[1]]}" if len(place) == 2 and space.names else ""
-            raise InputError(f"{name}{part} is {values[place]} in frame {place[0]}. {remedy}.")
+        if fits.all():
+            return
+        place = np.unravel_index(fits.argmin(), fits.shape)
+        part = f"'s {space.names[place[1]]}" if len(place) == 2 and space.names else ""
+        raise InputError(f"{name}{part} is {given[place]} in frame {place[0]}. {remedy}.")
 
-    if values.dtype.kind == "f":
-        require(np.isfinite(values if space.is_discrete else stored), "Give finite numbers, or leave the frame out")
+    if given.dtype.kind == "f":
+        require(np.isfinite(given if space.is_discrete else stored), "Give finite numbers, or leave the frame out")
     if space.kind == "category":
         choices = "0 upwards" if name == ACTION else f"0 to {len(space.names) - 1}, for {space}"
-        require((values >= 0) & (values < len(space.names)) & (stored == values), f"Use whole numbers from {choices}")
-    elif space.is_discrete and stored is not values:
-        require(stored == values, f"It is stored as {space.dtype}, so give values of that type in every episode")
+        is_choice = (given >= 0) & (given < len(space.names)) & (stored == given)
+        require(is_choice, f"Use whole numbers from {choices}")
+    elif space.is_discrete and stored is not given:
+        require(stored == given, f"It is stored as {space.dtype}, so give values of that type in every episode")
     if space.low:
-        bounds = ", ".join(map("{} from {:g} to {:g}".format, space.names, space.low, space.high))
-        require(
-            (stored >= np.array(space.low) - driving.CONTROL_SLACK)
-            & (stored <= np.array(space.high) + driving.CONTROL_SLACK),
-            f"Keep {bounds}",
-        )
-    return stored
+        lowest = np.array(space.low) - driving.CONTROL_SLACK
+        highest = np.array(space.high) + driving.CONTROL_SLACK
+        bounds = zip(space.names, space.low, space.high, strict=False)
+        ranges = ", ".join(f"{part} from {low:g} to {high:g}" for part, low, high in bounds)
+        require((stored >= lowest) & (stored <= highest), f"Keep {ranges}")

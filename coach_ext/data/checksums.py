@@ -24,8 +24,10 @@ _CHUNK_BYTES = 2**20
 
 @dataclass(frozen=True)
 class Checksums:
+    """The checksums of a shard's first `frames` frames."""
+
     frames: int
-    #: By field, of the values of so many frames. A CRC can be continued from its value, so resuming reads nothing.
+    #: By field. A CRC can be continued from its value, so resuming reads nothing.
     crc32: dict[str, int]
 
     def write(self, shard_folder: Path) -> None:
@@ -33,15 +35,18 @@ class Checksums:
 
     @classmethod
     def read(cls, shard_folder: Path) -> Self | None:
-        if not (shard_folder / CHECKSUMS_NAME).exists():
+        """Return a shard's checksums, or None if it has none."""
+        path = shard_folder / CHECKSUMS_NAME
+        if not path.exists():
             return None
-        content = _FORMAT.read(shard_folder / CHECKSUMS_NAME)
+        content = _FORMAT.read(path)
         return cls(content["frames"], content["crc32"])
 
 
 def checksum_of(file: IO[bytes], size_bytes: int) -> int:
-    """Of a file's next bytes."""
+    """Return the CRC-32 of a file's next `size_bytes` bytes."""
     checksum = 0
-    for done in range(0, size_bytes, _CHUNK_BYTES):
-        checksum = zlib.crc32(file.read(min(_CHUNK_BYTES, size_bytes - done)), checksum)
+    for bytes_read in range(0, size_bytes, _CHUNK_BYTES):
+        chunk = file.read(min(_CHUNK_BYTES, size_bytes - bytes_read))
+        checksum = zlib.crc32(chunk, checksum)
     return checksum

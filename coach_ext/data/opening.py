@@ -7,6 +7,7 @@ from coach_ext.data.manifest import is_dataset
 
 
 def open_any(path: Path) -> Store:
+    """Open a dataset, or a recording, which is converted first."""
     if is_dataset(path) or not path.exists():
         return Store(path)
     from coach_ext.data.convert import open_converted

@@ -7,80 +7,103 @@ import numpy as np
 
 from coach_ext.data.manifest import EpisodeEntry
 
-_LARGEST_EPISODE_SHARE, _VALIDATION_BLOCKS = 0.1, 4
-#: Frames this near each other are nearly the same picture. A very short recording can spare only a share of itself.
-_LEAST_GAP_FRAMES, _LEAST_GAP_SHARE = 10, 0.01
+#: After the name of a target at other steps than 0: 1 where the step lies inside the episode, and else 0.
+MASK = "_mask"
+#: If one episode has more than this share of all frames, blocks of frames are held out in place of whole episodes.
+_LARGEST_EPISODE_SHARE = 0.1
+_VALIDATION_BLOCKS = 4
+#: Frames this near each other are nearly the same picture.
+_LEAST_GAP_FRAMES = 10
+#: A very short recording can spare only this share of itself for such a gap.
+_LEAST_GAP_SHARE = 0.01
+
+
+def episode_starts(episodes: Sequence[EpisodeEntry]) -> np.ndarray:
+    """Return each episode's first frame, and then the number of frames."""
+    return np.cumsum([0, *(episode.frames for episode in episodes)])
 
 
 def validation_mask(episodes: Sequence[EpisodeEntry], share: float) -> np.ndarray:
-    """Per frame, whether it is held out: the episodes that the recording marks, or else a share of all episodes.
+    """Return for each frame whether it is held out for validation.
 
-    Whole episodes, because neighbouring frames are nearly the same picture. Where one episode is too large a part of
-    the whole for that, evenly spaced blocks of consecutive frames take their place.
+    Those episodes are held out that the recording marks, or else a `share` of all. They go whole, because neighbouring
+    frames are nearly the same picture. Where one episode is too large a part of the dataset for that, evenly spaced
+    blocks of consecutive frames take their place.
     """
     lengths = [episode.frames for episode in episodes]
-    held_out = np.array([episode.split == "validation" for episode in episodes])
-    if held_out.any() and not held_out.all():
-        return np.repeat(held_out, lengths)
+    is_marked = np.array([episode.split == "validation" for episode in episodes])
+    if is_marked.any() and not is_marked.all():
+        return np.repeat(is_marked, lengths)
     if max(lengths) > _LARGEST_EPISODE_SHARE * sum(lengths):
-        return _blocks(sum(lengths), share)
+        return _held_out_blocks(sum(lengths), share)
     count = min(int(np.ceil(share * len(episodes))), len(episodes) - 1)
-    return np.repeat(np.random.default_rng(0).permutation(len(episodes)) < count, lengths)
+    ranks = np.random.default_rng(0).permutation(len(episodes))
+    return np.repeat(ranks < count, lengths)
 
 
-def _blocks(frames: int, share: float) -> np.ndarray:
+def _held_out_blocks(frames: int, share: float) -> np.ndarray:
+    """Return a mask that divides the frames into equal stretches, and holds out a share in the middle of each."""
     held_out = np.zeros(frames, bool)
-    for stretch in np.array_split(held_out, _VALIDATION_BLOCKS):
-        count = min(round(share * len(stretch)), max(len(stretch) - 1, 0))
-        stretch[(len(stretch) - count) // 2 :][:count] = True
+    for stretch in np.array_split(held_out, _VALIDATION_BLOCKS):  # Each is a view of `held_out`.
+        most = max(len(stretch) - 1, 0)
+        count = min(round(share * len(stretch)), most)
+        first = (len(stretch) - count) // 2
+        stretch[first : first + count] = True
     return held_out
 
 
 def guard_mask(episodes: Sequence[EpisodeEntry], held_out: np.ndarray, reach: np.ndarray | int) -> np.ndarray:
-    """Per frame, whether it is so near a held-out frame of its episode that training on it would give that away.
+    """Return for each frame whether it is so near a held-out one of its episode that training would give that away.
 
     `reach` is how many steps a frame's stacks and labels span, as one number or as one for each frame.
     """
-    starts = np.cumsum([0, *(episode.frames for episode in episodes)])
+    starts = episode_starts(episodes)
     frames = np.arange(len(held_out))
-    episode = np.searchsorted(starts, frames, side="right")
-    gap = np.maximum(reach, min(_LEAST_GAP_FRAMES, int(_LEAST_GAP_SHARE * len(held_out))))
-    first = np.maximum(frames - gap, starts[episode - 1])
-    end = np.minimum(frames + gap + 1, starts[episode])
+    next_episode = np.searchsorted(starts, frames, side="right")
+    least_gap = min(_LEAST_GAP_FRAMES, int(_LEAST_GAP_SHARE * len(held_out)))
+    gap = np.maximum(reach, least_gap)
+    first = np.maximum(frames - gap, starts[next_episode - 1])
+    end = np.minimum(frames + gap + 1, starts[next_episode])
     held_out_before = np.concatenate([[0], np.cumsum(held_out)])
-    return np.asarray((held_out_before[end] > held_out_before[first]) & ~held_out)
+    is_near_held_out = held_out_before[end] > held_out_before[first]
+    return np.asarray(is_near_held_out & ~held_out)
 
 
 def levelling_weights(values: np.ndarray, weights: np.ndarray, edges: Sequence[float], strength: float) -> np.ndarray:
-    """Factors on `weights` that, at strength 1, give each range of `values` between `edges` the same total."""
+    """Return factors on `weights` that, at strength 1, give each range of `values` between `edges` the same total."""
     ranges = np.digitize(values, edges)
-    return np.bincount(ranges, weights)[ranges] ** -strength
+    totals = np.bincount(ranges, weights)
+    return totals[ranges] ** -strength
 
 
 def row_counts(batch_size: int, weights: Sequence[float]) -> list[int]:
-    """A batch's rows, divided in proportion to `weights` by the largest remainders. Of equal ones, the first wins."""
+    """Divide a batch's rows in proportion to `weights`, by the largest remainders. Of equal ones, the first wins."""
     exact = batch_size * np.array(weights, float) / sum(weights)
     counts = np.floor(exact).astype(int)
-    counts[np.argsort(counts - exact, kind="stable")[: batch_size - counts.sum()]] += 1
+    by_falling_remainder = np.argsort(counts - exact, kind="stable")
+    rows_left = batch_size - counts.sum()
+    counts[by_falling_remainder[:rows_left]] += 1
     return list(counts.tolist())
 
 
 class BalancedSampler:
-    """A fixed number of frames of each class, drawn by weight. A batch depends only on the seed and its number."""
+    """Draws a fixed number of frames of each class, by weight. A batch depends only on the seed and its number."""
 
     def __init__(self, classes: Sequence[np.ndarray], weights: np.ndarray, counts: Sequence[int], seed: int) -> None:
         """`classes` holds each class's frame indices, and `counts` its rows. `weights` has one entry per frame."""
-        self._classes, self._counts, self._seed = classes, counts, seed
-        self._cumulative = [np.cumsum(weights[indices], dtype=np.float64) for indices in classes]
+        self._classes = classes
+        self._counts = counts
+        self._seed = seed
+        self._cumulative_weights = [np.cumsum(weights[indices], dtype=np.float64) for indices in classes]
 
     def indices(self, number: int) -> np.ndarray:
+        """Return the frames of the batch with this number, class after class."""
         random = np.random.default_rng([self._seed, number])
-        return np.concatenate(
-            [
-                indices[np.searchsorted(cumulative, random.random(count) * cumulative[-1])]
-                for indices, cumulative, count in zip(self._classes, self._cumulative, self._counts, strict=True)
-            ]
-        )
+        drawn = []
+        for indices, cumulative, count in zip(self._classes, self._cumulative_weights, self._counts, strict=True):
+            thresholds = random.random(count) * cumulative[-1]
+            drawn.append(indices[np.searchsorted(cumulative, thresholds)])
+        return np.concatenate(drawn)
 
 
 @dataclass(frozen=True)
@@ -111,15 +134,13 @@ class Target:
         return self.field if self.steps == 0 else f"{self.field}@{np.asarray(self.steps).tolist()}"
 
 
-#: After the name of a target at other steps than 0: 1 where the step lies inside the episode, and else 0.
-MASK = "_mask"
-
-
 def window(starts: np.ndarray, indices: np.ndarray, steps: int | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The frames at `steps` from each of `indices`, and their mask. Both are (steps, rows), or (rows,) for one number.
+    """Return the frames at `steps` from each of `indices`, and a mask that is 1 where they lie inside the episode.
 
+    A step outside the episode gives its nearest frame. Both arrays are (steps, rows), or (rows,) for one number.
     `starts` has each episode's first frame, and then the number of frames.
     """
-    episodes, wanted = np.searchsorted(starts, indices, side="right"), np.add.outer(steps, indices)
-    found = wanted.clip(starts[episodes - 1], starts[episodes] - 1)
-    return found, (found == wanted).astype(np.float32)
+    next_episodes = np.searchsorted(starts, indices, side="right")
+    wanted = np.add.outer(steps, indices)
+    nearest = wanted.clip(starts[next_episodes - 1], starts[next_episodes] - 1)
+    return nearest, (nearest == wanted).astype(np.float32)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coach_ext.core.errors import InputError
+from coach_ext.core.spaces import Space
 from coach_ext.data.arrays import checked_episode
 from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras
 from coach_ext.data.manifest import ARRAYS_FORMAT, Manifest, is_dataset
@@ -17,21 +18,39 @@ class EpisodeWriter:
     """What `write_dataset` yields."""
 
     def __init__(self, folder: Path, camera: CameraOption, append: bool, held: contextlib.ExitStack) -> None:
-        self._folder, self._cameras, self._held, self._is_open = folder, declared_cameras(camera), held, True
-        self._source: dict[str, Any] = {"format": ARRAYS_FORMAT}
-        self._source |= {"camera": camera_texts(self._cameras)} if self._cameras else {}
+        """The dataset is opened in `held`, and so is finished when that closes."""
+        self._folder = folder
+        self._cameras = declared_cameras(camera)
+        self._appends = append
+        self._held = held
+        self._is_open = True
+        self._source: dict[str, object] = {"format": ARRAYS_FORMAT}
+        if self._cameras:
+            self._source["camera"] = camera_texts(self._cameras)
         #: The first episode settles the fields, so nothing is written before it.
         self._writer: DatasetWriter | None = None
         if append and is_dataset(folder):
-            earlier = Manifest.read(folder)
-            source = self._source | {key: value for key, value in earlier.source.items() if key == "labels"}
-            if earlier.source != source:
-                raise InputError(f"{folder} was not written from arrays with this camera. Choose another folder.")
-            if earlier.parts:
-                self._writer = held.enter_context(writing_dataset(folder, earlier.fields, source))
+            self._continue_dataset()
         else:
             self._require_new_folder()
-        self._appends = append
+
+    def _continue_dataset(self) -> None:
+        earlier = Manifest.read(self._folder)
+        source = dict(self._source)
+        if "labels" in earlier.source:
+            source["labels"] = earlier.source["labels"]
+        if earlier.source != source:
+            raise InputError(f"{self._folder} was not written from arrays with this camera. Choose another folder.")
+        if earlier.parts:
+            self._writer = self._held.enter_context(writing_dataset(self._folder, earlier.fields, source))
+
+    def _begin_dataset(self, fields: dict[str, Space], labels: list[str]) -> DatasetWriter:
+        if not self._appends:  # Another writer may have taken the folder meanwhile.
+            self._require_new_folder()
+        source = dict(self._source)
+        if labels:
+            source["labels"] = labels
+        return self._held.enter_context(writing_dataset(self._folder, fields, source))
 
     def _require_new_folder(self) -> None:
         if self._folder.is_file() or any(self._folder.glob("*")):
@@ -46,21 +65,18 @@ class EpisodeWriter:
         """
         if not self._is_open:
             raise InputError(f"{self._folder} is closed. Add episodes inside the `with` block.")
-        stored = self._writer.manifest if self._writer else Manifest({}, {})
-        name = f"episode {len(stored.episodes)}"
+        manifest = self._writer.manifest if self._writer else Manifest(fields={}, source={})
+        name = f"episode {len(manifest.episodes)}"
         try:
-            arrays, fields, labels = checked_episode(episode, self._cameras, stored.fields)
+            checked = checked_episode(episode, self._cameras, manifest.fields)
         except InputError as error:
             raise InputError(f"Cannot add {name} to {self._folder}: {error}") from None
         if not self._writer:
-            if not self._appends:  # Another writer may have taken it meanwhile.
-                self._require_new_folder()
-            source = self._source | ({"labels": labels} if labels else {})
-            self._writer = self._held.enter_context(writing_dataset(self._folder, fields, source))
-        self._writer.manifest.fields |= fields  # An action may have gained choices.
+            self._writer = self._begin_dataset(checked.fields, checked.labels)
+        self._writer.manifest.fields |= checked.fields  # An action may have gained choices.
         with self._writer.part(name):
             self._writer.begin_episode(name)
-            self._writer.append(arrays)
+            self._writer.append(checked.arrays)
 
 
 @contextlib.contextmanager
