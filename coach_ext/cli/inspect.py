@@ -5,17 +5,19 @@ import contextlib
 import json
 import math
 import sys
-from typing import Any
 
 from coach_ext.cli.arguments import Parser, path, whole_number
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.data.dataset import Store
 from coach_ext.data.opening import open_any
-from coach_ext.data.summary import summarise
+from coach_ext.data.summary import Statistics, Summary, summarise
 
-_BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*#@"
+_UNICODE_BARS = " ▁▂▃▄▅▆▇█"
+_ASCII_BARS = " .:-=+*#@"
 _MOST_ROWS = 20
+_LONGEST_SPACE_TEXT = 100
+#: By the flag that names an output, the kinds of file that it writes.
 _SUFFIXES = {"sheet": (".png", ".jpg"), "video": (".mp4", ".gif")}
 
 
@@ -31,74 +33,97 @@ def add_arguments(parser: Parser) -> None:
 
 
 def _histogram(counts: list[int]) -> str:
-    bars = _BARS if "utf" in (sys.stdout.encoding or "utf-8").lower() else _PLAIN_BARS
-    return "|" + "".join(bars[math.ceil(count / max(counts) * (len(bars) - 1))] for count in counts) + "|"
+    """Return a histogram as one line of bars. Only a count of 0 is blank."""
+    encoding = sys.stdout.encoding or "utf-8"
+    bars = _UNICODE_BARS if "utf" in encoding.lower() else _ASCII_BARS
+    heights = [math.ceil(count / max(counts) * (len(bars) - 1)) for count in counts]
+    return "|" + "".join(bars[height] for height in heights) + "|"
 
 
-def _print(store: Store, summary: dict[str, Any]) -> None:
-    frames, skipped = summary["frames"], summary["skipped"]
+def _print_summary(store: Store, summary: Summary) -> None:
+    frames = summary["frames"]
     console.say(
         f"{frames:,} frames in {console.counted(summary['episodes'], 'episode')}; "
         f"{summary['validation_frames']:,} frames are marked for validation."
     )
     console.say("Source: " + ", ".join(f"{name} {value}" for name, value in summary["source"].items()))
-    console.table("Fields", ["name", "space"], [(name, str(space)[:100]) for name, space in store.fields.items()])
+    fields = [(name, str(space)[:_LONGEST_SPACE_TEXT]) for name, space in store.fields.items()]
+    console.table("Fields", ["name", "space"], fields)
     for name, quality in summary["compressed"].items():
-        console.say(f"{name} is compressed {f'as JPEG of quality {quality}' if quality else 'without loss'}.")
+        how = f"as JPEG of quality {quality}" if quality else "without loss"
+        console.say(f"{name} is compressed {how}.")
     for field, counts in summary["categories"].items():
         rows = [(name, f"{count:,}", f"{count / frames:.1%}") for name, count in counts.items()]
         console.table(field, ["value", "frames", "share"], rows[:_MOST_ROWS])
-    values = [
-        (name, *(f"{figures[key]:.3f}" for key in ("min", "mean", "max")), _histogram(figures["histogram"]))
-        for name, figures in summary["statistics"].items()
-    ]
-    console.table("Values", ["name", "least", "mean", "most", "histogram, from least to most"], values)
+    _print_statistics(summary["statistics"])
+    _print_skipped(summary["skipped"])
+    for warning in summary["warnings"]:
+        console.say(f"Warning: {warning}")
+
+
+def _print_statistics(statistics: dict[str, Statistics]) -> None:
+    rows = []
+    for name, figures in statistics.items():
+        numbers = [f"{number:.3f}" for number in (figures["min"], figures["mean"], figures["max"])]
+        rows.append([name, *numbers, _histogram(figures["histogram"])])
+    console.table("Values", ["name", "least", "mean", "most", "histogram, from least to most"], rows)
+
+
+def _print_skipped(skipped: list[dict[str, str]]) -> None:
     hint = " --json lists all." if len(skipped) > _MOST_ROWS else ""
     console.say(f"Skipped, whole or in part: {len(skipped):,}.{hint}")
     for entry in skipped[:_MOST_ROWS]:
         console.say(f"  {entry['file']}: {entry['reason']}")
-    for warning in summary["warnings"]:
-        console.say(f"Warning: {warning}")
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
     if arguments.episode is not None and not arguments.video:
         raise InputError("--episode chooses what --video shows. Add --video FILE.mp4.")
     for flag, suffixes in _SUFFIXES.items():
-        if (file := getattr(arguments, flag)) and file.suffix not in suffixes:
+        file = getattr(arguments, flag)
+        if not file:
+            continue
+        if file.suffix not in suffixes:
             raise InputError(f"--{flag} writes {' or '.join(suffixes)} files. End {file} so.")
-        if file and (file.is_dir() or (file.exists() and not arguments.force)):
+        if file.is_dir() or (file.exists() and not arguments.force):
             raise InputError(f"{file} exists. Choose another name, or replace a file with --force.")
 
 
 def _verify(store: Store) -> None:
-    covered, count = store.verify(again=True), len(store.manifest.shard_frames)
-    if covered == count:
-        console.say(f"Verified: every shard matches its checksums ({count:,} of {count:,}).")
+    verified = store.verify(again=True)
+    shards = len(store.manifest.shard_frames)
+    if verified == shards:
+        console.say(f"Verified: every shard matches its checksums ({shards:,} of {shards:,}).")
     else:
         console.say(
-            f"{store.folder} has no checksums for {count - covered:,} of its {count:,} shards. The headers, lengths, "
-            "categories and actions are sound, but other damage to those shards cannot be seen."
+            f"{store.folder} has no checksums for {shards - verified:,} of its {shards:,} shards. The headers, "
+            "lengths, categories and actions are sound, but other damage to those shards cannot be seen."
         )
+
+
+def _longest_episode(store: Store) -> int:
+    lengths = [episode.frames for episode in store.manifest.episodes]
+    return lengths.index(max(lengths))
 
 
 def run(arguments: argparse.Namespace) -> None:
     from coach_ext.data import pictures
 
     _check_outputs(arguments)
+    # With --json, nothing but the JSON may reach standard output.
     with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
         store = open_any(arguments.dataset)
         if arguments.verify:
             _verify(store)
         if arguments.video:
-            lengths = [episode.frames for episode in store.manifest.episodes]
-            episode = lengths.index(max(lengths)) if arguments.episode is None else arguments.episode
+            episode = _longest_episode(store) if arguments.episode is None else arguments.episode
             pictures.write_episode_video(store, episode, arguments.video)
             console.say(f"Video of episode {episode}: {arguments.video}")
         if arguments.sheet:
             pictures.write_contact_sheet(store, arguments.sheet)
             console.say(f"Contact sheet: {arguments.sheet}")
+    summary = summarise(store)
     if arguments.json:
-        print(json.dumps(summarise(store), indent=2))
+        print(json.dumps(summary, indent=2))
     else:
-        _print(store, summarise(store))
+        _print_summary(store, summary)
