@@ -2,24 +2,24 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from coach_ext.core import console
 from coach_ext.core.camera import Camera
 from coach_ext.core.driving_spaces import ACTION, POSE
-from coach_ext.core.errors import InputError, MismatchError
+from coach_ext.core.errors import InputError
 from coach_ext.core.files import scratch_folder
 from coach_ext.core.machine import require_disk, size_text
 from coach_ext.core.provenance import Provenance
 from coach_ext.core.spaces import Space
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.core.version import VERSION
+from coach_ext.data import source_changes
 from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras, resized, with_cameras
 from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import Store
@@ -30,16 +30,19 @@ from coach_ext.data.formats.common.recording import (
     FrameSink,
     Importer,
     Options,
+    Part,
     Recording,
     UnusableError,
 )
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.formats.registry import recognise, warn_of_other_formats
-from coach_ext.data.manifest import MANIFEST_NAME, Manifest, Skipped, is_dataset, read_if_there
+from coach_ext.data.manifest import Manifest, Skipped, is_dataset, read_if_there
 from coach_ext.data.skips import Losses, cut_archive
 from coach_ext.data.writer import DatasetWriter, writing_dataset
 
 CONVERTED_FOLDER = Path("datasets", "converted")
+#: Of a recording's name, so many characters go into the name of its dataset in that folder.
+_LONGEST_NAME = 40
 _MOST_WARNINGS = 10
 #: The dataset's size is estimated each time that this further share of the recording is done, and not before.
 _SHARE_BETWEEN_ESTIMATES = 0.01
@@ -49,7 +52,7 @@ _NOTABLE_GROWTH = 1.1
 
 @dataclass(frozen=True)
 class Conversion:
-    """What the user asks for."""
+    """A recording that the user asks to have converted, and how."""
 
     source: Path
     options: Options = dataclasses.field(default_factory=Options)
@@ -61,128 +64,41 @@ class Conversion:
     #: Whether the dataset may be finished although much of the recording cannot be read.
     allow_skips: bool = False
 
-    def command(self, target: Path, **options: Any) -> str:
+    def command(self, target: Path, **options: object) -> str:
         """Return the `coach convert` command for this conversion. `options` replace the values of its flags."""
-        flags: dict[str, Any] = dataclasses.asdict(self.options)
-        flags |= {"vehicle": str(self.vehicle), "resize": "x".join(map(str, self.size))}
-        flags |= {"compress": self.compress, "allow_skips": self.allow_skips}
-        flags |= options
-        flags["columns"] = ",".join(f"{role}={column}" for role, column in (flags["columns"] or {}).items())
-        cameras = [("camera", f"{name}:{text}") for name, text in camera_texts(self.cameras).items()]
+        flags: dict[str, Any] = {
+            **dataclasses.asdict(self.options),
+            "vehicle": str(self.vehicle),
+            "resize": "x".join(map(str, self.size)),
+            "compress": self.compress,
+            "allow_skips": self.allow_skips,
+            **options,
+        }
+        columns = flags["columns"] or {}
+        flags["columns"] = ",".join(f"{role}={column}" for role, column in columns.items())
+
         words = ["coach", "convert", str(self.source), "-o", str(target)]
-        for name, value in [*flags.items(), *cameras]:
-            flag = f"--{name.replace('_', '-')}"
-            text = str(value).removesuffix(".0")
-            if value is True:
-                words.append(flag)
-            elif value:
-                words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+        for name, value in flags.items():
+            words += _flag_words(name, value)
+        for name, text in camera_texts(self.cameras).items():
+            words += _flag_words("camera", f"{name}:{text}")
         return shlex.join(words)
 
 
-def _revision(source: Path, options: Options) -> str:
-    """Changes when a file that the conversion would read does."""
-    files: Any = [source]
-    if not archives.is_archive(source):
-        importer, found = recognise(source, tree := Tree.of(source))
-        files = importer.inputs(tree, found, options)
-    digest = hashlib.sha256(ascii(source.resolve()).encode())
-    for file in files:
-        with contextlib.suppress(OSError, ValueError):  # A file that is missing counts by its absence.
-            status = file.stat()
-            digest.update(ascii((file.name, status.st_size, status.st_mtime_ns)).encode())
-    return digest.hexdigest()[:10]
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
-def _read(source: Path, tree: Tree, options: Options) -> tuple[Importer, Recording]:
-    importer, found = recognise(source, tree)
-    _check_options(importer, options)
-    warn_of_other_formats(tree, importer)
-    try:
-        return importer, importer.read(tree, found, options)
-    except UnusableError as error:
-        raise InputError(
-            f"{found[0]} cannot be read as {importer.name} ({error}). Download or save it again."
-        ) from None
-
-
-def _check_options(importer: Importer, options: Options) -> None:
-    for name, value in vars(options).items():
-        if value is not None and name not in importer.options:
-            raise InputError(f"--{name.replace('_', '-')} has no use for the format {importer.name}. Leave it out.")
-
-
-@contextlib.contextmanager
-def _opened(job: Conversion, target: Path) -> Iterator[tuple[Importer, Recording, list[Skipped]]]:
-    """Yield the format, the recording, and what was left out in unpacking it."""
-    source, options = job.source, job.options
-    if not archives.is_archive(source):
-        yield *_read(source, Tree.of(source), options), []
-    elif corl2017.fills_archive(source):
-        _check_options(corl2017.IMPORTER, options)
-        yield corl2017.IMPORTER, corl2017.read_archive(source, options), []
-    else:
-        with scratch_folder(target, "unpacked") as folder:
-            skipped, damage = archives.unpack(source, folder)
-            if damage:
-                skipped.append(_accept_cut(job, damage))
-            try:
-                yield *_read(source, Tree.of(folder, unpacked=True), options), skipped
-            except InputError as error:
-                also = f" Also, {skipped[-1].file}: {skipped[-1].reason}." if skipped else ""
-                error.args = (str(error).replace(str(folder), str(source)) + also,)
-                raise
-
-
-def _accept_cut(job: Conversion, damage: archives.DamagedArchiveError) -> Skipped:
-    if not job.allow_skips:
-        raise cut_archive(job.source, damage.reason)
-    return Skipped(job.source.name, damage.reason)
-
-
-def _require_source(source: Path) -> None:
-    if not source.exists():
-        raise InputError(f"{source} does not exist. Give the recording's folder or archive.")
-
-
-def _described(job: Conversion, name: str, recording: Recording) -> tuple[dict[str, Space], dict[str, Any]]:
-    """The dataset's fields and source. Prints what was assumed."""
-    cameras, vehicle = {**recording.cameras, **job.cameras}, str(recording.vehicle | job.vehicle)
-    fields, texts = resized(with_cameras(recording.fields, cameras), job.size), camera_texts(cameras)
-    notes = [*recording.notes, *(f"{field} is {text}" for field, text in texts.items())]
-    if vehicle:
-        notes.append(f"the vehicle is {vehicle}")
-    has_rate = (recording.vehicle | job.vehicle).fps or recording.fps or POSE in fields
-    if "steer" in fields[ACTION].names and not has_rate:
-        notes.append('its frame rate is unknown, and can be given as in --vehicle "fps=20"')
-    assumptions = f": {'; '.join(notes)}" if notes else ""
-    console.say(f"Reading {job.source} as {name}{assumptions}.")
-    description = {"format": name, "simulator": recording.simulator or name, "path": str(job.source.resolve())}
-    optional = dataclasses.asdict(job.options) | {"camera": texts, "vehicle": vehicle, "resize": list(job.size)}
-    optional |= {"labels": list(recording.labels), "fps": recording.fps}
-    if job.size:
-        optional["recorded_sizes"] = {
-            field: space.shape[:2] for field, space in recording.fields.items() if space.shape != fields[field].shape
-        }
-    return fields, description | {key: value for key, value in optional.items() if value}
-
-
-def _convert(job: Conversion, target: Path) -> Manifest:
-    if is_dataset(source := job.source):
-        raise InputError(f"{source} is a dataset already. Train on it with --dataset, or export it with --to.")
-    with _opened(job, target) as (importer, recording, skipped):
-        fields, description = _described(job, importer.name, recording)
-        if importer is corl2017.IMPORTER:  # Its parts are whole files, so a recording that has grown can be continued.
-            _require_unchanged_files(job, target, recording)
-        else:
-            description["revision"] = _revision(source, job.options)
-            _require_revision(job, target, description)
-        with writing_dataset(target, fields, description, Compression() if job.compress else None) as writer:
-            if writer.manifest.parts:
-                console.say(f"Resuming: {writer.frames:,} frames are already converted.")
-            writer.manifest.skipped += skipped
-            _convert_parts(job, target, recording, writer)
-    return writer.manifest
+def _flag_words(name: str, value: object) -> list[str]:
+    """Return the words of a command line that give an option this value."""
+    if not value:
+        return []
+    if value is True:
+        return [_flag(name)]
+    text = str(value).removesuffix(".0")
+    if text.startswith("-"):  # As a word of its own, it would be taken for a flag.
+        return [f"{_flag(name)}={text}"]
+    return [_flag(name), text]
 
 
 def convert_recording(job: Conversion, target: Path) -> Manifest:
@@ -194,48 +110,168 @@ def convert_recording(job: Conversion, target: Path) -> Manifest:
         raise InputError(f"{error} This command would work:\n{job.command(target, **error.options)}") from None
 
 
-def _begun_from(job: Conversion, target: Path) -> Manifest | None:
-    """Return the manifest of what `target` holds of this very source, if it holds anything of it."""
-    begun = read_if_there(target) if is_dataset(target) else None
-    return begun if begun and begun.parts and begun.source.get("path") == str(job.source.resolve()) else None
+def open_converted(path: Path, camera: CameraOption = None, vehicle: str | None = None) -> Store:
+    """Open a recording as a dataset. It is converted once for as long as its files and these declarations stay."""
+    _require_source(path)
+    job = Conversion(path, cameras=declared_cameras(camera), vehicle=Vehicle.parse(vehicle), compress=True)
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:_LONGEST_NAME]
+    facts = {
+        "release": VERSION,  # A later one may read more from the same files.
+        "revision": source_changes.revision(path, job.options),
+        "camera": camera_texts(job.cameras),
+        "vehicle": str(job.vehicle),
+    }
+    target = CONVERTED_FOLDER / f"{name}-{Provenance(facts).digest}"
+    begun = read_if_there(target)
+    if not begun or not begun.complete:
+        try:
+            report(target, _convert(job, target))
+        except FlagNeededError as error:
+            command = job.command(CONVERTED_FOLDER.with_name(name), **error.options)
+            raise InputError(
+                f"{error} That is a flag of `coach convert`, so convert the recording first:\n{command}"
+            ) from None
+    return Store(target)
 
 
-def _changed(job: Conversion, target: Path, what: str) -> MismatchError:
-    return MismatchError(
-        f"{job.source} has changed since {target} was made from it ({what}). Delete that, or choose another folder."
-    )
+def _require_source(source: Path) -> None:
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Give the recording's folder or archive.")
 
 
-def _require_revision(job: Conversion, target: Path, description: dict[str, Any]) -> None:
-    begun = _begun_from(job, target)
-    differences = Provenance(description).differences(Provenance(begun.source)) if begun else []
-    if [difference.path for difference in differences] == ["revision"]:
-        raise _changed(job, target, "its files have other sizes or times")
+def _convert(job: Conversion, target: Path) -> Manifest:
+    """Convert as `convert_recording` does, but leave a FlagNeededError for the caller to word."""
+    if is_dataset(job.source):
+        raise InputError(f"{job.source} is a dataset already. Train on it with --dataset, or export it with --to.")
+    with _opened(job, target) as (importer, recording, skipped):
+        fields = resized(with_cameras(recording.fields, _cameras(job, recording)), job.size)
+        _announce(job, importer.name, recording, fields)
+        description = _description(job, importer.name, recording, fields)
+        if importer is corl2017.IMPORTER:  # Its parts are whole files, so a recording that has grown can be continued.
+            source_changes.require_unchanged_files(job.source, target, recording)
+        else:
+            description["revision"] = source_changes.revision(job.source, job.options)
+            source_changes.require_same_revision(job.source, target, description)
+        compression = Compression() if job.compress else None
+        with writing_dataset(target, fields, description, compression) as writer:
+            if writer.manifest.parts:
+                console.say(f"Resuming: {writer.frames:,} frames are already converted.")
+            writer.manifest.skipped += skipped
+            _convert_parts(job, target, recording, writer)
+    return writer.manifest
 
 
-def _require_unchanged_files(job: Conversion, target: Path, recording: Recording) -> None:
-    """Read the files that are converted already, before anything is added, and refuse if one differs or is gone."""
-    begun = _begun_from(job, target)
-    if not begun:
-        return
-    unseen = set(begun.parts)
-    with (
-        console.progress("Checking what is converted", len(unseen)) as update,
-        contextlib.suppress(archives.DamagedArchiveError, UnusableError),  # What lies beyond that stays unseen.
-    ):
-        for part in recording.parts:
-            if part.name in unseen:
-                known = begun.part_checksums.get(part.name)
-                if part.size_bytes != begun.parts[part.name] or (known is not None and known != part.checksum()):
-                    raise _changed(job, target, f"{part.name} differs")
-                unseen.remove(part.name)
-                update(len(begun.parts) - len(unseen))
-            if not unseen:
-                return
-    raise _changed(job, target, f"{min(unseen)} is missing or cannot be read")
+class _Opened(NamedTuple):
+    importer: Importer
+    recording: Recording
+    #: What was left out in unpacking it.
+    skipped: list[Skipped]
+
+
+@contextlib.contextmanager
+def _opened(job: Conversion, target: Path) -> Iterator[_Opened]:
+    """Yield the job's recording. An archive is unpacked beside `target`, unless it holds only CoRL2017's files."""
+    if not archives.is_archive(job.source):
+        importer, recording = _read(job, Tree.of(job.source))
+        yield _Opened(importer, recording, skipped=[])
+    elif corl2017.fills_archive(job.source):
+        _check_options(corl2017.IMPORTER, job.options)
+        recording = corl2017.read_archive(job.source, job.options)
+        yield _Opened(corl2017.IMPORTER, recording, skipped=[])
+    else:
+        with _unpacked(job, target) as opened:
+            yield opened
+
+
+@contextlib.contextmanager
+def _unpacked(job: Conversion, target: Path) -> Iterator[_Opened]:
+    """Yield the recording in an archive. An InputError in the block names the archive, and not the scratch folder."""
+    with scratch_folder(target, "unpacked") as folder:
+        skipped, damage = archives.unpack(job.source, folder)
+        if damage:
+            skipped.append(_accept_cut(job, damage))
+        try:
+            importer, recording = _read(job, Tree.of(folder, unpacked=True))
+            yield _Opened(importer, recording, skipped)
+        except InputError as error:
+            message = str(error).replace(str(folder), str(job.source))
+            if skipped:
+                message += f" Also, {skipped[-1].file}: {skipped[-1].reason}."
+            error.args = (message,)
+            raise
+
+
+def _accept_cut(job: Conversion, damage: archives.DamagedArchiveError) -> Skipped:
+    """Return the entry for the unreadable rest of an archive. Raises FlagNeededError unless the job allows skips."""
+    if not job.allow_skips:
+        raise cut_archive(job.source, damage.reason)
+    return Skipped(job.source.name, damage.reason)
+
+
+def _read(job: Conversion, tree: Tree) -> tuple[Importer, Recording]:
+    importer, paths = recognise(job.source, tree)
+    _check_options(importer, job.options)
+    warn_of_other_formats(tree, importer)
+    try:
+        return importer, importer.read(tree, paths, job.options)
+    except UnusableError as error:
+        raise InputError(
+            f"{paths[0]} cannot be read as {importer.name} ({error}). Download or save it again."
+        ) from None
+
+
+def _check_options(importer: Importer, options: Options) -> None:
+    for name, value in vars(options).items():
+        if value is not None and name not in importer.options:
+            raise InputError(f"{_flag(name)} has no use for the format {importer.name}. Leave it out.")
+
+
+def _cameras(job: Conversion, recording: Recording) -> dict[str, Camera | None]:
+    """Return the cameras that the format tells of and those that the user declares, which take precedence."""
+    return {**recording.cameras, **job.cameras}
+
+
+def _announce(job: Conversion, format_name: str, recording: Recording, fields: Mapping[str, Space]) -> None:
+    """Print which format the recording is read as, and what is assumed of it."""
+    notes = list(recording.notes)
+    for name, text in camera_texts(_cameras(job, recording)).items():
+        notes.append(f"{name} is {text}")
+    vehicle = recording.vehicle | job.vehicle
+    if str(vehicle):
+        notes.append(f"the vehicle is {vehicle}")
+    has_rate = vehicle.fps or recording.fps or POSE in fields
+    if "steer" in fields[ACTION].names and not has_rate:
+        notes.append('its frame rate is unknown, and can be given as in --vehicle "fps=20"')
+    assumptions = f": {'; '.join(notes)}" if notes else ""
+    console.say(f"Reading {job.source} as {format_name}{assumptions}.")
+
+
+def _description(
+    job: Conversion, format_name: str, recording: Recording, fields: Mapping[str, Space]
+) -> dict[str, object]:
+    """Return the `source` of the dataset's manifest. Settings that are empty are left out of it."""
+    description: dict[str, object] = {
+        "format": format_name,
+        "simulator": recording.simulator or format_name,
+        "path": str(job.source.resolve()),
+    }
+    settings: dict[str, object] = {
+        **dataclasses.asdict(job.options),
+        "camera": camera_texts(_cameras(job, recording)),
+        "vehicle": str(recording.vehicle | job.vehicle),
+        "resize": list(job.size),
+        "labels": list(recording.labels),
+        "fps": recording.fps,
+    }
+    if job.size:
+        settings["recorded_sizes"] = {
+            name: space.shape[:2] for name, space in recording.fields.items() if space.shape != fields[name].shape
+        }
+    return description | {name: value for name, value in settings.items() if value}
 
 
 def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: DatasetWriter) -> None:
+    """Store the parts that the dataset lacks, and skip the unusable ones. Raises InputError if too little is left."""
     manifest = writer.manifest
     sink = FrameSink(writer, recording.fields, bool(job.size))
     forecast = _DiskForecast(writer, target)
@@ -244,12 +280,7 @@ def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: 
         try:
             for part in recording.parts:
                 if part.name not in manifest.parts:
-                    try:
-                        with writer.part(part.name, part.size_bytes, part.checksum()):
-                            part.write(sink)
-                    except UnusableError as error:
-                        writer.skip(part.name, str(error))
-                        losses.parts += error.lost_parts
+                    losses.parts += _store_or_skip(part, writer, sink)
                     forecast.update(part.progress)
                 update(part.progress)
         except archives.DamagedArchiveError as error:
@@ -260,6 +291,17 @@ def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: 
         raise InputError(f"{job.source} has no usable frame ({cause}). Check the recording.")
     if not job.allow_skips:
         losses.require_few(manifest, job.source)
+
+
+def _store_or_skip(part: Part, writer: DatasetWriter, sink: FrameSink) -> float:
+    """Store a part, or list it as skipped. Return how many of the recording's usual parts are lost by it."""
+    try:
+        with writer.part(part.name, part.size_bytes, part.checksum()):
+            part.write(sink)
+    except UnusableError as error:
+        writer.skip(part.name, str(error))
+        return error.lost_parts
+    return 0
 
 
 class _DiskForecast:
@@ -286,6 +328,7 @@ class _DiskForecast:
 
 
 def report(folder: Path, manifest: Manifest) -> None:
+    """Print what a conversion has skipped, and what the dataset holds."""
     _warn_of(manifest.skipped, folder)
     console.say(f"{folder} holds {manifest.size_in_words}. Skipped, whole or in part: {len(manifest.skipped):,}.")
 
@@ -295,23 +338,3 @@ def _warn_of(skipped: Sequence[Skipped], folder: Path) -> None:
         console.warn(f"skipped {entry.file}: {entry.reason}")
     if len(skipped) > _MOST_WARNINGS:
         console.warn(f"{len(skipped) - _MOST_WARNINGS:,} more were skipped. `coach inspect {folder} --json` lists all.")
-
-
-def open_converted(path: Path, camera: CameraOption = None, vehicle: str | None = None) -> Store:
-    """A recording, which is converted once for as long as its files and these declarations stay the same."""
-    _require_source(path)
-    job = Conversion(path, Options(), declared_cameras(camera), Vehicle.parse(vehicle), compress=True)
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", path.resolve().name)[:40]
-    # With the release, since a later one may read more from the same files.
-    facts = {"release": VERSION, "revision": _revision(path, job.options)}
-    provenance = Provenance(facts) | {"camera": camera_texts(job.cameras), "vehicle": str(job.vehicle)}
-    target = CONVERTED_FOLDER / f"{name}-{provenance.digest}"
-    try:
-        if not ((target / MANIFEST_NAME).exists() and Manifest.read(target).complete):
-            report(target, _convert(job, target))
-    except FlagNeededError as error:
-        command = job.command(CONVERTED_FOLDER.with_name(name), **error.options)
-        raise InputError(
-            f"{error} That is a flag of `coach convert`, so convert the recording first:\n{command}"
-        ) from None
-    return Store(target)

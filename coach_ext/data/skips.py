@@ -21,7 +21,8 @@ class Losses:
     def require_few(self, manifest: Manifest, source: object) -> None:
         """Raise FlagNeededError if too large a share of the recording's frames was skipped."""
         kept = sum(manifest.shard_frames)
-        lost = sum(entry.frames for entry in manifest.skipped) + self.parts * kept / len(manifest.parts)
+        in_lost_parts = self.parts * kept / len(manifest.parts)
+        lost = sum(entry.frames for entry in manifest.skipped) + in_lost_parts
         share = lost / (lost + kept)
         if share <= _TOLERATED_SHARE or (lost <= _TOLERATED_FRAMES and lost <= kept):
             return

@@ -30,13 +30,15 @@ _FOLDER_FORMATS = (
 #: These come last, since a project's folder holds such files for other purposes too.
 _FILE_FORMATS = (robomimic, corl2017, imitation_npz, plain_arrays, rllib_parquet, rllib_json, coach_pickle)
 IMPORTERS: list[Importer] = [module.IMPORTER for module in (*_FOLDER_FORMATS, *_FILE_FORMATS)]
+_LONGEST_LIST_OF_NAMES = 300
 
 
 def recognise(source: Path, tree: Tree) -> tuple[Importer, list[Path]]:
-    """The first importer that finds anything, and what it finds."""
+    """Return the first importer that finds anything in the tree, and what it finds. Raises InputError if none does."""
     for importer in IMPORTERS:
-        if found := importer.find(tree):
-            return importer, found
+        paths = importer.find(tree)
+        if paths:
+            return importer, paths
     known = ", ".join(importer.name for importer in IMPORTERS)
     raise InputError(
         f"{source} holds no recording in a known format. {_hint(source, tree)}"
@@ -45,30 +47,50 @@ def recognise(source: Path, tree: Tree) -> tuple[Importer, list[Path]]:
 
 
 def warn_of_other_formats(tree: Tree, chosen: Importer) -> None:
-    for other in IMPORTERS[IMPORTERS.index(chosen) + 1 : len(_FOLDER_FORMATS)]:
+    """Warn of each of _FOLDER_FORMATS that the tree holds too. Those before the chosen one have found nothing."""
+    later_folder_formats = IMPORTERS[IMPORTERS.index(chosen) + 1 : len(_FOLDER_FORMATS)]
+    for other in later_folder_formats:
         with contextlib.suppress(InputError):
-            for path in other.find(tree)[:1]:
-                console.warn(
-                    f"{tree.name_of(path)} is in another format ({other.name}), and is left out. Convert it by itself."
-                )
+            paths = other.find(tree)
+            if paths:
+                name = tree.name_of(paths[0])
+                console.warn(f"{name} is in another format ({other.name}), and is left out. Convert it by itself.")
 
 
 def _hint(source: Path, tree: Tree) -> str:
-    """What the likeliest file holds instead. Raises InputError if it cannot be read."""
+    """Return a sentence and a space that say what the likeliest file holds instead of a recording, or "".
+
+    Raises InputError if that file cannot be read or is empty.
+    """
     readers = {hdf5.FILE_NAME: hdf5.top_names, npz.FILE_NAME: npz.array_names, parquet.FILE_NAME: parquet.column_names}
     for pattern, names_in in readers.items():
-        for path in tree.named(pattern)[:1]:
-            if not (names := sorted(map(str, names_in(path) or ()))):
-                cause = f"{tree.name_of(path)} is empty, cut off or damaged"
-                raise InputError(f"{source} has no usable frame ({cause}). Download or save it again.")
-            if lerobot.EPISODE in names:
-                return f"{tree.name_of(path)} is a part of a LeRobot dataset, whose folder has meta/info.json. "
-            return f"{tree.name_of(path)} has {', '.join(names)[:300]}, which is none of their layouts. "
-    for path in filter(Path.is_file, tree.named(r".*\.(csv|tsv)")[:1]):
-        lines = text_tables.first_lines(path).strip().splitlines()
-        if len(lines) < 2:
-            cause = "has no rows below its header" if lines else "is empty"
-            raise InputError(f"{source} has no usable frame ({tree.name_of(path)} {cause}). Record or save it again.")
-    if packed := [path for path in tree.named(r".*\.(tar|gz|tgz|xz|bz2|zip)") if archives.is_archive(path)]:
+        paths = tree.named(pattern)
+        if paths:
+            names = sorted(map(str, names_in(paths[0]) or ()))
+            return _hint_from_names(source, tree.name_of(paths[0]), names)
+
+    tables = tree.named(r".*\.(csv|tsv)")
+    if tables and tables[0].is_file():
+        _require_rows(source, tree, tables[0])
+    packed = [path for path in tree.named(r".*\.(tar|gz|tgz|xz|bz2|zip)") if archives.is_archive(path)]
+    if packed:
         return f"It holds archives, such as {tree.name_of(packed[0])}: unpack them, or give one. "
     return ""
+
+
+def _hint_from_names(source: Path, file: str, names: list[str]) -> str:
+    """Return the hint for a file whose arrays or columns have these names."""
+    if not names:
+        raise InputError(
+            f"{source} has no usable frame ({file} is empty, cut off or damaged). Download or save it again."
+        )
+    if lerobot.EPISODE in names:
+        return f"{file} is a part of a LeRobot dataset, whose folder has meta/info.json. "
+    return f"{file} has {', '.join(names)[:_LONGEST_LIST_OF_NAMES]}, which is none of their layouts. "
+
+
+def _require_rows(source: Path, tree: Tree, table: Path) -> None:
+    lines = text_tables.first_lines(table).strip().splitlines()
+    if len(lines) < 2:
+        cause = "has no rows below its header" if lines else "is empty"
+        raise InputError(f"{source} has no usable frame ({tree.name_of(table)} {cause}). Record or save it again.")

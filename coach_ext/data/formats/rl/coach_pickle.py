@@ -1,7 +1,7 @@
 """Reads the replay buffers that Coach pickled, from before release 0.10 to 1.0.1."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.errors import InputError
 from coach_ext.core.machine import memory_bytes
+from coach_ext.core.spaces import Space
 from coach_ext.data import transitions
 from coach_ext.data.formats.carla import corl2017
 from coach_ext.data.formats.common import inert_pickle
@@ -47,89 +48,124 @@ def _find(tree: Tree) -> list[Path]:
     return tree.named(r".*\.(p|pkl|pickle)")
 
 
-def _field(record: Record, name: str) -> Any:
+def _attribute(record: Record, name: str) -> Any:
+    """Return an attribute of a pickled object, which some releases keep with a leading underscore, or None."""
     return record.state.get(f"_{name}", record.state.get(name))
 
 
+def _is_game_over(transition: Record) -> bool:
+    return bool(as_array(_attribute(transition, "game_over") or False))
+
+
 def _episodes(root: Any) -> Iterator[list[Record]]:
+    """Yield the transitions of each episode. `root` is a memory, or a list or a deque of episodes or transitions."""
     if isinstance(root, Record):
-        root = _field(root, "buffer") or _field(root, "transitions")
+        root = _attribute(root, "buffer") or _attribute(root, "transitions")
+    records = root.items if isinstance(root, Record) else root
     episode: list[Record] = []
-    for item in root.items if isinstance(root, Record) else root:
-        episode += _field(item, "transitions") if item.name == "Episode" else [item]
-        if episode and (item.name == "Episode" or as_array(_field(item, "game_over") or False)):
+    for record in records:
+        if record.name == "Episode":
+            episode += _attribute(record, "transitions")
+            has_ended = True
+        else:
+            episode.append(record)
+            has_ended = _is_game_over(record)
+        if episode and has_ended:
             yield episode
             episode = []
     if episode:
         yield episode
 
 
-def _observation(value: Any) -> np.ndarray:
-    if isinstance(value, Record) and value.name == "LazyStack":
-        history = value.state["history"]
-        frames = (history.items or history.arguments[0]) if isinstance(history, Record) else history
-        return np.stack([as_array(frame) for frame in frames], value.state["axis"])
-    return as_array(value)
+def _observation(value: object) -> np.ndarray:
+    """Return a pickled observation as an array. Coach keeps a stack as its frames and the axis to join them on."""
+    if not isinstance(value, Record) or value.name != "LazyStack":
+        return as_array(value)
+    frames = value.state["history"]
+    if isinstance(frames, Record):  # A deque is pickled with its items appended, or as its first argument.
+        frames = frames.items or frames.arguments[0]
+    return np.stack([as_array(frame) for frame in frames], value.state["axis"])
 
 
-def _columns(episode: list[Record], texts: set[str]) -> dict[str, list[Any]]:
-    """The names of observations that are text go into `texts`."""
-    columns: dict[str, list[Any]] = {}
-    for step in episode:
-        state = _field(step, "state")
-        state = dict(state.items) if isinstance(state, Record) and state.name == "OrderedDict" else state
-        seen = transitions.flattened(state)
-        texts.update(name for name, value in seen.items() if isinstance(value, str))
-        values: dict[str, Any] = {name: _observation(value) for name, value in seen.items() if name not in texts}
-        values[driving.ACTION] = as_array(_field(step, "action"))[()]
-        values[transitions.REWARD] = as_array(_field(step, "reward") or 0.0)
-        values[transitions.TERMINATED] = bool(as_array(_field(step, "game_over") or False))
-        for name, value in values.items():
+def _frame(transition: Record, texts: set[str]) -> dict[str, object]:
+    """Return a transition's values by field. Observations that are text are left out, and named in `texts`."""
+    state = _attribute(transition, "state")
+    if isinstance(state, Record) and state.name == "OrderedDict":
+        state = dict(state.items)
+    observations = transitions.flattened(state)
+    texts.update(name for name, value in observations.items() if isinstance(value, str))
+    frame: dict[str, object] = {name: _observation(value) for name, value in observations.items() if name not in texts}
+    frame[driving.ACTION] = as_array(_attribute(transition, "action"))[()]
+    frame[transitions.REWARD] = as_array(_attribute(transition, "reward") or 0.0)
+    frame[transitions.TERMINATED] = _is_game_over(transition)
+    return frame
+
+
+def _columns(episode: list[Record], texts: set[str]) -> dict[str, list[object]]:
+    columns: dict[str, list[object]] = {}
+    for transition in episode:
+        for name, value in _frame(transition, texts).items():
             columns.setdefault(name, []).append(value)
     return columns
 
 
 def _load(tree: Tree, path: Path, texts: set[str]) -> list[Trajectory]:
+    """Return the episodes of one file, or its flaw. The names of observations that are text go into `texts`."""
     name = tree.name_of(path)
     try:
         with path.open("rb") as file:
             root = inert_pickle.load(file, _ALLOWED)
         return [
-            Trajectory(f"{name}, episode {number}", _columns(steps, texts))
-            for number, steps in enumerate(_episodes(root))
+            Trajectory(f"{name}, episode {number}", _columns(episode, texts))
+            for number, episode in enumerate(_episodes(root))
         ]
     except UnusableError as error:
-        return [Trajectory(name, {}, str(error))]
+        return [Trajectory(name, {}, flaw=str(error))]
     except inert_pickle.GARBLED:
-        return [Trajectory(name, {}, "it does not hold Coach's transitions")]
+        return [Trajectory(name, {}, flaw="it does not hold Coach's transitions")]
 
 
-def _is_driving(columns: Any) -> bool:
-    needed = {driving.MEASUREMENTS, driving.COMMAND}
+def _is_drive(columns: Mapping[str, Sequence[np.ndarray]]) -> bool:
     return (
-        needed <= columns.keys()
+        driving.MEASUREMENTS in columns
+        and driving.COMMAND in columns
         and any(key in columns for key in _CAMERA_KEYS)
         and columns[driving.ACTION][0].shape == (3,)
     )
 
 
-def _driving(trajectory: Trajectory, speed_factor: float) -> Iterator[Trajectory]:
-    """In our fields. Frames with an unknown command are left out, and split the episode."""
-    if trajectory.flaw or not _is_driving(columns := trajectory.columns):
+def _drives(trajectory: Trajectory, speed_factor: float) -> Iterator[Trajectory]:
+    """Yield an episode with our driving fields. Frames with an unknown command are left out, and split it."""
+    columns = trajectory.columns
+    if trajectory.flaw or not _is_drive(columns):
         yield trajectory._replace(flaw=trajectory.flaw or "it is not a drive, as the others are")
         return
     commands = [_COMMANDS.get(code.item()) if code.size == 1 else None for code in columns[driving.COMMAND]]
-    camera, first = next(key for key in _CAMERA_KEYS if key in columns), 0
-    for known, group in itertools.groupby(commands, lambda command: command is not None):
-        rows = slice(first, first := first + len(list(group)))
-        name = f"{trajectory.name}, from frame {rows.start}"
-        part = {
+    speeds = [measurements.ravel()[:1] * speed_factor for measurements in columns[driving.MEASUREMENTS]]
+    camera = next(key for key in _CAMERA_KEYS if key in columns)
+    first = 0
+    for is_known, run in itertools.groupby(commands, lambda command: command is not None):
+        length = len(list(run))
+        rows = slice(first, first + length)
+        drive = {
             driving.CAMERA: columns[camera][rows],
-            driving.MEASUREMENTS: [values.ravel()[:1] * speed_factor for values in columns[driving.MEASUREMENTS][rows]],
+            driving.MEASUREMENTS: speeds[rows],
             driving.COMMAND: commands[rows],
             driving.ACTION: columns[driving.ACTION][rows],
         }
-        yield Trajectory(name, part, None if known else f"{rows.stop - rows.start} frames have an unknown command code")
+        flaw = None if is_known else f"{length} frames have an unknown command code"
+        yield Trajectory(f"{trajectory.name}, from frame {first}", drive, flaw=flaw)
+        first += length
+
+
+def _driving_fields(path: Path, pickled_fields: Mapping[str, Space]) -> dict[str, Space]:
+    """Return the CoRL2017 dataset's fields. Pictures of another size than its own get an unknown camera."""
+    camera = next(pickled_fields[key] for key in _CAMERA_KEYS if key in pickled_fields)
+    if camera.kind != "image":
+        raise InputError(f"{path} has pictures of {camera}, where bytes are needed. Record it with uint8 images.")
+    if camera.shape == corl2017.FIELDS[driving.CAMERA].shape:
+        return corl2017.FIELDS
+    return corl2017.FIELDS | {driving.CAMERA: driving.foreign_camera_space(*camera.shape)}
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
@@ -138,25 +174,23 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
             f"{paths[0]} is too large: pickles are read whole, so the limit is half of this machine's memory. "
             "Convert the recording that it was made from, or use a larger machine."
         )
-    texts, source = set[str](), tree.root if len(paths) > 1 else paths[0]
+    source = tree.root if len(paths) > 1 else paths[0]
+    texts: set[str] = set()
     trajectories = [trajectory for path in paths for trajectory in _load(tree, path, texts)]
-    fields = (recording := recording_of(lambda: trajectories, source, left_out_note(sorted(texts), "texts"))).fields
-    columns = next(item.columns for item in trajectories if not item.flaw)
-    if not _is_driving(columns):
+    recording = recording_of(lambda: trajectories, source, left_out_note(sorted(texts), "texts"))
+    first_columns = next(trajectory.columns for trajectory in trajectories if not trajectory.flaw)
+    if not _is_drive(first_columns):
         if options.speed_unit:
             raise InputError(f"{paths[0]} is not a drive, so --speed-unit has no use. Leave it out.")
         return recording
+
     # With speed as its only measurement it came from Coach's converter, which left it in km/h.
-    factor, note = options.speed_factor("km/h" if columns[driving.MEASUREMENTS][0].size == 1 else "m/s")
-    camera = next(fields[key] for key in _CAMERA_KEYS if key in fields)
-    if camera.kind != "image":
-        raise InputError(f"{paths[0]} has pictures of {camera}, where bytes are needed. Record it with uint8 images.")
-    if camera.shape == corl2017.FIELDS[driving.CAMERA].shape:
-        fields = corl2017.FIELDS
-    else:
-        fields = corl2017.FIELDS | {driving.CAMERA: driving.foreign_camera_space(*camera.shape)}
-    drives = [drive for trajectory in trajectories for drive in _driving(trajectory, factor)]
-    return Recording(fields, recording_of(lambda: drives, source).parts, [note], "carla08")
+    has_only_speed = first_columns[driving.MEASUREMENTS][0].size == 1
+    speed_factor, note = options.speed_factor("km/h" if has_only_speed else "m/s")
+    fields = _driving_fields(paths[0], recording.fields)
+    drives = [drive for trajectory in trajectories for drive in _drives(trajectory, speed_factor)]
+    parts = recording_of(lambda: drives, source).parts
+    return Recording(fields, parts, notes=[note], simulator="carla08")
 
 
-IMPORTER = Importer("Coach pickle", _find, _read, {"speed_unit"})
+IMPORTER = Importer("Coach pickle", _find, _read, options={"speed_unit"})

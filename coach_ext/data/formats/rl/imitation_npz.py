@@ -14,33 +14,43 @@ from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED
 
 _NEEDED = {"obs", "acts", "indices", "terminal"}
+#: By field, its array, which has one row for each step. The rewards may be absent.
+_STEP_ARRAYS = {ACTION: "acts", REWARD: "rews"}
 
 
 def _find(tree: Tree) -> list[Path]:
-    """All .npz files if one has the layout, so that the damaged ones are counted."""
+    """Return all .npz files if one has the layout, so that the damaged ones are counted."""
     paths = tree.named(npz.FILE_NAME)
     return paths if any(npz.array_names(path) >= _NEEDED for path in paths) else []
 
 
 def _episodes(path: Path, notes: list[str]) -> Iterator[Trajectory]:
-    with npz.opened(path) as found:
-        arrays = {name: found[name] for name in found.keys() & {*_NEEDED, "rews"} if holds_numbers(found[name])}
-        if lacking := _NEEDED - arrays.keys():
+    """Yield the episodes of one file, and add to `notes` what is left out of it."""
+    with npz.opened(path) as all_arrays:
+        wanted = all_arrays.keys() & {*_NEEDED, *_STEP_ARRAYS.values()}
+        arrays = {name: all_arrays[name] for name in wanted if holds_numbers(all_arrays[name])}
+        lacking = _NEEDED - arrays.keys()
+        if lacking:
             raise UnusableError(f"it has no array of numbers called {min(lacking)}, and pickled objects are not read")
-        notes += left_out_note(sorted(found.keys() - arrays.keys()), "arrays")
-        ends, terminal = [0, *arrays["indices"][:].ravel().astype(int), len(arrays["acts"])], arrays["terminal"][:]
-        if min(np.diff(ends)) < 0 or {len(terminal), len(arrays["obs"]) - ends[-1]} != {len(ends) - 1}:
+        notes += left_out_note(sorted(all_arrays.keys() - arrays.keys()), "arrays")
+
+        steps = len(arrays["acts"])
+        starts = [0, *arrays["indices"][:].ravel().astype(int), steps]
+        episode_count = len(starts) - 1
+        is_terminal = arrays["terminal"][:]
+        # Each episode has one observation more than actions.
+        lengths_fit = len(is_terminal) == episode_count and len(arrays["obs"]) == steps + episode_count
+        if min(np.diff(starts)) < 0 or not lengths_fit:
             raise UnusableError("its indices do not fit the lengths of its arrays")
-        for number, (start, end) in enumerate(itertools.pairwise(ends)):
-            # Each episode has one observation more than actions.
+
+        for number, (start, end) in enumerate(itertools.pairwise(starts)):
             columns = {OBSERVATION: Rows(arrays["obs"], range(start + number, end + number))}
-            columns |= {
-                key: Rows(arrays[name], range(start, end))
-                for key, name in ((ACTION, "acts"), (REWARD, "rews"))
-                if name in arrays
-            }
-            ended = (np.arange(start, end) == end - 1) & terminal[number].any()
-            yield Trajectory(f"episode {number}", {**columns, TERMINATED: ended})
+            for field, name in _STEP_ARRAYS.items():
+                if name in arrays:
+                    columns[field] = Rows(arrays[name], range(start, end))
+            is_last_step = np.arange(start, end) == end - 1
+            terminated = is_last_step & is_terminal[number].any()
+            yield Trajectory(f"episode {number}", {**columns, TERMINATED: terminated})
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:

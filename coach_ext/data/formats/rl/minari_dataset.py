@@ -1,9 +1,9 @@
 """Reads Minari datasets, through the `minari` package. Those from before Minari 0.5 keep their metadata elsewhere."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 
@@ -30,13 +30,18 @@ from coach_ext.data.formats.common.trajectories import Trajectory, write_traject
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.manifest import Split
 
+if TYPE_CHECKING:
+    from minari.dataset.minari_storage import MinariStorage
+
 #: Where our export keeps the names, units and views that Gymnasium's spaces cannot hold.
 OWN_METADATA = "coach_ext"
-_METADATA, _ARRAYS = "metadata.json", "main_data.hdf5"
-_SPACES = ("observation_space", "action_space")
+_METADATA_FILE = "metadata.json"
+_HDF5_FILE = "main_data.hdf5"
+_EPISODE_ARRAYS = ("observations", "actions", "rewards", "terminations")
 
 
-def storage_class() -> Any:
+def storage_class() -> "type[MinariStorage]":
+    """Import and return Minari's class of storage. Raises InputError if the package is not installed."""
     try:
         from minari.dataset.minari_storage import MinariStorage
     except ImportError:
@@ -45,80 +50,109 @@ def storage_class() -> Any:
 
 
 def _find(tree: Tree) -> list[Path]:
-    folders = {folder.parent for folder in tree.folders if tree.names_in(folder, r".*\.(arrow|parquet)")}
-    return sorted(
-        {path.parent for path in tree.named(_ARRAYS)} | {item for item in folders if item / _METADATA in tree}
-    )
+    """Return the folders that hold Minari's HDF5 file, or its metadata above folders of Arrow or Parquet files."""
+    with_hdf5 = {path.parent for path in tree.named(_HDF5_FILE)}
+    above_tables = {folder.parent for folder in tree.folders if tree.names_in(folder, r".*\.(arrow|parquet)")}
+    with_tables = {folder for folder in above_tables if folder / _METADATA_FILE in tree}
+    return sorted(with_hdf5 | with_tables)
 
 
-def _nested(item: Any) -> Any:
-    """An HDF5 group as dicts, and as tuples where Minari numbers its members."""
-    if not isinstance(item, h5py.Group):
-        return item[()]
-    if "_index_0" in item:
-        return tuple(_nested(item[f"_index_{index}"]) for index in range(len(item)))
-    return {name: _nested(member) for name, member in item.items()}
+def _nested(node: h5py.Group | h5py.Dataset) -> object:
+    """Return the arrays of an HDF5 group in dicts, and in tuples where Minari numbers its members."""
+    if not isinstance(node, h5py.Group):
+        return node[()]
+    if "_index_0" in node:
+        return tuple(_nested(node[f"_index_{index}"]) for index in range(len(node)))
+    return {name: _nested(member) for name, member in node.items()}
 
 
-def _episode(folder: Path, storage: Any, index: int) -> Mapping[str, Any]:
-    if (folder / _ARRAYS).is_file():
-        with hdf5.opened(folder / _ARRAYS) as file:
-            hdf5.arrays_in(group := file[f"episode_{index}"])
-            if not storage:
-                return {name: _nested(group[name]) for name in ("observations", "actions", "rewards", "terminations")}
+def _read_episode(folder: Path, storage: "MinariStorage | None", index: int) -> Mapping[str, object]:
+    """Return an episode's arrays by Minari's names. A dataset from before Minari 0.5 has no `storage`."""
+    if storage is None or (folder / _HDF5_FILE).is_file():
+        with hdf5.opened(folder / _HDF5_FILE) as file:
+            group = file[f"episode_{index}"]
+            hdf5.arrays_in(group)  # It refuses arrays that declare more than the file holds.
+            if storage is None:
+                return {name: _nested(group[name]) for name in _EPISODE_ARRAYS}
     return dict(*storage.get_episodes([index]))
 
 
-def _write(read: Callable[[], Mapping[str, Any]], name: str, split: Split | None, sink: FrameSink) -> None:
+def _write_episode(read: Callable[[], Mapping[str, object]], name: str, split: Split | None, sink: FrameSink) -> None:
     with reading_library():
         episode = read()
         # The observation after the last action has no label.
-        columns = {name: values[:-1] for name, values in transitions.flattened(episode["observations"]).items()}
-        columns |= transitions.flattened(episode["actions"], ACTION)
-        columns |= {transitions.REWARD: episode["rewards"], transitions.TERMINATED: episode["terminations"]}
-        columns = {name: columns[name if name in columns else transitions.field_name(name)][:] for name in sink.fields}
+        arrays = {key: values[:-1] for key, values in transitions.flattened(episode["observations"]).items()}
+        arrays |= transitions.flattened(episode["actions"], ACTION)
+        arrays[transitions.REWARD] = episode["rewards"]
+        arrays[transitions.TERMINATED] = episode["terminations"]
+        columns = {}
+        for field in sink.fields:
+            # A field of our own export may have a name that flattening changes, such as one with a dot.
+            key = field if field in arrays else transitions.field_name(field)
+            columns[field] = arrays[key][:]
     write_trajectory(Trajectory(name, columns, split=split), sink)
 
 
-def _recording(tree: Tree, folder: Path) -> Recording:
-    storage_kind, is_old = storage_class(), not (folder / _METADATA).is_file()
-    from minari.serialization import deserialize_space
-
+def _read_metadata(folder: Path, is_old: bool) -> dict[str, Any]:
     if is_old:
-        with hdf5.opened(folder / _ARRAYS) as file:
+        with hdf5.opened(folder / _HDF5_FILE) as file:
             metadata = dict(file.attrs)
     else:
-        metadata = read_record(folder / _METADATA)
-    # Without them Minari would make the environment, and so import whatever the file names.
-    if not metadata.keys() >= set(_SPACES):
-        missing = f"it has no {_METADATA}, and is not from Minari 0.4 either"
-        raise UnusableError(missing if is_old else f"its {_METADATA} lacks the observation and action spaces")
-    storage, spaces = (
-        None if is_old else storage_kind.read(folder),
-        [deserialize_space(metadata[key]) for key in _SPACES],
-    )
-    fields, own = transitions.fields_of(*spaces), metadata.get(OWN_METADATA) or {}
-    if own:
-        ours = {transitions.field_name(name): name for name in own["fields"]} | {name: name for name in own["fields"]}
-        fields = {ours[name]: Space.from_json(own["fields"][ours[name]]) for name in fields if name in ours}
-    held_out = set(own.get("validation", ()))
-    if (count := int(metadata["total_episodes"])) > sum(path.stat().st_size for path in tree.below(folder)):
+        metadata = read_record(folder / _METADATA_FILE)
+    # Without the spaces Minari would make the environment, and so import whatever the file names.
+    if "observation_space" in metadata and "action_space" in metadata:
+        return metadata
+    if is_old:
+        raise UnusableError(f"it has no {_METADATA_FILE}, and is not from Minari 0.4 either")
+    raise UnusableError(f"its {_METADATA_FILE} lacks the observation and action spaces")
+
+
+def _exported_fields(flat_names: Iterable[str], stored_spaces: Mapping[str, dict[str, object]]) -> dict[str, Space]:
+    """Return the fields with the names and spaces that they had before our export. `flat_names` gives the order."""
+    original_names = {transitions.field_name(name): name for name in stored_spaces}
+    original_names |= {name: name for name in stored_spaces}
+    names = [original_names[name] for name in flat_names if name in original_names]
+    return {name: Space.from_json(stored_spaces[name]) for name in names}
+
+
+def _split(index: int, held_out: Collection[int]) -> Split | None:
+    if not held_out:
+        return None
+    return "validation" if index in held_out else "train"
+
+
+def _recording(tree: Tree, folder: Path) -> Recording:
+    storage_type = storage_class()
+    from minari.serialization import deserialize_space
+
+    is_old = not (folder / _METADATA_FILE).is_file()
+    metadata = _read_metadata(folder, is_old)
+    storage = None if is_old else storage_type.read(folder)
+    observation_space = deserialize_space(metadata["observation_space"])
+    action_space = deserialize_space(metadata["action_space"])
+    fields = transitions.fields_of(observation_space, action_space)
+    exported = metadata.get(OWN_METADATA) or {}
+    if exported:
+        fields = _exported_fields(fields, exported["fields"])
+    held_out = set(exported.get("validation", ()))
+    count = int(metadata["total_episodes"])
+    if count > sum(path.stat().st_size for path in tree.below(folder)):
         raise UnusableError(f"it cannot hold the {count:,} episodes that it claims")
 
     def part(index: int) -> Part:
-        name, read = f"episode {index}", functools.partial(_episode, folder, storage, index)
-        split: Split | None = None if not held_out else "validation" if index in held_out else "train"
-        return Part(name, functools.partial(_write, read, name, split), (index + 1) / count)
+        name = f"episode {index}"
+        read = functools.partial(_read_episode, folder, storage, index)
+        write = functools.partial(_write_episode, read, name, _split(index, held_out))
+        return Part(name, write, progress=(index + 1) / count)
 
-    notes = left_out_note(transitions.texts_in(spaces[0]), "texts")
     return Recording(
         fields,
-        map(part, range(count)),
-        notes,
-        str(own.get("simulator", "")),
-        vehicle=Vehicle.parse(own.get("vehicle")),
-        labels=[name for name in own.get("labels", ()) if name in fields],
-        fps=float(own.get("fps", 0)) or None,
+        parts=map(part, range(count)),
+        notes=left_out_note(transitions.texts_in(observation_space), "texts"),
+        simulator=str(exported.get("simulator", "")),
+        vehicle=Vehicle.parse(exported.get("vehicle")),
+        labels=[name for name in exported.get("labels", ()) if name in fields],
+        fps=float(exported.get("fps", 0)) or None,
     )
 
 

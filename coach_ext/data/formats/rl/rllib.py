@@ -5,7 +5,8 @@ import dataclasses
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import lz4.frame
 import numpy as np
@@ -13,35 +14,63 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
-from coach_ext.core.spaces import NORMALISED, Space
+from coach_ext.core.spaces import NORMALISED, Batch, Space
 from coach_ext.data.formats.common import inert_pickle
 from coach_ext.data.formats.common.recording import Options, Recording, UnusableError
 from coach_ext.data.formats.common.trajectories import Trajectory, recording_of
-from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED, flattened
+from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED, flat_bounds, flattened
 
 LARGEST_COLUMN_BYTES = 2**30
+#: The value of --action-range that keeps the actions as they are.
 AS_RECORDED = "recorded"
 #: A policy that draws its actions from a distribution records this column, and its draws may pass 1.
 DRAWN = "action_dist_inputs"
 #: More than any sampler runs side by side.
 _MOST_OPEN_EPISODES = 4096
-Bounds = tuple[np.ndarray, np.ndarray]
+_RANGE = re.compile(r"\s*(?P<low>[-+]?\d*\.?\d+)\s*\.\.\s*(?P<high>[-+]?\d*\.?\d+)\s*")
+
+
+class Bounds(NamedTuple):
+    """The bounds of an environment's actions, each in the shape of one action."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    def scale(self, actions: np.ndarray) -> np.ndarray:
+        """Return a batch of normalised actions within these bounds. Actions of another shape stay as they are."""
+        if _action_shape(actions) != self.low.shape:
+            return actions
+        centre = (self.high + self.low) / 2
+        reach = (self.high - self.low) / 2
+        return centre + reach * actions.reshape(-1, *self.low.shape).clip(-1, 1)
 
 
 class Piece(NamedTuple):
     """Consecutive steps of one episode."""
 
+    #: Its file and its place there, for messages.
     where: str
+    #: The episode's name, which all its pieces share.
     episode: str
+    #: Whether the episode ends with it.
     ends: bool
     columns: Mapping[str, np.ndarray]
+    #: Whether it has the column DRAWN.
     is_drawn: bool = False
     #: Of the environment's actions, where the file has them.
     bounds: Bounds | None = None
 
 
-def as_numbers(key: str, value: Any) -> np.ndarray:
-    """By default RLlib pickles an observation, compresses it, and writes it as text."""
+def _action_shape(actions: np.ndarray) -> tuple[int, ...]:
+    """Return the shape of one action of a batch, in which a single number counts as a vector of one."""
+    return actions.shape[1:] or (1,)
+
+
+def as_numbers(key: str, value: object) -> np.ndarray:
+    """Return a value as an array of numbers, or raise UnusableError, which names `key`.
+
+    The value may be text, since by default RLlib pickles an observation, compresses it, and writes it as Base64.
+    """
     try:
         if isinstance(value, str):
             packed = base64.b64decode(value)
@@ -55,102 +84,211 @@ def as_numbers(key: str, value: Any) -> np.ndarray:
     return array
 
 
-def pieces_of(where: str, batch: Mapping[str, Any]) -> list[Piece]:
-    """Of a batch of steps, with a list or a packed array under each of RLlib's keys."""
+def _required(batch: Mapping[str, object], key: str) -> object:
+    if key not in batch:
+        raise UnusableError(f"it has no {key}")
+    return batch[key]
 
-    def column(key: str, value: Any = None) -> np.ndarray:
-        if key not in batch:
-            raise UnusableError(f"it has no {key}")
-        if not (array := as_numbers(key, batch[key] if value is None else value)).ndim:
-            raise UnusableError(f"its {key} is not a list of numbers")
-        return array
 
-    key = next((key for key in ("terminateds", "dones") if key in batch), None)
-    ended = (
-        column(key or "dones").astype(bool) if key or "eps_id" not in batch else np.zeros(len(column("actions")), bool)
-    )
-    columns = {name: column("obs", value) for name, value in flattened(batch.get("obs"), OBSERVATION).items()}
-    columns |= {ACTION: column("actions")} | ({REWARD: column("rewards")} if "rewards" in batch else {})
-    columns |= {TERMINATED: ended}
-    agents, cut = (column(key) if key in batch else np.zeros(len(ended), int) for key in ("agent_index", "truncateds"))
-    ids = batch.get("eps_id", [0] * len(ended))
-    ids = np.array(list(map(str, ids))) if isinstance(ids, list) else column("eps_id")
-    flags = {part.shape for part in (ended, ids, agents, cut)}
-    if flags != {(len(ended),)} or any(len(values) != len(ended) for values in columns.values()):
+def _as_rows(key: str, value: object) -> np.ndarray:
+    array = as_numbers(key, value)
+    if not array.ndim:
+        raise UnusableError(f"its {key} is not a list of numbers")
+    return array
+
+
+def _column(batch: Mapping[str, object], key: str) -> np.ndarray:
+    return _as_rows(key, _required(batch, key))
+
+
+def _column_or_zeros(batch: Mapping[str, object], key: str, steps: int) -> np.ndarray:
+    return _column(batch, key) if key in batch else np.zeros(steps, int)
+
+
+def _terminated(batch: Mapping[str, object]) -> np.ndarray:
+    """Return whether each step terminates its episode. A batch need not say so if it has the episodes' ids."""
+    if "terminateds" in batch:
+        return _column(batch, "terminateds").astype(bool)
+    if "dones" in batch or "eps_id" not in batch:
+        return _column(batch, "dones").astype(bool)
+    return np.zeros(len(_column(batch, "actions")), bool)
+
+
+def _episode_ids(batch: Mapping[str, object], steps: int) -> np.ndarray:
+    ids = batch.get("eps_id", [0] * steps)
+    if isinstance(ids, list):
+        return np.array([str(episode_id) for episode_id in ids])
+    return _column(batch, "eps_id")
+
+
+def _step_columns(batch: Mapping[str, object]) -> Batch:
+    """Return what a dataset keeps of a batch, by field."""
+    terminated = _terminated(batch)
+    observations = flattened(_required(batch, "obs"), OBSERVATION)
+    columns = {name: _as_rows("obs", value) for name, value in observations.items()}
+    columns[ACTION] = _column(batch, "actions")
+    if "rewards" in batch:
+        columns[REWARD] = _column(batch, "rewards")
+    columns[TERMINATED] = terminated
+    return columns
+
+
+def pieces_of(where: str, batch: Mapping[str, object]) -> list[Piece]:
+    """Split a batch of steps where an episode ends, or where the episode or the agent changes.
+
+    The batch has a list or a packed array under each of RLlib's keys. Raises UnusableError if it cannot be read.
+    """
+    columns = _step_columns(batch)
+    terminated = columns[TERMINATED]
+    steps = len(terminated)
+    agents = _column_or_zeros(batch, "agent_index", steps)
+    truncated = _column_or_zeros(batch, "truncateds", steps)
+    ids = _episode_ids(batch, steps)
+    have_one_value_a_step = all(values.shape == (steps,) for values in (terminated, ids, agents, truncated))
+    if not have_one_value_a_step or any(len(values) != steps for values in columns.values()):
         raise UnusableError("its columns differ in length")
-    ends, pieces = ended | cut.astype(bool), list[Piece]()
-    starts = np.flatnonzero(ends[:-1] | (ids[1:] != ids[:-1]) | (agents[1:] != agents[:-1])) + 1
-    for rows in np.split(np.arange(len(ends)), starts) if len(ends) else ():
-        name = f"episode {ids[rows[0]]}" + (f" of agent {agents[rows[0]]}" if agents[rows[0]] else "")
-        own = {field: values[rows] for field, values in columns.items()}
-        pieces.append(Piece(f"{where}, piece {len(pieces)}", name, bool(ends[rows[-1]]), own, DRAWN in batch))
+    if not steps:
+        return []
+
+    ends = terminated | truncated.astype(bool)
+    splits_after = ends[:-1] | (ids[1:] != ids[:-1]) | (agents[1:] != agents[:-1])
+    pieces = []
+    for number, rows in enumerate(np.split(np.arange(steps), np.flatnonzero(splits_after) + 1)):
+        episode = f"episode {ids[rows[0]]}"
+        if agents[rows[0]]:
+            episode += f" of agent {agents[rows[0]]}"
+        piece = Piece(
+            where=f"{where}, piece {number}",
+            episode=episode,
+            ends=bool(ends[rows[-1]]),
+            columns={field: values[rows] for field, values in columns.items()},
+            is_drawn=DRAWN in batch,
+        )
+        pieces.append(piece)
     return pieces
 
 
-def _joined(pieces: Iterable[Piece | Trajectory], scale: Callable[[np.ndarray], np.ndarray]) -> Iterator[Trajectory]:
-    """A trajectory among the pieces is a flaw."""
-    unfinished: dict[str, Trajectory] = {}
+class _OpenEpisode:
+    """An episode of which further pieces may come."""
+
+    def __init__(self, first: Piece) -> None:
+        self._name = f"{first.where}, {first.episode}"
+        self._columns: dict[str, list[np.ndarray]] = {}
+
+    def add(self, piece: Piece, bounds: Bounds | None) -> None:
+        for name, values in piece.columns.items():
+            if name == ACTION and bounds:
+                values = bounds.scale(values)
+            self._columns.setdefault(name, []).extend(values)
+
+    def trajectory(self) -> Trajectory:
+        return Trajectory(self._name, self._columns)
+
+
+def _joined(pieces: Iterable[Piece | Trajectory], bounds: Bounds | None = None) -> Iterator[Trajectory]:
+    """Yield the episodes that the pieces make up, with the actions scaled to `bounds` if there are any.
+
+    A trajectory among the pieces is a flaw, and is passed on.
+    """
+    open_episodes: dict[str, _OpenEpisode] = {}  # The one that was added to last comes last.
     for piece in pieces:
         if isinstance(piece, Trajectory):
-            yield from (*unfinished.values(), piece)
-            unfinished.clear()  # Any of them may have lost steps here.
+            # Any of the open episodes may have lost steps here, so none is continued.
+            yield from (episode.trajectory() for episode in open_episodes.values())
+            open_episodes.clear()
+            yield piece
             continue
-        trajectory = unfinished.pop(piece.episode, None) or Trajectory(f"{piece.where}, {piece.episode}", {})
-        for name, values in piece.columns.items():
-            trajectory.columns.setdefault(name, []).extend(scale(values) if name == ACTION else values)  # type: ignore[attr-defined]
-        unfinished[piece.episode] = trajectory
-        if piece.ends or len(unfinished) > _MOST_OPEN_EPISODES:
-            yield unfinished.pop(piece.episode if piece.ends else next(iter(unfinished)))
-    yield from unfinished.values()
+        episode = open_episodes.pop(piece.episode, None) or _OpenEpisode(piece)
+        episode.add(piece, bounds)
+        if piece.ends:
+            yield episode.trajectory()
+            continue
+        open_episodes[piece.episode] = episode
+        if len(open_episodes) > _MOST_OPEN_EPISODES:
+            stalest = next(iter(open_episodes))
+            yield open_episodes.pop(stalest).trajectory()
+    yield from (episode.trajectory() for episode in open_episodes.values())
 
 
-def _declared_bounds(text: str, size: int) -> Bounds:
-    pairs = [re.fullmatch(r"\s*([-+]?\d*\.?\d+)\s*\.\.\s*([-+]?\d*\.?\d+)\s*", item) for item in text.split(",")]
-    low, high = np.array([(float(pair[1]), float(pair[2])) if pair else (0, 0) for pair in pairs]).T
-    if len(pairs) not in (1, size) or not (low < high).all():
+@dataclass
+class _ContinuousActions:
+    """What a recording shows of its continuous actions."""
+
+    #: Of one action.
+    shape: tuple[int, ...]
+    largest_magnitude: float = 0.0
+    is_drawn: bool = False
+    #: The first that a piece has.
+    bounds: Bounds | None = None
+
+    @property
+    def seem_normalised(self) -> bool:
+        return self.is_drawn or self.largest_magnitude <= 1
+
+
+def _continuous_actions(pieces: Iterable[Piece | Trajectory]) -> _ContinuousActions | None:
+    """Survey the actions of all pieces. Return None if those of the first are discrete, or if there is none."""
+    survey = None
+    for piece in pieces:
+        if not isinstance(piece, Piece):
+            continue
+        actions = piece.columns[ACTION]
+        if actions.dtype.kind == "f":
+            survey = survey or _ContinuousActions(_action_shape(actions))
+            survey.largest_magnitude = max(survey.largest_magnitude, np.abs(actions).max(initial=0))
+            survey.is_drawn = survey.is_drawn or piece.is_drawn
+            survey.bounds = survey.bounds or piece.bounds
+        elif survey is None:
+            return None
+    return survey
+
+
+def _declared_bounds(text: str, shape: tuple[int, ...]) -> Bounds:
+    """Return the bounds that --action-range gives, as one range for all elements of an action or as one for each."""
+    size = int(np.prod(shape))
+    matches = [_RANGE.fullmatch(part) for part in text.split(",")]
+    low = np.array([float(match["low"]) for match in matches if match])
+    high = np.array([float(match["high"]) for match in matches if match])
+    if not all(matches) or len(matches) not in (1, size) or not (low < high).all():
         raise InputError(
             f"--action-range: {text!r} is not the bounds of {size} actions. Give LOW..HIGH for all or for each, "
             f"as in --action-range=-1..1,0..1, or the word {AS_RECORDED}."
         )
-    return low, high
+    return Bounds(np.resize(low, size).reshape(shape), np.resize(high, size).reshape(shape))
 
 
 def rllib_recording(pieces: Callable[[], Iterable[Piece | Trajectory]], source: object, options: Options) -> Recording:
-    """RLlib records what its policy gave, from -1 to 1, and scales it only on the way to the environment."""
-    largest, is_drawn, bounds, shape = 0.0, False, None, None
-    for piece in pieces():
-        if isinstance(piece, Piece) and (actions := piece.columns[ACTION]).dtype.kind == "f":
-            largest, is_drawn = max(largest, np.abs(actions).max(initial=0)), is_drawn or piece.is_drawn
-            bounds, shape = bounds or piece.bounds, shape or actions.shape[1:] or (1,)
-        elif isinstance(piece, Piece) and not shape:
-            break
-    if options.action_range and not shape:
+    """Return the recording that the pieces make up. `pieces` is called once for each pass over them.
+
+    RLlib records what its policy gave, from -1 to 1, and scales it only on the way to the environment. So continuous
+    actions are scaled to the environment's bounds, where the user or the file gives those.
+    """
+    actions = _continuous_actions(pieces())
+    if options.action_range and not actions:
         raise InputError(f"{source} has no continuous actions, so --action-range has no use. Leave it out.")
-    if not shape or options.action_range == AS_RECORDED or not (options.action_range or is_drawn or largest <= 1):
-        notes = []
-        if shape and not options.action_range:
-            notes.append("the actions pass 1, so they are the environment's own")
-        return recording_of(lambda: _joined(pieces(), lambda actions: actions), source, notes)
+    if not actions or options.action_range == AS_RECORDED:
+        return recording_of(lambda: _joined(pieces()), source)
     if options.action_range:
-        bounds = _declared_bounds(options.action_range, size := int(np.prod(shape)))
-        bounds = np.resize(bounds[0], size).reshape(shape), np.resize(bounds[1], size).reshape(shape)
-    low, high = bounds or (-np.ones(shape), np.ones(shape))
+        bounds = _declared_bounds(options.action_range, actions.shape)
+        return _scaled_recording(pieces, source, actions.shape, bounds)
+    if actions.seem_normalised:
+        return _scaled_recording(pieces, source, actions.shape, actions.bounds)
+    return recording_of(lambda: _joined(pieces()), source, ["the actions pass 1, so they are the environment's own"])
 
-    def scale(actions: np.ndarray) -> np.ndarray:
-        if (actions.shape[1:] or (1,)) != low.shape:
-            return actions
-        return (high + low) / 2 + (high - low) / 2 * actions.reshape(-1, *low.shape).clip(-1, 1)
 
+def _scaled_recording(
+    pieces: Callable[[], Iterable[Piece | Trajectory]], source: object, shape: tuple[int, ...], known: Bounds | None
+) -> Recording:
+    """Return a recording whose normalised actions are scaled to the `known` bounds, or else only clipped."""
     remedy = f"if RLlib ran with normalize_actions=False, give --action-range {AS_RECORDED}"
-    notes = [f"its normalised actions are scaled to the environment's bounds ({remedy})"] if bounds else []
-    recording = recording_of(lambda: _joined(pieces(), scale), source, notes)
-    if not bounds:
+    bounds = known or Bounds(-np.ones(shape), np.ones(shape))
+    notes = [f"its normalised actions are scaled to the environment's bounds ({remedy})"] if known else []
+    recording = recording_of(lambda: _joined(pieces(), bounds), source, notes)
+    space = Space("vector", bounds.low.shape, "float32", low=flat_bounds(bounds.low), high=flat_bounds(bounds.high))
+    if not known:
         console.warn(
             "RLlib records normalised actions, from -1 to 1, and not the environment's. A preset with an environment "
             f"scales them to its bounds. To store them so, give --action-range=LOW..HIGH; {remedy}."
         )
-    ends = {name: tuple(side.ravel().astype(float).tolist()) for name, side in (("low", low), ("high", high))}
-    space = Space(
-        "vector", low.shape, "float32", (), () if bounds else (NORMALISED,) * low.size, ends["low"], ends["high"]
-    )
+        space = dataclasses.replace(space, units=(NORMALISED,) * bounds.low.size)
     return dataclasses.replace(recording, fields=recording.fields | {ACTION: space})
