@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import gzip
-import itertools
 import lzma
 import operator
 import shutil
@@ -13,16 +12,19 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from coach_ext.core.errors import InputError
 from coach_ext.data.formats.common.tree import is_clutter
 from coach_ext.data.manifest import Skipped
 
-_TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
+_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".zip")
 _MOST_MEMBERS = 5_000_000
-_LONGEST_NAME_BYTES, _LONGEST_PATH_BYTES = 255, 1000
-_CHUNK_BYTES, _UTF8_FLAG = 2**20, 0x800
+_LONGEST_NAME_BYTES = 255
+_LONGEST_PATH_BYTES = 1000
+_CHUNK_BYTES = 2**20
+#: The bit of a zip entry's flags that says that its name is in UTF-8.
+_UTF8_FLAG = 0x800
 _READ_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 
 
@@ -31,22 +33,26 @@ class DamagedArchiveError(Exception):
 
     @property
     def reason(self) -> str:
+        """The clause that explains the loss in a dataset's list of what was skipped."""
         return f"the archive is cut off or damaged ({self}); nothing after that was read"
 
 
 class Member(NamedTuple):
-    """It can be read only until the next one is asked for. `open` is None for a link or a device."""
+    """A file in an archive. It can be read only until the next member is asked for."""
 
     name: str
     size_bytes: int
     #: How much of the archive has been read so far, from 0 to 1. It includes this member once that has been read.
     progress: Callable[[], float]
-    open: Callable[[], Any] | None
+    #: Opens the member's content. It is None for a link or a device.
+    open: Callable[[], IO[bytes] | None] | None
 
     def copy_to(self, file: IO[bytes]) -> None:
+        """Write the member's content to `file`. Raise DamagedArchiveError if it cannot be read to its end."""
         assert self.open
         with _reading():
             content = self.open()
+        assert content is not None
         while True:
             with _reading():  # Only around reads: a full disk is no fault of the archive.
                 chunk = content.read(_CHUNK_BYTES)
@@ -56,7 +62,7 @@ class Member(NamedTuple):
 
     @contextlib.contextmanager
     def spooled(self) -> Iterator[IO[bytes]]:
-        """As a file that can seek, which a compressed stream cannot."""
+        """Yield the content as a temporary file, which can seek where a compressed stream cannot."""
         with tempfile.TemporaryFile() as copy:
             self.copy_to(copy)
             copy.seek(0)
@@ -64,38 +70,48 @@ class Member(NamedTuple):
 
 
 def is_archive(path: Path) -> bool:
-    return path.is_file() and path.name.lower().endswith((*_TAR_SUFFIXES, ".zip"))
+    return path.is_file() and path.name.lower().endswith(_SUFFIXES)
 
 
 @contextlib.contextmanager
 def _reading() -> Iterator[None]:
+    """Turn whatever reading an archive raises into DamagedArchiveError."""
     try:
         yield
     # The last four are how zipfile and bz2 report a password, an unknown method and wrong offsets.
     except (*_READ_ERRORS, RuntimeError, NotImplementedError, ValueError, OSError) as error:
-        raise DamagedArchiveError(str(error).partition("\n")[0][:200] or type(error).__name__) from None
+        first_line = str(error).partition("\n")[0]
+        raise DamagedArchiveError(first_line[:200] or type(error).__name__) from None
 
 
 def _tar_members(path: Path) -> Iterator[Member]:
     size_bytes = path.stat().st_size
     with path.open("rb") as raw, _reading(), tarfile.open(fileobj=raw, mode="r:*") as archive:
-        while entry := archive.next():
+        for entry in iter(archive.next, None):
             if not entry.isdir():
                 opener = functools.partial(archive.extractfile, entry) if entry.isfile() else None
                 yield Member(entry.name, entry.size, lambda: raw.tell() / size_bytes, opener)
-        # The checksum at the end of a compressed stream is the only sign of some damage. A plain archive ends in zeros.
-        rest = b""
-        while chunk := archive.fileobj.read(_CHUNK_BYTES):
-            rest = rest or chunk
-        if not rest or rest.strip(b"\0"):
-            raise EOFError("its end is missing")
+        _check_tar_end(archive)
+
+
+def _check_tar_end(archive: tarfile.TarFile) -> None:
+    """Read what follows the last member, and raise EOFError unless it begins with the zeros that end an archive."""
+    padding = archive.fileobj.read(_CHUNK_BYTES)
+    # The checksum at the end of a compressed stream is the only sign of some damage.
+    while archive.fileobj.read(_CHUNK_BYTES):
+        pass
+    if not padding or padding.strip(b"\0"):
+        raise EOFError("its end is missing")
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """Some archivers write UTF-8 without the flag that says so."""
-    with contextlib.suppress(UnicodeError):
-        return entry.filename if entry.flag_bits & _UTF8_FLAG else entry.filename.encode("cp437").decode()
-    return entry.filename
+    """Return the entry's name. Some archivers write UTF-8 without the flag that says so."""
+    if entry.flag_bits & _UTF8_FLAG:
+        return entry.filename
+    try:
+        return entry.filename.encode("cp437").decode()
+    except UnicodeError:
+        return entry.filename
 
 
 def _zip_members(path: Path) -> Iterator[Member]:
@@ -107,41 +123,54 @@ def _zip_members(path: Path) -> Iterator[Member]:
 
 
 def members(path: Path) -> Iterator[Member]:
-    """Without folders and hidden files. Raises DamagedArchiveError on reaching damage."""
-    for member in (_zip_members if path.suffix.lower() == ".zip" else _tar_members)(path):
+    """Yield an archive's members, without folders and hidden files. Raise DamagedArchiveError on reaching damage."""
+    read_members = _zip_members if path.suffix.lower() == ".zip" else _tar_members
+    for member in read_members(path):
         parts = [part for part in member.name.replace("\\", "/").split("/") if part != "."]
         if not any(is_clutter(part) for part in parts if part != ".."):
             yield member._replace(name="/".join(parts))
 
 
 def _refusal(member: Member) -> str | None:
-    parts, sizes = member.name.split("/"), [len(part.encode(errors="replace")) for part in member.name.split("/")]
+    """Return why a member must not be unpacked, or None if it may be."""
+    parts = member.name.split("/")
     if PureWindowsPath(member.name).anchor or ".." in parts or not member.name:
         return "its path leads outside the archive"
-    if max(sizes) > _LONGEST_NAME_BYTES or sum(sizes) > _LONGEST_PATH_BYTES or "\0" in member.name:
+    sizes_bytes = [len(part.encode(errors="replace")) for part in parts]
+    if max(sizes_bytes) > _LONGEST_NAME_BYTES or sum(sizes_bytes) > _LONGEST_PATH_BYTES or "\0" in member.name:
         return "no file can have its name"
-    return None if member.open else "it is a link or a device, not a file"
+    if not member.open:
+        return "it is a link or a device, not a file"
+    return None
 
 
 def unpack(path: Path, folder: Path) -> tuple[list[Skipped], DamagedArchiveError | None]:
     """Unpack into an empty folder. Return the members that were left out, and the damage that ended it, if any."""
-    skipped, free_bytes, count = [], shutil.disk_usage(folder).free, itertools.count(1)
+    skipped = []
+    free_bytes = shutil.disk_usage(folder).free
+    member_count = 0
     try:
         for member in members(path):
-            if (free_bytes := free_bytes - member.size_bytes) < 0:
+            free_bytes -= member.size_bytes
+            if free_bytes < 0:
                 raise InputError(f"{path} unpacks to more than the disk of {folder.parent} has free. Use another.")
-            if next(count) > _MOST_MEMBERS:
+            member_count += 1
+            if member_count > _MOST_MEMBERS:
                 raise InputError(f"{path} holds more than {_MOST_MEMBERS:,} files, which is the limit. Unpack it.")
-            if reason := _refusal(member) or _write(member, folder / member.name):
+            reason = _refusal(member)
+            if not reason:
+                reason = _write(member, folder / member.name)
+            if reason:
                 skipped.append(Skipped(member.name[:_LONGEST_PATH_BYTES], reason))
     except DamagedArchiveError as error:
-        if next(count) == 1:
+        if member_count == 0:
             raise InputError(f"{path} is not a readable tar or zip archive ({error}). Download it again.") from None
         return skipped, error
     return skipped, None
 
 
 def _write(member: Member, target: Path) -> str | None:
+    """Write a member to `target`. Return why that is impossible, or None if it was written."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as file:

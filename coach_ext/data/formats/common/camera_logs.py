@@ -1,4 +1,7 @@
-"""What the formats share that keep a record and picture files per frame."""
+"""Makes a recording from a format that keeps a record and picture files for each frame.
+
+An importer lists its frames as `Row`s, says in `LogFields` what they hold, and calls `camera_recording`.
+"""
 
 import contextlib
 import functools
@@ -8,9 +11,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from coach_ext.core import driving_spaces as driving
@@ -20,31 +24,40 @@ from coach_ext.data.formats.common.recording import FrameSink, Part, Recording, 
 from coach_ext.data.formats.common.tree import Tree
 
 LARGEST_PICTURE_SIDE = 4096
+#: The size of the largest picture's pixels. A file beyond it is not worth keeping in their place.
+_LARGEST_KEPT_FILE_BYTES = 3 * LARGEST_PICTURE_SIDE**2
 _PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
-_ROWS_PER_PART, _SAMPLED_ROWS = 200, 60
+_ROWS_PER_PART = 200
+_SAMPLED_ROWS = 60
 #: A side camera is kept if this share of the sampled frames has it. The other frames are then skipped.
 _LEAST_SIDE_SHARE = 0.9
 _FASTEST_MPS = 1e4
+_LARGEST_NUMBER = 1e30
 
 
 @dataclass(frozen=True)
 class LogRow:
+    """The values of one frame, and where its pictures are."""
+
+    #: The picture's file, by the name of the camera's field.
     pictures: Mapping[str, Path]
     #: In the order of the recording's action space.
     action: Sequence[float]
     speed_mps: float = 0.0
     command: int = driving.FOLLOW
-    #: As POSE_SPACE has it.
+    #: x and y in metres, and the yaw in radians, as POSE_SPACE has them.
     pose: Sequence[float] | None = None
     #: Gives the values of `LogFields.others`. It is not called for a frame that is only sampled for its pictures.
-    others: Callable[[], Mapping[str, Any]] = dict
+    others: Callable[[], Mapping[str, ArrayLike]] = dict
 
 
 class Row(NamedTuple):
+    """Where a frame is recorded, and how to read it."""
+
     file: Path
     #: Where in the file, such as "line 7"; empty if the file is this one record.
     place: str
-    #: It may raise UnusableError.
+    #: Reads the frame. It may raise UnusableError.
     frame: Callable[[], LogRow]
     #: Rows belong to one episode as long as this stays the same and none is skipped.
     episode: str
@@ -52,51 +65,65 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class LogFields:
+    """What a recording's frames hold beside their pictures and their command."""
+
     actions: Space
     has_speed: bool
     notes: list[str] = field(default_factory=list)
-    #: From a camera's name and its pictures' height and width.
+    #: Gives a camera's space from its name and its pictures' height and width.
     camera: Callable[[str, int, int], Space] = lambda name, height, width: driving.foreign_camera_space(height, width)
     simulator: str = ""
     has_pose: bool = False
+    #: Further fields, whose values come from `LogRow.others`.
     others: Mapping[str, Space] = field(default_factory=dict)
 
 
 def unusable(reason: str) -> Callable[[], LogRow]:
+    """Return a `Row.frame` that raises UnusableError, so that its row is skipped for this reason."""
+
     def fail() -> LogRow:
         raise UnusableError(reason)
 
     return fail
 
 
-def number(record: Mapping[str, Any], key: str, default: float | None = None) -> float:
-    """A value of a JSON record."""
+def number(record: Mapping[str, object], key: str, default: float | None = None) -> float:
+    """Return the finite number that a JSON record has under `key`, even as text. Raise UnusableError if it has none."""
     value = record.get(key, default)
-    with contextlib.suppress(ValueError):
-        value = float(value) if isinstance(value, str) else value
-    if not isinstance(value, int | float) or not -1e30 < value < 1e30:
-        raise UnusableError(f"{key} is {str(value)[:40] if key in record else 'missing'}, where a number is needed")
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            value = float(value)
+    if not isinstance(value, int | float) or not -_LARGEST_NUMBER < value < _LARGEST_NUMBER:
+        shown = str(value)[:40] if key in record else "missing"
+        raise UnusableError(f"{key} is {shown}, where a number is needed")
     return float(value)
 
 
 def is_within(value: float, low: float, high: float) -> bool:
+    """Return whether a control lies between its bounds, give or take CONTROL_SLACK."""
     return low - driving.CONTROL_SLACK <= value <= high + driving.CONTROL_SLACK
 
 
 class _PictureError(UnusableError):
+    """A frame is unusable, and the picture at `path` is to blame rather than the record."""
+
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(reason)
         self.path = path
 
 
 def read_picture(source: Path | IO[bytes]) -> np.ndarray:
-    """RGB. Pillow, since OpenCV fills a cut-off JPEG with grey and reports nothing."""
+    """Return a picture as RGB bytes of shape (height, width, 3). Raise UnusableError if it cannot be read.
+
+    Pillow reads it, since OpenCV fills a cut-off JPEG with grey and reports nothing.
+    """
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(source, formats=_PICTURE_FORMATS) as image:
             if max(image.size) > LARGEST_PICTURE_SIDE:
                 raise UnusableError(f"the picture is over {LARGEST_PICTURE_SIDE} pixels on a side")
             if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white.
-                return np.dstack([np.asarray(image) >> 8] * 3).astype(np.uint8)
+                grey = np.asarray(image) >> 8
+                return np.dstack([grey, grey, grey]).astype(np.uint8)
             return np.asarray(image.convert("RGB"))
     except FileNotFoundError:
         raise UnusableError("the picture is missing") from None
@@ -105,6 +132,7 @@ def read_picture(source: Path | IO[bytes]) -> np.ndarray:
 
 
 def _picture(path: Path) -> np.ndarray:
+    """Read a picture's file, and blame that file if it is unusable."""
     try:
         return read_picture(path)
     except UnusableError as error:
@@ -112,110 +140,164 @@ def _picture(path: Path) -> np.ndarray:
 
 
 def _small_file(path: Path) -> bytes:
-    """Empty if it is too large to be worth keeping."""
-    return path.read_bytes() if path.stat().st_size < 3 * LARGEST_PICTURE_SIDE**2 else b""
+    """Return a picture file's content, or no bytes if it is too large to be worth keeping."""
+    return path.read_bytes() if path.stat().st_size < _LARGEST_KEPT_FILE_BYTES else b""
 
 
-def _columns(row: Row, sink: FrameSink) -> Batch:
-    """A batch of one."""
-    frame, fields, actions = row.frame(), sink.fields, sink.fields[driving.ACTION]
+def _check_values(frame: LogRow, fields: Mapping[str, Space]) -> None:
+    """Raise UnusableError if a frame's action or speed is out of bounds, or it lacks a pose that is needed."""
+    actions = fields[driving.ACTION]
     for name, value, low, high in zip(actions.names, frame.action, actions.low, actions.high, strict=True):
         if not is_within(value, low, high):
             raise UnusableError(f"{name} is {value:g}, outside {low:g} to {high:g}")
-    if not math.fabs(frame.speed_mps) < _FASTEST_MPS:
+    if not math.fabs(frame.speed_mps) < _FASTEST_MPS:  # This form refuses NaN too.
         raise UnusableError(f"the speed is {frame.speed_mps:g} m/s")
     if driving.POSE in fields and frame.pose is None:
         raise UnusableError("it has no pose")
-    values: dict[str, Any] = {
+
+
+def _camera_picture(frame: LogRow, camera: str, sink: FrameSink) -> np.ndarray:
+    """Read a frame's picture of one camera. Unless the sink resizes, it must have that camera's usual size."""
+    if camera not in frame.pictures:
+        raise UnusableError(f"it names no picture for {camera}")
+    picture = _picture(frame.pictures[camera])
+    usual_shape = sink.fields[camera].shape
+    if picture.shape != usual_shape and not sink.resizes:
+        size = f"{picture.shape[0]}x{picture.shape[1]}"
+        usual_size = f"{usual_shape[0]}x{usual_shape[1]}"
+        reason = f"the picture's size is {size}, not that of the others; to keep it, give --resize {usual_size}"
+        raise _PictureError(frame.pictures[camera], reason)
+    return picture
+
+
+def _columns(row: Row, sink: FrameSink) -> Batch:
+    """Read a row as a batch of one frame, with the sink's fields. Raise UnusableError if it must be skipped."""
+    frame = row.frame()
+    _check_values(frame, sink.fields)
+    values: dict[str, ArrayLike | None] = {
         driving.POSE: frame.pose,
         driving.ACTION: frame.action,
         driving.MEASUREMENTS: [frame.speed_mps],
         driving.COMMAND: frame.command,
         **frame.others(),
     }
-    for name in (name for name, space in fields.items() if space.kind == "image"):
-        if name not in frame.pictures:
-            raise UnusableError(f"it names no picture for {name}")
-        values[name] = _picture(frame.pictures[name])
-        if values[name].shape != (usual := fields[name].shape) and not sink.resizes:
-            sizes = [f"{shape[0]}x{shape[1]}" for shape in (values[name].shape, usual)]
-            reason = f"the picture's size is {sizes[0]}, not that of the others; to keep it, give --resize {sizes[1]}"
-            raise _PictureError(frame.pictures[name], reason)
-    return {name: np.asarray(values[name])[None] for name in fields}
+    for name, space in sink.fields.items():
+        if space.kind == "image":
+            values[name] = _camera_picture(frame, name, sink)
+    return {name: np.asarray(values[name])[None] for name in sink.fields}
 
 
-def _cameras(tree: Tree, rows: Sequence[Row], layout: LogFields) -> tuple[dict[str, Space], list[str]]:
-    """Each camera at its commonest size among some frames from all over the recording, and notes on those left out."""
+def _sampled_sizes(tree: Tree, rows: Sequence[Row]) -> tuple[dict[str, Counter[tuple[int, ...]]], set[str]]:
+    """Read the pictures of some frames from all over the recording.
+
+    Return how often each camera had each height and width, and the cameras beside the forward one that the frames name.
+    """
     sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in (driving.CAMERA, *driving.SIDE_CAMERAS)}
-    named, trouble = set(), ""
+    named_cameras = set()
+    first_trouble = ""
     for index in np.random.default_rng(0).permutation(len(rows)):
         try:
             pictures = rows[index].frame().pictures
-            sizes[driving.CAMERA][_picture(pictures[driving.CAMERA]).shape[:2]] += 1
+            forward_size = _picture(pictures[driving.CAMERA]).shape[:2]
         except UnusableError as error:
-            trouble = trouble or ": ".join(_describe(tree, rows[index], error))
+            if not first_trouble:
+                file, reason = _blame(tree, rows[index], error)
+                first_trouble = f"{file}: {reason}"
             continue
-        for name in (name for name in pictures if name != driving.CAMERA):
-            named.add(name)
-            try:
-                sizes.setdefault(name, Counter())[_picture(pictures[name]).shape[:2]] += 1
-            except UnusableError:
+        sizes[driving.CAMERA][forward_size] += 1
+        for name, path in pictures.items():
+            if name == driving.CAMERA:
                 continue
+            named_cameras.add(name)
+            counts = sizes.setdefault(name, Counter())
+            with contextlib.suppress(UnusableError):
+                counts[_picture(path).shape[:2]] += 1
         if sizes[driving.CAMERA].total() >= _SAMPLED_ROWS:
             break
     if not sizes[driving.CAMERA]:
-        raise InputError(f"{tree.root} has no usable frame ({trouble or 'it lists none'}). Check the recording.")
+        raise InputError(f"{tree.root} has no usable frame ({first_trouble or 'it lists none'}). Check the recording.")
+    return sizes, named_cameras
+
+
+def _cameras(tree: Tree, rows: Sequence[Row], layout: LogFields) -> tuple[dict[str, Space], list[str]]:
+    """Return the space of each camera at its commonest size, and notes on the cameras that are left out."""
+    sizes, named_cameras = _sampled_sizes(tree, rows)
+    sampled_frames = sizes[driving.CAMERA].total()
     # One broken picture must not cost a short recording its side cameras.
-    least = max(min(_LEAST_SIDE_SHARE * sizes[driving.CAMERA].total(), sizes[driving.CAMERA].total() - 1), 1)
-    kept = {
-        name: layout.camera(name, *found.most_common(1)[0][0])
-        for name, found in sizes.items()
-        if found.total() >= least
-    }
-    absent = sorted(named - kept.keys())
+    least_pictures = min(_LEAST_SIDE_SHARE * sampled_frames, sampled_frames - 1)
+    cameras = {}
+    for name, counts in sizes.items():
+        if counts and counts.total() >= least_pictures:
+            (height, width), _ = counts.most_common(1)[0]
+            cameras[name] = layout.camera(name, height, width)
+    absent = sorted(named_cameras - cameras.keys())
     notes = [f"{' and '.join(absent)} left out, as their pictures are missing"] if absent else []
-    return kept, notes
+    return cameras, notes
 
 
-def _describe(tree: Tree, row: Row, error: UnusableError) -> tuple[str, str]:
-    """The file to blame, and the reason."""
+def _blame(tree: Tree, row: Row, error: UnusableError) -> tuple[str, str]:
+    """Return the name of the file that makes a row unusable, and the reason."""
+    record_file = tree.name_of(row.file)
     if isinstance(error, _PictureError):
-        return tree.name_of(error.path), f"{error} ({', '.join(filter(None, (tree.name_of(row.file), row.place)))})"
-    return tree.name_of(row.file), ": ".join(filter(None, (row.place, str(error))))
+        record = f"{record_file}, {row.place}" if row.place else record_file
+        return tree.name_of(error.path), f"{error} ({record})"
+    reason = f"{row.place}: {error}" if row.place else str(error)
+    return record_file, reason
 
 
-def _write(tree: Tree, rows: Sequence[Row], first: int, part: str, sink: FrameSink) -> None:
-    episode = None
-    # The row before the part is read again, to see whether its episode goes on.
-    for index in range(max(first - 1, 0), min(first + _ROWS_PER_PART, len(rows))):
+def _episode_before(rows: Sequence[Row], first: int, sink: FrameSink) -> str | None:
+    """Return the episode of the row before `first`, or None if there is no such row or it was skipped.
+
+    The row is read again, since the part that stored it may belong to an earlier, interrupted conversion.
+    """
+    if first == 0:
+        return None
+    row = rows[first - 1]
+    try:
+        _columns(row, sink)
+    except UnusableError:
+        return None
+    return row.episode
+
+
+def _write_part(tree: Tree, rows: Sequence[Row], first: int, part_name: str, sink: FrameSink) -> None:
+    """Store the rows of the part that begins at `first`. A row that is skipped ends its episode."""
+    episode = _episode_before(rows, first, sink)
+    for index in range(first, min(first + _ROWS_PER_PART, len(rows))):
         row = rows[index]
         try:
             columns = _columns(row, sink)
         except UnusableError as error:
+            file, reason = _blame(tree, row, error)
+            sink.skip(file, reason, part_name, frames=1)
             episode = None
-            if index >= first:
-                sink.skip(*_describe(tree, row, error), part, frames=1)
             continue
-        if index == first and row.episode == episode:
-            sink.continue_episode(row.episode)
-        elif index >= first and row.episode != episode:
+        if row.episode != episode:
             sink.begin_episode(row.episode)
-        if index >= first:
-            pictures = row.frame().pictures if sink.kept_files else {}
-            sink.append(columns, {name: [_small_file(pictures[name])] for name in sink.kept_files})
+        elif index == first:
+            sink.continue_episode(row.episode)
+        pictures = row.frame().pictures if sink.kept_files else {}
+        files = {name: [_small_file(pictures[name])] for name in sink.kept_files}
+        sink.append(columns, files)
         episode = row.episode
 
 
 def _parts(tree: Tree, rows: Sequence[Row]) -> Iterator[Part]:
     for first in range(0, len(rows), _ROWS_PER_PART):
-        name, progress = f"frames from {first}", min((first + _ROWS_PER_PART) / len(rows), 1)
-        yield Part(name, functools.partial(_write, tree, rows, first, name), progress)
+        name = f"frames from {first}"
+        progress = min((first + _ROWS_PER_PART) / len(rows), 1)
+        yield Part(name, functools.partial(_write_part, tree, rows, first, name), progress)
 
 
 def camera_recording(tree: Tree, rows: Sequence[Row], layout: LogFields) -> Recording:
-    cameras, notes = _cameras(tree, rows, layout)
-    fields = cameras | ({driving.MEASUREMENTS: driving.MEASUREMENT_SPACE} if layout.has_speed else {})
-    fields |= {driving.COMMAND: driving.COMMAND_SPACE, driving.ACTION: layout.actions}
-    fields |= {driving.POSE: driving.POSE_SPACE} if layout.has_pose else {}
-    fields |= layout.others
-    return Recording(fields, _parts(tree, rows), layout.notes + notes, layout.simulator)
+    """Return the recording of these rows. Its cameras and their sizes are found from a sample of the pictures."""
+    cameras, camera_notes = _cameras(tree, rows, layout)
+    fields = dict(cameras)
+    if layout.has_speed:
+        fields[driving.MEASUREMENTS] = driving.MEASUREMENT_SPACE
+    fields[driving.COMMAND] = driving.COMMAND_SPACE
+    fields[driving.ACTION] = layout.actions
+    if layout.has_pose:
+        fields[driving.POSE] = driving.POSE_SPACE
+    fields.update(layout.others)
+    return Recording(fields, _parts(tree, rows), layout.notes + camera_notes, layout.simulator)

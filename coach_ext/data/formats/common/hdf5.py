@@ -1,9 +1,9 @@
-"""What the formats share that keep arrays in HDF5 files."""
+"""Opens HDF5 files, and checks that their arrays hold what they declare."""
 
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import h5py
 
@@ -14,10 +14,13 @@ from coach_ext.data.formats.common.recording import MOST_FILE_FRAMES, UnusableEr
 FILE_NAME = r"(?!main_data\.hdf5).*\.(h5|hdf5)"
 #: gzip shrinks nothing more than 1,032 times.
 _BEST_COMPRESSION = 2000
+#: An array up to this size is believed, however little of the file it takes.
+_SMALL_ARRAY_BYTES = 2**20
 
 
 @contextlib.contextmanager
 def opened(source: Path | IO[bytes]) -> Iterator[h5py.File]:
+    """Open a file for reading. Raise UnusableError if it is damaged."""
     with reading_library():
         file = h5py.File(source, "r")
     with file:
@@ -25,25 +28,34 @@ def opened(source: Path | IO[bytes]) -> Iterator[h5py.File]:
 
 
 def top_names(source: Path | IO[bytes]) -> set[str] | None:
-    """None if the file cannot be read."""
+    """Return the names at the top of a file, or None if it cannot be read."""
     with contextlib.suppress(UnusableError), opened(source) as file, reading_library():
         return set(file)
     return None
 
 
-def check_declared_size(array: Any) -> None:
-    """A file may declare any length without holding it, and would be read as zeros, or from other files."""
+def check_declared_size(array: h5py.Dataset) -> None:
+    """Raise UnusableError if an array is too long, or larger than what its file holds.
+
+    A file may declare any length without holding it, and would be read as zeros, or from other files.
+    """
     if array.shape and len(array) > MOST_FILE_FRAMES:
         raise UnusableError(f"{array.name} declares {len(array):,} frames, and the limit is {MOST_FILE_FRAMES:,}")
-    if array.nbytes > max(_BEST_COMPRESSION * array.id.get_storage_size(), 2**20) or array.external or array.is_virtual:
+    believable_bytes = max(_BEST_COMPRESSION * array.id.get_storage_size(), _SMALL_ARRAY_BYTES)
+    if array.nbytes > believable_bytes or array.external or array.is_virtual:
         raise UnusableError(f"{array.name} declares {size_text(array.nbytes)} that the file does not hold")
 
 
 def arrays_in(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    """All below it, by their paths from it."""
-    found: dict[str, Any] = {}
+    """Return all arrays below a group, by their paths from it, after checking their declared sizes."""
+    arrays: dict[str, h5py.Dataset] = {}
+
+    def collect(name: str | bytes, node: h5py.HLObject) -> None:
+        if isinstance(node, h5py.Dataset):
+            arrays[str(name)] = node
+
     with reading_library():
-        group.visititems(lambda name, item: found.update({str(name): item} if isinstance(item, h5py.Dataset) else {}))
-        for array in found.values():
+        group.visititems(collect)
+        for array in arrays.values():
             check_declared_size(array)
-    return found
+    return arrays

@@ -17,12 +17,23 @@ _NUMPY_NAMES = re.compile(
     r"numpy\.(ndarray|dtype|_?core\.multiarray\.(_reconstruct|scalar)|_?core\.numeric\._frombuffer)"
 )
 _PLAIN_NAMES = ("collections.deque", "collections.OrderedDict", "_codecs.encode")
-_PLAIN_TYPE = re.compile(r"b1|[iu][1248]|f[248]")
+#: NumPy's codes of truth values, whole numbers and floats.
+_NUMBER_TYPE_CODE = re.compile(r"b1|[iu][1248]|f[248]")
+_BYTE_ORDERS = ("<", ">", "|", "=")
 #: What garbled data can make the unpickler or our own indexing raise.
 GARBLED = (
-    pickle.UnpicklingError, struct.error, ArithmeticError, AttributeError, EOFError, LookupError, MemoryError,
-    RecursionError, TypeError, ValueError, AssertionError,
-)  # fmt: skip
+    pickle.UnpicklingError,
+    struct.error,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    MemoryError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    AssertionError,
+)
 
 
 class ForbiddenNameError(UnusableError):
@@ -30,29 +41,35 @@ class ForbiddenNameError(UnusableError):
 
 
 class Record:
-    """What the pickle would have called `name` with, and would then have put into the result."""
+    """The stand-in for an object in a pickle. It only notes what the pickle would have done to build that object."""
 
     __slots__ = ("arguments", "items", "state")
+    #: The class or function that the pickle would have called, without its module.
     name: str
+    #: What it would have been called with.
     arguments: tuple[Any, ...]
+    #: What would have been appended to the result, and the pairs of key and value that would have been set in it.
     items: list[Any]
+    #: What would have been given to the result's `__setstate__`.
     state: Any
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> "Record":
+    def __new__(cls, *arguments: object, **keywords: object) -> "Record":
         record = super().__new__(cls)
-        record.arguments, record.items, record.state = arguments, [], None
+        record.arguments = arguments
+        record.items = []
+        record.state = None
         return record
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         self.state = state
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self.items.append((key, value))
 
-    def extend(self, items: Iterable[Any]) -> None:
+    def extend(self, items: Iterable[object]) -> None:
         self.items.extend(items)
 
-    def append(self, item: Any) -> None:
+    def append(self, item: object) -> None:
         self.items.append(item)
 
 
@@ -61,8 +78,10 @@ class _Unpickler(pickle._Unpickler):
     allowed: Collection[str]
 
     def find_class(self, module: str, name: str) -> type[Record]:
+        """Return a subclass of Record that stands for a listed name. Nothing is imported."""
         path = f"{module}.{name}"
-        if path not in self.allowed and path not in _PLAIN_NAMES and not _NUMPY_NAMES.fullmatch(path):
+        is_listed = path in self.allowed or path in _PLAIN_NAMES or _NUMPY_NAMES.fullmatch(path)
+        if not is_listed:
             raise ForbiddenNameError(f"it asks for {path[:80]!r}, which is not on the list of what a recording holds")
         return type("Record", (Record,), {"__slots__": (), "name": name})
 
@@ -70,14 +89,17 @@ class _Unpickler(pickle._Unpickler):
         raise ForbiddenNameError("it asks for a registered extension")
 
     def load_bytearray8(self) -> None:
-        """As bytes. The inherited one fills whatever length is announced with zeros first."""
+        """Load a bytearray as bytes. The inherited method fills whatever length is announced with zeros first."""
         self.load_binbytes8()  # type: ignore[attr-defined]
 
     dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: load_bytearray8}  # type: ignore[assignment]
 
 
 def load(file: IO[bytes], allowed: Collection[str] = ()) -> Any:
-    """Raises UnusableError."""
+    """Return a pickle's content, with a Record in the place of each object.
+
+    `allowed` lists further names, as "module.name". Raise UnusableError if the pickle is damaged or asks for another.
+    """
     unpickler = _Unpickler(file, encoding="latin1")
     unpickler.allowed = allowed
     try:
@@ -87,30 +109,41 @@ def load(file: IO[bytes], allowed: Collection[str] = ()) -> Any:
 
 
 def _dtype(record: Record) -> np.dtype:
-    if not _PLAIN_TYPE.fullmatch(record.arguments[0]) or record.state[1] not in ("<", ">", "|", "="):
+    """Rebuild a pickled dtype. Raise ValueError unless it is one of plain numbers."""
+    type_code = record.arguments[0]
+    byte_order = record.state[1]
+    if not _NUMBER_TYPE_CODE.fullmatch(type_code) or byte_order not in _BYTE_ORDERS:
         raise ValueError("an array of something other than numbers")
-    return np.dtype(record.state[1] + record.arguments[0])
+    return np.dtype(byte_order + type_code)
 
 
-def _from_bytes(content: Any, dtype: Record, shape: tuple[int, ...], fortran: bool) -> np.ndarray:
-    content = content.arguments[0] if isinstance(content, Record) else content  # Protocol 2 stores bytes as text.
-    flat = np.frombuffer(content.encode("latin1") if isinstance(content, str) else content, _dtype(dtype))
-    return flat.reshape(shape, order="F" if fortran else "C")
+def _from_bytes(content: Record | str | bytes, dtype: Record, shape: tuple[int, ...], is_fortran: bool) -> np.ndarray:
+    """Rebuild an array from its pickled bytes. Protocol 2 stores those as text, or as a call that encodes text."""
+    stored = content.arguments[0] if isinstance(content, Record) else content
+    raw = stored.encode("latin1") if isinstance(stored, str) else stored
+    flat = np.frombuffer(raw, _dtype(dtype))
+    return flat.reshape(shape, order="F" if is_fortran else "C")
 
 
-def as_array(value: Any) -> np.ndarray:
-    """A NumPy array or scalar, a number, or a flat list of numbers. Raises one of GARBLED for anything else."""
+def as_array(value: object) -> np.ndarray:
+    """Return the array for a loaded NumPy array or scalar, a number, or a flat list of those.
+
+    Raise one of GARBLED for anything else.
+    """
     if isinstance(value, bool | int | float):
         return np.asarray(value)
-    if isinstance(value, list | tuple) and not any(isinstance(item, list | tuple) for item in value):
-        return np.array([as_array(item) for item in value])
+    if isinstance(value, list | tuple) and not any(isinstance(element, list | tuple) for element in value):
+        return np.array([as_array(element) for element in value])
+    if not isinstance(value, Record):
+        raise TypeError("neither a number nor an array")
     if value.name == "_reconstruct":
-        _, shape, dtype, fortran, content = value.state
-        return _from_bytes(content, dtype, shape, fortran)
+        _, shape, dtype, is_fortran, content = value.state
+        return _from_bytes(content, dtype, shape, is_fortran)
     if value.name == "_frombuffer":
         content, dtype, shape, order = value.arguments[:4]
         if order not in ("C", "F"):
             raise ValueError("an array with shuffled axes")
-        return _from_bytes(content, dtype, shape, order == "F")
+        return _from_bytes(content, dtype, shape, is_fortran=order == "F")
+    # What remains is NumPy's `scalar`.
     dtype, content = value.arguments
-    return _from_bytes(content, dtype, (), False)
+    return _from_bytes(content, dtype, shape=(), is_fortran=False)

@@ -1,4 +1,4 @@
-"""JSON objects from other people's files."""
+"""Reads JSON objects from other people's files."""
 
 import gzip
 import json
@@ -12,43 +12,68 @@ from coach_ext.core.text_tables import LARGEST_TEXT_BYTES, decode, read_text
 from coach_ext.data.formats.common.recording import UnusableError
 
 _NOT_JSON = "it is cut off, or is not JSON"
-#: A tub that lost power is padded with zero bytes.
+_NOT_AN_OBJECT = "it is not a JSON object"
+#: A line from its first visible character. A tub that lost power is padded with zero bytes.
 _LINE = re.compile(r"[^\0 \t\r\n][^\r\n]*")
+#: The first lines of a value that is indented over several lines.
+_OPENING_LINES = ("[", "{", "[{")
 
 
-def _record(value: Any) -> dict[str, Any] | UnusableError:
-    return value if isinstance(value, dict) else UnusableError("it is not a JSON object")
+def _read_text(path: Path) -> str:
+    if path.suffix == ".gz":
+        with gzip.open(path) as file:
+            return decode(file.read(LARGEST_TEXT_BYTES))
+    return read_text(path)
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """The file may be compressed by gzip."""
+    """Return the JSON object in a file, which may be compressed by gzip. Raise UnusableError if it holds none."""
     try:
-        if path.suffix == ".gz":
-            with gzip.open(path) as file:
-                text = decode(file.read(LARGEST_TEXT_BYTES))
-        else:
-            text = read_text(path)
-        record = _record(json.loads(text))
+        record = json.loads(_read_text(path))
     except (json.JSONDecodeError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error):
         raise UnusableError(_NOT_JSON) from None
     except OSError as error:
         raise UnusableError(f"cannot be opened: {error.strerror}") from None
-    if isinstance(record, UnusableError):
-        raise record
+    if not isinstance(record, dict):
+        raise UnusableError(_NOT_AN_OBJECT)
     return record
 
 
-def numbered_records(path: Path) -> Iterator[tuple[int, dict[str, Any] | UnusableError]]:
-    """Each object, or what is wrong with it, with its first line. They may have a line each, be indented, or a list."""
-    text, position, line = read_text(path).replace("\r\n", "\n").replace("\r", "\n"), 0, 1
-    while found := _LINE.search(text, position):
-        line, own, end = line + text.count("\n", position, found.start()), found[0].rstrip("\0 \t"), found.end()
+def _value_at(text: str, line: re.Match[str]) -> tuple[object, int]:
+    """Return the JSON value that begins on this line of the text, or an UnusableError, and the position of its end."""
+    content = line[0].rstrip("\0 \t")
+    if content not in _OPENING_LINES:
         try:
-            value, end = json.JSONDecoder().raw_decode(text, found.start()) if own in "[{" else (json.loads(own), end)
-            records = list(map(_record, value if isinstance(value, list) and value else [value]))
+            return json.loads(content), line.end()
         except (ValueError, RecursionError):
-            records = [UnusableError(_NOT_JSON)]
-            if own in "[{":  # The rest of an indented object is not counted line by line.
-                end = start if (start := text.find("\n{", end)) >= 0 else len(text)
-        yield from ((line, record) for record in records)
-        line, position = line + text.count("\n", found.start(), end), end
+            return UnusableError(_NOT_JSON), line.end()
+    try:
+        return json.JSONDecoder().raw_decode(text, line.start())
+    except (ValueError, RecursionError):
+        # The rest of a damaged, indented object is passed over, so that it is not counted line by line.
+        next_object = text.find("\n{", line.end())
+        end = next_object if next_object >= 0 else len(text)
+        return UnusableError(_NOT_JSON), end
+
+
+def numbered_records(path: Path) -> Iterator[tuple[int, dict[str, Any] | UnusableError]]:
+    """Yield for each JSON object in a file the number of its first line, and the object or what is wrong with it.
+
+    The objects may have a line each, be indented, or form a list. Those of a list all have the list's first line.
+    """
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    position = 0
+    line_number = 1
+    while True:
+        line = _LINE.search(text, position)
+        if not line:
+            return
+        line_number += text.count("\n", position, line.start())
+        value, position = _value_at(text, line)
+        records = value if isinstance(value, list) and value else [value]
+        for record in records:
+            if isinstance(record, dict | UnusableError):
+                yield line_number, record
+            else:
+                yield line_number, UnusableError(_NOT_AN_OBJECT)
+        line_number += text.count("\n", line.start(), position)

@@ -1,4 +1,4 @@
-"""The arrays of an .npz file, which are read only as they are sliced. Nothing in it is unpickled."""
+"""Opens the arrays of an .npz file, which are read only as they are sliced. Nothing in it is unpickled."""
 
 import contextlib
 import math
@@ -10,29 +10,44 @@ from typing import IO
 import numpy as np
 
 from coach_ext.core.machine import memory_bytes
-from coach_ext.data.formats.common.recording import UnusableError, reading_library
+from coach_ext.data.formats.common.recording import NUMBER_KINDS, UnusableError, reading_library
 
 FILE_NAME = r".*\.npz"
+_CHUNK_BYTES = 2**20
 
 
 class _Array:
-    """Slices that follow one another are cheap. Going back unpacks the member from its start again."""
+    """One .npy member of the file, which is sliced along its first axis.
+
+    Slices that follow one another are cheap. Going back unpacks the member from its start again.
+    """
 
     def __init__(self, file: IO[bytes], size_bytes: int) -> None:
         version = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         self.shape, is_fortran, self.dtype = read_header(file)
-        self._file, self._start, self._whole = file, file.tell(), None
-        if self.dtype.kind in "biuf":
-            if self._start + math.prod(self.shape) * self.dtype.itemsize != size_bytes:
-                raise ValueError(f"{file.name} does not have the size that it declares")
-            while file.read(2**20):  # Its checksum is compared only at its end.
-                pass
+        self._file = file
+        self._header_bytes = file.tell()
+        #: All values of an array in Fortran's order, whose rows cannot be read one by one.
+        self._whole: np.ndarray | None = None
+        if self.dtype.kind in NUMBER_KINDS:
+            self._check_intact(size_bytes)
             if is_fortran:
-                if size_bytes > memory_bytes() / 2:
-                    raise UnusableError(f"{file.name} is in Fortran's order, and too large to be read whole")
-                file.seek(self._start)
-                self._whole = np.frombuffer(file.read(), self.dtype).reshape(self.shape, order="F")
+                self._whole = self._read_fortran_array(size_bytes)
+
+    def _check_intact(self, size_bytes: int) -> None:
+        """Raise an error unless the member has the size that its header declares, and the right checksum."""
+        declared_bytes = self._header_bytes + math.prod(self.shape) * self.dtype.itemsize
+        if declared_bytes != size_bytes:
+            raise ValueError(f"{self._file.name} does not have the size that it declares")
+        while self._file.read(_CHUNK_BYTES):  # Its checksum is compared only at its end.
+            pass
+
+    def _read_fortran_array(self, size_bytes: int) -> np.ndarray:
+        if size_bytes > memory_bytes() / 2:
+            raise UnusableError(f"{self._file.name} is in Fortran's order, and too large to be read whole")
+        self._file.seek(self._header_bytes)
+        return np.frombuffer(self._file.read(), self.dtype).reshape(self.shape, order="F")
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -40,13 +55,16 @@ class _Array:
     def __getitem__(self, rows: slice) -> np.ndarray:
         if self._whole is not None:
             return self._whole[rows]
-        part, row_bytes = range(len(self))[rows], math.prod(self.shape[1:]) * self.dtype.itemsize
-        self._file.seek(self._start + part.start * row_bytes)
-        return np.frombuffer(self._file.read(len(part) * row_bytes), self.dtype).reshape(len(part), *self.shape[1:])
+        wanted = range(len(self))[rows]
+        row_shape = self.shape[1:]
+        row_bytes = math.prod(row_shape) * self.dtype.itemsize
+        self._file.seek(self._header_bytes + wanted.start * row_bytes)
+        content = self._file.read(len(wanted) * row_bytes)
+        return np.frombuffer(content, self.dtype).reshape(len(wanted), *row_shape)
 
 
 def array_names(path: Path) -> set[str]:
-    """Empty if the file cannot be read."""
+    """Return the names of a file's arrays, or none if it cannot be read."""
     with contextlib.suppress(UnusableError), reading_library(), zipfile.ZipFile(path) as archive:
         return {name.removesuffix(".npy") for name in archive.namelist()}
     return set()
@@ -54,12 +72,13 @@ def array_names(path: Path) -> set[str]:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[dict[str, _Array]]:
+    """Yield a file's arrays by name. Raise UnusableError if it is damaged."""
     with contextlib.ExitStack() as stack:
+        arrays = {}
         with reading_library():
             archive = stack.enter_context(zipfile.ZipFile(path))
-            arrays = {
-                entry.filename.removesuffix(".npy"): _Array(stack.enter_context(archive.open(entry)), entry.file_size)
-                for entry in archive.infolist()
-                if entry.filename.endswith(".npy")
-            }
+            for entry in archive.infolist():
+                if entry.filename.endswith(".npy"):
+                    member = stack.enter_context(archive.open(entry))
+                    arrays[entry.filename.removesuffix(".npy")] = _Array(member, entry.file_size)
         yield arrays

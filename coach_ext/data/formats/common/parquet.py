@@ -1,22 +1,28 @@
-"""What the formats share that keep tables in Parquet files."""
+"""Reads tables from Parquet files, with the optional package pyarrow."""
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coach_ext.core.errors import missing_extra
-from coach_ext.data.formats.common.recording import MOST_FILE_FRAMES, UnusableError, reading_library
+from coach_ext.data.formats.common.recording import MOST_FILE_FRAMES, NUMBER_KINDS, UnusableError, reading_library
+
+if TYPE_CHECKING:
+    from pyarrow import DataType, RecordBatch
+    from pyarrow.parquet import ParquetFile
 
 FILE_NAME = r".*\.parquet"
 _BATCH_ROWS = 64
+_BUFFER_BYTES = 2**20
 
 
-def arrow() -> Any:
-    """The pyarrow package, with its modules for Parquet."""
+def arrow() -> ModuleType:
+    """Return the pyarrow package, with its modules for Parquet."""
     try:
         import pyarrow.parquet
     except ImportError:
@@ -24,23 +30,28 @@ def arrow() -> Any:
     return pyarrow
 
 
-def _opened(path: Path) -> Any:
+def _opened(path: Path) -> "ParquetFile":
     with reading_library():
-        file = arrow().parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+        file = arrow().parquet.ParquetFile(
+            path, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
     if file.metadata.num_rows > MOST_FILE_FRAMES:
         raise UnusableError(f"it declares {file.metadata.num_rows:,} rows, and the limit is {MOST_FILE_FRAMES:,}")
     return file
 
 
 def column_names(path: Path) -> list[str]:
-    """Empty if the file cannot be read."""
+    """Return the names of a file's columns, or none if it cannot be read."""
     with contextlib.suppress(UnusableError), reading_library(), _opened(path) as file:
         return list(file.schema_arrow.names)
     return []
 
 
-def batches(path: Path, wanted: Any = None, rows: int = _BATCH_ROWS) -> Iterator[Any]:
-    """Arrow's record batches, with those of the `wanted` columns that the file has. Raises UnusableError."""
+def batches(path: Path, wanted: Collection[str] | None = None, rows: int = _BATCH_ROWS) -> Iterator["RecordBatch"]:
+    """Yield a file's rows in batches, with those of the `wanted` columns that it has, or with all.
+
+    Raise UnusableError on reaching damage.
+    """
     with _opened(path) as file, reading_library():
         names = [name for name in file.schema_arrow.names if wanted is None or name in wanted]
         for batch in file.iter_batches(rows, columns=names, use_threads=False):
@@ -48,18 +59,40 @@ def batches(path: Path, wanted: Any = None, rows: int = _BATCH_ROWS) -> Iterator
             yield batch
 
 
-def numbers(batch: Any, name: str) -> np.ndarray:
-    """A column of numbers, or of equally long lists of them, in its own type."""
-    values, shape, types = batch.column(name), [len(batch)], arrow().types
-    stated: Any = getattr(values.type, "shape", None)
-    with contextlib.suppress(ValueError, TypeError, KeyError):  # Ray's tensors are flat, with their shape beside them.
-        stated = stated or json.loads(batch.schema.field(name).metadata[b"ARROW:extension:metadata"])
-    values = getattr(values, "storage", values)
-    while types.is_list(values.type) or types.is_large_list(values.type) or types.is_fixed_size_list(values.type):
-        if values.null_count or len(lengths := set(values.value_lengths().to_pylist())) != 1:
+def _tensor_shape(batch: "RecordBatch", name: str) -> list[int] | None:
+    """Return the shape that a column of tensors states for each of them, or None if it states none."""
+    shape = getattr(batch.column(name).type, "shape", None)
+    if not shape:  # Ray's tensors are flat, with their shape beside them.
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            shape = json.loads(batch.schema.field(name).metadata[b"ARROW:extension:metadata"])
+    if isinstance(shape, list | tuple) and all(isinstance(size, int) for size in shape):
+        return list(shape)
+    return None
+
+
+def _is_list(data_type: "DataType") -> bool:
+    types = arrow().types
+    return bool(types.is_list(data_type) or types.is_large_list(data_type) or types.is_fixed_size_list(data_type))
+
+
+def numbers(batch: "RecordBatch", name: str) -> np.ndarray:
+    """Return a column of numbers, or of equally long lists of them, as an array of shape (rows, ...) in its own type.
+
+    Raise UnusableError for any other column.
+    """
+    column = batch.column(name)
+    tensor_shape = _tensor_shape(batch, name)
+    values = getattr(column, "storage", column)  # An extension type wraps a plain array.
+    row_shape = []
+    while _is_list(values.type):
+        lengths = set(values.value_lengths().to_pylist())
+        if values.null_count or len(lengths) != 1:
             raise UnusableError(f"its {name} changes shape")
-        values, shape = values.flatten(), [*shape, lengths.pop()]
-    if values.null_count or (array := values.to_numpy(zero_copy_only=False)).dtype.kind not in "biuf":
+        row_shape.append(lengths.pop())
+        values = values.flatten()
+    flat = None if values.null_count else values.to_numpy(zero_copy_only=False)
+    if flat is None or flat.dtype.kind not in NUMBER_KINDS:
         raise UnusableError(f"its {name} is not a list of numbers")
-    is_tensor = isinstance(stated, list | tuple) and len(shape) == 2 and all(isinstance(size, int) for size in stated)
-    return np.asarray(array.reshape(len(batch), *stated) if is_tensor else array.reshape(shape))
+    if tensor_shape is not None and len(row_shape) == 1:
+        row_shape = tensor_shape
+    return np.asarray(flat.reshape(len(batch), *row_shape))

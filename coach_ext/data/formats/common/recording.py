@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from coach_ext.core.camera import Camera
 from coach_ext.core.errors import InputError
@@ -18,6 +18,11 @@ from coach_ext.filters.observation import resize
 METRES_PER_SECOND = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
 #: The whole CoRL2017 dataset has 657,800 frames.
 MOST_FILE_FRAMES = 5_000_000
+#: The values of `dtype.kind` that can be stored: truth values, signed and unsigned whole numbers, and floats.
+NUMBER_KINDS = "biuf"
+_BYTES_AT_ONCE = 2**23
+_MOST_FRAMES_AT_ONCE = 200
+_MOST_LISTED_NAMES = 30
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,9 @@ class Options:
 
 
 class FlagNeededError(InputError):
-    """Its remedy is to convert with `options` too. The whole command is appended to the message."""
+    """A refusal whose remedy is to convert with `options` too. The whole command is appended to the message."""
 
-    def __init__(self, message: str, **options: Any) -> None:
+    def __init__(self, message: str, **options: object) -> None:
         super().__init__(message)
         self.options = options
 
@@ -63,16 +68,17 @@ class UnusableError(Exception):
 
 @contextlib.contextmanager
 def reading_library() -> Iterator[None]:
-    """Around a call of the library that reads a file, which may raise anything for a damaged one.
+    """Turn into UnusableError whatever the library that reads a file raises, which may be anything for a damaged one.
 
-    Never around writing: a full disk is no fault of the source.
+    Never put this around writing: a full disk is no fault of the source.
     """
     try:
         yield
     except (InputError, UnusableError):
         raise
     except Exception as error:
-        cause = str(error).partition("\n")[0][:120] or type(error).__name__
+        first_line = str(error).partition("\n")[0]
+        cause = first_line[:120] or type(error).__name__
         raise UnusableError(f"it is cut off or damaged ({cause})") from None
 
 
@@ -80,33 +86,38 @@ class FrameSink:
     """Takes an importer's frames, and stores their pictures at the dataset's size."""
 
     def __init__(self, writer: DatasetWriter, fields: Mapping[str, Space], resizes: bool) -> None:
-        """`fields` are the recording's. If it `resizes`, pictures may have any size."""
-        self._writer, self.resizes = writer, resizes
-        #: Those that the dataset keeps, as the recording has them.
+        """`fields` are the recording's. If the sink `resizes`, pictures may have any size."""
+        self._writer = writer
+        self.resizes = resizes
+        #: The fields that the dataset keeps, as the recording has them.
         self.fields = {name: fields[name] for name in writer.manifest.fields}
         #: The fields whose pictures may stay the files that they were read from.
         self.kept_files: Collection[str] = writer.manifest.compressed
-        self.begin_episode, self.continue_episode = writer.begin_episode, writer.continue_episode
+        self.begin_episode = writer.begin_episode
+        self.continue_episode = writer.continue_episode
         self.skip = writer.skip
 
     @property
     def frames_at_once(self) -> int:
-        """How many are worth reading together."""
-        return min(math.ceil(2**23 / max(sum(space.size_bytes for space in self.fields.values()), 1)), 200)
+        """The number of frames that are worth reading together."""
+        frame_bytes = sum(space.size_bytes for space in self.fields.values())
+        frames = math.ceil(_BYTES_AT_ONCE / max(frame_bytes, 1))
+        return min(frames, _MOST_FRAMES_AT_ONCE)
 
     def append(self, batch: Batch, files: Mapping[str, Sequence[bytes]] = {}) -> None:
-        """As `DatasetWriter.append`."""
-        resized = {
-            name: resize(batch[name], space.shape[0], space.shape[1], space)
-            for name, space in self._writer.manifest.fields.items()
-            if self.resizes and space.kind == "image"
-        }
-        kept = {name: own for name, own in files.items() if resized.get(name, batch[name]) is batch[name]}
-        self._writer.append(batch | resized, kept)
+        """Add frames to the episode that was begun last. `files` are those that a field's pictures were read from."""
+        stored = dict(batch)
+        if self.resizes:
+            for name, space in self._writer.manifest.fields.items():
+                if space.kind == "image":
+                    stored[name] = resize(batch[name], space.shape[0], space.shape[1], space)
+        # A file can stand for its picture only if that was not resized.
+        unchanged_files = {name: contents for name, contents in files.items() if stored[name] is batch[name]}
+        self._writer.append(stored, unchanged_files)
 
 
 class Part(NamedTuple):
-    """What is stored whole or not at all, and not again when a conversion resumes."""
+    """A piece of a recording that is stored whole or not at all, and not again when a conversion resumes."""
 
     name: str
     #: Adds the frames. It may raise UnusableError.
@@ -120,6 +131,8 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Recording:
+    """What an importer gives: the fields of the frames, the parts that store them, and what else it knows."""
+
     fields: dict[str, Space]
     parts: Iterable[Part]
     #: What was assumed, as clauses for the user.
@@ -136,30 +149,32 @@ class Recording:
 
 
 def _found_files(tree: Tree, paths: list[Path], options: Options) -> Iterable[Path]:
+    """Return the `inputs` of a format that reads only the files that its `find` gives."""
     return paths
 
 
 def all_below(tree: Tree, paths: list[Path], options: Options) -> Iterable[Path]:
-    """The `inputs` of a format whose `find` gives folders."""
+    """Return the `inputs` of a format whose `find` gives folders: every file below them."""
     return (file for folder in paths for file in tree.below(folder))
 
 
 class Importer(NamedTuple):
     """A format of recordings. Each is one module, which ends in its IMPORTER, and is listed in `formats`."""
 
-    #: For messages. Datasets store it too, so it must not change.
+    #: The name in messages. Datasets store it too, so it must not change.
     name: str
-    #: The files or folders that show the format, by their content where another format has the same names.
+    #: Gives the files or folders that show the format, by their content where another format has the same names.
     find: Callable[[Tree], list[Path]]
-    #: From what `find` gave. It raises InputError, or UnusableError if nothing of the first of them can be read.
+    #: Reads what `find` gave. It raises InputError, or UnusableError if nothing of the first of them can be read.
     read: Callable[[Tree, list[Path], Options], Recording]
     #: The fields of `Options` that it reads.
     options: Collection[str] = ()
-    #: Every file that has a say in the result.
+    #: Gives every file that has a say in the result.
     inputs: Callable[[Tree, list[Path], Options], Iterable[Path]] = _found_files
 
 
 def only_one(tree: Tree, paths: Sequence[Path], what: str) -> Path:
+    """Return the single path, or raise an InputError that asks the user to choose. `what` names them in the plural."""
     if len(paths) > 1:
         raise InputError(f"{tree.root} holds {len(paths)} {what}. Give one, such as {paths[0]}.")
     return paths[0]
@@ -170,6 +185,6 @@ def left_out_note(names: Iterable[str], what: str = "values") -> list[str]:
     listed = [name[:40] for name in dict.fromkeys(names)]
     if not listed:
         return []
-    if len(listed) > 30:
-        listed[30:] = ["..."]
+    if len(listed) > _MOST_LISTED_NAMES:
+        listed = [*listed[:_MOST_LISTED_NAMES], "..."]
     return [f"these {what} are left out: {', '.join(listed)}"]

@@ -1,4 +1,4 @@
-"""What the formats share that keep whole arrays per episode."""
+"""Makes a recording from a format that keeps whole arrays for each episode."""
 
 import dataclasses
 import functools
@@ -7,69 +7,105 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
 from coach_ext.data import transitions
-from coach_ext.data.formats.common.recording import FrameSink, Part, Recording, UnusableError, reading_library
+from coach_ext.data.formats.common.recording import (
+    NUMBER_KINDS,
+    FrameSink,
+    Part,
+    Recording,
+    UnusableError,
+    reading_library,
+)
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.manifest import Split
 
 #: Whole numbers beyond this, in an action of several, are amounts and not choices.
 _MOST_CHOICES = 256
+#: Steering and pedals go up to 1, and a recording may overshoot a little.
+_LARGEST_CONTROL = 1.1
 
 
 class Trajectory(NamedTuple):
-    """An episode, or what is wrong with it. Each column has a value per frame, and can be sliced."""
+    """An episode, or what is wrong with it."""
 
     name: str
+    #: By field, an array, a list or anything else that has a value for each frame and can be sliced.
     columns: Mapping[str, Any]
+    #: Why the episode cannot be used, as a clause.
     flaw: str | None = None
     split: Split | None = None
     #: With a flaw, how many episodes are lost by it.
     lost_episodes: float = 1
 
 
+class SliceableArray(Protocol):
+    """An array whose frames are read by slicing it."""
+
+    def __getitem__(self, rows: slice, /) -> ArrayLike: ...
+
+
+class DeclaredArray(Protocol):
+    """An array whose shape and type are known without reading it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
 @dataclass(frozen=True)
 class Rows:
     """An episode's part of an array on disk, which is read only as it is sliced."""
 
-    array: Any
+    array: SliceableArray
     frames: range
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        part = self.frames[rows]
+        wanted = self.frames[rows]
         with reading_library():
-            return np.asarray(self.array[part.start : part.stop])
+            return np.asarray(self.array[wanted.start : wanted.stop])
 
 
-def holds_numbers(array: Any) -> bool:
-    """Of an array on disk. Raises UnusableError if one of its frames is past the limit."""
-    if array.dtype.kind not in "biuf" or not array.shape or not all(array.shape[1:]):
+def holds_numbers(array: DeclaredArray) -> bool:
+    """Return whether an array on disk has numbers for each frame. Raise UnusableError if a frame is past the limit."""
+    if array.dtype.kind not in NUMBER_KINDS or not array.shape:
         return False
-    if math.prod(array.shape[1:]) * array.dtype.itemsize > LARGEST_FRAME_BYTES:
-        raise UnusableError(f"a frame of {array.shape[1:]} is larger than {LARGEST_FRAME_BYTES // 2**20} MB")
+    frame_shape = array.shape[1:]
+    if 0 in frame_shape:
+        return False
+    if math.prod(frame_shape) * array.dtype.itemsize > LARGEST_FRAME_BYTES:
+        raise UnusableError(f"a frame of {frame_shape} is larger than {LARGEST_FRAME_BYTES // 2**20} MB")
     return True
 
 
-def _first_frames(trajectory: Trajectory) -> dict[str, Space]:
+def _fields_of_first_frame(trajectory: Trajectory) -> dict[str, Space]:
+    """Return the space of each of a trajectory's columns, judged by its first frame."""
     fields = {}
     for name, column in trajectory.columns.items():
-        if not len(values := _array(name, column[:1])):
+        values = _as_numbers(name, column[:1])
+        if len(values) == 0:
             raise UnusableError("it is empty")
         fields[name] = transitions.OUTCOME_FIELDS.get(name) or transitions.array_space(values.shape[1:], values.dtype)
     return fields
 
 
 def _action_space(seen: Space, least: np.ndarray, most: np.ndarray) -> Space:
-    """Whole numbers are choices, of which there are as many as were seen."""
+    """Return the action's space, from that of the first frame and the extremes of each of its values.
+
+    Whole numbers are choices, of which there are as many as were seen.
+    """
     if not seen.is_discrete:
         return dataclasses.replace(seen, shape=seen.shape or (1,))
     if seen.shape in ((), (1,)):
@@ -79,84 +115,124 @@ def _action_space(seen: Space, least: np.ndarray, most: np.ndarray) -> Space:
     return Space("vector", seen.shape, "int64", low=(0.0,) * len(most), high=tuple(most.astype(float).tolist()))
 
 
+def _discrete_actions(trajectory: Trajectory, space: Space | None) -> np.ndarray | None:
+    """Return all of a trajectory's actions if their `space` is discrete, or None if it is not or there are none."""
+    if not space or not space.is_discrete or len(trajectory.columns.get(ACTION, ())) == 0:
+        return None
+    return _stored(ACTION, trajectory.columns[ACTION][:], Space("vector", space.shape, "int64"))
+
+
 def _inferred_fields(trajectories: Iterable[Trajectory], source: str) -> tuple[dict[str, Space], int]:
-    """From the first frame that can be read, and from all actions. And the number of trajectories."""
+    """Return the fields of a recording, and the number of its trajectories.
+
+    The fields come from the first frame that can be read. The choices of a discrete action come from all frames.
+    """
     fields: dict[str, Space] = {}
-    cause, count, least, most = "", 0, np.zeros((), int), np.zeros((), int)
-    for item in trajectories:
+    first_trouble = ""
+    count = 0
+    least = np.zeros((), int)
+    most = np.zeros((), int)
+    for trajectory in trajectories:
         count += 1
         try:
-            if item.flaw:
-                raise UnusableError(item.flaw)
-            fields = fields or _first_frames(item)
-            if (space := fields.get(ACTION)) and space.is_discrete and len(item.columns.get(ACTION, ())):
-                actions = _stored(ACTION, item.columns[ACTION][:], Space("vector", space.shape, "int64"))
-                least, most = np.minimum(least, actions.min(axis=0)), np.maximum(most, actions.max(axis=0))
+            if trajectory.flaw:
+                raise UnusableError(trajectory.flaw)
+            if not fields:
+                fields = _fields_of_first_frame(trajectory)
+            actions = _discrete_actions(trajectory, fields.get(ACTION))
         except UnusableError as error:
-            cause = cause or f"{item.name}: {error}"
+            first_trouble = first_trouble or f"{trajectory.name}: {error}"
+            continue
+        if actions is not None:
+            least = np.minimum(least, actions.min(axis=0))
+            most = np.maximum(most, actions.max(axis=0))
     if not fields:
-        raise InputError(f"{source} has no usable frame ({cause or 'it is empty'}). Check the recording.")
-    if space := fields.get(ACTION):
-        fields[ACTION] = _action_space(space, *(np.broadcast_to(bound, space.shape) for bound in (least, most)))
+        raise InputError(f"{source} has no usable frame ({first_trouble or 'it is empty'}). Check the recording.")
+    if ACTION in fields:
+        shape = fields[ACTION].shape
+        fields[ACTION] = _action_space(fields[ACTION], np.broadcast_to(least, shape), np.broadcast_to(most, shape))
     return fields, count
 
 
-def _array(name: str, values: Any) -> np.ndarray:
+def _as_numbers(name: str, values: ArrayLike) -> np.ndarray:
+    """Return a slice of a column as an array of numbers of shape (frames, ...), or raise UnusableError."""
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, OverflowError):
         raise UnusableError(f"its {name} changes shape") from None
-    if array.dtype.kind not in "biuf" or not array.ndim:
+    if array.dtype.kind not in NUMBER_KINDS or array.ndim == 0:
         raise UnusableError(f"its {name} is not numbers of one shape")
     return array
 
 
-def _stored(name: str, values: Any, space: Space) -> np.ndarray:
-    shape = (array := _array(name, values)).shape[1:]
-    if space.shape not in (shape, (*shape, 1)) and shape != (*space.shape, 1):
+def _stored(name: str, values: ArrayLike, space: Space) -> np.ndarray:
+    """Return a slice of a column in the shape and type of its space. Raise UnusableError if it does not fit."""
+    array = _as_numbers(name, values)
+    shape = array.shape[1:]
+    # Either shape may have a last axis of length 1 that the other lacks.
+    fits = shape == space.shape or (*shape, 1) == space.shape or shape == (*space.shape, 1)
+    if not fits:
         raise UnusableError(f"its {name} is not {space}, as in the other episodes")
+    array = array.reshape(len(array), *space.shape)
     with np.errstate(all="ignore"):
-        stored = (array := array.reshape(len(array), *space.shape)).astype(space.dtype, copy=False)
-    if not (np.isfinite(stored).all() if stored.dtype.kind == "f" else stored is array or (stored == array).all()):
+        stored = array.astype(space.dtype, copy=False)
+    if not _survives_cast(array, stored):
         raise UnusableError(f"its {name} has a value that is no {space.dtype} number")
-    if space.kind == "category" and not (stored.min() >= 0 and stored.max() < len(space.names)):
-        raise UnusableError(f"its {name} has a value outside its {len(space.names)} categories")
-    if space.choice_counts and space.low and not ((stored >= space.low) & (stored <= space.high)).all():
-        raise UnusableError(f"its {name} has a value outside its bounds")
-    if space == ACTION_SPACE and np.abs(stored).max() > 1.1:
-        raise UnusableError("its steering or a pedal is outside -1 to 1")
+    _check_bounds(name, stored, space)
     return stored
 
 
+def _survives_cast(original: np.ndarray, cast: np.ndarray) -> bool:
+    """Return whether a cast gave finite floats, or exactly the original values in any other type."""
+    if cast.dtype.kind == "f":
+        return bool(np.isfinite(cast).all())
+    return cast is original or bool((cast == original).all())
+
+
+def _check_bounds(name: str, values: np.ndarray, space: Space) -> None:
+    """Raise UnusableError if a category, a choice or a vehicle's control lies outside its space."""
+    if space.kind == "category" and (values.min() < 0 or values.max() >= len(space.names)):
+        raise UnusableError(f"its {name} has a value outside its {len(space.names)} categories")
+    if space.choice_counts and space.low and not ((values >= space.low) & (values <= space.high)).all():
+        raise UnusableError(f"its {name} has a value outside its bounds")
+    if space == ACTION_SPACE and np.abs(values).max() > _LARGEST_CONTROL:
+        raise UnusableError("its steering or a pedal is outside -1 to 1")
+
+
 def write_trajectory(trajectory: Trajectory, sink: FrameSink) -> None:
+    """Store a trajectory as one episode. Raise UnusableError if it has a flaw or does not fit the sink's fields."""
     if trajectory.flaw:
         raise UnusableError(trajectory.flaw, trajectory.lost_episodes)
-    fields, columns, step = sink.fields, trajectory.columns, sink.frames_at_once
+    columns = trajectory.columns
     lengths = {len(column) for column in columns.values()}
-    if columns.keys() != fields.keys() or len(lengths) > 1 or not min(lengths):
+    if columns.keys() != sink.fields.keys() or len(lengths) > 1 or min(lengths) == 0:
         raise UnusableError("it is empty, or its fields differ from the others' or in length")
+    (frame_count,) = lengths
+    step = sink.frames_at_once
     sink.begin_episode(trajectory.name, trajectory.split)
-    for first in range(0, min(lengths), step):
-        batch = {name: _array(name, columns[name][first : first + step]) for name in fields}
-        spaces = {
-            name: dataclasses.replace(space, shape=(*batch[name].shape[1:3], space.shape[2]))
-            for name, space in fields.items()
-            if sink.resizes and space.kind == "image" and batch[name].ndim > 2
-        }
-        sink.append({name: _stored(name, batch[name], space) for name, space in (fields | spaces).items()})
+    for first in range(0, frame_count, step):
+        batch = {name: _as_numbers(name, columns[name][first : first + step]) for name in sink.fields}
+        for name, space in sink.fields.items():
+            if sink.resizes and space.kind == "image" and batch[name].ndim > 2:
+                # The sink takes pictures of any size, so only their channels must fit.
+                height, width = batch[name].shape[1:3]
+                space = dataclasses.replace(space, shape=(height, width, space.shape[2]))
+            batch[name] = _stored(name, batch[name], space)
+        sink.append(batch)
 
 
 def recording_of(
     trajectories: Callable[[], Iterable[Trajectory]], source: object, notes: Sequence[str] = ()
 ) -> Recording:
-    """`trajectories` is called twice, to find the fields and to store, so that only one need be in memory at a time.
+    """Return a recording with a part for each trajectory. `source` names it in errors.
 
+    `trajectories` is called twice, to find the fields and to store, so that only one need be in memory at a time.
     `notes` are taken after the first call, which may add to them.
     """
     fields, count = _inferred_fields(trajectories(), str(source))
     parts = (
-        Part(item.name, functools.partial(write_trajectory, item), min(number / count, 1))
-        for number, item in enumerate(trajectories(), 1)
+        Part(trajectory.name, functools.partial(write_trajectory, trajectory), progress=min(number / count, 1))
+        for number, trajectory in enumerate(trajectories(), 1)
     )
     return Recording(fields, parts, list(dict.fromkeys(notes)))
 
@@ -164,7 +240,10 @@ def recording_of(
 def recording_of_files(
     tree: Tree, paths: Sequence[Path], episodes: Callable[[Path, list[str]], Iterable[Trajectory]]
 ) -> Recording:
-    """`episodes` gives those of one file, and may add to the notes. What it cannot read of a file is skipped."""
+    """Return a recording of the episodes in several files.
+
+    `episodes` gives those of one file, and may add to the notes. What it cannot read of a file is skipped.
+    """
     notes: list[str] = []
 
     # How many episodes each file has that can be read to its end. The first pass fills it in for the second.
@@ -174,12 +253,13 @@ def recording_of_files(
         for path in paths:
             count = 0
             try:
-                for item in episodes(path, notes):
+                for episode in episodes(path, notes):
                     count += 1
-                    yield item._replace(name=f"{tree.name_of(path)}, {item.name}")
+                    yield episode._replace(name=f"{tree.name_of(path)}, {episode.name}")
                 whole_files[path] = count
             except UnusableError as error:
-                usual_count = statistics.fmean(whole_files.values() or [0])
+                usual_count = statistics.fmean(whole_files.values()) if whole_files else 0
                 yield Trajectory(tree.name_of(path), {}, str(error), lost_episodes=max(usual_count - count, 1))
 
-    return recording_of(trajectories, paths[0] if len(paths) == 1 else tree.root, notes)
+    source = paths[0] if len(paths) == 1 else tree.root
+    return recording_of(trajectories, source, notes)

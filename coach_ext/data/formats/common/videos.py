@@ -13,9 +13,14 @@ import numpy as np
 from coach_ext.data.formats.common.camera_logs import LARGEST_PICTURE_SIDE, read_picture
 from coach_ext.data.formats.common.recording import UnusableError
 
+#: FFmpeg would otherwise follow a playlist that poses as a video, and paint over damage.
+_SAFETY_FLAGS = ("-f", "mp4", "-protocol_whitelist", "file", "-xerror", "-err_detect", "explode")
+
 
 @dataclass(frozen=True)
 class PictureFiles:
+    """A column of pictures, each of which is held as the bytes of its file."""
+
     files: Sequence[bytes]
 
     def __len__(self) -> int:
@@ -26,12 +31,15 @@ class PictureFiles:
 
 
 class VideoFrames:
-    """One FFmpeg serves slices that follow one another."""
+    """A column of pictures that are frames of a video. One FFmpeg process serves slices that follow one another."""
 
     def __init__(self, path: Path, numbers: np.ndarray, fps: float) -> None:
         """`numbers` are those of the wanted frames in the video, and never fall."""
-        self._path, self._numbers, self._fps = path, numbers, fps
+        self._path = path
+        self._numbers = numbers
+        self._fps = fps
         self._pictures: Generator[np.ndarray, None, None] | None = None
+        #: The row that `_pictures` yields next.
         self._next_row = -1
 
     def __len__(self) -> int:
@@ -45,20 +53,28 @@ class VideoFrames:
         return [next(self._pictures) for _ in wanted]
 
     def _decoded(self, numbers: list[int]) -> Generator[np.ndarray, None, None]:
-        # FFmpeg would otherwise follow a playlist that poses as a video, and paint over damage.
-        safety = ["-f", "mp4", "-protocol_whitelist", "file", "-xerror", "-err_detect", "explode"]
-        seek = ["-ss", f"{max(numbers[0] - 0.5, 0) / self._fps:.6f}"]
-        output = ["-an", "-frames:v", str(numbers[-1] - numbers[0] + 1), "-fps_mode", "passthrough"]
+        """Yield the frames with these numbers, as RGB bytes of shape (height, width, 3)."""
+        # Seeking to half a frame before the first keeps rounding from passing over it.
+        start_s = max(numbers[0] - 0.5, 0) / self._fps
+        frame_count = numbers[-1] - numbers[0] + 1
         logging.getLogger("imageio_ffmpeg").setLevel(logging.ERROR)
-        reader = imageio_ffmpeg.read_frames(str(self._path.resolve()), input_params=safety + seek, output_params=output)
+        reader = imageio_ffmpeg.read_frames(
+            str(self._path.resolve()),
+            input_params=[*_SAFETY_FLAGS, "-ss", f"{start_s:.6f}"],
+            output_params=["-an", "-frames:v", str(frame_count), "-fps_mode", "passthrough"],
+        )
         with contextlib.closing(reader):
             try:
-                (width, height), at, content = next(reader)["size"], numbers[0] - 1, b""
+                metadata = next(reader)
+                width, height = metadata["size"]
                 if max(width, height) > LARGEST_PICTURE_SIDE:
                     raise UnusableError(f"its video {self._path.name} is over {LARGEST_PICTURE_SIDE} pixels on a side")
+                last_read = numbers[0] - 1
+                content = b""
                 for number in numbers:
-                    while at < number:
-                        content, at = next(reader), at + 1
+                    while last_read < number:
+                        content = next(reader)
+                        last_read += 1
                     yield np.frombuffer(content, np.uint8).reshape(height, width, 3)
             except (OSError, RuntimeError, StopIteration, ValueError, LookupError, AttributeError):
                 raise UnusableError(
