@@ -7,9 +7,10 @@ import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.camera import Camera
@@ -21,67 +22,111 @@ from coach_ext.data.formats.common.recording import Importer, Options, Recording
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.track import paths_ahead
 
-#: By field: its folder, its field of view, how far forward and to the right it is, and its yaw.
+
+class _Mount(NamedTuple):
+    """One of the six cameras: the folder of its pictures, and what sets it apart from the others."""
+
+    folder: str
+    fov_deg: float
+    forward_m: float
+    right_m: float
+    yaw_deg: float
+
+    def camera(self) -> Camera:
+        return Camera(
+            fov_deg=self.fov_deg,
+            forward_m=self.forward_m,
+            right_m=self.right_m,
+            up_m=1.6,
+            pitch_deg=0.0,
+            yaw_deg=self.yaw_deg,
+        )
+
+
 _RIG = {
-    driving.CAMERA: ("rgb_front", 70.0, 0.8, 0.0, 0.0),
-    "left_camera": ("rgb_front_left", 70.0, 0.27, -0.55, -55.0),
-    "right_camera": ("rgb_front_right", 70.0, 0.27, 0.55, 55.0),
-    "rear_camera": ("rgb_back", 110.0, -2.0, 0.0, 180.0),
-    "rear_left_camera": ("rgb_back_left", 70.0, -0.32, -0.55, -110.0),
-    "rear_right_camera": ("rgb_back_right", 70.0, -0.32, 0.55, 110.0),
+    driving.CAMERA: _Mount("rgb_front", fov_deg=70.0, forward_m=0.8, right_m=0.0, yaw_deg=0.0),
+    "left_camera": _Mount("rgb_front_left", fov_deg=70.0, forward_m=0.27, right_m=-0.55, yaw_deg=-55.0),
+    "right_camera": _Mount("rgb_front_right", fov_deg=70.0, forward_m=0.27, right_m=0.55, yaw_deg=55.0),
+    "rear_camera": _Mount("rgb_back", fov_deg=110.0, forward_m=-2.0, right_m=0.0, yaw_deg=180.0),
+    "rear_left_camera": _Mount("rgb_back_left", fov_deg=70.0, forward_m=-0.32, right_m=-0.55, yaw_deg=-110.0),
+    "rear_right_camera": _Mount("rgb_back_right", fov_deg=70.0, forward_m=-0.32, right_m=0.55, yaw_deg=110.0),
 }
 _RECORDS = "anno"
-_OTHERS = {driving.TARGET_POINT: driving.TARGET_POINT_SPACE, driving.ROUTE_AHEAD: driving.LABELS[driving.ROUTE_AHEAD]}
+_OTHER_FIELDS = {
+    driving.TARGET_POINT: driving.TARGET_POINT_SPACE,
+    driving.ROUTE_AHEAD: driving.LABELS[driving.ROUTE_AHEAD],
+}
 
 
 def _find(tree: Tree) -> list[Path]:
-    return routes.route_folders(tree, _RECORDS, f"camera/{_RIG[driving.CAMERA][0]}")
+    return routes.route_folders(tree, _RECORDS, f"camera/{_RIG[driving.CAMERA].folder}")
 
 
 def _inputs(tree: Tree, paths: list[Path], options: Options) -> Iterator[Path]:
-    for folder in (
-        clip / name for clip in paths for name in (_RECORDS, *(f"camera/{item[0]}" for item in _RIG.values()))
-    ):
-        yield from (folder / name for name in tree.names_in(folder))
+    for clip in paths:
+        camera_folders = [clip / "camera" / mount.folder for mount in _RIG.values()]
+        for folder in (clip / _RECORDS, *camera_folders):
+            yield from (folder / name for name in tree.names_in(folder))
 
 
 def _pose(record: dict[str, Any]) -> tuple[complex, float]:
-    """That of the car's own box, if it is there. x and y are from a noisy GNSS, and the compass is sometimes NaN."""
+    """Return the car's place as x + iy in metres, and its yaw in radians.
+
+    The car's own bounding box is preferred, since x and y are from a noisy GNSS, and the compass is sometimes NaN.
+    """
     with contextlib.suppress(UnusableError, LookupError, TypeError, AttributeError):
-        if (box := record["bounding_boxes"][0])["class"] == "ego_vehicle":
-            return complex(routes.points(box, "location")), math.radians(number({"yaw": box["rotation"][2]}, "yaw"))
-    place = routes.points({"x, y": [number(record, "x"), number(record, "y")]}, "x, y")
-    return complex(place), math.remainder(number(record, "theta") - math.pi / 2, math.tau)
+        box = record["bounding_boxes"][0]
+        if box["class"] == "ego_vehicle":
+            place = complex(routes.points(box, "location"))
+            yaw_deg = number({"yaw": box["rotation"][2]}, "yaw")
+            return place, math.radians(yaw_deg)
+    gnss = {"x, y": [number(record, "x"), number(record, "y")]}
+    place = complex(routes.points(gnss, "x, y"))
+    compass = number(record, "theta")
+    return place, math.remainder(compass - math.pi / 2, math.tau)
 
 
 @functools.lru_cache(1)
-def _paths(rows: routes.RouteRows, folder: Path) -> dict[int, np.ndarray]:
-    """By a record's position in the clip, where the car went next."""
+def _driven_paths(rows: routes.RouteRows, folder: Path) -> dict[int, np.ndarray]:
+    """Return where the car went next from each readable record of a clip, by the record's position in the clip."""
     poses = {}
     for position, name in enumerate(rows.names_in(folder)):
         with contextlib.suppress(UnusableError):
             poses[position] = _pose(read_record(folder / name))
-    return dict(zip(poses, paths_ahead(*map(np.array, zip(*poses.values(), strict=True))), strict=True))
+    places = np.array([place for place, _ in poses.values()])
+    yaws = np.array([yaw for _, yaw in poses.values()])
+    return dict(zip(poses, paths_ahead(places, yaws), strict=True))
+
+
+def _pictures(record_path: Path) -> dict[str, Path]:
+    """Return a record's picture of the forward camera, and of each other camera that has a folder in its clip."""
+    pictures = {}
+    for name, mount in _RIG.items():
+        folder = record_path.parent.with_name("camera") / mount.folder
+        if folder.is_dir() or name == driving.CAMERA:
+            pictures[name] = routes.picture(folder, record_path)
+    return pictures
 
 
 def _frame(rows: routes.RouteRows, path: Path, position: int) -> LogRow:
-    record, cameras = read_record(path), path.parent.with_name("camera")
+    record = read_record(path)
     place, yaw = _pose(record)
-    target = (complex(number(record, "x_command_far"), number(record, "y_command_far")) - place) * cmath.exp(-1j * yaw)
+    target_on_map = complex(number(record, "x_command_far"), number(record, "y_command_far"))
+    target_from_car = (target_on_map - place) * cmath.exp(-1j * yaw)
+
+    def others() -> dict[str, ArrayLike]:
+        return {
+            driving.TARGET_POINT: [target_from_car.real, target_from_car.imag],
+            driving.ROUTE_AHEAD: _driven_paths(rows, path.parent)[position],
+        }
+
     return LogRow(
-        {
-            name: routes.picture(cameras / folder, path)
-            for name, (folder, *_) in _RIG.items()
-            if (cameras / folder).is_dir() or name == driving.CAMERA
-        },
-        [number(record, name) for name in driving.ACTION_SPACE.names],
-        number(record, "speed"),
-        routes.command(record, "command_near"),
-        [place.real, place.imag, yaw],
-        lambda: {
-            driving.TARGET_POINT: [target.real, target.imag],
-            driving.ROUTE_AHEAD: _paths(rows, path.parent)[position],
-        },
+        pictures=_pictures(path),
+        action=[number(record, name) for name in driving.ACTION_SPACE.names],
+        speed_mps=number(record, "speed"),
+        command=routes.command(record, "command_near"),
+        pose=[place.real, place.imag, yaw],
+        others=others,
     )
 
 
@@ -91,13 +136,12 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
         "the path is where the car went next",
         "of the sensors, only the colour cameras are kept",
     ]
-    layout = LogFields(driving.ACTION_SPACE, True, notes, simulator="carla09", has_pose=True, others=_OTHERS)
-    recording = camera_recording(tree, routes.RouteRows(tree, [clip / _RECORDS for clip in paths], _frame), layout)
-    cameras = {
-        name: Camera(fov_deg=fov, forward_m=forward, right_m=right, up_m=1.6, pitch_deg=0.0, yaw_deg=yaw)
-        for name, (_, fov, forward, right, yaw) in _RIG.items()
-        if name in recording.fields
-    }
+    layout = LogFields(
+        driving.ACTION_SPACE, has_speed=True, notes=notes, simulator="carla09", has_pose=True, others=_OTHER_FIELDS
+    )
+    rows = routes.RouteRows(tree, [clip / _RECORDS for clip in paths], _frame)
+    recording = camera_recording(tree, rows, layout)
+    cameras = {name: mount.camera() for name, mount in _RIG.items() if name in recording.fields}
     return dataclasses.replace(recording, cameras=cameras, vehicle=Vehicle(fps=10))
 
 

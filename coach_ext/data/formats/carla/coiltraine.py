@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
 
+#: By camera, how the names of its pictures begin.
 _PREFIXES = dict(zip((driving.CAMERA, *driving.SIDE_CAMERAS), ("CentralRGB", "LeftRGB", "RightRGB"), strict=True))
 _SAMPLED_RECORDS = 60
 
@@ -22,69 +24,106 @@ def _find(tree: Tree) -> list[Path]:
 
 
 def _inputs(tree: Tree, paths: list[Path], options: Options) -> list[Path]:
-    return paths + tree.named(f"({'|'.join(_PREFIXES.values())})_.*")
+    any_prefix = "|".join(_PREFIXES.values())
+    return paths + tree.named(f"({any_prefix})_.*")
 
 
-def _speed(record: dict[str, Any]) -> float:
-    if isinstance(player := record.get("playerMeasurements"), dict):
-        return number(player, "forwardSpeed", 0)  # Protobuf leaves zeros out.
+def _frame_digits(record_path: Path) -> str:
+    """Return the frame's number as the names of its files spell it, with leading zeros."""
+    return record_path.stem.rpartition("_")[2]
+
+
+def _speed(record: Mapping[str, object]) -> float:
+    """Return the forward speed in the record's own unit: as it is stated, or else from the velocity and the heading."""
+    player = record.get("playerMeasurements")
+    if isinstance(player, dict):
+        return number(player, "forwardSpeed", default=0)  # Protobuf leaves zeros out.
     if "velocity_x" not in record:
         raise UnusableError("it has neither playerMeasurements nor a velocity")
-    pitch, yaw = (math.radians(number(record, f"rotation_{axis}")) for axis in ("pitch", "yaw"))
+    pitch = math.radians(number(record, "rotation_pitch"))
+    yaw = math.radians(number(record, "rotation_yaw"))
     x, y, z = (number(record, f"velocity_{axis}") for axis in "xyz")
-    return math.cos(pitch) * (x * math.cos(yaw) + y * math.sin(yaw)) + z * math.sin(pitch)
+    level_speed = x * math.cos(yaw) + y * math.sin(yaw)
+    return math.cos(pitch) * level_speed + z * math.sin(pitch)
 
 
 def _pose(record: dict[str, Any]) -> list[float] | None:
+    """Return the car's x and y, and its yaw in radians, or None if the record lacks them."""
     try:
         transform = record["playerMeasurements"]["transform"]
-        place, turn = transform["location"], transform["rotation"]
-        return [number(place, "x", 0), number(place, "y", 0), math.radians(number(turn, "yaw", 0))]
+        x = number(transform["location"], "x", default=0)
+        y = number(transform["location"], "y", default=0)
+        yaw_deg = number(transform["rotation"], "yaw", default=0)
     except (KeyError, TypeError, AttributeError, UnusableError):
         return None
+    return [x, y, math.radians(yaw_deg)]
 
 
 def _has_pose(paths: list[Path]) -> bool:
-    """Judged by records from all over the recording."""
-    found = []
-    for path in paths[:: max(len(paths) // _SAMPLED_RECORDS, 1)]:
+    """Return whether the records have a pose, judged by some from all over the recording."""
+    step = max(len(paths) // _SAMPLED_RECORDS, 1)
+    poses = []
+    for path in paths[::step]:
         with contextlib.suppress(UnusableError):
-            found.append(_pose(read_record(path)))
-    return bool(found) and all(found)
+            poses.append(_pose(read_record(path)))
+    return bool(poses) and None not in poses
 
 
-def _frame(path: Path, speed_factor: float, files: set[Path]) -> LogRow:
-    record, index = read_record(path), path.stem.rpartition("_")[2]
+def _pictures(record_path: Path, jpegs: set[Path]) -> dict[str, Path]:
+    """Return a record's picture of each camera: the JPEG file if the recording has it, and else the PNG file."""
+    digits = _frame_digits(record_path)
+    pictures = {}
+    for camera, prefix in _PREFIXES.items():
+        jpeg = record_path.with_name(f"{prefix}_{digits}.jpg")
+        pictures[camera] = jpeg if jpeg in jpegs else jpeg.with_suffix(".png")
+    return pictures
+
+
+def _frame(path: Path, speed_factor: float, jpegs: set[Path]) -> LogRow:
+    record = read_record(path)
     code = number(record, "directions")
     if code not in driving.CARLA_COMMANDS:
         raise UnusableError(f"unknown command code {code:g}")
     if record.keys().isdisjoint(driving.ACTION_SPACE.names):
         raise UnusableError("it has no controls")
-    pictures = {}
-    for camera, prefix in _PREFIXES.items():
-        png, jpeg = (path.with_name(f"{prefix}_{index}{suffix}") for suffix in (".png", ".jpg"))
-        pictures[camera] = jpeg if jpeg in files else png
-    action = [number(record, name, 0) for name in driving.ACTION_SPACE.names]
-    return LogRow(pictures, action, _speed(record) * speed_factor, driving.CARLA_COMMANDS[int(code)], _pose(record))
-
-
-def _camera(name: str, height: int, width: int) -> Space:
-    whole, cropped = driving.camera_space(name), driving.cropped_camera_space(name, driving.COILTRAINE_ROWS)
-    known = [space for space in (whole, cropped) if space.shape[:2] == (height, width)]
-    return known[0] if known else driving.foreign_camera_space(height, width)
-
-
-def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
-    factor, note = options.speed_factor("m/s")
-    rows, jpegs = [], set(tree.named(r".*\.jpg"))
-    for position, path in enumerate(paths):
-        # The difference stays the same along frames that are numbered without a gap.
-        episode = f"{tree.name_of(path.parent)}, offset {int(path.stem.rpartition('_')[2]) - position}"
-        rows.append(Row(path, "", functools.partial(_frame, path, factor, jpegs), episode))
-    notes = [note, "pictures of 600x800 are the benchmark's cameras', and those of 88x200 their rows 90 to 485"]
-    return camera_recording(
-        tree, rows, LogFields(driving.ACTION_SPACE, True, notes, _camera, "carla08", _has_pose(paths))
+    return LogRow(
+        pictures=_pictures(path, jpegs),
+        action=[number(record, name, default=0) for name in driving.ACTION_SPACE.names],
+        speed_mps=_speed(record) * speed_factor,
+        command=driving.CARLA_COMMANDS[int(code)],
+        pose=_pose(record),
     )
 
 
-IMPORTER = Importer("COiLTRAiNE episodes", _find, _read, {"speed_unit"}, _inputs)
+def _camera_space(name: str, height: int, width: int) -> Space:
+    """Return the space of the benchmark's camera, whole or cropped, if it has this size, and else a foreign one."""
+    whole = driving.camera_space(name)
+    cropped = driving.cropped_camera_space(name, driving.COILTRAINE_ROWS)
+    for space in (whole, cropped):
+        if space.shape[:2] == (height, width):
+            return space
+    return driving.foreign_camera_space(height, width)
+
+
+def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    speed_factor, speed_note = options.speed_factor("m/s")
+    jpegs = set(tree.named(r".*\.jpg"))
+    rows = []
+    for position, path in enumerate(paths):
+        # The offset stays the same along frames that are numbered without a gap.
+        offset = int(_frame_digits(path)) - position
+        episode = f"{tree.name_of(path.parent)}, offset {offset}"
+        rows.append(Row(path, "", functools.partial(_frame, path, speed_factor, jpegs), episode))
+    size_note = "pictures of 600x800 are the benchmark's cameras', and those of 88x200 their rows 90 to 485"
+    layout = LogFields(
+        driving.ACTION_SPACE,
+        has_speed=True,
+        notes=[speed_note, size_note],
+        camera=_camera_space,
+        simulator="carla08",
+        has_pose=_has_pose(paths),
+    )
+    return camera_recording(tree, rows, layout)
+
+
+IMPORTER = Importer("COiLTRAiNE episodes", _find, _read, options={"speed_unit"}, inputs=_inputs)

@@ -1,9 +1,8 @@
-"""What the datasets share that are recorded on the CARLA Leaderboard: a folder for each route, with numbered files."""
+"""Reads what the datasets of the CARLA Leaderboard share: a folder for each route, with numbered files."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,61 +12,93 @@ from coach_ext.data.formats.common.recording import UnusableError
 from coach_ext.data.formats.common.tree import Tree
 
 RECORD_NAME = r"[0-9]{1,9}\.json(\.gz)?"
-#: The Leaderboard's road options. -1 is void, and 5 and 6 are changes of lane.
-_COMMANDS = {1: driving.LEFT, 2: driving.RIGHT, 3: driving.STRAIGHT} | dict.fromkeys((-1, 4, 5, 6), driving.FOLLOW)
+#: Our command for each of the Leaderboard's road options.
+_COMMANDS = {
+    -1: driving.FOLLOW,  # Void.
+    1: driving.LEFT,
+    2: driving.RIGHT,
+    3: driving.STRAIGHT,
+    4: driving.FOLLOW,
+    5: driving.FOLLOW,  # A change to the left lane.
+    6: driving.FOLLOW,  # A change to the right lane.
+}
 COMMAND_NOTE = "a change of lane has the command follow"
 #: No map is so large.
 _LARGEST_M = 1e7
 
 
 def route_folders(tree: Tree, records: str, pictures: str) -> list[Path]:
-    """Those that have these two folders."""
-    folders = (folder for folder in tree.folders if folder.name == records and tree.names_in(folder, RECORD_NAME))
-    found = [folder.parent for folder in folders]
-    return found if any(tree.names_in(route / pictures) for route in found) else []
+    """Return the folders that have records in a subfolder named `records`.
+
+    Return none unless one of them also has files in its subfolder `pictures`.
+    """
+    routes = [folder.parent for folder in tree.folders if folder.name == records and tree.names_in(folder, RECORD_NAME)]
+    has_pictures = any(tree.names_in(route / pictures) for route in routes)
+    return routes if has_pictures else []
 
 
-def command(record: Mapping[str, Any], key: str) -> int:
-    if (code := number(record, key)) not in _COMMANDS:
+def command(record: Mapping[str, object], key: str) -> int:
+    """Return our command for the road option under `key`. Raise UnusableError if it is unknown."""
+    code = number(record, key)
+    if code not in _COMMANDS:
         raise UnusableError(f"unknown command code {code:g}")
     return _COMMANDS[int(code)]
 
 
-def points(record: Mapping[str, Any], key: str) -> np.ndarray:
-    """A point or a list of them, as x + iy."""
+def points(record: Mapping[str, object], key: str) -> np.ndarray:
+    """Return the point or the list of points under `key`, as x + iy. Raise UnusableError for anything else."""
     try:
         values = np.array(record[key], float)
         if (np.abs(values) < _LARGEST_M).all():
             return np.asarray(values[..., 0] + 1j * values[..., 1])
     except (LookupError, TypeError, ValueError, OverflowError):
         pass
-    raise UnusableError(f"{key} is {str(record.get(key, 'missing'))[:40]}, where points are needed")
+    shown = str(record.get(key, "missing"))[:40]
+    raise UnusableError(f"{key} is {shown}, where points are needed")
+
+
+def _frame_digits(record_name: str) -> str:
+    """Return the frame's number as the names of its files spell it, with leading zeros."""
+    return record_name.partition(".")[0]
 
 
 def picture(folder: Path, record: Path) -> Path:
-    path = folder / f"{record.name.partition('.')[0]}.jpg"
-    return path if path.exists() or not path.with_suffix(".png").exists() else path.with_suffix(".png")
+    """Return the picture in `folder` that has the record's number: the JPEG file, unless only a PNG file exists."""
+    jpeg = folder / f"{_frame_digits(record.name)}.jpg"
+    if jpeg.exists():
+        return jpeg
+    png = jpeg.with_suffix(".png")
+    return png if png.exists() else jpeg
 
 
 class RouteRows(Sequence[Row]):
     """A row for each record of these folders, made only when it is asked for: such a dataset has millions."""
 
     def __init__(self, tree: Tree, folders: Sequence[Path], frame: Callable[["RouteRows", Path, int], LogRow]) -> None:
-        """`frame` gets these rows, a record's path, and its position in its folder."""
-        self._tree, self._folders, self._frame = tree, folders, frame
-        self._starts = np.cumsum([0, *(len(tree.names_in(folder, RECORD_NAME)) for folder in folders)])
+        """`frame` reads a record. It gets these rows, the record's path, and its position in its folder."""
+        self._tree = tree
+        self._folders = folders
+        self._frame = frame
+        record_counts = [len(tree.names_in(folder, RECORD_NAME)) for folder in folders]
+        #: The index of each folder's first row, and last the number of rows.
+        self._starts = np.cumsum([0, *record_counts])
         self.names_in = functools.lru_cache(2)(self._names_in)
 
     def _names_in(self, folder: Path) -> list[str]:
-        return sorted(self._tree.names_in(folder, RECORD_NAME), key=lambda name: int(name.partition(".")[0]))
+        """Return the names of a folder's records, in the order of their numbers."""
+        return sorted(self._tree.names_in(folder, RECORD_NAME), key=lambda name: int(_frame_digits(name)))
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> Row:  # type: ignore[override]
+        """Return the row at an index from 0. Unlike other sequences, this one takes no slices."""
         route = int(np.searchsorted(self._starts, index, side="right")) - 1
-        folder, position = self._folders[route], int(index - self._starts[route])
+        folder = self._folders[route]
+        position = int(index - self._starts[route])
         path = folder / self.names_in(folder)[position]
         # The offset stays the same along records that are numbered without a gap.
-        episode = f"{self._tree.name_of(folder.parent)}, offset {int(path.name.partition('.')[0]) - position}"
-        return Row(path, "", functools.cache(functools.partial(self._frame, self, path, position)), episode)
+        offset = int(_frame_digits(path.name)) - position
+        episode = f"{self._tree.name_of(folder.parent)}, offset {offset}"
+        read_once = functools.cache(functools.partial(self._frame, self, path, position))
+        return Row(path, "", read_once, episode)
