@@ -2,75 +2,135 @@
 
 import math
 import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from coach_ext.core import text_tables as tables
 from coach_ext.core.errors import InputError
-from coach_ext.data.formats.common.picture_paths import is_picture_path
-from coach_ext.data.formats.driving_logs.log_table import Log
+from coach_ext.data.formats.driving_logs.log_table import Log, names_picture
 
-_OWNER = "((ego|car|vehicle|player|world|global)_)?"
-_PLACE, _TURN = "(pos|position|loc|location|pose)", "(rot|rotation|pose)"
-_LENGTH_UNITS = {"m": 1.0, "metres": 1.0, "meters": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
 _DEGREE = math.pi / 180
-_ANGLE_UNITS = {"rad": 1.0, "radians": 1.0, "deg": _DEGREE, "degrees": _DEGREE}
+_METRES_PER_UNIT = {"m": 1.0, "metres": 1.0, "meters": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
+_RADIANS_PER_UNIT = {"rad": 1.0, "radians": 1.0, "deg": _DEGREE, "degrees": _DEGREE}
+
+# The pieces of headers such as ego_pos_x_m or heading_deg.
+_OWNER = "((ego|car|vehicle|player|world|global)_)?"
+_PLACE = "(pos|position|loc|location|pose)"
+_TURN = "(rot|rotation|pose)"
+_LENGTH_UNIT = "|".join(_METRES_PER_UNIT)
+_ANGLE_UNIT = "|".join(_RADIANS_PER_UNIT)
 _HEADERS = {
-    **{axis: f"{_OWNER}({_PLACE}_?)?{axis}(_?{_PLACE})?(_({'|'.join(_LENGTH_UNITS)}))?" for axis in "xy"},
-    "yaw": f"{_OWNER}({_TURN}_?)?(yaw|heading|theta)(_angle)?(_?({'|'.join(_ANGLE_UNITS)}))?",
+    "x": f"{_OWNER}({_PLACE}_?)?x(_?{_PLACE})?(_({_LENGTH_UNIT}))?",
+    "y": f"{_OWNER}({_PLACE}_?)?y(_?{_PLACE})?(_({_LENGTH_UNIT}))?",
+    "yaw": f"{_OWNER}({_TURN}_?)?(yaw|heading|theta)(_angle)?(_?({_ANGLE_UNIT}))?",
 }
+#: The roles by which --columns names the pose.
+_POSE_ROLES = ("x", "y", "yaw", "yaw_deg")
 #: No map is so large, and float32 overflows not far beyond.
-_LARGEST = 1e9
+_LARGEST_VALUE = 1e9
+#: A full turn, with room for rounding. A yaw beyond it is in degrees.
+_LARGEST_YAW_RAD = math.tau + 0.01
 
 
 class Poses(NamedTuple):
-    #: The indices of the cells of x, y and yaw. Empty if the log has no pose.
-    places: list[int]
+    """The car's poses in a log, and notes on how they were read or why there are none."""
+
+    #: The indices of the columns of x, y and yaw. Empty if the log has no pose.
+    columns: list[int]
     #: In metres and radians, for the lines that have all three.
     by_line: dict[int, list[float]]
     notes: list[str]
 
 
+def _candidate_columns(log: Log) -> dict[str, list[int]]:
+    """Return the columns that may hold each of x, y and yaw: the one that the user names, or else those so headed."""
+    named = {role.removesuffix("_deg"): index for role, index in log.role_columns.items() if role in _POSE_ROLES}
+    taken = log.role_columns.values()
+    free_titles = {index: tables.plain_name(cell) for index, cell in enumerate(log.header) if index not in taken}
+    candidates = {}
+    for role, pattern in _HEADERS.items():
+        if role in named:
+            candidates[role] = [named[role]]
+        else:
+            candidates[role] = [index for index, title in free_titles.items() if re.fullmatch(pattern, title)]
+    return candidates
+
+
 def _value(log: Log, cells: list[str], index: int) -> float:
+    """Return the number in a row's cell, or NaN if there is none."""
     try:
         return tables.parse_number(cells[index], log.decimal_comma)
     except (ValueError, IndexError):
         return math.nan
 
 
-def _factor(log: Log, index: int, units: dict[str, float]) -> float | None:
-    """Of the unit that the column's header ends in."""
-    name = tables.plain_name(log.header[index].replace("\N{DEGREE SIGN}", " deg")) if log.header else ""
-    return next((factor for unit, factor in units.items() if re.search(f"(_|yaw|heading){unit}$", name)), None)
+def _recorded_poses(log: Log, columns: list[int]) -> tuple[dict[int, list[float]], list[int]]:
+    """Return by line the frames' poses in the log's own units, and the lines of the frames that have none."""
+    poses = {}
+    lines_without = []
+    for line, cells in log.flawless_rows().items():
+        if not names_picture(cells):
+            continue
+        pose = [_value(log, cells, index) for index in columns]
+        if all(abs(value) < _LARGEST_VALUE for value in pose):
+            poses[line] = pose
+        else:
+            lines_without.append(line)
+    return poses, lines_without
+
+
+def _stated_factor(log: Log, index: int, factors: Mapping[str, float]) -> float | None:
+    """Return the factor of the unit that a column's header ends in, or None if it ends in none of `factors`."""
+    if not log.header:
+        return None
+    title = tables.plain_name(log.header[index].replace("\N{DEGREE SIGN}", " deg"))
+    for unit, factor in factors.items():
+        if re.search(f"(_|yaw|heading){unit}$", title):
+            return factor
+    return None
+
+
+def _yaw_factor(log: Log, index: int, yaws: Iterable[float]) -> tuple[float, str]:
+    """Return the factor that turns the recorded yaw into radians, and the words that say so in a note."""
+    factor = _DEGREE if "yaw_deg" in log.role_columns else _stated_factor(log, index, _RADIANS_PER_UNIT)
+    remedy = ""
+    if factor is None:
+        factor = _DEGREE if any(abs(yaw) > _LARGEST_YAW_RAD for yaw in yaws) else 1.0
+        remedy = " (if not, end its header in _deg or _rad)"
+    unit = "degrees, stored as radians" if factor == _DEGREE else "radians"
+    return factor, f"yaw in {unit}{remedy}"
+
+
+def _converted(log: Log, columns: list[int], recorded: Mapping[int, list[float]]) -> Poses:
+    """Return the recorded poses in metres and radians."""
+    x_column, y_column, yaw_column = columns
+    x_factor = _stated_factor(log, x_column, _METRES_PER_UNIT) or 1.0
+    y_factor = _stated_factor(log, y_column, _METRES_PER_UNIT) or 1.0
+    yaw_factor, yaw_note = _yaw_factor(log, yaw_column, (yaw for _, _, yaw in recorded.values()))
+    by_line = {line: [x * x_factor, y * y_factor, yaw * yaw_factor] for line, (x, y, yaw) in recorded.items()}
+    note = f"the pose is columns {x_column + 1}, {y_column + 1}, {yaw_column + 1}, with {yaw_note}"
+    return Poses(columns, by_line, [note])
 
 
 def read_poses(log: Log) -> Poses:
-    """Columns that are only recognised cost no frame: unless every row has its pose, none is kept."""
-    named = {role.removesuffix("_deg"): index for role, index in log.places.items() if role in (*_HEADERS, "yaw_deg")}
-    free = {index: tables.plain_name(cell) for index, cell in enumerate(log.header) if index not in log.places.values()}
-    found = {
-        role: [named[role]] if role in named else [index for index in free if re.fullmatch(pattern, free[index])]
-        for role, pattern in _HEADERS.items()
-    }
-    if {"yaw", "yaw_deg"} <= log.places.keys():
+    """Return a log's poses.
+
+    Columns that the user has not named cost no frame: unless every row has its pose in them, no pose is kept.
+    """
+    if "yaw" in log.role_columns and "yaw_deg" in log.role_columns:
         raise InputError("--columns names both yaw and yaw_deg. Keep one.")
-    if unclear := [role for role, indices in found.items() if len(indices) != 1]:
+    is_named = any(role in log.role_columns for role in _POSE_ROLES)
+    candidates = _candidate_columns(log)
+    unclear = [role for role, indices in candidates.items() if len(indices) != 1]
+    if unclear:
         cause = f"it is not clear which columns hold {' and '.join(unclear)}"
-        if named:
+        if is_named:
             raise InputError(f"{log.path}: a pose needs x, y and yaw, and {cause}. Name them with --columns.")
-        notes = [f"no pose is kept, as {cause} (see --columns)"] if any(found.values()) else []
+        notes = [f"no pose is kept, as {cause} (see --columns)"] if any(candidates.values()) else []
         return Poses([], {}, notes)
-    places = [index for (index,) in found.values()]
-    sound = {line: cells for line, cells in log.rows if line not in log.flaws and any(map(is_picture_path, cells))}
-    rows = {line: [_value(log, cells, index) for index in places] for line, cells in sound.items()}
-    whole = {line: values for line, values in rows.items() if all(abs(value) < _LARGEST for value in values)}
-    if not named and (gaps := rows.keys() - whole.keys()):
+    columns = [indices[0] for indices in candidates.values()]
+    recorded, lines_without = _recorded_poses(log, columns)
+    if lines_without and not is_named:
         remedy = "to skip such rows instead, name x, y and yaw with --columns"
-        return Poses([], {}, [f"no pose is kept, as line {min(gaps)} has no plain numbers for it ({remedy})"])
-    stated = _DEGREE if "yaw_deg" in log.places else _factor(log, places[2], _ANGLE_UNITS)
-    turn = stated or (_DEGREE if any(abs(yaw) > math.tau + 0.01 for *_, yaw in whole.values()) else 1.0)
-    factors = [*(_factor(log, index, _LENGTH_UNITS) or 1.0 for index in places[:2]), turn]
-    note = f"the pose is columns {', '.join(str(index + 1) for index in places)}, with yaw in "
-    note += "degrees, stored as radians" if turn == _DEGREE else "radians"
-    note += "" if stated else " (if not, end its header in _deg or _rad)"
-    scaled = {line: [value * unit for value, unit in zip(row, factors, strict=True)] for line, row in whole.items()}
-    return Poses(places, scaled, [note])
+        return Poses([], {}, [f"no pose is kept, as line {lines_without[0]} has no plain numbers for it ({remedy})"])
+    return _converted(log, columns, recorded)

@@ -17,7 +17,11 @@ _PICTURE_NAME = re.compile(r"center_\d{4}(_\d\d){5}_\d{3}\.jpg")
 
 
 def with_simulators_car(recording: Recording, picture_names: Iterable[str]) -> Recording:
-    """If the pictures have the simulator's size and names. Other cars write the same table."""
-    if recording.fields[CAMERA].shape != _CAMERA.space.shape or not any(map(_PICTURE_NAME.search, picture_names)):
-        return recording
-    return dataclasses.replace(recording, cameras={CAMERA: _CAMERA}, vehicle=_VEHICLE | recording.vehicle)
+    """Return the recording with the simulator's camera and vehicle, if its pictures have that one's size and names.
+
+    The table's layout is not enough to tell, since other cars write the same table.
+    """
+    has_simulators_size = recording.fields[CAMERA].shape == _CAMERA.space.shape
+    if has_simulators_size and any(map(_PICTURE_NAME.search, picture_names)):
+        return dataclasses.replace(recording, cameras={CAMERA: _CAMERA}, vehicle=_VEHICLE | recording.vehicle)
+    return recording
