@@ -33,15 +33,15 @@ class ActionFilter(Declared, abc.ABC):
     """
 
     def observations(self) -> Sequence[str]:
-        """The observations that it reads. The policy takes them, even if its network does not."""
+        """Return the observations that it reads. The policy takes them, even if its network does not."""
         return ()
 
     def state_size(self, spaces: Mapping[str, Space]) -> int:
-        """How many numbers it keeps from one step to the next. They are 0 when an episode begins."""
+        """Return how many numbers it keeps from one step to the next. They are 0 when an episode begins."""
         return 0
 
     def _trial_states(self) -> Sequence[float]:
-        """The values of its state at which it changes its ways, so that an export is checked at each."""
+        """Return the values of its state at which its behaviour changes, so that an export is checked at each."""
         return ()
 
     @abc.abstractmethod
@@ -52,7 +52,7 @@ class ActionFilter(Declared, abc.ABC):
             values: By name, the filtered observations and the heads' predictions, with a row for each episode.
                 "action" is what the heads, or else the filter before this one, gave.
             state: (rows, `state_size`) of float32.
-            spaces: Those of the filtered observations, and of "action".
+            spaces: The spaces of the filtered observations, and of "action".
         """
 
 
@@ -60,8 +60,11 @@ class Limits(ActionFilter):
     """Keeps the action within its space."""
 
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
-        space, actions = spaces[ACTION], values[ACTION]
-        return (np.clip(actions, space.low, space.high) if space.low else actions).astype(space.dtype), state
+        space = spaces[ACTION]
+        actions = values[ACTION]
+        if space.low:
+            actions = np.clip(actions, space.low, space.high)
+        return actions.astype(space.dtype), state
 
 
 def has_pedals(space: Space) -> bool:
@@ -69,6 +72,7 @@ def has_pedals(space: Space) -> bool:
 
 
 def _column(values: Batch, spaces: Mapping[str, Space], name: str, part: str) -> np.ndarray:
+    """Return (rows, 1): the element called `part` of the vector called `name`."""
     return values[name][:, [spaces[name].names.index(part)]]
 
 
@@ -78,9 +82,11 @@ class PedalFilter(ActionFilter):
     allow_braking: bool = True
 
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
-        throttle, brake = (_column(values, spaces, ACTION, part) for part in ("throttle", "brake"))
-        pressed = (brake >= np.maximum(throttle, LIGHTEST_BRAKE)) & self.allow_braking
-        return np.where(pressed | (np.array(spaces[ACTION].names) != "brake"), values[ACTION], 0), state
+        throttle = _column(values, spaces, ACTION, "throttle")
+        brake = _column(values, spaces, ACTION, "brake")
+        is_braking = (brake >= np.maximum(throttle, LIGHTEST_BRAKE)) & self.allow_braking
+        is_other_column = np.array(spaces[ACTION].names) != "brake"
+        return np.where(is_braking | is_other_column, values[ACTION], 0), state
 
 
 class AntiStall(ActionFilter):

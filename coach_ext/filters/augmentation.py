@@ -10,15 +10,46 @@ import numpy as np
 from coach_ext.core.annotations import NonNegative, Range, Share
 from coach_ext.core.declared import Declared
 
-#: The side of the field of noise, in pictures; and its deviation, in grey levels.
-_FIELD_SIZE, _FIELD_DEVIATION = 3, 32
+#: The side of the field of noise, in pictures.
+_FIELD_SIZE = 3
+#: The mean and the deviation of that field, in grey levels.
+_FIELD_MEAN = 128
+_FIELD_DEVIATION = 32
+#: A blur of this deviation, or a narrower one, changes no pixel.
+_IDLE_BLUR_PIXELS = 0.3
+#: A blur's kernel is so many deviations wide.
+_KERNEL_DEVIATIONS = 6
 
 
 @functools.cache
 def _noise_field(height: int, width: int) -> np.ndarray:
-    """Bytes round 128. Each picture takes a window of it, since drawing noise anew would be the slow part."""
-    drawn = np.random.default_rng(0).normal(128, _FIELD_DEVIATION, (_FIELD_SIZE * height, _FIELD_SIZE * width, 3))
+    """Return fixed noise as bytes. Each picture takes a window of it, since drawing anew would be the slow part."""
+    shape = (_FIELD_SIZE * height, _FIELD_SIZE * width, 3)
+    drawn = np.random.default_rng(0).normal(_FIELD_MEAN, _FIELD_DEVIATION, shape)
     return drawn.round().clip(0, 255).astype(np.uint8)
+
+
+def _blur(image: np.ndarray, deviation_pixels: float) -> None:
+    """Blur the image in place."""
+    odd_width = round(_KERNEL_DEVIATIONS * deviation_pixels + 1) | 1
+    # GaussianBlur would take twice as long, and wake threads that training needs the cores of.
+    kernel = cv2.getGaussianKernel(odd_width, deviation_pixels, cv2.CV_32F)
+    cv2.sepFilter2D(image, -1, kernel, kernel, image)
+
+
+def _add_noise(image: np.ndarray, deviation: float, top: int, left: int) -> None:
+    """Add the window of the noise field that has this corner to the image, in place. `deviation` is in grey levels."""
+    height, width, _ = image.shape
+    window = _noise_field(height, width)[top : top + height, left : left + width]
+    weight = deviation / _FIELD_DEVIATION
+    cv2.addWeighted(image, 1, window, weight, -_FIELD_MEAN * weight, image)
+
+
+def _drop_pixels(image: np.ndarray, share: float, random: np.random.Generator) -> None:
+    """Turn about this share of the image's pixels black, in place."""
+    height, width, _ = image.shape
+    dropped = random.integers(height * width, size=round(share * height * width))
+    image.reshape(-1, 3)[dropped] = 0
 
 
 class ImageAugmentation(Declared):
@@ -60,43 +91,52 @@ class ImageAugmentation(Declared):
         """
         count, height, width, _ = images.shape
         changed = np.array(images, order="C")
-        matrices = self._colour_matrices(changed[:, ::4, ::4].mean(axis=(1, 2, 3)), random)
-        blurs, noises, dropouts = random.random((3, count)) * [[self.blur], [self.noise], [self.pixel_dropout]]
+        rough_means = changed[:, ::4, ::4].mean(axis=(1, 2, 3))
+
         # All is drawn at once, since a call of the generator takes as long as a small picture's change.
-        corners = random.integers([(_FIELD_SIZE - 1) * height, (_FIELD_SIZE - 1) * width], size=(count, 2)).tolist()
-        rectangles, field = self._rectangles(count, height, width, random), _noise_field(height, width)
-        for index in np.flatnonzero(random.random(count) < self.probability).tolist():
-            image = cv2.transform(changed[index], matrices[index], changed[index])
-            if blurs[index] > 0.3:  # A narrower blur changes no pixel.
-                # GaussianBlur would take twice as long, and wake threads that training needs the cores of.
-                kernel = cv2.getGaussianKernel(round(6 * blurs[index] + 1) | 1, blurs[index], cv2.CV_32F)
-                cv2.sepFilter2D(image, -1, kernel, kernel, image)
+        colour_matrices = self._draw_colour_matrices(rough_means, random)
+        blurs, noises, dropouts = random.random((3, count)) * [[self.blur], [self.noise], [self.pixel_dropout]]
+        corner_limits = [(_FIELD_SIZE - 1) * height, (_FIELD_SIZE - 1) * width]
+        noise_corners = random.integers(corner_limits, size=(count, 2)).tolist()
+        rectangles = self._draw_rectangles(count, height, width, random)
+        is_changed = random.random(count) < self.probability
+
+        for row in np.flatnonzero(is_changed).tolist():
+            image = cv2.transform(changed[row], colour_matrices[row], changed[row])  # This works in place.
+            if blurs[row] > _IDLE_BLUR_PIXELS:
+                _blur(image, blurs[row])
             if self.noise:
-                (top, left), weight = corners[index], noises[index] / _FIELD_DEVIATION
-                cv2.addWeighted(image, 1, field[top : top + height, left : left + width], weight, -128 * weight, image)
+                _add_noise(image, noises[row], *noise_corners[row])
             if self.pixel_dropout:
-                black = random.integers(height * width, size=round(dropouts[index] * height * width))
-                image.reshape(-1, 3)[black] = 0
-            for rectangle in rectangles[index]:
-                cv2.rectangle(image, rectangle[:4], rectangle[4:], cv2.FILLED)
+                _drop_pixels(image, dropouts[row], random)
+            for rectangle in rectangles[row]:
+                box = rectangle[:4]
+                colour = rectangle[4:]
+                cv2.rectangle(image, box, colour, cv2.FILLED)
         return changed
 
-    def _rectangles(self, count: int, height: int, width: int, random: np.random.Generator) -> list[list[list[int]]]:
-        """For each image, up to `masks` of: left, top, width, height, red, green, blue."""
+    def _draw_rectangles(
+        self, count: int, height: int, width: int, random: np.random.Generator
+    ) -> list[list[list[int]]]:
+        """Return up to `masks` rectangles for each image. Each is its left, top, width, height, red, green and blue."""
         centres, sides = random.random((2, count, self.masks, 2)) * [width, height]
         sides *= self.mask_size
-        drawn = np.dstack([centres - sides / 2, sides, 255 * random.random((count, self.masks, 3))]).round().astype(int)
-        return [
-            own[:used] for own, used in zip(drawn.tolist(), random.integers(self.masks + 1, size=count), strict=True)
-        ]
+        colours = 255 * random.random((count, self.masks, 3))
+        candidates = np.dstack([centres - sides / 2, sides, colours]).round().astype(int).tolist()
+        used_counts = random.integers(self.masks + 1, size=count)
+        return [rectangles[:used] for rectangles, used in zip(candidates, used_counts, strict=True)]
 
-    def _colour_matrices(self, means: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """(batch, 3, 4): all four colour changes as one affine map per image."""
+    def _draw_colour_matrices(self, means: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Return (rows, 3, 4): all four colour changes as one affine map per image. `means` are their grey levels."""
 
-        def factors(most: float, channels: int = 1) -> np.ndarray:
+        def draw_factors(most: float, channels: int = 1) -> np.ndarray:
             return (1 + most) ** random.uniform(-1, 1, (len(means), channels, 1))
 
-        saturation, contrast = factors(self.saturation), factors(self.contrast)
+        saturation = draw_factors(self.saturation)
+        contrast = draw_factors(self.contrast)
+        brightness = draw_factors(self.brightness)
+        tone = draw_factors(self.tone, channels=3)
+        # Saturation scales a colour's distance from its pixel's grey, and contrast that from the image's mean.
         mixing = contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
         offset = np.broadcast_to((1 - contrast) * means[:, None, None], (len(means), 3, 1))
-        return np.concatenate([mixing, offset], axis=2) * factors(self.brightness) * factors(self.tone, 3)
+        return np.concatenate([mixing, offset], axis=2) * brightness * tone

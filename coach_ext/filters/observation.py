@@ -16,16 +16,22 @@ from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Space
 
 _Axis = Annotated[int, Range("from -3 to 2", -3, 2)]
+#: OpenCV averages at most so many channels in one call.
+_CHANNELS_PER_RESIZE = 4
 
 
 def resize(images: np.ndarray, height: int, width: int, space: Space) -> np.ndarray:
-    """Area-average (batch, rows, columns, channels) to a new size. Labels are picked, since their mean is no label."""
+    """Return (rows, height, width, channels): the images at a new size, by area averaging.
+
+    If `space` is that of a segmentation, the nearest label is picked instead, since a mean of labels is no label.
+    """
     if images.shape[1:3] == (height, width):
         return images
     method = cv2.INTER_NEAREST_EXACT if space.names == ("label",) else cv2.INTER_AREA
     resized = np.empty((len(images), height, width, images.shape[3]), images.dtype)
-    for first in range(0, images.shape[3], 4):  # OpenCV averages at most four channels.
-        for image, target in zip(images[..., first : first + 4], resized[..., first : first + 4], strict=True):
+    for first in range(0, images.shape[3], _CHANNELS_PER_RESIZE):
+        channels = slice(first, first + _CHANNELS_PER_RESIZE)
+        for image, target in zip(images[..., channels], resized[..., channels], strict=True):
             target[:] = cv2.resize(image, (width, height), interpolation=method).reshape(target.shape)
     return resized
 
@@ -67,7 +73,7 @@ class ObservationFilter(Declared, abc.ABC):
 
     @internal
     def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        """`apply` in the NumPy functions that an export can follow."""
+        """Do what `apply` does, with only the NumPy functions that an export can follow."""
         return self.apply(batch, space)
 
     def only_reframes(self, space: Space) -> bool:
@@ -78,7 +84,7 @@ class ObservationFilter(Declared, abc.ABC):
         """
         return False
 
-    def _require(self, kind: str, space: Space) -> None:
+    def _require_kind(self, kind: str, space: Space) -> None:
         if space.kind != kind:
             raise self.error("", f"it filters {kind}s, but gets the {space.kind} [{space}]. Move or remove it.")
 
@@ -95,24 +101,30 @@ class ObservationCropFilter(ObservationFilter):
     crop_high: tuple[int, int, int]
 
     def _ends(self, space: Space) -> list[int]:
+        """Return `crop_high`, with the image's size in the place of each -1."""
         return [size if high == -1 else int(high) for high, size in zip(self.crop_high, space.shape, strict=True)]
 
     def output_space(self, space: Space) -> Space:
-        self._require("image", space)
-        lows, ends = [int(low) for low in self.crop_low], self._ends(space)
+        self._require_kind("image", space)
+        lows = [int(low) for low in self.crop_low]
+        ends = self._ends(space)
         if not all(low < end <= size for low, end, size in zip(lows, ends, space.shape, strict=True)):
             raise self.error(
                 "crop_high",
                 f"the crop from {lows} to {ends} does not fit an image of {space}. "
                 "Keep low < high <= size on each axis, or change the camera's size.",
             )
-        height, width, _ = space.shape
-        view = space.view and space.view.part(lows[0] / height, ends[0] / height, lows[1] / width, ends[1] / width)
+        view = space.view
+        if view:
+            height, width, _ = space.shape
+            view = view.part(top=lows[0] / height, bottom=ends[0] / height, left=lows[1] / width, right=ends[1] / width)
         shape = tuple(end - low for low, end in zip(lows, ends, strict=True))
         return dataclasses.replace(space, shape=shape, view=view)
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        return batch[:, *map(slice, self.crop_low, self._ends(space))]
+        top, left, first_channel = self.crop_low
+        bottom, right, end_channel = self._ends(space)
+        return batch[:, top:bottom, left:right, first_channel:end_channel]
 
     def only_reframes(self, space: Space) -> bool:
         return self.output_space(space).shape[2] == space.shape[2]
@@ -144,7 +156,7 @@ class ObservationRescaleToSizeFilter(ObservationFilter):
     output_observation_space: ImageObservationSpace
 
     def output_space(self, space: Space) -> Space:
-        self._require("image", space)
+        self._require_kind("image", space)
         shape = tuple(map(int, self.output_observation_space.shape))
         if shape[2] != space.shape[2]:
             raise self.output_observation_space.error(
@@ -157,20 +169,34 @@ class ObservationRescaleToSizeFilter(ObservationFilter):
         return resize(batch, height, width, space)
 
     def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        # Resizing is linear, so the filter itself can say what its matrices are.
-        sizes = list(zip(space.shape[:2], self.output_observation_space.shape, strict=False))
-        grows = any(new > old for old, new in sizes)  # Then OpenCV interpolates along both axes.
-        rows, columns = (
-            resize(np.eye(old, dtype=np.float32)[:, :, None, None], new, 1 + grows, space)[:, :, 0, 0].T
-            for old, new in sizes
-        )
-        resized = (rows @ (batch.transpose(0, 3, 1, 2) @ columns.T)).transpose(0, 2, 3, 1)
-        return (np.rint(resized) if space.dtype == "uint8" else resized).astype(space.dtype)
+        old_height, old_width, _ = space.shape
+        height, width, _ = self.output_observation_space.shape
+        grows = height > old_height or width > old_width
+        row_matrix = _resizing_matrix(old_height, height, grows, space)
+        column_matrix = _resizing_matrix(old_width, width, grows, space)
+        channels_first = batch.transpose(0, 3, 1, 2)
+        resized = row_matrix @ (channels_first @ column_matrix.T)
+        return _in_type_of(space, resized.transpose(0, 2, 3, 1))
 
     def only_reframes(self, space: Space) -> bool:
         # A camera with more pixels would show detail that an enlarged picture lacks.
         height, width, _ = self.output_space(space).shape
         return height <= space.shape[0] and width <= space.shape[1]
+
+
+def _resizing_matrix(old_size: int, new_size: int, picture_grows: bool, space: Space) -> np.ndarray:
+    """Return (new_size, old_size): what `resize` does along one axis. It is linear, so unit vectors reveal it."""
+    unit_columns = np.eye(old_size, dtype=np.float32)[:, :, None, None]
+    # If a picture grows along either axis, OpenCV interpolates along both. So these must grow too.
+    width = 2 if picture_grows else 1
+    return resize(unit_columns, new_size, width, space)[:, :, 0, 0].T
+
+
+def _in_type_of(space: Space, values: np.ndarray) -> np.ndarray:
+    """Return the values in the space's dtype. Bytes are rounded, where a cast alone would round them down."""
+    if space.dtype == "uint8":
+        values = np.rint(values)
+    return values.astype(space.dtype)
 
 
 class ObservationToUInt8Filter(ObservationFilter):
@@ -189,7 +215,7 @@ class ObservationToUInt8Filter(ObservationFilter):
             raise self.error("input_high", f"it must be above input_low ({self.input_low}).")
 
     def output_space(self, space: Space) -> Space:
-        self._require("image", space)
+        self._require_kind("image", space)
         return dataclasses.replace(space, dtype="uint8", units=())
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
@@ -214,7 +240,7 @@ class ObservationRGBToYFilter(ObservationFilter):
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
         grey = batch @ np.array(self.WEIGHTS, np.float32)[:, None]
-        return (np.rint(grey) if space.dtype == "uint8" else grey).astype(space.dtype)
+        return _in_type_of(space, grey)
 
 
 class ObservationMoveAxisFilter(ObservationFilter):
@@ -229,12 +255,14 @@ class ObservationMoveAxisFilter(ObservationFilter):
     axis_target: _Axis
 
     def _order(self) -> list[int]:
+        """Return the image's axes in their new order."""
         order = [0, 1, 2]
-        order.insert(self.axis_target % 3, order.pop(self.axis_origin))
+        moved_axis = order.pop(self.axis_origin)
+        order.insert(self.axis_target % 3, moved_axis)
         return order
 
     def output_space(self, space: Space) -> Space:
-        self._require("image", space)
+        self._require_kind("image", space)
         return dataclasses.replace(space, shape=tuple(space.shape[axis] for axis in self._order()), view=None)
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
@@ -263,25 +291,27 @@ class ObservationReductionBySubPartsNameFilter(ObservationFilter):
         if self.reduction_method not in list(_ReductionMethod):
             raise self.error("reduction_method", unknown_name("method", self.reduction_method, _ReductionMethod))
 
-    def _kept(self, space: Space) -> list[int]:
-        keep = self.reduction_method == _ReductionMethod.Keep
-        return [index for index, name in enumerate(space.names) if (name in self.part_names) == keep]
+    def _kept_columns(self, space: Space) -> list[int]:
+        if self.reduction_method == _ReductionMethod.Keep:
+            return [index for index, name in enumerate(space.names) if name in self.part_names]
+        return [index for index, name in enumerate(space.names) if name not in self.part_names]
 
     def output_space(self, space: Space) -> Space:
-        self._require("vector", space)
+        self._require_kind("vector", space)
         for name in self.part_names:
             if name not in space.names:
                 raise self.error("part_names", unknown_name("part", name, space.names))
-        if not self._kept(space):
+        kept_columns = self._kept_columns(space)
+        if not kept_columns:
             raise self.error("part_names", f"nothing of [{space}] remains. Remove its embedder and this filter.")
-        return space.select(self._kept(space))
+        return space.select(kept_columns)
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        return batch[:, self._kept(space)]
+        return batch[:, self._kept_columns(space)]
 
 
 class ObservationPoseFilter(ObservationFilter):
-    """For a vector that holds a body's pose in the plane, such as that of PushT's block.
+    """Filters a vector that holds a body's pose in the plane, such as that of PushT's block.
 
     The angle is taken out. Its sine and cosine are appended, and then each of `points` as it lies from the body.
 
@@ -294,18 +324,31 @@ class ObservationPoseFilter(ObservationFilter):
     points: Sequence[Sequence[Count]] = ()
 
     def output_space(self, space: Space) -> Space:
-        self._require("vector", space)
-        for name, columns, count in [("pose", self.pose, 3), *(("points", point, 2) for point in self.points)]:
-            if len(space.shape) != 1 or len(columns) != count or max(columns) >= space.shape[0]:
-                raise self.error(name, f"{list(columns)} are not {count} columns of [{space}]. Count them from 0.")
-        return Space("vector", (space.shape[0] + 1 + 2 * len(self.points),), "float32")
+        self._require_kind("vector", space)
+        self._require_columns("pose", self.pose, 3, space)
+        for point in self.points:
+            self._require_columns("points", point, 2, space)
+        # The angle becomes two numbers, and each point adds two.
+        size = space.shape[0] + 1 + 2 * len(self.points)
+        return Space("vector", (size,), "float32")
+
+    def _require_columns(self, field: str, columns: Sequence[int], count: int, space: Space) -> None:
+        if len(space.shape) != 1 or len(columns) != count or max(columns) >= space.shape[0]:
+            raise self.error(field, f"{list(columns)} are not {count} columns of [{space}]. Count them from 0.")
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
         x, y, angle = (batch[:, [column]] for column in self.pose)
-        sine, cosine = np.sin(angle), np.cos(angle)
-        parts = [batch[:, [column for column in range(space.shape[0]) if column != self.pose[2]]], sine, cosine]
-        for along_x, along_y in ((batch[:, [first]] - x, batch[:, [second]] - y) for first, second in self.points):
-            parts += [cosine * along_x + sine * along_y, cosine * along_y - sine * along_x]
+        sine = np.sin(angle)
+        cosine = np.cos(angle)
+        angle_column = self.pose[2]
+        other_columns = [column for column in range(space.shape[0]) if column != angle_column]
+        parts = [batch[:, other_columns], sine, cosine]
+        for x_column, y_column in self.points:
+            offset_x = batch[:, [x_column]] - x
+            offset_y = batch[:, [y_column]] - y
+            along_body = cosine * offset_x + sine * offset_y
+            across_body = cosine * offset_y - sine * offset_x
+            parts += [along_body, across_body]
         return np.concatenate(parts, axis=1).astype(np.float32)
 
 
@@ -326,20 +369,25 @@ class ObservationStackingFilter(ObservationFilter):
     @property
     def lags(self) -> tuple[int, ...]:
         """How many steps ago each frame of a stack was seen, oldest first."""
-        return tuple(range((self.stack_size - 1) * self.stride, -1, -self.stride))
+        oldest = (self.stack_size - 1) * self.stride
+        return tuple(range(oldest, -1, -self.stride))
 
     def output_space(self, space: Space) -> Space:
         if space.kind != "image" and len(space.shape) != 1:
             raise self.error("", f"it stacks images and vectors, but gets the {space.kind} [{space}]. Remove it.")
         if space.kind == "image":
             return dataclasses.replace(space, shape=(*space.shape[:2], space.shape[2] * self.stack_size))
-        names = tuple(f"{name}[-{lag}]" if lag else name for lag in self.lags for name in space.names)
-        return dataclasses.replace(space.select(list(range(space.shape[0])) * self.stack_size), names=names)
+        names = []
+        for lag in self.lags:
+            names += [f"{name}[-{lag}]" if lag else name for name in space.names]
+        repeated_columns = list(range(space.shape[0])) * self.stack_size
+        return dataclasses.replace(space.select(repeated_columns), names=tuple(names))
 
     def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
         """Return `batch` as it is, whatever its `space`: whoever has the earlier frames joins them."""
         return batch
 
     def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        # An export is given all the frames of each stack, as consecutive rows, so here they are joined.
         stacks = batch.reshape(-1, self.stack_size, *space.shape)
         return np.concatenate([stacks[:, index] for index in range(self.stack_size)], axis=-1)

@@ -1,7 +1,7 @@
 """A chain of filters bound to the space that it starts from."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from coach_ext.core.spaces import NORMALISED, Space
 from coach_ext.filters import observation
 from coach_ext.filters.observation import ObservationCropFilter, ObservationFilter, ObservationStackingFilter
 
+#: A function from a batch of one observation, (rows, *shape), to another.
 Transform = Callable[[np.ndarray], np.ndarray]
 
 
@@ -46,11 +47,14 @@ class InputFilter(Declared):
 
 
 class Pipeline:
-    """The filters of one observation.
+    """The filters of one observation, and the spaces between them.
 
-    `stages[i]` is the space that filter i gets, and the last stage is `output`. `stored` is the stage after the leading
-    filters that only crop and shrink: a simulator renders it directly, and a recording stores it. `frame` is the stage
-    before any stacking, and `lags` says how many steps ago each frame of a stack was seen.
+    Attributes:
+        stages: `stages[i]` is the space that filter i gets. The first stage is `raw`, and the last is `output`.
+        stored: The stage after the leading filters that only crop and shrink. A simulator renders it directly, and a
+            recording stores it.
+        frame: The stage before any stacking.
+        lags: How many steps ago each frame of a stack was seen. Without stacking it is (0,).
     """
 
     def __init__(self, raw: Space, filters: dict[str, ObservationFilter], sensor: Sensor | None = None) -> None:
@@ -65,27 +69,22 @@ class Pipeline:
                 if index < len(filters) - 1:
                     raise step.error("", "other filters follow it. Add it last.")
                 self.lags = step.lags
-            self.stages.append(step.output_space(self.stages[index]))
-            if self._stored_index == index and step.only_reframes(self.stages[index]):
+            space = self.stages[index]
+            self.stages.append(step.output_space(space))
+            only_reframed_so_far = self._stored_index == index
+            if only_reframed_so_far and step.only_reframes(space):
                 self._stored_index += 1
-        self.raw, self.stored, self.output = raw, self.stages[self._stored_index], self.stages[-1]
+        self.raw = raw
+        self.stored = self.stages[self._stored_index]
+        self.output = self.stages[-1]
         self.frame = self.stages[-2] if len(self.lags) > 1 else self.output
 
     def reader(self, source: Space) -> Transform:
-        """A function from batches of `source` to batches of `frame` that applies only the filters that remain.
+        """Return a function from batches of `source` to batches of `frame` that applies only the filters that remain.
 
         Raises InputError, with the reason as a clause, if `source` lacks something that the output needs.
         """
-        matches = [index for index in range(self._stored_index + 1) if self.stages[index] == source]
-        start = matches[-1] if matches else self._stored_index
-        try:
-            adapt = adapter(source, self.stages[start])
-        except InputError:
-            # Pictures without a camera may have been recorded after more of the filters, as Atari's usually are.
-            later = [index for index, stage in enumerate(self.stages) if stage == source and not source.view]
-            if not later or source.kind != "image" or (len(self.lags) > 1 and later[0] == len(self.filters)):
-                raise
-            start, adapt = later[0], adapter(source, source)
+        start, adapt = self._way_in(source)
         remaining = list(zip(self.filters.values(), self.stages, strict=False))[start:]
 
         def read(batch: np.ndarray) -> np.ndarray:
@@ -96,63 +95,131 @@ class Pipeline:
 
         return read
 
+    def _way_in(self, source: Space) -> tuple[int, Transform]:
+        """Return the index of the stage at which batches of `source` enter, and what turns them into that stage."""
+        equal_stages = [index for index, stage in enumerate(self.stages) if stage == source]
+        up_to_stored = [index for index in equal_stages if index <= self._stored_index]
+        if up_to_stored:
+            return up_to_stored[-1], _unchanged
+        try:
+            return self._stored_index, adapter(source, self.stored)
+        except InputError:
+            # Pictures without a camera may have been recorded after more of the filters, as Atari's usually are.
+            if not equal_stages or source.kind != "image" or source.view:
+                raise
+            is_stacked_already = len(self.lags) > 1 and equal_stages[0] == len(self.filters)
+            if is_stacked_already:
+                raise
+            return equal_stages[0], _unchanged
+
     def stored_reader(self) -> Transform:
-        """A function from batches of `raw` to batches of `stored`."""
-        return Pipeline(self.raw, dict(list(self.filters.items())[: self._stored_index])).reader(self.raw)
+        """Return a function from batches of `raw` to batches of `stored`."""
+        leading_filters = dict(list(self.filters.items())[: self._stored_index])
+        return Pipeline(self.raw, leading_filters).reader(self.raw)
 
     def with_crop_of(self, stored: Space) -> "Pipeline | None":
-        """With its first crop shifted to where these pictures are, if they are a crop of the same size elsewhere."""
-        (name, crop), view = next(iter(self.filters.items()), ("", None)), self.raw.view
-        edges = view and stored.view and view.locate(stored.view)
+        """Return this pipeline with its crop shifted to where the pictures of `stored` lie in the raw frame.
+
+        Returns None unless the first filter is a crop, and those pictures are a crop of the same size elsewhere.
+        """
+        if not self.filters:
+            return None
+        name, crop = next(iter(self.filters.items()))
+        edges = _pixel_edges(self.raw, stored)
         if not edges or not isinstance(crop, ObservationCropFilter):
             return None
-        top, bottom, left, right = (round(edge * self.raw.shape[index // 2]) for index, edge in enumerate(edges))
-        if (bottom - top, right - left) != self.stages[1].shape[:2] or (top, left) == tuple(crop.crop_low[:2]):
+        top, bottom, left, right = edges
+        has_same_size = (bottom - top, right - left) == self.stages[1].shape[:2]
+        has_same_corner = (top, left) == tuple(crop.crop_low[:2])
+        if not has_same_size or has_same_corner:
             return None
-        moved = ObservationCropFilter((top, left, crop.crop_low[2]), (bottom, right, crop.crop_high[2]))
-        return Pipeline(self.raw, self.filters | {name: moved})
+        shifted = ObservationCropFilter((top, left, crop.crop_low[2]), (bottom, right, crop.crop_high[2]))
+        return Pipeline(self.raw, self.filters | {name: shifted})
 
     def to_json(self) -> dict[str, Any]:
         return {"raw": self.raw.to_json(), "filters": to_json(self.filters)}
 
 
 def adapter(source: Space, target: Space) -> Transform:
-    """Express batches of `source` in `target`: parts and categories are matched by name, pictures by view."""
+    """Return a function that expresses batches of `source` in `target`.
+
+    Parts and categories are matched by name, and pictures by view. Raises InputError, with the reason as a clause, if
+    they cannot be matched.
+    """
     if source == target:
-        return lambda batch: batch
+        return _unchanged
     if source.kind != target.kind:
         raise InputError(f"it is a {source.kind}, not a {target.kind}")
     if source.kind == "image":
-        return _reframer(source, target)
-    if source.kind == "vector" and not (source.names and target.names):
-        if source.shape != target.shape:
-            raise InputError(f"it has [{source}] where [{target}] is needed")
-        if NORMALISED in source.units and target.low:
-            centre, reach = target.centre_and_reach
-            return lambda batch: (centre + reach * batch).astype(target.dtype)
-        return lambda batch: batch.astype(target.dtype)
-    have, want = (target, source) if source.kind == "category" else (source, target)
-    if missing := [name for name in want.names if name not in have.names]:
-        raise InputError(f"it has [{source}] where [{target}] is needed, and {missing[0]!r} has no counterpart")
-    indices = [have.names.index(name) for name in want.names]
+        return _image_adapter(source, target)
     if source.kind == "category":
-        return np.array(indices, target.dtype).take
-    if source.select(indices).units != target.units:
+        return _category_adapter(source, target)
+    if source.names and target.names:
+        return _named_vector_adapter(source, target)
+    return _unnamed_vector_adapter(source, target)
+
+
+def _unchanged(batch: np.ndarray) -> np.ndarray:
+    return batch
+
+
+def _category_adapter(source: Space, target: Space) -> Transform:
+    """Return a function that renumbers categories. The target must know each of the source's."""
+    target_indices = _positions(source.names, target.names, source, target)
+    return np.array(target_indices, target.dtype).take
+
+
+def _named_vector_adapter(source: Space, target: Space) -> Transform:
+    """Return a function that picks the target's parts. The source must have each of them, in the same units."""
+    columns = _positions(target.names, source.names, source, target)
+    if source.select(columns).units != target.units:
         raise InputError(f"it has [{source}] where [{target}] is needed, in other units")
-    return lambda batch: batch[:, indices].astype(target.dtype)
+    return lambda batch: batch[:, columns].astype(target.dtype)
 
 
-def _reframer(source: Space, target: Space) -> Transform:
+def _positions(names: Sequence[str], among: Sequence[str], source: Space, target: Space) -> list[int]:
+    """Return the index of each name in `among`. The spaces are for the message if one is missing."""
+    for name in names:
+        if name not in among:
+            raise InputError(f"it has [{source}] where [{target}] is needed, and {name!r} has no counterpart")
+    return [among.index(name) for name in names]
+
+
+def _unnamed_vector_adapter(source: Space, target: Space) -> Transform:
+    """Return a function that keeps a vector's order, and stretches a normalised one to the target's bounds."""
+    if source.shape != target.shape:
+        raise InputError(f"it has [{source}] where [{target}] is needed")
+    if NORMALISED in source.units and target.low:
+        centre, reach = target.centre_and_reach
+        return lambda batch: (centre + reach * batch).astype(target.dtype)
+    return lambda batch: batch.astype(target.dtype)
+
+
+def _image_adapter(source: Space, target: Space) -> Transform:
+    """Return a function that crops pictures to the target's view, and resizes them to its size."""
     if (source.shape[2], source.dtype) != (target.shape[2], target.dtype):
         raise InputError(f"its images are {source}, which cannot become {target}")
     if not source.view and not target.view:
         raise InputError(f"its images are {source}, and the filters take {target}")
-    edges = source.view and target.view and source.view.locate(target.view)
+    edges = _pixel_edges(source, target)
     if not edges:
         raise InputError(
             "its images do not show all that the filters keep: they are cropped further, or from another camera"
         )
-    top, bottom = (round(edge * source.shape[0]) for edge in edges[:2])
-    left, right = (round(edge * source.shape[1]) for edge in edges[2:])
-    rows, columns = slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
+    top, bottom, left, right = edges
+    # At least one pixel is kept, however small the view.
+    rows = slice(top, max(bottom, top + 1))
+    columns = slice(left, max(right, left + 1))
     return lambda batch: observation.resize(batch[:, rows, columns], target.shape[0], target.shape[1], target)
+
+
+def _pixel_edges(whole: Space, part: Space) -> tuple[int, int, int, int] | None:
+    """Return the top, bottom, left and right of `part`'s view in the pixels of `whole`, or None if it is not in it."""
+    if not whole.view or not part.view:
+        return None
+    shares = whole.view.locate(part.view)
+    if not shares:
+        return None
+    top, bottom, left, right = shares
+    height, width = whole.shape[:2]
+    return round(top * height), round(bottom * height), round(left * width), round(right * width)

@@ -39,15 +39,27 @@ class ObservationReprojectionFilter(ObservationFilter):
         return np.stack([synthesise([(picture, space.view)], target.view, target.shape) for picture in batch])
 
     def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
-        target, (height, width, _) = self.camera.space, space.shape
-        assert space.view and target.view
-        backdrop, ground, horizon = homographies(space.view, space.shape, target.view, target.shape)
-        rows, columns = np.indices(target.shape[:2])
-        pixels = np.dstack([columns, rows, np.ones_like(rows)])
-        found = np.concatenate([pixels[:horizon] @ backdrop.T, pixels[horizon:] @ ground.T]).reshape(-1, 3)
-        places = (found[:, :2] / found[:, 2:]).clip(0, [width - 1, height - 1])
-        corner, flat, mixed = places.astype(int), batch.reshape(-1, height * width, 3), np.zeros(())
-        for step in ([0, 0], [0, 1], [1, 0], [1, 1]):
-            weights = np.prod(1 - np.abs(corner + step - places), axis=1, keepdims=True, dtype=np.float32)
-            mixed = flat[:, np.minimum(corner + step, [width - 1, height - 1]) @ [1, width]] * weights + mixed
+        # This is bilinear interpolation: each new pixel mixes the four old ones round the place that it shows.
+        target = self.camera.space
+        height, width, _ = space.shape
+        last_pixel = [width - 1, height - 1]
+        places = _source_places(space, target).clip(0, last_pixel)
+        top_left = places.astype(int)
+        flat_pictures = batch.reshape(-1, height * width, 3)
+        mixed = np.zeros(())
+        for offset in ([0, 0], [0, 1], [1, 0], [1, 1]):
+            neighbours = top_left + offset
+            weights = np.prod(1 - np.abs(neighbours - places), axis=1, keepdims=True, dtype=np.float32)
+            columns, rows = np.minimum(neighbours, last_pixel).T
+            mixed = flat_pictures[:, rows * width + columns] * weights + mixed
         return np.rint(mixed).astype(np.uint8).reshape(-1, *target.shape)
+
+
+def _source_places(source: Space, target: Space) -> np.ndarray:
+    """Return (pixels, 2): for each of the target's pixels, the column and the row that it shows of the source."""
+    assert source.view and target.view
+    backdrop, ground, horizon = homographies(source.view, source.shape, target.view, target.shape)
+    rows, columns = np.indices(target.shape[:2])
+    pixels = np.dstack([columns, rows, np.ones_like(rows)])
+    homogeneous = np.concatenate([pixels[:horizon] @ backdrop.T, pixels[horizon:] @ ground.T]).reshape(-1, 3)
+    return homogeneous[:, :2] / homogeneous[:, 2:]

@@ -20,11 +20,17 @@ PLACES = (ROUTE_AHEAD, TARGET_POINT)
 #: The key of a batch under which a head with a chunk of one step has its action.
 CHUNK_OF_ONE = f"{ACTION}@[0]"
 _OPPOSITES = {"left": "right", "right": "left", "change_left": "change_right", "change_right": "change_left"}
+#: The default of `look_ahead_m`, in turning radii.
+_LOOK_AHEAD_RADII = 1.5
 
 
 def _steerings(batch: Batch, spaces: dict[str, Space]) -> list[np.ndarray]:
-    """Views of the present step's steering, wherever the batch holds it."""
-    actions = [batch[key] if key == ACTION else batch[key][:, 0] for key in (ACTION, CHUNK_OF_ONE) if key in batch]
+    """Return the present step's steering, wherever the batch holds it. Writing to these arrays changes the batch."""
+    actions = []
+    if ACTION in batch:
+        actions.append(batch[ACTION])
+    if CHUNK_OF_ONE in batch:
+        actions.append(batch[CHUNK_OF_ONE][:, 0])
     return [action[:, spaces[ACTION].names.index("steer")] for action in actions]
 
 
@@ -55,48 +61,61 @@ class ViewAugmentation(Declared):
 
     @internal
     def draw_drifts(self, count: int, radius_m: float, random: np.random.Generator) -> np.ndarray:
-        """(2, count): each row's shift to the right in metres, and its turn in radians."""
-        most = [margin_m(radius_m) if self.shift_m is None else self.shift_m, math.radians(self.turn_deg)]
+        """Return (2, count): each row's shift to the right in metres, and its turn in radians. Some rows get none."""
+        largest_shift_m = margin_m(radius_m) if self.shift_m is None else self.shift_m
+        largest_turn = math.radians(self.turn_deg)
         is_moved = random.random(count) < self.probability
-        return np.asarray(random.uniform(-1, 1, (count, 2)) * most * is_moved[:, None]).T
+        drifts = random.uniform(-1, 1, (count, 2)) * [largest_shift_m, largest_turn]
+        return np.asarray(drifts * is_moved[:, None]).T
 
     @internal
     def move_views(
         self, batch: Batch, spaces: dict[str, Space], radius_m: float, bonnet_from: float, random: np.random.Generator
     ) -> None:
-        """In place. `radius_m` is the vehicle's turning radius."""
-        pictures, view = batch[CAMERA], spaces[CAMERA].view
+        """Shift and turn the batch's pictures in place, and correct its labels. The bonnet stays as it is.
+
+        `radius_m` is the vehicle's turning radius, and `bonnet_from` is where the bonnet begins on the image plane.
+        """
+        pictures = batch[CAMERA]
+        view = spaces[CAMERA].view
         assert view
-        shifts, turns = drifts = self.draw_drifts(len(pictures), radius_m, random)
-        rows = clear_rows(view, pictures.shape[1], bonnet_from)
+        drifts = self.draw_drifts(len(pictures), radius_m, random)
+        shifts_m, turns = drifts
+        clear_height = clear_rows(view, pictures.shape[1], bonnet_from)
         for row in np.flatnonzero(drifts.any(axis=0)):
-            source, target = without_bonnet(pictures[row], view, bonnet_from), moved(view, 0, shifts[row], turns[row])
+            source = without_bonnet(pictures[row], view, bonnet_from)
+            target = moved(view, ahead_m=0, right_m=shifts_m[row], turn=turns[row])
             # Log replay fills the edges otherwise, so a policy that reads the shift from them gains nothing there.
-            pictures[row, :rows] = synthesise([source], target, pictures.shape[1:], cv2.BORDER_REFLECT)[:rows]
+            drifted = synthesise([source], target, pictures.shape[1:], cv2.BORDER_REFLECT)
+            pictures[row, :clear_height] = drifted[:clear_height]
         self.correct_labels(batch, spaces, radius_m, drifts)
 
     @internal
     def correct_labels(self, batch: Batch, spaces: dict[str, Space], radius_m: float, drifts: np.ndarray) -> None:
-        (shifts, turns), aim_m = drifts, self.look_ahead_m or 1.5 * radius_m
+        """Change the steering and the places, in place, to those of cars that have drifted as `draw_drifts` says."""
+        shifts_m, turns = drifts
+        aim_m = self.look_ahead_m or _LOOK_AHEAD_RADII * radius_m
+        # Pure pursuit: a point at the distance L and at y to the side asks for a curvature of 2 y / L².
+        aside_m = shifts_m + aim_m * turns
+        correction = 2 * radius_m * aside_m / aim_m**2
         for steering in _steerings(batch, spaces):
-            # Pure pursuit: a point at the distance L and at y to the side asks for a curvature of 2 y / L².
-            steering[:] = (steering - 2 * radius_m * (shifts + aim_m * turns) / aim_m**2).clip(-1, 1)
+            steering[:] = (steering - correction).clip(-1, 1)
         for name in batch.keys() & PLACES:
-            places = batch[name].reshape(len(shifts), -1, 2) @ [1, 1j]
-            seen = (places - 1j * shifts[:, None]) * np.exp(-1j * turns[:, None])
+            # As the complex number ahead + i right, a place is turned by one product.
+            places = batch[name].reshape(len(shifts_m), -1, 2) @ [1, 1j]
+            seen = (places - 1j * shifts_m[:, None]) * np.exp(-1j * turns[:, None])
             batch[name][:] = np.dstack([seen.real, seen.imag]).reshape(batch[name].shape)
 
     @internal
     def mirror_views(self, batch: Batch, spaces: dict[str, Space], random: np.random.Generator) -> None:
-        """In place."""
-        rows = random.random(len(batch[CAMERA])) < self.mirror_share
-        batch[CAMERA][rows] = batch[CAMERA][rows, :, ::-1]
+        """Swap left and right in some rows, in place: in the picture, the steering, the places and the command."""
+        is_mirrored = random.random(len(batch[CAMERA])) < self.mirror_share
+        batch[CAMERA][is_mirrored] = batch[CAMERA][is_mirrored, :, ::-1]
         for steering in _steerings(batch, spaces):
-            steering[rows] *= -1
+            steering[is_mirrored] *= -1
         for name in batch.keys() & PLACES:
-            batch[name][rows, ..., 1] *= -1
+            batch[name][is_mirrored, ..., 1] *= -1
         if COMMAND in batch:
             names = spaces[COMMAND].names
-            batch[COMMAND][rows] = np.take(
-                [names.index(_OPPOSITES.get(name, name)) for name in names], batch[COMMAND][rows]
-            )
+            opposite_indices = [names.index(_OPPOSITES.get(name, name)) for name in names]
+            batch[COMMAND][is_mirrored] = np.take(opposite_indices, batch[COMMAND][is_mirrored])

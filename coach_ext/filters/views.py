@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,9 +14,19 @@ from coach_ext.core.spaces import View
 _WIDEST_TURN_DEG = 75
 
 
+class Homographies(NamedTuple):
+    """The 3x3 matrices from a (column, row, 1) of one camera's picture to the same point in another's."""
+
+    backdrop: np.ndarray
+    ground: np.ndarray
+    #: The first row that shows the ground. The rows above it show the backdrop.
+    horizon: int
+
+
 def moved(view: View, ahead_m: float, right_m: float, turn: float) -> View:
-    """The same camera on a car that stands so far from this one, and is turned to the right by `turn` radians."""
-    cos, sin = math.cos(turn), math.sin(turn)
+    """Return the same camera on a car that stands so far from this one, and is turned right by `turn` radians."""
+    cos = math.cos(turn)
+    sin = math.sin(turn)
     return replace(
         view,
         forward_m=ahead_m + cos * view.forward_m - sin * view.right_m,
@@ -25,59 +36,83 @@ def moved(view: View, ahead_m: float, right_m: float, turn: float) -> View:
 
 
 def _rays(view: View, height: int, width: int) -> np.ndarray:
-    """The matrix from a pixel's (column, row, 1) to its ray: ahead of the car, to the right, and down."""
-    across, down = (view.right - view.left) / width, (view.bottom - view.top) / height
-    plane = [[0, 0, 1], [across, 0, view.left + across / 2], [0, down, view.top + down / 2]]
-    pitch, yaw = math.radians(view.pitch_deg), math.radians(view.yaw_deg)
-    level, rise, cos, sin = math.cos(pitch), math.sin(pitch), math.cos(yaw), math.sin(yaw)
-    return np.array([[cos * level, -sin, cos * rise], [sin * level, cos, sin * rise], [-rise, 0, level]]) @ plane
+    """Return the matrix from a pixel's (column, row, 1) to its ray: ahead of the car, to the right, and down."""
+    pixel_width = (view.right - view.left) / width
+    pixel_height = (view.bottom - view.top) / height
+    pixel_to_camera = [
+        [0, 0, 1],
+        [pixel_width, 0, view.left + pixel_width / 2],
+        [0, pixel_height, view.top + pixel_height / 2],
+    ]
+    cos_pitch = math.cos(math.radians(view.pitch_deg))
+    sin_pitch = math.sin(math.radians(view.pitch_deg))
+    cos_yaw = math.cos(math.radians(view.yaw_deg))
+    sin_yaw = math.sin(math.radians(view.yaw_deg))
+    camera_to_car = [
+        [cos_yaw * cos_pitch, -sin_yaw, cos_yaw * sin_pitch],
+        [sin_yaw * cos_pitch, cos_yaw, sin_yaw * sin_pitch],
+        [-sin_pitch, 0, cos_pitch],
+    ]
+    return np.array(camera_to_car) @ pixel_to_camera
 
 
-def homographies(
-    source: View, source_size: Sequence[int], target: View, target_size: Sequence[int]
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """From the target's pixels to the source's: for the backdrop, for the ground, and the first row of the ground."""
-    rays, back = _rays(target, *target_size[:2]), np.linalg.inv(_rays(source, *source_size[:2]))
-    apart = [target.forward_m - source.forward_m, target.right_m - source.right_m, source.up_m - target.up_m]
+def homographies(source: View, source_size: Sequence[int], target: View, target_size: Sequence[int]) -> Homographies:
+    """Return the maps from the target's pixels to the source's. Each size begins with a height and a width."""
+    target_rays = _rays(target, *target_size[:2])
+    ray_to_source = np.linalg.inv(_rays(source, *source_size[:2]))
+    downward = target_rays[2]
+    apart_m = [target.forward_m - source.forward_m, target.right_m - source.right_m, source.up_m - target.up_m]
     # A ray meets the ground after up_m / (its downward part), so the step between the cameras counts by the inverse.
-    ground = rays + np.outer(apart, rays[2]) / target.up_m
-    return back @ rays, back @ ground, int(np.count_nonzero(rays[2, 1] * np.arange(target_size[0]) + rays[2, 2] <= 0))
+    ground_rays = target_rays + np.outer(apart_m, downward) / target.up_m
+    downward_by_row = downward[1] * np.arange(target_size[0]) + downward[2]
+    return Homographies(
+        backdrop=ray_to_source @ target_rays,
+        ground=ray_to_source @ ground_rays,
+        horizon=int(np.count_nonzero(downward_by_row <= 0)),
+    )
 
 
 def _paint(canvas: np.ndarray, target: View, picture: np.ndarray, source: View, border: int) -> None:
+    """Paint the source's picture onto the target's canvas, in place. OpenCV's rule `border` covers what it lacks."""
     backdrop, ground, horizon = homographies(source, picture.shape, target, canvas.shape)
-    lowered = ground @ [[1, 0, 0], [0, 1, horizon], [0, 0, 1]]
-    for part, matrix in ((canvas[:horizon], backdrop), (canvas[horizon:], lowered)):
-        if len(part):
-            cv2.warpPerspective(
-                picture, matrix, part.shape[1::-1], part, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, border
-            )
+    # The rows of the canvas's lower part are counted from the horizon.
+    ground_from_horizon = ground @ [[1, 0, 0], [0, 1, horizon], [0, 0, 1]]
+    for part, matrix in ((canvas[:horizon], backdrop), (canvas[horizon:], ground_from_horizon)):
+        height, width = part.shape[:2]
+        if height:
+            cv2.warpPerspective(picture, matrix, (width, height), part, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, border)
 
 
 def synthesise(
     pictures: Sequence[tuple[np.ndarray, View]], target: View, size: Sequence[int], border: int = cv2.BORDER_REPLICATE
 ) -> np.ndarray:
-    """(*size, 3) of uint8. The camera that looks most nearly the same way comes first, and the others fill in.
+    """Return what the target's camera would see, as (height, width, 3) of uint8. `size` begins with those two.
 
-    What none has seen is made up from the first one's edge, by OpenCV's rule `border`.
+    The camera that looks most nearly the same way comes first, and the others fill in. What none has seen is made up
+    from the first one's edge, by OpenCV's rule `border`.
     """
 
     def turn_deg(view: View) -> float:
         return abs((view.yaw_deg - target.yaw_deg + 180) % 360 - 180)
 
-    nearest, *others = sorted(pictures, key=lambda item: turn_deg(item[1]))
-    _paint(canvas := np.empty((*size[:2], 3), np.uint8), target, *nearest, border)
-    if others := [item for item in reversed(others) if turn_deg(item[1]) < _WIDEST_TURN_DEG]:
-        for picture, view in (*others, nearest):
+    nearest, *others = sorted(pictures, key=lambda picture_and_view: turn_deg(picture_and_view[1]))
+    canvas = np.empty((*size[:2], 3), np.uint8)
+    _paint(canvas, target, *nearest, border)
+    useful = [(picture, view) for picture, view in others if turn_deg(view) < _WIDEST_TURN_DEG]
+    if useful:
+        # The furthest turned is painted first, so that each nearer camera covers it with what that one has seen.
+        for picture, view in (*reversed(useful), nearest):
             _paint(canvas, target, picture, view, cv2.BORDER_TRANSPARENT)
     return canvas
 
 
 def clear_rows(view: View, height: int, bonnet_from: float) -> int:
-    """How many of a picture's rows lie above the bonnet, which begins at this place on the image plane."""
-    return round(height * min(max((bonnet_from - view.top) / (view.bottom - view.top), 1 / height), 1))
+    """Return how many rows, at least one, lie above the bonnet, which begins at this place on the image plane."""
+    clear_share = (bonnet_from - view.top) / (view.bottom - view.top)
+    return round(height * min(max(clear_share, 1 / height), 1))
 
 
 def without_bonnet(picture: np.ndarray, view: View, bonnet_from: float) -> tuple[np.ndarray, View]:
+    """Return the part of the picture that lies above the bonnet, and the view of that part."""
     rows = clear_rows(view, len(picture), bonnet_from)
     return picture[:rows], view.part(0, rows / len(picture), 0, 1)
