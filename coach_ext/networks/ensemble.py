@@ -9,25 +9,37 @@ from coach_ext.networks.framework import Tensor, Variable, keras, tf
 
 
 class Ensemble:
+    """Dense networks whose weights are stacked, with the members as the first axis of each variable."""
+
     def __init__(
         self, members: int, sizes: Sequence[int], activation: Callable[[Tensor], Tensor], random: np.random.Generator
     ) -> None:
-        """`sizes` run from the input to the linear output."""
-        self._activation, self.kernels, self.biases = activation, list[Variable](), list[Variable]()
+        """Draw the first weights. `sizes` are the layers' widths, from the input to the linear output."""
+        self._activation = activation
+        self.kernels: list[Variable] = []
+        self.biases: list[Variable] = []
         for inputs, outputs in itertools.pairwise(sizes):
-            for group, rows in ((self.kernels, inputs), (self.biases, 1)):
-                group.append(keras.Variable(np.float32(random.uniform(-1, 1, (members, rows, outputs)) / inputs**0.5)))
-        #: Each has the members as its first axis.
+            self.kernels.append(_initial_weights((members, inputs, outputs), inputs, random))
+            self.biases.append(_initial_weights((members, 1, outputs), inputs, random))
         self.variables = [*self.kernels, *self.biases]
 
     def __call__(self, values: Tensor, members: Tensor | None = None) -> Tensor:
-        """From (members, rows, inputs), or (rows, inputs) for all alike, to (members, rows, outputs).
+        """Return (members, rows, outputs) for (members, rows, inputs), or for (rows, inputs) that all members share.
 
         `members` are the indices of those that answer, if not all do.
         """
         if len(values.shape) == 2:  # Left to matmul's broadcasting, XLA would transpose every activation.
-            values = tf.stack([values] * self.kernels[0].shape[0])
-        for index, layer in enumerate(zip(self.kernels, self.biases, strict=True)):
-            kernel, bias = layer if members is None else (tf.gather(part, members) for part in layer)
-            values = tf.matmul(self._activation(values) if index else values, kernel) + bias
+            member_count = self.kernels[0].shape[0]
+            values = tf.stack([values] * member_count)
+        for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
+            if members is not None:
+                kernel = tf.gather(kernel, members)
+                bias = tf.gather(bias, members)
+            if depth > 0:
+                values = self._activation(values)
+            values = tf.matmul(values, kernel) + bias
         return values
+
+
+def _initial_weights(shape: tuple[int, ...], fan_in: int, random: np.random.Generator) -> Variable:
+    return keras.Variable(np.float32(random.uniform(-1, 1, shape) / fan_in**0.5))

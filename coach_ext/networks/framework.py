@@ -12,13 +12,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from coach_ext.core.machine import core_count
 
-Tensor = Any
-Variable = Any
-Model = Any
+_STANDARD_ERROR = 2
 
 
 @contextlib.contextmanager
@@ -26,8 +24,8 @@ def native_output_held_back() -> Iterator[None]:
     """Catch what native code writes to standard error, and show it only if the block fails."""
     sys.stderr.flush()
     with tempfile.TemporaryFile() as held:
-        original = os.dup(2)
-        os.dup2(held.fileno(), 2)
+        original = os.dup(_STANDARD_ERROR)
+        os.dup2(held.fileno(), _STANDARD_ERROR)
         try:
             yield
         except Exception:
@@ -36,13 +34,13 @@ def native_output_held_back() -> Iterator[None]:
             raise
         finally:
             sys.stderr.flush()
-            os.dup2(original, 2)
+            os.dup2(original, _STANDARD_ERROR)
             os.close(original)
 
 
 @dataclass
 class _Tuning:
-    """What an agent says of its work. TensorFlow reads such settings once, so they hold from a process's first run."""
+    """An agent's hints about its work. TensorFlow reads such settings once, so they hold from a process's first run."""
 
     #: The cores share each operation, which makes MBPO's step 1.5 times as fast.
     large_matrices: bool = False
@@ -56,6 +54,7 @@ TUNING = _Tuning()
 
 @functools.cache
 def _start() -> None:
+    """Import TensorFlow and Keras, and configure them. Only the first call does anything."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Off by default on AMD processors, where it makes convolutional training 1.6 times as fast.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -77,23 +76,44 @@ def _start() -> None:
 
 @dataclass(frozen=True)
 class _LazyModule:
+    """A stand-in for a module, which starts TensorFlow when one of the module's names is first asked for."""
+
     _path: str
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") and name not in ("__version__", "__internal__"):  # Copying and pickling look for such.
+    def __getattr__(self, name: str) -> object:
+        # Copying and pickling look for names with underscores, and must not start TensorFlow.
+        if name.startswith("_") and name not in ("__version__", "__internal__"):
             raise AttributeError(name)
         _start()
         return getattr(importlib.import_module(self._path), name)
 
 
-tf: Any = _LazyModule("tensorflow")
-keras: Any = _LazyModule("keras")
-ops: Any = _LazyModule("keras.ops")
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
+    from keras import ops as ops
+
+    #: While a Keras model is being built, one of Keras's symbolic tensors takes its place.
+    Tensor: TypeAlias = tf.Tensor
+    Variable: TypeAlias = keras.Variable
+    Model: TypeAlias = keras.Model
+    KerasLayer: TypeAlias = keras.Layer
+    KerasOptimiser: TypeAlias = keras.Optimizer
+    Strategy: TypeAlias = tf.distribute.Strategy
+    ConcreteFunction: TypeAlias = tf.types.experimental.ConcreteFunction
+else:
+    tf = _LazyModule("tensorflow")
+    keras = _LazyModule("keras")
+    ops = _LazyModule("keras.ops")
+
+    # Annotations are evaluated when a module is imported, so the real classes would load TensorFlow then.
+    Tensor = Variable = Model = KerasLayer = KerasOptimiser = Strategy = ConcreteFunction = object
 
 
 def training_devices() -> list[str]:
-    """Every GPU; or else every logical processor, of which there is one unless the program has asked for more."""
-    return [device.name for device in tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")]
+    """Return every GPU's name, or else every logical processor's. There is one unless the program asked for more."""
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return [device.name for device in devices]
 
 
 def has_gpu() -> bool:
@@ -101,10 +121,11 @@ def has_gpu() -> bool:
 
 
 def has_fast_bfloat16() -> bool:
-    """Whether it is faster than float32: on AMD's Zen 4 and later, and on Intel's with AMX, through oneDNN."""
+    """Say whether bfloat16 beats float32. It does through oneDNN, on AMD's Zen 4 and later and on Intel's with AMX."""
     from llvmlite.binding import get_host_cpu_features
 
-    has = get_host_cpu_features().get
+    features = get_host_cpu_features()
     # Intel's AVX-512 instructions for bfloat16 train at 0.7 of float32's speed. Only AMD's processors have SSE4a.
-    is_fast = has("amx-bf16") or (has("avx512bf16") and has("sse4a"))
-    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and bool(is_fast)
+    has_amd_bfloat16 = features.get("avx512bf16") and features.get("sse4a")
+    uses_one_dnn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    return uses_one_dnn and bool(features.get("amx-bf16") or has_amd_bfloat16)

@@ -2,12 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
-from coach_ext.networks.framework import Model, Tensor, keras, tf
+from coach_ext.networks.framework import KerasLayer, Model, Tensor, keras, tf
 from coach_ext.networks.layers import Stack
 
-#: Each half is normalised by its own statistics, which fewer rows would make too noisy.
+#: A smaller batch is not halved. Each half is normalised by its own statistics, which fewer rows would make too noisy.
 _FEWEST_ROWS = 8
 
 
@@ -19,37 +18,44 @@ class Trunk:
     """
 
     def __init__(self, stack: Stack, bfloat16: bool) -> None:
-        outputs: list[Tensor] = []
-        self.block, self._bfloat16 = stack.build(stage_outputs=outputs), bfloat16
-        features = outputs[len(stack.trunk) - 1]
+        stage_outputs: list[Tensor] = []
+        self.block = stack.build(stage_outputs=stage_outputs)
+        self._bfloat16 = bfloat16
+        features = stage_outputs[len(stack.trunk) - 1]
         self._convolutions = keras.Model(self.block.inputs[0], features)
         self._rest = keras.Model(features, self.block.outputs[0])
 
     def train(self, pictures: Tensor, scale: float) -> Tensor:
-        """The block's output in training, for (rows, height, width, channels) of any type, divided by `scale`."""
+        """Return the block's output in training, for (rows, height, width, channels) that are divided by `scale`."""
+        rows = pictures.shape[0]
+        if rows is None or rows < _FEWEST_ROWS:
+            return self._rest(self._convolve(pictures, scale), training=True)
+        # Each half has every other row, because rows are sorted by command. A strided slice would copy them byte by
+        # byte, so they are gathered.
+        halves = [list(range(0, rows, 2)), list(range(1, rows, 2))]
+        features = [self._convolve(tf.gather(pictures, half), scale) for half in halves]
+        return self._rest(tf.dynamic_stitch(halves, features), training=True)
 
-        def features(part: Tensor) -> Tensor:
-            with _in_bfloat16(self._convolutions) if self._bfloat16 else contextlib.nullcontext():
-                found = self._convolutions(tf.cast(part, tf.float32) * (1 / scale), training=True)
-            return tf.cast(found, tf.float32)
-
-        if (rows := pictures.shape[0] or 0) < _FEWEST_ROWS:
-            return self._rest(features(pictures), training=True)
-        # Every other row, because rows are sorted by command. A strided slice would copy them byte by byte.
-        halves = [list(range(first, rows, 2)) for first in (0, 1)]
-        joined = tf.dynamic_stitch(halves, [features(tf.gather(pictures, half)) for half in halves])
-        return self._rest(joined, training=True)
+    def _convolve(self, pictures: Tensor, scale: float) -> Tensor:
+        """Return the convolutions' features as float32, for pictures of any type."""
+        precision = _in_bfloat16(self._convolutions) if self._bfloat16 else contextlib.nullcontext()
+        with precision:
+            features = self._convolutions(tf.cast(pictures, tf.float32) * (1 / scale), training=True)
+        return tf.cast(features, tf.float32)
 
 
-def _layers(model: Model) -> Iterator[Any]:
+def _leaf_layers(model: Model) -> Iterator[KerasLayer]:
     for layer in model.layers:
-        yield from _layers(layer) if isinstance(layer, keras.Model) else [layer]
+        if isinstance(layer, keras.Model):
+            yield from _leaf_layers(layer)
+        else:
+            yield layer
 
 
 @contextlib.contextmanager
 def _in_bfloat16(model: Model) -> Iterator[None]:
-    """Only while training is traced, so that the same layers act and are exported in float32."""
-    policies = [(layer, layer.dtype_policy) for layer in _layers(model)]
+    """Have the model compute in bfloat16 while training is traced. The same layers act and are exported in float32."""
+    policies = [(layer, layer.dtype_policy) for layer in _leaf_layers(model)]
     try:
         for layer, _ in policies:
             layer.dtype_policy = "mixed_bfloat16"
