@@ -19,11 +19,22 @@ from coach_ext.networks.framework import Model, Tensor, keras
 from coach_ext.networks.internals import one_kernel_batch_norm
 
 Activation = Literal["relu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "none"]
+#: The shape of one row: (numbers,) for a vector, and (height, width, channels) for a picture.
 Shape = tuple[int, ...]
 #: Keras's 0.99 would leave the statistics stale through the first evaluations of a short run.
 _BATCH_NORM_MOMENTUM = 0.95
-#: Set while a network is built that may have faster layers, which a Keras file could not name.
+#: This is set while a network is built that may have faster layers, which a Keras file could not name.
 FAST_LAYERS = contextvars.ContextVar("fast layers", default=False)
+#: Keras puts these terminal codes into its messages.
+_COLOUR_CODE = r"\x1b\[\d+m"
+_LONGEST_CAUSE = 400
+
+
+class LayerSize(NamedTuple):
+    """The shape of a layer's output, and how many weights it trains."""
+
+    shape: Shape
+    trainable_weights: int
 
 
 class Layer(Declared, abc.ABC):
@@ -47,20 +58,27 @@ class Layer(Declared, abc.ABC):
     def build(self, values: Tensor) -> Tensor:
         """Apply new Keras layers to `values`, a symbolic tensor of (rows, *shape), and return the result."""
 
-    def _within(self, block: "Block", following: "Layer | None") -> "Layer":
-        """With the settings that it takes from its block."""
+    @internal
+    def with_block_settings(self, block: "Block", following: "Layer | None") -> "Layer":
+        """Return this layer with the block's settings where it states none. `following` is the scheme's next layer."""
         return self
 
     @internal
     def leaf_layers(self) -> list["Layer"]:
-        """The layers that it consists of."""
+        """Return the layers that this one consists of, which for most is only itself."""
         return [self]
 
-    def _measure(self, shape: Shape) -> tuple[Shape, int]:
-        """The shape of its output, and the number of its trainable weights."""
+    @internal
+    def measure_on(self, shape: Shape) -> LayerSize:
+        """Return the layer's size on an input of this shape. Raise `self.error` if it does not fit that input.
+
+        This default builds the layer, which loads TensorFlow. Our own layers override it with arithmetic.
+        """
         with explaining(self, f"it cannot be built on an input of {shape}"):
-            model = Stack(shape, [Stage(self, (), 0)]).build(flat=False)
-        return tuple(model.outputs[0].shape[1:]), sum(math.prod(weight.shape) for weight in model.trainable_weights)
+            unmeasured = Stage(self, shape=(), trainable_weights=0)
+            model = Stack(shape, [unmeasured]).build(flat=False)
+        weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+        return LayerSize(tuple(model.outputs[0].shape[1:]), weights)
 
     def __str__(self) -> str:
         return type(self).__name__
@@ -91,18 +109,19 @@ class RecurrentLayer(Layer):
 
     @abc.abstractmethod
     def build(self, values: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        """One step: from (rows, features) and (rows, `state_size`) to the output and the next state."""
+        """Return one step's output and the next state, from (rows, features) and (rows, `state_size`)."""
 
 
 @contextlib.contextmanager
 def explaining(part: Declared, what: str) -> Iterator[None]:
-    """Report what goes wrong in a user's own part at the line that declares it."""
+    """Report what goes wrong in a user's own part at the line that declares it. `what` opens the message."""
     try:
         yield
     except Exception as error:
         if isinstance(error, InputError) or not is_users(part):
             raise
-        cause = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:400]
+        words = re.sub(_COLOUR_CODE, "", str(error)).split()
+        cause = " ".join(words)[:_LONGEST_CAUSE]
         raise part.error("", f"{what}. {type(error).__name__}: {cause}") from error
 
 
@@ -123,43 +142,57 @@ class BatchnormActivationDropout(Layer):
 
     def build(self, values: Tensor) -> Tensor:
         if self.batchnorm:
-            kind = one_kernel_batch_norm if FAST_LAYERS.get() else keras.layers.BatchNormalization
-            values = kind(momentum=_BATCH_NORM_MOMENTUM)(values)
+            batch_norm = one_kernel_batch_norm if FAST_LAYERS.get() else keras.layers.BatchNormalization
+            values = batch_norm(momentum=_BATCH_NORM_MOMENTUM)(values)
         if self.activation_function not in (None, "none"):
             values = keras.layers.Activation(self.activation_function)(values)
-        return keras.layers.Dropout(self.dropout_rate)(values) if self.dropout_rate else values
+        if self.dropout_rate:
+            values = keras.layers.Dropout(self.dropout_rate)(values)
+        return values
 
-    def _measure(self, shape: Shape) -> tuple[Shape, int]:
-        return shape, 2 * shape[-1] * self.batchnorm
+    def measure_on(self, shape: Shape) -> LayerSize:
+        # Batch norm has a scale and a shift for each channel.
+        return LayerSize(shape, 2 * shape[-1] if self.batchnorm else 0)
 
     def __str__(self) -> str:
-        words = (
-            self.batchnorm and "batch norm",
-            self.activation_function,
-            self.dropout_rate and f"dropout {self.dropout_rate}",
-        )
-        return ", ".join(str(word) for word in words if word and word != "none")
+        steps = []
+        if self.batchnorm:
+            steps.append("batch norm")
+        if self.activation_function and self.activation_function != "none":
+            steps.append(self.activation_function)
+        if self.dropout_rate:
+            steps.append(f"dropout {self.dropout_rate}")
+        return ", ".join(steps)
 
 
 class _WeightedLayer(Layer):
+    """A layer with a kernel, followed by batch norm, activation and dropout. A setting of None is the block's."""
+
     _: KW_ONLY
     batchnorm: bool | None = None
     activation_function: Activation | None = None
     dropout_rate: Rate | None = None
 
-    def _within(self, block: "Block", following: Layer | None) -> Layer:
-        inherited = Block(activation_function="none") if isinstance(following, BatchnormActivationDropout) else block
-        unset = [name for name in _WeightedLayer.field_names() if getattr(self, name) is None]
-        vars(filled := copy.copy(self)).update({name: getattr(inherited, name) for name in unset})
+    def with_block_settings(self, block: "Block", following: Layer | None) -> Layer:
+        if isinstance(following, BatchnormActivationDropout):  # That item takes the place of the block's settings.
+            block = Block(activation_function="none")
+        filled = copy.copy(self)
+        for name in _WeightedLayer.field_names():
+            if getattr(self, name) is None:
+                # An assignment would also record where the field was set, in origins that the copy shares.
+                vars(filled)[name] = getattr(block, name)
         return filled
 
     @property
     def _finish(self) -> BatchnormActivationDropout:
+        """The steps that follow the kernel."""
         return BatchnormActivationDropout(bool(self.batchnorm), self.activation_function, self.dropout_rate or 0.0)
 
-    def _sized(self, fan_in: int, shape: Shape) -> tuple[Shape, int]:
+    def _size(self, fan_in: int, output_shape: Shape) -> LayerSize:
+        """Return the layer's size, if each output channel is computed from `fan_in` numbers."""
         # Batch norm has a scale and a shift, and makes the layer's bias redundant.
-        return shape, (fan_in + (2 if self.batchnorm else 1)) * shape[-1]
+        beside_kernel = 2 if self.batchnorm else 1
+        return LayerSize(output_shape, (fan_in + beside_kernel) * output_shape[-1])
 
 
 class Conv2d(_WeightedLayer):
@@ -182,21 +215,27 @@ class Conv2d(_WeightedLayer):
     padding: Literal["valid", "same"] = "valid"
 
     def build(self, values: Tensor) -> Tensor:
-        settings = self.num_filters, self.kernel_size, self.strides, self.padding
-        return self._finish.build(keras.layers.Conv2D(*settings, use_bias=not self.batchnorm)(values))
+        convolution = keras.layers.Conv2D(
+            self.num_filters, self.kernel_size, self.strides, self.padding, use_bias=not self.batchnorm
+        )
+        return self._finish.build(convolution(values))
 
-    def _measure(self, shape: Shape) -> tuple[Shape, int]:
+    def measure_on(self, shape: Shape) -> LayerSize:
         if len(shape) != 3:
             raise self.error("", f"a convolution needs an image, and gets a vector of {shape[0]}. Use Dense here.")
-        size, reach = self.kernel_size, self.kernel_size if self.padding == "valid" else 1
-        if reach > min(shape[:2]):
+        height, width, channels = shape
+        side = self.kernel_size
+        # With padding, only the kernel's centre must lie inside the picture.
+        reach = side if self.padding == "valid" else 1
+        if reach > min(height, width):
             raise self.error(
                 "",
-                f"a {size}x{size} kernel does not fit the {shape[0]}x{shape[1]} image that reaches it. "
+                f"a {side}x{side} kernel does not fit the {height}x{width} image that reaches it. "
                 "Use a larger image, smaller strides or fewer convolutions.",
             )
-        height, width = ((side - reach) // self.strides + 1 for side in shape[:2])
-        return self._sized(size**2 * shape[-1], (height, width, self.num_filters))
+        rows = (height - reach) // self.strides + 1
+        columns = (width - reach) // self.strides + 1
+        return self._size(side**2 * channels, (rows, columns, self.num_filters))
 
     def __str__(self) -> str:
         kernel = f"{self.kernel_size}x{self.kernel_size}/{self.strides}"
@@ -220,11 +259,12 @@ class Dense(_WeightedLayer):
     units: Size
 
     def build(self, values: Tensor) -> Tensor:
-        layer = keras.layers.Dense(self.units, use_bias=not self.batchnorm)
-        return self._finish.build(layer(keras.layers.Flatten()(values)))
+        dense = keras.layers.Dense(self.units, use_bias=not self.batchnorm)
+        flat = keras.layers.Flatten()(values)
+        return self._finish.build(dense(flat))
 
-    def _measure(self, shape: Shape) -> tuple[Shape, int]:
-        return self._sized(math.prod(shape), (self.units,))
+    def measure_on(self, shape: Shape) -> LayerSize:
+        return self._size(math.prod(shape), (self.units,))
 
     def __str__(self) -> str:
         return f"dense {self.units}, {self._finish}".rstrip(", ")
@@ -244,7 +284,7 @@ class Stack:
 
     input_shape: Shape
     stages: list[Stage]
-    #: A head's, for its last layer.
+    #: What is applied to the last layer's output. Only a head has an activation there.
     activate: Callable[[Tensor], Tensor] = lambda values: values
 
     @property
@@ -252,8 +292,12 @@ class Stack:
         return math.prod(self.stages[-1].shape if self.stages else self.input_shape)
 
     @property
+    def trainable_weights(self) -> int:
+        return sum(stage.trainable_weights for stage in self.stages)
+
+    @property
     def layers(self) -> list[Layer]:
-        """With those inside others."""
+        """Every layer, with a composite one replaced by those inside it."""
         return [leaf for stage in self.stages for leaf in stage.layer.leaf_layers()]
 
     @property
@@ -263,28 +307,42 @@ class Stack:
     @property
     def trunk(self) -> list[Layer]:
         """The first layers, which work on a picture."""
-        inputs = zip([self.input_shape, *(stage.shape for stage in self.stages)], self.stages, strict=False)
-        found = itertools.takewhile(lambda item: len(item[0]) == 3 and not isinstance(item[1].layer, Dense), inputs)
-        return [stage.layer for _, stage in found]
+        layers = []
+        shape = self.input_shape
+        for stage in self.stages:
+            if len(shape) != 3 or isinstance(stage.layer, Dense):
+                break
+            layers.append(stage.layer)
+            shape = stage.shape
+        return layers
 
     def build(self, flat: bool = True, stage_outputs: list[Tensor] | None = None) -> Model:
-        """With recurrent layers, the model takes and gives the values and then each such layer's state.
+        """Return a new Keras model. With recurrent layers, it takes and gives the values and then each one's state.
 
-        Each stage's symbolic output is appended to `stage_outputs`.
+        Args:
+            flat: Whether the output is activated and flattened. Otherwise it is the last layer's as it is.
+            stage_outputs: A list to which each stage's symbolic output is appended.
         """
-        values = inputs = keras.Input(self.input_shape)
-        states, next_states = [], []
-        for layer, *_ in self.stages:
+        inputs = keras.Input(self.input_shape)
+        values = inputs
+        states = []
+        next_states = []
+        for stage in self.stages:
+            layer = stage.layer
             if isinstance(layer, RecurrentLayer):
-                states.append(keras.Input((layer.state_size,)))
-                values, state = layer.build(values, states[-1])
-                next_states.append(keras.layers.Reshape((layer.state_size,), dtype="float32")(state))
+                state = keras.Input((layer.state_size,))
+                values, next_state = layer.build(values, state)
+                states.append(state)
+                next_states.append(keras.layers.Reshape((layer.state_size,), dtype="float32")(next_state))
             else:
                 values = layer.build(values)
             if stage_outputs is not None:
                 stage_outputs.append(values)
-        values = keras.layers.Flatten(dtype="float32")(self.activate(values)) if flat else values
-        return keras.Model([inputs, *states], [values, *next_states]) if states else keras.Model(inputs, values)
+        if flat:
+            values = keras.layers.Flatten(dtype="float32")(self.activate(values))
+        if states:
+            return keras.Model([inputs, *states], [values, *next_states])
+        return keras.Model(inputs, values)
 
 
 class Block(Declared):
@@ -296,11 +354,16 @@ class Block(Declared):
     batchnorm: bool = False
     dropout_rate: Rate = 0.0
 
+    @internal
     def layer_stack(self, input_shape: Shape, default: Sequence[Layer]) -> Stack:
+        """Measure the block's layers on an input of this shape. `default` is the scheme if the block states none."""
         for layer in default:  # So that a misfit of a default layer is reported at this block's line.
             vars(layer)["_origins"] = vars(self)["_origins"]
-        scheme, stages, shape = default if self.scheme is None else self.scheme, [], input_shape
+        scheme = default if self.scheme is None else self.scheme
+        stages = []
+        shape = input_shape
         for declared, following in itertools.zip_longest(scheme, scheme[1:]):
-            shape, weights = (layer := declared._within(self, following))._measure(shape)
+            layer = declared.with_block_settings(self, following)
+            shape, weights = layer.measure_on(shape)
             stages.append(Stage(layer, shape, weights))
         return Stack(input_shape, stages)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
-from typing import Any
 
 from coach_ext.core.annotations import NonNegative, Positive, Rate, Size
 from coach_ext.core.declared import Declared
@@ -97,13 +96,13 @@ class NetworkParameters(Declared):
 
     @internal
     def built_heads(self) -> list[Head]:
-        """The heads as they are built."""
+        """Return the heads that are built. A subclass that has other fields to spell them overrides this."""
         return list(self.heads_parameters)
 
     @internal
     def in_own_fields(self) -> "NetworkParameters":
-        """The same network in this class's own fields, whatever a subclass has added to spell it."""
-        fields: dict[str, Any] = {name: getattr(self, name) for name in NetworkParameters.field_names()}
+        """Return the same network in this class's own fields, whatever a subclass has added to spell it."""
+        fields = {name: getattr(self, name) for name in NetworkParameters.field_names()}
         if isinstance(self.initial_policy, Experiment):
             fields["initial_policy"] = "a preset"
         return replace(NetworkParameters(**fields), heads_parameters=self.built_heads())
@@ -116,6 +115,6 @@ class NetworkParameters(Declared):
 
 
 def task_network(*heads: Head) -> dict[str, NetworkParameters]:
-    """The default `network_wrappers` of an agent that does not drive."""
+    """Return the default `network_wrappers` of an agent that does not drive."""
     embedders = {"observation": InputEmbedderParameters()}
     return {"main": NetworkParameters(input_embedders_parameters=embedders, heads_parameters=list(heads))}

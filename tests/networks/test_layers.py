@@ -161,4 +161,4 @@ def test_local_contrast_is_the_detail_over_its_mean_size_in_the_cells_round_it()
     expected = detail / (around(np.abs(detail).mean(axis=2)) + 0.02)
     np.testing.assert_allclose(LocalContrast(2).build(ops.convert_to_tensor(picture[None]))[0], expected, atol=1e-5)
     with pytest.raises(InputError, match="whose sides it divides"):
-        LocalContrast(5)._measure(picture.shape)
+        LocalContrast(5).measure_on(picture.shape)
