@@ -41,39 +41,45 @@ class AuxiliaryHeadParameters(Head):
         return f"{self.label} head"
 
     @property
-    def _prediction(self) -> str:
+    def _prediction_name(self) -> str:
         return f"predicted_{self.label}"
 
     def targets(self) -> dict[str, Target]:
-        return {self._prediction: Target(self.label, normalised=True)}
+        return {self._prediction_name: Target(self.label, normalised=True)}
 
     def sources(self) -> Sequence[str]:
         return [self.source]
 
-    def _cells(self, side: int) -> slice:
-        return slice(min(self.cell_pixels, side) // 2, side, self.cell_pixels)
+    def _cell_centres(self, side: int) -> slice:
+        """Return the middle pixel of each cell, along a picture's side of so many pixels."""
+        first = min(self.cell_pixels, side) // 2
+        return slice(first, side, self.cell_pixels)
+
+    def _cell_count(self, side: int) -> int:
+        return len(range(side)[self._cell_centres(side)])
 
     def output_size(self, spaces: Spaces) -> int:
         space = spaces[self.label]
-        if _classes(space) and self.loss != Head.loss:
+        classes = _class_count(space)
+        if classes and self.loss != Head.loss:
             raise self.error("loss", f"{self.label} is learnt by cross-entropy. Leave it out.")
         if space.kind != "image":
             if self.cell_pixels != AuxiliaryHeadParameters.cell_pixels:
                 raise self.error("cell_pixels", f"{self.label} is no picture. Leave it out.")
-            return _classes(space) or math.prod(space.shape)
-        cells = math.prod(len(range(side)[self._cells(side)]) for side in space.shape[:2])
-        return cells * space.shape[2] * (_classes(space) or 1)
+            return classes or math.prod(space.shape)
+        height, width, channels = space.shape
+        learnt_values = self._cell_count(height) * self._cell_count(width) * channels
+        return learnt_values * classes if classes else learnt_values
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        space, wanted = spaces[self.label], targets[self._prediction]
+        space = spaces[self.label]
+        wanted = targets[self._prediction_name]
         if space.kind == "image":
-            wanted = wanted[:, self._cells(space.shape[0]), self._cells(space.shape[1])]
-        wanted = ops.reshape(wanted, (-1, outputs.shape[1] // (_classes(space) or 1)))
-        if classes := _classes(space):
-            logits = ops.reshape(outputs, (-1, wanted.shape[1], classes))
-            # A class that has no output, as a later CARLA's may be, adds nothing.
-            return -ops.mean(ops.sum(ops.log_softmax(logits) * tf.one_hot(tf.cast(wanted, tf.int32), classes), 2), 1)
-        wanted = ops.cast(wanted, "float32")
+            wanted = wanted[:, self._cell_centres(space.shape[0]), self._cell_centres(space.shape[1])]
+        classes = _class_count(space)
+        if classes:
+            return _mean_cross_entropy(outputs, wanted, classes)
+        wanted = ops.cast(ops.reshape(wanted, (-1, outputs.shape[1])), "float32")
         if space.kind == "image" and space.names == ("depth",):
             wanted = ops.log1p(ops.minimum(wanted, _FARTHEST_M))
         elif space.kind == "image" and space.dtype == "uint8":
@@ -81,13 +87,27 @@ class AuxiliaryHeadParameters(Head):
         return ops.mean(self.penalty(outputs - wanted), axis=1)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
-        if (space := spaces[self.label]).kind == "image":
+        space = spaces[self.label]
+        if space.kind == "image":
             return {}
-        return {self._prediction: ops.softmax(outputs) if _classes(space) else ops.reshape(outputs, (-1, *space.shape))}
+        if _class_count(space):
+            return {self._prediction_name: ops.softmax(outputs)}
+        return {self._prediction_name: ops.reshape(outputs, (-1, *space.shape))}
 
 
-def _classes(space: Space) -> int:
-    """0 for what is regressed."""
+def _class_count(space: Space) -> int:
+    """Return how many classes a category or a segmentation has, and 0 for a field that is regressed."""
     if space.kind == "category":
         return len(space.names)
     return SEMANTIC_CLASSES if space.kind == "image" and space.names == ("label",) else 0
+
+
+def _mean_cross_entropy(outputs: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Return (rows,): the mean over each row's labels, of which each has `classes` logits in `outputs`."""
+    labels_per_row = outputs.shape[1] // classes
+    labels = ops.reshape(labels, (-1, labels_per_row))
+    log_probabilities = ops.log_softmax(ops.reshape(outputs, (-1, labels_per_row, classes)))
+    # A class that has no output, as a later CARLA's may be, adds nothing.
+    is_label = tf.one_hot(tf.cast(labels, tf.int32), classes)
+    log_likelihoods = ops.sum(log_probabilities * is_label, axis=2)
+    return -ops.mean(log_likelihoods, axis=1)

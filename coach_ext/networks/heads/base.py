@@ -48,12 +48,13 @@ class Head(Block):
             of its own command and answers to that command.
     """
 
-    #: Whether it has a say in the action. An auxiliary head has none: it predicts nothing, and a team shares one.
+    #: Whether it has a say in the action. An auxiliary head has none: it predicts no action, and a team shares one.
     acts: ClassVar[bool] = True
-    #: The dense layers of the default scheme.
+    #: The widths of the dense layers of the default scheme.
     default_units: ClassVar[tuple[int, ...]] = ()
-    #: The name of its weights in checkpoints, if that is not the class's; and the name under which it is `frozen`.
+    #: The name of its weights in checkpoints, if that is not the class's.
     default_block_name: ClassVar[str] = ""
+    #: The name under which it is `frozen`.
     block_group: ClassVar[str] = "heads"
 
     _: KW_ONLY
@@ -64,56 +65,62 @@ class Head(Block):
     num_output_head_copies: Few = 1
 
     def targets(self) -> dict[str, Target]:
-        """What it learns from, under the names that `losses` gets. By default, the drawn frame's "action"."""
+        """Return what it learns from, under the names that `losses` gets. The default is the drawn frame's "action"."""
         return {ACTION: Target(ACTION)}
 
     def sources(self) -> Sequence[str]:
-        """The blocks whose outputs it takes, joined: "middleware", or observations for their embedders."""
+        """Return the blocks whose outputs it takes, joined: "middleware", or observations for their embedders."""
         return [MIDDLEWARE]
 
     def input_size(self, features: int, spaces: Spaces) -> int:
-        """How many numbers its layers take. That is the `features`, with any noise, unless `forward` adds some."""
+        """Return how many numbers its layers take: the `features`, with any noise, unless `forward` adds some."""
         return features
 
     def noise_size(self, spaces: Spaces) -> int:
-        """How many standard normal numbers are appended to its features, for a head that draws samples.
+        """Return how many standard normal numbers are appended to its features, for a head that draws samples.
 
         In acting they depend only on the episode's step, so a saved policy repeats itself.
         """
         return 0
 
     def output_size(self, spaces: Spaces) -> int:
-        """The width of its linear layer, by default that of the action. Raise `self.error` if `spaces` do not suit."""
-        return sum(spaces[ACTION].choice_counts) or spaces[ACTION].shape[0]
+        """Return the width of its linear layer, by default the action's. Raise `self.error` if `spaces` do not suit."""
+        actions = spaces[ACTION]
+        logit_count = sum(actions.choice_counts)  # It is 0 for continuous actions.
+        return logit_count or actions.shape[0]
 
     def activate(self, outputs: Tensor) -> Tensor:
-        """From the linear layer's (rows, outputs) to a tensor of that shape."""
+        """Turn the linear layer's (rows, outputs) into a tensor of that shape."""
         return outputs
 
     def forward(
         self, layers: Callable[[Tensor], Tensor], features: Tensor, targets: Tensors | None, spaces: Spaces
     ) -> Tensor:
-        """The outputs for (rows, features). It may call `layers` more than once. In acting, `targets` is None."""
+        """Return the outputs for (rows, features). It may call `layers` repeatedly. In acting, `targets` is None."""
         return layers(features)
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        """The loss of each row, (rows,), without `loss_weight`. By default, `penalty` summed over the action.
+        """Return the loss of each row, (rows,), without `loss_weight`. The default sums `penalty` over the action.
 
         `targets` has a tensor for each of `targets()`. For one at other steps than 0 it also has `<name>_mask`, which
         is 1 where the step lies inside the episode and 0 elsewhere.
         """
-        return ops.sum(self.penalty(outputs - ops.cast(targets[ACTION], "float32")), axis=1)
+        errors = outputs - ops.cast(targets[ACTION], "float32")
+        return ops.sum(self.penalty(errors), axis=1)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
-        """What the saved policy computes, by name, with a row each. Unless an action filter makes it, give "action"."""
+        """Return what the saved policy computes, by name, with a row each.
+
+        Unless an action filter makes it, give "action".
+        """
         return {ACTION: outputs} if self.acts else {}
 
     def action_filters(self) -> Sequence[ActionFilter]:
-        """The filters that turn its predictions into an action. They come before the agent's."""
+        """Return the filters that turn its predictions into an action. They come before the agent's."""
         return ()
 
     def penalty(self, errors: Tensor) -> Tensor:
-        """The loss of each error, in the same shape. By default, the one that `loss` names."""
+        """Return the loss of each error, in the same shape. The default is the one that `loss` names."""
         if self.loss == "huber":
             quadratic = tf.minimum(tf.abs(errors), self.huber_delta)
             return quadratic * (tf.abs(errors) - quadratic / 2)
@@ -121,19 +128,21 @@ class Head(Block):
 
     @property
     def block_name(self) -> str:
-        """That of its block and of its loss."""
+        """The name of the head's block, and of its loss."""
         return self.default_block_name or type(self).__name__
 
     @internal
     def built_parts(self) -> list["Head"]:
-        """The heads that are built for it."""
+        """Return the heads that are built for this declaration, which for most is only itself."""
         return [self]
 
     def unused_fields(self) -> dict[str, str]:
-        reason = f"the loss is {self.loss!r}. Set loss='huber', or leave this out."
-        return {} if self.loss == "huber" else {"huber_delta": reason}
+        if self.loss == "huber":
+            return {}
+        return {"huber_delta": f"the loss is {self.loss!r}. Set loss='huber', or leave this out."}
 
 
 def largest(outputs: Tensor) -> Tensor:
-    """The index of each row's largest. Keras's argmax uses bit operations that ONNX lacks."""
-    return ops.squeeze(ops.top_k(outputs, 1)[1], 1)
+    """Return the index of each row's largest number, (rows,). Keras's argmax uses bit operations that ONNX lacks."""
+    _, indices = ops.top_k(outputs, 1)
+    return ops.squeeze(indices, 1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from coach_ext.core.annotations import Few, NonNegative
 from coach_ext.core.driving_spaces import ACTION
+from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.sampling import MASK, Target
 from coach_ext.filters.action import ActionFilter
@@ -16,12 +17,17 @@ from coach_ext.networks.heads.regression import real_action_size
 
 ACTION_CHUNK = "action_chunk"
 
+#: The columns of one step in `ChunkQueue`'s queue.
+_WEIGHTED_ACTIONS = slice(None, -2)
+_TOTAL_WEIGHT = slice(-2, -1)
+_CHUNK_COUNT = slice(-1, None)
+
 
 class ChunkQueue(ActionFilter):
     """Carries out a chunk step by step. Its fields are the head's.
 
-    Its state is the steps until the next chunk, and for each coming step the weighted sum of the actions that were
-    predicted for it, the sum of their weights, and their number.
+    Its state is the steps until the next chunk, and then the queue. For each coming step, that has the weighted sum of
+    the actions that were predicted for it, the sum of their weights, and their number.
     """
 
     chunk_size: Few
@@ -29,17 +35,37 @@ class ChunkQueue(ActionFilter):
     averaging_decay: NonNegative | None
 
     def state_size(self, spaces: Mapping[str, Space]) -> int:
-        return 1 + self.chunk_size * (spaces[ACTION].shape[0] + 2)
+        numbers_per_step = spaces[ACTION].shape[0] + 2
+        return 1 + self.chunk_size * numbers_per_step
 
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
-        chunk, left = values[ACTION_CHUNK], state[:, :1]
-        queue, is_due = state[:, 1:].reshape(len(state), self.chunk_size, -1), left < 0.5
-        kept = queue * float(self.averaging_decay is not None)
-        weights = np.exp(-(self.averaging_decay or 0.0) * kept[..., -1:])
-        queue = np.where(is_due[:, None], kept + np.concatenate([weights * chunk, weights, 0 * weights + 1], 2), queue)
-        shifted = np.concatenate([queue[:, 1:], 0 * queue[:, :1]], axis=1).reshape(len(state), -1)
-        left = np.where(is_due, float(self.executed_steps), left) - 1
-        return queue[:, 0, :-2] / queue[:, 0, -2:-1], np.concatenate([left, shifted], axis=1)
+        chunk = values[ACTION_CHUNK]
+        steps_left = state[:, :1]
+        queue = state[:, 1:].reshape(len(state), self.chunk_size, -1)
+        is_due = steps_left < 0.5  # The count is a whole number, kept as a float.
+        queue = np.where(is_due[:, None], self._with_chunk(queue, chunk), queue)
+
+        empty_step = 0 * queue[:, :1]
+        next_queue = np.concatenate([queue[:, 1:], empty_step], axis=1).reshape(len(state), -1)
+        steps_left = np.where(is_due, float(self.executed_steps), steps_left) - 1
+        action = queue[:, 0, _WEIGHTED_ACTIONS] / queue[:, 0, _TOTAL_WEIGHT]
+        return action, np.concatenate([steps_left, next_queue], axis=1)
+
+    def _with_chunk(self, queue: np.ndarray, chunk: np.ndarray) -> np.ndarray:
+        """Return the queue with a new chunk added to it. Without averaging, the chunk replaces what was there."""
+        kept_share = 0.0 if self.averaging_decay is None else 1.0
+        kept = queue * kept_share
+        decay = self.averaging_decay or 0.0
+        weights = np.exp(-decay * kept[..., _CHUNK_COUNT])
+        ones = 0 * weights + 1
+        return kept + np.concatenate([weights * chunk, weights, ones], 2)
+
+
+class FirstOfChunk(ActionFilter):
+    """Carries out only a chunk's first action. Where each step takes a new chunk, the policy needs no state."""
+
+    def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
+        return values[ACTION_CHUNK][:, 0], state
 
 
 class ChunkHeadParameters(Head):
@@ -86,27 +112,36 @@ class ChunkHeadParameters(Head):
         origin = (self.relative_to, self.relative_columns) if self.relative_to else None
         return {ACTION_CHUNK: Target(ACTION, range(self.chunk_size), relative_to=origin, normalised=self.normalised)}
 
-    def _chunk_numbers(self, spaces: Spaces) -> int:
+    @internal
+    def flat_chunk_size(self, spaces: Spaces) -> int:
+        """Return how many numbers a chunk has. Raises InputError if the actions do not suit the head."""
         return self.chunk_size * real_action_size(self, spaces[ACTION], self.action_weights)
 
     def output_size(self, spaces: Spaces) -> int:
-        return self._chunk_numbers(spaces)
+        return self.flat_chunk_size(spaces)
 
     def _as_chunks(self, numbers: Tensor, spaces: Spaces) -> Tensor:
         return ops.reshape(numbers, (-1, self.chunk_size, spaces[ACTION].shape[0]))
 
-    def _weights(self, targets: Tensors, spaces: Spaces) -> Tensor:
-        """Of each number of a chunk, (rows, steps, actions)."""
+    @internal
+    def masked_action_weights(self, targets: Tensors, spaces: Spaces) -> Tensor:
+        """Return each number's weight in the loss, (rows, steps, actions). It is 0 at steps outside the episode."""
         actions = spaces[ACTION]
-        weights = [self.action_weights.get(name, 1) for name in actions.names] or [1] * actions.shape[0]
-        return targets[ACTION_CHUNK + MASK][..., None] * np.array(weights, np.float32)
+        if actions.names:
+            weights = np.array([self.action_weights.get(name, 1) for name in actions.names], np.float32)
+        else:
+            weights = np.ones(actions.shape[0], np.float32)
+        return targets[ACTION_CHUNK + MASK][..., None] * weights
 
-    def _per_step(self, totals: Tensor, targets: Tensors) -> Tensor:
+    @internal
+    def mean_per_step(self, totals: Tensor, targets: Tensors) -> Tensor:
+        """Divide each row's total by the number of its chunk's steps that lie inside the episode."""
         return totals / ops.sum(targets[ACTION_CHUNK + MASK], axis=1)
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
         errors = self._as_chunks(outputs, spaces) - ops.cast(targets[ACTION_CHUNK], "float32")
-        return self._per_step(ops.sum(self.penalty(errors) * self._weights(targets, spaces), (1, 2)), targets)
+        penalties = self.penalty(errors) * self.masked_action_weights(targets, spaces)
+        return self.mean_per_step(ops.sum(penalties, axis=(1, 2)), targets)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         return {ACTION_CHUNK: self._as_chunks(outputs, spaces)}
@@ -115,10 +150,3 @@ class ChunkHeadParameters(Head):
         if self._executed_steps == 1 and self.averaging_decay is None:
             return [FirstOfChunk()]
         return [ChunkQueue(self.chunk_size, self._executed_steps, self.averaging_decay)]
-
-
-class FirstOfChunk(ActionFilter):
-    """Where each step takes a new chunk, the policy needs no state."""
-
-    def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
-        return values[ACTION_CHUNK][:, 0], state

@@ -31,27 +31,35 @@ class FlowHeadParameters(ChunkHeadParameters):
     integration_steps: Few = 10
 
     def noise_size(self, spaces: Spaces) -> int:
-        """The starting point, and one more number from which training takes its time."""
-        return self._chunk_numbers(spaces) + 1
+        """Return the size of the starting point, and one more number from which training takes its time."""
+        return self.flat_chunk_size(spaces) + 1
 
     def input_size(self, features: int, spaces: Spaces) -> int:
+        # The time's sines and cosines take the place of its one number of noise.
         return features - 1 + 2 * len(_FREQUENCIES)
 
     def forward(
         self, layers: Callable[[Tensor], Tensor], features: Tensor, targets: Tensors | None, spaces: Spaces
     ) -> Tensor:
-        size = self._chunk_numbers(spaces)
-        seen, point, spare = features[:, : -size - 1], features[:, -size - 1 : -1], features[:, -1:]
+        size = self.flat_chunk_size(spaces)
+        noise_size = size + 1
+        context = features[:, :-noise_size]
+        start = features[:, -noise_size:-1]
+        time_noise = features[:, -1:]
 
         def velocity(point: Tensor, time: Tensor) -> Tensor:
             angles = time * _FREQUENCIES
-            return layers(ops.concatenate([seen, point, ops.sin(angles), ops.cos(angles)], axis=1))
+            return layers(ops.concatenate([context, point, ops.sin(angles), ops.cos(angles)], axis=1))
 
-        if targets is None:
-            for step in range(count := self.integration_steps):
-                point = point + velocity(point, 0 * spare + step / count) * (1 / count)
+        if targets is None:  # In acting, the velocity is followed from the noise to a chunk.
+            point = start
+            for step in range(self.integration_steps):
+                time = 0 * time_noise + step / self.integration_steps  # The product gives it a row for each row.
+                point = point + velocity(point, time) * (1 / self.integration_steps)
             return point
         chunks = ops.reshape(ops.cast(targets[ACTION_CHUNK], "float32"), (-1, size))
-        time = (1 + ops.erf(spare / math.sqrt(2))) / 2  # Uniform.
+        # The normal distribution function turns the noise into a uniform time.
+        time = (1 + ops.erf(time_noise / math.sqrt(2))) / 2
+        point = time * chunks + (1 - time) * start
         # The true velocity is the chunk less the noise, so this differs from the chunk by the velocity's error.
-        return point + velocity(time * chunks + (1 - time) * point, time)
+        return start + velocity(point, time)

@@ -30,26 +30,30 @@ class MixtureHeadParameters(ChunkHeadParameters):
         return dict.fromkeys(("loss", "huber_delta"), "a mixture is learnt by its likelihood. Leave it out.")
 
     def output_size(self, spaces: Spaces) -> int:
-        return self.components * (1 + 2 * self._chunk_numbers(spaces))
+        # A component has a logit, and for each number of the chunk a mean and a deviation.
+        return self.components * (1 + 2 * self.flat_chunk_size(spaces))
 
     def _split(self, outputs: Tensor, spaces: Spaces) -> tuple[Tensor, Tensor, Tensor]:
-        """The logits, (rows, components), and the means and raw deviations, (rows, components, numbers)."""
-        size = self._chunk_numbers(spaces)
-        parts = ops.reshape(outputs[:, self.components :], (-1, self.components, 2 * size))
-        return outputs[:, : self.components], parts[:, :, :size], parts[:, :, size:]
+        """Return the logits, (rows, components), and the means and raw deviations, (rows, components, numbers)."""
+        size = self.flat_chunk_size(spaces)
+        gaussians = ops.reshape(outputs[:, self.components :], (-1, self.components, 2 * size))
+        logits = outputs[:, : self.components]
+        return logits, gaussians[:, :, :size], gaussians[:, :, size:]
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        logits, means, spreads = self._split(outputs, spaces)
-        chunks, weights = (
-            ops.reshape(ops.cast(values, "float32"), (-1, 1, means.shape[2]))
-            for values in (targets[ACTION_CHUNK], self._weights(targets, spaces))
-        )
-        deviations = ops.softplus(spreads) + self.least_deviation
-        log_densities = -(ops.square((chunks - means) / deviations) + math.log(2 * math.pi)) / 2 - ops.log(deviations)
-        joint = ops.log_softmax(logits) + ops.sum(log_densities * weights, axis=2)
-        return self._per_step(-ops.logsumexp(joint, axis=1), targets)
+        logits, means, raw_deviations = self._split(outputs, spaces)
+        weights = self.masked_action_weights(targets, spaces)
+        for_all_components = (-1, 1, means.shape[2])
+        chunks = ops.reshape(ops.cast(targets[ACTION_CHUNK], "float32"), for_all_components)
+        weights = ops.reshape(ops.cast(weights, "float32"), for_all_components)
+
+        deviations = ops.softplus(raw_deviations) + self.least_deviation
+        standardised = (chunks - means) / deviations
+        log_densities = -(ops.square(standardised) + math.log(2 * math.pi)) / 2 - ops.log(deviations)
+        log_joint = ops.log_softmax(logits) + ops.sum(log_densities * weights, axis=2)
+        return self.mean_per_step(-ops.logsumexp(log_joint, axis=1), targets)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         logits, means, _ = self._split(outputs, spaces)
-        chosen = ops.expand_dims(ops.one_hot(largest(logits), self.components), 2)
-        return super().predict(ops.sum(means * chosen, axis=1), spaces)
+        is_heaviest = ops.expand_dims(ops.one_hot(largest(logits), self.components), 2)
+        return super().predict(ops.sum(means * is_heaviest, axis=1), spaces)

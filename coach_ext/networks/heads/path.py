@@ -21,9 +21,18 @@ from coach_ext.filters.action import ActionFilter
 from coach_ext.networks.framework import Tensor, ops
 from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors
 
-PATH, WANTED_SPEED = "path", "wanted_speed"
-_OBSTACLE, _CLEAR_M = "predicted_obstacle_distance", 6.0
-_STEPS_PER_S, _CREEP_STEPS, _CREEP_MPS, _STANDING_MPS = 10, 30, 4.0, 0.3
+PATH = "path"
+WANTED_SPEED = "wanted_speed"
+_OBSTACLE_DISTANCE = "predicted_obstacle_distance"
+#: A car creeps only if no obstacle is nearer than this.
+_CLEAR_M = 6.0
+_STEPS_PER_S = 10
+_CREEP_STEPS = 30
+_CREEP_MPS = 4.0
+#: A slower car counts as standing.
+_STANDING_MPS = 0.3
+#: This keeps the curvature finite where the aim lies on the car itself.
+_LEAST_SQUARED_DISTANCE_M2 = 1e-3
 
 
 class PathFollower(ActionFilter):
@@ -60,43 +69,80 @@ class PathFollower(ActionFilter):
     most_throttle: Positive = 0.85
     creep_after_s: Positive | None = None
 
+    def observations(self) -> Sequence[str]:
+        return (MEASUREMENTS,)
+
     def state_size(self, spaces: Mapping[str, Space]) -> int:
-        return int(self.creep_after_s is not None)
+        # The state counts the steps since the car came to a stand.
+        return 0 if self.creep_after_s is None else 1
+
+    @property
+    def _patience_steps(self) -> int:
+        """How many steps the car stands before it creeps."""
+        return round((self.creep_after_s or 0) * _STEPS_PER_S)
 
     def _trial_states(self) -> Sequence[float]:
         if self.creep_after_s is None:
             return ()
-        patience = round(self.creep_after_s * _STEPS_PER_S)
+        patience = self._patience_steps
         return patience - 1, patience, patience + _CREEP_STEPS
 
-    def _creeping(self, values: Batch, speed: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The wanted speed, and the next count of the steps since the car came to a stand."""
-        patience = round((self.creep_after_s or 0) * _STEPS_PER_S)
-        is_due = np.where(steps < patience + _CREEP_STEPS, steps - patience, -1) >= 0
-        is_clear = values.get(_OBSTACLE, 0 * speed + _CLEAR_M + 1) > _CLEAR_M
-        least_mps = np.where(is_due, np.where(is_clear, _CREEP_MPS, 0), 0)
-        is_counted = np.where(steps < patience, np.where(speed < _STANDING_MPS, 1, 0), np.where(is_due, 1, 0))
-        return np.maximum(values[WANTED_SPEED], least_mps), is_counted * (steps + 1)
-
-    def observations(self) -> Sequence[str]:
-        return (MEASUREMENTS,)
-
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
-        path, wanted = values[PATH], values[WANTED_SPEED]
-        speed = values[MEASUREMENTS][:, [spaces[MEASUREMENTS].names.index(SPEED)]]
+        path = values[PATH]
+        wanted_mps = values[WANTED_SPEED]
+        speed_column = spaces[MEASUREMENTS].names.index(SPEED)
+        speed_mps = values[MEASUREMENTS][:, [speed_column]]
         if self.creep_after_s:
-            wanted, state = self._creeping(values, speed, state)
-        places = np.arange(1, path.shape[1] + 1, dtype=np.float32)
-        aim = np.clip((self.look_ahead_m + self.look_ahead_s * speed) / ROUTE_SPACING_M, 1, len(places))
-        shares = np.maximum(1 - np.abs(aim - places), 0)  # Of the two points between which the aim lies.
-        point = np.sum(path * shares[..., None], axis=1)
-        ahead, right = point[:, :1], point[:, 1:]
-        curvature = 2 * right / np.maximum(ahead * ahead + right * right, 1e-3)
-        steer = np.where(ahead < 0, np.sign(right), np.clip(curvature / self.full_lock_curvature_per_m, -1, 1))
-        holding, stops = self.idle_throttle + self.throttle_per_mps * wanted, wanted < self.stopping_speed_mps
-        throttle = np.clip(holding + self.throttle_gain * (wanted - speed), 0, self.most_throttle)
-        brake = np.where(throttle > 0, 0, np.clip(self.brake_gain * (speed - wanted - self.coasting_mps), 0, 1))
-        return np.concatenate([steer, np.where(stops, 0, throttle), np.where(stops, 1, brake)], axis=1), state
+            wanted_mps, state = self._creep(values, speed_mps, state)
+        steer = self._steer_towards(self._aim_point(path, speed_mps))
+        throttle, brake = self._pedals(speed_mps, wanted_mps)
+        return np.concatenate([steer, throttle, brake], axis=1), state
+
+    def _creep(self, values: Batch, speed_mps: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the wanted speed, which is raised while the car creeps, and the next count of `steps`.
+
+        The count rises while the car stands, and on through the creep. It returns to 0 if the car drives off by itself
+        before the creep, and when the creep is over.
+        """
+        patience = self._patience_steps
+        steps_into_creep = np.where(steps < patience + _CREEP_STEPS, steps - patience, -1)
+        is_creeping = steps_into_creep >= 0
+        far_away_m = 0 * speed_mps + _CLEAR_M + 1  # Without a head that sees obstacles, the way counts as clear.
+        is_clear = values.get(_OBSTACLE_DISTANCE, far_away_m) > _CLEAR_M
+        creep_mps = np.where(is_clear, _CREEP_MPS, 0)
+        least_mps = np.where(is_creeping, creep_mps, 0)
+
+        is_waiting = steps < patience
+        one_if_standing = np.where(speed_mps < _STANDING_MPS, 1, 0)
+        one_if_creeping = np.where(is_creeping, 1, 0)
+        keeps_counting = np.where(is_waiting, one_if_standing, one_if_creeping)
+        return np.maximum(values[WANTED_SPEED], least_mps), keeps_counting * (steps + 1)
+
+    def _aim_point(self, path: np.ndarray, speed_mps: np.ndarray) -> np.ndarray:
+        """Return (rows, 2): the point at the look-ahead distance along the path, in metres ahead and to the right."""
+        point_numbers = np.arange(1, path.shape[1] + 1, dtype=np.float32)
+        look_ahead_m = self.look_ahead_m + self.look_ahead_s * speed_mps
+        aim_number = np.clip(look_ahead_m / ROUTE_SPACING_M, 1, len(point_numbers))
+        # Only the two points between which the aim lies get a share.
+        shares = np.maximum(1 - np.abs(aim_number - point_numbers), 0)
+        return np.sum(path * shares[..., None], axis=1)
+
+    def _steer_towards(self, point: np.ndarray) -> np.ndarray:
+        """Return (rows, 1): the steering of the arc through the point, or full lock if the point is behind the car."""
+        ahead = point[:, :1]
+        right = point[:, 1:]
+        curvature = 2 * right / np.maximum(ahead * ahead + right * right, _LEAST_SQUARED_DISTANCE_M2)
+        return np.where(ahead < 0, np.sign(right), np.clip(curvature / self.full_lock_curvature_per_m, -1, 1))
+
+    def _pedals(self, speed_mps: np.ndarray, wanted_mps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the throttle and the brake, each (rows, 1)."""
+        holding_throttle = self.idle_throttle + self.throttle_per_mps * wanted_mps
+        stops = wanted_mps < self.stopping_speed_mps
+        throttle = np.clip(holding_throttle + self.throttle_gain * (wanted_mps - speed_mps), 0, self.most_throttle)
+        has_throttle = throttle > 0
+        excess_mps = speed_mps - wanted_mps - self.coasting_mps
+        brake = np.where(has_throttle, 0, np.clip(self.brake_gain * excess_mps, 0, 1))
+        return np.where(stops, 0, throttle), np.where(stops, 1, brake)
 
 
 class PathHeadParameters(Head):
@@ -128,38 +174,55 @@ class PathHeadParameters(Head):
     follower: PathFollower = field(default_factory=PathFollower)
 
     def check(self) -> None:
-        if len(self.speeds_mps) < 2 or self.speeds_mps[0] or (np.diff(self.speeds_mps) <= 0).any():
+        if len(self.speeds_mps) < 2 or self.speeds_mps[0] != 0 or (np.diff(self.speeds_mps) <= 0).any():
             raise self.error("speeds_mps", "they must rise from 0. Use such a list as [0, 2, 5, 8].")
 
     def targets(self) -> dict[str, Target]:
         return {PATH: Target(ROUTE_AHEAD, normalised=True), TARGET_SPEED: Target(TARGET_SPEED)}
 
     def output_size(self, spaces: Spaces) -> int:
-        if spaces[ACTION].names != ACTION_SPACE.names or SPEED not in getattr(spaces.get(MEASUREMENTS), "names", ()):
+        has_speed = MEASUREMENTS in spaces and SPEED in spaces[MEASUREMENTS].names
+        if spaces[ACTION].names != ACTION_SPACE.names or not has_speed:
             raise self.error("", f"its follower needs {SPEED}, and gives steer, throttle and brake. Use another head.")
-        return len(self.speeds_mps) + 2 * spaces[ROUTE_AHEAD].shape[0]
+        point_count = spaces[ROUTE_AHEAD].shape[0]
+        return len(self.speeds_mps) + 2 * point_count
 
     def _split(self, outputs: Tensor, spaces: Spaces) -> tuple[Tensor, Tensor]:
-        count = len(self.speeds_mps)
-        return outputs[:, :count], ops.reshape(outputs[:, count:], (-1, *spaces[ROUTE_AHEAD].shape))
+        """Return the speed's logits, (rows, classes), and the path, (rows, points, 2)."""
+        classes = len(self.speeds_mps)
+        logits = outputs[:, :classes]
+        path = ops.reshape(outputs[:, classes:], (-1, *spaces[ROUTE_AHEAD].shape))
+        return logits, path
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        (logits, path), speeds = self._split(outputs, spaces), np.array(self.speeds_mps, np.float32)
-        passed = ops.clip((targets[TARGET_SPEED] - speeds[:-1]) / np.diff(speeds), 0, 1)  # Of each gap.
-        shares = ops.pad(passed, [(0, 0), (1, 0)], constant_values=1) - ops.pad(passed, [(0, 0), (0, 1)])
-        cross_entropy = -ops.sum(shares * ops.log_softmax(logits), axis=1)
-        along_m = ROUTE_SPACING_M * np.arange(spaces[ROUTE_AHEAD].shape[0])
-        weights = np.outer(0.5 ** (along_m / (self.halving_m or np.inf)), [self.ahead_weight, 1]).astype(np.float32)
-        return (
-            ops.mean(self.penalty(path - targets[PATH]) * (weights / weights.mean()), (1, 2))
-            + self.speed_weight * cross_entropy
-        )
+        logits, path = self._split(outputs, spaces)
+        class_shares = self._class_shares(targets[TARGET_SPEED])
+        cross_entropy = -ops.sum(class_shares * ops.log_softmax(logits), axis=1)
+        path_penalties = self.penalty(path - targets[PATH]) * self._point_weights(spaces[ROUTE_AHEAD].shape[0])
+        return ops.mean(path_penalties, axis=(1, 2)) + self.speed_weight * cross_entropy
+
+    def _class_shares(self, target_mps: Tensor) -> Tensor:
+        """Return (rows, classes): each speed of (rows, 1), shared between the two classes that it lies between."""
+        speeds = np.array(self.speeds_mps, np.float32)
+        # This is how much of each gap between two classes the speed has passed, from 0 to 1.
+        passed = ops.clip((target_mps - speeds[:-1]) / np.diff(speeds), 0, 1)
+        passed_below = ops.pad(passed, [(0, 0), (1, 0)], constant_values=1)
+        passed_above = ops.pad(passed, [(0, 0), (0, 1)])
+        return passed_below - passed_above
+
+    def _point_weights(self, point_count: int) -> np.ndarray:
+        """Return (points, 2): the weights of each point's distances ahead and to the right. Their mean is 1."""
+        along_m = ROUTE_SPACING_M * np.arange(point_count)
+        by_distance = 0.5 ** (along_m / (self.halving_m or np.inf))
+        weights = np.outer(by_distance, [self.ahead_weight, 1]).astype(np.float32)
+        return weights / weights.mean()
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         logits, path = self._split(outputs, spaces)
-        chances = ops.softmax(logits)
-        expected = ops.sum(chances * np.array(self.speeds_mps, np.float32), axis=1, keepdims=True)
-        return {PATH: path, WANTED_SPEED: expected * ops.cast(chances[:, :1] <= 0.5, "float32")}
+        probabilities = ops.softmax(logits)
+        expected_mps = ops.sum(probabilities * np.array(self.speeds_mps, np.float32), axis=1, keepdims=True)
+        stop_probability = probabilities[:, :1]
+        return {PATH: path, WANTED_SPEED: expected_mps * ops.cast(stop_probability <= 0.5, "float32")}
 
     def action_filters(self) -> Sequence[ActionFilter]:
         return [self.follower]

@@ -12,7 +12,9 @@ from coach_ext.data.sampling import Target
 from coach_ext.networks.framework import Tensor, ops, tf
 from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors, largest
 
-POLICY_HEAD, Q_HEAD, VALUE_HEAD = "policy head", "Q head", "value head"
+POLICY_HEAD = "policy head"
+Q_HEAD = "Q head"
+VALUE_HEAD = "value head"
 NEEDS_CHOICES = "it chooses one of a few actions, and these are [{}]. Use another level, SAC or NES."
 
 
@@ -31,28 +33,39 @@ class PolicyHeadParameters(Head):
         return super().output_size(spaces)
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        if (space := spaces[ACTION]).kind == "category":
-            return -tf.gather(tf.nn.log_softmax(outputs), targets[ACTION], batch_dims=1)
-        if not space.is_discrete:
+        actions = spaces[ACTION]
+        if actions.kind == "category":
+            return -_log_likelihood(outputs, targets[ACTION])
+        if not actions.is_discrete:
             return super().losses(outputs, targets, spaces)
-        chosen = tf.unstack(tf.cast(targets[ACTION], tf.int64) - np.array(space.low, np.int64), axis=1)
-        pairs = zip(_logits(outputs, space), chosen, strict=True)
-        return -tf.add_n([tf.gather(tf.nn.log_softmax(own), choice, batch_dims=1) for own, choice in pairs])
+        # Each choice of the action counts its options from its lower bound.
+        options = tf.unstack(tf.cast(targets[ACTION], tf.int64) - np.array(actions.low, np.int64), axis=1)
+        choices = zip(_logits_by_choice(outputs, actions), options, strict=True)
+        return -tf.add_n([_log_likelihood(logits, option) for logits, option in choices])
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
-        if not (space := spaces[ACTION]).is_discrete or space.kind == "category":
-            return {ACTION: largest(outputs) if space.is_discrete else outputs}
-        chosen = ops.stack([largest(own) for own in _logits(outputs, space)], axis=1)
-        return {ACTION: ops.cast(chosen, "int64") + np.array(space.low, np.int64)}
+        actions = spaces[ACTION]
+        if not actions.is_discrete:
+            return {ACTION: outputs}
+        if actions.kind == "category":
+            return {ACTION: largest(outputs)}
+        options = ops.stack([largest(logits) for logits in _logits_by_choice(outputs, actions)], axis=1)
+        return {ACTION: ops.cast(options, "int64") + np.array(actions.low, np.int64)}
 
 
-def _logits(outputs: Tensor, space: Space) -> list[Tensor]:
-    """Of each of an action's choices."""
-    return [outputs[:, start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(space.choice_counts)])]
+def _log_likelihood(logits: Tensor, options: Tensor) -> Tensor:
+    """Return (rows,): the log probability that each row's logits give to that row's option."""
+    return tf.gather(tf.nn.log_softmax(logits), options, batch_dims=1)
+
+
+def _logits_by_choice(outputs: Tensor, actions: Space) -> list[Tensor]:
+    """Split the outputs into a (rows, options) for each choice of an action that has several."""
+    ends = itertools.accumulate(actions.choice_counts)
+    return [outputs[:, start:end] for start, end in itertools.pairwise([0, *ends])]
 
 
 class _RewardHead(Head):
-    """It learns from no dataset field: its agent has the loss."""
+    """A head that learns from no dataset field, since its agent has the loss."""
 
     def targets(self) -> dict[str, Target]:
         return {}
@@ -70,19 +83,22 @@ class SACPolicyHeadParameters(_RewardHead):
         return dict.fromkeys(("loss", "huber_delta", "loss_weight"), "SAC has a loss of its own. Leave it out.")
 
     def output_size(self, spaces: Spaces) -> int:
-        if (actions := spaces[ACTION]).is_discrete or not actions.low:
+        actions = spaces[ACTION]
+        if actions.is_discrete or not actions.low:
             raise self.error("", f"it needs bounded real actions, not [{actions}]. Use another level or agent.")
         return 2 * actions.shape[0]
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         centre, reach = spaces[ACTION].centre_and_reach
-        return {ACTION: ops.tanh(outputs[:, : len(centre)]) * reach + centre}
+        means = outputs[:, : len(centre)]
+        return {ACTION: ops.tanh(means) * reach + centre}
 
 
 class VHeadParameters(_RewardHead):
     """Gives the value of the state. It has the fields of `Head`, and by default no layer but the linear one."""
 
-    acts, default_block_name = False, VALUE_HEAD
+    acts = False
+    default_block_name = VALUE_HEAD
 
     def output_size(self, spaces: Spaces) -> int:
         return 1
@@ -92,7 +108,7 @@ class QHeadParameters(_RewardHead):
     """Gives the value of each discrete action. The largest is the action. It has the fields of `Head`.
 
     Args:
-        loss: Of the temporal-difference error: "huber", "l2" or "l1".
+        loss: The loss of the temporal-difference error: "huber", "l2" or "l1".
         huber_delta: The error at which the Huber loss turns from quadratic to linear.
     """
 
@@ -103,7 +119,8 @@ class QHeadParameters(_RewardHead):
     huber_delta: Positive = 1.0
 
     def output_size(self, spaces: Spaces) -> int:
-        if (actions := spaces[ACTION]).kind != "category":
+        actions = spaces[ACTION]
+        if actions.kind != "category":
             raise self.error("", NEEDS_CHOICES.format(actions))
         return len(actions.names)
 
@@ -120,6 +137,7 @@ class DuelingQHeadParameters(QHeadParameters):
     default_units = (512,)
 
     def built_parts(self) -> list[Head]:
-        value = VHeadParameters(**{name: getattr(self, name) for name in Head.field_names()})
-        vars(value).update(activate=self.activate, default_units=self.default_units)
-        return [self, value]
+        value_head = VHeadParameters(**{name: getattr(self, name) for name in Head.field_names()})
+        # These two are no fields, so an assignment would be refused.
+        vars(value_head).update(activate=self.activate, default_units=self.default_units)
+        return [self, value_head]

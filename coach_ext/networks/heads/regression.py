@@ -13,7 +13,10 @@ from coach_ext.networks.heads.base import Head, Spaces, Tensors
 
 
 def real_action_size(head: Head, actions: Space, weighted: Iterable[str]) -> int:
-    """Refuses discrete actions, and a name in the head's `action_weights` that no action has."""
+    """Return how many numbers a continuous action has.
+
+    Raises InputError for discrete actions, and for a name in `weighted`, the head's `action_weights`, that none has.
+    """
     if actions.is_discrete:
         raise head.error("", f"it predicts real numbers, and the actions are [{actions}]. Use PolicyHeadParameters.")
     for name in set(weighted) - set(actions.names):
@@ -30,7 +33,8 @@ class RegressionHeadParameters(Head):
     """
 
     default_units = (256, 256)
-    default_block_name, block_group = "branch", "branches"
+    default_block_name = "branch"
+    block_group = "branches"
 
     _: KW_ONLY
     action_weights: dict[str, NonNegative] = field(default_factory=dict)
@@ -39,8 +43,10 @@ class RegressionHeadParameters(Head):
         return real_action_size(self, spaces[ACTION], self.action_weights)
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        weights = [float(self.action_weights.get(name, 1)) for name in spaces[ACTION].names] or 1.0
-        return tf.reduce_sum(self.penalty(outputs - tf.cast(targets[ACTION], tf.float32)) * weights, axis=1)
+        names = spaces[ACTION].names
+        weights = [float(self.action_weights.get(name, 1)) for name in names] if names else 1.0
+        errors = outputs - tf.cast(targets[ACTION], tf.float32)
+        return tf.reduce_sum(self.penalty(errors) * weights, axis=1)
 
 
 class SpeedHeadParameters(Head):
@@ -54,8 +60,10 @@ class SpeedHeadParameters(Head):
         speed_scale_mps: The speed that the head predicts as 1. Its loss is in this unit.
     """
 
-    acts, default_units = False, (256, 256)
-    default_block_name, block_group = "speed head", "speed heads"
+    acts = False
+    default_units = (256, 256)
+    default_block_name = "speed head"
+    block_group = "speed heads"
 
     _: KW_ONLY
     embedder: str = CAMERA
@@ -73,8 +81,9 @@ class SpeedHeadParameters(Head):
         return 1
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        speeds = targets[MEASUREMENTS][:, spaces[MEASUREMENTS].names.index(SPEED)] / self.speed_scale_mps
-        return self.penalty(outputs[:, 0] - speeds)
+        speed_column = spaces[MEASUREMENTS].names.index(SPEED)
+        scaled_speeds = targets[MEASUREMENTS][:, speed_column] / self.speed_scale_mps
+        return self.penalty(outputs[:, 0] - scaled_speeds)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         return {PREDICTED_SPEED: ops.squeeze(outputs * self.speed_scale_mps, 1)}
