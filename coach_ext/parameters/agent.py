@@ -139,8 +139,8 @@ class AgentParameters(Declared):
 
     #: The heads that its network may have.
     head_kinds: ClassVar[tuple[type[Head], ...]] = (Head,)
-    #: The `Agent` that registered for these parameters.
-    registered_agent: ClassVar[Any] = None
+    #: The subclass of `Agent` that registered for these parameters. This layer may not import `Agent` to say so.
+    registered_agent: ClassVar[type | None] = None
     #: Whether it takes its dataset for a recording of driving.
     learns_driving: ClassVar[bool] = False
 
@@ -151,39 +151,45 @@ class AgentParameters(Declared):
 
     @property
     def main_network(self) -> NetworkParameters | None:
+        """The agent's network, or None if it has none."""
         return None
 
     @property
     def dataset_parameters(self) -> DatasetParameters | None:
+        """Where the agent's demonstrations are, or None if it learns from none."""
         return None
 
     @property
     def dataset_compression(self) -> Compression | None:
-        if not (memory := self.dataset_parameters) or not memory.compression:
+        """How the pictures that are recorded for the agent are stored. None stores them as arrays."""
+        memory = self.dataset_parameters
+        if not memory or not memory.compression:
             return None
         return Compression(memory.jpeg_quality if memory.compression == "jpeg" else None)
 
     @property
     def demonstration_settings(self) -> DemonstrationSettings:
+        """How the agent's default dataset is recorded."""
         return DemonstrationSettings()
 
     @property
     def round_parameters(self) -> "RoundParameters | None":
+        """The settings of DAgger's rounds, or None if the agent plays none."""
         return None
 
     @property
     def learns_by_acting(self) -> bool:
-        """Whether episodes of its own have a say in its weights."""
+        """Whether the agent's own episodes have a say in its weights."""
         return True
 
     @internal
     def default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
-        """The chains of observations for which the preset has none."""
+        """Return, by observation, the named filters that it passes through if the preset gives it none."""
         return {}
 
     @internal
     def branching_observation(self, observations: dict[str, Space]) -> str | None:
-        """The observation that picks a branch, if it names one."""
+        """Return which of these observations picks the network's branch, if the parameters name one."""
         return None
 
     @internal
@@ -219,10 +225,9 @@ class NetworkAgentParameters(AgentParameters):
         network = self.network_wrappers["main"]
         for head in network.heads_parameters:
             if not isinstance(head, self.head_kinds):
+                allowed = " or ".join(kind.__name__ for kind in self.head_kinds)
                 raise network.error(
-                    "heads_parameters",
-                    f"{type(self).__name__} has no use for {type(head).__name__}. "
-                    f"Use {' or '.join(kind.__name__ for kind in self.head_kinds)}.",
+                    "heads_parameters", f"{type(self).__name__} has no use for {type(head).__name__}. Use {allowed}."
                 )
 
 
@@ -294,20 +299,21 @@ class CILAgentParameters(ImitationParameters):
     replay_validation: bool = False
 
     def default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
-        forward = self.input_filter.observation_filters.get(CAMERA, {})
-        return dict.fromkeys(SIDE_CAMERAS if self.memory.side_camera_share else (), forward)
+        if not self.memory.side_camera_share:
+            return {}
+        # Side cameras stand in for the forward camera, so they need its filters.
+        forward_filters = self.input_filter.observation_filters.get(CAMERA, {})
+        return dict.fromkeys(SIDE_CAMERAS, forward_filters)
 
     def branching_observation(self, observations: dict[str, Space]) -> str:
-        key, names = (
-            self.memory.state_key_with_the_class_index,
-            [name for name, space in observations.items() if space.kind == "category"],
-        )
-        if not names:
+        categories = [name for name, space in observations.items() if space.kind == "category"]
+        if not categories:
             raise self.error(
                 "", "it follows a command, and no observation here is one. For this level, use BCAgentParameters."
             )
-        if key not in names:
-            raise self.memory.error("state_key_with_the_class_index", unknown_name("category", key, names))
+        key = self.memory.state_key_with_the_class_index
+        if key not in categories:
+            raise self.memory.error("state_key_with_the_class_index", unknown_name("category", key, categories))
         return key
 
 
@@ -355,7 +361,12 @@ class BCAgentParameters(ImitationParameters):
         return DemonstrationSettings(self.expert, self.demonstration_frames, self.demonstration_noise)
 
     def forget_level(self) -> None:
+        # Only an expert that is a preset can be trained anew for another level.
         self.expert = self.expert if isinstance(self.expert, Experiment) else None
+
+
+#: The parameters that a cloning agent has are one of these, or a subclass.
+CloningParameters = CILAgentParameters | BCAgentParameters
 
 
 class BCDAggerAgentParameters(RoundParameters, BCAgentParameters):

@@ -24,9 +24,13 @@ from coach_ext.parameters.teachers import ExperienceReplayParameters
 
 
 def _actor() -> dict[str, NetworkParameters]:
+    """Return SAC's default `network_wrappers`."""
     main = task_network(SACPolicyHeadParameters())["main"]
     main.middleware_parameters = FCMiddlewareParameters(scheme=[Dense(256)])
-    main.batch_size, main.learning_rate, main.adam_optimizer_beta2, main.optimizer_epsilon = 256, 0.0003, 0.999, 1e-8
+    main.batch_size = 256
+    main.learning_rate = 0.0003
+    main.adam_optimizer_beta2 = 0.999
+    main.optimizer_epsilon = 1e-8
     return {"main": main}
 
 
@@ -35,7 +39,7 @@ class SACAlgorithmParameters(AlgorithmParameters):
 
     Args:
         num_consecutive_playing_steps: How long the policy plays before each group of updates.
-        num_consecutive_training_steps: The updates after each spell of play. They run in one compiled call, and each
+        num_consecutive_training_steps: The updates after each interval of play. They run in one compiled call, and each
             counts as a training step.
         discount: The factor, from 0 to 1, by which a reward counts less for each step that it lies ahead.
         rate_for_copying_weights_to_target: The share of the way that the target critics move towards the critics in
@@ -65,9 +69,10 @@ class SACAgentParameters(NetworkAgentParameters):
         network_wrappers: The actor, under "main", with a `SACPolicyHeadParameters`. The twin critics share its Adam
             settings.
         algorithm: How much it plays and trains in turn, the discount, the target critics' rate and the temperature.
-        memory: The replay. It cannot be prioritised.
+        memory: The replay buffer. It cannot be prioritised.
         critic_units: The widths of the hidden layers of each critic, which takes the actor's inputs and the action.
-        critic_learning_rate: That of the critics and the temperature, as a number or a schedule. None is the actor's.
+        critic_learning_rate: The learning rate of the critics and the temperature, as a number or a schedule. None is
+            the actor's.
     """
 
     head_kinds = (SACPolicyHeadParameters,)
@@ -88,11 +93,11 @@ class SACAgentParameters(NetworkAgentParameters):
 class GAILAgentParameters(SACAgentParameters):
     """Generative adversarial imitation (Ho and Ermon, 2016), off-policy as in Kostrikov et al. (2019).
 
-    A discriminator learns to tell the demonstrations' states and actions from the replay's, and SAC learns from its
-    verdict in the place of the reward. It has the fields of `SACAgentParameters`, and these.
+    A discriminator learns to tell the demonstrations' states and actions from the replay buffer's, and SAC learns from
+    its verdict in the place of the reward. It has the fields of `SACAgentParameters`, and these.
 
     Args:
-        demonstrations: Where they are. All of their frames are used, and of those only observations and actions.
+        demonstrations: Where the demonstrations are. All frames are used, and of those only observations and actions.
         expert: Who demonstrates: a run folder or checkpoint; a preset, which is trained first; or a function from the
             environment's observation to an action. `--expert` sets it.
         demonstration_frames: The length of the default dataset, in frames.
@@ -122,6 +127,7 @@ class GAILAgentParameters(SACAgentParameters):
         return DemonstrationSettings(self.expert, self.demonstration_frames)
 
     def forget_level(self) -> None:
+        # Only an expert that is a preset can be trained anew for another level.
         self.expert = self.expert if isinstance(self.expert, Experiment) else None
 
     def check(self) -> None:

@@ -31,6 +31,7 @@ class _Decay(NamedTuple):
 
 
 def _decays(agent: AgentParameters) -> Iterator[_Decay]:
+    """Yield each linear or cosine schedule in the agent's parameters and in their parts."""
     for _, holder in own_parts(agent):
         for field in holder.field_names():
             value = getattr(holder, field)
@@ -50,6 +51,7 @@ def run_length(agent: AgentParameters, length: Duration, unit: type) -> int | No
     played = agent.algorithm.num_consecutive_playing_steps
     if not isinstance(played, EnvironmentSteps) or not played.num_steps:
         return None
+    # The agent alternates between `played` environment steps and `updates` training steps.
     updates: int = getattr(agent.algorithm, "num_consecutive_training_steps", 1)
     if isinstance(length, TrainingSteps):
         return math.ceil(length.num_steps / updates) * played.num_steps
@@ -77,25 +79,30 @@ class LengthKeeper:
     """Notes what lasts just as long as the run, so that it still does after overrides have changed the run's length."""
 
     def __init__(self, agent: AgentParameters, schedule: ScheduleParameters) -> None:
-        #: The run's, before the overrides.
+        #: The run's length before the overrides.
         self.length = copy.copy(schedule.improve_steps)
-        self._period = copy.copy(schedule.steps_between_evaluation_periods)
+        self._evaluation_period = copy.copy(schedule.steps_between_evaluation_periods)
         self._decays = [(decay, decay.schedule.decay_steps) for decay in _decays(agent)]
 
     def follow(self, agent: AgentParameters, schedule: ScheduleParameters) -> None:
-        """A learning rate that would fall for longer than the shortened run lasts also takes the run's length."""
-        length = schedule.improve_steps
-        is_period_kept = not is_overridden(schedule, "steps_between_evaluation_periods")
-        if is_period_kept and schedule.steps_between_evaluation_periods == self._period == self.length:
+        """After the overrides, make whatever lasted as long as the run last as long as the changed run.
+
+        A learning rate that would fall for longer than the shortened run lasts also takes the run's length. What an
+        override has set itself is left alone.
+        """
+        was_evaluated_once = self._evaluation_period == self.length
+        is_same_period = schedule.steps_between_evaluation_periods == self._evaluation_period
+        if was_evaluated_once and is_same_period and not is_overridden(schedule, "steps_between_evaluation_periods"):
             schedule.steps_between_evaluation_periods = None
         for decay, steps in self._decays:
-            is_kept = getattr(decay.holder, decay.field) is decay.schedule
-            if not steps or not is_kept or is_overridden(decay.schedule, "decay_steps"):
+            is_replaced = getattr(decay.holder, decay.field) is not decay.schedule
+            if not steps or is_replaced or is_overridden(decay.schedule, "decay_steps"):
                 continue
             before = run_length(agent, self.length, decay.unit)
-            after = run_length(agent, length, decay.unit)
+            after = run_length(agent, schedule.improve_steps, decay.unit)
             if before is None or after is None:
                 continue
+            # A schedule without a length of its own gets the run's in `with_lengths`.
             if steps == before:
                 decay.set_length(None)
             elif after < steps < before and decay.field.endswith("learning_rate"):

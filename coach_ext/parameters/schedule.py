@@ -37,10 +37,12 @@ class ScheduleParameters(Declared):
     @property
     def chooses_by_evaluation(self) -> bool:
         """Whether there may be several evaluations, among whose policies the best is chosen."""
-        period, length = self.steps_between_evaluation_periods, self.improve_steps
+        period = self.steps_between_evaluation_periods
         if period is None or not self.evaluation_steps.num_steps:
             return False
-        return type(period) is not type(length) or period.num_steps < length.num_steps
+        if type(period) is not type(self.improve_steps):  # In different units, only playing tells which is longer.
+            return True
+        return period.num_steps < self.improve_steps.num_steps
 
     def check(self) -> None:
         if self.steps_between_evaluation_periods and not self.steps_between_evaluation_periods.num_steps:
@@ -67,5 +69,7 @@ class PresetValidationParameters(Declared):
     max_episodes_to_achieve_reward: PositiveCount | None = None
 
     def unused_fields(self) -> dict[str, str]:
-        unused = ("test_episodes", "max_episodes_to_achieve_reward") if self.min_reward_threshold is None else ()
-        return dict.fromkeys(unused, "there is no reward to reach. Set min_reward_threshold.")
+        if self.min_reward_threshold is not None:
+            return {}
+        reason = "there is no reward to reach. Set min_reward_threshold."
+        return {"test_episodes": reason, "max_episodes_to_achieve_reward": reason}

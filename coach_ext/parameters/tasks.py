@@ -25,17 +25,18 @@ class EnvironmentParameters(Declared, abc.ABC):
 
     @property
     def has_servers(self) -> bool:
+        """Whether the environment runs on simulator servers, outside this process."""
         return False
 
     @internal
     def is_at_level(self, level: str) -> bool:
-        """Whether this key of `level_presets` names the present level."""
+        """Say whether this key of `level_presets` names the present level."""
         return False
 
     @abc.abstractmethod
     @internal
     def move_to_level(self, level: str) -> bool:
-        """As -lvl does. Says whether that is another task, in which the preset's targets do not hold."""
+        """Set the level, as -lvl does. Say whether that is another task, in which the preset's targets do not hold."""
 
 
 class GymEnvironmentParameters(EnvironmentParameters):
@@ -52,6 +53,7 @@ class GymEnvironmentParameters(EnvironmentParameters):
             of them, as PushT's papers report. A teacher still learns from each step's.
     """
 
+    #: Whether its episodes are known to end, so that they need no default limit.
     ends_by_itself: ClassVar[bool] = False
 
     level: str | None = None
@@ -82,14 +84,16 @@ class GymEnvironmentParameters(EnvironmentParameters):
 
     @internal
     def default_filters(self) -> dict[str, dict[str, ObservationFilter]]:
+        """Return, by observation, the named filters that it passes through if the preset gives it none."""
         return {}
 
     def is_at_level(self, level: str) -> bool:
         return isinstance(self.level, str) and self.level_key(level) == self.level_key(self.level)
 
     def move_to_level(self, level: str) -> bool:
-        is_other, self.level = bool(self.level) and not self.is_at_level(level), level
-        return is_other
+        is_other_task = bool(self.level) and not self.is_at_level(level)
+        self.level = level
+        return is_other_task
 
 
 class AtariEnvironmentParameters(GymEnvironmentParameters):
@@ -130,9 +134,9 @@ class AtariEnvironmentParameters(GymEnvironmentParameters):
         Args:
             level: A key of `levels`, a game's name, or any of its ids.
         """
-        found = ATARI_ID.fullmatch(self.full_level_name(level))
-        assert found
-        return found["game"].replace("_", "").lower()
+        id_parts = ATARI_ID.fullmatch(self.full_level_name(level))
+        assert id_parts  # The pattern matches any text.
+        return id_parts["game"].replace("_", "").lower()
 
 
 class PettingZooEnvironmentParameters(GymEnvironmentParameters):

@@ -1,9 +1,9 @@
 """The agents that learn from rewards, and the one that does not learn."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, field
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 from coach_ext.core.annotations import Few, NonNegative, Positive, PositiveCount, Rows, Share
 from coach_ext.core.declared import Declared
@@ -15,6 +15,8 @@ from coach_ext.core.schedules import (
     Schedule,
     TrainingSteps,
 )
+from coach_ext.networks.framework import Tensor
+from coach_ext.networks.heads.base import Tensors
 from coach_ext.networks.heads.policy import (
     DuelingQHeadParameters,
     PolicyHeadParameters,
@@ -41,7 +43,7 @@ class EGreedyParameters(Declared):
 
 
 class ExperienceReplayParameters(Declared):
-    """A replay of the latest transitions, which are drawn evenly and with replacement.
+    """A replay buffer of the latest transitions, which are drawn evenly and with replacement.
 
     Args:
         max_size: How many transitions it holds. An episode's first observation takes the room of one.
@@ -52,7 +54,7 @@ class ExperienceReplayParameters(Declared):
 
 
 class PrioritizedExperienceReplayParameters(ExperienceReplayParameters):
-    """A replay that draws in proportion to (|error| + epsilon) ** alpha (Schaul et al., 2016).
+    """A replay buffer that draws in proportion to (|error| + epsilon) ** alpha (Schaul et al., 2016).
 
     It has the fields of `ExperienceReplayParameters`, and these.
 
@@ -69,7 +71,7 @@ class PrioritizedExperienceReplayParameters(ExperienceReplayParameters):
 
 
 class ReplayAlgorithmParameters(AlgorithmParameters):
-    """How an agent with a replay and a target network plays and learns.
+    """How an agent with a replay buffer and a target network plays and learns.
 
     Args:
         num_consecutive_playing_steps: How long the policy plays before each update.
@@ -119,7 +121,7 @@ class DQNAgentParameters(NetworkAgentParameters):
     Args:
         network_wrappers: The network, under "main", with a `QHeadParameters` or a `DuelingQHeadParameters`.
         algorithm: The play before each update, the discount, how often the target network is renewed, and the targets.
-        memory: The replay, which may be a `PrioritizedExperienceReplayParameters`.
+        memory: The replay buffer, which may be a `PrioritizedExperienceReplayParameters`.
         exploration: How often a random action is taken.
     """
 
@@ -132,6 +134,20 @@ class DQNAgentParameters(NetworkAgentParameters):
     exploration: EGreedyParameters = field(default_factory=EGreedyParameters)
 
 
+class Transitions(NamedTuple):
+    """A batch as a preset's own loss is given it. Each tensor has a row for each transition."""
+
+    observations: Tensors
+    actions: Tensor
+    rewards: Tensor
+    terminated: Tensor
+    next_observations: Tensors
+
+
+#: A network as a preset's own loss calls it: from the observations to the heads' outputs, both by name.
+HeadsFunction = Callable[[Tensors], Tensors]
+
+
 class CustomAgentParameters(NetworkAgentParameters, abc.ABC):
     """The base of a preset's own agent: a subclass writes `loss`, over replayed transitions. All else is as for DQN.
 
@@ -141,7 +157,7 @@ class CustomAgentParameters(NetworkAgentParameters, abc.ABC):
         network_wrappers: The network, under "main". It has a `QHeadParameters` or a `PolicyHeadParameters`, whose
             largest output is the action, and may have a `VHeadParameters`.
         algorithm: The play before each update, the discount, and how often the target network is renewed.
-        memory: The replay. A prioritised one draws by the loss.
+        memory: The replay buffer. A prioritised one draws by the loss.
         exploration: How often a random action is taken.
     """
 
@@ -154,7 +170,7 @@ class CustomAgentParameters(NetworkAgentParameters, abc.ABC):
     exploration: EGreedyParameters = field(default_factory=EGreedyParameters)
 
     @abc.abstractmethod
-    def loss(self, network: Any, target: Any, batch: Any) -> Any:
+    def loss(self, network: HeadsFunction, target: HeadsFunction, batch: Transitions) -> Tensor:
         """Return each row's loss, computed with `keras.ops`.
 
         Args:
@@ -212,8 +228,9 @@ class ActorCriticAgentParameters(NetworkAgentParameters):
     def check(self) -> None:
         super().check()
         network = self.network_wrappers["main"]
-        if not all(any(isinstance(head, kind) for head in network.heads_parameters) for kind in self.head_kinds):
-            raise network.error("heads_parameters", "it needs one PolicyHeadParameters and one VHeadParameters.")
+        for kind in self.head_kinds:
+            if not any(isinstance(head, kind) for head in network.heads_parameters):
+                raise network.error("heads_parameters", "it needs one PolicyHeadParameters and one VHeadParameters.")
         if network.batch_size != NetworkParameters.batch_size:
             raise network.error("batch_size", "a batch is what was just played. Set num_consecutive_playing_steps.")
 

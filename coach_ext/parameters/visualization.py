@@ -56,7 +56,8 @@ class SelectedPhaseOnlyDumpFilter(VideoDumpFilter):
         Args:
             candidate: The finished episode, with its `phase`, `reward`, `number` and the `best_reward` before it.
         """
-        return candidate.phase in ([self.run_phases] if isinstance(self.run_phases, RunPhase) else self.run_phases)
+        phases = [self.run_phases] if isinstance(self.run_phases, RunPhase) else self.run_phases
+        return candidate.phase in phases
 
 
 class MaxDumpFilter(VideoDumpFilter):
