@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import coach_ext as coach
-from coach_ext.agents.rl.mbpo import MBPO, Dynamics
-from coach_ext.agents.rl.sac import SAC, Flat, squashed
+from coach_ext.agents.rl.dynamics import Dynamics
+from coach_ext.agents.rl.flat import FlatTransitions
+from coach_ext.agents.rl.mbpo import MBPO
+from coach_ext.agents.rl.sac import SAC, squashed
 from coach_ext.graph.run_folder import CURVE_NAME
 from tests import toy_tasks as toy
 from tests.support import coach as command
@@ -32,7 +34,9 @@ def test_the_critics_bootstrap_unless_terminated_and_the_temperature_falls_for_l
     agent, random = toy.agent_of(toy.preset(parameters, continuous=True)), np.random.default_rng(0)
     ends = random.integers(2, size=agent.batches_shape).astype(np.float32)
     states, actions = np.stack([ends, ends], axis=-1), np.float32(random.uniform(-1, 1, (*ends.shape, 1)))
-    signals = [agent.learn(Flat(states, actions, np.ones_like(ends), states, ends), random) for _ in range(4)]
+    signals = [
+        agent.learn(FlatTransitions(states, actions, np.ones_like(ends), states, ends), random) for _ in range(4)
+    ]
     values = agent._values(agent._critics, np.float32([[0, 0], [1, 1]]), np.zeros((2, 1), np.float32))
     np.testing.assert_allclose(values, [[2, 1], [2, 1]], atol=0.1)
     assert agent.model.steps == 400
@@ -48,7 +52,10 @@ def test_the_ensemble_learns_change_reward_and_noise_whatever_the_scales():
     changes = np.float32(actions * [20, 0.001] + random.normal(0, [2, 0], (1024, 2)))
     parameters = coach.DynamicsParameters(ensemble_size=5, elites=4, units=(32,), learning_rate=0.01, batch_size=64)
     dynamics = Dynamics(parameters, 2, 1, 0)
-    assert dynamics.fit(Flat(states, actions, states[:, 0] / 100, states + changes, None), np.arange(1024)) < 0.03
+    assert (
+        dynamics.fit(FlatTransitions(states, actions, states[:, 0] / 100, states + changes, None), np.arange(1024))
+        < 0.03
+    )
     assert dynamics._optimiser.steps < parameters.max_epochs * 13
     next_states, rewards = dynamics.step(states, actions, random)
     assert np.std(next_states[:, 0] - states[:, 0] - 20 * actions[:, 0]) == pytest.approx(2, rel=0.3)

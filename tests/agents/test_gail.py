@@ -59,7 +59,7 @@ def test_a_checkpoint_restores_the_discriminator():
     result, agent = graph(steps=20).improve(), toy.agent_of(graph())
     agent.restore(state := last_state(result))
     assert np.array_equal(agent._discriminator.kernels[0].numpy(), state["discriminator/0"])
-    assert (agent._judging.steps, agent.model.steps) == (2, 20)
+    assert (agent._discriminator_optimiser.steps, agent.model.steps) == (2, 20)
 
 
 def test_what_it_has_no_use_for_is_refused():

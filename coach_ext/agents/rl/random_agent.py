@@ -7,37 +7,59 @@ import numpy as np
 from coach_ext.agents.base import Agent
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
-from coach_ext.core.spaces import Batch
+from coach_ext.core.signals import Row
+from coach_ext.core.spaces import Batch, Space
 from coach_ext.parameters.teachers import RandomAgentParameters
 from coach_ext.policy.onnx_graph import Graph
 from coach_ext.policy.runtime import OnnxNetwork
 from coach_ext.policy.spec import PolicySpec
 
+#: ONNX stores a seed as a float32, which holds whole numbers exactly only below this.
+_SEED_LIMIT = 2**24
 
-class _Dice:
-    """The agent's model."""
+
+def _random_action_model(spec: PolicySpec, seed: int) -> bytes:
+    """Return an ONNX model that draws an action for each row: evenly, or from a standard normal if it has no bounds."""
+    space = spec.actions
+    graph = Graph()
+    # The model takes one observation, only to count the rows.
+    name, pipeline = next(iter(spec.pipelines.items()))
+    rows = graph("Shape", name, end=1)
+    shape = graph("Concat", rows, np.array(space.shape, int), axis=0)
+    distribution = "RandomUniformLike" if space.low or space.is_discrete else "RandomNormalLike"
+    draws = graph(distribution, graph("ConstantOfShape", shape), seed=float(seed % _SEED_LIMIT))
+    if space.is_discrete:
+        draws = _to_choices(graph, draws, space)
+    elif space.low:
+        draws = graph("Mul", draws, np.subtract(space.high, space.low))
+        draws = graph("Add", draws, np.array(space.low))
+    graph.cast(draws, space.dtype, ACTION)
+    return bytes(graph.model({name: pipeline.output}, {ACTION: space}).SerializeToString())
+
+
+def _to_choices(graph: Graph, uniform: str, space: Space) -> str:
+    """Add the nodes that turn draws from 0 to 1 into the space's whole numbers, and return the result's name."""
+    largest_offset = np.subtract(space.high, space.low) if space.low else np.array(len(space.names) - 1.0)
+    offsets = graph("Floor", graph("Mul", uniform, largest_offset + 1))
+    offsets = graph("Min", offsets, largest_offset)
+    if any(space.low):
+        return graph("Add", offsets, np.array(space.low))
+    return offsets
+
+
+class _RandomModel:
+    """The agent's `Model`, whose only state is the count of its steps."""
 
     def __init__(self, spec: PolicySpec, seed: int) -> None:
-        space, graph, self.steps = spec.actions, Graph(), 0
-        name, pipeline = next(iter(spec.pipelines.items()))
-        shape = graph("Concat", graph("Shape", name, end=1), np.array(space.shape, int), axis=0)
-        draw = "RandomUniformLike" if space.low or space.is_discrete else "RandomNormalLike"
-        value = graph(draw, graph("ConstantOfShape", shape), seed=float(seed % 2**24))
-        if space.is_discrete:
-            most = np.subtract(space.high, space.low) if space.low else np.array(len(space.names) - 1.0)
-            value = graph("Min", graph("Floor", graph("Mul", value, most + 1)), most)
-            value = graph("Add", value, np.array(space.low)) if any(space.low) else value
-        elif space.low:
-            value = graph("Add", graph("Mul", value, np.subtract(space.high, space.low)), np.array(space.low))
-        graph.cast(value, space.dtype, ACTION)
-        self._model = bytes(graph.model({name: pipeline.output}, {ACTION: space}).SerializeToString())
-        self._network = OnnxNetwork(self._model)
+        self.steps = 0
+        self._onnx = _random_action_model(spec, seed)
+        self._network = OnnxNetwork(self._onnx)
 
     def outputs(self, batch: Batch) -> Batch:
         return self._network(batch)
 
     def export(self) -> bytes:
-        return self._model
+        return self._onnx
 
     def state(self) -> dict[str, np.ndarray]:
         return {"steps": np.array(self.steps)}
@@ -49,9 +71,14 @@ class _Dice:
 
 
 class RandomAgent(Agent, parameters=RandomAgentParameters):
-    def build(self) -> None:
-        self.model = _Dice(self.spec, self.seed)
+    """Acts by chance, and only counts its training steps."""
 
-    def train(self, environment_steps: int) -> dict[str, float]:
+    parameters: RandomAgentParameters
+    model: _RandomModel
+
+    def build(self) -> None:
+        self.model = _RandomModel(self.spec, self.seed)
+
+    def train(self, environment_steps: int) -> Row:
         self.model.steps += 1
         return {}
