@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from coach_ext import ImageAugmentation, InputError, ObservationStackingFilter, load_preset, open_dataset
-from coach_ext.agents.imitation.demonstrations import Drives, WeightedDataset
+from coach_ext.agents.imitation.demonstrations import WeightedDataset
+from coach_ext.agents.imitation.drives import Drives
 from coach_ext.data.dataset import Store
 from coach_ext.graph.manager import plan_of
 from tests.support import TINY_PRESET, coach, refusal, train, write_corl_file

@@ -18,29 +18,35 @@ from coach_ext.data.track import frame_rate
 from coach_ext.parameters.driving import ALL_WEATHERS, TRAINING_WEATHERS
 from coach_ext.policy.history import UNKNOWN_PLACES, History, Places, Split, is_same_rate
 
-#: Their commands come from CARLA 0.8's planner.
+#: The commands of recordings in these formats come from CARLA 0.8's planner.
 _FORMATS_OF_CARLA_08 = (CORL2017_FORMAT, "COiLTRAiNE episodes")
 
 
 class _RecordedPlaces(TypedDict, total=False):
+    """The keys of a manifest's `source` that say where a dataset was recorded."""
+
     town: str
     towns: list[str] | None
     weathers: list[int]
 
 
 def _places(store: Store) -> Places:
+    """Return the towns and the weathers in which a dataset was recorded, as far as its manifest says."""
     source = store.manifest.source
     with reading(store.folder / MANIFEST_NAME, REMAKE):
-        parse_as(_RecordedPlaces, source)
+        parse_as(_RecordedPlaces, source)  # It raises if a key has the wrong type.
     if source.get("format") == CORL2017_FORMAT:
         return Places(["Town01"], list(TRAINING_WEATHERS))
     if "town" not in source:
         return UNKNOWN_PLACES
+    towns = source.get("towns") or [source["town"]]
     weathers = ALL_WEATHERS if source.get("any_weather") else source.get("weathers", [])
-    return Places() | Places(source.get("towns") or [source["town"]], list(weathers), has_unknown=not weathers)
+    # A union sorts the towns and the weathers, and drops repeats.
+    return Places() | Places(towns, list(weathers), has_unknown=not weathers)
 
 
 def _command_timing(store: Store) -> CommandTiming | None:
+    """Return when a dataset's commands are given, or None if it does not say."""
     source = store.manifest.source
     if source.get("format") in _FORMATS_OF_CARLA_08:
         return COMMAND_TIMINGS["CoRL2017"]
@@ -71,18 +77,30 @@ def _common_rate(stores: Sequence[Store], depends_on_rate: bool) -> float | None
     return first_rate
 
 
+def _recorded_sizes(store: Store) -> dict[str, list[int]]:
+    """Return, by camera, the height and the width that a dataset's pictures had before they were resized."""
+    stored_sizes = store.manifest.source.get("recorded_sizes", {})
+    with reading(store.folder / MANIFEST_NAME, REMAKE):
+        return History.from_json({"recorded_sizes": stored_sizes}).recorded_sizes
+
+
 def history_of(plan: Plan, stores: Sequence[Store], held_out: np.ndarray) -> History:
-    """`stores` begin with the main dataset, and `held_out` has a truth value for each frame of that."""
+    """Return the history of a policy that is cloned from these datasets.
+
+    `stores` begin with the main dataset, and `held_out` has a truth value for each frame of that one.
+    """
     main, *mixed = stores
-    splits = [Split.of(main, held_out), *(Split.of(store, np.zeros(len(store), bool)) for store in mixed)]
+    splits = [Split.of(main, held_out)]
+    for store in mixed:
+        nothing_held_out = np.zeros(len(store), bool)
+        splits.append(Split.of(store, nothing_held_out))
     depends_on_rate = plan.reach_steps > 0
-    with reading(main.folder / MANIFEST_NAME, REMAKE):
-        sizes = History.from_json({"recorded_sizes": main.manifest.source.get("recorded_sizes", {})}).recorded_sizes
+    recorded_sizes = _recorded_sizes(main)
     return History(
         places=functools.reduce(operator.or_, map(_places, stores)),
         splits=splits,
         frames_per_second=_common_rate(stores, depends_on_rate),
         depends_on_rate=depends_on_rate,
-        recorded_sizes=sizes,
+        recorded_sizes=recorded_sizes,
         command_timing=_common_timing(stores),
     )
