@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -31,24 +31,25 @@ from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.spec import PolicySpec
 from coach_ext.workers.pool import Cluster
 
-#: Signals by which an agent that plays on its own says how much.
-STEPS_PLAYED, EPISODES_PLAYED = "steps played:", "episodes played:"
+#: An agent that plays on its own reports by these signals how much it has played.
+STEPS_PLAYED = "steps played:"
+EPISODES_PLAYED = "episodes played:"
 
 
 @dataclass(frozen=True)
 class Plan:
     """All that follows from a preset that has been checked as a whole. No TensorFlow is needed."""
 
-    #: As the user would give it to -p.
+    #: The preset's name or path, as the user would give it to -p.
     preset: str
     agent: AgentParameters
     domain: Domain
     schedule: ScheduleParameters
     visualization: VisualizationParameters
     target: PresetValidationParameters
-    #: For every observation, whether the policy takes it or not.
+    #: Every observation has a pipeline, whether the policy takes it or not.
     pipelines: dict[str, Pipeline]
-    #: None for an agent without a network.
+    #: It is None for an agent without a network.
     network_layout: Layout | None
     spec: PolicySpec
     #: Whether the run learns from a default dataset that it records, or has recorded, for itself.
@@ -65,32 +66,57 @@ class Plan:
     @property
     def reach_steps(self) -> int:
         """How many steps before or after its own frame a row of a batch reaches, by its stacks and its targets."""
-        lags = [pipeline.lags[0] for pipeline in self.batch_pipelines.values()]
+        stack_reaches = [pipeline.lags[0] for pipeline in self.batch_pipelines.values()]
         targets = self.network_layout.targets if self.network_layout else ()
-        steps = [int(np.abs(target.steps).max(initial=0)) for target in targets]
-        return max(lags) + max(steps, default=0)
+        target_reaches = [int(np.abs(target.steps).max(initial=0)) for target in targets]
+        return max(stack_reaches) + max(target_reaches, default=0)
 
     @property
     def layout(self) -> Layout:
+        """The network's layout, for an agent that is known to have a network."""
         assert self.network_layout
         return self.network_layout
 
     @property
     def batch_pipelines(self) -> dict[str, Pipeline]:
-        """Those of a training batch: the policy's, the action's, and those of what the heads learn from."""
-        names = [target.field for target in self.network_layout.targets] if self.network_layout else []
-        targets = {name: self.pipelines.get(name) or Pipeline(self.layout.spaces[name], {}) for name in names}
-        return self.spec.pipelines | targets | {ACTION: Pipeline(self.spec.actions, {})}
+        """The pipelines of a training batch: those of the policy's inputs, the heads' targets and the action."""
+        pipelines = dict(self.spec.pipelines)
+        if self.network_layout:
+            for target in self.network_layout.targets:
+                name = target.field
+                pipelines[name] = self.pipelines.get(name) or Pipeline(self.network_layout.spaces[name], {})
+        pipelines[ACTION] = Pipeline(self.spec.actions, {})
+        return pipelines
 
 
 @dataclass(frozen=True)
 class Inputs:
     """What a run learns from beside its own episodes."""
 
-    #: The main one first.
+    #: The main dataset comes first.
     datasets: Sequence[Store] = ()
-    #: Who labels while it trains.
+    #: The expert labels the frames that the agent plays while it trains.
     expert: ActorSpec | None = None
+
+
+class Model(Protocol):
+    """What an agent learns and a run saves. It is usually a `Learner`, but may be a table or anything else."""
+
+    @property
+    def steps(self) -> int:
+        """How many training steps it has taken."""
+
+    def outputs(self, batch: Batch) -> Batch:
+        """Return the predictions for a batch of filtered observations, as the saved policy's network gives them."""
+
+    def export(self) -> bytes:
+        """Return an ONNX model that computes `outputs`."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Return the arrays that a checkpoint keeps."""
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Take over what `state` returned. Raises InputError if another kind of model gave it."""
 
 
 class Agent(abc.ABC):
@@ -115,14 +141,16 @@ class Agent(abc.ABC):
     Attributes:
         parameters: The preset's `agent_params`.
         plan: The checked preset. It has the `schedule`, and in `spec.actions` the space of the action.
-        seed: The run's. Draw from it and the step alone, and a resumed run ends as an unbroken one does.
+        seed: The run's seed. Draw from it and the step alone, and a resumed run ends as an unbroken one does.
         model: What is learnt and saved. `build` sets it to a `new_learner`, or to any object with `steps`,
             `outputs(batch)`, `export()` as ONNX bytes, `state()` and `restore(state)`.
-        replay: Where the schedule keeps the steps that are played, or None.
+        replay: The replay buffer in which the schedule keeps the steps that are played, or None.
     """
 
-    model: Any
-    replay: Any = None
+    # A subclass annotates these three again, with its own classes.
+    parameters: AgentParameters
+    model: Model
+    replay: ReplayBuffer | None = None
     #: Whether the policy that it starts with is evaluated, so that the best is never worse than that.
     evaluates_first = False
     #: Whether `train` plays, and reports STEPS_PLAYED.
@@ -133,9 +161,13 @@ class Agent(abc.ABC):
             parameters.registered_agent = cls
 
     def __init__(self, plan: Plan, seed: int, held: contextlib.ExitStack, cluster: Cluster | None = None) -> None:
-        """What it opens stays open while `held` does."""
-        self.plan, self.seed, self.spec, self._held, self._cluster = plan, seed, plan.spec, held, cluster
-        self.parameters: Any = plan.agent
+        """Open what the agent learns from, and build it. What it opens stays open while `held` does."""
+        self.plan = plan
+        self.seed = seed
+        self.spec = plan.spec
+        self._held = held
+        self._cluster = cluster
+        self.parameters = plan.agent
         self.labelled_steps = 0
         self.learning_sources = self.find_learning_sources(plan)
         self.build()
@@ -150,46 +182,51 @@ class Agent(abc.ABC):
 
     @abc.abstractmethod
     def train(self, environment_steps: int) -> Row:
-        """Take one training step, or several, after so many steps of play. Returns numbers to log, by name."""
+        """Take one training step, or several, after so many steps of play. Return numbers to log, by name."""
 
     def new_learner(self, loss: LossFunction | None) -> Learner:
-        """The preset's network with its optimiser. `loss(network, batch)` gives one number, or named parts of one.
+        """Return the preset's network with its optimiser.
 
-        Its `train(batch)` takes a step and returns the signals, and `steps` counts them. In `loss`,
+        `loss(network, batch)` gives one number, or named parts of one. In it,
         `network.head_outputs(batch, training=True)` has each head's outputs under its block's name.
+
+        The learner's `train(batch)` takes a step and returns the signals, and its `steps` counts the steps.
         """
-        return Learner(self.parameters.main_network, self.plan.layout, self.seed, loss)
+        network = self.parameters.main_network
+        assert network
+        return Learner(network, self.plan.layout, self.seed, loss)
 
     def new_replay(self, size: int) -> ReplayBuffer:
-        """A replay of the latest `size` steps. `draw(random, count)` gives rows, and `transitions(rows)` their batch.
+        """Return a replay buffer of the latest `size` steps.
 
-        That has each observation, also as "next:<name>", and "action", "reward" and "terminated".
+        Its `draw(random, count)` gives rows, and `transitions(rows)` gives their batch. That batch has each
+        observation, also as "next:<name>", and "action", "reward" and "terminated".
         """
         return ReplayBuffer(self.spec.pipelines, self.spec.actions, size, self.spec.takes_stored_observations)
 
     def playing_outputs(self, batch: Batch, random: np.random.Generator) -> Batch:
-        """The predictions for these filtered observations in training, before the preset's exploration."""
+        """Return the predictions for these filtered observations in training, before the preset's exploration."""
         return dict(self.model.outputs(batch))
 
     def fitness(self, episodes: Sequence[EpisodeSummary]) -> float | None:
-        """The score of an evaluation's episodes, which picks the best policy. None is their mean reward."""
+        """Return the score of an evaluation's episodes, which picks the best policy. None is their mean reward."""
         return None
 
     def validate(self) -> Row:
-        """Numbers to log at each evaluation. With no episodes to play, the least "Validation Error" is the best."""
+        """Return numbers to log at each evaluation. With no episodes to play, the least "Validation Error" is best."""
         return {}
 
     def begin(self, folder: Path, earlier_run: Path | None) -> None:
-        """Training begins in the run's `folder`. It continues `earlier_run`, if that is given."""
+        """Prepare for training in the run's `folder`. The run continues `earlier_run`, if that is given."""
 
     def between_steps(self, save: Callable[[], SavedPolicy]) -> None:
-        """Called before each training step. `save()` writes a checkpoint, and returns the present policy."""
+        """Do what is due before each training step. `save()` writes a checkpoint, and returns the present policy."""
 
     def finish(self, folder: Path) -> None:
-        """Training has ended, and the run's `folder` holds the best policy."""
+        """Do what is due when training has ended. The run's `folder` then holds the best policy."""
 
     def state(self) -> dict[str, np.ndarray]:
-        """The arrays that a checkpoint keeps."""
+        """Return the arrays that a checkpoint keeps."""
         return dict(self.model.state())
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
@@ -199,6 +236,7 @@ class Agent(abc.ABC):
     @classmethod
     @internal
     def check_workers(cls, plan: Plan, cluster: Cluster) -> None:
+        """Raise InputError if the agent cannot train on the workers of this cluster. Most agents cannot."""
         raise InputError(
             f"{type(plan.agent).__name__} trains in one process. Leave -n and --address out: "
             "env_params.num_envs plays several copies, and `coach sweep` trains several runs."
@@ -212,10 +250,10 @@ class Agent(abc.ABC):
 
     @internal
     def lacking_in(self, run: Path, steps: int) -> str | None:
-        """Name what the agent had learnt from after so many steps, and the folder of that run no longer holds."""
+        """Name what the agent had learnt from after so many steps that is missing from the run's folder, if any."""
         return None
 
     @internal
     def describe_learning_sources(self) -> str | None:
-        """For the opening message, if that is not the environment."""
+        """Name what the agent learns from, for the opening message. None stands for the environment."""
         return None
