@@ -1,11 +1,12 @@
 """A checkpoint: a saved policy, with the learner's state and the run's progress beside it."""
 
+import contextlib
 import dataclasses
 import io
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Any
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -28,23 +29,33 @@ from coach_ext.core.spaces import Space
 from coach_ext.core.stored import reading, require
 from coach_ext.policy.saved import USE_ANOTHER, SavedPolicy, read_member, unpacked_limit
 
-_FORMAT = Format("checkpoint", 3)
-_PROGRESS_MEMBER, _STATE_MEMBER = "training.json", "training.npz"
+_PROGRESS_MEMBER = "training.json"
+_STATE_MEMBER = "training.npz"
+#: NumPy's codes for truth values, signed and unsigned integers, and floats.
+_NUMBER_KINDS = "biuf"
 
 
 def ranking_signal(signals: Row) -> str:
-    """What ranks a policy: the first that it has of its fitness, reward, interventions and validation error."""
-    return next((name for name in (FITNESS, EVALUATION_REWARD, INTERVENTIONS) if name in signals), VALIDATION_ERROR)
+    """Name the signal that ranks a policy: the first it has of fitness, reward, interventions and validation error."""
+    for name in (FITNESS, EVALUATION_REWARD, INTERVENTIONS):
+        if name in signals:
+            return name
+    return VALIDATION_ERROR
 
 
 def score_of(signals: Row, name: str) -> float:
     """Return the signal of this name as a score, of which higher is better."""
-    return signals.get(name, 0.0) * (-1 if name in (INTERVENTIONS, VALIDATION_ERROR) else 1)
+    value = signals.get(name, 0.0)
+    is_lower_better = name in (INTERVENTIONS, VALIDATION_ERROR)
+    return -value if is_lower_better else value
 
 
 @dataclass
 class Progress:
-    """Environment steps and episodes count heat-up and play, but not evaluation."""
+    """How far a run has come, and how good its best policy is.
+
+    Environment steps and episodes count heat-up and play, but not evaluation.
+    """
 
     seed: int
     training_steps: int = 0
@@ -52,49 +63,66 @@ class Progress:
     episodes: int = 0
     heatup_steps: int = 0
     heatup_episodes: int = 0
-    #: Driven in DAgger's rounds. Schedules do not count them; a run's result adds them to its environment steps.
+    #: The steps driven in DAgger's rounds. Schedules do not count them; a run's result adds them to its other steps.
     labelled_steps: int = 0
     seconds: float = 0.0
     #: The part of `seconds` that went on validation, evaluation, videos and checkpoints.
     evaluation_seconds: float = 0.0
-    #: By `score_of`.
+    #: The best policy's score, as `score_of` gives it.
     best_score: float | None = None
     best_evaluation_reward: float | None = None
     best_training_steps: int | None = None
-    #: The best policy's, and the constant predictor's: means over the commands and the actions.
+    #: The errors of the best policy and of the constant predictor, as means over the commands and the actions.
     best_validation_error: float | None = None
     constant_validation_error: float | None = None
     evaluations_since_best: int = 0
-    #: When an evaluation first reached the preset's reward threshold.
+    #: How many episodes had been played when an evaluation first reached the preset's reward threshold.
     episodes_to_threshold: int | None = None
-    #: How many rows the replay has been given.
+    #: How many rows the replay buffer has been given.
     replay_rows: int = 0
-    #: The simulator and its settings, under which the best policy and the replay hold. Empty where they are unknown.
-    conditions: dict[str, Any] = dataclasses.field(default_factory=dict)
+    #: The simulator and its settings, under which the best policy and the replay buffer hold. Empty if unknown.
+    conditions: dict[str, object] = dataclasses.field(default_factory=dict)
 
     def forget_best(self) -> None:
-        self.best_score = self.best_evaluation_reward = self.best_training_steps = None
+        """Make the next policy that is evaluated the best, whatever its score."""
+        self.best_score = None
+        self.best_evaluation_reward = None
+        self.best_training_steps = None
         self.evaluations_since_best = 0
 
     def rank(self, signals: Row, ranking: str, threshold: float | None) -> bool:
         """Take note of an evaluation, and say whether its policy is the best by the signal that `ranking` names.
 
-        Of equals, the later is. In replay, where ties are common, the one with the lower validation error is.
+        `threshold` is the preset's reward threshold, if it has one.
         """
-        reward, score = signals.get(EVALUATION_REWARD), score_of(signals, ranking)
-        if self.episodes_to_threshold is None and reward is not None and threshold is not None and reward >= threshold:
+        reward = signals.get(EVALUATION_REWARD)
+        meets_threshold = reward is not None and threshold is not None and reward >= threshold
+        if meets_threshold and self.episodes_to_threshold is None:
             self.episodes_to_threshold = self.episodes
-        improved = self.best_score is None or score > self.best_score
-        self.evaluations_since_best = 0 if improved else self.evaluations_since_best + 1
-        if not improved and score != self.best_score:
-            return False
-        is_replayed = ranking == INTERVENTIONS
-        if not improved and is_replayed and signals[VALIDATION_ERROR] > (self.best_validation_error or math.inf):
-            return False
-        self.best_score, self.best_training_steps, self.best_evaluation_reward = score, self.training_steps, reward
+
+        score = score_of(signals, ranking)
+        if self.best_score is None or score > self.best_score:
+            self.evaluations_since_best = 0
+        else:
+            self.evaluations_since_best += 1
+            if score != self.best_score or self._loses_tie(signals, ranking):
+                return False
+
+        self.best_score = score
+        self.best_training_steps = self.training_steps
+        self.best_evaluation_reward = reward
         self.best_validation_error = signals.get(VALIDATION_ERROR)
         self.constant_validation_error = signals.get(CONSTANT_ERROR)
         return True
+
+    def _loses_tie(self, signals: Row, ranking: str) -> bool:
+        """Say whether a policy that scores the same as the best one is passed over.
+
+        The later of two equals wins. In log replay, where ties are common, the lower validation error wins.
+        """
+        if ranking != INTERVENTIONS:
+            return False
+        return signals[VALIDATION_ERROR] > (self.best_validation_error or math.inf)
 
 
 @dataclass
@@ -103,7 +131,7 @@ class ScheduleState:
 
     #: The training steps, and the steps and episodes after the heat-up, at the last evaluation. Empty before the first.
     evaluated_at: list[int] = dataclasses.field(default_factory=list)
-    #: That evaluation, as result.json has it.
+    #: The last evaluation, as result.json has it.
     last_evaluation: dict[str, Any] = dataclasses.field(default_factory=dict)
     #: The signals of the training steps that have no row of the curve yet.
     signals: list[Row] = dataclasses.field(default_factory=list)
@@ -111,38 +139,71 @@ class ScheduleState:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """What a checkpoint file holds beside its policy."""
+
     progress: Progress
     curve: list[Row]
+    #: The arrays of `Agent.state`, such as the weights and the optimiser's moments.
     state: dict[str, np.ndarray]
-    #: The network, if any, as plain data: only an export needs its classes. And what it was laid out on.
-    network: dict[str, Any] | None
+    #: The network's parameters, if there is one. They stay plain data, as only an export needs their classes.
+    network: dict[str, object] | None
+    #: The spaces on which the network was laid out, and the observation that picks its branch.
     spaces: dict[str, Space]
     command: str | None
     #: The signal that `best_score` is of. It is empty before the first evaluation.
     ranking: str
     #: Where the schedule stands between two evaluations. None where that is unknown.
     schedule: ScheduleState | None
-    #: None before version 3.
+    #: What decided the run. None for a checkpoint from before version 3.
     provenance: Provenance | None
 
 
 class _StoredProgress(TypedDict):
+    """The content of training.json, in the newest version."""
+
     progress: Progress
     curve: list[dict[str, float | bool]]
     network: dict[str, object] | None
     spaces: dict[str, object]
-    command: NotRequired[str | None]
-    ranking: NotRequired[dict[str, str]]
-    schedule: NotRequired[ScheduleState | None]
-    provenance: NotRequired[dict[str, object] | None]
+    command: str | None
+    ranking: dict[str, str]
+    schedule: ScheduleState | None
+    provenance: dict[str, object] | None
 
 
-def _best_row(content: dict[str, Any]) -> Row:
-    step = content["progress"].get("best_training_steps")
-    return {name: value for row in content["curve"] if row[STEP] == step for name, value in row.items()}
+def _upgrade(content: dict[str, Any], version: int) -> None:
+    """Add to a training.json from before version 3 whatever it lacks. Files of one version differ in that."""
+    content.setdefault("schedule", None)
+    content.setdefault("provenance", None)
+    # Damaged content is left to `_require_sound`, which names the damage.
+    with contextlib.suppress(AttributeError, KeyError, TypeError):
+        content.setdefault("command", COMMAND if COMMAND in content["spaces"] else None)
+
+        progress = content["progress"]
+        if not content.get("ranking"):
+            best_signals = _signals_at(content["curve"], progress.get("best_training_steps"))
+            content["ranking"] = {"signal": ranking_signal(best_signals)}
+
+        conditions = progress.get("conditions", {})
+        is_gym_task = "additional_simulator_parameters" in conditions
+        if is_gym_task:
+            conditions.setdefault("episode_score", "sum")
+
+
+def _signals_at(curve: list[Row], step: int | None) -> Row:
+    """Merge the rows of a curve that were logged at one training step."""
+    signals: Row = {}
+    for row in curve:
+        if row.get(STEP) == step:
+            signals |= row
+    return signals
+
+
+_FORMAT = Format("checkpoint", 3, upgrade=_upgrade)
 
 
 def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) -> None:
+    """Write a policy and its checkpoint as one file."""
     state = io.BytesIO()
     np.savez(state, allow_pickle=False, **checkpoint.state)
     progress = _FORMAT.dumps(
@@ -152,8 +213,8 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
             "network": checkpoint.network,
             "command": checkpoint.command,
             "ranking": {"signal": checkpoint.ranking},
-            "provenance": checkpoint.provenance and checkpoint.provenance.facts,
-            "schedule": checkpoint.schedule and dataclasses.asdict(checkpoint.schedule),
+            "provenance": checkpoint.provenance.facts if checkpoint.provenance else None,
+            "schedule": dataclasses.asdict(checkpoint.schedule) if checkpoint.schedule else None,
             "spaces": {name: space.to_json() for name, space in checkpoint.spaces.items()},
         }
     )
@@ -162,26 +223,29 @@ def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) ->
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint file of any version, without its policy. Raises InputError if it is damaged."""
     with reading(path, USE_ANOTHER):
         content = _FORMAT.loads(read_member(path, _PROGRESS_MEMBER), path)
-        parse_as(_StoredProgress, content)
-        require(all(STEP in row for row in content["curve"]), f"a row of its curve lacks {STEP!r}")
-        counts = (content["progress"].get(field.name, 0) for field in dataclasses.fields(Progress) if field.type is int)
-        require(min(counts) >= 0, "a counter is below 0")
-        require("signal" in (content.get("ranking") or ["signal"]), "its ranking lacks the signal")
+        _require_sound(content)
         state = read_arrays(io.BytesIO(read_member(path, _STATE_MEMBER)), unpacked_limit(path))
-        require(all(values.dtype.kind in "biuf" for values in state.values()), "its weights are not numbers")
-        conditions = content["progress"].get("conditions", {})
-        if "additional_simulator_parameters" in conditions:  # Up to version 2, a task's default was left out.
-            conditions.setdefault("episode_score", "sum")
+        require(all(values.dtype.kind in _NUMBER_KINDS for values in state.values()), "its weights are not numbers")
         return Checkpoint(
-            Progress(**content["progress"]),
-            content["curve"],
-            state,
-            content["network"],
-            {name: Space.from_json(space) for name, space in content["spaces"].items()},
-            content.get("command", COMMAND if COMMAND in content["spaces"] else None),
-            content["ranking"]["signal"] if content.get("ranking") else ranking_signal(_best_row(content)),
-            ScheduleState(**content["schedule"]) if content.get("schedule") else None,
-            Provenance(content["provenance"]) if content.get("provenance") else None,
+            progress=Progress(**content["progress"]),
+            curve=content["curve"],
+            state=state,
+            network=content["network"],
+            spaces={name: Space.from_json(space) for name, space in content["spaces"].items()},
+            command=content["command"],
+            ranking=content["ranking"]["signal"],
+            schedule=ScheduleState(**content["schedule"]) if content["schedule"] else None,
+            provenance=Provenance(content["provenance"]) if content["provenance"] else None,
         )
+
+
+def _require_sound(content: dict[str, object]) -> None:
+    """Raise ValueError, with the cause, unless this is a training.json that a run could have written."""
+    stored: _StoredProgress = parse_as(_StoredProgress, content)
+    require(all(STEP in row for row in stored["curve"]), f"a row of its curve lacks {STEP!r}")
+    counters = [field.name for field in dataclasses.fields(Progress) if field.type is int]
+    require(all(getattr(stored["progress"], name) >= 0 for name in counters), "a counter is below 0")
+    require("signal" in stored["ranking"], "its ranking lacks the signal")
