@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from coach_ext.core.files import make_parent, new_output
 from coach_ext.core.own_classes import StoredIn
 from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.plain import from_json
-from coach_ext.core.spaces import Batch
+from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.stored import reading, require
 from coach_ext.data.task import Task
 from coach_ext.graph.checkpoints import Checkpoint, read_checkpoint
@@ -29,31 +30,46 @@ from coach_ext.policy.runtime import NetworkFunction, OnnxNetwork
 from coach_ext.policy.saved import USE_ANOTHER, find_checkpoint, read_policy
 from coach_ext.policy.spec import PolicySpec
 
+#: The keys of a network's stored parameters that describe its layers. The others say how it was trained.
+_ARCHITECTURE_KEYS = ("class", "input_embedders_parameters", "middleware_parameters", "heads_parameters")
+
 
 def stored_network(checkpoint: Checkpoint, spec: PolicySpec, source: StoredIn) -> Network | None:
-    """With its weights. None for a table."""
+    """Rebuild a checkpoint's network, with its weights. Returns None for an agent without one, such as a table."""
     if not checkpoint.network:
         return None
-    parts = ("class", "input_embedders_parameters", "middleware_parameters", "heads_parameters")
-    seen = {name: pipeline.output for name, pipeline in spec.pipelines.items()}
-    task = replace(spec.task or Task({}, spec.actions), observations=seen)
+    filtered_spaces = {name: pipeline.output for name, pipeline in spec.pipelines.items()}
+    task = replace(spec.task or Task({}, spec.actions), observations=filtered_spaces)
     with reading(source.file, USE_ANOTHER):
-        parameters = from_json({name: checkpoint.network[name] for name in parts}, NetworkParameters, source)
+        architecture = {key: checkpoint.network[key] for key in _ARCHITECTURE_KEYS}
+        parameters = from_json(architecture, NetworkParameters, source)
         layout = lay_out(parameters, task, checkpoint.spaces, checkpoint.command)
-        weights = sum(stage.trainable_weights for stack in layout.stacks().values() for stage in stack.stages)
-        fits = weights <= sum(values.size for values in checkpoint.state.values())
-        require(fits, "its network is larger than its weights")  # Known before the network takes any memory.
-        loaded = (network := Network(layout)).load_blocks(checkpoint.state)
-        require(len(loaded) == len(network.blocks), "its weights do not fit its network")
+
+        # The sizes are compared before the network takes any memory.
+        needed_weights = sum(stage.trainable_weights for stack in layout.stacks().values() for stage in stack.stages)
+        stored_weights = sum(values.size for values in checkpoint.state.values())
+        require(needed_weights <= stored_weights, "its network is larger than its weights")
+
+        network = Network(layout)
+        loaded_blocks = network.load_blocks(checkpoint.state)
+        require(len(loaded_blocks) == len(network.blocks), "its weights do not fit its network")
     return network
 
 
-def _keras_file(network: Network) -> tuple[bytes, NetworkFunction] | None:
-    """Its content, and the model that is loaded from it. None for a network that Keras cannot save."""
+class _KerasFile(NamedTuple):
+    content: bytes
+    #: It runs the model that Keras loads from `content`.
+    network: NetworkFunction
+
+
+def _keras_file(network: Network) -> _KerasFile | None:
+    """Save a network as a .keras file, and load it again. Returns None if Keras cannot save the user's parts."""
     try:
         with tempfile.TemporaryDirectory() as folder:
-            network.as_model().save(saved := Path(folder, "model.keras"))
-            model, content = keras.saving.load_model(saved), saved.read_bytes()
+            path = Path(folder, "model.keras")
+            network.as_model().save(path)
+            model = keras.saving.load_model(path)
+            content = path.read_bytes()
     except Exception as error:
         if not network.layout.has_users_parts:
             raise
@@ -61,9 +77,10 @@ def _keras_file(network: Network) -> tuple[bytes, NetworkFunction] | None:
         return None
 
     def call(batch: Batch) -> Batch:
-        return {name: np.asarray(values) for name, values in model({name: batch[name] for name in model.input}).items()}
+        outputs = model({name: batch[name] for name in model.input})
+        return {name: np.asarray(values) for name, values in outputs.items()}
 
-    return content, call
+    return _KerasFile(content, call)
 
 
 def export(policy: PathArgument, output: PathArgument, *, force: bool = False, to: str | None = None) -> Path:
@@ -79,19 +96,25 @@ def export(policy: PathArgument, output: PathArgument, *, force: bool = False, t
         raise InputError(f"`force` is {force!r:.60}. Give True or False.")
     if to not in (None, "leaderboard"):
         raise InputError(f"`to` is {to!r:.60}. Give 'leaderboard', or None for a file.")
-    (_write_agent if to else _write)(as_path(policy, "policy"), target := as_path(output, "output"), force)
+    source = as_path(policy, "policy")
+    target = as_path(output, "output")
+    if to:
+        _write_leaderboard_agent(source, target, force)
+    else:
+        _write_model(source, target, force)
     return target
 
 
-def _write_agent(source: Path, folder: Path, overwrite: bool) -> None:
+def _write_leaderboard_agent(source: Path, folder: Path, overwrite: bool) -> None:
     from coach_ext.benchmarks.leaderboard import agent_export as agent
 
     if folder.is_file():
         raise InputError(f"{folder} is a file, and an agent is a folder. Choose another path with -o.")
     for name in (agent.AGENT_NAME, agent.SETTINGS_NAME):
         _refuse_to_replace(folder / name, overwrite)
-    settings = agent.agent_settings(str(source), policy := read_policy(source))
-    _write(source, folder / agent.MODEL_NAME, overwrite, with_keras=False)
+    policy = read_policy(source)
+    settings = agent.agent_settings(str(source), policy)
+    _write_model(source, folder / agent.MODEL_NAME, overwrite, with_keras=False)
     agent.write_agent(folder, settings, policy.digest)
     console.say(f"Give the evaluator --agent {folder / agent.AGENT_NAME} --track SENSORS.")
 
@@ -101,49 +124,71 @@ def _refuse_to_replace(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} exists. Choose another name with -o, or replace a file with --force.")
 
 
-def _write(source: Path, target: Path, overwrite: bool, with_keras: bool = True) -> None:
+def _check_target(target: Path, overwrite: bool, with_keras: bool) -> None:
+    """Raise InputError if `target` is in no known format, or if an export to it would replace what it may not."""
     if target.suffix not in (".onnx", ".tflite"):
         raise InputError(
             f"{target} does not end in .onnx or .tflite. Name such a file; a Keras file is put beside an ONNX one."
         )
-    is_onnx, keras_path = target.suffix == ".onnx", target.with_suffix(".keras")
-    for path in (target, keras_path) if is_onnx and with_keras else (target,):
-        _refuse_to_replace(path, overwrite)
+    _refuse_to_replace(target, overwrite)
+    if target.suffix == ".onnx" and with_keras:
+        _refuse_to_replace(target.with_suffix(".keras"), overwrite)
+
+
+def _write_model(source: Path, target: Path, overwrite: bool, with_keras: bool = True) -> None:
+    """Export the policy at `source` in the format of `target`'s suffix. Nothing is written unless its check passes.
+
+    An ONNX file is checked against the Keras file that goes with it, if any. Otherwise the saved policy serves.
+    """
+    _check_target(target, overwrite, with_keras)
     from coach_ext.policy import standalone, tflite  # They load ONNX.
 
-    file = find_checkpoint(source)
-    if file.suffix == ".onnx":
+    checkpoint_path = find_checkpoint(source)
+    if checkpoint_path.suffix == ".onnx":
         raise InputError(f"{source} is an export already. Give the run folder or the checkpoint that it came from.")
     make_parent(target)
-    policy, checkpoint = read_policy(source), read_checkpoint(file)
-    spec, model, spaces = policy.spec, standalone.standalone_model(policy), standalone.input_spaces(policy.spec)
-    rebuilt = stored_network(checkpoint, spec, stored_in(file, source)) if with_keras else None
-    content, network = (rebuilt and is_onnx and _keras_file(rebuilt)) or (None, policy.network())
+    policy = read_policy(source)
+    checkpoint = read_checkpoint(checkpoint_path)
+    model = standalone.standalone_model(policy)
+    spaces = standalone.input_spaces(policy.spec)
+
+    is_onnx = target.suffix == ".onnx"
+    network = stored_network(checkpoint, policy.spec, stored_in(checkpoint_path, source)) if with_keras else None
+    keras_file = _keras_file(network) if network and is_onnx else None
+    reference = keras_file.network if keras_file else policy.network()
     exported: NetworkFunction
     if is_onnx:
         exported = OnnxNetwork(model)
-    elif rebuilt:
-        model = tflite.tflite_model(policy, rebuilt.act)
+    elif network:
+        model = tflite.tflite_model(policy, network.act)
         exported = functools.partial(tflite.run_tflite, model)
     else:
         raise InputError(f"{source} has no network for TensorFlow Lite to hold. Export it to ONNX.")
-    with reading(file, USE_ANOTHER):
-        agreement = ExportCheck(spec, network).run(exported, spaces)
-    with new_output(target) as partial:
-        partial.write_bytes(model)
-        if content:
-            with new_output(keras_path) as keras_file:
-                keras_file.write_bytes(content)
-    rows = [
-        (name, "x".join(map(str, ("batch" if is_onnx else 1, *space.shape))), space.dtype)
-        for name, space in spaces.items()
-    ]
+    with reading(checkpoint_path, USE_ANOTHER):
+        agreement = ExportCheck(policy.spec, reference).run(exported, spaces)
+
+    keras_path = target.with_suffix(".keras")
+    with new_output(target) as partial_model:
+        partial_model.write_bytes(model)
+        if keras_file:
+            with new_output(keras_path) as partial_keras:
+                partial_keras.write_bytes(keras_file.content)
+
+    _print_inputs(target, spaces, batch_size="batch" if is_onnx else "1")
+    reference_path = keras_path if keras_file else checkpoint_path
+    console.say(" ".join(_remarks(policy.spec, agreement, reference_path)))
+
+
+def _print_inputs(target: Path, spaces: dict[str, Space], batch_size: str) -> None:
+    rows = []
+    for name, space in spaces.items():
+        shape = "x".join(str(size) for size in (batch_size, *space.shape))
+        rows.append((name, shape, space.dtype))
     console.table(f"Inputs of {target}", ["name", "shape", "type"], rows)
-    console.say(" ".join(_remarks(spec, agreement, keras_path if content else file)))
 
 
 def _remarks(spec: PolicySpec, agreement: Agreement, reference: Path) -> Iterator[str]:
-    """Yield what the user of an export must know, as sentences."""
+    """Yield what the user of an export must know, as sentences. `reference` is the file it was checked against."""
     history = spec.history
     yield f"Its output is {ACTION}: {spec.actions}."
     if spec.top_speed_mps:
@@ -153,7 +198,8 @@ def _remarks(spec: PolicySpec, agreement: Agreement, reference: Path) -> Iterato
     for name, (height, width) in history.recorded_sizes.items():
         if name in spec.inputs:
             yield f"Its {name} was resized from {height}x{width} by area averaging, so resize live frames likewise."
-    if spec.state_ends[-1]:
+    state_size = spec.state_ends[-1]
+    if state_size:
         yield f"Begin an episode with a {STATE_INPUT} of zeros, and then give it the last {STATE_OUTPUT}."
     agreeing = agreement.rows - agreement.rows_at_a_threshold
     yield f"It is within {agreement.largest_error:.1g} of {reference} in {agreeing} of {agreement.rows} tries."

@@ -5,7 +5,7 @@ import dataclasses
 import os
 from dataclasses import field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from coach_ext.agents.base import Plan
 from coach_ext.core import console
@@ -91,16 +91,16 @@ class BasicRLGraphManager(Experiment):
         from coach_ext.graph.training import train
 
         options = RunOptions(
-            Path(experiment_path),
-            experiment_name or self.name or "experiment",
-            seed,
-            Path(restore) if restore else None,
-            cluster=Cluster(address, workers) if workers or address else None,
+            experiment_path=Path(experiment_path),
+            experiment_name=experiment_name or self.name or "experiment",
+            seed=seed,
+            restore=Path(restore) if restore else None,
+            cluster=Cluster(address=address, cpus=workers) if workers or address else None,
             allows_changes=allow_changes,
         )
         return train(plan_of(self), options)
 
-    def _moved_to(self, environment: Any) -> Self:
+    def _moved_to(self, environment: object) -> Self:
         """Return a copy that acts in another task, but keeps its own `num_envs`.
 
         Args:
@@ -118,7 +118,7 @@ class BasicRLGraphManager(Experiment):
         return moved
 
     def _provenance(self) -> Provenance:
-        """Return all that decides a run of it. Its own data and teachers are made for that, if none fit."""
+        """Return all that decides a run of this preset. Its own data and teachers are made for that, if none fit."""
         from coach_ext.agents.registry import agent_class
         from coach_ext.graph.provenance import input_digests, starting_policies
 
@@ -130,14 +130,16 @@ class BasicRLGraphManager(Experiment):
             "release": VERSION,
         }
 
-    def trained_run(self, environment: Any, role: str, level: str | None) -> Path:
+    def trained_run(self, environment: object, role: str, level: str | None) -> Path:
         name = self.name or "teacher"
         moved = self._moved_to(environment)
-        folder = _TEACHERS_FOLDER / f"{field_name(f'{name}-{level}' if level else name)}-{moved._provenance().digest}"
+        title = field_name(f"{name}-{level}" if level else name)
+        folder = _TEACHERS_FOLDER / f"{title}-{moved._provenance().digest}"
         run = _latest_finished_run(folder)
         if not run:
             console.say(f"The {role} is the preset {name}, so that is trained first, and kept in {folder}.")
-            run = Path(moved.improve(experiment_path=folder.parent, experiment_name=folder.name)["run_folder"])
+            result = moved.improve(experiment_path=folder.parent, experiment_name=folder.name)
+            run = Path(result["run_folder"])
         if RESULT_FORMAT.read(run / RESULT_NAME).get("passed") is False:
             raise RunError(
                 f"The {role} {run} missed its reward threshold, so nothing is learnt from it. Let its preset train for "
@@ -153,40 +155,49 @@ class BasicRLGraphManager(Experiment):
         """
         if not self.env_params:
             raise self.error("env_params", "there is no environment whose level could be chosen. Add one.")
-        if self.env_params.move_to_level(level):
+        has_moved = self.env_params.move_to_level(level)
+        if has_moved:
             self.preset_validation_params = PresetValidationParameters()
             self.schedule_params.stop_at_reward = None
             self.agent_params.forget_level()
         self.follow_level()
 
-    def _level_preset(self) -> Any:
-        """The one for the present level, unless it has been taken over already."""
-        found: list[Any] = [
-            preset
-            for level, preset in self.level_presets.items()
-            if self.env_params and self.env_params.is_at_level(level)
-        ]
-        return found[0] if found and found[0].env_params is not self.env_params else None
+    def _pending_level_preset(self) -> Any:
+        """Return the graph manager that `level_presets` has for the present level, unless it has been taken over."""
+        if not self.env_params:
+            return None
+        for level, preset in self.level_presets.items():
+            if self.env_params.is_at_level(level):
+                is_taken_over = cast(BasicRLGraphManager, preset).env_params is self.env_params
+                return None if is_taken_over else preset
+        return None
 
     @internal
     def follow_level(self) -> bool:
         """Take over the present level's settings from `level_presets`, and say whether there were any to take."""
-        if (preset := self._level_preset()) and self.env_params:
-            preset.env_params.level = self.env_params.level
-            for name in ("agent_params", "env_params", "schedule_params", "preset_validation_params"):
-                setattr(self, name, getattr(preset, name))
-        return bool(preset)
+        preset = self._pending_level_preset()
+        if not preset or not self.env_params:
+            return False
+        preset.env_params.level = self.env_params.level
+        self.agent_params = preset.agent_params
+        self.env_params = preset.env_params
+        self.schedule_params = preset.schedule_params
+        self.preset_validation_params = preset.preset_validation_params
+        return True
 
 
 def _latest_finished_run(folder: Path) -> Path | None:
-    results = sorted(folder.glob(f"*/{RESULT_NAME}"), key=lambda path: -path.stat().st_mtime)
-    return next((path.parent for path in results if RESULT_FORMAT.read(path)["status"] == "finished"), None)
+    latest_first = sorted(folder.glob(f"*/{RESULT_NAME}"), key=lambda path: path.stat().st_mtime, reverse=True)
+    for path in latest_first:
+        if RESULT_FORMAT.read(path)["status"] == "finished":
+            return path.parent
+    return None
 
 
 def plan_of(graph: BasicRLGraphManager, preset: str | None = None) -> Plan:
-    """Validate everything, once. `preset` is as the user gave it to -p."""
+    """Validate a preset, part by part and as a whole, and return its plan. `preset` is as the user gave it to -p."""
     graph.validate()
-    if graph._level_preset():
+    if graph._pending_level_preset():
         raise graph.error("level_presets", "the level has settings of its own. Choose it with choose_level, or -lvl.")
     if graph.vis_params.wandb:
         require_wandb()

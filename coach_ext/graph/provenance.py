@@ -2,8 +2,11 @@
 
 import hashlib
 import re
+from collections.abc import Set
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from typing_extensions import TypedDict
 
 from coach_ext.agents.base import Inputs, Plan
 from coach_ext.core.experiment import own_parts
@@ -41,36 +44,58 @@ def run_parameters(plan: Plan) -> dict[str, Any]:
         "vis_params": plan.visualization,
         "preset_validation_params": plan.target,
     }
-    parameters: dict[str, Any] = {"preset": plan.preset} | to_json(declared)
+    parameters = {"preset": plan.preset, **to_json(declared)}
+
     chains = parameters["agent_params"]["input_filter"]["observation_filters"]
     for name in chains:  # A crop may have moved to the dataset's.
         chains[name] = to_json(plan.pipelines[name].filters)
-    paths = {id(part): path for root, value in declared.items() for path, part in own_parts(value, root)}
-    parameters[WITHOUT_EFFECT] = [f"{paths[id(item.holder)]}.{item.field}" for item in plan.without_effect]
+
+    path_by_id = {}
+    for root, value in declared.items():
+        for path, part in own_parts(value, root):
+            path_by_id[id(part)] = path
+    parameters[WITHOUT_EFFECT] = [
+        f"{path_by_id[id(setting.holder)]}.{setting.field}" for setting in plan.without_effect
+    ]
     return parameters
 
 
-def dataset_settings(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Return those of a run's parameters that say which datasets it learns from."""
+class DatasetSettings(NamedTuple):
+    """Those of a run's parameters that say which datasets it learns from."""
+
+    #: The dataset that --dataset or the preset names.
+    given_path: str | None
+    default_path: str | None
+    #: The weight of each further dataset, by its path.
+    mixed_weights: dict[str, float]
+
+
+def dataset_settings(parameters: dict[str, Any]) -> DatasetSettings:
+    """Pick the datasets from a run's parameters. An agent has them under "memory" or "demonstrations", or has none."""
     agent = parameters["agent_params"]
-    return dict(agent.get("memory", {}) | agent.get("demonstrations", {}))
+    settings = agent.get("memory", {}) | agent.get("demonstrations", {})
+    return DatasetSettings(
+        given_path=settings.get("load_memory_from_file_path"),
+        default_path=settings.get("default_dataset_path"),
+        mixed_weights=settings.get("mixed_datasets", {}),
+    )
 
 
 def settings_provenance(parameters: dict[str, Any], seed: int) -> Provenance:
     """Return what can be known of a run before its data is found, or recorded."""
-    agent = parameters["agent_params"]
     datasets = dataset_settings(parameters)
+    chains = parameters["agent_params"]["input_filter"]["observation_filters"]
     facts = {name: value for name, value in parameters.items() if name != WITHOUT_EFFECT}
     return Provenance(facts) | {
         "seed": seed,
-        "--dataset": "given" if datasets.get("load_memory_from_file_path") else None,
+        "--dataset": "given" if datasets.given_path else None,
         # The order of a dict's keys makes no difference, but that of filters does.
-        "order of filters": {name: list(chain) for name, chain in agent["input_filter"]["observation_filters"].items()},
-        "weights of mixed datasets": list(datasets.get("mixed_datasets", {}).values()),
+        "order of filters": {name: list(chain) for name, chain in chains.items()},
+        "weights of mixed datasets": list(datasets.mixed_weights.values()),
     }
 
 
-def input_digests(plan: Plan, inputs: Inputs) -> dict[str, Any]:
+def input_digests(plan: Plan, inputs: Inputs) -> dict[str, object]:
     """Return a digest for each thing that a run learns from and that its settings only name."""
     return {
         "data_sha256": [store.digest for store in inputs.datasets] or None,
@@ -80,25 +105,31 @@ def input_digests(plan: Plan, inputs: Inputs) -> dict[str, Any]:
     }
 
 
-def starting_policies(plan: Plan) -> dict[str, dict[str, Any]]:
-    """Return the digest and the seed of each saved policy that the preset names by its path, by its field's name."""
+class StartingPolicy(TypedDict):
+    """What result.json says of a saved policy that a run began with, or learnt from."""
+
+    sha256: str
+    #: The seed of the run that trained it. An ONNX file does not tell.
+    seed: int | None
+
+
+def starting_policies(plan: Plan) -> dict[str, StartingPolicy]:
+    """Describe each saved policy that the preset names by its path, under the name of the field that holds it."""
     agent = plan.agent
-    named = {"initial_policy": agent.main_network.initial_policy if agent.main_network else None}
-    if not any(item.holder is agent and item.field == "expert" for item in plan.without_effect):
+    named: dict[str, object] = {}
+    if agent.main_network:
+        named["initial_policy"] = agent.main_network.initial_policy
+    is_expert_unused = any(setting.holder is agent and setting.field == "expert" for setting in plan.without_effect)
+    if not is_expert_unused:
         named["expert"] = agent.demonstration_settings.expert
-    found = {}
-    for name, path in named.items():
-        if isinstance(path, str | Path) and path != "random":
-            file = find_checkpoint(Path(path).expanduser())
+
+    policies = {}
+    for field, value in named.items():
+        if isinstance(value, str | Path) and value != "random":
+            file = find_checkpoint(Path(value).expanduser())
             seed = None if file.suffix == ".onnx" else read_checkpoint(file).progress.seed
-            found[name] = {"sha256": hashlib.sha256(file.read_bytes()).hexdigest(), "seed": seed}
-    return found
-
-
-def _may_differ(difference: Difference) -> bool:
-    if _FIRST_WEIGHTS.match(difference.path):  # They need not be named again, but others could not take effect.
-        return difference.wanted is None or not difference.path.endswith(".initial_policy")
-    return any(pattern.match(difference.path) for pattern in (INCIDENTAL, _FREE_TO_CHANGE, _PATHS))
+            policies[field] = StartingPolicy(sha256=hashlib.sha256(file.read_bytes()).hexdigest(), seed=seed)
+    return policies
 
 
 def changes(stored: Provenance, wanted: Provenance, without_effect: list[str]) -> list[Difference]:
@@ -107,10 +138,22 @@ def changes(stored: Provenance, wanted: Provenance, without_effect: list[str]) -
     Only the kinds of fact that both have are compared: `wanted` may lack its inputs as yet, and older runs do.
     """
     shared = stored.facts.keys() & wanted.facts.keys()
-    stored = Provenance({name: value for name, value in stored.facts.items() if name in shared})
-    wanted = Provenance({name: value for name, value in wanted.facts.items() if name in shared})
+    differences = _restricted(wanted, shared).differences(_restricted(stored, shared))
     return [
         difference
-        for difference in wanted.differences(stored)
+        for difference in differences
         if not _may_differ(difference) and not is_below(difference.path, without_effect)
     ]
+
+
+def _restricted(provenance: Provenance, names: Set[str]) -> Provenance:
+    return Provenance({name: value for name, value in provenance.facts.items() if name in names})
+
+
+def _may_differ(difference: Difference) -> bool:
+    """Say whether a run may be continued in spite of this difference."""
+    if _FIRST_WEIGHTS.match(difference.path):
+        # The first weights need not be named again, but others could not take effect.
+        names_other_weights = difference.path.endswith(".initial_policy") and difference.wanted is not None
+        return not names_other_weights
+    return any(pattern.match(difference.path) for pattern in (INCIDENTAL, _FREE_TO_CHANGE, _PATHS))

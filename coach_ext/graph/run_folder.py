@@ -30,21 +30,44 @@ from coach_ext.core.signals import (
 from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME, RESULT_FORMAT, RESULT_NAME
 
 CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
-PARAMETERS_NAME, LOG_NAME = "worker_0.simple_rl_graph_0.json", "log.txt"
-EXPORT_NAME, TEST_FOLDER, REPLAY_FOLDER = "model.onnx", "benchmark", "replay"
+PARAMETERS_NAME = "worker_0.simple_rl_graph_0.json"
+LOG_NAME = "log.txt"
+EXPORT_NAME = "model.onnx"
+TEST_FOLDER = "benchmark"
+#: The replay buffer lies in this folder, beside the checkpoints.
+REPLAY_FOLDER = "replay"
+_LOCK_NAME = ".running"
 
-
-class _StoredParameters(TypedDict):
-    without_effect: NotRequired[list[str]]
-
-
-PARAMETERS_FORMAT = Format("parameter list", 3, _StoredParameters)
 #: The scores of a test suite's episode, each with the factor that takes it to the scale of 0 to 100.
 SUITE_METRICS = {"success": 100, "success_without_collision": 100, "route_completion": 1, "driving_score": 1}
-_LOCK_NAME, _MOST_FALSE_STARTS = ".running", 100
+
+# The columns of the curve that every row has, beside STEP.
+EPISODE_NUMBER = "Episode #"
+IN_HEATUP = "In Heatup"
+TOTAL_STEPS = "Total steps"
+WALL_CLOCK_TIME = "Wall-Clock Time"
+TRAINING_TIME = "Training Time"
+_COUNTERS = (EPISODE_NUMBER, STEP, IN_HEATUP, TOTAL_STEPS, WALL_CLOCK_TIME, TRAINING_TIME)
+#: These have their columns from the start, whether a run logs them or not.
+_USUAL_SIGNALS = (
+    f"{LOSS}/Mean",
+    f"{LEARNING_RATE}/Mean",
+    f"{GRADIENT_NORM}/Mean",
+    "Episode Length",
+    "Training Reward",
+    EVALUATION_REWARD,
+    SUCCESS_RATE,
+    VALIDATION_ERROR,
+    CONSTANT_ERROR,
+)
+
+#: A chain of runs that each stopped before taking over the one before is followed so far, as it might be a circle.
+_MOST_FALSE_STARTS = 100
+#: A program that waits for the run's process to die, and then corrects the status in result.json.
 _MARK_DEAD = """
 import json, os, sys
-path, process_id, _ = *sys.argv[1:], sys.stdin.read()
+path, process_id = sys.argv[1:]
+sys.stdin.read()
 with open(path) as file:
     result = json.load(file)
 if (result["status"], result["process_id"]) == ("running", int(process_id)):
@@ -52,21 +75,30 @@ if (result["status"], result["process_id"]) == ("running", int(process_id)):
         json.dump(result | {"status": "died"}, file, indent=1)
     os.replace(path + ".partial", path)
 """
-_USUAL_SIGNALS = [
-    *(f"{name}/Mean" for name in (LOSS, LEARNING_RATE, GRADIENT_NORM)),
-    *("Episode Length", "Training Reward", EVALUATION_REWARD, SUCCESS_RATE, VALIDATION_ERROR, CONSTANT_ERROR),
-]
+
+
+class _StoredParameters(TypedDict):
+    without_effect: NotRequired[list[str]]
+
+
+def _upgrade_parameters(content: dict[str, object], version: int) -> None:
+    """Fill in the defaults that a parameter list from before version 3 left out."""
+    content.update(with_defaults(content))
+
+
+PARAMETERS_FORMAT = Format("parameter list", 3, _StoredParameters, upgrade=_upgrade_parameters)
 
 
 def create_run_folder(root: Path, name: str) -> Path:
-    """<root>/<name>/<time>, with a number added if that is taken."""
+    """Make the folder <root>/<name>/<time>, with a number added if that is taken, and return it."""
     if not name.strip(". ") or Path(name).name != name:
         raise InputError(f"{name!r} cannot name an experiment, as it is not a plain folder name. Use -ep for the path.")
+    experiment = root / name
     stamp = time.strftime("%d_%m_%Y-%H_%M")
     try:
-        (root / name).mkdir(parents=True, exist_ok=True)
+        experiment.mkdir(parents=True, exist_ok=True)
         for number in itertools.count():
-            folder = root / name / (f"{stamp}_{number}" if number else stamp)
+            folder = experiment / (f"{stamp}_{number}" if number else stamp)
             try:
                 folder.mkdir()
                 break
@@ -74,45 +106,57 @@ def create_run_folder(root: Path, name: str) -> Path:
                 continue
     except OSError as error:
         raise InputError(
-            f"Cannot make a run folder in {root / name}: {error.strerror}. Choose another with -ep."
+            f"Cannot make a run folder in {experiment}: {error.strerror}. Choose another with -ep."
         ) from None
     return folder
+
+
+def run_of(checkpoint: Path) -> Path:
+    """Return the run folder of a checkpoint file, which lies at <run>/checkpoint/<name>."""
+    return checkpoint.resolve().parents[1]
 
 
 class Curve:
     """The run's signals, written at once to the CSV and, if asked for, to TensorBoard and to `listener`."""
 
-    COUNTERS = ("Episode #", STEP, "In Heatup", "Total steps", "Wall-Clock Time", "Training Time")
-
     def __init__(self, folder: Path, tensorboard: bool) -> None:
         self.rows: list[Row] = []
         self.listener: Callable[[Row], None] | None = None
-        self._columns = [*self.COUNTERS, *_USUAL_SIGNALS]
         self._file = (folder / CURVE_NAME).open("w", newline="", encoding="utf-8")
-        self._writer = csv.DictWriter(self._file, self._columns)
+        self._writer = csv.DictWriter(self._file, [*_COUNTERS, *_USUAL_SIGNALS])
         self._writer.writeheader()
-        self._board: Any = None
+        self._board = None
         if tensorboard:
             from tensorboard.summary import Writer
 
             self._board = Writer(str(folder / "tensorboard"))
 
     def add(self, row: Row) -> None:
+        """Log a row. If it has a signal that no column holds yet, the CSV is written anew with one."""
         self.rows.append(row)
-        if fresh := [name for name in row if name not in self._columns]:  # A new signal gets a column.
-            self._columns += fresh
-            self._file.truncate(self._file.seek(0))
-            self._writer.writeheader()
-        for each in self.rows if fresh else [row]:
-            self._writer.writerow(
-                {name: f"{value:.6g}" if isinstance(value, float) else value for name, value in each.items()}
-            )
+        new_columns = [name for name in row if name not in self._writer.fieldnames]
+        if new_columns:
+            self._rewrite_with(new_columns)
+        else:
+            self._write_row(row)
         self._file.flush()
         if self._board:
-            for name in row.keys() - self.COUNTERS:
+            for name in row.keys() - _COUNTERS:
                 self._board.add_scalar(name, row[name], int(row[STEP]))
         if self.listener:
             self.listener(row)
+
+    def _rewrite_with(self, new_columns: list[str]) -> None:
+        self._writer.fieldnames = [*self._writer.fieldnames, *new_columns]
+        self._file.seek(0)
+        self._file.truncate(0)
+        self._writer.writeheader()
+        for row in self.rows:
+            self._write_row(row)
+
+    def _write_row(self, row: Row) -> None:
+        cells = {name: f"{value:.6g}" if isinstance(value, float) else value for name, value in row.items()}
+        self._writer.writerow(cells)
 
     def close(self) -> None:
         self._file.close()
@@ -128,11 +172,17 @@ def running(run: Path) -> Iterator[None]:
     """
     import filelock  # It loads asyncio, which commands that only read need not wait for.
 
-    command = [sys.executable, "-I", "-S", "-c", _MARK_DEAD, str((run / RESULT_NAME).resolve()), str(os.getpid())]
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    result_path = (run / RESULT_NAME).resolve()
+    command = [sys.executable, "-I", "-S", "-c", _MARK_DEAD, str(result_path), str(os.getpid())]
     with (
         filelock.FileLock(run / _LOCK_NAME),
-        subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet) as watcher,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as watcher,
     ):
         try:
             yield
@@ -141,36 +191,58 @@ def running(run: Path) -> Iterator[None]:
 
 
 def _is_running(run: Path) -> bool:
+    """Say whether a process holds the lock that `running` takes."""
     import filelock
 
+    lock_path = run / _LOCK_NAME
     try:
-        with (
-            filelock.FileLock(run / _LOCK_NAME, blocking=False)
-            if (run / _LOCK_NAME).exists()
-            else contextlib.nullcontext()
-        ):
+        if not lock_path.exists():
             return False
-    except OSError as error:
-        return isinstance(error, filelock.Timeout)
+        with filelock.FileLock(lock_path, blocking=False):
+            return False
+    except filelock.Timeout:
+        return True
+    except OSError:
+        return False
 
 
 def result_in(run: Path) -> dict[str, Any]:
-    """Empty before the run has begun. A run that says that it is running, and is not, has the status "died"."""
-    result = RESULT_FORMAT.read(run / RESULT_NAME) if (run / RESULT_NAME).is_file() else {}
-    return result | {"status": "died"} if result.get("status") == "running" and not _is_running(run) else result
+    """Return the content of a run's result.json, or nothing before the run has begun.
+
+    A run that says that it is running, and is not, gets the status "died".
+    """
+    path = run / RESULT_NAME
+    if not path.is_file():
+        return {}
+    result = RESULT_FORMAT.read(path)
+    if result.get("status") == "running" and not _is_running(run):
+        result["status"] = "died"
+    return result
 
 
 def read_parameters(run: Path) -> dict[str, Any]:
-    """Return a run's parameters, or nothing if it has none. Up to version 2, the file left some defaults out."""
+    """Return a run's parameters as plain data, or nothing if it has none."""
     path = run / PARAMETERS_NAME
-    return dict(with_defaults(PARAMETERS_FORMAT.read(path))) if path.is_file() else {}
+    return PARAMETERS_FORMAT.read(path) if path.is_file() else {}
 
 
 def continued_run(run: Path) -> Path:
-    """The run itself, or the one that it was continuing if it was stopped before it had taken that over."""
+    """Return the run to continue: this one, or the one it was continuing if it stopped before it took that over."""
     for _ in range(_MOST_FALSE_STARTS):
-        earlier = not (run / CHECKPOINT_FOLDER / LAST_NAME).exists() and (result := result_in(run)).get("restored_from")
-        if not isinstance(earlier, str) or result.get("status") == "finished" or not (run / earlier).exists():
+        earlier = _run_not_taken_over(run)
+        if not earlier:
             break
-        run = (run / earlier).resolve()
+        run = earlier
     return run
+
+
+def _run_not_taken_over(run: Path) -> Path | None:
+    """Return what a run was restored from, if that is still there and the run stopped before its first checkpoint."""
+    if (run / CHECKPOINT_FOLDER / LAST_NAME).exists():
+        return None
+    result = result_in(run)
+    restored_from = result.get("restored_from")
+    if not isinstance(restored_from, str) or result.get("status") == "finished":
+        return None
+    earlier = run / restored_from
+    return earlier.resolve() if earlier.exists() else None

@@ -3,16 +3,15 @@
 import contextlib
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError, missing_extra
 from coach_ext.core.signals import STEP, Row
 
 #: Left to itself, the library also sends the terminal's output, the code, and facts of the machine.
-_NOTHING_ELSE: dict[str, Any] = {
+_SEND_NOTHING_ELSE = {
     "console": "off",
     "save_code": False,
     "disable_git": True,
@@ -24,15 +23,17 @@ _NOTHING_ELSE: dict[str, Any] = {
 
 
 def require_wandb() -> None:
+    """Raise InputError if the library is not installed. It is not imported."""
+    module_spec = importlib.util.find_spec("wandb")
     # A folder of logs named `wandb` in the working directory is found too, but has no origin.
-    if not getattr(importlib.util.find_spec("wandb"), "origin", None):
+    if not module_spec or not module_spec.origin:
         raise missing_extra("wandb", "Logging to Weights & Biases")
 
 
 class Tracker:
     """One W&B run, in a group named after the experiment. The library's own variables choose account and mode."""
 
-    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, config: dict[str, object]) -> None:
         require_wandb()
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # The library reads it as it is imported.
         import wandb
@@ -46,18 +47,19 @@ class Tracker:
                 dir=folder,
                 config=config,
                 reinit="create_new",  # The caller may have a run of its own open.
-                settings=wandb.Settings(**_NOTHING_ELSE),
+                settings=wandb.Settings(**_SEND_NOTHING_ELSE),
             )
             self._run.define_metric("*", step_metric=STEP)
         except Exception as error:
+            cause = " ".join(str(error).split()).rstrip(".")
             raise InputError(
-                f"Weights & Biases did not start ({' '.join(str(error).split()).rstrip('.')}). "
+                f"Weights & Biases did not start ({cause}). "
                 "Run `wandb login`, set WANDB_MODE=offline, or leave --wandb out."
             ) from None
 
     @contextlib.contextmanager
     def _tolerantly(self) -> Iterator[None]:
-        """The run folder has everything, so a fault of the service must not cost the training."""
+        """Swallow a fault of the service, and warn of the first. The run folder has everything, so training goes on."""
         try:
             yield
         except Exception as error:
@@ -69,12 +71,13 @@ class Tracker:
         with self._tolerantly():
             self._run.log(dict(row))
 
-    def finish(self, result: dict[str, Any]) -> None:
-        """`result` is the content of result.json. The test suite's episodes stay in the run folder."""
+    def finish(self, result: Mapping[str, object]) -> None:
+        """Send the content of result.json, and close the W&B run. The test suite's episodes stay in the run folder."""
         summary = {name: value for name, value in result.items() if name not in ("test_suite", "process_id")}
-        tested = result.get("test_suite") or {}
-        summary |= {f"test_suite/{name}": value for name, value in tested.items() if name != "episodes"}
+        test_suite = result.get("test_suite")
+        if isinstance(test_suite, dict):
+            summary |= {f"test_suite/{name}": value for name, value in test_suite.items() if name != "episodes"}
         with self._tolerantly():
             self._run.summary.update(summary)
         with self._tolerantly():
-            self._run.finish(exit_code=int(result.get("status") != "finished"))
+            self._run.finish(exit_code=0 if result.get("status") == "finished" else 1)
