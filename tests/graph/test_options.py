@@ -85,12 +85,9 @@ def test_cameras_and_their_size():
 def test_video_rules(tmp_path, run, monkeypatch, rules, filmed):
     found, names = evaluated(run), []
     monkeypatch.setattr("coach_ext.graph.run.write_video", lambda path, *rest: names.append(path.stem))
-    camera = Videos(
-        plan_of(load_preset(TINY_PRESET)).domain,
-        tmp_path,
-        coach.VisualizationParameters(dump_mp4=True, video_dump_filters=rules),
-        "",
-    )
+    visualization = coach.VisualizationParameters(dump_mp4=True, video_dump_filters=rules)
+    plan = dataclasses.replace(plan_of(load_preset(TINY_PRESET)), visualization=visualization)
+    camera = Videos(plan, tmp_path, "")
     for phase, rewards in ((RunPhase.TRAIN, [0.9]), (RunPhase.TEST, [0.1, 0.2]), (RunPhase.TEST, [0.5, 0.5])):
         camera.offer(
             phase,
