@@ -3,8 +3,7 @@
 import contextlib
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from coach_ext.core import driving_spaces, schedules
 from coach_ext.filters import observation, pipeline
@@ -17,18 +16,15 @@ from coach_ext.networks.layers import BatchnormActivationDropout
 from coach_ext.parameters import driving, schedule, teachers, visualization
 
 _SUITES_MODULE = "carla.driving_benchmark.experiment_suites"
-_DUMP_FILTERS = (
-    visualization.MaxDumpFilter,
-    visualization.SelectedPhaseOnlyDumpFilter,
-    visualization.EveryNEpisodesDumpFilter,
-)
 
 
-def _named(*members: Any) -> dict[str, Any]:
+def _named(*members: Callable[..., object]) -> dict[str, object]:
+    """Return classes and functions by their own names."""
     return {member.__name__: member for member in members}
 
 
-_RL_COACH = {
+#: What each of Coach's modules holds, by its path below `rl_coach`.
+_RL_COACH: dict[str, dict[str, object]] = {
     "agents.bc_agent": _named(old_tasks.BCAgentParameters),
     "agents.cil_agent": _named(old.CILAgentParameters),
     "agents.ddqn_agent": _named(old_tasks.DDQNAgentParameters),
@@ -50,13 +46,22 @@ _RL_COACH = {
         schedules.EnvironmentEpisodes,
         schedules.RunPhase,
         old.PickledReplayBuffer,
-        *_DUMP_FILTERS,
+        visualization.MaxDumpFilter,
+        visualization.SelectedPhaseOnlyDumpFilter,
+        visualization.EveryNEpisodesDumpFilter,
     ),
     "environments.carla_environment": _named(old.CarlaEnvironmentParameters, driving_spaces.CameraTypes),
-    "environments.environment": {kind.__name__.replace("Filter", "Method"): kind for kind in _DUMP_FILTERS}
-    | _named(old_tasks.SingleLevelSelection),
-    "environments.gym_environment": _named(old_tasks.GymVectorEnvironment, old_tasks.Atari)
-    | {"atari_deterministic_v4": old_tasks.atari_deterministic_v4},
+    "environments.environment": {
+        "MaxDumpMethod": visualization.MaxDumpFilter,
+        "SelectedPhaseOnlyDumpMethod": visualization.SelectedPhaseOnlyDumpFilter,
+        "EveryNEpisodesDumpMethod": visualization.EveryNEpisodesDumpFilter,
+        "SingleLevelSelection": old_tasks.SingleLevelSelection,
+    },
+    "environments.gym_environment": {
+        "GymVectorEnvironment": old_tasks.GymVectorEnvironment,
+        "Atari": old_tasks.Atari,
+        "atari_deterministic_v4": old_tasks.atari_deterministic_v4,
+    },
     "exploration_policies.additive_noise": _named(old.AdditiveNoiseParameters),
     "exploration_policies.e_greedy": _named(teachers.EGreedyParameters),
     "filters.filter": _named(pipeline.InputFilter),
@@ -82,27 +87,40 @@ _RL_COACH = {
 MODULE_NAMES = [f"rl_coach.{name}" for name in _RL_COACH]
 
 
+def _add_module(modules: dict[str, types.ModuleType], path: str) -> types.ModuleType:
+    """Return the module at a dotted path. If `modules` lacks it, or a package above it, an empty one is added."""
+    if path in modules:
+        return modules[path]
+    module = types.ModuleType(path)
+    module.__path__ = []  # This makes it a package, below which others can be imported.
+    parent_path, _, name = path.rpartition(".")
+    if parent_path:
+        setattr(_add_module(modules, parent_path), name, module)
+    modules[path] = module
+    return module
+
+
 def _modules() -> dict[str, types.ModuleType]:
+    """Return a fresh copy of every module that is supplied, by its dotted path."""
     modules: dict[str, types.ModuleType] = {}
-    for name, members in zip(MODULE_NAMES, _RL_COACH.values(), strict=True):
-        parts = name.split(".")
-        for depth in range(1, len(parts) + 1):
-            path = ".".join(parts[:depth])
-            module = modules.setdefault(path, types.ModuleType(path))
-            module.__path__ = []
-            if depth > 1:
-                setattr(modules[path.rpartition(".")[0]], parts[depth - 1], module)
-        vars(modules[name]).update(members)
+    for name, members in _RL_COACH.items():
+        module = _add_module(modules, f"rl_coach.{name}")
+        vars(module).update(members)
+
     # A preset may change this object, so each gets its own.
-    vars(modules["rl_coach.environments.gym_environment"])["atari_schedule"] = old_tasks.atari_schedule()
+    gym_environment = modules["rl_coach.environments.gym_environment"]
+    vars(gym_environment).update(atari_schedule=old_tasks.atari_schedule())
+
     # Only the leaf is supplied, so `import carla` still finds today's package.
-    modules[_SUITES_MODULE] = types.ModuleType(_SUITES_MODULE)
-    vars(modules[_SUITES_MODULE]).update(_named(driving.CoRL2017))
+    suites = types.ModuleType(_SUITES_MODULE)
+    vars(suites).update(_named(driving.CoRL2017))
+    modules[_SUITES_MODULE] = suites
     return modules
 
 
 @contextlib.contextmanager
 def coach_imports() -> Iterator[None]:
+    """Make Coach's modules importable in the block. Any real modules of their names come back afterwards."""
     supplied = _modules()
     displaced = {name: sys.modules[name] for name in supplied if name in sys.modules}
     sys.modules.update(supplied)

@@ -18,30 +18,44 @@ from coach_ext.parameters import agent, driving, visualization
 
 #: What the 2018 `dropout=True` was meant to do: the CIL paper's rate, on dense layers.
 _DROPOUT_RATE = 0.3
+#: Our names of the towns, by Coach's.
 _LEVELS = {"town1": "Town01", "town2": "Town02"}
+#: CARLA 0.8's experiment suites give the forward camera this name.
 _SUITE_CAMERA = "CameraRGB"
+#: By each list that a network of 2018 had, the field of a head that takes one of its values.
+_HEAD_FIELDS = {
+    "loss_weights": "loss_weight",
+    "rescale_gradient_from_head_by_factor": "rescale_gradient_from_head_by_factor",
+}
 
 BlockType = TypeVar("BlockType", bound=layers.Block)
+Value = TypeVar("Value")
 
 
-def _unwrapped(arguments: tuple[Any, ...]) -> Sequence[Any]:
-    """In 2018, a layer took its numbers as one list."""
-    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | tuple) else arguments
+def _unwrapped(arguments: tuple[object, ...]) -> Sequence[Any]:
+    """Return a layer's arguments one by one. In 2018, a layer took its numbers as one list."""
+    if len(arguments) == 1 and isinstance(arguments[0], list | tuple):
+        return arguments[0]
+    return arguments
 
 
-def Conv2d(*arguments: Any, **keywords: Any) -> layers.Conv2d:
+def Conv2d(*arguments: object, **keywords: Any) -> layers.Conv2d:
     return layers.Conv2d(*_unwrapped(arguments), **keywords)
 
 
-def Dense(*arguments: Any, **keywords: Any) -> layers.Dense:
+def Dense(*arguments: object, **keywords: Any) -> layers.Dense:
     return layers.Dense(*_unwrapped(arguments), **keywords)
 
 
 def _with_dropout(block: BlockType, dropout: bool) -> BlockType:
-    if dropout and block.scheme is None:
+    """Apply Coach's `dropout` flag to a block, in place, and return the block. A layer's own rate stays."""
+    if not dropout:
+        return block
+    if block.scheme is None:
         block.dropout_rate = _DROPOUT_RATE
-    for layer in block.scheme or ():
-        if dropout and isinstance(layer, layers.Dense) and layer.dropout_rate is None:
+        return block
+    for layer in block.scheme:
+        if isinstance(layer, layers.Dense) and layer.dropout_rate is None:
             layer.dropout_rate = _DROPOUT_RATE
     return block
 
@@ -55,22 +69,26 @@ def FCMiddlewareParameters(*, dropout: bool = False, **keywords: Any) -> network
 
 
 class NetworkParameters(network.NetworkParameters):
-    """In 2018, what each head now holds was a list on the network."""
+    """A network of 2018, which holds in lists what each of our heads holds for itself."""
 
     loss_weights: Sequence[NonNegative] | None = None
     rescale_gradient_from_head_by_factor: Sequence[NonNegative] | None = None
 
     def built_heads(self) -> list[Head]:
-        heads = [
-            dataclasses.replace(head, num_output_head_copies=1)
-            for head in super().built_heads()
-            for _ in range(head.num_output_head_copies)
-        ]
-        for name, field in (("loss_weights", "loss_weight"), ("rescale_gradient_from_head_by_factor",) * 2):
-            if (values := getattr(self, name)) is not None:
-                if len(values) != len(heads):
-                    raise self.error(name, f"it has {len(values)} values for {len(heads)} heads. Give one for each.")
-                heads = [dataclasses.replace(head, **{field: value}) for head, value in zip(heads, values, strict=True)]
+        # The lists have a value for each copy of a head, so each copy becomes a head of its own.
+        heads = []
+        for head in super().built_heads():
+            for _ in range(head.num_output_head_copies):
+                heads.append(dataclasses.replace(head, num_output_head_copies=1))
+
+        for name, head_field in _HEAD_FIELDS.items():
+            values = getattr(self, name)
+            if values is None:
+                continue
+            if len(values) != len(heads):
+                raise self.error(name, f"it has {len(values)} values for {len(heads)} heads. Give one for each.")
+            for index, value in enumerate(values):
+                heads[index] = dataclasses.replace(heads[index], **{head_field: value})
         return heads
 
 
@@ -110,7 +128,7 @@ class CarlaEnvironmentParameters(driving.CarlaEnvironmentParameters):
 
 
 class PickledReplayBuffer(str):
-    """The path of a dataset. Coach's own preset passes it to `os.path.exists`."""
+    """The path of a dataset. It is a string, since Coach's own preset passes it to `os.path.exists`."""
 
     __slots__ = ()
 
@@ -120,7 +138,7 @@ class PickledReplayBuffer(str):
 
 
 class Screen:
-    """Coach's logger. Loading a preset never prompts."""
+    """Stands in for Coach's logger. Loading a preset never prompts."""
 
     def log_title(self, title: str) -> None:
         console.say(title)
@@ -136,27 +154,35 @@ class Screen:
 
 
 def create_dataset(dataset_root: str | None, output_path: str) -> None:
-    """Loading a preset neither downloads nor converts. An absent dataset is reported when training needs it."""
+    """Say how to convert the dataset, since loading a preset neither downloads nor converts.
+
+    An absent dataset is reported when training needs it.
+    """
     if dataset_root and not Path(output_path).exists():
         console.say(f"Note: a preset does not convert. Run: coach convert {dataset_root} -o {output_path}")
 
 
 def town_name(level: str) -> str:
+    """Return our name for one of Coach's towns, such as "Town01" for "town1". Any other name stays as it is."""
     return _LEVELS.get(level.lower(), level)
 
 
 def rename(graph: BasicRLGraphManager) -> None:
-    """Respell Coach's towns and the suite's camera. Misfits are left to validation."""
-    environment, parameters = graph.env_params, graph.agent_params
-    if not isinstance(environment, CarlaEnvironmentParameters) or not isinstance(parameters, agent.CILAgentParameters):
+    """Respell Coach's towns and the suite's camera in a CIL preset. Values of a wrong type are left to validation."""
+    environment = graph.env_params
+    cil_agent = graph.agent_params
+    if not isinstance(environment, CarlaEnvironmentParameters) or not isinstance(cil_agent, agent.CILAgentParameters):
         return
     if isinstance(environment.level, str) and environment.level.lower() in _LEVELS:
         environment.level = town_name(environment.level)
     if isinstance(environment.cameras, list | tuple) and _SUITE_CAMERA in environment.cameras:
         environment.cameras = [CAMERA if camera == _SUITE_CAMERA else camera for camera in environment.cameras]
-        parameters.validate()
-        embedders = [wrapper.input_embedders_parameters for wrapper in parameters.network_wrappers.values()]
-        tables: list[dict[str, Any]] = [parameters.input_filter.observation_filters, *embedders]
-        for table in tables:
-            if _SUITE_CAMERA in table:
-                table[CAMERA] = table.pop(_SUITE_CAMERA)
+        cil_agent.validate()  # The lines below rely on the types of its fields.
+        _rename_camera_key(cil_agent.input_filter.observation_filters)
+        for wrapper in cil_agent.network_wrappers.values():
+            _rename_camera_key(wrapper.input_embedders_parameters)
+
+
+def _rename_camera_key(by_observation: dict[str, Value]) -> None:
+    if _SUITE_CAMERA in by_observation:
+        by_observation[CAMERA] = by_observation.pop(_SUITE_CAMERA)

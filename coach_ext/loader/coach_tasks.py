@@ -12,7 +12,7 @@ from coach_ext.networks.heads.policy import QHeadParameters
 from coach_ext.networks.layers import Layer
 from coach_ext.parameters import agent, schedule, tasks, teachers
 
-#: Coach's table of ids. A game's own name is enough here.
+#: Coach's table of Atari ids. It is empty, since a game's own name is enough here.
 atari_deterministic_v4: dict[str, str] = {}
 
 
@@ -22,31 +22,34 @@ class MemoryGranularity(enum.Enum):
 
 
 class MiddlewareScheme:
+    """Coach's named schemes, as values of `scheme`: no layers, and the default layers."""
+
     Empty: tuple[Layer, ...] = ()
     Medium = None
 
 
 @dataclasses.dataclass(frozen=True)
 class SingleLevelSelection:
+    """The levels among which -lvl chooses."""
+
     levels: Mapping[str, str] | Sequence[str]
 
-
-def _levelled(level: str | SingleLevelSelection | None) -> dict[str, Any]:
-    if not isinstance(level, SingleLevelSelection):
-        return {"level": level}
-    return {
-        "levels": dict(level.levels)
-        if isinstance(level.levels, Mapping)
-        else {name.lower(): name for name in level.levels}
-    }
+    def by_short_name(self) -> dict[str, str]:
+        if isinstance(self.levels, Mapping):
+            return dict(self.levels)
+        return {name.lower(): name for name in self.levels}
 
 
 def GymVectorEnvironment(level: str | SingleLevelSelection | None = None) -> tasks.GymEnvironmentParameters:
-    return tasks.GymEnvironmentParameters(**_levelled(level))
+    if isinstance(level, SingleLevelSelection):
+        return tasks.GymEnvironmentParameters(levels=level.by_short_name())
+    return tasks.GymEnvironmentParameters(level=level)
 
 
 def Atari(level: str | SingleLevelSelection | None = None) -> tasks.AtariEnvironmentParameters:
-    return tasks.AtariEnvironmentParameters(**_levelled(level))
+    if isinstance(level, SingleLevelSelection):
+        return tasks.AtariEnvironmentParameters(levels=level.by_short_name())
+    return tasks.AtariEnvironmentParameters(level=level)
 
 
 def atari_schedule() -> schedule.ScheduleParameters:
@@ -59,7 +62,7 @@ def atari_schedule() -> schedule.ScheduleParameters:
 
 
 class PresetValidationParameters(schedule.PresetValidationParameters):
-    """The further fields chose which of Coach's own tests ran the preset."""
+    """A target with the fields that chose which of Coach's own tests ran the preset. They have no effect here."""
 
     test: bool = False
     test_using_a_trace_test: bool = True
@@ -68,21 +71,23 @@ class PresetValidationParameters(schedule.PresetValidationParameters):
 
 
 class NetworkParameters(network.NetworkParameters):
+    """A network of Coach's DQN, which chooses the loss for its heads."""
+
     replace_mse_with_huber_loss: bool = True
 
     def built_heads(self) -> list[Head]:
         heads = super().built_heads()
-        return heads if self.replace_mse_with_huber_loss else [dataclasses.replace(head, loss="l2") for head in heads]
-
-
-def _wrappers(head: Head) -> dict[str, network.NetworkParameters]:
-    embedders = network.task_network(head)["main"].input_embedders_parameters
-    return {"main": NetworkParameters(input_embedders_parameters=embedders, heads_parameters=[head])}
+        if self.replace_mse_with_huber_loss:
+            return heads
+        return [dataclasses.replace(head, loss="l2") for head in heads]
 
 
 def DQNAgentParameters() -> teachers.DQNAgentParameters:
+    head = QHeadParameters()
+    embedders = network.task_network(head)["main"].input_embedders_parameters
+    main_network = NetworkParameters(input_embedders_parameters=embedders, heads_parameters=[head])
     exploration = teachers.EGreedyParameters(evaluation_epsilon=0.05)
-    return teachers.DQNAgentParameters(network_wrappers=_wrappers(QHeadParameters()), exploration=exploration)
+    return teachers.DQNAgentParameters(network_wrappers={"main": main_network}, exploration=exploration)
 
 
 def DDQNAgentParameters() -> teachers.DQNAgentParameters:
@@ -96,13 +101,13 @@ def DDQNAgentParameters() -> teachers.DQNAgentParameters:
 
 
 class _CloningMemory(agent.DatasetParameters):
-    """Cloning had a replay, whose size did nothing."""
+    """Accepts the size of a replay buffer, which Coach's cloning had, and which did nothing there."""
 
     max_size: Any = None
 
 
 class _CloningAlgorithm(agent.AlgorithmParameters):
-    """Nor did its discount."""
+    """Accepts a discount, which Coach's cloning had, and which did nothing there."""
 
     discount: float | None = None
 
@@ -112,9 +117,12 @@ def BCAgentParameters() -> agent.BCAgentParameters:
 
 
 def plain_replay_size(parameters: agent.AgentParameters) -> None:
-    """Coach's size is a pair of a unit and a number."""
-    memory: Any = getattr(parameters, "memory", None)
-    match memory.max_size if isinstance(memory, teachers.ExperienceReplayParameters) else None:
+    """Turn Coach's size of a replay buffer, which is a pair of a unit and a number, into the number."""
+    memory = getattr(parameters, "memory", None)
+    if not isinstance(memory, teachers.ExperienceReplayParameters):
+        return
+    declared_size: Any = memory.max_size  # It has not been validated yet.
+    match declared_size:
         case (MemoryGranularity.Transitions, size):
             memory.max_size = size
         case (MemoryGranularity.Episodes, _):

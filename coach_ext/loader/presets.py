@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError, unknown_name
@@ -27,19 +27,33 @@ from coach_ext.parameters.driving import (
     Suite,
 )
 
+_Wanted = TypeVar("_Wanted")
+
 _PACKAGE = Path(__file__).parents[1]
-_OTHER_WORLDS = {"doom": "Doom", "starcraft": "StarCraft", "control_suite": "Control Suite", "robosuite": "robosuite"}
+#: The titles of those of Coach's environments that we lack, by the word with which their modules' names begin.
+_UNSUPPORTED_ENVIRONMENTS = {
+    "doom": "Doom",
+    "starcraft": "StarCraft",
+    "control_suite": "Control Suite",
+    "robosuite": "robosuite",
+}
 _AGENTS = "CIL, cloning, DAgger, GAIL, DQN (double, dueling), actor-critic, SAC, MBPO, NES, tabular Q and random"
+#: A slip of the keys adds or drops at most so many letters. Another of Coach's modules differs by a whole word.
+_MOST_SLIPPED_LETTERS = 2
 
 
 def shipped_presets() -> dict[str, Path]:
-    # A wheel has them inside the package, and a checkout beside it.
-    folder = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.with_name("presets")
+    """Return the file of each preset that comes with the package, by its name."""
+    folder = _PACKAGE / "presets"
+    if not folder.is_dir():  # A wheel has them inside the package, and a checkout beside it.
+        folder = _PACKAGE.with_name("presets")
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
 def summary_line(path: Path) -> str:
-    return (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[0]
+    """Return the first line of a preset's docstring, without running the file."""
+    docstring = ast.get_docstring(ast.parse(path.read_bytes())) or ""
+    return docstring.partition("\n")[0]
 
 
 def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = ()) -> BasicRLGraphManager:
@@ -57,7 +71,7 @@ def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = (
     plain_replay_size(graph.agent_params)
     graph.follow_level()
     apply_overrides(graph, *texts)
-    if graph.follow_level():  # They have chosen another level, and hold for it too.
+    if graph.follow_level():  # The overrides have chosen a level with settings of its own, and hold for those too.
         apply_overrides(graph, *texts)
     coach_spellings.rename(graph)
     graph.name = graph.name or path.stem
@@ -65,32 +79,46 @@ def load_preset(name: str | os.PathLike[str], overrides: str | Sequence[str] = (
 
 
 def load_suite(name: str) -> Suite:
-    """The variable `suite` of a preset, or the named one, or else its test suite or its experiment suite."""
+    """Run a preset's file, and return its suite. `name` is as for `load_preset`.
+
+    The suite is the named variable, or else the variable `suite`, or else `graph_manager`. A graph manager stands for
+    its test suite, or else for its experiment suite.
+    """
     if name.isidentifier() and name not in shipped_presets():
-        raise InputError(
-            f"{unknown_name('suite', name, [*OFFICIAL_SUITES, *LEADERBOARD_SUITES, *shipped_presets()])} "
-            "A preset file or a route file also serves."
-        )
+        known = [*OFFICIAL_SUITES, *LEADERBOARD_SUITES, *shipped_presets()]
+        raise InputError(f"{unknown_name('suite', name, known)} A preset file or a route file also serves.")
     path, variable = _find(name)
     namespace = _run(path)
-    graph = namespace.get(variable or "graph_manager")
-    if isinstance(graph, BasicRLGraphManager) and (variable or "suite" not in namespace):
-        graph.validate()
-        town = graph.env_params if isinstance(graph.env_params, CarlaEnvironmentParameters) else None
-        if suite := town and (town.test_suite or town.experiment_suite):
+    if variable or "suite" not in namespace:
+        suite = _suite_of_graph(namespace.get(variable or "graph_manager"))
+        if suite:
             return suite
-    if isinstance(routes := namespace.get(variable or "suite"), LeaderboardSuite):
-        return routes
-    return _pick(namespace, path, variable or "suite", DrivingSuite)
+    variable = variable or "suite"
+    value = namespace.get(variable)
+    if isinstance(value, LeaderboardSuite):
+        return value
+    return _pick(namespace, path, variable, DrivingSuite)
+
+
+def _suite_of_graph(graph: object) -> Suite | None:
+    """Return a graph manager's test suite or experiment suite. Returns None without one, and for any other object."""
+    if not isinstance(graph, BasicRLGraphManager):
+        return None
+    graph.validate()
+    if not isinstance(graph.env_params, CarlaEnvironmentParameters):
+        return None
+    return graph.env_params.test_suite or graph.env_params.experiment_suite
 
 
 def _find(name: str) -> tuple[Path, str]:
+    """Return the file that a preset's name stands for, and the variable after its colon, which may be empty."""
     presets = shipped_presets()
     if name in presets:
         return presets[name], ""
     file, _, variable = name.rpartition(":")
-    if not (file and variable.isidentifier()):
-        file, variable = name, ""
+    if not file or not variable.isidentifier():  # Any colon is part of the path.
+        file = name
+        variable = ""
     path = Path(file).expanduser()
     if path.is_file():
         return path, variable
@@ -99,16 +127,19 @@ def _find(name: str) -> tuple[Path, str]:
     raise InputError(unknown_name("preset", name, presets))
 
 
-def _pick(namespace: dict[str, Any], path: Path, variable: str, kind: type) -> Any:
-    if not isinstance(namespace.get(variable), kind):
-        others = [name for name, value in namespace.items() if isinstance(value, kind)]
-        remedy = f"Did you mean {path}:{others[0]}?" if others else f"Add `{variable} = {kind.__name__}(...)`."
-        raise InputError(f"{path} has no {kind.__name__} named {variable!r}. {remedy}")
-    return namespace[variable]
+def _pick(namespace: dict[str, object], path: Path, variable: str, kind: type[_Wanted]) -> _Wanted:
+    """Return a variable of the preset file at `path`. Raises InputError if it is absent, or of another kind."""
+    value = namespace.get(variable)
+    if isinstance(value, kind):
+        return value
+    others = [name for name, other in namespace.items() if isinstance(other, kind)]
+    remedy = f"Did you mean {path}:{others[0]}?" if others else f"Add `{variable} = {kind.__name__}(...)`."
+    raise InputError(f"{path} has no {kind.__name__} named {variable!r}. {remedy}")
 
 
-def _run(path: Path) -> dict[str, Any]:
-    namespace: dict[str, Any] = {"__name__": "__preset__", "__file__": str(path)}
+def _run(path: Path) -> dict[str, object]:
+    """Execute a preset file, and return its variables. Whatever it raises becomes an InputError with the line."""
+    namespace: dict[str, object] = {"__name__": "__preset__", "__file__": str(path)}
     folder = str(path.resolve().parent)
     sys.path.append(folder)  # So that a preset can import a file beside it.
     try:
@@ -119,50 +150,74 @@ def _run(path: Path) -> dict[str, Any]:
             f"{error.filename or path}, line {error.lineno or 1}: {error.msg}. A preset is Python, saved as UTF-8."
         ) from None
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        origin = Origin(str(path), lines[-1] if lines else 1).of_keyword(getattr(error, "name", ""))
-        raise InputError(f"{origin}: {_explain(error, namespace)}") from error
+        raise InputError(f"{_origin_of(error, path)}: {_explain(error, namespace)}") from error
     finally:
         sys.path.remove(folder)
     return namespace
 
 
-def _missing_module(name: str) -> str:
-    """Another of Coach's modules differs from one of ours by a word, and a slip of the keys only by a letter or two."""
-    if world := next((title for word, title in _OTHER_WORLDS.items() if f"environments.{word}" in name), None):
-        return (
-            f"Coach's {world} environment is not supported. `coach -p Dataset_BC --dataset RECORDING` clones a "
-            "recording of it without the environment, and GymEnvironmentParameters takes any Gymnasium id."
-        )
+def _origin_of(error: Exception, path: Path) -> Origin:
+    """Return the innermost line of a preset file that an error passed, or the line of the keyword that it names."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    origin = Origin(str(path), lines[-1] if lines else 1)
+    return origin.of_keyword(getattr(error, "name", ""))
+
+
+def _explain(error: Exception, namespace: dict[str, object]) -> str:
+    """Word an error that a preset raised, with the name that was probably meant. `namespace` is what it had defined."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name and error.name.startswith("rl_coach"):
+        return _explain_missing_module(error.name)
+    if isinstance(error, ImportError) and error.name == "coach_ext":
+        imported = str(error).split("'")[1]  # The message is "cannot import name 'X' from ...".
+        return unknown_name("name", imported, _public_names())
+    if isinstance(error, NameError):
+        if error.name in _public_names():
+            return f"{error}. Import it from coach_ext."
+        known = [name for name in (*namespace, *_public_names()) if not name.startswith("_")]
+        return unknown_name("name", error.name, known)
+    if isinstance(error, KeyError) and error.args:
+        declared = [value for value in namespace.values() if isinstance(value, Declared)]
+        return unknown_name("key", error.args[0], _dict_keys(to_json(declared)))
+    return f"{type(error).__name__}: {error}"
+
+
+def _public_names() -> list[str]:
+    return sys.modules["coach_ext"].__all__  # The package imports this module, so this one cannot import it.
+
+
+def _explain_missing_module(name: str) -> str:
+    """Say why a module under `rl_coach` is not there, and what to use in its place."""
+    for word, title in _UNSUPPORTED_ENVIRONMENTS.items():
+        if f"environments.{word}" in name:
+            return (
+                f"Coach's {title} environment is not supported. `coach -p Dataset_BC --dataset RECORDING` clones a "
+                "recording of it without the environment, and GymEnvironmentParameters takes any Gymnasium id."
+            )
     if name.startswith("rl_coach.agents."):
         return f"coach-ext does not have Coach's {name}. Its agents are {_AGENTS}; see `coach -l`."
-    known = {".".join(own.split(".")[: name.count(".") + 1]) for own in MODULE_NAMES}
-    if near := [own for own in sorted(known) if sum(line[0] != " " for line in difflib.ndiff(name, own)) <= 2]:
+    depth = len(name.split("."))
+    supplied_at_depth = {".".join(module.split(".")[:depth]) for module in MODULE_NAMES}
+    near = [module for module in sorted(supplied_at_depth) if _is_slip_for(name, module)]
+    if near:
         return unknown_name("module", name, near)
     return f"coach-ext does not have Coach's {name}. docs/guides/moving-from-coach.md says what it has."
 
 
-def _explain(error: Exception, namespace: dict[str, Any]) -> str:
-    if isinstance(error, InputError):
-        return str(error)
-    if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("rl_coach"):
-        return _missing_module(str(error.name))
-    if isinstance(error, ImportError) and error.name == "coach_ext":
-        return unknown_name("name", str(error).split("'")[1], sys.modules["coach_ext"].__all__)
-    if isinstance(error, NameError):
-        public = sys.modules["coach_ext"].__all__
-        if error.name in public:
-            return f"{error}. Import it from coach_ext."
-        return unknown_name("name", error.name, [name for name in (*namespace, *public) if not name.startswith("_")])
-    if isinstance(error, KeyError) and error.args:
-        declared = [value for value in namespace.values() if isinstance(value, Declared)]
-        return unknown_name("key", error.args[0], _keys(to_json(declared)))
-    return f"{type(error).__name__}: {error}"
+def _is_slip_for(typed: str, meant: str) -> bool:
+    differing_letters = [line for line in difflib.ndiff(typed, meant) if not line.startswith(" ")]
+    return len(differing_letters) <= _MOST_SLIPPED_LETTERS
 
 
-def _keys(value: Any) -> Iterator[str]:
-    """The keys of every dict that is held by a parameter object, as opposed to being one."""
-    if isinstance(value, dict) and "class" not in value:
-        yield from value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _keys(item)
+def _dict_keys(value: object) -> Iterator[str]:
+    """Yield the keys of every dict that parameters hold, from their plain data. Field names are not among them."""
+    if isinstance(value, dict):
+        is_parameter_object = "class" in value
+        if not is_parameter_object:
+            yield from value
+        for child in value.values():
+            yield from _dict_keys(child)
+    elif isinstance(value, list):
+        for child in value:
+            yield from _dict_keys(child)
