@@ -8,7 +8,8 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 from unittest import mock
 
 from coach_ext.agents.registry import agent_class
@@ -26,9 +27,17 @@ from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME, find_checkpoint
 from coach_ext.sweep.folder import Sweep, Trial, set_aside
 from coach_ext.workers.pool import Cluster, Parcel, connected
 
+if TYPE_CHECKING:
+    from ray.tune import Callback
+    from ray.tune.experiment import Trial as TuneTrial
+    from ray.tune.schedulers import ASHAScheduler
+
+#: Tune keeps its own state in this folder of the sweep, until it has finished.
 _STORAGE_FOLDER = ".tune"
 #: ASHA lets one trial in this many pass each rung.
 _REDUCTION_FACTOR = 3
+#: ASHA needs a limit on a trial's evaluations. None reaches this one, so the preset's schedule ends it.
+_MOST_EVALUATIONS = 2**31
 _QUIET_TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -42,17 +51,50 @@ class Keeping:
     """What trials keep. The frequencies count evaluations, and 0 is never."""
 
     checkpoint_frequency: int = 0
+    #: Whether the last checkpoint stays beside the best one.
     checkpoint_at_end: bool = True
+    #: Whether the replay buffer is saved with the checkpoints.
     replay: bool = True
     video_frequency: int = 0
 
 
+@dataclass(frozen=True)
+class Scheduling:
+    """What each trial gets of the cluster, and when it is stopped or given up."""
+
+    #: The resources of one trial's own process, by Ray's names.
+    resources: dict[str, float] = field(default_factory=lambda: {"CPU": 1})
+    #: What is reserved for each trial beside those, for the workers that it starts.
+    extra_cpus: int = 0
+    extra_gpus: float = 0
+    #: The evaluations before a trial may be stopped. None lets all run to their end.
+    grace_period: int | None = None
+    #: How often a trial that dies is restarted.
+    max_failures: int = 3
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        """The bundles of one trial's placement group. The first is for its own process."""
+        bundles = [{name: amount for name, amount in self.resources.items() if amount}]
+        bundles += [{"CPU": 1.0} for _ in range(self.extra_cpus)]
+        if self.extra_gpus:
+            bundles.append({"GPU": self.extra_gpus})
+        return bundles
+
+
 def _scores(curve: list[Row], ranking: str) -> list[float]:
+    """Return the score of each evaluation in a curve, by the signal that `ranking` names."""
     return [score_of(row, ranking) for row in curve if EVALUATION_REWARD in row or VALIDATION_ERROR in row]
+
+
+def _is_due(evaluation_number: int, frequency: int) -> bool:
+    return frequency != 0 and evaluation_number % frequency == 0
 
 
 @dataclass(frozen=True)
 class TrialRun:
+    """All that a worker needs to carry out one trial."""
+
     graph: BasicRLGraphManager
     preset: str
     folder: Path
@@ -64,86 +106,79 @@ class TrialRun:
     has_ended: bool
 
     def run(self, report: Callable[[int, float], None]) -> None:
-        """`report` takes an evaluation's number and score, and does not return if the trial is to stop."""
-        ended = self.has_ended or result_in(self.folder).get("status") == "finished"
-        earlier, reported = None if ended else set_aside(self.folder), 0
+        """Train the trial, from its last checkpoint if it has one, and report every evaluation from the first.
 
-        def catch_up(scores: list[float]) -> None:
-            nonlocal reported
-            for score in scores[reported:]:
-                report(reported := reported + 1, score)
-
-        def watch(run: Run) -> None:
-            scores = _scores(run.curve.rows, run.ranking)
-            self._keep(run, len(scores))
-            catch_up(scores)
-
-        if ended:
+        `report` takes an evaluation's number, from 1, and its score. It does not return if the trial is to stop.
+        """
+        if self.has_ended or result_in(self.folder).get("status") == "finished":
             checkpoint = read_checkpoint(find_checkpoint(self.folder, LAST_NAME))
-            catch_up(_scores(checkpoint.curve, checkpoint.ranking))
+            for number, score in enumerate(_scores(checkpoint.curve, checkpoint.ranking), 1):
+                report(number, score)
             return
-        helped = self.extra_cpus and agent_class(self.graph.agent_params).plays_itself
+
+        earlier_attempt = set_aside(self.folder)
+        reported = 0
+
+        def after_evaluation(run: Run) -> None:
+            nonlocal reported
+            scores = _scores(run.curve.rows, run.ranking)
+            self._keep(run, evaluation_number=len(scores))
+            for score in scores[reported:]:  # At first these include the earlier attempt's.
+                reported += 1
+                report(reported, score)
+
+        uses_workers = self.extra_cpus and agent_class(self.graph.agent_params).plays_itself
         options = RunOptions(
-            self.folder.parent, self.folder.name, self.seed, earlier,
-            cluster=Cluster("auto", self.extra_cpus) if helped else None,
-            folder=self.folder, saves_replay=self.keeping.replay, watcher=watch, scores_afresh=True,
-        )  # fmt: skip
+            experiment_path=self.folder.parent,
+            experiment_name=self.folder.name,
+            seed=self.seed,
+            restore=earlier_attempt,
+            cluster=Cluster(address="auto", cpus=self.extra_cpus) if uses_workers else None,
+            folder=self.folder,
+            saves_replay=self.keeping.replay,
+            watcher=after_evaluation,
+            scores_afresh=True,
+        )
         train(plan_of(self.graph, self.preset), options)
 
-    def _keep(self, run: Run, number: int) -> None:
-        keeping, last = self.keeping, run.folder / CHECKPOINT_FOLDER / LAST_NAME
-        if keeping.checkpoint_frequency and not number % keeping.checkpoint_frequency:
+    def _keep(self, run: Run, evaluation_number: int) -> None:
+        """Keep this evaluation's checkpoint, and a video of its best episode, where they are due."""
+        step = run.progress.training_steps
+        if _is_due(evaluation_number, self.keeping.checkpoint_frequency):
+            last = run.folder / CHECKPOINT_FOLDER / LAST_NAME
             with contextlib.suppress(shutil.SameFileError):
-                link_or_copy(last, last.with_name(f"step_{run.progress.training_steps:07}.ckpt"))
-        if keeping.video_frequency and not number % keeping.video_frequency and run.evaluation:
+                link_or_copy(last, last.with_name(f"step_{step:07}.ckpt"))
+        if _is_due(evaluation_number, self.keeping.video_frequency) and run.evaluation:
             best = max(run.evaluation.results, key=lambda result: result.reward)
-            run.videos.write(RunPhase.TEST, best, run.progress.training_steps)
+            run.videos.write(RunPhase.TEST, best, step)
 
 
 def drop_last_checkpoint(run: Path) -> None:
-    """The best one stays."""
+    """Delete a run's last checkpoint and its replay buffer. The best checkpoint stays."""
     (run / CHECKPOINT_FOLDER / LAST_NAME).unlink(missing_ok=True)
     shutil.rmtree(run / CHECKPOINT_FOLDER / REPLAY_FOLDER, ignore_errors=True)
 
 
-@dataclass(frozen=True)
-class Scheduling:
-    #: Of one trial, by Ray's names.
-    resources: dict[str, float] = field(default_factory=lambda: {"CPU": 1})
-    extra_cpus: int = 0
-    extra_gpus: float = 0
-    #: The evaluations before a trial may be stopped. None lets all run to their end.
-    grace_period: int | None = None
-    max_failures: int = 3
-
-    @property
-    def bundles(self) -> list[dict[str, float]]:
-        own = {name: amount for name, amount in self.resources.items() if amount}
-        bundles = [own, *[{"CPU": 1.0}] * self.extra_cpus]
-        if self.extra_gpus:
-            bundles.append({"GPU": self.extra_gpus})
-        return bundles
-
-
-def _trainable(config: dict[str, int], parcels: list[Parcel], cores: int) -> None:
+def _trainable(config: dict[str, int], parcels: list[Parcel[TrialRun]], cores: int) -> None:
+    """Carry out, in a worker of Tune's, the trial whose index is `config["trial"]`."""
     from ray import tune
 
     def report(number: int, score: float) -> None:
         tune.report({"evaluations": number, "score": score})
 
     try:
-        parcels[config["trial"]].open(cores).run(report)
-    except (InputError, RunError, OSError) as error:  # Another attempt would end the same.
+        trial_run = parcels[config["trial"]].open(cores)
+        trial_run.run(report)
+    except (InputError, RunError, OSError) as error:  # If it were raised, Tune would try again, to the same end.
         tune.report({"failure": str(error)})
 
 
-def _check_room(ray: Any, scheduling: Scheduling) -> None:
-    """Tune would wait for ever."""
-    for name in {name for bundle in scheduling.bundles for name in bundle}:
-        needed, present = (
-            sum(bundle.get(name, 0) for bundle in scheduling.bundles),
-            ray.cluster_resources().get(name, 0),
-        )
+def _check_room(ray: ModuleType, scheduling: Scheduling) -> None:
+    """Raise InputError if the cluster is too small for one trial. Tune would wait for ever."""
+    names = {name for bundle in scheduling.bundles for name in bundle}
+    for name in names:
+        needed = sum(bundle.get(name, 0) for bundle in scheduling.bundles)
+        present = ray.cluster_resources().get(name, 0)
         if needed > present:
             raise InputError(
                 f"A trial needs {needed:g} {name}, and Ray has {present:g}. "
@@ -151,51 +186,82 @@ def _check_room(ray: Any, scheduling: Scheduling) -> None:
             )
 
 
-def _follower(tune: Any, sweep: Sweep, on_end: Callable[[Trial], None], max_failures: int) -> Any:
-    def end(theirs: Any, error: str | None) -> None:
-        if (trial := sweep.trials[theirs.config["trial"]]).status == "waiting":
-            finished = sweep.result(trial).get("status") == "finished"
-            trial.status, trial.error = "failed" if error else "finished" if finished else "stopped", error
-            on_end(trial)
+def _follower(sweep: Sweep, on_end: Callable[[Trial], None], max_failures: int) -> "Callback":
+    """Return the callback through which Tune tells the sweep what becomes of its trials."""
+    from ray import tune
+
+    def trial_of(tune_trial: "TuneTrial") -> Trial:
+        return sweep.trials[tune_trial.config["trial"]]
+
+    def end(trial: Trial, error: str | None) -> None:
+        if trial.status != "waiting":  # It had ended before, and has only repeated its scores.
+            return
+        has_finished = sweep.result(trial).get("status") == "finished"
+        if error:
+            trial.status = "failed"
+        elif has_finished:
+            trial.status = "finished"
+        else:
+            trial.status = "stopped"
+        trial.error = error
+        on_end(trial)
 
     class Follower(tune.Callback):
-        def on_trial_complete(self, trial: Any, **_: Any) -> None:
-            end(trial, trial.last_result.get("failure"))
+        def on_trial_complete(self, trial: "TuneTrial", **_: object) -> None:
+            end(trial_of(trial), trial.last_result.get("failure"))
 
-        def on_trial_error(self, trial: Any, **_: Any) -> None:
-            last_line = str(trial.get_error() or "").strip().rpartition("\n")[2]
-            end(trial, f"It died in each of {max_failures + 1} attempts. {last_line}".strip())
+        def on_trial_error(self, trial: "TuneTrial", **_: object) -> None:
+            traceback = str(trial.get_error() or "").strip()
+            last_line = traceback.rpartition("\n")[2]
+            end(trial_of(trial), f"It died in each of {max_failures + 1} attempts. {last_line}".strip())
 
-        def on_trial_recover(self, trial: Any, **_: Any) -> None:
-            console.warn(f"{sweep.trials[trial.config['trial']].name} died, and goes on from its last checkpoint.")
+        def on_trial_recover(self, trial: "TuneTrial", **_: object) -> None:
+            console.warn(f"{trial_of(trial).name} died, and goes on from its last checkpoint.")
 
-        def __reduce__(self) -> Any:  # Tune pickles its callbacks, for a kind of resuming that is not used.
+        def __reduce__(self) -> tuple[type, tuple[()]]:
+            # Tune pickles its callbacks, for a kind of resuming that is not used. It gets an empty one.
             return tune.Callback, ()
 
     return Follower()
 
 
+def _early_stopping(grace_period: int) -> "ASHAScheduler":
+    from ray import tune
+
+    return tune.schedulers.ASHAScheduler(
+        time_attr="evaluations",
+        metric="score",
+        mode="max",
+        max_t=_MOST_EVALUATIONS,
+        grace_period=grace_period,
+        reduction_factor=_REDUCTION_FACTOR,
+        stop_last_trials=False,
+    )
+
+
 def tune_trials(
     sweep: Sweep, runs: Sequence[TrialRun], cluster: Cluster, scheduling: Scheduling, on_end: Callable[[Trial], None]
 ) -> None:
-    """`runs` has one item per trial. Each trial's status is set, and `on_end` called, as it ends."""
-    storage, grace_period = sweep.folder.resolve() / _STORAGE_FOLDER, scheduling.grace_period
-    order = [index for index, run in enumerate(runs) if run.has_ended and grace_period]
-    order += [index for index, run in enumerate(runs) if not run.has_ended]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, _QUIET_TUNE))
-        stack.callback(shutil.rmtree, storage, ignore_errors=True)
-        ray = stack.enter_context(connected(cluster))
+    """Run the sweep's trials, for each of which `runs` has an item. As one ends, set its status and call `on_end`."""
+    storage = sweep.folder.resolve() / _STORAGE_FOLDER
+    ended = [index for index, run in enumerate(runs) if run.has_ended]
+    waiting = [index for index, run in enumerate(runs) if not run.has_ended]
+    # Early stopping must hear the scores of the ended trials before it judges the others.
+    order = ended + waiting if scheduling.grace_period else waiting
+
+    with contextlib.ExitStack() as held:
+        held.enter_context(mock.patch.dict(os.environ, _QUIET_TUNE))
+        held.callback(shutil.rmtree, storage, ignore_errors=True)
+        ray = held.enter_context(connected(cluster))
         _check_room(ray, scheduling)
         from ray import tune
 
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         cores = max(math.floor(scheduling.resources.get("CPU", 1)), 1)
-        trainable = tune.with_parameters(_trainable, parcels=list(map(Parcel.of, runs)), cores=cores)
-        scheduler = grace_period and tune.schedulers.ASHAScheduler(
-            "evaluations", "score", "max", 2**31, grace_period, _REDUCTION_FACTOR, stop_last_trials=False
-        )
-        tune.Tuner(
+        parcels = [Parcel.of(run) for run in runs]
+        trainable = tune.with_parameters(_trainable, parcels=parcels, cores=cores)
+        scheduler = _early_stopping(scheduling.grace_period) if scheduling.grace_period else None
+        tuner = tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory(scheduling.bundles)),
             param_space={"trial": tune.grid_search(order)},
             tune_config=tune.TuneConfig(scheduler=scheduler),
@@ -203,6 +269,7 @@ def tune_trials(
                 storage_path=str(storage),
                 verbose=0,
                 failure_config=tune.FailureConfig(scheduling.max_failures),
-                callbacks=[_follower(tune, sweep, on_end, scheduling.max_failures)],
+                callbacks=[_follower(sweep, on_end, scheduling.max_failures)],
             ),
-        ).fit()
+        )
+        tuner.fit()
