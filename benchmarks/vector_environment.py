@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from coach_ext.core.driving_spaces import CAMERA, corl2017_image_space
+from coach_ext.filters.pipeline import Pipeline
 from coach_ext.simulator.backend import Simulator
 
 _CARS, _STEPS_PER_ROUND, _ROUNDS = 32, 40, 15
@@ -19,21 +20,26 @@ _CARS, _STEPS_PER_ROUND, _ROUNDS = 32, 40, 15
 def rates(town: str) -> list[tuple[float, float]]:
     """For each round, the environment's frames per second and the simulator's."""
     cars = gymnasium.make_vec("coach_ext/Town-v0", _CARS, town=town, weather=[1, 3, 6, 8], cars=15, walkers=50)
-    (_, infos), (inner,) = cars.reset(seed=0), cars.unwrapped._fleet._towns  # type: ignore[attr-defined]
-    simulator, slots = Simulator(inner.town, {CAMERA: corl2017_image_space()}, _CARS), np.arange(_CARS)
-    found, scenes = [], dict[int, object]()
+    _, infos = cars.reset(seed=0)
+    inner = cars.unwrapped._fleet._sites[0].environment  # type: ignore[attr-defined]
+    simulator = Simulator(inner.town, {CAMERA: Pipeline(corl2017_image_space(), {})}, _CARS)
+    slots = np.arange(_CARS)
+    found = []
+    scenes: dict[int, object] = {}
     for _ in range(_ROUNDS + 1):
         seconds = np.zeros(2)
         for _ in range(_STEPS_PER_ROUND):
             for slot in range(_CARS):
-                if scenes.get(slot) is not (scene := inner.episode(slot).scene):
+                scene = inner.episode(slot).scene
+                if scenes.get(slot) is not scene:
                     simulator.reset(slot, scene)
                     scenes[slot] = scene
-            actions, started = infos["expert_action"], time.perf_counter()
+            actions = infos["expert_action"]
+            started = time.perf_counter()
             *_, infos = cars.step(actions)
             between = time.perf_counter()
             simulator.step(slots, actions)
-            simulator.images(slots)
+            simulator.readings(slots)
             seconds += between - started, time.perf_counter() - between
         found.append(tuple(_CARS * _STEPS_PER_ROUND / seconds))
     return found[1:]  # The first round compiles and paints.

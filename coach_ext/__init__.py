@@ -25,6 +25,9 @@ from coach_ext.core.version import VERSION as __version__
 from coach_ext.data.dataset import open_dataset
 from coach_ext.data.sampling import Target
 from coach_ext.data.user_writer import write_dataset
+from coach_ext.driving.sensors.gnss import GNSS
+from coach_ext.driving.sensors.imu import IMU
+from coach_ext.driving.sensors.speedometer import Speedometer
 from coach_ext.filters.action import ActionFilter, AntiStall
 from coach_ext.filters.augmentation import ImageAugmentation
 from coach_ext.filters.observation import (
@@ -122,13 +125,15 @@ if TYPE_CHECKING:
     from coach_ext.api.replaying import replay
     from coach_ext.api.watching import watch
     from coach_ext.data.conversion import convert
-    from coach_ext.driving.navigator import Planner
+    from coach_ext.driving.planner import Planner
     from coach_ext.graph.export import export
     from coach_ext.report.compare import compare
     from coach_ext.report.page import write_report
 
 __all__ = [
+    "GNSS",
     "GRU",
+    "IMU",
     "ActionFilter",
     "ActorCriticAgentParameters",
     "AdditiveNoiseParameters",
@@ -223,6 +228,7 @@ __all__ = [
     "ScheduleParameters",
     "SelectedPhaseOnlyDumpFilter",
     "SpeedHeadParameters",
+    "Speedometer",
     "TabularQAgentParameters",
     "Target",
     "Town05Long",
@@ -245,7 +251,7 @@ __all__ = [
     "watch",
     "write_dataset",
     "write_report",
-]  # fmt: skip
+]
 
 #: By the module of each. They load Numba, SciPy or Matplotlib, which declaring a preset should not wait for.
 _ON_DEMAND = {
@@ -254,7 +260,7 @@ _ON_DEMAND = {
     "replay": "api.replaying",
     "watch": "api.watching",
     "convert": "data.conversion",
-    "Planner": "driving.navigator",
+    "Planner": "driving.planner",
     "compare": "report.compare",
     "export": "graph.export",
     "write_report": "report.page",

@@ -62,6 +62,7 @@ env_params = coach.CarlaEnvironmentParameters(
     lane_change_commands=True,
     recording=coach.RecordingParameters(
         frames=220_000,
+        protocol="Leaderboard",
         towns=["Town01", "Town03", "Town04", "Town10HD", "Town06", "Town07", "Town01", "Town03", "Town10HD"],
         scenery_layouts=45,
         # Stronger noise carries the car into the next lane, where no picture tells which lane was its own.

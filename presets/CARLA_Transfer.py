@@ -1,4 +1,4 @@
-"""A driver for real CARLA pictures, learnt from the built-in simulator's wide variety. Shipped as `pretrained`."""
+"""A driver for real CARLA pictures, learnt in the built-in simulator with domain randomisation. It is `pretrained`."""
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense, LocalContrast, Residual
@@ -66,6 +66,7 @@ agent_params.input_filter.add_observation_filter(
 env_params = coach.CarlaEnvironmentParameters(
     recording=coach.RecordingParameters(
         frames=260_000,
+        protocol="Leaderboard",  # Its routes change lanes, and its commands suit junctions of any size.
         variety=0.8,
         # Stronger noise carries the car into the next lane, where no picture tells which lane was its own.
         steering_noise_peak=0.5,

@@ -10,9 +10,12 @@ import h5py
 import numpy as np
 import pytest
 
+from coach_ext.benchmarks.corl2017.protocols import CORL2017
 from coach_ext.benchmarks.environment import DrivingEnvironment
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.cli.main import main
-from coach_ext.driving.experts.pilots import Expert
+from coach_ext.driving.experts.drivers import Expert
 from coach_ext.environments.loop import play, results
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.simulator.backend import Simulator
@@ -95,7 +98,11 @@ def write_corl_file(path, frames=8, shade=0, codes=None, key="rgb"):
 def drive(town, episodes, driver=Expert, slots=64):
     """Results in the order of the episodes' numbers."""
     environment = DrivingEnvironment(town, Simulator(town, {}, slots))
-    return sorted(results(play(environment, driver(environment), episodes)), key=lambda result: result.episode.number)
+    return sorted(results(play(environment, driver(environment), episodes)), key=lambda record: record.number)
+
+
+def episode_of(scene, goal, time_limit_s, protocol=CORL2017, **more):
+    return Episode(protocol, scene, goal, time_limit_s, **more)
 
 
 class Constant:
@@ -104,3 +111,7 @@ class Constant:
 
     def act(self, observations, slots):
         return np.tile(self.controls, (len(slots), 1))
+
+
+def suite_episodes(suite, seed=0):
+    return suite_plan(suite).episodes(seed)

@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 import coach_ext
-from coach_ext.cli.arguments import COMMANDS, Parser
+from coach_ext.cli.commands import COMMANDS
+from coach_ext.cli.parser import Parser
 from coach_ext.core.declared import Declared
 from tests.data.recordings import long_tub
 from tests.support import ROOT, coach

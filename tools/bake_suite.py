@@ -9,13 +9,15 @@ import json
 from pathlib import Path
 
 from coach_ext.benchmarks.leaderboard.route_files import BAKED_FOLDER
-from coach_ext.benchmarks.suites import listed_routes
+from coach_ext.benchmarks.leaderboard.suites import listed_routes
 from coach_ext.parameters.driving import LeaderboardSuite
 
 
 def bake(suite: LeaderboardSuite) -> str:
     routes = sorted(listed_routes(suite), key=lambda route: int(route.id))
-    exact = json.dumps([{"id": route.id, "town": route.town, **vars(route.spec)} for route in routes])
+    exact = json.dumps(
+        [{"id": route.id, "town": route.town, **vars(route.spec), "rules": route.rules} for route in routes]
+    )
     return json.dumps(json.loads(exact, parse_float=lambda text: round(float(text), 2)), separators=(",", ":")) + "\n"
 
 

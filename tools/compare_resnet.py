@@ -11,6 +11,7 @@ from coach_ext import ResNet
 from coach_ext.core.driving_spaces import CAMERA, corl2017_image_space
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
+from coach_ext.filters.pipeline import Pipeline
 from coach_ext.networks.resnet import assign_resnet, build_resnet, read_pretrained
 from coach_ext.simulator.backend import Simulator
 
@@ -20,10 +21,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("depth", type=int, choices=(18, 34, 50))
     depth, town = parser.parse_args().depth, baked_town("Town01")
-    simulator = Simulator(town, {CAMERA: corl2017_image_space()}, _FRAMES)
+    simulator = Simulator(town, {CAMERA: Pipeline(corl2017_image_space(), {})}, _FRAMES)
     for slot in range(_FRAMES):
         simulator.reset(slot, Scene(town.spots[10 * slot], weather=slot, cars=60))
-    images = simulator.images(np.arange(_FRAMES))[CAMERA].astype(np.float32) / 255
+    images = simulator.readings(np.arange(_FRAMES))[CAMERA].astype(np.float32) / 255
 
     ours = build_resnet(depth, images.shape[1:])
     assign_resnet(ours, depth, read_pretrained(ResNet(depth, weights="imagenet")))

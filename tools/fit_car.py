@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from coach_ext.benchmarks.corl2017.logs import read_traces
-from coach_ext.benchmarks.episode import controls_of
+from coach_ext.benchmarks.record import controls_of
 from coach_ext.driving.car import CarModel, move
 from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS
 

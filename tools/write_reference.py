@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import coach_ext
-from coach_ext.cli.arguments import COMMANDS, Parser
+from coach_ext.cli.commands import COMMANDS
+from coach_ext.cli.parser import Parser
 from coach_ext.core.declared import Declared
 from coach_ext.core.internal import is_internal
 

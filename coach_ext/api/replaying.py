@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 import cv2
 import numpy as np
@@ -11,11 +11,13 @@ from coach_ext.benchmarks.drivers.finding import SCRIPTED, saved_or_outside
 from coach_ext.core import console, video
 from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMAND_NAMES, CAMERA, COMMAND
 from coach_ext.core.errors import InputError
+from coach_ext.core.options import Option, takes_options
 from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.spaces import Space
 from coach_ext.core.vehicle import Vehicle
-from coach_ext.data.cameras import CameraOption, declared_cameras, with_cameras
+from coach_ext.data.cameras import declared_cameras, with_cameras
 from coach_ext.data.dataset import Store
+from coach_ext.data.declarations import Declarations
 from coach_ext.data.opening import open_any
 from coach_ext.data.sampling import validation_mask
 from coach_ext.data.track import declared_vehicle
@@ -25,18 +27,28 @@ from coach_ext.policy.history import History
 from coach_ext.policy.saved import SavedPolicy
 
 _LIMITS = "This is replay of a recording, not a simulator: the ground is taken to be flat, and traffic does not react."
-_GAUGE_HEIGHT, _ALARM_FRAMES = 26, 5
+#: The bar across the top of a video's frame shows the car's offset. It turns red for some frames at an intervention.
+_GAUGE_HEIGHT = 26
+_GAUGE_HALF_WIDTH = 100
+_ALARM_FRAMES = 5
 
 
+class ReplayOptions(Declarations, total=False):
+    held_out: Annotated[
+        float | None,
+        Option(
+            "Drive only the frames that training with this `validation_share` holds out. The default is all that the "
+            "policy has not learnt from.",
+            metavar="SHARE",
+            parse=float,
+        ),
+    ]
+    all_frames: Annotated[bool, Option("Drive the frames that the policy has learnt from too.", False)]
+
+
+@takes_options(ReplayOptions)
 def replay(
-    driver: Any,
-    recording: PathArgument,
-    output: PathArgument | None = None,
-    *,
-    camera: CameraOption = None,
-    vehicle: str | None = None,
-    held_out: float | None = None,
-    all_frames: bool = False,
+    driver: object, recording: PathArgument, output: PathArgument | None = None, **options: Unpack[ReplayOptions]
 ) -> dict[str, Any]:
     """Let a driver steer through a recording's pictures, as `coach replay` does. For example::
 
@@ -46,11 +58,6 @@ def replay(
         driver: "pretrained", a run folder, a .ckpt or .onnx file, "file.py:Class", or a class or object with `act`.
         recording: A dataset, or a recording in any format of `convert`.
         output: An .mp4 or .gif file for a video of the drive. None writes none.
-        camera: The recording's cameras, as `convert` takes them, if it does not declare them.
-        vehicle: Its vehicle, as `convert` takes it. What is left out is as the recording declares it.
-        held_out: Drive only the frames that training with this `validation_share` holds out. None drives all that the
-            policy has not learnt from.
-        all_frames: Drive the frames that the policy has learnt from too.
 
     Returns:
         The "frames" and "distance_m" that were driven; the "interventions", "metres_between_interventions" and
@@ -58,23 +65,26 @@ def replay(
         and "trials"; the same figures for "steering_straight"; the "margin_m"; whether the "path" is "recorded" or
         "integrated"; and "notes" on what was assumed.
     """
-    path, given = video.new_video_path(output) if output else None, Vehicle.parse(vehicle)
-    if held_out is not None and not (isinstance(held_out, float) and 0 < held_out < 1):
+    path = video.new_video_path(output) if output else None
+    given_vehicle = Vehicle.parse(options["vehicle"])
+    held_out = options["held_out"]
+    if held_out is not None and not 0 < held_out < 1:
         raise InputError(f"--held-out is {held_out!r}. Give the preset's validation_share, such as 0.2.")
-    if held_out and all_frames:
+    if held_out and options["all_frames"]:
         raise InputError("--held-out and --all-frames choose different frames. Leave one of them out.")
-    cameras = declared_cameras(camera)
+    cameras = declared_cameras(options["camera"])
     spec, actions, history = _driver(driver)
     store = open_any(as_path(recording, "recording"))
     store.fields = with_cameras(store.fields, cameras)
-    frames, frame_notes = _chosen_frames(store, history, held_out, all_frames)
-    log = LogReplay(store, declared_vehicle(store) | given, spec.pipelines, actions, frames, history.recorded_sizes)
+    frames, frame_notes = _chosen_frames(store, history, held_out, options["all_frames"])
+    vehicle = declared_vehicle(store) | given_vehicle
+    log = LogReplay(store, vehicle, spec.pipelines, actions, frames, history.recorded_sizes)
     history.require_rate(spec.name, log.track.fps, str(recording))
-    actor, most_cars = spec.make(None, np.random.default_rng(0)), min(spec.most_slots, MOST_CARS)
+    actor = spec.make(None, np.random.default_rng(0))
+    most_cars = min(spec.most_slots, MOST_CARS)
     if path:
-        video.write_frames(
-            path, _film(log, actor, actions), (video.WIDTH, video.HEIGHT), min(max(log.track.fps, 5), 30)
-        )
+        video_fps = min(max(log.track.fps, 5), 30)
+        video.write_frames(path, _film(log, actor, actions), (video.WIDTH, video.HEIGHT), video_fps)
     return {
         "frames": int(frames.sum()),
         "path": "recorded" if log.track.has_poses else "integrated",
@@ -82,7 +92,7 @@ def replay(
         **log.interventions(actor, most_cars),
         "recoveries": log.recoveries(actor, most_cars),
         **log.pedals(actor, most_cars),
-        "steering_straight": log.interventions(None) | {"recoveries": log.recoveries(None)},
+        "steering_straight": {**log.interventions(None), "recoveries": log.recoveries(None)},
         "notes": [*frame_notes, *log.track.notes, _LIMITS],
     }
 
@@ -109,60 +119,80 @@ def _chosen_frames(
     ]
 
 
-def _driver(driver: Any) -> tuple[ActorSpec, Space, History]:
+def _driver(driver: object) -> tuple[ActorSpec, Space, History]:
+    """Return a driver, the space of its actions, and what is known of its training."""
     if isinstance(driver, str) and driver in SCRIPTED:
         raise InputError(f"{driver} drives by a simulator's state, which a recording lacks. Give a policy.")
-    if not isinstance(found := saved_or_outside(driver), SavedPolicy):
+    found = saved_or_outside(driver)
+    if not isinstance(found, SavedPolicy):
         return found, ACTION_SPACE, History()
     if found.spec.task:
         raise InputError(f"{found.file} is not a driver. Train one on the recording with `coach -p Driving_BC`.")
     return ActorSpec.of(os.fspath(found.file or ""), found), found.spec.actions, found.spec.history
 
 
+def _draw_gauge(frame: np.ndarray, offset_m: float, margin_m: float, is_alarm: bool) -> None:
+    if is_alarm:
+        frame[:_GAUGE_HEIGHT] = (190, 40, 30)
+    else:
+        frame[:_GAUGE_HEIGHT] //= 4
+    video.draw_text(frame, "INTERVENTION" if is_alarm else f"{abs(offset_m):.2f} m off the path", 8, 18, 0.5)
+    middle = video.WIDTH * 3 // 4
+    for x in (middle - _GAUGE_HALF_WIDTH, middle, middle + _GAUGE_HALF_WIDTH):
+        cv2.line(frame, (x, 6), (x, 20), (200, 200, 200))
+    car_x = middle + round(_GAUGE_HALF_WIDTH * offset_m / margin_m)
+    cv2.circle(frame, (car_x, _GAUGE_HEIGHT // 2), 6, (110, 170, 255), -1, cv2.LINE_AA)
+
+
 def _film(log: LogReplay, actor: Actor, actions: Space) -> Iterator[np.ndarray]:
+    """Yield a frame for each step of a drive through the whole recording."""
     view = next(iter(log.cameras.values()), None) or log.store.fields[CAMERA].view
     assert view
-    size = round(video.WIDTH * (view.bottom - view.top) / (view.right - view.left)), video.WIDTH
-    count, alarm, middle = 0, 0, video.WIDTH * 3 // 4
+    height = round(video.WIDTH * (view.bottom - view.top) / (view.right - view.left))
+    interventions = 0
+    alarm_frames_left = 0
     for car, action in log.drive(actor, [Car(steps) for steps in log.stretches], 1):
-        frame_number, intervened = car.steps[car.index].frame, car.is_fresh and car.index > 0
-        count, alarm = count + intervened, _ALARM_FRAMES if intervened else alarm - 1
-        command = ALL_COMMAND_NAMES[log.store.column(COMMAND)[frame_number]] if COMMAND in log.store.fields else ""
+        alarm_frames_left -= 1
+        if car.is_fresh and car.index > 0:
+            interventions += 1
+            alarm_frames_left = _ALARM_FRAMES
+        number = car.steps[car.index].frame
+        command = ALL_COMMAND_NAMES[log.store.column(COMMAND)[number]] if COMMAND in log.store.fields else ""
         controls = dict(zip(actions.names, action.tolist(), strict=True))
-        shot = video.Shot(log.picture(car, view, size), command, log.track.speeds_mps[frame_number], controls)
-        frame = video.annotate(shot, f"Replay of a recording, frame {frame_number}, interventions: {count}")
-        frame[:_GAUGE_HEIGHT] = (190, 40, 30) if alarm > 0 else frame[:_GAUGE_HEIGHT] // 4
-        video.draw_text(frame, "INTERVENTION" if alarm > 0 else f"{abs(car.offset_m):.2f} m off the path", 8, 18, 0.5)
-        for mark in (-100, 0, 100):
-            cv2.line(frame, (middle + mark, 6), (middle + mark, 20), (200, 200, 200))
-        cv2.circle(frame, (middle + round(100 * car.offset_m / log.margin_m), 13), 6, (110, 170, 255), -1, cv2.LINE_AA)
+        shot = video.Shot(
+            log.picture(car, view, (height, video.WIDTH)), command, log.track.speeds_mps[number], controls
+        )
+        frame = video.annotate(shot, f"Replay of a recording, frame {number}, interventions: {interventions}")
+        _draw_gauge(frame, car.offset_m, log.margin_m, is_alarm=alarm_frames_left > 0)
         yield frame
 
 
+def _share(tally: dict[str, int]) -> str:
+    return f"{tally['passed']} of {tally['trials']}"
+
+
+def _table_row(name: str, scores: dict[str, Any]) -> list[object]:
+    between_m = scores["metres_between_interventions"]
+    between = f"{between_m:.1f}" if between_m < 10 else f"{between_m:.0f}"  # A model car goes only a few metres.
+    if not scores["interventions"]:
+        between = f"> {between}"
+    recoveries = [_share(tally) for tally in scores["recoveries"].values()]
+    return [name, scores["interventions"], between, f"{scores['mean_offset_m']:.2f}", *recoveries]
+
+
 def print_replay(found: dict[str, Any]) -> None:
-    def share(tally: dict[str, int]) -> str:
-        return f"{tally['passed']} of {tally['trials']}"
-
-    def metres(length_m: float) -> str:
-        return f"{length_m:.{int(length_m < 10)}f}"  # A model car goes only a few.
-
-    rows = [
-        [
-            name, scores["interventions"],
-            ("" if scores["interventions"] else "> ") + metres(scores["metres_between_interventions"]),
-            f"{scores['mean_offset_m']:.2f}", *map(share, scores["recoveries"].values()),
-        ]
-        for name, scores in (("the policy", found), ("steering straight", found["steering_straight"]))
-    ]  # fmt: skip
+    """Print what `replay` has returned."""
+    rows = [_table_row("the policy", found), _table_row("steering straight", found["steering_straight"])]
     header = ["driver", "interventions", "m between them", "mean offset, m", "recoveries on straights", "in turns"]
     console.table(f"Replay of {found['frames']:,} frames, over {found['distance_m']:,.0f} m", header, rows)
     console.say(f"An intervention puts the car back when it is {found['margin_m']:.2g} m off the recorded path.")
-    if stops := found.get("stops"):
+    stops = found.get("stops")
+    if stops:
         places = "one place" if stops["places"] == 1 else f"{stops['places']} places"
         sentences = []
         if stops["trials"]:
-            sentences.append(f"It stops in {share(stops)} frames of waiting, which show {places}.")
-        sentences.append(f"It goes in {share(found['goes'])} frames of cruising.")
+            sentences.append(f"It stops in {_share(stops)} frames of waiting, which show {places}.")
+        sentences.append(f"It goes in {_share(found['goes'])} frames of cruising.")
         console.say(" ".join(sentences))
     for note in found["notes"]:
         console.say(note)

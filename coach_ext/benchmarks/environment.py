@@ -1,5 +1,6 @@
-"""Driving as a batch environment: a backend's worlds, each with a planner and a referee."""
+"""Driving as a batch environment: a backend's worlds, each with a navigator and a referee."""
 
+import zlib
 from collections.abc import Mapping
 from types import TracebackType
 from typing import Self
@@ -7,91 +8,133 @@ from typing import Self
 import cv2
 import numpy as np
 
-from coach_ext.benchmarks.episode import Episode, EpisodeResult
-from coach_ext.benchmarks.leaderboard.referee import LeaderboardReferee
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.record import EpisodeRecord, FilmedStep
 from coach_ext.benchmarks.referee import Referee
 from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMANDS_SPACE, COMMAND, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import RunError
-from coach_ext.core.spaces import EPISODE_START, Batch, Space
+from coach_ext.core.spaces import EPISODE_START, Batch
 from coach_ext.data.replay_buffer import Experience
+from coach_ext.driving.backend import Backend
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.world import Backend
+from coach_ext.driving.sensors.speedometer import Speedometer
+from coach_ext.driving.sensors.state import Instant, StateSensor
+from coach_ext.driving.world import World
 from coach_ext.environments.loop import Step
+from coach_ext.filters.pipeline import Pipeline
+
+#: An episode with one of these outcomes was cut short. Any other has terminated.
+_TRUNCATIONS = ("timed_out", "stalled")
+_FOOTAGE_SCALE = 0.6
+_FOOTAGE_QUALITY = 80
 
 
 class DrivingEnvironment:
-    """Observations hold only what a driver has: the cameras, the car's own speed, the command and a target point.
+    """Observations hold only what a driver has: its sensors' readings, the command and a target point.
 
-    An episode whose server is lost begins again in its slot, with a new referee. It never has a result of its own.
+    An episode whose server is lost begins again in its slot, with a new referee. It never has a record of its own.
     """
 
-    def __init__(self, town: Town, backend: Backend, wanted: Mapping[str, Space] | None = None) -> None:
-        """`wanted` are the driver's observations. They say whether it gets the target point, and changes of lane."""
-        self._shows_target_point = TARGET_POINT in (wanted or {})
-        self._command = "command_with_changes" if (wanted or {}).get(COMMAND) == ALL_COMMANDS_SPACE else "command"
-        self.town, self.backend, self.slots = town, backend, backend.slots
+    def __init__(self, town: Town, backend: Backend, pipelines: Mapping[str, Pipeline] | None = None) -> None:
+        """`pipelines` are the driver's. They say which sensors it has, and whether it knows changes of lane."""
+        pipelines = pipelines or {}
+        self.town = town
+        self.backend = backend
+        self.slots = backend.slots
         self.referees: dict[int, Referee] = {}
-        #: Whether results carry pictures, where a video could not be made without them.
+        #: Whether records carry pictures, where a video could not be made without them.
         self.keeps_footage = False
-        #: By slot, what its episode had earned before the last step and after it, and whether that terminated it.
-        self._earned, self._terminated = [(0.0, 0.0)] * self.slots, np.zeros(self.slots, bool)
+        self._gives_target_point = TARGET_POINT in pipelines
+        self._commands_changes = COMMAND in pipelines and pipelines[COMMAND].raw == ALL_COMMANDS_SPACE
+        self._state_sensors: dict[str, StateSensor] = {MEASUREMENTS: Speedometer()}
+        for name, pipeline in pipelines.items():
+            if isinstance(pipeline.sensor, StateSensor):
+                self._state_sensors[name] = pipeline.sensor
+        #: By slot: what its episode has earned so far, the last step's part of that, and whether it has terminated.
+        self._earned = [0.0] * self.slots
+        self._rewards = np.zeros(self.slots)
+        self._terminated = np.zeros(self.slots, bool)
+
+    def world(self, slot: int) -> World:
+        return self.backend.world(slot)
 
     def navigator(self, slot: int) -> Navigator:
         return self.referees[slot].navigator
 
-    def begin(self, slot: int, episode: Episode) -> None:
-        scene = episode.scene
-        referee = LeaderboardReferee if scene.route and scene.route.rules else Referee
-        self.referees[slot] = referee(
-            load_town(scene.town) if scene.town else self.town, episode, self.backend.stages_scenarios
-        )
-        self._earned[slot] = (0.0, 0.0)
-        self.backend.reset(slot, episode.scene)
-
     def episode(self, slot: int) -> Episode:
         return self.referees[slot].episode
 
-    def observe(self, slots: np.ndarray) -> Batch:
-        listed = slots.tolist()
-        seen: Batch = self.backend.images(slots) | {
-            MEASUREMENTS: np.array([[self.backend.world(slot).player["speed"]] for slot in listed], np.float32),
-            COMMAND: np.array([getattr(self.navigator(slot), self._command) for slot in listed], np.uint8),
-            EPISODE_START: np.array([not self.referees[slot].steps for slot in listed]),
-        }
-        if self._shows_target_point:
-            poses = {slot: self.backend.world(slot).player.item()[:3] for slot in listed}
-            seen[TARGET_POINT] = np.array([self.navigator(slot).target_point(*poses[slot]) for slot in listed], "f4")
-        return seen
+    def steps(self, slot: int) -> int:
+        """Return how many steps a slot's episode has had."""
+        return self.referees[slot].drive.steps
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, EpisodeResult]:
+    def begin(self, slot: int, episode: Episode) -> None:
+        town = load_town(episode.scene.town) if episode.scene.town else self.town
+        self.referees[slot] = Referee(town, episode, self.backend.capabilities.stages_scenarios)
+        self._earned[slot] = 0.0
+        self._rewards[slot] = 0.0
+        self.backend.reset(slot, episode.scene)
+
+    def observe(self, slots: np.ndarray) -> Batch:
+        observations = self.backend.readings(slots)
+        listed = slots.tolist()
+        for name, sensor in self._state_sensors.items():
+            sensor_seed = zlib.crc32(name.encode())
+            readings = [sensor.read(self._instant(slot, sensor_seed)) for slot in listed]
+            observations[name] = np.array(readings, sensor.space.dtype)
+        observations[COMMAND] = np.array([self._command(slot) for slot in listed], np.uint8)
+        observations[EPISODE_START] = np.array([self.steps(slot) == 0 for slot in listed])
+        if self._gives_target_point:
+            targets = [self.navigator(slot).target_point(*self.world(slot).ego.item()[:3]) for slot in listed]
+            observations[TARGET_POINT] = np.array(targets, np.float32)
+        return observations
+
+    def _instant(self, slot: int, sensor_seed: int) -> Instant:
+        referee = self.referees[slot]
+        drive = referee.drive
+        noise_seed = (referee.episode.scene.seed, sensor_seed, drive.steps)
+        return Instant(
+            self.backend.world(slot), drive.step_s, drive.previous_pose.yaw, drive.previous_speed, noise_seed
+        )
+
+    def _command(self, slot: int) -> int:
+        navigator = self.navigator(slot)
+        return navigator.command_with_changes if self._commands_changes else navigator.command
+
+    def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, EpisodeRecord]:
         if not np.isfinite(actions).all():
             raise RunError("The driver gave a control that is not a number. If it is a policy, train it again.")
         controls = actions.astype(np.float32).clip(ACTION_SPACE.low, ACTION_SPACE.high)
-        for slot in slots.tolist() if self.keeps_footage else ():
-            self._keep_footage(slot)
+        if self.keeps_footage:
+            for slot in slots.tolist():
+                self._keep_footage(slot)
         lost = self.backend.step(slots, controls)
-        verdicts = {
-            slot: self.referees[slot].observe(self.backend.world(slot), row)
-            for slot, row in zip(slots.tolist(), controls.tolist(), strict=True)
-            if slot not in lost
-        }
-        for slot, result in verdicts.items():
-            self._earned[slot] = self._earned[slot][1], result.reward if result else self.referees[slot].completion
-            self._terminated[slot] = bool(result and result.outcome not in ("timed_out", "stalled"))
+        finished = {}
+        for slot, slot_controls in zip(slots.tolist(), controls.tolist(), strict=True):
+            if slot in lost:
+                continue
+            referee = self.referees[slot]
+            record = referee.observe(self.backend.world(slot), slot_controls)
+            earned = record.reward if record else referee.drive.completion
+            self._rewards[slot] = earned - self._earned[slot]
+            self._earned[slot] = earned
+            self._terminated[slot] = record is not None and record.outcome not in _TRUNCATIONS
+            if record:
+                finished[slot] = record
         for slot in lost:
-            self.begin(slot, self.referees[slot].episode)
-        return {slot: result for slot, result in verdicts.items() if result}
+            self.begin(slot, self.episode(slot))
+        return finished
 
     def rewards(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the last step, and whether it terminated its episode.
+        """Return the last step's rewards in these slots, and whether it terminated their episodes.
 
         A step pays the share of the route that it completed. The last also takes off what infractions cost.
         """
-        return np.diff(np.array(self._earned)[slots])[:, 0], self._terminated[slots]
+        return self._rewards[slots], self._terminated[slots]
 
-    def experience(self, step: Step[EpisodeResult]) -> Experience:
+    def experience(self, step: Step[EpisodeRecord]) -> Experience:
         slots = step.slots
         return Experience(slots, step.observations, step.actions, *self.rewards(slots), self.observe(slots))
 
@@ -99,13 +142,13 @@ class DrivingEnvironment:
         return {}
 
     def _keep_footage(self, slot: int) -> None:
-        if (image := self.backend.footage(slot)) is not None:
-            small = cv2.resize(image, None, fx=0.6, fy=0.6, interpolation=cv2.INTER_AREA)
-            jpeg, speed = (
-                cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 80])[1],
-                self.backend.world(slot).player["speed"],
-            )
-            self.referees[slot].footage.append((jpeg.tobytes(), self.navigator(slot).command, float(speed)))
+        image = self.backend.footage(slot)
+        if image is None:
+            return
+        small = cv2.resize(image, None, fx=_FOOTAGE_SCALE, fy=_FOOTAGE_SCALE, interpolation=cv2.INTER_AREA)
+        _, jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _FOOTAGE_QUALITY])
+        speed_mps = float(self.world(slot).ego["speed"])
+        self.referees[slot].footage.append(FilmedStep(jpeg.tobytes(), self.navigator(slot).command, speed_mps))
 
     def __enter__(self) -> Self:
         return self

@@ -5,107 +5,159 @@ import itertools
 import math
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from coach_ext.benchmarks.corl2017.suites import usual_time_limit_s
 from coach_ext.benchmarks.episode import Episode
-from coach_ext.benchmarks.suites import usual_time_limit_s
+from coach_ext.benchmarks.protocol import Protocol
 from coach_ext.core.errors import InputError
+from coach_ext.driving.roads.lanes import POINT_SPACING_M
 from coach_ext.driving.roads.route import Route, route_through, shortest_route
 from coach_ext.driving.roads.town import Town
+from coach_ext.driving.scenarios.staging import random_scenarios
 from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, Scene
 from coach_ext.parameters.driving import RecordingParameters
 
-_WANDERING_M, _SHORTEST_M, _TRIES = 330.0, 20.0, 1000
+_WANDERING_M = 330.0
+_SHORTEST_M = 20.0
+_TRIES = 1000
 #: On each street that allows it, a car changes lanes with this chance, and does so within this many points.
-_CHANGE_CHANCE, _CHANGE_POINTS = 0.45, 56
-#: Each has a sky, which takes long to paint.
-_ANY_WEATHERS = 36
+_CHANGE_CHANCE = 0.45
+_CHANGE_POINTS = 56
+#: There are only so many of `any_weather`, as each has a sky, which takes long to paint.
+_WEATHER_COUNT = 36
+_SUN_ALTITUDES_DEG = (-30, 0, 5, 13, 30, 75)
 
 
 @functools.cache
 def _street_chances(town: Town) -> np.ndarray:
-    """For each point. Every street is equally likely, however long: the lessons are near junctions."""
+    """Return each point's chance to be drawn. Every street is equally likely, as the lessons are near junctions."""
     lanes = town.lanes[town.lane_of_point]
-    chances = ((lanes["junction"] < 0) & (town.along_m <= lanes["stop"])) / lanes["length"].clip(5)
+    is_before_stop = (lanes["junction"] < 0) & (town.along_m <= lanes["stop"])
+    chances = is_before_stop / lanes["length"].clip(5)
     return np.asarray(chances / chances.sum())
 
 
+def _lane_change(town: Town, point: int, random: np.random.Generator) -> tuple[int, int] | None:
+    """Perhaps draw a change of lane after a point. Returns its first point, and its last on the other lane."""
+    room = town.lanes["last"][town.lane_of_point[point]] - point - _CHANGE_POINTS - 10
+    if room <= 0 or random.random() >= _CHANGE_CHANCE:
+        return None
+    begin = point + int(random.integers(min(room, 200)))
+    side = int(random.integers(2))
+    abreast = town.changes[[begin, begin + _CHANGE_POINTS], side]
+    return (begin, int(abreast[1])) if abreast.min() >= 0 else None
+
+
 def _wander(town: Town, point: int, changes_lanes: bool, random: np.random.Generator) -> list[int]:
-    """Keypoints from this one, with a random turn at each junction."""
-    points, length_m = [point], 0.0
+    """Return the keypoints of a way from this point, with a random turn at each junction."""
+    keypoints = [point]
+    length_m = 0.0
     while length_m < _WANDERING_M:
-        lane = town.lanes[index := town.lane_of_point[point]]
-        room = lane["last"] - point - _CHANGE_POINTS - 10
-        if changes_lanes and room > 0 and random.random() < _CHANGE_CHANCE:
-            begin, side = point + int(random.integers(min(room, 200))), int(random.integers(2))
-            if (targets := town.changes[[begin, begin + _CHANGE_POINTS], side]).min() >= 0:
-                length_m += town.along_m[begin + _CHANGE_POINTS] - town.along_m[point]
-                points += [begin, point := int(targets[1])]
-                continue
+        change = _lane_change(town, point, random) if changes_lanes else None
+        if change:
+            begin, end = change
+            length_m += town.along_m[begin + _CHANGE_POINTS] - town.along_m[point]
+            keypoints += [begin, end]
+            point = end
+            continue
+        lane_index = town.lane_of_point[point]
+        lane = town.lanes[lane_index]
         length_m += lane["length"] - town.along_m[point]
-        spare = max(round(2 * (length_m - _WANDERING_M)), 0)
+        excess_points = round((length_m - _WANDERING_M) / POINT_SPACING_M)
         if lane["junction"] < 0:
-            points.append(max(lane["last"] - max(spare, 4), point))
-        if not town.exits(index):
+            keypoints.append(max(lane["last"] - max(excess_points, 4), point))
+        if not town.exits(lane_index):
             break
-        point = town.lanes["first"][random.choice(town.exits(index))]
-    return points
+        point = town.lanes["first"][random.choice(town.exits(lane_index))]
+    return keypoints
 
 
 def _any_weather(random: np.random.Generator) -> RouteWeather:
-    number = int(random.integers(_ANY_WEATHERS))
-    cloud, rain, puddles = (
-        np.random.default_rng([number, 6]).uniform([0, -0.7, -0.2], [1, 0.8, 1.1]).clip(0, 1).tolist()
-    )
-    return RouteWeather(0, (-30, 0, 5, 13, 30, 75)[number % 6], max(cloud, rain), rain, max(puddles, rain))
+    number = int(random.integers(_WEATHER_COUNT))
+    amounts = np.random.default_rng([number, 6]).uniform([0, -0.7, -0.2], [1, 0.8, 1.1])
+    cloud, rain, puddles = amounts.clip(0, 1).tolist()
+    altitude_deg = _SUN_ALTITUDES_DEG[number % len(_SUN_ALTITUDES_DEG)]
+    return RouteWeather(0, altitude_deg, max(cloud, rain), rain, max(puddles, rain))
 
 
-def _kept_route(
-    town: Town, start: int, conditions: RecordingParameters, changes_lanes: bool, random: np.random.Generator
-) -> tuple[Route, RouteSpec] | None:
-    from coach_ext.driving.scenarios.staging import random_scenarios
-
-    keypoints = tuple(map(tuple, town.places[_wander(town, start, changes_lanes, random)].tolist()))
-    try:
-        route = route_through(town, keypoints)
-    except InputError:
-        return None
-    if route.length_m < _SHORTEST_M or (route.changes and not changes_lanes):
-        return None
-    weathers = (_any_weather(random),) if conditions.any_weather else ()
-    return route, RouteSpec(keypoints, random_scenarios(route, conditions.scenarios_per_km, random), weathers)
+class _DrawnRoute(NamedTuple):
+    start: Pose
+    goal: Pose
+    route: Route
+    #: The keypoints of a route that must be kept to.
+    keypoints: tuple[tuple[float, float, float], ...] = ()
 
 
-def random_episode(
-    town: Town, conditions: RecordingParameters, seed: int, purpose: str, number: int, *,
-    from_spots: bool = False, changes_lanes: bool = True,
-) -> Episode:  # fmt: skip
-    """A route between random places, in random traffic. Each purpose gets a series of its own."""
-    random, spec = np.random.default_rng([seed, zlib.crc32(purpose.encode()), number]), None
-    is_free = town.is_classic and not (conditions.scenarios_per_km or conditions.any_weather)
-    for _ in range(_TRIES):
-        points = random.choice(len(town.points), 2, p=_street_chances(town))
-        if is_free or from_spots:
-            start, goal = (Pose(*point) for point in town.points[points].tolist())
-            start = town.spots[int(random.integers(len(town.spots)))] if from_spots else start
-            if (route := shortest_route(town, start, goal)) and math.dist(start[:2], goal[:2]) > _SHORTEST_M:
-                break
-        elif found := _kept_route(town, int(points[0]), conditions, changes_lanes, random):
-            route, spec = found
-            start, goal = route.pose_at(0), route.pose_at(route.length_m)
-            break
-    else:
+@dataclass(frozen=True)
+class RandomEpisodes:
+    """Routes between random places, in random traffic."""
+
+    protocol: Protocol
+    conditions: RecordingParameters
+    #: Whether they must begin at the town's numbered spots.
+    from_spots: bool = False
+    #: Whether their routes may change lanes.
+    changes_lanes: bool = True
+
+    def series(self, town: Town, seed: int, purpose: str) -> Iterator[Episode]:
+        """Return endless episodes. Each purpose gets a series of its own."""
+        return (self.episode(town, seed, purpose, number) for number in itertools.count())
+
+    def episode(self, town: Town, seed: int, purpose: str, number: int) -> Episode:
+        conditions = self.conditions
+        random = np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
+        drawn = self._route(town, random)
+        sky = _any_weather(random) if conditions.any_weather else None
+        time_limit_s = usual_time_limit_s(drawn.route.length_m)
+        spec = None
+        if drawn.keypoints:
+            spec = RouteSpec(drawn.keypoints, random_scenarios(drawn.route, conditions.scenarios_per_km, random))
+            time_limit_s *= 2  # Scenarios and changes of lane make a car wait.
+        density = random.random()
+        scene = Scene(
+            start=drawn.start,
+            weather=int(conditions.weathers[number % len(conditions.weathers)]),
+            cars=round(density * conditions.max_cars),
+            walkers=round(density * conditions.max_walkers),
+            seed=int(random.integers(2**32)),
+            route=spec,
+            sky=sky,
+        )
+        return Episode(self.protocol, scene, drawn.goal, time_limit_s, number=number)
+
+    def _route(self, town: Town, random: np.random.Generator) -> _DrawnRoute:
+        # Scenarios are placed along a route, so with them it has to be kept to.
+        is_given = (self.protocol.keeps_route or self.conditions.scenarios_per_km > 0) and not self.from_spots
+        for _ in range(_TRIES):
+            first, second = random.choice(len(town.points), 2, p=_street_chances(town)).tolist()
+            drawn = self._wandering(town, first, random) if is_given else self._shortest(town, first, second, random)
+            if drawn and (self.changes_lanes or not drawn.route.changes):
+                return drawn
         raise InputError(f"{town.name} has no route of {_SHORTEST_M:g} m or more. Use a larger map.")
-    density = random.random()
-    cars, walkers = round(density * conditions.max_cars), round(density * conditions.max_walkers)
-    weather = int(conditions.weathers[number % len(conditions.weathers)])
-    scene = Scene(start, weather, cars, walkers, int(random.integers(2**32)), route=spec)
-    return Episode(scene, goal, usual_time_limit_s(route.length_m) * (2 if spec else 1), number=number)
 
+    def _shortest(
+        self, town: Town, start_point: int, goal_point: int, random: np.random.Generator
+    ) -> _DrawnRoute | None:
+        start = Pose(*town.points[start_point].tolist())
+        goal = Pose(*town.points[goal_point].tolist())
+        if self.from_spots:
+            start = town.spots[int(random.integers(len(town.spots)))]
+        route = shortest_route(town, start, goal)
+        if not route or math.dist(start[:2], goal[:2]) <= _SHORTEST_M:
+            return None
+        return _DrawnRoute(start, goal, route)
 
-def random_episodes(
-    town: Town, conditions: RecordingParameters, seed: int, purpose: str, **options: bool
-) -> Iterator[Episode]:
-    """Endless."""
-    return (random_episode(town, conditions, seed, purpose, number, **options) for number in itertools.count())
+    def _wandering(self, town: Town, start_point: int, random: np.random.Generator) -> _DrawnRoute | None:
+        places = town.places[_wander(town, start_point, self.changes_lanes, random)]
+        keypoints = tuple((x, y, height) for x, y, height in places.tolist())
+        try:
+            route = route_through(town, keypoints)
+        except InputError:
+            return None
+        if route.length_m < _SHORTEST_M:
+            return None
+        return _DrawnRoute(route.pose_at(0), route.pose_at(route.length_m), route, keypoints)

@@ -1,178 +1,135 @@
-"""Watches one episode: when it ends, why, and what it was worth."""
+"""Follows one episode, shows each step to its protocol's criteria, and makes its record."""
 
+import copy
 import math
-from typing import cast
+import time
+from collections import Counter
 
 import numpy as np
 
-from coach_ext.benchmarks.episode import (
-    RED_LIGHT,
-    RULES,
-    STALL_S,
-    TRACE,
-    Episode,
-    EpisodeResult,
-    InfractionLog,
-    Outcome,
-    reward_factor,
-)
-from coach_ext.driving.compiled import kernel
-from coach_ext.driving.geometry import to_local
+from coach_ext.benchmarks.criterion import Drive
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.record import ARRIVED, TRACE, EpisodeRecord, FilmedStep, Setup
+from coach_ext.core.command_timing import CommandTiming
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.scenarios.staging import staged_route
-from coach_ext.driving.world import COLLISION_FIELDS, GREEN, RED, World
+from coach_ext.driving.scenarios.staging import StagedRoute, staged_route
+from coach_ext.driving.world import COLLISION_FIELDS, Pose, World
 
-ARRIVAL_RADIUS_M = 2.0
-_STANDING_SPEED_MPS = 0.2
-#: A car that stands this near a light's stop line may be waiting in its queue.
-_QUEUE_M = 40.0
-#: A route that must be kept to is failed by a car that is this far from it.
-_DEVIATION_M = 9.0
-_COLLISION_OUTCOMES: tuple[Outcome, ...] = ("collided_vehicle", "collided_pedestrian", "collided_other")
-#: NoCrash fails an episode when a total rises by more than this in one step.
-_CRASH_RISES = tuple(RULES[name].threshold / 2 for name in COLLISION_FIELDS)
-_SIGNALS = [(name, list(TRACE.names or ()).index(name), rule) for name, rule in RULES.items()]
+#: Under domain randomisation, this share of the episodes has its turns commanded only 2 to 10 m before the junction.
 _LATE_NOTICE_SHARE = 0.35
 
 
+def _command_timing(episode: Episode) -> CommandTiming:
+    if episode.scene.is_randomised:
+        # CARLA 0.9's planners command a turn only at the junction, so a car may wait for a light under "follow".
+        chance, notice_m = np.random.default_rng([episode.scene.seed, 5]).uniform([0, 2], [1, 10]).tolist()
+        if chance < _LATE_NOTICE_SHARE:
+            return CommandTiming("route", notice_m)
+    return episode.command_timing or episode.protocol.command_timing
 
 
-@kernel
-def _line_crossed(
-    lines: np.ndarray, x: float, y: float, yaw: float, tail_m: float, last_x: float, last_y: float
-) -> int:
-    """Of (lines, 4) poses and half widths, the one that the car's tail has just crossed, going its way, or -1."""
-    for index in range(len(lines)):
-        line_x, line_y, line_yaw = lines[index, 0], lines[index, 1], lines[index, 2]
-        if abs(line_x - x) + abs(line_y - y) < 12 and math.cos(yaw - line_yaw) > 0.3:
-            back_x, back_y = line_x + tail_m * math.cos(yaw), line_y + tail_m * math.sin(yaw)
-            now, right = to_local(x, y, back_x, back_y, line_yaw)
-            if to_local(last_x, last_y, back_x, back_y, line_yaw)[0] < 0 <= now and abs(right) < lines[index, 3]:
-                return index
-    return -1
+def _staged_route(town: Town, episode: Episode, stages_scenarios: bool) -> StagedRoute | None:
+    """Return an episode's given route, if it has one. On a backend that stages no scenario, they are all lacking."""
+    spec = episode.scene.route
+    if not spec:
+        return None
+    staged = staged_route(town, spec)
+    if stages_scenarios:
+        return staged
+    return StagedRoute(staged.route, [], lacking=Counter(item.type for item in spec.scenarios), unplaced=Counter())
 
 
 class Referee:
     def __init__(self, town: Town, episode: Episode, stages_scenarios: bool = True) -> None:
-        self.episode, staged = episode, episode.scene.route and staged_route(town, episode.scene.route)
-        detours = [item.detour for item in staged.hazards if item.detour and stages_scenarios] if staged else []
-        self.navigator = Navigator(town, episode.scene.start, episode.goal, staged.route if staged else None, detours)
-        if episode.scene.is_varied:
-            # CARLA 0.9's planners command a turn only at the junction, so a car may wait for a light under "follow".
-            chance, notice_m = np.random.default_rng([episode.scene.seed, 5]).uniform([0, 2], [1, 10]).tolist()
-            self.navigator.late_notice_m = notice_m if chance < _LATE_NOTICE_SHARE else None
-        self._stop_lanes = town.lanes[(town.lanes["light"] >= 0) | (town.lanes["sign"] > 0)]
-        self._stop_lines = np.column_stack([town.points[self._stop_lanes["last"]], self._stop_lanes["width"] / 2 + 0.5])
-        self._last_line = (-1, 0.0)
-        self.navigator.update(*episode.scene.start)
+        self.episode = episode
+        self.footage: list[FilmedStep] = []
+        scene = episode.scene
+        self._staged = _staged_route(town, episode, stages_scenarios)
+        scenarios = self._staged.scenarios if self._staged else []
+        self.navigator = Navigator(
+            town,
+            scene.start,
+            episode.goal,
+            _command_timing(episode),
+            route=self._staged.route if self._staged else None,
+            detours=[scenario.detour for scenario in scenarios if scenario.detour],
+        )
+        self.navigator.update(*scene.start)
+        self.drive = Drive(
+            navigator=self.navigator,
+            goal=episode.goal,
+            time_limit_s=episode.time_limit_s,
+            patience_s=episode.patience_s,
+            step_s=scene.step_s,
+            scenarios=scenarios,
+            pose=scene.start,
+            previous_pose=scene.start,
+        )
+        self._criteria = [copy.copy(criterion) for criterion in episode.protocol.criteria]
+        for criterion in self._criteria:
+            criterion.begin(self.drive)
+        #: The length of the first route, by which completion is measured even if the car is given another.
         self._route_m = max(self.navigator.route.length_m, 1.0)
-        self._least_left_m = self._route_m
         self._rows: list[tuple[float, ...]] = []
-        self._position = episode.scene.start[:2]
-        self._totals = [0.0] * len(COLLISION_FIELDS)
-        self._red_light_steps: list[int] = []
-        self._green_lights, self._log = 0, InfractionLog()
-        self._standing_s = 0.0
-        self.footage: list[tuple[bytes, int, float]] = []
-        #: What the car hit last, unless it has driven on since.
-        self._stuck_on: Outcome | None = None
-        self._hit_at = self._position
+        #: By the kind of actor, the total impulse of the contacts with it.
+        self._impulses = [0.0] * len(COLLISION_FIELDS)
+        self._began = time.monotonic()
 
-    @property
-    def steps(self) -> int:
-        return len(self._rows)
-
-    @property
-    def seconds(self) -> float:
-        return len(self._rows) * self.episode.scene.step_s
-
-    @property
-    def completion(self) -> float:
-        return 1 - self._least_left_m / self._route_m
-
-    @property
-    def infraction_steps(self) -> dict[str, list[int]]:
-        """So far, by kind."""
-        return self._log.steps | {RED_LIGHT: self._red_light_steps}
-
-    def _rising(self) -> list[str]:
-        rows, last = self._rows, self.steps - 1
-        return [
-            name
-            for name, column, rule in _SIGNALS
-            if rows[last][column] - rows[max(last - rule.look_back, 0)][column] > rule.threshold
-        ]
-
-    def observe(self, world: World, controls: list[float]) -> EpisodeResult | None:
-        """Take the world after a step under these controls. Returns the result if the episode is over."""
-        state = cast(tuple[float, ...], world.player.item())
-        x, y, yaw, nose_m, _, speed, *totals, offroad, other_lane = state
-        self._rows.append((*totals, offroad, other_lane, x, y, *controls))
-        if offroad or other_lane or any(totals):
-            self._log.add(self.steps - 1, self._rising())
+    def observe(self, world: World, controls: list[float]) -> EpisodeRecord | None:
+        """Take the world after a step under these controls. Returns the record if the episode is over."""
+        drive = self.drive
+        x, y, yaw, _, _, speed, *_ = world.ego.item()
+        for contact in world.contacts:
+            self._impulses[contact.kind] += contact.impulse
+        self._rows.append((*self._impulses, *world.footprint.item(), x, y, *controls))
         self.navigator.update(x, y, yaw, speed)
-        self._least_left_m = min(self._least_left_m, self.navigator.route.length_m - self.navigator.along_m)
-        if abs(speed) >= _STANDING_SPEED_MPS:
-            self._standing_s = 0.0
-        elif not self._waits_for_green(world):
-            self._standing_s += self.episode.scene.step_s
-        before, self._position = self._position, (x, y)
-        if (line := _line_crossed(self._stop_lines, x, y, yaw, nose_m, *before)) >= 0:
-            # As the car turns, its tail can swing back over a line.
-            if line != self._last_line[0] or self.seconds > self._last_line[1] + 10:
-                self._crossed(self._stop_lanes[line], world)
-            self._last_line = line, self.seconds
-        rises, self._totals = [now - last for now, last in zip(totals, self._totals, strict=True)], totals
-        return self._result(outcome) if (outcome := self._outcome(world, rises)) else None
+        left_m = self.navigator.route.length_m - self.navigator.along_m
 
-    def _waits_for_green(self, world: World) -> bool:
-        """Say whether the route's next stop line is near, and has a light that is not green."""
-        navigator = self.navigator
-        along_m = navigator.along_m
-        for crossing in navigator.route.crossings:
-            if crossing.enter_m - along_m > _QUEUE_M:
-                break
-            light = navigator.town.lanes["light"][crossing.street]
-            if crossing.enter_m > along_m and light >= 0:
-                return bool(world.lights[light] != GREEN)
-        return False
+        drive.steps += 1
+        drive.previous_pose = drive.pose
+        drive.previous_speed = drive.speed
+        drive.pose = Pose(x, y, yaw)
+        drive.speed = speed
+        drive.completion = max(drive.completion, 1 - left_m / self._route_m)
+        drive.outcome = None  # A caller that steps on past the end has it judged anew.
+        for criterion in self._criteria:
+            criterion.watch(drive, world)
+        return self._record(drive.outcome) if drive.outcome else None
 
-    def _passed(self, light: int) -> None:
-        if light == RED:
-            self._red_light_steps.append(self.steps - 1)
-        else:
-            self._green_lights += 1
+    def _record(self, outcome: str) -> EpisodeRecord:
+        drive = self.drive
+        episode = self.episode
+        if outcome == ARRIVED:
+            drive.completion = 1.0
+        for criterion in self._criteria:
+            criterion.finish(drive)
+        record = EpisodeRecord(
+            protocol=episode.protocol.name,
+            outcome=outcome,
+            events=list(drive.events),
+            watched=episode.protocol.watched,
+            listing=episode.listing,
+            number=episode.number,
+            town=self.navigator.town.name,
+            weather=episode.scene.weather,
+            completion=drive.completion,
+            route_m=self._route_m,
+            seconds=round(drive.seconds, 3),
+            time_limit_s=episode.time_limit_s,
+            start_to_goal_m=math.dist(episode.scene.start[:2], episode.goal[:2]),
+            end_to_goal_m=math.dist(drive.place, episode.goal[:2]),
+            setup=Setup(episode.scene, episode.goal, self.navigator.timing),
+            trace=np.array(self._rows, TRACE),
+            scenarios=self._scenario_counts(),
+            wall_seconds=round(time.monotonic() - self._began, 3),
+            footage=self.footage,
+        )
+        record.score = episode.protocol.score(record)
+        return record
 
-    def _crossed(self, lane: np.void, world: World) -> None:
-        """The line at the end of this lane, which has a light or a sign."""
-        if lane["light"] >= 0:
-            self._passed(world.lights[lane["light"]])
-
-    def _outcome(self, world: World, rises: list[float]) -> Outcome | None:
-        """None while the episode goes on. `rises` are those of the collision totals, in this step."""
-        crashes = zip(_COLLISION_OUTCOMES, rises, _CRASH_RISES, strict=True) if any(rises) else ()
-        if crash := next((outcome for outcome, rise, most in crashes if rise > most), None):
-            self._stuck_on, self._hit_at = crash, self._position
-        elif self._stuck_on and math.dist(self._position, self._hit_at) > 5:
-            self._stuck_on = None
-        # A route that must be kept to may pass its own goal on the way.
-        is_due = not self.episode.scene.route or self.completion > 0.9
-        if is_due and math.dist(self._position, self.episode.goal[:2]) < ARRIVAL_RADIUS_M:
-            return "arrived"
-        if crash and self.episode.collision_ends:
-            return crash
-        if self.navigator.off_route_m > _DEVIATION_M:
-            return "deviated"
-        if self.seconds > self.episode.time_limit_s or self._standing_s > self.episode.patience_s:
-            return self._stuck_on or ("stalled" if self._standing_s >= STALL_S else "timed_out")
-        return None
-
-    def _result(self, outcome: Outcome) -> EpisodeResult:
-        trace = np.array(self._rows, TRACE)
-        completion, red_lights = 1.0 if outcome == "arrived" else self.completion, len(self._red_light_steps)
-        reward = completion * reward_factor({name: len(steps) for name, steps in self._log.steps.items()}, red_lights)
-        return EpisodeResult(
-            self.episode, outcome, reward, red_lights, self._green_lights, trace, self.footage,
-            completion=completion, progress_m=completion * self._route_m, red_light_steps=self._red_light_steps,
-        )  # fmt: skip
+    def _scenario_counts(self) -> dict[str, dict[str, int]] | None:
+        if not self._staged:
+            return None
+        staged = Counter(type(scenario).__name__ for scenario in self._staged.scenarios)
+        return {"staged": dict(staged), "lacking": dict(self._staged.lacking), "unplaced": dict(self._staged.unplaced)}

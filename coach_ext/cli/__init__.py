@@ -1,1 +1,4 @@
-"""Private. One module per command: parsing and printing only."""
+"""The `coach` command. Each subcommand is a module with `add_arguments` and `run`, and does little but call a function.
+
+It may import everything. Start reading at `main.py`.
+"""

@@ -2,30 +2,26 @@
 
 import argparse
 
-from coach_ext.api.benchmarking import benchmark
-from coach_ext.cli.arguments import (
-    DRIVERS,
-    Parser,
-    add_backend,
-    add_resume,
-    add_seed,
-    add_suite,
-    backend_options,
-    path,
-    suite_options,
-)
+from coach_ext.api.benchmarking import BenchmarkOptions, benchmark
+from coach_ext.cli.parser import Parser, options_in, path
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("policy", help=DRIVERS)
-    add_suite(parser, "both Town01 and Town02, each in a folder of its own")
-    parser.add_argument("-o", "--output", type=path, required=True, help="the folder for the results")
-    add_resume(parser)
-    add_backend(parser)
-    add_seed(parser)
+    add = parser.add_argument
+    add(
+        "policy",
+        help="A run folder, a .ckpt or .onnx file, file.py:Class, a Leaderboard agent's file, pretrained, expert, "
+        "cautious_expert, blind_expert or forward.",
+    )
+    add(
+        "--suite",
+        "-p",
+        default="CoRL2017",
+        help="CoRL2017, which is the default, NoCrash, Longest6, Town05Long, a Leaderboard route file, or a preset.",
+    )
+    add("-o", "--output", type=path, required=True, help="The folder for the results.")
+    parser.add_options(BenchmarkOptions)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    chosen = suite_options(arguments) | {"seed": arguments.seed, "resume": arguments.resume}
-    suite = arguments.suite or "CoRL2017"
-    benchmark(arguments.policy, suite, arguments.output, **chosen, **vars(backend_options(arguments)))
+    benchmark(arguments.policy, arguments.suite, arguments.output, **options_in(arguments, BenchmarkOptions))

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from coach_ext.cli.arguments import Parser, path
+from coach_ext.cli.parser import Parser, path
 from coach_ext.core import console
 
 
@@ -12,8 +12,8 @@ def add_arguments(parser: Parser) -> None:
     add(
         "experiments", nargs="+", type=path, metavar="DIR", help="an experiment, a run, a benchmark or a folder of such"
     )
-    add("-o", "--output", type=path, metavar="FILE", help="also write table.csv, table.md or table.tex")
-    add("--json", action="store_true", help="print the scores, settings and notes as JSON")
+    add("-o", "--output", type=path, metavar="FILE", help="Also write table.csv, table.md or table.tex.")
+    add("--json", action="store_true", help="Print the scores, settings and notes as JSON.")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -25,4 +25,5 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         print_comparison(found)
     if arguments.output:
-        (console.note if arguments.json else console.say)(f"Table: {arguments.output}")
+        tell = console.note if arguments.json else console.say
+        tell(f"Table: {arguments.output}")

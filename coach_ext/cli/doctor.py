@@ -11,7 +11,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from coach_ext.cli.arguments import Parser, add_backend, backend_options
+from coach_ext.api.choosing import choose_servers
+from coach_ext.api.options import ServerOptions, WorkersOption
+from coach_ext.cli.parser import Parser, options_in
 from coach_ext.core import console
 from coach_ext.core.errors import Finding, InputError, RunError
 from coach_ext.core.machine import core_count
@@ -26,9 +28,13 @@ _TENSORFLOW_PROBE = (
 )
 
 
+class _DoctorOptions(ServerOptions, WorkersOption, total=False):
+    pass
+
+
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("--town", default="Town01", help="where to drive (default: Town01)")
-    add_backend(parser, workers=False)
+    parser.add_argument("--town", default="Town01", help="Where to drive. The default is Town01.")
+    parser.add_options(_DoctorOptions)
 
 
 def _tensorflow_remedy() -> str:
@@ -37,45 +43,45 @@ def _tensorflow_remedy() -> str:
     return _REINSTALL
 
 
-def _machine() -> Iterator[Finding]:
-    supported = (3, 11) <= sys.version_info[:2] <= (3, 13)
-    yield Finding(
-        "Python",
-        f"{platform.python_version()}, {core_count()} cores",
-        None if supported else "Use Python 3.11 to 3.13.",
-    )
-    # In a process of its own, since a TensorFlow that does not suit the processor kills the one that imports it.
+def _python() -> Finding:
+    is_supported = (3, 11) <= sys.version_info[:2] <= (3, 13)
+    remedy = None if is_supported else "Use Python 3.11 to 3.13."
+    return Finding("Python", f"{platform.python_version()}, {core_count()} cores", remedy)
+
+
+def _gpu(count: int) -> Finding:
+    """Compare the GPUs that TensorFlow sees with what NVIDIA's driver says."""
+    if count:
+        return Finding("GPU", f"{count} found")
+    if shutil.which("nvidia-smi") and subprocess.run("nvidia-smi", capture_output=True).returncode == 0:
+        remedy = 'In the checkout, run: pip install ".[gpu]"'
+        return Finding("GPU", "the driver sees one, and TensorFlow does not", remedy)
+    return Finding("GPU", "none; training runs on the processor")
+
+
+def _tensorflow() -> list[Finding]:
+    # It gets a process of its own, since a TensorFlow that does not suit the processor kills the one that imports it.
     probe = subprocess.run([sys.executable, "-P", "-c", _TENSORFLOW_PROBE], capture_output=True, text=True)
     if probe.returncode:
         cause = probe.stderr.strip().rpartition("\n")[2] or f"status {probe.returncode}"
-        yield Finding("TensorFlow", f"does not load: {cause}", _tensorflow_remedy())
-    else:
-        version, gpus = probe.stdout.splitlines()[-1].split("|")
-        yield Finding("TensorFlow", version)
-        unused = (
-            gpus == "0"
-            and shutil.which("nvidia-smi")
-            and subprocess.run("nvidia-smi", capture_output=True).returncode == 0
-        )
-        if unused:
-            yield Finding(
-                "GPU", "the driver sees one, and TensorFlow does not", 'In the checkout, run: pip install ".[gpu]"'
-            )
-        else:
-            yield Finding("GPU", "none; training runs on the processor" if gpus == "0" else f"{gpus} found")
+        return [Finding("TensorFlow", f"does not load: {cause}", _tensorflow_remedy())]
+    version, gpus = probe.stdout.splitlines()[-1].split("|")
+    return [Finding("TensorFlow", version), _gpu(int(gpus))]
+
+
+def _carla_package() -> Finding:
     try:
-        yield Finding("extra carla", importlib.metadata.version("carla"))
+        return Finding("extra carla", importlib.metadata.version("carla"))
     except importlib.metadata.PackageNotFoundError:
-        yield Finding("extra carla", 'absent; only carla09 and your own maps need it (pip install ".[carla]")')
-    free_gb = shutil.disk_usage(".").free / 1e9
+        return Finding("extra carla", 'absent; only carla09 and your own maps need it (pip install ".[carla]")')
+
+
+def _disk() -> Finding:
     if not os.access(".", os.W_OK):
-        yield Finding("disk", f"{Path.cwd()} is not writable", "Work in a folder of your own.")
-    else:
-        yield Finding(
-            "disk",
-            f"{free_gb:.0f} GB free here",
-            None if free_gb >= _NEEDED_DISK_GB else f"Free {_NEEDED_DISK_GB} GB, or work on another disk.",
-        )
+        return Finding("disk", f"{Path.cwd()} is not writable", "Work in a folder of your own.")
+    free_gb = shutil.disk_usage(".").free / 1e9
+    remedy = None if free_gb >= _NEEDED_DISK_GB else f"Free {_NEEDED_DISK_GB} GB, or work on another disk."
+    return Finding("disk", f"{free_gb:.0f} GB free here", remedy)
 
 
 def _drive(environment: CarlaEnvironmentParameters, town: str) -> Iterator[Finding]:
@@ -93,14 +99,24 @@ def _drive(environment: CarlaEnvironmentParameters, town: str) -> Iterator[Findi
         logs.rmdir()
 
 
+def _findings(arguments: argparse.Namespace, environment: CarlaEnvironmentParameters) -> Iterator[Finding]:
+    yield _python()
+    yield from _tensorflow()
+    yield _carla_package()
+    yield _disk()
+    if arguments.backend:
+        yield from _drive(environment, arguments.town)
+
+
 def run(arguments: argparse.Namespace) -> int:
+    options = options_in(arguments, _DoctorOptions)
     environment = CarlaEnvironmentParameters()
-    backend_options(arguments).apply(environment, has_ray=False)
-    failed = False
-    for findings in (_machine(), _drive(environment, arguments.town) if arguments.backend else ()):
-        for subject, detail, remedy in findings:
-            console.say(
-                f"{'FAIL' if remedy else 'ok':<5} {subject:<15} {detail}" + (f"\n      {remedy}" if remedy else "")
-            )
-            failed |= bool(remedy)
-    return int(failed)
+    choose_servers(environment, options, options["workers"])
+    status = 0
+    for subject, detail, remedy in _findings(arguments, environment):
+        if remedy:
+            console.say(f"FAIL  {subject:<15} {detail}\n      {remedy}")
+            status = 1
+        else:
+            console.say(f"ok    {subject:<15} {detail}")
+    return status

@@ -2,21 +2,21 @@
 
 import argparse
 
-from coach_ext.cli.arguments import Parser, path
+from coach_ext.cli.parser import Parser, path
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("policy", type=path, help="a run folder, a checkpoint, or pretrained")
+    parser.add_argument("policy", type=path, help="A run folder, a checkpoint, or pretrained.")
     parser.add_argument(
         "-o",
         "--output",
         type=path,
         required=True,
         metavar="FILE",
-        help="an .onnx or .tflite file, or a folder for --to",
+        help="An .onnx or .tflite file, or a folder for --to.",
     )
-    parser.add_argument("--to", choices=["leaderboard"], help="write an agent for the CARLA Leaderboard's evaluator")
-    parser.add_argument("--force", action="store_true", help="replace files that exist")
+    parser.add_argument("--to", choices=["leaderboard"], help="Write an agent for the CARLA Leaderboard's evaluator.")
+    parser.add_argument("--force", action="store_true", help="Replace files that exist.")
 
 
 def run(arguments: argparse.Namespace) -> None:

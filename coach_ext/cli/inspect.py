@@ -6,7 +6,7 @@ import json
 import math
 import sys
 
-from coach_ext.cli.arguments import Parser, path, whole_number
+from coach_ext.cli.parser import Parser, path, whole_number
 from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.data.dataset import Store
@@ -23,13 +23,13 @@ _SUFFIXES = {"sheet": (".png", ".jpg"), "video": (".mp4", ".gif")}
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("dataset", type=path, help="a dataset, or a recording to convert first")
-    add("--json", action="store_true", help="print JSON instead of tables")
-    add("--verify", action="store_true", help="read all of it, and compare it with its checksums")
-    add("--sheet", type=path, metavar="FILE.png", help="write a contact sheet of frames from all over it")
-    add("--video", type=path, metavar="FILE.mp4", help="write a video of one episode")
-    add("--episode", type=whole_number(0), metavar="N", help="which one, from 0 (default: the longest)")
-    add("--force", action="store_true", help="replace those files if they exist")
+    add("dataset", type=path, help="A dataset, or a recording to convert first.")
+    add("--json", action="store_true", help="Print JSON instead of tables.")
+    add("--verify", action="store_true", help="Read all of it, and compare it with its checksums.")
+    add("--sheet", type=path, metavar="FILE.png", help="Write a contact sheet of frames from all over it.")
+    add("--video", type=path, metavar="FILE.mp4", help="Write a video of one episode.")
+    add("--episode", type=whole_number(0), metavar="N", help="Which one, from 0. The default is the longest.")
+    add("--force", action="store_true", help="Replace those files if they exist.")
 
 
 def _histogram(counts: list[int]) -> str:

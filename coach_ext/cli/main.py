@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from coach_ext.cli.arguments import COMMANDS, Parser
+from coach_ext.cli.commands import COMMANDS
+from coach_ext.cli.parser import Parser
 from coach_ext.core import console, interrupts
 from coach_ext.core.errors import InputError, RunError, explained, unknown_name
 from coach_ext.core.trust import trusting

@@ -2,7 +2,7 @@
 
 import argparse
 
-from coach_ext.cli.arguments import Parser, path, whole_number
+from coach_ext.cli.parser import Parser, path, whole_number
 from coach_ext.core import console
 
 
@@ -12,10 +12,12 @@ def add_arguments(parser: Parser) -> None:
         nargs="+",
         type=path,
         metavar="DIR",
-        help="also a summary.csv, a metrics.json or the Leaderboard's results",
+        help="A folder, a summary.csv, a metrics.json or the Leaderboard's results.",
     )
-    parser.add_argument("-o", "--output", type=path, default="report.html", help="default: report.html")
-    parser.add_argument("--videos", type=whole_number(0), default=4, help="failures to film per town (default: 4)")
+    parser.add_argument("-o", "--output", type=path, default="report.html", help="The default is report.html.")
+    parser.add_argument(
+        "--videos", type=whole_number(0), default=4, help="How many clips each town gets. The default is 4."
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -3,14 +3,15 @@
 import argparse
 import ipaddress
 
-from coach_ext.cli.arguments import Parser, port_number
+from coach_ext.cli.parser import Parser, whole_number
 from coach_ext.core import console
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("--town", default="Town01", help="Town01 (default) or Town02")
-    parser.add_argument("--port", type=port_number, default=2000, help="the first of three (default: 2000)")
-    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    add = parser.add_argument
+    add("--town", default="Town01", help="Town01, which is the default, or Town02.")
+    add("--port", type=whole_number(1, 65533), default=2000, help="The first of three ports. The default is 2000.")
+    add("--host", default="127.0.0.1", help="The address to listen on. The default is 127.0.0.1.")
 
 
 def _is_loopback(host: str) -> bool:

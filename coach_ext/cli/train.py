@@ -4,22 +4,13 @@ import argparse
 import os
 import shlex
 
-from coach_ext.cli.arguments import (
-    COMMANDS,
-    Parser,
-    add_experiment,
-    add_preset_changes,
-    add_seed,
-    add_sources,
-    apply_sources,
-    changed_preset,
-    cluster_of,
-    comma_list,
-    path,
-    whole_number,
-)
+from coach_ext.api.choosing import changed_preset, cluster_of
+from coach_ext.cli.commands import COMMANDS
+from coach_ext.cli.parser import Parser, path, whole_number
+from coach_ext.cli.run_flags import add_run_flags, apply_sources, preset_changes
 from coach_ext.core import console
 from coach_ext.core.errors import InputError, RunError
+from coach_ext.core.options import comma_list
 from coach_ext.core.origins import declared_at
 from coach_ext.core.schedules import EnvironmentEpisodes
 from coach_ext.core.version import VERSION
@@ -27,27 +18,31 @@ from coach_ext.graph.manager import BasicRLGraphManager, plan_of
 from coach_ext.graph.run import RunOptions, evaluate_only
 from coach_ext.loader.presets import shipped_presets, summary_line
 
-_RESTORE_FLAGS = ("-crd", "--checkpoint_restore_dir", "-crf", "--checkpoint_restore_file")
-_SWITCHES = {"dump_mp4": "-dm", "dump_gifs": "-dg", "tensorboard": "-tb"}
+_RESTORE_FOLDER = ("-crd", "--checkpoint_restore_dir")
+_RESTORE_FILE = ("-crf", "--checkpoint_restore_file")
+#: These flags set the fields of the same names in a preset's `vis_params`.
+_VISUALIZATION = ("dump_mp4", "dump_gifs", "tensorboard", "print_networks_summary", "render", "verbosity", "wandb")
+_seed = whole_number(0, 2**32 - 1)
 
 
 def add_arguments(parser: Parser) -> None:
     parser.epilog = "other commands:\n" + "\n".join(f"  coach {name:<10} {text}" for name, text in COMMANDS.items())
+    add_run_flags(parser)
     add = parser.add_argument
-    add("-p", "--preset", help="a shipped preset's name, or file.py[:variable]")
-    add("-l", "--list", action="store_true", help="list the shipped presets")
+    add("-l", "--list", action="store_true", help="List the shipped presets.")
     add("--version", action="version", version=f"coach-ext {VERSION}")
-    add_sources(parser)
-    add_preset_changes(parser)
-    add_experiment(parser)
     restore = parser.add_mutually_exclusive_group()
-    restore.add_argument(*_RESTORE_FLAGS[:2], dest="restore", type=path, metavar="RUN", help="continue this run")
+    restore.add_argument(*_RESTORE_FOLDER, dest="restore", type=path, metavar="RUN", help="Continue this run.")
     restore.add_argument(
-        *_RESTORE_FLAGS[2:], dest="restore", type=path, metavar="FILE", help="continue from this checkpoint"
+        *_RESTORE_FILE, dest="restore", type=path, metavar="FILE", help="Continue from this checkpoint."
     )
-    add("--allow-changes", action="store_true", help="continue although more than the run's length has changed")
+    add("--allow-changes", action="store_true", help="Continue although more than the run's length has changed.")
     add(
-        "-s", "--checkpoint_save_secs", type=whole_number(1), metavar="SECONDS", help="how often to save (default: 100)"
+        "-s",
+        "--checkpoint_save_secs",
+        type=whole_number(1),
+        metavar="SECONDS",
+        help="How often to save. The default is 100.",
     )
     add(
         "--evaluate",
@@ -55,39 +50,35 @@ def add_arguments(parser: Parser) -> None:
         const=0,
         type=whole_number(0),
         metavar="STEPS",
-        help="only evaluate what -crd or -crf gives",
+        help="Only evaluate what -crd or -crf gives.",
     )
-    add_seed(parser, default=None)
-    add("--seeds", type=_seed_list, metavar="0,1,2", help="one run for each seed, and then their comparison")
-    for (name, flag), what in zip(_SWITCHES.items(), ("MP4 videos", "GIFs", "TensorBoard logs"), strict=True):
-        add(flag, f"--{name}", action="store_true", help=f"write {what}")
-    add("--wandb", action="store_true", help="log the settings, the curve and the results to Weights & Biases")
-    add("-r", "--render", action="store_true", help="show a Gymnasium or PettingZoo environment in its window")
-    add("-v", "--verbosity", choices=("low", "high"), help="high prints the action and the reward of its every step")
-    add(
-        "-asc", "--apply_stop_condition", action="store_true", help="stop when the preset's reward threshold is reached"
-    )
-    add("-onnx", "--export_onnx_graph", action="store_true", help="also export the best policy into the run folder")
-    add("--print_networks_summary", action="store_true", help="print the filters and the network first")
-    add("-c", "--use_cpu", action="store_true", help="use no GPU")
+    add("--seed", type=_seed, help="The random seed. The default is 0, or the restored run's.")
+    add("--seeds", type=_seed_list, metavar="0,1,2", help="Make one run for each seed, and then compare them.")
+    add("-dm", "--dump_mp4", action="store_true", help="Write MP4 videos.")
+    add("-dg", "--dump_gifs", action="store_true", help="Write GIFs.")
+    add("-tb", "--tensorboard", action="store_true", help="Write TensorBoard logs.")
+    add("--wandb", action="store_true", help="Log the settings, the curve and the results to Weights & Biases.")
+    add("-r", "--render", action="store_true", help="Show a Gymnasium or PettingZoo environment in its window.")
+    add("-v", "--verbosity", choices=("low", "high"), help="High prints the action and the reward of its every step.")
+    add("-asc", "--apply_stop_condition", action="store_true", help="Stop at the preset's reward threshold.")
+    add("-onnx", "--export_onnx_graph", action="store_true", help="Also export the best policy into the run folder.")
+    add("--print_networks_summary", action="store_true", help="Print the filters and the network first.")
+    add("-c", "--use_cpu", action="store_true", help="Use no GPU.")
     add = parser.add_argument_group("recording yourself").add_argument
-    add(
-        "--play",
-        action="store_true",
-        help="drive or play in the preset's environment, or -lvl's Gymnasium id, by keyboard",
-    )
-    add("-o", "--output", type=path, metavar="DATASET", help="default: datasets/<name>_play")
-    add("--fps", type=whole_number(1), help="steps a second (default: real time)")
+    add("--play", action="store_true", help="Play by keyboard in the preset's environment, or in -lvl's Gymnasium id.")
+    add("-o", "--output", type=path, metavar="DATASET", help="The default is datasets/<name>_play.")
+    add("--fps", type=whole_number(1), help="The steps in a second. The default is real time.")
 
 
 def _seed_list(text: str) -> list[int]:
-    seeds = list(map(whole_number(0, 2**32 - 1), comma_list(text)))
+    seeds = [_seed(item) for item in comma_list(text)]
     if not seeds or len(set(seeds)) < len(seeds):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of different seeds, such as 0,1,2")
     return seeds
 
 
 def _command_without(flags: tuple[str, ...], words: list[str]) -> str:
+    """Return the command line without these flags and their values."""
     kept = [
         word
         for previous, word in zip(["", *words], words, strict=False)
@@ -96,21 +87,29 @@ def _command_without(flags: tuple[str, ...], words: list[str]) -> str:
     return shlex.join(["coach", *kept])
 
 
-def _apply_flags(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> None:
+def _stop_at_threshold(graph: BasicRLGraphManager) -> None:
+    targets = graph.preset_validation_params
+    schedule = graph.schedule_params
+    if targets.min_reward_threshold is None:
+        raise InputError('-asc needs a reward to stop at, and none is declared. Use -cp "stop_at_reward=100".')
+    with declared_at("-asc"):
+        schedule.stop_at_reward = targets.min_reward_threshold
+        if isinstance(schedule.evaluation_steps, EnvironmentEpisodes):  # One lucky episode must not end the run.
+            episodes = max(schedule.evaluation_steps.num_steps, targets.test_episodes)
+            schedule.evaluation_steps = EnvironmentEpisodes(episodes)
+
+
+def _graph(arguments: argparse.Namespace) -> BasicRLGraphManager:
+    """Return the preset with all that the flags change in it."""
+    graph = changed_preset(arguments.preset, preset_changes(arguments))
     apply_sources(arguments, graph)
-    threshold = graph.preset_validation_params.min_reward_threshold
     if arguments.apply_stop_condition:
-        if threshold is None:
-            raise InputError('-asc needs a reward to stop at, and none is declared. Use -cp "stop_at_reward=100".')
-        with declared_at("-asc"):
-            schedule, episodes = graph.schedule_params, graph.preset_validation_params.test_episodes
-            schedule.stop_at_reward = threshold
-            if isinstance(schedule.evaluation_steps, EnvironmentEpisodes):  # One lucky episode must not end the run.
-                schedule.evaluation_steps = EnvironmentEpisodes(max(schedule.evaluation_steps.num_steps, episodes))
-    for name in (*_SWITCHES, "print_networks_summary", "render", "verbosity", "wandb"):
-        if value := getattr(arguments, name):
+        _stop_at_threshold(graph)
+    for name in _VISUALIZATION:
+        if name in arguments.given_flags:
             with declared_at(f"--{name}"):
-                setattr(graph.vis_params, name, value)
+                setattr(graph.vis_params, name, getattr(arguments, name))
+    return graph
 
 
 def _check_seeds(arguments: argparse.Namespace) -> None:
@@ -121,7 +120,8 @@ def _check_seeds(arguments: argparse.Namespace) -> None:
         "play": "Use --seed",
     }
     for name, remedy in remedies.items():
-        if flag := arguments.given_flags.get(name):
+        flag = arguments.given_flags.get(name)
+        if flag:
             raise InputError(f"--seeds trains a new run for each seed, so it cannot go with {flag}. {remedy}.")
 
 
@@ -130,10 +130,26 @@ def _run_seeds(arguments: argparse.Namespace, graph: BasicRLGraphManager, option
     from coach_ext.report.compare import print_seeds
 
     results = train_seeds(lambda: plan_of(graph, arguments.preset), options, arguments.seeds)
-    if finished := [result["seed"] for result in results]:
+    if results:
         print_seeds(results)
-    if failed := ",".join(str(seed) for seed in arguments.seeds if seed not in finished):
+    finished = [result["seed"] for result in results]
+    failed = ",".join(str(seed) for seed in arguments.seeds if seed not in finished)
+    if failed:
         raise RunError(f"not every seed finished. To try the others again: {options.command} --seeds {failed}")
+
+
+def _check_training_flags(arguments: argparse.Namespace) -> None:
+    only_evaluates = arguments.evaluate is not None
+    if arguments.output or arguments.fps:
+        raise InputError("-o and --fps belong to --play. A run's folder is chosen with -e and -ep.")
+    if not arguments.preset:
+        raise InputError("No preset is given. Use -p NAME; `coach -l` lists the names.")
+    if only_evaluates and not arguments.restore:
+        raise InputError("--evaluate needs a trained policy. Add -crd RUN or -crf FILE.")
+    if only_evaluates and arguments.export_onnx_graph:
+        raise InputError("-onnx exports what a run trains, and --evaluate trains nothing. Use `coach export`.")
+    if arguments.allow_changes and (only_evaluates or not arguments.restore):
+        raise InputError("--allow-changes is for a run that is continued with -crd or -crf. Leave it out.")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -145,25 +161,15 @@ def run(arguments: argparse.Namespace) -> None:
         _check_seeds(arguments)
     if arguments.play and arguments.wandb:
         raise InputError("--play trains nothing, so --wandb has nothing to log. Leave it out.")
-    if not arguments.play and (arguments.output or arguments.fps):
-        raise InputError("-o and --fps belong to --play. A run's folder is chosen with -e and -ep.")
     if arguments.play:
         from coach_ext.cli import play
 
         play.run(arguments)
         return
-    if not arguments.preset:
-        raise InputError("No preset is given. Use -p NAME; `coach -l` lists the names.")
-    if arguments.evaluate is not None and not arguments.restore:
-        raise InputError("--evaluate needs a trained policy. Add -crd RUN or -crf FILE.")
-    if arguments.evaluate is not None and arguments.export_onnx_graph:
-        raise InputError("-onnx exports what a run trains, and --evaluate trains nothing. Use `coach export`.")
-    if arguments.allow_changes and (not arguments.restore or arguments.evaluate is not None):
-        raise InputError("--allow-changes is for a run that is continued with -crd or -crf. Leave it out.")
+    _check_training_flags(arguments)
     if arguments.use_cpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-    graph = changed_preset(arguments)
-    _apply_flags(arguments, graph)
+    graph = _graph(arguments)
 
     from coach_ext.graph.training import train
 
@@ -174,9 +180,9 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.seed,
         arguments.restore,
         arguments.checkpoint_save_secs,
-        _command_without((*_RESTORE_FLAGS, "--seeds"), arguments.words),
+        _command_without((*_RESTORE_FOLDER, *_RESTORE_FILE, "--seeds"), arguments.words),
         arguments.export_onnx_graph,
-        cluster_of(arguments, graph.env_params),
+        cluster_of(preset_changes(arguments), graph.env_params),
         allows_changes=arguments.allow_changes,
     )
     if options.cluster and arguments.evaluate is not None:

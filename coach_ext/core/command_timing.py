@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from coach_ext.core.annotations import Positive
+from coach_ext.core.errors import InputError, unknown_name
 
 TimingName = Literal["CoRL2017", "Leaderboard"]
+#: Within this distance of a junction's centre, CARLA 0.8's planner keeps its plan, and so its command.
+HOLD_RADIUS_M = 12.0
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,10 @@ COMMAND_TIMINGS: dict[str, CommandTiming] = {
     "CoRL2017": CommandTiming("centre", 37.0),
     "Leaderboard": CommandTiming("route", 25.0),
 }
+
+
+def timing_named(name: object) -> CommandTiming:
+    """Return the timing that a user has named. Raises InputError if there is none of that name."""
+    if not isinstance(name, str) or name not in COMMAND_TIMINGS:
+        raise InputError(unknown_name("command timing", name, COMMAND_TIMINGS))
+    return COMMAND_TIMINGS[name]

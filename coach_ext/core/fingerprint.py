@@ -16,7 +16,7 @@ from coach_ext.core.declared import Declared, is_users
 from coach_ext.core.plain import stored_fields, to_json
 
 #: What Python and `Declared` put on a class beside its own attributes.
-_BOOKKEEPING = re.compile(r"__(?!call__|init__|getitem__).*__|_abc_impl|stored_name|_file")
+_BOOKKEEPING = re.compile(r"__(?!call__|init__|getitem__).*__|_abc_impl|stored_name|defining_file")
 #: Where methods, properties and closures keep what they stand for.
 _WRAPPED = ("__func__", "__self__", "fget", "cell_contents")
 _PICKLE_PROTOCOL = 2

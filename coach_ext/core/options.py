@@ -3,13 +3,15 @@
 A set of options is a TypedDict whose values are annotated with an `Option`::
 
     class Options(TypedDict, total=False):
-        seed: Annotated[Count, Option("It decides the traffic.", default=0, parse=int)]
+        seed: Annotated[Count, Option("It decides the traffic.", default=0, parse=whole_number)]
 """
 
 import functools
 import inspect
+import operator
 import re
 import textwrap
+import types
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -33,7 +35,7 @@ class Option:
     #: Its spellings. Without any, the option `held_out` is the flag --held-out.
     flags: tuple[str, ...] = ()
     metavar: str | None = None
-    #: It turns a flag's text into the value, and may raise ValueError.
+    #: It turns a flag's text into the value, or raises ValueError with a clause for the user.
     parse: Callable[[str], object] = str
     #: Whether the flag may be given several times, so that its values make a list.
     repeats: bool = False
@@ -55,6 +57,14 @@ def declared_options(options: type) -> list[DeclaredOption]:
     return [DeclaredOption(name, annotation, annotation.__metadata__[-1]) for name, annotation in annotations.items()]
 
 
+def _without_none(annotation: object) -> object:
+    """Return an option's annotation without None, which a message on a flag should not offer."""
+    kind = typing.get_args(annotation)[0]
+    if typing.get_origin(kind) not in (typing.Union, types.UnionType):
+        return annotation
+    return functools.reduce(operator.or_, [part for part in typing.get_args(kind) if part is not types.NoneType])
+
+
 def checked_options(options: type, given: Mapping[str, object]) -> Any:
     """Return a value for each option of a TypedDict. One that is left out, or is None, gets its default.
 
@@ -68,7 +78,7 @@ def checked_options(options: type, given: Mapping[str, object]) -> Any:
             raise InputError(unknown_name("option", name, declared))
         if value is None or value is declared[name].option.default:
             continue
-        problem = mismatch(value, declared[name].annotation)
+        problem = mismatch(value, _without_none(declared[name].annotation))
         if problem:
             raise InputError(f"{declared[name].flags[0]}: {problem}")
         values[name] = value
@@ -119,6 +129,11 @@ def comma_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
+def whole_number(text: str) -> int:
+    if not text.replace("_", "").isdecimal():
+        raise ValueError(f"{text!r} is not a whole number, 0 or more")
+    return int(text)
+
+
 def whole_numbers(text: str) -> list[int]:
-    """Parse a list of whole numbers with commas between them."""
-    return [int(item) for item in comma_list(text)]
+    return [whole_number(item) for item in comma_list(text)]

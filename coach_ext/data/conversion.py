@@ -1,23 +1,23 @@
-"""`coach convert` as a function: checks its options, and imports or exports."""
+"""`coach convert` as a function, which checks its options, and then imports or exports."""
 
-import math
-import numbers
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Unpack
 
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION
-from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.errors import InputError
 from coach_ext.core.files import new_output
-from coach_ext.core.paths import as_path
+from coach_ext.core.options import Option, takes_options
+from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.core.vehicle import Vehicle
-from coach_ext.data.cameras import CameraOption, declared_cameras
+from coach_ext.data.cameras import declared_cameras
 from coach_ext.data.convert import Conversion, convert_recording, report
+from coach_ext.data.declarations import Declarations
 from coach_ext.data.formats.common.camera_logs import LARGEST_PICTURE_SIDE
-from coach_ext.data.formats.common.recording import METRES_PER_SECOND, Options
+from coach_ext.data.formats.common.recording import Options
+from coach_ext.data.formats.driving_logs.log_columns import ROLES
 from coach_ext.data.formats.rl.minari_export import export_minari
 from coach_ext.data.formats.robotics.lerobot_export import export_lerobot
 from coach_ext.data.manifest import Manifest
@@ -30,10 +30,64 @@ _EXPORTS = {
 }
 
 
-def _size(given: object) -> tuple[int, ...]:
+class ConvertOptions(Declarations, total=False):
+    speed_unit: Annotated[
+        Literal["m/s", "km/h", "mph"] | None,
+        Option("The recording's unit of speed: m/s, km/h or mph. The default is the format's usual one."),
+    ]
+    columns: Annotated[
+        str | Mapping[str, str | int] | None,
+        Option(
+            'A log\'s columns by role, each a header or a number from 1, as in "image=frame,steer=3", or as a dict. '
+            f"The roles are {', '.join(ROLES)}.",
+            metavar="ROLE=COLUMN,...",
+        ),
+    ]
+    full_lock: Annotated[
+        float | None,
+        Option("A log's steering value at a full right turn. The default is 1.", metavar="VALUE", parse=float),
+    ]
+    full_pedal: Annotated[
+        float | None,
+        Option("A log's value of a pedal that is pressed all the way. The default is 1.", metavar="VALUE", parse=float),
+    ]
+    action_range: Annotated[
+        str | None,
+        Option(
+            'The environment\'s bounds for RLlib\'s normalised actions, as "-2..2" or "-1..1,0..1". A flag needs its '
+            'equals sign, as in --action-range=-2..2. The word "recorded" keeps the actions as they are.',
+            metavar="LOW..HIGH",
+        ),
+    ]
+    resize: Annotated[
+        int | tuple[int, int] | str | None,
+        Option(
+            'The most pixels on a picture\'s longest side, or its (height, width), which may be written "88x200". '
+            "Pictures of other sizes than the usual one are then kept too.",
+            metavar="SIZE",
+        ),
+    ]
+    compress: Annotated[
+        bool,
+        Option("Store the pictures as files, without loss, and not as arrays. A JPEG or PNG is kept as it is.", False),
+    ]
+    allow_skips: Annotated[
+        bool, Option("Finish the dataset even if the archive is cut off, or over 5% of it cannot be read.", False)
+    ]
+    to: Annotated[
+        Literal["minari", "lerobot"] | None,
+        Option("Write the format minari or lerobot instead. The source may then be a dataset.", metavar="FORMAT"),
+    ]
+
+
+def _size(given: int | tuple[int, int] | str | None) -> tuple[int, ...]:
+    """Return the longest side, or the height and the width, that `resize` asks for. None gives ()."""
+    if given is None:
+        return ()
     text = "x".join(map(str, given)) if isinstance(given, tuple | list) else str(given).strip().lower()
-    sides = tuple(map(int, text.split("x"))) if re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9})?", text) else (0,)
-    if not all(0 < side <= LARGEST_PICTURE_SIDE for side in sides):
+    is_size = re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9})?", text)
+    sides = tuple(int(side) for side in text.split("x")) if is_size else ()
+    if not sides or not all(0 < side <= LARGEST_PICTURE_SIDE for side in sides):
         raise InputError(
             f"--resize: {given!r:.60} is no size. Give the longest side, such as 256, or the height and the width, "
             f"such as 88x200, in pixels up to {LARGEST_PICTURE_SIDE:,}."
@@ -41,8 +95,8 @@ def _size(given: object) -> tuple[int, ...]:
     return sides
 
 
-def _scale(flag: str, given: Any, meaning: str) -> float | None:
-    if given is not None and not (isinstance(given, numbers.Real) and 0 < abs(float(given)) < math.inf):
+def _scale(flag: str, given: float | None, meaning: str) -> float | None:
+    if given == 0:
         raise InputError(f"{flag}: {given!r} is not a number other than 0. Give {meaning}.")
     return None if given is None else float(given)
 
@@ -50,7 +104,8 @@ def _scale(flag: str, given: Any, meaning: str) -> float | None:
 def _export(source: Path, target: Path, to: str) -> Manifest:
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{target} exists and is not empty. Choose a new folder.")
-    if ACTION not in (store := open_any(source)).fields:
+    store = open_any(source)
+    if ACTION not in store.fields:
         raise InputError(f"{store.folder} has its action in several fields, which the export cannot join.")
     write, opener = _EXPORTS[to]
     with new_output(target.resolve()) as folder:
@@ -69,22 +124,27 @@ def _columns(given: str | Mapping[str, str | int]) -> dict[str, str]:
     return {pair[0]: pair[1] for pair in pairs}
 
 
-def convert(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    *,
-    camera: CameraOption = None,
-    speed_unit: Literal["m/s", "km/h", "mph"] | None = None,
-    columns: str | Mapping[str, str | int] | None = None,
-    full_lock: float | None = None,
-    to: Literal["minari", "lerobot"] | None = None,
-    compress: bool = False,
-    vehicle: str | None = None,
-    resize: int | tuple[int, int] | str | None = None,
-    full_pedal: float | None = None,
-    action_range: str | None = None,
-    allow_skips: bool = False,
-) -> dict[str, Any]:
+def _conversion(source: Path, options: ConvertOptions) -> Conversion:
+    reading = Options(
+        options["speed_unit"],
+        None if options["columns"] is None else _columns(options["columns"]),
+        _scale("--full-lock", options["full_lock"], "a full right turn's value"),
+        _scale("--full-pedal", options["full_pedal"], "the value of a pedal that is pressed all the way"),
+        options["action_range"],
+    )
+    return Conversion(
+        source,
+        reading,
+        cameras=declared_cameras(options["camera"]),
+        vehicle=Vehicle.parse(options["vehicle"]),
+        size=_size(options["resize"]),
+        compress=options["compress"],
+        allow_skips=options["allow_skips"],
+    )
+
+
+@takes_options(ConvertOptions)
+def convert(source: PathArgument, output: PathArgument, **options: Unpack[ConvertOptions]) -> dict[str, Any]:
     """Turn a recording into a dataset, as `coach convert` does. The same call again resumes::
 
         coach.convert("my_drive", "datasets/mine", camera="fov=90,forward=1.3,up=1.3,pitch=0")["frames"]
@@ -92,46 +152,21 @@ def convert(
     Args:
         source: The recording: a folder, a file, or a tar or zip archive. Its format is recognised.
         output: The dataset's folder.
-        camera: The forward camera: "corl2017", a text as above, or a `Camera`. A dict declares several, by field.
-            The size comes from the pictures.
-        speed_unit: The recording's unit of speed. None is the format's usual one.
-        columns: A log's columns by role, each a header or a number from 1, such as {"image": "frame", "steer": 3}.
-        full_lock: A log's steering value at a full right turn. None is 1.
-        to: "minari" or "lerobot" writes that format instead. The source may then be a dataset.
-        compress: Store the pictures as files, without loss, and not as NumPy arrays. A JPEG or PNG is kept as it is.
-        vehicle: What replay and `ViewAugmentation` need to know, as any of "fps=20,turning_radius=0.7,speed=1.5,
-            bonnet=0.1": frames a second, metres at full lock, m/s where no speed is recorded, and the share of the
-            picture's rows, from the bottom, that show the vehicle.
-        resize: The most pixels on a picture's longest side, or its (height, width), which may be written "88x200".
-            Pictures of other sizes than the usual one are then kept too.
-        full_pedal: A log's throttle or brake value at a pedal that is pressed all the way. None is 1.
-        action_range: The environment's bounds for RLlib's normalised actions, as "-2..2" or "-1..1,0..1". The word
-            "recorded" keeps the actions as they are.
-        allow_skips: Finish the dataset even if the archive is cut off, or over 5% of the frames cannot be read.
 
     Returns:
         The "folder", its numbers of "frames" and "episodes", the names of its "fields", and what was "skipped", as
         dicts of "file" and "reason".
     """
-    if speed_unit not in (None, *METRES_PER_SECOND):
-        raise InputError(f"--speed-unit: {unknown_name('unit', speed_unit, METRES_PER_SECOND)}")
-    if to not in (None, *_EXPORTS):
-        raise InputError(f"--to: {unknown_name('format', to, _EXPORTS)}")
-    options = Options(
-        speed_unit,
-        None if columns is None else _columns(columns),
-        _scale("--full-lock", full_lock, "a full right turn's value"),
-        _scale("--full-pedal", full_pedal, "the value of a pedal that is pressed all the way"),
-        None if action_range is None else str(action_range),
-    )
-    origin, folder, size = as_path(source, "source"), as_path(output, "output"), () if resize is None else _size(resize)
-    job = Conversion(origin, options, declared_cameras(camera), Vehicle.parse(vehicle), size, compress, allow_skips)
-    if not to:
-        report(folder, manifest := convert_recording(job, folder))
-    elif job != Conversion(origin):
+    origin = as_path(source, "source")
+    folder = as_path(output, "output")
+    conversion = _conversion(origin, options)
+    if not options["to"]:
+        manifest = convert_recording(conversion, folder)
+        report(folder, manifest)
+    elif conversion != Conversion(origin):
         raise InputError("--to takes no flag that describes a recording. Convert it first, and export the dataset.")
     else:
-        manifest = _export(origin, folder, to)
+        manifest = _export(origin, folder, options["to"])
     return {
         "folder": str(folder),
         "frames": sum(manifest.shard_frames),

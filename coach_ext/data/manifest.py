@@ -56,6 +56,8 @@ def _upgrade(content: dict[str, Any], version: int) -> None:
     if not isinstance(source, dict):
         return
     _name_omitted_settings(source)
+    if "steering_noise_share" in source:
+        _name_command_timing(source)
     fields = content.get("fields")
     if source.get("format") == "COiLTRAiNE episodes" and "camera" not in source and isinstance(fields, dict):
         _correct_coiltraine_rows(fields)
@@ -70,6 +72,17 @@ def _name_omitted_settings(source: dict[str, object]) -> None:
         omitted = _OMITTED_IN_TASKS
     for name, value in omitted.items():
         source.setdefault(name, value)
+
+
+def _name_command_timing(source: dict[str, object]) -> None:
+    """Add the timing that a recording in the town had, unless it had both. The town and the route decided it."""
+    towns = source["towns"] if isinstance(source["towns"], list) and source["towns"] else [source.get("town")]
+    had_given_routes = source["scenarios_per_km"] or source["any_weather"]
+    is_by_centre = [town in ("Town01", "Town02") and not had_given_routes for town in towns]
+    if all(is_by_centre):
+        source["command_timing"] = {"measured_by": "centre", "turn_notice_m": 37.0, "change_notice_m": 8.0}
+    elif not any(is_by_centre):
+        source["command_timing"] = {"measured_by": "route", "turn_notice_m": 25.0, "change_notice_m": 8.0}
 
 
 def _correct_coiltraine_rows(fields: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from coach_ext.core import console
+from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import Batch
 from coach_ext.core.video import Shot
@@ -98,6 +99,8 @@ class RecordingJob:
     expert_share: float = 1.0
     student: ActorSpec | None = None
     compression: Compression | None = None
+    #: That of the student or the expert, if it has one. `record` sets it.
+    command_timing: CommandTiming | None = None
 
 
 @dataclass(frozen=True)

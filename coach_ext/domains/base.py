@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from coach_ext.benchmarks.folder import BenchmarkResult
+from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.core.declared import IneffectiveSetting
 from coach_ext.core.spaces import Space
 from coach_ext.data.task import Task

@@ -11,7 +11,7 @@ from coach_ext.data.task import ACTING, Task
 from coach_ext.data.track import HINDSIGHT_LABELS
 from coach_ext.data.transitions import OBSERVATION, OUTCOME_FIELDS, category
 from coach_ext.domains.base import Domain
-from coach_ext.domains.town import town_task
+from coach_ext.domains.town.observations import town_task
 from coach_ext.filters.observation import ImageObservationSpace, ObservationFilter, ObservationRescaleToSizeFilter
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.agent import AgentParameters
@@ -20,7 +20,13 @@ from coach_ext.parameters.schedule import PresetValidationParameters, SchedulePa
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.spec import PolicySpec
 
-_LARGEST_SIDE, _SHRUNK_SIDE = 400, 128
+#: A picture with a longer side than the first is shrunk to the second, unless the preset says how to treat it.
+_LARGEST_SIDE = 400
+_SHRUNK_SIDE = 128
+
+
+def _is_flat(action: Space) -> bool:
+    return bool(action.choice_counts) if action.is_discrete else len(action.shape) == 1
 
 
 class OfflineDomain(Domain):
@@ -28,28 +34,33 @@ class OfflineDomain(Domain):
     task = Task({OBSERVATION: Space("vector", (4,), "float32")}, category(2))
 
     def __init__(self, agent: AgentParameters, visualization: VisualizationParameters) -> None:
-        if not (datasets := agent.dataset_parameters):
+        if not agent.dataset_parameters:
             raise agent.error("", "it needs an environment, and the preset has none. Add GymEnvironmentParameters.")
-        self._datasets, self._visualization, named = datasets, visualization, datasets.load_memory_from_file_path
-        if named and Path(named).expanduser().exists():
-            manifest = open_any(Path(named).expanduser()).manifest
-            self._check_fields(named, fields := manifest.fields)
-            self.labels = dict(self.labels) | {
-                name: fields[name] for name in fields if name in (STUDENT_ACTION, *OUTCOME_FIELDS, *manifest.labels)
-            }
-            seen = {name: space for name, space in fields.items() if name not in (ACTION, *self.labels)}
-            self.task = Task(seen, fields[ACTION])
+        self._datasets = agent.dataset_parameters
+        self._visualization = visualization
+        named = self._datasets.load_memory_from_file_path
+        if not named or not Path(named).expanduser().exists():
+            return
+        manifest = open_any(Path(named).expanduser()).manifest
+        fields = manifest.fields
+        self._check_fields(named, fields)
+        label_names = (STUDENT_ACTION, *OUTCOME_FIELDS, *manifest.labels)
+        self.labels = dict(self.labels) | {name: space for name, space in fields.items() if name in label_names}
+        observations = {name: space for name, space in fields.items() if name not in (ACTION, *self.labels)}
+        self.task = Task(observations, fields[ACTION])
 
     def _check_fields(self, named: object, fields: dict[str, Space]) -> None:
-        found = fields.get(ACTION)
-        if ACTING in fields or not found or not (found.choice_counts if found.is_discrete else len(found.shape) == 1):
+        """Raise InputError unless the dataset `named` has an action that can be learnt."""
+        if ACTING in fields or ACTION not in fields or not _is_flat(fields[ACTION]):
             raise InputError(
                 f"{named} has no single agent's action that is a choice, several choices or a flat vector. "
                 "Use a preset with its environment, or another dataset."
             )
 
     def check(self, agent: AgentParameters, schedule: ScheduleParameters, target: PresetValidationParameters) -> None:
-        shown, datasets, playing = self._visualization, self._datasets, agent.algorithm.num_consecutive_playing_steps
+        shown = self._visualization
+        datasets = self._datasets
+        playing = agent.algorithm.num_consecutive_playing_steps
         refuse_unsupported(
             "this needs an environment, and the preset has none",
             UnsupportedOption(
@@ -66,16 +77,14 @@ class OfflineDomain(Domain):
         )
 
     def default_filters(self, agent: AgentParameters) -> dict[str, dict[str, ObservationFilter]]:
-        """The default convolutions would leave a video's frames with hundreds of millions of weights after them."""
+        """Also shrink large pictures, for which the default network would need hundreds of millions of weights."""
         chains = super().default_filters(agent)
         for name, embedder in self._unfiltered_pictures(agent).items():
-            if (
-                embedder.scheme is None
-                and max((space := Pipeline(self.task.observations[name], chains.get(name, {})).output).shape[:2])
-                > _LARGEST_SIDE
-            ):
-                size = ImageObservationSpace(space.at_size((_SHRUNK_SIDE,)).shape)  # type: ignore[arg-type]
-                chains[name] = chains.get(name, {}) | {"rescale": ObservationRescaleToSizeFilter(size)}
+            space = Pipeline(self.task.observations[name], chains.get(name, {})).output
+            if embedder.scheme is None and max(space.shape[:2]) > _LARGEST_SIDE:
+                height, width, channels = space.at_size((_SHRUNK_SIDE,)).shape
+                rescale = ObservationRescaleToSizeFilter(ImageObservationSpace((height, width, channels)))
+                chains[name] = chains.get(name, {}) | {"rescale": rescale}
         return chains
 
     def identify(self, log_folder: Path, data_origin: str) -> str:
@@ -85,7 +94,8 @@ class OfflineDomain(Domain):
 class OfflineDriving(OfflineDomain):
     """A recording of any vehicle. Its policy takes frames as a driver's does."""
 
-    command, task = COMMAND, town_task(CarlaEnvironmentParameters(cameras=list(CameraTypes)))
+    command = COMMAND
+    task = town_task(CarlaEnvironmentParameters(cameras=list(CameraTypes)))
     labels = HINDSIGHT_LABELS
 
     def _check_fields(self, named: object, fields: dict[str, Space]) -> None:

@@ -7,9 +7,9 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,16 +20,27 @@ from coach_ext.core.spaces import EPISODE_START, Batch, Space
 from coach_ext.data.compression import Qualities, likely_frame_bytes
 from coach_ext.data.manifest import Manifest, read_if_there
 from coach_ext.data.writer import DatasetWriter, writing_dataset
-from coach_ext.domains.acting import AnyActingDomain, Perturbation, RecordingJob
-from coach_ext.environments.loop import Actor, ActorSpec, play
+from coach_ext.domains.acting import AnyActingDomain, Numbered, Perturbation, RecordingEpisodes, RecordingJob, Result
+from coach_ext.environments.loop import Actor, ActorSpec, BatchEnvironment, play
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.workers.pool import Pool
 
 _LESS = "Record fewer frames, shrink each camera's picture with a filter"
-_Episodes = Generator[tuple[int, list[Batch], Any], None, None]
+_Environment = BatchEnvironment[Any, Any]
 
 
-def _part(number: int) -> str:
+class _RecordedEpisode(NamedTuple):
+    number: int
+    frames: list[Batch]
+    #: None if it was cut because the recording was full.
+    result: Result | None
+
+
+#: It plays episodes until they have given so many frames.
+_Play = Callable[[Iterable[Numbered], float], Generator[_RecordedEpisode, None, None]]
+
+
+def _part_name(number: int) -> str:
     return f"episode {number}"
 
 
@@ -40,6 +51,7 @@ class _Labeller:
     actors: dict[str, Actor]
     perturb: Perturbation
     describe: Callable[[np.ndarray], Batch]
+    #: Those of the last step.
     labels: Batch = field(default_factory=dict)
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
@@ -51,6 +63,8 @@ class _Labeller:
 
 @dataclass(frozen=True)
 class _Recorder:
+    """Plays episodes and keeps their frames, here or in a worker."""
+
     domain: AnyActingDomain
     job: RecordingJob
     expert: ActorSpec
@@ -59,39 +73,46 @@ class _Recorder:
     #: The job's, and any that only the expert sees.
     pipelines: dict[str, Pipeline]
 
-    def play_in(self, environment: Any, episodes: Iterable[Any], most_frames: float) -> _Episodes:
-        """Each episode's number, frames and result. Those under way at `most_frames` are cut, and have no result."""
-        job, first = self.job, next(episodes := iter(episodes))
-        random = np.random.default_rng([job.seed, first.number])
-        actors = {
-            name: actor.make(environment, random)
-            for name, actor in ((ACTION, self.expert), (STUDENT_ACTION, job.student))
-            if actor
-        }
-        labeller = _Labeller(
-            actors,
-            self.domain.recordings.perturbation(job, environment, random),
-            self.domain.recordings.labeller(environment),
+    def _labeller(self, environment: _Environment, random: np.random.Generator) -> _Labeller:
+        actors = {ACTION: self.expert.make(environment, random)}
+        if self.job.student:
+            actors[STUDENT_ACTION] = self.job.student.make(environment, random)
+        recordings = self.domain.recordings
+        return _Labeller(
+            actors, recordings.perturbation(self.job, environment, random), recordings.labeller(environment)
         )
+
+    def play_in(
+        self, environment: _Environment, episodes: Iterable[Numbered], most_frames: float
+    ) -> Generator[_RecordedEpisode, None, None]:
+        """Yield each episode as it ends. Those that are under way at `most_frames` are cut."""
+        later_episodes = iter(episodes)
+        first = next(later_episodes)
+        labeller = self._labeller(environment, np.random.default_rng([self.job.seed, first.number]))
         readers = {
-            name: np.asarray if self.domain.delivers_stored_observations else item.stored_reader()
-            for name, item in job.pipelines.items()
+            name: np.asarray if self.domain.delivers_stored_observations else pipeline.stored_reader()
+            for name, pipeline in self.job.pipelines.items()
         }
-        frames, played = dict[int, list[Batch]](), 0
-        for step in play(environment, labeller, itertools.chain([first], episodes)):
+        frames_by_slot: dict[int, list[Batch]] = {}
+        frame_count = 0
+        for step in play(environment, labeller, itertools.chain([first], later_episodes)):
             columns = {name: read(step.observations[name]) for name, read in readers.items()}
             columns |= labeller.labels | environment.outcomes(step.slots)
             for row, slot in enumerate(step.slots.tolist()):
-                if step.observations[EPISODE_START][row]:  # Also where a lost server's episode begins again.
-                    frames[slot] = []
-                frames[slot].append({name: values[row].copy() for name, values in columns.items()})
-            is_full = (played := played + len(step.slots)) >= most_frames
-            for slot in list(frames) if is_full else step.finished:
-                yield environment.episode(slot).number, frames.pop(slot), step.finished.get(slot)
+                if step.observations[EPISODE_START][row]:  # A lost server's episode begins again here too.
+                    frames_by_slot[slot] = []
+                frames_by_slot[slot].append({name: values[row].copy() for name, values in columns.items()})
+            frame_count += len(step.slots)
+            is_full = frame_count >= most_frames
+            ended_slots = list(frames_by_slot if is_full else step.finished)
+            for slot in ended_slots:
+                yield _RecordedEpisode(
+                    environment.episode(slot).number, frames_by_slot.pop(slot), step.finished.get(slot)
+                )
             if is_full:
                 return
 
-    def __call__(self, episodes: list[Any], most_frames: float) -> _Episodes:
+    def __call__(self, episodes: list[Numbered], most_frames: float) -> Generator[_RecordedEpisode, None, None]:
         with self.domain.open(self.pipelines, None, min(self.slots, len(episodes)), self.log_folder) as environment:
             yield from self.play_in(environment, episodes, most_frames)
 
@@ -114,7 +135,7 @@ def likely_size_bytes(domain: AnyActingDomain, job: RecordingJob) -> float:
 
 
 def planned_manifest(
-    domain: AnyActingDomain, job: RecordingJob, expert: ActorSpec, environment: Any = None
+    domain: AnyActingDomain, job: RecordingJob, expert: ActorSpec, environment: _Environment | None = None
 ) -> Manifest:
     """Return the manifest with which a recording begins. A server's needs the `environment` that is open for it."""
     fields = recorded_fields(domain, job)
@@ -124,23 +145,23 @@ def planned_manifest(
 
 @contextlib.contextmanager
 def _in_background(most_waiting: int) -> Iterator[Callable[[Callable[[], None]], None]]:
-    """Yields a function that takes jobs. They are done in order, up to the first that fails, before the block ends."""
-    waiting = deque[Future[None]]()
+    """Yield a function that takes jobs. They are done in order, up to the first that fails, before the block ends."""
+    waiting: deque[Future[None]] = deque()
+    thread = ThreadPoolExecutor(1, "storing")
 
-    def after(before: Future[None] | None, job: Callable[[], None]) -> None:
-        if before:
-            before.result()
+    def run_after(previous: Future[None] | None, job: Callable[[], None]) -> None:
+        if previous:
+            previous.result()
         job()
 
-    def later(job: Callable[[], None]) -> None:
-        waiting.append(thread.submit(after, waiting[-1] if waiting else None, job))
+    def submit(job: Callable[[], None]) -> None:
+        waiting.append(thread.submit(run_after, waiting[-1] if waiting else None, job))
         while waiting and (waiting[0].done() or len(waiting) > most_waiting):
             waiting[0].result()
             waiting.popleft()
 
-    thread = ThreadPoolExecutor(1, "storing")
     try:
-        yield later
+        yield submit
         for future in waiting:
             future.result()
     finally:
@@ -152,9 +173,48 @@ def _in_background(most_waiting: int) -> Iterator[Callable[[Callable[[], None]],
 
 
 def _store(writer: DatasetWriter, number: int, frames: list[Batch]) -> None:
-    with writer.part(_part(number)):
-        writer.begin_episode(_part(number))
+    with writer.part(_part_name(number)):
+        writer.begin_episode(_part_name(number))
         writer.append({name: np.array([frame[name] for frame in frames]) for name in writer.manifest.fields})
+
+
+def _check_folder(folder: Path, job: RecordingJob, fields: dict[str, Space], expert: ActorSpec, resume: bool) -> str:
+    """Raise InputError if the recording cannot go on in this folder. Returns a sentence on the disk that it needs."""
+    manifest = read_if_there(folder)
+    stored_frames = sum(manifest.shard_frames) if manifest else 0
+    qualities = _qualities(job, fields)
+    if manifest and stored_frames:
+        qualities = manifest.compressed
+        if manifest.source.get("driver") == expert.digest:
+            expert.require_word(folder, resume)
+    needed_bytes = max(job.frames - stored_frames, 0) * likely_frame_bytes(fields, qualities)
+    return require_disk(folder, needed_bytes, "The recording", _LESS)
+
+
+def _fill(
+    writer: DatasetWriter, planned: RecordingEpisodes[Numbered], play_episodes: _Play, frames: int, slots: int
+) -> list[Result]:
+    """Store episodes that the dataset lacks until it has so many frames. Returns the results of the whole ones."""
+    fresh = (episode for episode in planned.episodes if _part_name(episode.number) not in writer.manifest.parts)
+    missing = frames - writer.frames
+    results = []
+    with console.progress("Recording", frames, writer.frames) as update, _in_background(max(slots, 1)) as later:
+        while missing > 0:
+            if planned.steps:  # They are begun only as they would be needed if none ended early.
+                played = play_episodes(itertools.islice(fresh, math.ceil(missing / planned.steps)), math.inf)
+            else:
+                played = play_episodes(fresh, missing)
+            with contextlib.closing(played):
+                for episode in played:
+                    if episode.result:
+                        results.append(episode.result)
+                    kept = episode.frames[:missing]
+                    later(functools.partial(_store, writer, episode.number, kept))
+                    missing -= len(kept)
+                    update(frames - missing)
+                    if not missing:
+                        break
+    return results
 
 
 def record(
@@ -170,44 +230,24 @@ def record(
 
     `resume` is the user's word that a driver which cannot be checked has not changed.
     """
+    job = replace(job, command_timing=(job.student or expert).command_timing)
     fields = recorded_fields(domain, job)
-    found = read_if_there(folder)
-    stored = sum(found.shard_frames) if found else 0
-    if found and stored and found.source.get("driver") == expert.digest:
-        expert.require_word(folder, resume)
-    frame_bytes = sum(space.size_bytes for space in fields.values())
-    qualities = found.compressed if found and stored else _qualities(job, fields)
-    needs = require_disk(
-        folder, max(job.frames - stored, 0) * likely_frame_bytes(fields, qualities), "The recording", _LESS
-    )
+    disk_needs = _check_folder(folder, job, fields, expert, resume)
     if not job.student:  # The rounds are announced together.
-        console.say(needs)
-    planned = domain.recordings.episodes(job, frame_bytes)
-    episodes, slots, per_task, steps = planned.episodes, planned.slots, planned.per_task, planned.steps
-    pipelines, actor = expert.beside(job.pipelines) if domain.delivers_stored_observations else (job.pipelines, expert)
-    recorder, results = _Recorder(domain, job, actor, min(slots, expert.most_slots), folder, pipelines), []
+        console.say(disk_needs)
+    planned = domain.recordings.episodes(job, sum(space.size_bytes for space in fields.values()))
+    pipelines = job.pipelines
+    actor = expert
+    if domain.delivers_stored_observations:
+        pipelines, actor = expert.beside(job.pipelines)
+    recorder = _Recorder(domain, job, actor, min(planned.slots, expert.most_slots), folder, pipelines)
     with domain.open(pipelines, None, recorder.slots, folder) as environment:
         domain.recordings.check(expert, environment)
         source = planned_manifest(domain, job, expert, environment).source
-        work = pool.spread(recorder, per_task) if pool else functools.partial(recorder.play_in, environment)
-        with (
-            writing_dataset(folder, fields, source, job.compression) as writer,
-            console.progress("Recording", job.frames, writer.frames) as update,
-            _in_background(most_waiting=max(recorder.slots, 1)) as later,
-        ):
-            fresh = (episode for episode in episodes if _part(episode.number) not in writer.manifest.parts)
-            missing = job.frames - writer.frames
-            while missing > 0:
-                # Episodes of a known length are begun only as they would be needed if none ended early.
-                batch = (itertools.islice(fresh, math.ceil(missing / steps)), math.inf) if steps else (fresh, missing)
-                with contextlib.closing(work(*batch)) as played:
-                    for number, frames, result in played:
-                        results += [result] if result else []
-                        later(functools.partial(_store, writer, number, kept := frames[:missing]))
-                        missing -= len(kept)
-                        update(job.frames - missing)
-                        if not missing:
-                            break
+        here = functools.partial(recorder.play_in, environment)
+        play_episodes = pool.spread(recorder, planned.per_task) if pool else here
+        with writing_dataset(folder, fields, source, job.compression) as writer:
+            results = _fill(writer, planned, play_episodes, job.frames, recorder.slots)
     if results and not job.student:
         console.say(f"Recorded {expert.name}, whose {domain.recordings.outcome(results)}.")
     return writer.manifest

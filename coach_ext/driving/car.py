@@ -48,3 +48,7 @@ def move(
     curvature = model.full_lock_curvature_per_m * steer
     course = yaw + curvature * (distance / 2 + model.centre_to_pivot_m)
     return x + distance * math.cos(course), y + distance * math.sin(course), yaw + curvature * distance, new_speed
+
+
+#: The ego vehicles that a protocol can prescribe.
+CARS = {"mustang": CarModel()}

@@ -93,6 +93,11 @@ def helper(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """Mark a helper that returns a tuple with a record in it, which Numba can only do by pasting in its body."""
+    return cast(Function, register_jitable(inline="always", **_OPTIONS)(function))
+
+
 @functools.cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     """One pool per process, since threads do not survive a fork."""

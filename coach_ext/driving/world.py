@@ -1,37 +1,81 @@
-"""The interface of a driving backend. The planner, expert, recorder and benchmark know nothing else of it."""
+"""A world as every backend reports it, and the scene from which one begins.
 
+Coordinates are CARLA's, in metres: x runs east and y south, so a positive turn is to the right. Angles are radians.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
-from coach_ext.core.spaces import Batch
+from coach_ext.core.annotations import Count, Range
 
 STEP_SECONDS = 0.1
+#: The states of a traffic light.
 GREEN, YELLOW, RED = range(3)
-#: After a simulator's name, as the origin of a policy's pictures.
+#: It follows a simulator's name in the origin of a policy's pictures, if those had domain randomisation.
 RANDOMISED_SUFFIX = " with the wide variety"
-#: The player's car is CARLA 0.8's default, a Mustang.
-HALF_LENGTH_M, HALF_WIDTH_M = 2.35, 0.95
+#: The ego vehicle, which is the car that is driven and judged, is CARLA 0.8's default, a Mustang.
+HALF_LENGTH_M = 2.35
+HALF_WIDTH_M = 0.95
+
+#: The kinds of actor. An object is whatever is neither of the other two, such as a kiosk or a wall.
+VEHICLE, PEDESTRIAN, OBJECT = range(3)
+#: What moves an actor: its steering and pedals, the traffic model, or a scenario's script.
+CONTROLS, TRAFFIC, SCRIPT = range(3)
+#: The id of the ego vehicle. Other actors' ids are above it, and those of the scenery's parts below.
+EGO_ID = 0
 
 BOX_FIELDS = [(name, "f8") for name in ("x", "y", "yaw", "half_length", "half_width")]
+#: A body in a world. Its speed is forward, in m/s, and its id stays the same for as long as it exists.
+ACTOR = np.dtype([*BOX_FIELDS, ("speed", "f8"), ("kind", "i8"), ("mover", "i8"), ("id", "i8")], align=True)
+#: The shares of the ego vehicle's footprint that are off the road, and on a lane that runs the other way.
+FOOTPRINT = np.dtype([("offroad", "f8"), ("other_lane", "f8")], align=True)
+#: By the kind of actor, CARLA 0.8's name for the running total of the impulses of contacts with it.
 COLLISION_FIELDS = ("collision_vehicles", "collision_pedestrians", "collision_other")
-#: The player. Collisions are running totals of impulse in kg m/s; the last two fields are shares of its footprint.
-PLAYER = np.dtype(
-    [*BOX_FIELDS, *((name, "f8") for name in ("speed", *COLLISION_FIELDS, "offroad", "other_lane"))], align=True
-)
-#: Any other car or walker.
-OTHER = np.dtype([*BOX_FIELDS, ("speed", "f8"), ("is_walker", "?")], align=True)
+
+Coordinate = Annotated[float, Range("a place on a map", -1e8, 1e8)]
+_Crowd = Annotated[int, Range("from 0 to 100,000", 0, 100_000)]
 
 
 class Pose(NamedTuple):
-    x: float
-    y: float
-    yaw: float
+    x: Coordinate
+    y: Coordinate
+    yaw: Coordinate
 
 
-class Scenario(NamedTuple):
-    """A scripted hazard, as a route file declares it. It begins when the car passes `trigger`."""
+def pose_of(actor: np.void) -> Pose:
+    return Pose._make(actor.item()[:3])
+
+
+class Contact(NamedTuple):
+    """The ego vehicle and another body have touched in a step, whichever of them moved."""
+
+    #: The other body's id.
+    actor: int
+    kind: int
+    #: In kg m/s. It is 0 while the two only go on pushing against each other.
+    impulse: float
+
+
+class World(NamedTuple):
+    """The true state of one world, which experts and criteria read, and no policy does. The next step changes it."""
+
+    #: An ACTOR.
+    ego: np.void
+    #: An array of ACTOR.
+    others: np.ndarray
+    #: The state of each of the town's lights.
+    lights: np.ndarray
+    #: A FOOTPRINT.
+    footprint: np.void
+    #: Those of the last step.
+    contacts: Sequence[Contact] = ()
+
+
+class ScenarioSpec(NamedTuple):
+    """A scenario as a route file declares it. It begins when the car passes `trigger`."""
 
     type: str
     trigger: Pose
@@ -53,26 +97,23 @@ class RouteWeather(NamedTuple):
 class RouteSpec:
     """A route that must be kept to, with what happens along it."""
 
-    #: x, y and height, in metres.
+    #: Each is x, y and the height.
     keypoints: tuple[tuple[float, float, float], ...]
-    scenarios: tuple[Scenario, ...] = ()
+    scenarios: tuple[ScenarioSpec, ...] = ()
     #: If there are any, they take the place of the scene's.
     weathers: tuple[RouteWeather, ...] = ()
-    #: The version of the Leaderboard whose rules judge it. Without one, it is judged as any other episode.
-    rules: str = ""
 
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
-        """The inverse of `vars`, after JSON has made lists of the tuples."""
-        return cls(
-            tuple((float(x), float(y), float(z)) for x, y, z in content["keypoints"]),
-            tuple(
-                Scenario(str(name), Pose(*map(float, trigger)), tuple((str(key), str(text)) for key, text in values))
-                for name, trigger, values in content["scenarios"]
-            ),
-            tuple(RouteWeather(*map(float, values)) for values in content["weathers"]),
-            str(content["rules"]),
-        )
+
+@dataclass(frozen=True)
+class WorldRules:
+    """What a protocol prescribes of the world itself. The defaults are CARLA 0.8's."""
+
+    #: The ego vehicle.
+    car: Literal["mustang"] = "mustang"
+    #: Whether a car that is stuck is taken away even near the ego vehicle, as CARLA 0.9's traffic manager does.
+    clears_jams: bool = False
+    #: Whether a server's report of a contact with the kerb counts. The built-in simulator's kerbs are flat.
+    counts_kerbs: bool = True
 
 
 @dataclass(frozen=True)
@@ -80,20 +121,31 @@ class Scene:
     """All that decides how a world begins."""
 
     start: Pose
-    weather: int = 1
-    cars: int = 0
-    walkers: int = 0
-    seed: int = 0
+    #: One of CARLA 0.8's ids.
+    weather: Count = 1
+    cars: _Crowd = 0
+    walkers: _Crowd = 0
+    seed: Count = 0
     #: For the built-in simulator, which layout of buildings and trees lines the roads. Benchmarks use 0.
-    scenery: int = 0
+    scenery: Count = 0
     #: For the built-in simulator, how many times as often as usual a walker crosses the street. Benchmarks use 1.
     crossing_factor: float = 1.0
-    #: For the built-in simulator, whether it has the wide variety, which takes the weather's place. No benchmark has.
-    is_varied: bool = False
+    #: For the built-in simulator, whether domain randomisation takes the weather's place. No benchmark has it.
+    is_randomised: bool = False
     #: For the built-in simulator, a town other than the backend's own. Its traffic then gathers round the start.
     town: str = ""
     route: RouteSpec | None = None
-    step_s: float = STEP_SECONDS
+    #: A weather that takes the place of `weather`.
+    sky: RouteWeather | None = None
+    step_s: Annotated[float, Range("from 0.01 to 0.1", 0.01, 0.1)] = STEP_SECONDS
+    rules: WorldRules = WorldRules()
+
+    @property
+    def route_weathers(self) -> tuple[RouteWeather, ...]:
+        """The weathers along the route, in their order. Without any, `weather` holds."""
+        if self.route and self.route.weathers:
+            return self.route.weathers
+        return (self.sky,) if self.sky else ()
 
 
 @dataclass(frozen=True)
@@ -104,37 +156,3 @@ class Identity:
     version: str
     #: What must stand beside every score.
     label: str
-
-
-class World(NamedTuple):
-    """For the expert and the referee only, and valid until the next step. `lights` follows `Town.lights`."""
-
-    player: np.void
-    others: np.ndarray
-    lights: np.ndarray
-
-
-class Backend(Protocol):
-    """A number of slots, each an independent world with one player's car."""
-
-    slots: int
-    identity: Identity
-    stages_scenarios: bool
-
-    def reset(self, slot: int, scene: Scene) -> None: ...
-
-    def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
-        """Advance these worlds by their scenes' `step_s` under (len(slots), 3) steer, throttle and brake.
-
-        Returns the slots whose worlds were lost with their server, and must be reset.
-        """
-
-    def world(self, slot: int) -> World: ...
-
-    def images(self, slots: np.ndarray) -> Batch:
-        """A batch for each camera that the backend was opened with."""
-
-    def footage(self, slot: int) -> np.ndarray | None:
-        """The forward camera's whole frame, for a video. None if the world can be played again instead."""
-
-    def close(self) -> None: ...

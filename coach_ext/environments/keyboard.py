@@ -74,6 +74,9 @@ class ManualControl(Protocol):
     def step(self, keys: Collection[str]) -> Played | None:
         """Take one step with these keys down. Return it, or None if the episode was lost with its server."""
 
+    def close(self) -> None:
+        """Release the environment."""
+
 
 class _Ending(enum.Enum):
     """The ways to end an episode, each with its key. If several are struck at once, the last of them counts."""

@@ -15,6 +15,7 @@ from coach_ext.core.annotations import parse_as
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.driving_spaces import COMMAND
 from coach_ext.core.files import Format
+from coach_ext.core.plain import with_defaults
 from coach_ext.core.provenance import Provenance
 from coach_ext.core.signals import (
     CONSTANT_ERROR,
@@ -172,9 +173,9 @@ class _StoredProgress(TypedDict):
 
 
 def _upgrade(content: dict[str, Any], version: int) -> None:
-    """Add to a training.json from before version 3 whatever it lacks. Files of one version differ in that."""
+    """Add to a training.json of an earlier version whatever it lacks. Files of one version differ in that."""
     content.setdefault("schedule", None)
-    content.setdefault("provenance", None)
+    content["provenance"] = with_defaults(content.get("provenance"))
     # Damaged content is left to `_require_sound`, which names the damage.
     with contextlib.suppress(AttributeError, KeyError, TypeError):
         content.setdefault("command", COMMAND if COMMAND in content["spaces"] else None)
@@ -199,7 +200,7 @@ def _signals_at(curve: list[Row], step: int | None) -> Row:
     return signals
 
 
-_FORMAT = Format("checkpoint", 3, upgrade=_upgrade)
+_FORMAT = Format("checkpoint", 4, upgrade=_upgrade)
 
 
 def write_checkpoint(path: Path, policy: SavedPolicy, checkpoint: Checkpoint) -> None:

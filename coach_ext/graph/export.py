@@ -106,7 +106,7 @@ def export(policy: PathArgument, output: PathArgument, *, force: bool = False, t
 
 
 def _write_leaderboard_agent(source: Path, folder: Path, overwrite: bool) -> None:
-    from coach_ext.benchmarks.leaderboard import agent_export as agent
+    from coach_ext.benchmarks.drivers import agent_export as agent
 
     if folder.is_file():
         raise InputError(f"{folder} is a file, and an agent is a folder. Choose another path with -o.")

@@ -19,7 +19,7 @@ from coach_ext.data.opening import open_any
 from coach_ext.domains.base import Domain
 from coach_ext.domains.gym import GymDomain
 from coach_ext.domains.offline import OfflineDomain, OfflineDriving
-from coach_ext.domains.town import TownDomain
+from coach_ext.domains.town.domain import TownDomain
 from coach_ext.filters.action import ActionFilter
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.graph.dataset_camera import with_dataset_camera

@@ -82,11 +82,11 @@ class _StoredParameters(TypedDict):
 
 
 def _upgrade_parameters(content: dict[str, object], version: int) -> None:
-    """Fill in the defaults that a parameter list from before version 3 left out."""
+    """Fill in the defaults that an earlier parameter list left out, and those of fields that have come since."""
     content.update(with_defaults(content))
 
 
-PARAMETERS_FORMAT = Format("parameter list", 3, _StoredParameters, upgrade=_upgrade_parameters)
+PARAMETERS_FORMAT = Format("parameter list", 4, _StoredParameters, upgrade=_upgrade_parameters)
 
 
 def create_run_folder(root: Path, name: str) -> Path:

@@ -11,7 +11,7 @@ import numpy as np
 
 from coach_ext.agents.base import Agent, Plan
 from coach_ext.agents.registry import agent_class
-from coach_ext.benchmarks.folder import BenchmarkResult
+from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.core import console, interrupts, trust
 from coach_ext.core.declared import is_users
 from coach_ext.core.errors import InputError
@@ -35,6 +35,8 @@ from coach_ext.graph.provenance import (
 from coach_ext.graph.run import Run, RunOptions, evaluate, fresh_seed, open_run
 from coach_ext.graph.run_folder import EXPORT_NAME, SUITE_METRICS, TEST_FOLDER, continued_run, result_in, run_of
 from coach_ext.graph.trainer import Trainer
+from coach_ext.networks.learner import Learner
+from coach_ext.networks.network import Network
 from coach_ext.networks.parameters import NetworkParameters
 from coach_ext.networks.resnet import read_pretrained
 from coach_ext.policy.history import History, Places
@@ -151,15 +153,22 @@ def load_start(start: Start, agent: Agent, plan: Plan) -> None:
     if not parameters:
         return
     for block, tensors in start.pretrained.items():
-        agent.model.network.load_resnet(block, tensors)
+        _network_of(agent, parameters).load_resnet(block, tensors)
     if start.initial:
         _load_initial_policy(start, agent, plan, parameters)
+
+
+def _network_of(agent: Agent, parameters: NetworkParameters) -> Network:
+    if not isinstance(agent.model, Learner):
+        reason = f"{type(agent).__name__} has a model of its own, which takes no initial or pretrained weights."
+        raise parameters.error("", f"{reason} Load them in the agent.")
+    return agent.model.network
 
 
 def _load_initial_policy(start: Start, agent: Agent, plan: Plan, parameters: NetworkParameters) -> None:
     """Copy each block of the initial policy that fits the agent's network. The others keep their first weights."""
     assert start.initial and start.path
-    network = agent.model.network
+    network = _network_of(agent, parameters)
     loaded = network.load_blocks(start.initial.state)
     not_loaded = [name for name in plan.layout.stacks() if name not in loaded]
     frozen_at_random = [name for name in not_loaded if name in plan.layout.frozen and name not in start.pretrained]
@@ -282,7 +291,7 @@ def _film_best_policy(run: Run, policy: SavedPolicy) -> None:
 
 def _suite_results(results: list[BenchmarkResult]) -> dict[str, object]:
     """Return the "test_suite" of result.json, from the final test's result in each town."""
-    records = [record for result in results for record in result.records()]
+    records = [record for result in results for record in result.rows()]
     episodes = json.loads(json.dumps(records))  # The caller gets them as result.json gives them back.
     means = {}
     for name, scale in SUITE_METRICS.items():

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from coach_ext.core.annotations import Count, Few, NonNegative, Pixels, Positive, PositiveCount, Range, Share
 from coach_ext.core.camera import Camera
+from coach_ext.core.command_timing import TimingName
 from coach_ext.core.declared import Declared, is_overridden
 from coach_ext.core.driving_spaces import (
     ACTION,
@@ -29,9 +30,14 @@ Backend = Literal["builtin", "carla08", "carla09"]
 Port = Annotated[int, Range("1 to 65533", 1, 65533)]
 TRAINING_WEATHERS = (1, 3, 6, 8)
 ALL_WEATHERS = tuple(range(15))
-_NOT_CAMERAS = {MEASUREMENTS, COMMAND, TARGET_POINT, ACTION, STUDENT_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
+_RESERVED_NAMES = {MEASUREMENTS, COMMAND, TARGET_POINT, ACTION, STUDENT_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
 #: A start spot's index, or (x, y, yaw in degrees) in CARLA's coordinates.
 Place = Count | tuple[float, float, float]
+
+
+def can_name_sensor(name: object) -> bool:
+    """Say whether this is a word that no other observation or label has."""
+    return isinstance(name, str) and name.isidentifier() and name.isascii() and name not in _RESERVED_NAMES
 
 
 class DrivingTask(Declared):
@@ -67,7 +73,8 @@ class DrivingSuite(Declared):
         tasks: The tasks, each with a name of its own.
         weathers: The weathers that training may see, as CARLA 0.8's ids from 0 to 14.
         test_weathers: Further weathers, which are kept out of training. Evaluation during training leaves them out.
-        collision_ends_episode: Whether a collision ends the episode.
+        collision_ends_episode: Whether a collision ends the episode. The protocol is then NoCrash's, and otherwise
+            CoRL2017's.
         time_limit_speed_mps: A route's time limit is its length at this speed, in m/s, plus `extra_time_s`.
         extra_time_s: The seconds that are added to each time limit.
         only_tasks: The names of the tasks to run. None runs all.
@@ -88,23 +95,26 @@ class DrivingSuite(Declared):
 
     if not TYPE_CHECKING:
 
-        def __setattr__(self, name: str, value: Any) -> None:
+        def __setattr__(self, name: str, value: object) -> None:
             """An official task's traffic depends on the town, so such a task moves with its suite."""
-            if name == "town" and "tasks" in vars(self) and (official := OFFICIAL_SUITES.get(self.name)):
-                before, after = official(self.town).tasks, official(value).tasks
+            if name == "town" and "tasks" in vars(self) and self.name in OFFICIAL_SUITES:
+                before = OFFICIAL_SUITES[self.name](self.town).tasks
+                after = OFFICIAL_SUITES[self.name](value).tasks
                 self.tasks = [after[before.index(task)] if task in before else task for task in self.tasks]
             super().__setattr__(name, value)
 
     def check(self) -> None:
-        names, weathers = [task.name for task in self.tasks], [*self.weathers, *self.test_weathers]
-        for name, items, chosen in (("tasks", names, self.only_tasks), ("weathers", weathers, self.only_weathers)):
-            if not items or len(set(items)) < len(items):
-                raise self.error(name, f"got {items}. List at least one, and each only once.")
-            if chosen is not None and not chosen:
-                raise self.error(f"only_{name}", "it is empty. Name some, or use None for all.")
-            for item in chosen or ():
-                if item not in items:
-                    raise self.error(f"only_{name}", unknown_name(f"{self.name} {name[:-1]}", item, items))
+        self._check_choice("task", [task.name for task in self.tasks], self.only_tasks)
+        self._check_choice("weather", [*self.weathers, *self.test_weathers], self.only_weathers)
+
+    def _check_choice(self, noun: str, listed: Sequence[object], chosen: Sequence[object] | None) -> None:
+        if not listed or len(set(listed)) < len(listed):
+            raise self.error(f"{noun}s", f"got {listed}. List at least one, and each only once.")
+        if chosen is not None and not chosen:
+            raise self.error(f"only_{noun}s", "it is empty. Name some, or use None for all.")
+        for choice in chosen or ():
+            if choice not in listed:
+                raise self.error(f"only_{noun}s", unknown_name(f"{self.name} {noun}", choice, listed))
 
 
 def CoRL2017(
@@ -132,8 +142,10 @@ def NoCrash(
         tasks: Some of "empty", "regular" and "dense", which differ in their traffic. None is all.
         weathers: Some of the training weathers 1, 3, 6 and 8, and the test weathers 10 and 14. None is all.
     """
-    regular, dense = ((15, 50), (70, 150)) if town == "Town02" else ((20, 50), (100, 250))
-    traffic = {"empty": (0, 0), "regular": regular, "dense": dense}
+    if town == "Town02":
+        traffic = {"empty": (0, 0), "regular": (15, 50), "dense": (70, 150)}
+    else:
+        traffic = {"empty": (0, 0), "regular": (20, 50), "dense": (100, 250)}
     return DrivingSuite(
         "NoCrash",
         town,
@@ -217,22 +229,26 @@ class RecordingParameters(Declared):
         steering_noise_share: For this share of the time, triangular pulses of 0.5 to 2 s are added to the steering, but
             not to the label.
         steering_noise_peak: The highest pulse, where 1 is full steering. Each is 0.3 to 1 times this.
-        pedal_noise_share: For this share of the time, in spells of 1 to 4 s, the car drives on or slows down whatever
-            the label says.
-        straight_on_share: For this share of the time, in spells of 0.5 to 1.5 s, the wheel is held straight.
+        pedal_noise_share: For this share of the time, in intervals of 1 to 4 s, the car drives on or slows down
+            whatever the label says.
+        straight_on_share: For this share of the time, in intervals of 0.5 to 1.5 s, the wheel is held straight.
         scenery_layouts: In the built-in simulator, in how many layouts of buildings, trees and colours the roads are
             shown. With one, a network learns each junction by the houses round it.
         expert: Who drives and labels, also in DAgger's rounds. "expert" knows the whole world. "cautious_expert"
             decides from what the forward camera shows, so it is the easier to learn from.
         crossing_factor: In the built-in simulator, how many times as often as in the benchmarks a pedestrian crosses
             the street. At 1, too few stand in the car's way for a short training to learn to stop for them.
-        variety: In the built-in simulator, the share of episodes with the wide variety that a driver needs for real
-            CARLA: other surfaces, lines, weathers, lamps, vehicles, clutter, optics, mountings and cars.
+        variety: In the built-in simulator, the share of episodes with domain randomisation, which a driver needs for
+            real CARLA: other surfaces, lines, weathers, lamps, vehicles, clutter, optics, mountings and cars.
         towns: In the built-in simulator, the towns that the layouts take in turn. One may be listed twice. None is the
             environment's own. The traffic is as dense in each as `max_cars` and `max_walkers` make it in Town01.
         scenarios_per_km: In the built-in simulator, how many of the Leaderboard's scenarios are tried on each km.
         any_weather: Whether episodes draw their weather from the range of the Leaderboard's routes,
             which includes the night, instead of from `weathers`.
+        protocol: Whose routes and commands are recorded. "CoRL2017" takes the shortest way to a random goal, and
+            commands a turn within 37 m of a junction's centre. "Leaderboard" keeps to a route of random turns, and
+            commands each 25 m before its junction. None is "Leaderboard" if the test suite is one of its, and
+            otherwise "CoRL2017". The policy remembers the timing, and is always driven with it.
     """
 
     _: KW_ONLY
@@ -251,6 +267,7 @@ class RecordingParameters(Declared):
     towns: Sequence[str] | None = None
     scenarios_per_km: Annotated[float, Range("from 0 to 100", 0, 100)] = 0.0
     any_weather: bool = False
+    protocol: TimingName | None = None
 
     def unused_fields(self) -> dict[str, str]:
         unused = {}
@@ -325,9 +342,17 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     def has_servers(self) -> bool:
         return self.backend != "builtin"
 
+    @property
+    def recording_protocol(self) -> TimingName:
+        """The protocol of its recordings and its random routes."""
+        return self.recording.protocol or (
+            "Leaderboard" if isinstance(self.test_suite, LeaderboardSuite) else "CoRL2017"
+        )
+
     @internal
     def move_to_level(self, level: str) -> bool:
-        self.level, suite = level, self.experiment_suite
+        self.level = level
+        suite = self.experiment_suite
         if suite and suite.name in OFFICIAL_SUITES:
             suite.town = level
             # Any other map has none of its routes, so it is evaluated on random ones.
@@ -338,11 +363,14 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         return False
 
     def unused_fields(self) -> dict[str, str]:
-        unused = () if self.has_servers else ("host", "port", "num_servers", "server_timeout_s")
-        sizes = ("camera_height", "camera_width") if isinstance(self.cameras, dict) else ()
-        return dict.fromkeys(unused, "the built-in simulator has no server. Add --backend carla08 or carla09.") | (
-            dict.fromkeys(sizes, "each Camera has a size of its own. Set its height and width.")
-        )
+        unused: dict[str, str] = {}
+        if not self.has_servers:
+            reason = "the built-in simulator has no server. Add --backend carla08 or carla09."
+            unused |= dict.fromkeys(("host", "port", "num_servers", "server_timeout_s"), reason)
+        if isinstance(self.cameras, dict):
+            reason = "each Camera has a size of its own. Set its height and width."
+            unused |= dict.fromkeys(("camera_height", "camera_width"), reason)
+        return unused
 
     @property
     def camera_spaces(self) -> dict[str, Space]:
@@ -351,11 +379,11 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         return {str(name): camera_space(name, self.camera_height, self.camera_width) for name in self.cameras}
 
     def check(self) -> None:
-        if isinstance(self.port, list | tuple) and not 0 < len(set(self.port)) == len(self.port):
+        if isinstance(self.port, list | tuple) and (not self.port or len(set(self.port)) < len(self.port)):
             raise self.error("port", "list at least one port, and each only once.")
         for name in self.cameras:
             if not isinstance(self.cameras, dict) and name not in list(CameraTypes):
                 advice = "For a camera of your own, give a dict from each name to a Camera."
                 raise self.error("cameras", f"{unknown_name('camera', name, CameraTypes)} {advice}")
-            if not (name.isidentifier() and name.isascii()) or name in _NOT_CAMERAS:
+            if not can_name_sensor(name):
                 raise self.error("cameras", f"{name!r} cannot name a camera. Use a word of your own, such as 'rear'.")

@@ -117,7 +117,8 @@ class History:
     def after(self, earlier: "History") -> "History":
         """Return this history for a policy that began with the weights of an earlier one."""
         splits = self.splits + [split for split in earlier.splits if split not in self.splits]
-        return dataclasses.replace(self, places=self.places | earlier.places, splits=splits)
+        timing = self.command_timing or earlier.command_timing
+        return dataclasses.replace(self, places=self.places | earlier.places, splits=splits, command_timing=timing)
 
     def unseen_frames(self, store: Store) -> np.ndarray | None:
         """Return whether each frame of a dataset was kept from training, or None if it has not learnt from that."""

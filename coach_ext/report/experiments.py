@@ -10,7 +10,8 @@ from typing import Any, NotRequired, TypeVar
 
 from typing_extensions import TypedDict
 
-from coach_ext.benchmarks.folder import BenchmarkResult, benchmarks_in, missing_episodes, read_benchmark
+from coach_ext.benchmarks.folder import benchmarks_in, read_benchmark
+from coach_ext.benchmarks.result import BenchmarkResult, missing_episodes
 from coach_ext.core.annotations import parse_as
 from coach_ext.core.console import harmless
 from coach_ext.core.errors import InputError

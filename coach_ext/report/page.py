@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 
 from coach_ext.agents.imitation.diagnosis import DELETE_DIAGNOSIS, DIAGNOSIS_NAME, Diagnosis
-from coach_ext.benchmarks import tables
-from coach_ext.benchmarks.folder import missing_episodes
+from coach_ext.benchmarks import cells, tables
+from coach_ext.benchmarks.result import missing_episodes
 from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, write_output
@@ -19,7 +19,7 @@ from coach_ext.core.stored import reading
 from coach_ext.core.version import VERSION
 from coach_ext.report import figures
 from coach_ext.report.comparison import compare_methods
-from coach_ext.report.experiments import Method, find_methods
+from coach_ext.report.experiments import Method, find_methods, grouped
 from coach_ext.report.formats import comparison_tables, remarks
 from coach_ext.report.sources import BenchmarkRecord, RunRecord, find_sources, refuse_to_replace, short_names
 from coach_ext.report.town import town_section
@@ -81,6 +81,7 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
                 "name": record.name,
                 "first": record.results[0],
                 "lacking": missing_episodes(record.results),
+                "other_rules": tables.other_rules_note(record.results),
                 "tables": tables.benchmark_tables(record.results)[::-1],
                 "towns": [town_section(result, videos_per_town) for result in record.results],
             }
@@ -111,27 +112,20 @@ def _diagnosis_section(run: RunRecord, diagnosis: Diagnosis) -> dict[str, Any]:
 
 
 def _side_by_side(records: Sequence[BenchmarkRecord]) -> list[Table]:
-    """One table for each suite that was run more than once."""
-    comparisons = []
-    for suite in dict.fromkeys(record.results[0].suite for record in records):
-        rivals = [record for record in records if record.results[0].suite == suite]
-        rivals = [record for record in rivals if not missing_episodes(record.results)]
-        if len(rivals) > 1:
-            groups = [tables.by_condition(record.results) for record in rivals]
-            lines = {
-                (condition, item.task): None for group in groups for condition, items in group.items() for item in items
-            }
-            rows = [
-                [
-                    condition,
-                    task,
-                    *(
-                        tables.success([item for item in group.get(condition, ()) if item.task == task])
-                        for group in groups
-                    ),
-                ]
-                for condition, task in lines
-            ]
-            names = [f"{record.name} ({record.results[0].backend_label})" for record in rivals]
-            comparisons.append(Table(f"{suite}: success [95% interval]", ["condition", "task", *names], rows))
-    return comparisons
+    """Return one table for each suite that was run to its end more than once."""
+    whole = [record for record in records if not missing_episodes(record.results)]
+    by_suite = grouped(whole, lambda record: record.results[0].suite)
+    return [_success_table(rivals) for rivals in by_suite if len(rivals) > 1]
+
+
+def _success_table(rivals: Sequence[BenchmarkRecord]) -> Table:
+    """Return a row for each condition and task that any of them has, and a column for each of them."""
+    cells_by_line: dict[tuple[str, str], list[str]] = {}
+    for column, rival in enumerate(rivals):
+        for condition, records in tables.by_condition(rival.results).items():
+            for of_task in grouped(records, lambda record: record.listing.task):
+                line = cells_by_line.setdefault((condition, of_task[0].listing.task), [cells.UNKNOWN] * len(rivals))
+                line[column] = cells.success(of_task)
+    names = [f"{rival.name} ({rival.results[0].backend_label})" for rival in rivals]
+    rows = [[*line, *successes] for line, successes in cells_by_line.items()]
+    return Table(f"{rivals[0].results[0].suite}: success [95% interval]", ["condition", "task", *names], rows)

@@ -1,12 +1,14 @@
 """What one seed scored, in each row of a comparison."""
 
-from collections.abc import Hashable, Iterator
+import json
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.benchmarks.folder import ScoredEpisode
+from coach_ext.benchmarks.record import EpisodeRecord
+from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.benchmarks.tables import by_condition
 from coach_ext.core.signals import EVALUATION_REWARD, FITNESS
 from coach_ext.graph.run_folder import SUITE_METRICS
@@ -33,76 +35,105 @@ class Sample:
     tests: tuple[Hashable, ...] = ()
     #: What chance made of those tests: the seeds of the traffic, or of the task's episodes.
     worlds: Hashable = None
-    #: Of each episode. Tasks that differ in traffic alone share their routes.
+    #: The route of each episode. Tasks that differ in traffic alone share their routes.
     routes: tuple[Hashable, ...] = ()
-    #: Of the simulator and the criteria. Scores compare only where these are the same too.
+    #: The versions of the simulator and the criteria. Scores compare only where these are the same too.
     versions: frozenset[str] = frozenset()
 
 
-def _route(episode: ScoredEpisode) -> tuple[float, ...]:
-    """Spots, or a pose's coordinates where it is no spot. Empty for a log that names no route."""
-    spots = tuple(episode.summary[name] for name in ("start_point", "end_point") if name in episode.summary)
-    if "scene" in episode.details and min(spots) < 0:
-        return tuple(round(value, 1) for value in (*episode.details["scene"]["start"], *episode.details["goal"]))
-    return spots
+class _Test(NamedTuple):
+    """All that one episode asks of a driver."""
+
+    task: str
+    route: tuple[float, ...]
+    weather: int
+    cars: int
+    walkers: int
+    time_limit_s: int
+    #: Only a route that must be kept to has these.
+    protocol: str = ""
+    route_m: int = 0
+    scenarios: str = ""
 
 
-def _test(episode: ScoredEpisode) -> tuple[Hashable, ...]:
-    scene = episode.details.get("scene", {})
-    traffic = scene.get("cars", 0), scene.get("walkers", 0)
-    return episode.task, _route(episode), episode.weather, *traffic, *episode.protocol
+def _route(record: EpisodeRecord) -> tuple[float, ...]:
+    """Return the spots at a route's ends, or else their coordinates. A log that names no route gives ()."""
+    listing = record.listing
+    if listing.start_spot is not None and listing.goal_spot is not None:
+        return listing.start_spot, listing.goal_spot
+    if record.setup:
+        return tuple(round(value, 1) for value in (*record.setup.scene.start, *record.setup.goal))
+    return ()
 
 
-def _world(episode: ScoredEpisode) -> int | None:
-    seed: int | None = episode.details.get("scene", {}).get("seed")
-    return seed
+def _test(record: EpisodeRecord) -> _Test:
+    test = _Test(
+        record.listing.task,
+        _route(record),
+        record.weather,
+        cars=record.setup.scene.cars if record.setup else 0,
+        walkers=record.setup.scene.walkers if record.setup else 0,
+        time_limit_s=round(record.time_limit_s or 0),
+    )
+    if record.listing.route_id is None:
+        return test
+    scenarios = json.dumps(record.scenarios, sort_keys=True)
+    return test._replace(protocol=record.protocol, route_m=round(record.route_m or 0), scenarios=scenarios)
 
 
-def _driving_samples(seed: Seed) -> Iterator[tuple[Line, Sample]]:
-    for results in grouped(seed.benchmarks, lambda result: result.suite):
-        records = {
-            episode: record
-            for result in results
-            for episode, record in zip(result.episodes, result.records(), strict=True)
-        }
-        versions = frozenset(map(versions_of, results))
-        for condition, played in by_condition(results).items():
-            # A copy of a benchmark repeats its episodes, and tells nothing new.
-            unique = {(_test(item), item.details.get("route", id(item))): item for item in played}.values()
-            in_order = sorted(unique, key=lambda episode: episode.summary["exp_id"])
-            tasks = {group[0].task: group for group in grouped(in_order, lambda episode: episode.task)}
-            rows = list(tasks.items())
-            if len(tasks) > 1:
-                rows.append((ALL_TASKS, in_order))
-            for task, group in rows:
-                episodes = sorted(group, key=_test)
-                facts = [tuple(map(fact, episodes)) for fact in (_test, _world, _route)]
-                for metric, scale in SUITE_METRICS.items():
-                    values = [records[episode][metric] for episode in episodes]
-                    if None not in values and (metric == "success" or all(item.knows_collisions for item in episodes)):
-                        sample = Sample(scale * np.array(values, float), facts[0], facts[1], facts[2], versions)
-                        yield Line(results[0].suite, metric, condition, task), sample
+def _by_task(records: Sequence[EpisodeRecord]) -> list[tuple[str, list[EpisodeRecord]]]:
+    """Return each task's episodes, and then all of them if there are several tasks."""
+    # A copy of a benchmark repeats its episodes, and tells nothing new. Another runner's episodes all count.
+    unique = {(_test(record), record.listing.route if record.setup else id(record)): record for record in records}
+    in_order = sorted(unique.values(), key=lambda record: record.listing.task_index)
+    tasks = [(group[0].listing.task, group) for group in grouped(in_order, lambda record: record.listing.task)]
+    if len(tasks) > 1:
+        tasks.append((ALL_TASKS, in_order))
+    return tasks
+
+
+def _suite_samples(results: Sequence[BenchmarkResult]) -> Iterator[tuple[Line, Sample]]:
+    """Yield the samples of one suite's towns. A metric that any episode lacks has none."""
+    rows = {record: row for result in results for record, row in zip(result.episodes, result.rows(), strict=True)}
+    versions = frozenset(versions_of(result) for result in results)
+    for condition, played in by_condition(results).items():
+        for task, group in _by_task(played):
+            records = sorted(group, key=_test)
+            tests = tuple(_test(record) for record in records)
+            worlds = tuple(record.setup.scene.seed if record.setup else None for record in records)
+            routes = tuple(test.route for test in tests)
+            knows_collisions = all(record.knows_collisions for record in records)
+            for metric, scale in SUITE_METRICS.items():
+                values = [rows[record][metric] for record in records]
+                if None not in values and (metric == "success" or knows_collisions):
+                    sample = Sample(scale * np.array(values, float), tests, worlds, routes, versions)
+                    yield Line(results[0].suite, metric, condition, task), sample
 
 
 def final_samples(seed: Seed) -> dict[Line, Sample]:
-    """Of the tests that had no say in which policy is best."""
-    samples, result = dict(_driving_samples(seed)), seed.result
-    if (reward := result.get("test_reward")) is not None:
-        worlds = result.get("test_seed", result["seed"])  # The first release tested in the worlds of the run's seed.
+    """Return the scores of the tests that had no say in which policy is best."""
+    samples: dict[Line, Sample] = {}
+    for results in grouped(seed.benchmarks, lambda result: result.suite):
+        samples.update(_suite_samples(results))
+    reward = seed.result.get("test_reward")
+    if reward is not None:
+        worlds = seed.result.get("test_seed", seed.result["seed"])  # The first release tested with the run's own seed.
         samples[Line("", "reward", "final test", "")] = Sample(np.array([reward], float), worlds=worlds)
     return samples
 
 
 def training_samples(seed: Seed) -> dict[Line, Sample]:
-    """What chose the best policy, for a run that has no test."""
+    """Return the score that chose the best policy, for a run that has no test."""
+    settings = seed.settings
     reward = seed.result.get("best_evaluation_reward")
     if reward is not None and seed.result.get("ranking") in (None, FITNESS, EVALUATION_REWARD):
-        suite = (item for item in seed.settings.items() if item[0].startswith("env_params.experiment_suite"))
-        return {Line("", "reward", BEST_EVALUATION, ""): Sample(np.array([reward], float), tuple(sorted(suite)))}
-    if (error := seed.result.get("best_validation_error")) is not None:
-        data = [seed.settings.get(path) for path in ("data", "agent_params.memory.validation_share")]
-        data[0] = data[0] or seed.settings.get("agent_params.memory.load_memory_from_file_path")
-        return {
-            Line("", "validation_error", "held-out frames", ""): Sample(np.array([error], float), worlds=tuple(data))
-        }
-    return {}
+        suite = sorted(
+            (path, value) for path, value in settings.items() if path.startswith("env_params.experiment_suite")
+        )
+        return {Line("", "reward", BEST_EVALUATION, ""): Sample(np.array([reward], float), tuple(suite))}
+    error = seed.result.get("best_validation_error")
+    if error is None:
+        return {}
+    data = settings.get("data") or settings.get("agent_params.memory.load_memory_from_file_path")
+    held_out = (data, settings.get("agent_params.memory.validation_share"))
+    return {Line("", "validation_error", "held-out frames", ""): Sample(np.array([error], float), worlds=held_out)}

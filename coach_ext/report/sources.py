@@ -12,8 +12,9 @@ from typing_extensions import TypedDict
 from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, Diagnosis
 from coach_ext.benchmarks.corl2017.logs import read_log
 from coach_ext.benchmarks.corl2017.official_files import METRICS_NAME, SUMMARY_NAME
-from coach_ext.benchmarks.folder import INDEX_NAME, BenchmarkResult, benchmarks_in, read_benchmark
+from coach_ext.benchmarks.folder import INDEX_NAME, benchmarks_in, read_benchmark
 from coach_ext.benchmarks.leaderboard.results_file import RESULTS_NAME, is_results_file, read_results_file
+from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.core import console
 from coach_ext.core.annotations import parse_as
 from coach_ext.core.console import harmless

@@ -1,76 +1,135 @@
-"""The report's part on one town: a map of what went wrong, and clips of it."""
+"""The report's part on one town: a map of what went wrong, and clips of it. Both are made from the records' events."""
 
 import itertools
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from coach_ext.benchmarks.dashboard import SIZE
-from coach_ext.benchmarks.episode import INFRACTIONS
-from coach_ext.benchmarks.folder import BenchmarkResult, ScoredEpisode
-from coach_ext.benchmarks.playback import can_replay, replayed, town_of
+from coach_ext.benchmarks import events
+from coach_ext.benchmarks.corl2017.infractions import OFF_ROAD, OTHER_LANE
+from coach_ext.benchmarks.events import Event, EventKind
+from coach_ext.benchmarks.playback import can_play_back, played_back, town_of
+from coach_ext.benchmarks.record import EpisodeRecord
+from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.core.errors import DepartedError
 from coach_ext.core.stored import reading
 from coach_ext.core.video import write_frames
+from coach_ext.driving import viewer
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.world import COLLISION_FIELDS
 from coach_ext.report.figures import png
 
-_STEPS_BEFORE, _STEPS_AFTER = 60, 20
-_ENDINGS = {
-    "collided_vehicle": "collision: car",
-    "collided_pedestrian": "collision: pedestrian",
-    "collided_other": "collision: scenery",
-}
+#: A clip shows so many steps before its incident, and so many after it.
+_STEPS_BEFORE = 60
+_STEPS_AFTER = 20
+#: A car that stays this near to where its episode ended has stopped for good.
+_STANDING_M = 0.3
+#: The marker and the colour of each kind of event on the map.
 _MARKS = {
-    "timed out": ("o", "#e69f00"),
-    "deviated": ("D", "#7b3294"),
-    "stalled": ("s", "#cc79a7"),
-    "collision: car": ("X", "#d55e00"),
-    "collision: pedestrian": ("*", "#000000"),
-    "collision: scenery": ("^", "#009e73"),
-    "red light": ("P", "#c1121f"),
-    "other lane": ("d", "#0072b2"),
-    "off road": ("v", "#8c6d31"),
+    events.TIME_OUT: ("o", "#e69f00"),
+    events.DEVIATION: ("D", "#7b3294"),
+    events.STALL: ("s", "#cc79a7"),
+    events.VEHICLE_COLLISION: ("X", "#d55e00"),
+    events.PEDESTRIAN_COLLISION: ("*", "#000000"),
+    events.OBJECT_COLLISION: ("^", "#009e73"),
+    events.RED_LIGHT: ("P", "#c1121f"),
+    OTHER_LANE: ("d", "#0072b2"),
+    OFF_ROAD: ("v", "#8c6d31"),
 }
+_OTHER_MARK = (".", "#555555")
 
 
-def _path(episode: ScoredEpisode, town: Town) -> np.ndarray | None:
-    """Where the car drove; or, if that was not kept, where it was meant to."""
-    if episode.trace is not None:
-        return np.column_stack([episode.trace["pos_x"], episode.trace["pos_y"]])
-    spots = [int(episode.summary.get(name, -1)) for name in ("start_point", "end_point")]
-    if "record" in episode.details or min(spots) < 0 or max(spots) >= len(town.spots):
+class Incident(NamedTuple):
+    """An infraction, or the end of a failure, whose place is known."""
+
+    record: EpisodeRecord
+    event: Event
+
+
+class Clip(NamedTuple):
+    caption: str
+    mp4: bytes
+
+
+@dataclass(frozen=True)
+class TownSection:
+    """What town.html shows."""
+
+    result: BenchmarkResult
+    #: A PNG, or None if the town or the routes are unknown.
+    map: bytes | None
+    is_traced: bool
+    failures: int
+    incidents: int
+    #: None if its episodes cannot be played back at all.
+    clips: list[Clip] | None
+    #: The numbers of the episodes that turned out otherwise when they were played back.
+    departed: list[int]
+
+
+def incidents_of(records: Sequence[EpisodeRecord]) -> dict[EventKind, list[Incident]]:
+    """Return the incidents by their kinds, in the order of the alphabet."""
+    found: dict[EventKind, list[Incident]] = {}
+    for record in records:
+        for event in record.events:
+            if event.kind.role != "note" and event.place is not None:
+                found.setdefault(event.kind, []).append(Incident(record, event))
+    return {kind: found[kind] for kind in sorted(found, key=lambda kind: kind.words)}
+
+
+def _path(record: EpisodeRecord, town: Town) -> np.ndarray | None:
+    """Return (n, 2) of where the car drove or, if that was not kept, of where it was meant to."""
+    if record.trace is not None:
+        return np.column_stack([record.trace["pos_x"], record.trace["pos_y"]])
+    start = record.listing.start_spot
+    goal = record.listing.goal_spot
+    if start is None or goal is None or record.listing.route_id is not None:
         return None
-    return plan_route(town, town.spots[spots[0]], town.spots[spots[1]]).points[:, :2]
+    if min(start, goal) < 0 or max(start, goal) >= len(town.spots):
+        return None
+    return plan_route(town, town.spots[start], town.spots[goal]).points[:, :2]
 
 
-def town_map(town: Town, episodes: Sequence[ScoredEpisode]) -> bytes | None:
-    """Routes over the lanes, with a mark at each incident. None if the log has no routes."""
-    paths = [(episode, path) for episode in episodes if (path := _path(episode, town)) is not None]
-    if not paths:
+def _draw_paths(axes: Axes, paths: Sequence[np.ndarray], label: str, colour: str) -> None:
+    if paths:
+        lines = [path[::3] for path in paths]
+        axes.add_collection(
+            LineCollection(lines, colors=colour, linewidths=0.9, alpha=0.6, label=f"{label} ({len(lines)})")
+        )
+
+
+def _draw_marks(axes: Axes, kind: EventKind, incidents: Sequence[Incident]) -> None:
+    x, y = np.array([incident.event.place for incident in incidents]).T
+    marker, colour = _MARKS.get(kind, _OTHER_MARK)
+    label = f"{kind.words} ({len(incidents)})".replace("$", "")  # Matplotlib would read dollar signs as mathematics.
+    axes.scatter(x, y, s=70, marker=marker, color=colour, edgecolors="white", linewidths=0.6, zorder=3, label=label)
+
+
+def town_map(town: Town, records: Sequence[EpisodeRecord]) -> bytes | None:
+    """Return a PNG of the routes over the lanes, with a mark at each incident, or None if no route is known."""
+    arrived: list[np.ndarray] = []
+    failed: list[np.ndarray] = []
+    for record in records:
+        path = _path(record, town)
+        if path is not None:
+            (arrived if record.score.success else failed).append(path)
+    if not arrived and not failed:
         return None
     figure = Figure((6, 6), layout="constrained")
     axes = figure.subplots()
-    axes.add_collection(
-        LineCollection([town.line(lane)[:, :2] for lane in range(len(town.lanes))], colors="#dcdcdc", linewidths=5)
-    )
-    for succeeded, colour, label in ((True, "#56b4e9", "arrived"), (False, "#d55e00", "failed")):
-        if lines := [path[::3] for episode, path in paths if episode.succeeded == succeeded]:
-            axes.add_collection(
-                LineCollection(lines, colors=colour, linewidths=0.9, alpha=0.6, label=f"{label} ({len(lines)})")
-            )
-    for kind, incidents in incidents_of(episodes).items():
-        x, y = np.transpose([cast(Any, item.episode.trace)[item.step][["pos_x", "pos_y"]].item() for item in incidents])
-        (marker, colour), label = _MARKS.get(kind, (".", "#555555")), f"{kind} ({len(incidents)})".replace("$", "")
-        axes.scatter(x, y, s=70, marker=marker, color=colour, edgecolors="white", linewidths=0.6, zorder=3, label=label)
+    lanes = [town.line(lane)[:, :2] for lane in range(len(town.lanes))]
+    axes.add_collection(LineCollection(lanes, colors="#dcdcdc", linewidths=5))
+    _draw_paths(axes, arrived, "arrived", "#56b4e9")
+    _draw_paths(axes, failed, "failed", "#d55e00")
+    for kind, incidents in incidents_of(records).items():
+        _draw_marks(axes, kind, incidents)
     axes.autoscale()
     axes.set(aspect=1, xlabel="x (m)", ylabel="y (m)")
     axes.invert_yaxis()
@@ -79,66 +138,55 @@ def town_map(town: Town, episodes: Sequence[ScoredEpisode]) -> bytes | None:
     return png(figure)
 
 
-@dataclass(frozen=True)
-class Clip:
-    caption: str
-    mp4: bytes
-
-
-class Incident(NamedTuple):
-    """An infraction, or the end of a failure."""
-
-    kind: str
-    episode: ScoredEpisode
-    step: int
-
-
-def incidents_of(episodes: Sequence[ScoredEpisode]) -> dict[str, list[Incident]]:
-    """By kind, in words. An episode that a collision ended counts as that collision."""
-    found: dict[str, list[Incident]] = {}
-    for episode in episodes:
-        if (trace := episode.trace) is None:
-            continue
-        moments = [(INFRACTIONS[name], step) for name, steps in episode.infraction_steps.items() for step in steps]
-        has_hit = any(episode.infractions[name] for name in COLLISION_FIELDS)
-        if not episode.succeeded and not (has_hit and episode.outcome.startswith("collided")):
-            far = np.hypot(trace["pos_x"] - trace["pos_x"][-1], trace["pos_y"] - trace["pos_y"][-1]) > 0.3
-            last_move = int(np.flatnonzero(far).max(initial=0))
-            moments.append((_ENDINGS.get(episode.outcome, episode.outcome.replace("_", " ")), last_move))
-        for kind, step in moments:
-            found.setdefault(kind, []).append(Incident(kind, episode, step))
-    return dict(sorted(found.items()))
+def filmed_step(incident: Incident) -> int:
+    """Return the step round which an incident is filmed. For a failure it is the car's last move, which says why."""
+    trace = incident.record.trace
+    if incident.event.kind.role != "failure" or trace is None:
+        return incident.event.step or 0
+    from_end_m = np.hypot(trace["pos_x"] - trace["pos_x"][-1], trace["pos_y"] - trace["pos_y"][-1])
+    return int(np.flatnonzero(from_end_m > _STANDING_M).max(initial=0))
 
 
 def _clip(result: BenchmarkResult, incident: Incident) -> Clip:
-    (kind, episode, step), first = incident, max(incident.step - _STEPS_BEFORE, 0)
+    record = incident.record
+    step = filmed_step(incident)
+    frames = played_back(result, record, max(step - _STEPS_BEFORE, 0), step + _STEPS_AFTER)
+    episode = f"episode {record.number}, {record.listing.task}, route {record.listing.route}"
+    caption = f"{incident.event.kind.words.capitalize()}: {episode}, at {step * record.step_s:.0f} s"
     with tempfile.TemporaryDirectory() as folder:
-        write_frames(path := Path(folder, "clip.mp4"), replayed(result, episode, first, step + _STEPS_AFTER), SIZE)
-        place = f"episode {episode.number}, {episode.task}, route {episode.details['route']}"
-        return Clip(f"{kind.capitalize()}: {place}, at {step * episode.step_s:.0f} s", path.read_bytes())
+        path = Path(folder, "clip.mp4")
+        write_frames(path, frames, viewer.SIZE)
+        return Clip(caption, path.read_bytes())
 
 
-def town_section(result: BenchmarkResult, videos: int) -> dict[str, Any]:
-    """The kinds of incident are filmed in turn, and each at least once unless `videos` is 0."""
+def _to_film(incidents: dict[EventKind, list[Incident]], videos: int) -> list[Incident]:
+    """Return an incident of each kind in turn. Every kind gets one, unless `videos` is 0."""
+    if not videos:
+        return []
+    rounds = itertools.zip_longest(*incidents.values())
+    in_turn = [incident for one_of_each in rounds for incident in one_of_each if incident]
+    return in_turn[: max(videos, len(incidents))]
+
+
+def town_section(result: BenchmarkResult, videos: int) -> TownSection:
+    records = result.episodes
     with reading(result.path):
         town = town_of(result)
-        episodes = result.episodes
-        incidents = incidents_of(episodes)
-        in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*incidents.values())))
-        is_playable = bool(town) and can_replay(result)
-        clip_count = max(videos, len(incidents)) if videos and is_playable else 0
-        clips, departed = [], set()
-        for incident in itertools.islice(in_turn, clip_count):
+        incidents = incidents_of(records)
+        is_playable = town is not None and can_play_back(result)
+        clips = []
+        departed = set()
+        for incident in _to_film(incidents, videos if is_playable else 0):
             try:
                 clips.append(_clip(result, incident))
             except DepartedError:
-                departed.add(incident.episode.number or 0)
-        return {
-            "result": result,
-            "departed": sorted(departed),
-            "map": town and town_map(town, episodes),
-            "traced": any(episode.trace is not None for episode in result.episodes),
-            "failures": sum(not episode.succeeded for episode in result.episodes),
-            "incidents": sum(map(len, incidents.values())),
-            "clips": clips if is_playable else None,
-        }
+                departed.add(incident.record.number)
+        return TownSection(
+            result,
+            map=town_map(town, records) if town else None,
+            is_traced=any(record.trace is not None for record in records),
+            failures=sum(not record.score.success for record in records),
+            incidents=sum(len(of_kind) for of_kind in incidents.values()),
+            clips=clips if is_playable else None,
+            departed=sorted(departed),
+        )

@@ -1,113 +1,135 @@
 """What a world offers to the scenarios of its route: actors, its lights, and a hand on the wheel."""
 
-import functools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.navigator import follow
 from coach_ext.driving.roads import polylines
-from coach_ext.driving.roads.ground import Ground, edge_distance_at
+from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.town import Roads, Town
-from coach_ext.driving.scenarios.staging import ActorKind, StagedRoute
-from coach_ext.driving.world import GREEN, RED, Pose
-from coach_ext.simulator import traffic
-from coach_ext.simulator.player import move_unless_hit
-from coach_ext.simulator.state import AWAY_M, KIOSK, TWO_WHEELER, USUAL, VARIED, Worlds
+from coach_ext.driving.scenarios.scenario import Body
+from coach_ext.driving.scenarios.staging import StagedRoute
+from coach_ext.driving.world import ACTOR, GREEN, OBJECT, PEDESTRIAN, RED, SCRIPT, VEHICLE, Pose, Scene, pose_of
+from coach_ext.simulator.lane_keeping import start_elsewhere
+from coach_ext.simulator.motion import move_unless_hit
+from coach_ext.simulator.state import INTENT, KIOSK, PLAIN, TWO_WHEELER, VARIED, Worlds, one_world
+from coach_ext.simulator.table import ActorTable
 
-#: The rows that are kept for them. More are never in use unless many scenarios overlap, and those are left out.
-MOST_ACTORS = 24
-#: The model, half the length and half the width of each.
-_BODIES = {
-    "car": (USUAL, 2.25, 0.95),
-    "walker": (VARIED, 0.25, 0.25),
-    "cyclist": (TWO_WHEELER, 0.9, 0.35),
-    "kiosk": (KIOSK, 0.45, 0.45),
+
+class _Build(NamedTuple):
+    kind: int
+    model: int
+    half_length_m: float
+    half_width_m: float
+
+
+_BUILDS = {
+    "car": _Build(VEHICLE, PLAIN, 2.25, 0.95),
+    "walker": _Build(PEDESTRIAN, VARIED, 0.25, 0.25),
+    "cyclist": _Build(VEHICLE, TWO_WHEELER, 0.9, 0.35),
+    "kiosk": _Build(OBJECT, KIOSK, 0.45, 0.45),
 }
+#: A two-wheeler is a bicycle if its look leaves this remainder by 4.
 _BICYCLE_LOOK = 3
-_CLEAR_M, _FARTHEST_KERB_M = 2.5, 16.0
+_CLEAR_M = 2.5
+_FARTHEST_KERB_M = 16.0
 #: Most places that a car could go to are inside junctions, or taken.
 _CLEARING_TRIES = 30
 
 
 @kernel
-def _move(actor: np.void, x: float, y: float, yaw: float, speed: float, player: np.void, status: np.void) -> bool:
-    actor["speed"] = speed
-    return move_unless_hit(actor, (x, y, yaw), player, status)
+def _move(worlds: Worlds, slot: int, row: int, x: float, y: float, yaw: float, speed: float) -> bool:
+    world = one_world(worlds, slot)
+    world.actors[row]["speed"] = speed
+    return move_unless_hit(world, row, (x, y, yaw))
 
 
 @kernel
-def _clear(
-    roads: Roads, points: np.ndarray, cars: np.ndarray, agents: np.ndarray, player: np.void, status: np.void
-) -> None:
-    for index in range(len(cars)):
-        for row in range(0, len(points), 3):
+def _clear(roads: Roads, worlds: Worlds, slot: int, points: np.ndarray) -> None:
+    world = one_world(worlds, slot)
+    for index in range(len(world.cars)):
+        car = world.cars[index]
+        for point in range(0, len(points), 3):
             for _ in range(_CLEARING_TRIES):
-                if (cars[index]["x"] - points[row, 0]) ** 2 + (cars[index]["y"] - points[row, 1]) ** 2 >= _CLEAR_M**2:
+                if (car["x"] - points[point, 0]) ** 2 + (car["y"] - points[point, 1]) ** 2 >= _CLEAR_M**2:
                     break
-                traffic.start_elsewhere(roads, index, cars, agents, player, status)
+                start_elsewhere(roads, world, index)
 
 
 class WorldStage:
-    """Implements `Stage` for one slot."""
+    """Implements `Stage` for one slot, and runs the scripts of its route."""
 
-    def __init__(self, town: Town, ground: Ground, worlds: Worlds, slot: int, staged: StagedRoute, seed: int) -> None:
-        self._town, self._ground, self._route = town, ground, staged.route
-        self.player, self._status, self._held = worlds.players[slot], worlds.statuses[slot], worlds.held_lights[slot]
-        self._others, self._agents = worlds.others[slot], worlds.agents[slot]
-        self._free = list(range(self._status["actors"], worlds.counts[slot]))
-        self._others["x"][self._free], self._agents["origin"][self._free] = AWAY_M, -1
-        self.step_s, self.random, self.along_m = float(self._status["step_s"]), np.random.default_rng([seed, 5]), 0.0
-        self._index, self.noise = 0, (0.0, 0.0)
-        self._waiting = sorted(staged.hazards, key=lambda hazard: -hazard.begin_m)
+    def __init__(self, town: Town, table: ActorTable, slot: int, staged: StagedRoute, scene: Scene) -> None:
+        self._town = town
+        self._table = table
+        self._slot = slot
+        self._route = staged.route
+        self._route_index = 0
+        #: The scenarios that have not begun, with the next one last.
+        self._waiting = sorted(staged.scenarios, key=lambda scenario: -scenario.begin_m)
         self._scripts: list[Iterator[None]] = []
+        self.step_s = scene.step_s
+        self.random = np.random.default_rng([scene.seed, 5])
+        self.along_m = 0.0
+        self.noise = (0.0, 0.0)
 
     def step(self) -> None:
-        """Before the world's own."""
-        self._index, _ = follow(self._route.points, self._index, *self.player.item()[:3])
-        self.along_m = self._route.along_m.item(self._index)
+        """Begin the scenarios that are due, and let each script take a step. Call it before the world's own step."""
+        ego = pose_of(self._table.world(self._slot).ego)
+        self._route_index, _ = follow(self._route.points, self._route_index, *ego)
+        self.along_m = self._route.along_m.item(self._route_index)
         while self._waiting and self._waiting[-1].begin_m <= self.along_m:
             self._scripts.append(self._waiting.pop().play(self))
-        self._scripts = [script for script in self._scripts if next(script, False) is None]
+        for script in list(self._scripts):
+            try:
+                next(script)
+            except StopIteration:
+                self._scripts.remove(script)
 
     @property
     def share(self) -> float:
-        """Of the route, that lies behind the player."""
+        """The share of the route that lies behind the ego vehicle."""
         return self.along_m / self._route.length_m
 
-    def add(self, kind: ActorKind, pose: Pose) -> int:
-        if not self._free:
-            return -1
-        actor, (model, *size) = self._free.pop(), _BODIES[kind]
-        self._others[actor], agent = (*pose, *size, 0.0, kind == "walker"), self._agents[actor]
-        agent["model"], agent["origin"] = model, 0  # With an origin, it is on the road, and the traffic yields to it.
-        agent["look"] = 4 * self.random.integers(2**12) + (
-            _BICYCLE_LOOK if kind == "cyclist" else self.random.integers(4)
-        )
-        return actor
+    @property
+    def ego_speed(self) -> float:
+        return float(self._table.world(self._slot).ego["speed"])
+
+    def add(self, body: Body, pose: Pose) -> int:
+        build = _BUILDS[body]
+        actor = np.zeros(1, ACTOR)
+        actor["x"], actor["y"], actor["yaw"] = pose
+        actor["half_length"] = build.half_length_m
+        actor["half_width"] = build.half_width_m
+        actor["kind"] = build.kind
+        actor["mover"] = SCRIPT
+        intent = np.zeros(1, INTENT)
+        intent["model"] = build.model
+        intent["look"] = 4 * self.random.integers(2**12)
+        intent["look"] += _BICYCLE_LOOK if body == "cyclist" else self.random.integers(4)
+        return self._table.add(self._slot, actor, intent)[0]
 
     def move(self, actor: int, pose: Pose, speed: float) -> bool:
-        return actor < 0 or _move(self._others[actor], *pose, speed, self.player, self._status)
+        row = self._table.row_of(self._slot, actor)
+        return _move(self._table.worlds, self._slot, row, *pose, float(speed))
 
     def remove(self, *actors: int) -> None:
-        for actor in (actor for actor in actors if actor >= 0):
-            self._others["x"][actor], self._agents["origin"][actor] = AWAY_M, -1
-            self._free.append(actor)
-
-    @functools.cached_property
-    def _cars(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._others[: self._status["cars"]], self._agents[: self._status["cars"]]
+        for actor in actors:
+            self._table.remove(self._slot, actor)
 
     def clear(self, points: np.ndarray) -> None:
-        _clear(self._town.roads, points, *self._cars, self.player, self._status)
+        _clear(self._town.roads, self._table.worlds, self._slot, points)
 
     def hold_lights(self, junction: int, green_lanes: Sequence[int]) -> None:
-        own = np.flatnonzero(self._town.lights["junction"] == junction)
-        is_green = np.isin(own, self._town.lanes["light"][list(green_lanes)])
-        self._held[own] = np.where(is_green, GREEN, RED) if green_lanes else -1
+        lights = np.flatnonzero(self._town.lights["junction"] == junction)
+        is_green = np.isin(lights, self._town.lanes["light"][list(green_lanes)])
+        self._table.worlds.held_lights[self._slot, lights] = np.where(is_green, GREEN, RED) if green_lanes else -1
 
     def kerb_m(self, pose: Pose, side: int) -> float:
         steps_m = np.arange(0, _FARTHEST_KERB_M, 0.25)
-        is_off = edge_distance_at(self._ground, pose[:2] + side * steps_m[:, None] * polylines.rightward(pose.yaw)) > 0
-        return float(steps_m[is_off].min(initial=_FARTHEST_KERB_M))
+        places = pose[:2] + side * steps_m[:, None] * polylines.rightward(pose.yaw)
+        is_off_road = edge_distance_at(build_ground(self._town), places) > 0
+        return float(steps_m[is_off_road].min(initial=_FARTHEST_KERB_M))

@@ -1,71 +1,115 @@
-"""The records that make up one world, beyond what a backend reports."""
+"""The records that make up the simulator's worlds.
+
+Each world has one table of actors. Its rows are sorted by what moves them, so that a kernel finds each group as a
+slice: first those with controls, of which row 0 is the ego vehicle, then the traffic's cars, its walkers, and last
+those of scripts.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.driving.compiled import helper
+from coach_ext.driving.compiled import helper, inlined
 
-#: What the simulator keeps per world. `steer`, `throttle` and `brake` are the controls that act in the next step.
+#: The groups of rows, in their order.
+DRIVEN, CARS, WALKERS, SCRIPTED = range(4)
+#: How an actor is drawn: as a plain car or walker, or as one of the further models.
+PLAIN, VARIED, TWO_WHEELER, KIOSK = range(4)
+#: This is added to the x of a car on the other level of an overpass, so that nothing sees or meets it.
+AWAY_M = 1e5
+
+#: What the simulator keeps for a world as a whole.
 STATUS = np.dtype(
     [
         ("step", "i8"),
-        ("random", "u8"),
-        ("weather", "i8"),
-        ("cars", "i8"),  # others[:cars] are cars,
-        ("actors", "i8"),  # others[cars:actors] are walkers, and the rest are the scenarios' actors.
-        ("steer", "f8"),
-        ("throttle", "f8"),
-        ("brake", "f8"),
-        ("touching", "?"),
         ("step_s", "f8"),
-        ("level", "i8"),  # The player's, as `relations.levels` has it.
-        ("clears_jams", "?"),  # Whether a stuck car is taken away even near the player, as in CARLA 0.9.
+        ("random", "u8"),  # The state of its generator.
+        ("ends", "i8", 4),  # The row at which each group ends.
+        ("next_id", "i8"),
+        ("contact_count", "i8"),
+        ("touches_scenery", "?"),  # Whether the ego vehicle has not driven off since it last did.
+        ("level", "i8"),  # The ego vehicle's, as `relations.levels` has it.
+        ("clears_jams", "?"),
     ],
     align=True,
 )
-#: How a car or a walker is drawn: as in the old benchmarks, or as one of the further models. A kiosk is scenery.
-USUAL, VARIED, TWO_WHEELER, KIOSK = range(4)
-#: Added to the x of what nobody is to see or meet: an actor that is not in use, or a car on the other level.
-AWAY_M = 1e5
-#: The intentions of another car or a walker.
-AGENT_STATE = np.dtype(
+#: What the simulator keeps for an actor beside its ACTOR.
+INTENT = np.dtype(
     [
-        ("look", "i8"),
+        ("look", "i8"),  # It picks the colour or the clothes.
         ("model", "i8"),
-        ("pace", "f8"),  # The speed it likes.
+        ("touches_ego", "?"),  # Whether the ego vehicle has not driven off since they last touched.
+        # For an actor with controls, those that act in the next step:
+        ("steer", "f8"),
+        ("throttle", "f8"),
+        ("brake", "f8"),
+        # For the traffic:
+        ("pace", "f8"),  # The speed that it likes.
         ("waited_s", "f8"),
-        ("lane", "i8"),  # Cars only, down to `stage`.
+        # For the traffic's cars:
+        ("lane", "i8"),
         ("next_lane", "i8"),
         ("along", "f8"),
         ("aside", "f8"),  # In a change of lane, how far it still is to the right of its new one.
         ("is_away", "?"),
-        ("stage", "i8"),
-        ("target", "i8"),  # Walkers only, from here on: an index into the pavement's points.
-        ("origin", "i8"),  # Where the crossing began, or -1 on the pavement.
+        ("permission", "i8"),
+        # For the traffic's walkers:
+        ("target", "i8"),  # An index into the pavement's points.
+        ("origin", "i8"),  # Where its crossing of the street began, or -1 on the pavement.
         ("forwards", "?"),
-        ("offset", "f8"),
+        ("offset", "f8"),  # How far to the right of the pavement's middle it walks.
         ("crossing_factor", "f8"),
     ],
     align=True,
 )
+#: The fields of `Contact`.
+CONTACT = np.dtype([("actor", "i8"), ("kind", "i8"), ("impulse", "f8")], align=True)
 
 
 class Worlds(NamedTuple):
-    """The state of all slots. `others` and `agents` are (slots, capacity), of which `counts[slot]` are in use."""
+    """The state of all slots. The first axis of each array is the slot, and the second may have rows to spare."""
 
-    players: np.ndarray
     statuses: np.ndarray
-    counts: np.ndarray
-    others: np.ndarray
-    agents: np.ndarray
+    actors: np.ndarray
+    intents: np.ndarray
+    contacts: np.ndarray
+    footprints: np.ndarray
     lights: np.ndarray
+    #: The state in which a scenario holds each light, or -1.
     held_lights: np.ndarray
+    #: For each junction, how far into its cycle it was at the start.
     light_offsets_s: np.ndarray
+
+
+class OneWorld(NamedTuple):
+    """One slot's part of `Worlds`, without the rows to spare, as kernels pass it round."""
+
+    status: np.void
+    actors: np.ndarray
+    intents: np.ndarray
+    contacts: np.ndarray
+    lights: np.ndarray
+    #: The rows of `actors` that have controls.
+    driven: np.ndarray
+    #: The rows of `actors` and `intents` that are the traffic's cars.
+    cars: np.ndarray
+    car_intents: np.ndarray
+
+
+@inlined
+def one_world(worlds: Worlds, slot: int) -> OneWorld:
+    status = worlds.statuses[slot]
+    ends = status["ends"]
+    actors = worlds.actors[slot, : ends[SCRIPTED]]
+    intents = worlds.intents[slot, : ends[SCRIPTED]]
+    cars = actors[ends[DRIVEN] : ends[CARS]]
+    car_intents = intents[ends[DRIVEN] : ends[CARS]]
+    driven = actors[: ends[DRIVEN]]
+    return OneWorld(status, actors, intents, worlds.contacts[slot], worlds.lights[slot], driven, cars, car_intents)
 
 
 @helper
 def draw(status: np.void) -> float:
-    """The world's next random number in [0, 1), from a 64-bit linear congruential generator with Knuth's constants."""
+    """Return the world's next random number in [0, 1), from a linear congruential generator with Knuth's constants."""
     status["random"] = status["random"] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return (status["random"] >> np.uint64(11)) / 2.0**53

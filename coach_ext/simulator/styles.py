@@ -127,7 +127,7 @@ def style_of(town: Town, variant: int = 0) -> Style:
     )
 
 
-def wide_style(town: Town, variant: int) -> Style:
+def randomised_style(town: Town, variant: int) -> Style:
     """With darker and duller houses, clutter, and signals that are higher and smaller, as CARLA's are."""
     style, random = style_of(town, variant + 1), np.random.default_rng([variant, 1])
     colours, dullness, light = np.array(style.facades), random.uniform(0, 0.9, (LOOKS, 1)), random.uniform(0.35, 1.15)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from coach_ext.cli.arguments import COMMANDS
+from coach_ext.cli.commands import COMMANDS
 from tests.support import coach, refusal
 
 

@@ -2,19 +2,24 @@ import json
 import subprocess
 import sys
 import time
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, NoCrash
-from coach_ext.benchmarks.corl2017.logs import read_log
-from coach_ext.benchmarks.corl2017.official_files import official_metrics
-from coach_ext.benchmarks.episode import TRACE, count_infractions
-from coach_ext.benchmarks.folder import BenchmarkResult, ScoredEpisode, read_benchmark
-from coach_ext.benchmarks.suites import suite_episodes
-from coach_ext.benchmarks.tables import benchmark_tables, summary_table, wilson_interval
+from coach_ext.benchmarks.cells import wilson_interval
+from coach_ext.benchmarks.corl2017.infractions import events_in
+from coach_ext.benchmarks.corl2017.logs import read_log, record_of_row
+from coach_ext.benchmarks.corl2017.official_files import official_metrics, summary_row
+from coach_ext.benchmarks.corl2017.scoring import score
+from coach_ext.benchmarks.folder import read_benchmark
+from coach_ext.benchmarks.record import TRACE
+from coach_ext.benchmarks.result import BenchmarkResult
+from coach_ext.benchmarks.tables import benchmark_tables
 from coach_ext.loader.presets import load_preset
-from tests.support import TINY_PRESET, coach, csv_rows, refusal, shared, tiny_preset_with
+from tests.support import TINY_PRESET, coach, csv_rows, refusal, shared, suite_episodes, tiny_preset_with
 
 STRAIGHT = ("--town", "Town02", "--tasks", "straight", "--weathers", "1,14")
 
@@ -33,16 +38,16 @@ def index(folder):
     ],
 )
 def test_the_protocol(suite, count, traffic):
-    scenes = [trial.episode.scene for trial in suite_episodes(suite, 0)]
+    scenes = [trial.scene for trial in suite_episodes(suite, 0)]
     assert len({scene.seed for scene in scenes}) == count
     assert {(scene.cars, scene.walkers) for scene in scenes} == traffic
     assert {scene.weather for scene in scenes} == {1, 3, 6, 8, 14, 4 if suite.name == "CoRL2017" else 10}
 
 
 def test_a_part_of_a_suite_has_the_same_worlds_as_the_whole():
-    part = {trial.episode.scene for trial in suite_episodes(NoCrash("Town02", tasks=["dense"], weathers=[10]), 3)}
+    part = {trial.scene for trial in suite_episodes(NoCrash("Town02", tasks=["dense"], weathers=[10]), 3)}
     assert len(part) == 25
-    assert part < {trial.episode.scene for trial in suite_episodes(NoCrash("Town02"), 3)}
+    assert part < {trial.scene for trial in suite_episodes(NoCrash("Town02"), 3)}
 
 
 def test_both_towns_give_the_papers_four_conditions(tmp_path):
@@ -62,7 +67,7 @@ def test_the_official_files_read_back(tmp_path):
     coach("benchmark", "expert", *STRAIGHT, "-o", "out")
     ours, logged = read_benchmark(tmp_path / "out"), read_log(tmp_path / "out")
     assert (logged.town, logged.suite, len(logged.episodes)) == ("Town02", "CoRL2017", 50)
-    assert [episode.summary for episode in ours.episodes] == [episode.summary for episode in logged.episodes]
+    assert list(map(summary_row, ours.episodes)) == list(map(summary_row, logged.episodes))
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
     assert metrics["episodes_fully_completed"] == {"1.0": [[1.0] * 25], "14.0": [[1.0] * 25]}
     assert official_metrics(logged.episodes)["driven_kilometers"]["1.0"] == pytest.approx(
@@ -143,8 +148,8 @@ def test_a_suite_on_a_map_of_ones_own(tmp_path, run):
         coach("benchmark", driver, "--suite", "mine.py", "-o", f"out{number}")
         episodes = read_benchmark(tmp_path / f"out{number}").episodes
         assert [episode.weather for episode in episodes] == [2, 5]
-        assert episodes[0].summary["time_out"] == pytest.approx(141 * 0.36 + 20, abs=0.5)
-        assert all(episode.succeeded == bool(outcome) for episode in episodes)
+        assert episodes[0].time_limit_s == pytest.approx(141 * 0.36 + 20, abs=0.5)
+        assert all(episode.score.success == bool(outcome) for episode in episodes)
     (tmp_path / "ma route.xodr").write_text(ROAD[:200])
     assert "not a readable OpenDRIVE" in refusal("benchmark", "expert", "--suite", "mine.py", "-o", "cut")
 
@@ -154,13 +159,19 @@ def test_infractions_are_rises_with_a_pause_after_each():
     trace["collision_vehicles"] = np.cumsum(np.isin(np.arange(200), [5, 25, 80]) * 500)
     trace["collision_other"] = np.arange(200) * 39  # Never 400 within ten frames.
     trace["intersection_offroad"][100:] = 1
-    counts = count_infractions(trace)
+    counts = Counter(event.kind.name for event in events_in(trace))
     assert [counts[name] for name in ("collision_vehicles", "collision_other", "intersection_offroad")] == [2, 0, 1]
 
 
 def test_wilsons_interval():
     assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
     assert wilson_interval(25, 25) == pytest.approx((0.8668, 1), abs=1e-4)
+
+
+def scored(summary, trace):
+    record = record_of_row(summary, trace)
+    record.score = score(record)
+    return record
 
 
 def test_metrics_of_a_real_log_equal_the_official_ones_apart_from_their_defects():
@@ -181,10 +192,8 @@ def test_metrics_of_a_real_log_equal_the_official_ones_apart_from_their_defects(
 
     # The official code takes a task's repetitions for one episode, and drops its last frame. Do the same to ours.
     for task in range(3):
-        repetitions = [episode for episode in episodes if episode.summary["exp_id"] == task]
-        merged = type(repetitions[0])(
-            "", "", repetitions[0].summary, np.concatenate([episode.trace for episode in repetitions])[:-1]
-        )
+        repetitions = [episode for episode in episodes if episode.listing.task_index == task]
+        merged = scored(summary_row(repetitions[0]), np.concatenate([episode.trace for episode in repetitions])[:-1])
         theirs = official_metrics([merged])
         for name in (
             "driven_kilometers",
@@ -207,7 +216,7 @@ def test_an_official_suite_that_is_moved_takes_the_new_towns_traffic(tmp_path):
         "suite.time_limit_speed_mps, suite.extra_time_s = 1e6, 0",
     )
     coach("benchmark", "forward", "-p", suite, "--town", "Town01", "-o", "out")
-    assert {episode.details["scene"]["cars"] for episode in read_benchmark(tmp_path / "out").episodes} == {20}
+    assert {episode.setup.scene.cars for episode in read_benchmark(tmp_path / "out").episodes} == {20}
     moved = load_preset("CARLA_DAgger", "env_params.experiment_suite.town='Town02'").env_params.experiment_suite
     assert [task.cars for task in moved.tasks] == [0, 15, 70]
 
@@ -219,12 +228,13 @@ def test_kilometres_between_collisions_are_given_by_task():
             np.linspace(0, metres, 200),
             1000 * (np.arange(200) // 60).clip(0, hits),
         )
-        summary = {"result": 1, "weather": 1, "exp_id": hits}
-        return ScoredEpisode(task, "arrived", summary, trace, {"reward": 1.0})
+        unused = ("start_point", "end_point", "final_time", "time_out", "initial_distance", "final_distance")
+        record = scored(dict.fromkeys(unused, 0) | {"result": 1, "weather": 1, "exp_id": hits}, trace)
+        return replace(record, listing=replace(record.listing, task=task))
 
     result = BenchmarkResult("", "", "Town02", "", [], [driven("empty", 3000, 0), driven("dynamic", 1000, 2)])
     for table, column in (
         (benchmark_tables([result])[0], "collision: car"),
-        (summary_table([result]), "km per collision"),
+        (benchmark_tables([result])[-1], "km per collision"),
     ):
         assert [row[table.header.index(column)] for row in table.rows] == ["> 3.00 (0)", "0.50 (2)"]

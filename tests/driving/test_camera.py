@@ -12,8 +12,8 @@ from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import GREEN, RED, Pose, Scene
 from coach_ext.graph.manager import plan_of
 from coach_ext.simulator.backend import Simulator
-from coach_ext.simulator.sensors.camera import faces
-from coach_ext.simulator.sensors.camera.weather import WEATHERS
+from coach_ext.simulator.rendering import faces
+from coach_ext.simulator.rendering.weather import WEATHERS
 
 TOWN = baked_town("Town02")
 START = Pose(*TOWN.points[TOWN.nearest_point(TOWN.spots[66])])

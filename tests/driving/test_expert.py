@@ -7,15 +7,15 @@ import pytest
 
 from coach_ext import CoRL2017, NoCrash
 from coach_ext.benchmarks.environment import DrivingEnvironment
-from coach_ext.benchmarks.episode import count_infractions
-from coach_ext.benchmarks.suites import suite_episodes
-from coach_ext.driving.experts.pilots import CautiousPilot, Expert, ForwardDriver
+from coach_ext.benchmarks.events import GREEN_LIGHT, RED_LIGHT
+from coach_ext.driving.experts.drivers import Expert, ForwardDriver
+from coach_ext.driving.experts.pilots import CautiousPilot, LightAhead
 from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.route import plan_route
-from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
+from coach_ext.driving.roads.town import CARLA08_TOWNS, baked_town
 from coach_ext.driving.world import GREEN, RED, YELLOW
 from coach_ext.simulator.backend import Simulator
-from tests.support import drive
+from tests.support import drive, suite_episodes
 
 
 def official_episodes(town):
@@ -23,7 +23,7 @@ def official_episodes(town):
         CoRL2017(town, tasks=["straight", "one_turn", "navigation"], weathers=[1]),
         NoCrash(town, tasks=["empty"], weathers=[1]),
     )
-    return [trial.episode for suite in suites for trial in suite_episodes(suite, 0)]
+    return [trial for suite in suites for trial in suite_episodes(suite, 0)]
 
 
 def turns_taken(town, trace):
@@ -39,24 +39,22 @@ def turns_taken(town, trace):
     return turns
 
 
-@pytest.mark.parametrize("name", CLASSIC_TOWNS)
+@pytest.mark.parametrize("name", CARLA08_TOWNS)
 def test_the_expert_drives_every_official_route_cleanly_by_its_turns(name):
     town = baked_town(name)
     results = drive(town, official_episodes(name))
     assert len(results) == 100
     for result in results:
-        assert (result.outcome, result.reward, result.red_lights) == ("arrived", 1, 0)
-        assert (
-            turns_taken(town, result.trace) == plan_route(town, result.episode.scene.start, result.episode.goal).turns
-        )
-    assert sum(result.green_lights for result in results) > 200
+        assert (result.outcome, result.reward, result.count(RED_LIGHT)) == ("arrived", 1, 0)
+        assert turns_taken(town, result.trace) == plan_route(town, result.setup.scene.start, result.setup.goal).turns
+    assert sum(result.count(GREEN_LIGHT) for result in results) > 200
 
 
-@pytest.mark.parametrize("name", CLASSIC_TOWNS)
+@pytest.mark.parametrize("name", CARLA08_TOWNS)
 def test_forward_completes_no_route_that_needs_a_turn(name):
     town = baked_town(name)
     arrived = [
-        result.episode
+        result.setup
         for result in drive(town, official_episodes(name)[:75], lambda _: ForwardDriver())
         if result.outcome == "arrived"
     ]
@@ -71,18 +69,18 @@ def test_forward_completes_no_route_that_needs_a_turn(name):
 def test_in_dense_traffic_the_expert_yields_and_a_blind_one_crashes():
     town, episodes = (
         baked_town("Town02"),
-        [trial.episode for trial in suite_episodes(NoCrash("Town02", tasks=["dense"], weathers=[1]), 0)],
+        suite_episodes(NoCrash("Town02", tasks=["dense"], weathers=[1]), 0),
     )
     seeing, blind = drive(town, episodes), drive(town, episodes, functools.partial(Expert, name="blind_expert"))
     assert np.mean([result.outcome == "arrived" for result in seeing]) >= 0.75
-    assert not any(any(count_infractions(result.trace).values()) or result.red_lights for result in seeing)
+    assert not any(any(result.infractions.values()) for result in seeing)
     assert np.mean([result.outcome == "arrived" for result in blind]) < 0.3
     assert {"collided_vehicle"} <= {result.outcome for result in blind}
 
 
 def at_the_start_of_a_straight(**scene):
     town = baked_town("Town01")
-    episode = suite_episodes(CoRL2017(tasks=["straight"], weathers=[1]), 0)[0].episode
+    episode = suite_episodes(CoRL2017(tasks=["straight"], weathers=[1]), 0)[0]
     environment = DrivingEnvironment(town, Simulator(town, {}, 1))
     environment.begin(0, dataclasses.replace(episode, scene=dataclasses.replace(episode.scene, **scene)))
     return environment, environment.backend.world(0)
@@ -113,15 +111,17 @@ def test_the_cautious_expert_drives_past_a_walker(ahead_m, right_m):
 
 
 def test_the_cautious_expert_stops_only_for_a_lamp_that_is_in_its_picture():
-    halt = CautiousPilot()._halt_for_light_m
+    def halt(state, to_line_m, speed):
+        return CautiousPilot().halt_for_light_m(LightAhead(state, to_line_m), to_line_m, speed)
+
     assert [halt(light, 10.0, 7.5) for light in (GREEN, YELLOW, RED)] == [math.inf, 8.5, 8.5]
     assert (halt(RED, -2.0, 0.0), halt(RED, -3.5, 0.0)) == (-3.5, math.inf)
 
 
 def test_the_cautious_expert_completes_dense_traffic_without_a_red_light():
-    episodes = [trial.episode for trial in suite_episodes(NoCrash("Town01", tasks=["dense"], weathers=[1]), 0)][:12]
+    episodes = suite_episodes(NoCrash("Town01", tasks=["dense"], weathers=[1]), 0)[:12]
     results = drive(baked_town("Town01"), episodes, functools.partial(Expert, name="cautious_expert"))
-    assert [(result.outcome, result.red_lights) for result in results] == [("arrived", 0)] * 12
+    assert [(result.outcome, result.count(RED_LIGHT)) for result in results] == [("arrived", 0)] * 12
 
 
 def test_the_route_ahead_counts_from_the_car_and_not_from_its_nearest_point():

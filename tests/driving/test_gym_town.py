@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 
 import gymnasium
 import numpy as np
@@ -6,7 +7,8 @@ import pytest
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from coach_ext import Camera, InputError
-from coach_ext.benchmarks.episode import TRACE, count_infractions
+from coach_ext.benchmarks.corl2017.infractions import events_in
+from coach_ext.benchmarks.record import TRACE
 from coach_ext.driving.roads.town import baked_town
 from tests.support import ROOT
 
@@ -49,8 +51,8 @@ def test_info_counts_infractions_as_the_benchmark_does():
     car.reset(seed=0)
     for step in range(300):
         *_, info = car.step(np.float32([0.12 * np.sin(step / 12), 0.8, 0]))
-    referee = car.unwrapped._fleet._towns[0].referees[0]
-    counted = count_infractions(np.array(referee._rows, TRACE))
+    referee = car.unwrapped._fleet._sites[0].environment.referees[0]
+    counted = Counter(event.kind.name for event in events_in(np.array(referee._rows, TRACE)))
     assert {name: info["infractions"][name] for name in counted} == counted
     assert sum(map(bool, counted.values())) >= 2
 

@@ -11,16 +11,21 @@ import pytest
 
 import coach_ext
 from coach_ext import LeaderboardSuite, Longest6, Town05Long
-from coach_ext.benchmarks.episode import Episode
-from coach_ext.benchmarks.leaderboard import route_files, scoring
-from coach_ext.benchmarks.suites import by_town, listed_routes, suite_episodes
-from coach_ext.driving.experts.pilots import Expert
+from coach_ext.benchmarks import events
+from coach_ext.benchmarks.events import Event
+from coach_ext.benchmarks.leaderboard import criteria, route_files
+from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
+from coach_ext.benchmarks.leaderboard.results_file import record_of_entry, route_entry, status_of
+from coach_ext.benchmarks.leaderboard.suites import listed_routes
+from coach_ext.benchmarks.record import EpisodeRecord
+from coach_ext.benchmarks.suites import suite_plan
+from coach_ext.driving.experts.drivers import Expert
 from coach_ext.driving.roads.lanes import STOP_SIGN
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.scenarios.staging import HAZARDS, staged_route
-from coach_ext.driving.world import Pose, RouteSpec, Scenario, Scene
-from coach_ext.simulator.sensors.camera.weather import weather_of
-from tests.support import Constant, coach, drive, refusal, shared
+from coach_ext.driving.scenarios.staging import SCENARIO_TYPES, staged_route
+from coach_ext.driving.weathers import weather_of
+from coach_ext.driving.world import Pose, RouteSpec, ScenarioSpec, Scene
+from tests.support import Constant, coach, drive, episode_of, refusal, shared, suite_episodes
 
 #: In Town01: 220 m of straight street, and 115 m across a junction.
 STREET, THROUGH = ((100, 133.5, 0), (320, 133.5, 0)), ((334.8, 70, 0), (334.8, 185, 0))
@@ -44,15 +49,24 @@ def scenario(kind, x=110, more=""):
 
 
 def episode(keypoints, rules="2.0", scenarios=(), town="Town01", seed=0, **scene):
-    spec = RouteSpec(tuple(keypoints), tuple(scenarios), (), rules)
+    spec = RouteSpec(tuple(keypoints), tuple(scenarios))
     route = staged_route(baked_town(town), spec).route
-    return Episode(
-        Scene(route.pose_at(0), seed=seed, route=spec, **scene), route.pose_at(math.inf), math.inf, number=seed
+    return episode_of(
+        Scene(route.pose_at(0), seed=seed, route=spec, **scene),
+        route.pose_at(math.inf),
+        math.inf,
+        LEADERBOARD[rules],
+        number=seed,
     )
 
 
 def record(keypoints, driver, town="Town01", **options):
-    return drive(baked_town(town), [episode(keypoints, town=town, **options)], driver)[0].record
+    """The route's entry in the official results file."""
+    return entry(drive(baked_town(town), [episode(keypoints, town=town, **options)], driver)[0])
+
+
+def entry(result):
+    return route_entry(result, 0)
 
 
 def kinds(found):
@@ -64,8 +78,9 @@ def test_the_scorer_reproduces_a_real_results_file():
     assert len(records) == 36
     for item in records:
         infractions = item["infractions"] | {"stop_infraction": []}  # That suite sets the stop sign's factor to 1.
-        found = scoring.route_record(infractions, item["scores"]["score_route"], "1.0", {})
-        assert (found["scores"], found["status"]) == (pytest.approx(item["scores"], abs=1e-6), item["status"])
+        read = record_of_entry(item | {"infractions": infractions}, 0, "Leaderboard 1.0")
+        found = replace(read, score=LEADERBOARD["1.0"].score(read), status=None)
+        assert (entry(found)["scores"], status_of(found)) == (pytest.approx(item["scores"], abs=1e-6), item["status"])
 
 
 @pytest.mark.parametrize(
@@ -77,16 +92,18 @@ def test_the_scorer_reproduces_a_real_results_file():
     ],
 )
 def test_each_version_has_its_penalties(version, expected):
-    infractions = {
-        "collisions_pedestrian": [""],
-        "collisions_vehicle": ["", ""],
-        "stop_infraction": [""],
-        "outside_route_lanes": [
-            "Agent went outside its route lanes for about 20.0 meters (10.0% of the completed route)"
-        ],
-        "min_speed_infractions": ["Average speed is 50.0% of the surrounding traffic's one"],
-    }
-    assert scoring.penalty(infractions, version) == pytest.approx(expected)
+    happened = [
+        Event(events.PEDESTRIAN_COLLISION),
+        Event(events.VEHICLE_COLLISION),
+        Event(events.VEHICLE_COLLISION),
+        Event(criteria.STOP_SIGN_RUN),
+        Event(criteria.OUTSIDE_LANES, metres=20, share=0.1),
+        Event(criteria.TOO_SLOW, share=0.5),
+    ]
+    protocol = LEADERBOARD[version]
+    watched = [event for event in happened if event.kind in protocol.watched]
+    score = protocol.score(EpisodeRecord(protocol.name, "arrived", watched, protocol.watched, completion=1.0))
+    assert score.penalty == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_baked_suites_are_what_the_tool_bakes():
@@ -102,7 +119,7 @@ def test_the_baked_suites_are_what_the_tool_bakes():
 
 
 def test_the_suites_have_their_routes_and_no_detour():
-    assert [(part.town, len(part.only_routes)) for part in by_town(Longest6())] == [
+    assert [(part.town, len(part.only_routes)) for part in suite_plan(Longest6()).by_town()] == [
         (f"Town0{n}", 6) for n in range(1, 7)
     ]
     assert sum(len(route.spec.scenarios) for route in listed_routes(Longest6())) == 429
@@ -145,7 +162,7 @@ def test_a_slow_car_runs_out_of_time(rules):
 
 def test_a_car_that_misses_its_turn_has_deviated_at_30_m():
     (result,) = drive(baked_town("Town01"), [episode(((334.8, 80, 0), (280, 129.5, 0)))], lambda _: Constant(0, 0.5, 0))
-    assert (result.outcome, result.record["status"]) == ("deviated", "Failed - Agent deviated from the route")
+    assert (result.outcome, status_of(result)) == ("deviated", "Failed - Agent deviated from the route")
     assert result.trace["pos_y"][-1] == pytest.approx(129.5 + 29, abs=2)
 
 
@@ -153,7 +170,7 @@ def test_the_opposing_lane_costs_its_share_of_the_route():
     opposing = episode(STREET)
     opposing = replace(opposing, scene=replace(opposing.scene, start=Pose(100, 129.5, 0)))
     (result,) = drive(baked_town("Town01"), [opposing], lambda _: Constant(0, 0.5, 0))
-    assert result.record["scores"] == pytest.approx(
+    assert entry(result)["scores"] == pytest.approx(
         {"score_route": 100, "score_penalty": 0, "score_composed": 0}, abs=5
     )
     assert kinds(record(STREET, Expert)) == {}
@@ -201,12 +218,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", HAZARDS)
+@pytest.mark.parametrize("name", SCENARIO_TYPES)
 def test_a_driver_that_ignores_a_scenario_fails_and_the_expert_does_not(name):
     keypoints, trigger, faults = CASES[name]
     town = "Town10HD" if name == "ParkedObstacle" else "Town01"
     ignoring = (lambda _: Constant(0, 0.5, 0)) if name == "ControlLoss" else BLIND
-    staged = [Scenario(name, Pose(*trigger), (("distance", "50"),) * name.startswith("Parked"))]
+    staged = [ScenarioSpec(name, Pose(*trigger), (("distance", "50"),) * name.startswith("Parked"))]
 
     def failures(driver, scenarios, ignores_detours=False):
         def made(environment):
@@ -222,8 +239,8 @@ def test_a_driver_that_ignores_a_scenario_fails_and_the_expert_does_not(name):
             return actor
 
         results = drive(baked_town(town), [episode(keypoints, "1.0", scenarios, town, seed) for seed in range(6)], made)
-        assert all(result.record["meta"]["scenarios"]["staged"] == {name: 1} for result in results if scenarios)
-        return [kinds(result.record) for result in results if kinds(result.record)]
+        assert all(result.scenarios["staged"] == {name: 1} for result in results if scenarios)
+        return [kinds(entry(result)) for result in results if kinds(entry(result))]
 
     assert failures(ignoring, []) == failures(Expert, staged) == []
     assert sum(bool(found.keys() & set(faults.split("|"))) for found in failures(ignoring, staged, True)) >= 2
@@ -303,13 +320,13 @@ def test_a_file_of_the_first_version_takes_its_scenarios_from_json():
         for kind, own in places.items()
     ]
     Path("all.json").write_text(json.dumps({"available_scenarios": [{"Town01": listed}]}))
-    (entry,) = suite_episodes(by_town(LeaderboardSuite("old.xml", scenarios="all.json"))[0], 0)
-    scene = entry.episode.scene
+    (planned,) = suite_episodes(suite_plan(LeaderboardSuite("old.xml", scenarios="all.json")).by_town()[0])
+    scene = planned.scene
     assert [(item.type, item.trigger.x) for item in scene.route.scenarios] == [
         ("ControlLoss", 150),
         ("DynamicObjectCrossing", 200),
     ]
-    assert (scene.route.rules, scene.cars, weather_of(scene)[1:4]) == ("1.0", 120, (0, 0, 0.8))
+    assert (planned.protocol.name, scene.cars, weather_of(scene)[1:4]) == ("Leaderboard 1.0", 120, (0, 0, 0.8))
 
 
 def test_the_weather_changes_along_a_route():

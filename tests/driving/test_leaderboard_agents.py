@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import pytest
 
 import coach_ext
 from coach_ext import LeaderboardSuite, Longest6
+from coach_ext.benchmarks.drivers import stand_ins
 from coach_ext.benchmarks.drivers.leaderboard_agent import _plans
-from coach_ext.benchmarks.leaderboard import stand_ins
-from coach_ext.benchmarks.suites import listed_routes
+from coach_ext.benchmarks.leaderboard.suites import listed_routes
+from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M
 from coach_ext.driving import navigator as planner
 from coach_ext.driving.roads.route import SPARSE_M, route_through
 from coach_ext.driving.roads.town import baked_town
@@ -107,23 +109,31 @@ def test_an_agent_of_the_first_version_is_set_up_before_it_gets_its_plan(method)
     assert coach_ext.benchmark(file, suite, "out", agent_config="seen.json").episodes[0]["driving_score"] == 100
 
 
-def test_the_exported_agent_finds_the_commands_and_target_points_that_the_policy_learnt_with():
+# The agent knows only its plan, so under CoRL2017's timing it estimates the centres, and misses any behind its start.
+@pytest.mark.parametrize(
+    ("timing", "route_id", "command_count", "agreement"), [("Leaderboard", 29, 6, 0.98), ("CoRL2017", 2, 4, 0.97)]
+)
+def test_the_exported_agent_finds_the_commands_and_target_points_of_training(
+    timing, route_id, command_count, agreement
+):
     stand_ins.install()
-    from coach_ext.benchmarks.leaderboard.exported_agent import Plan
+    from coach_ext.benchmarks.drivers.exported_agent import Plan
 
-    (listed,), town = listed_routes(Longest6(routes=[29])), baked_town("Town05")
+    (listed,) = listed_routes(Longest6(routes=[route_id]))
+    town = baked_town(listed.town)
     route = route_through(town, listed.spec.keypoints)
     settings = {"plan_gap_m": SPARSE_M, "target_reached_m": planner.TARGET_REACHED_M}
-    settings |= {"turn_notice_m": planner.TURN_NOTICE_M, "change_notice_m": planner.CHANGE_NOTICE_M}
-    plan, navigator = Plan(_plans(route)[0], settings), planner.Navigator(town, None, None, route)
+    settings |= {**asdict(COMMAND_TIMINGS[timing]), "command_count": 6, "hold_radius_m": HOLD_RADIUS_M}
+    plan = Plan(_plans(route)[0], settings)
+    navigator = planner.Navigator(town, None, None, COMMAND_TIMINGS[timing], route)
     commands, misses_m = [], []
     for x, y, yaw in route.points:
         navigator.update(x, y, yaw)
-        command, target = plan.follow(complex(x, y), yaw, 6)
+        command, target = plan.follow(complex(x, y), yaw)
         commands.append((command, navigator.command_with_changes))
         misses_m.append(math.dist(target, navigator.target_point(x, y, yaw)))
-    assert len(set(commands)) >= 6
-    assert np.mean([own == ours for own, ours in commands]) > 0.98
+    assert len(set(commands)) >= command_count
+    assert np.mean([own == ours for own, ours in commands]) > agreement
     assert np.mean(np.array(misses_m) < 1.5) > 0.97
 
 

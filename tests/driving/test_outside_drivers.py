@@ -16,9 +16,12 @@ import pytest
 import coach_ext
 from coach_ext import Camera, DrivingSuite, DrivingTask, InputError, RunError
 from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.corl2017.infractions import events_in
+from coach_ext.benchmarks.corl2017.protocols import CORL2017
 from coach_ext.benchmarks.drivers.finding import _saved_driver, find_driver
-from coach_ext.benchmarks.episode import TRACE, controls_of
-from coach_ext.benchmarks.folder import ScoredEpisode, read_benchmark
+from coach_ext.benchmarks.events import RED_LIGHT, Event
+from coach_ext.benchmarks.folder import read_benchmark
+from coach_ext.benchmarks.record import TRACE, EpisodeRecord, controls_of
 from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.policy.spec import PolicySpec
 from tests.driving.test_carla08 import port  # noqa: F401
@@ -131,9 +134,10 @@ def test_a_driver_with_cameras_of_its_own_is_recorded_through_the_presets():
 def test_the_driving_score_is_the_leaderboards():
     trace = np.zeros(201, TRACE)
     trace["pos_x"], trace["intersection_otherlane"][181:], trace["collision_vehicles"][50:] = np.arange(201), 1, 5000
-    details = {"reward": 0.5 * 0.6 * 0.9 * 0.9**2}
-    episode = ScoredEpisode("", "timed_out", {"result": 0, "number_red_lights": 2}, trace, details)
-    assert (episode.route_completion, episode.driving_score) == pytest.approx((50, 50 * 0.6 * 0.7**2 * 0.9))
+    events = [*events_in(trace), Event(RED_LIGHT), Event(RED_LIGHT)]
+    score = CORL2017.score(EpisodeRecord("CoRL2017", "timed_out", events, [], completion=0.5, trace=trace))
+    assert (score.route_completion, score.driving_score) == pytest.approx((50, 50 * 0.6 * 0.7**2 * 0.9))
+    assert score.reward == pytest.approx(0.5 * 0.6 * 0.9 * 0.9**2)
 
 
 def test_the_example_follows_a_straight_road():

@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 from coach_ext import CoRL2017, InputError, NoCrash, Planner
-from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.referee import Referee
-from coach_ext.benchmarks.suites import suite_episodes
 from coach_ext.driving.roads.route import plan_route, route_with_turns
-from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
+from coach_ext.driving.roads.town import CARLA08_TOWNS, baked_town
 from coach_ext.driving.world import Pose, Scene
-from tests.support import csv_rows, shared
+from tests.support import csv_rows, episode_of, shared, suite_episodes
 
 
 def test_the_planner_agrees_with_the_official_one():
@@ -28,8 +26,8 @@ def test_the_planner_agrees_with_the_official_one():
 
 def test_routes_and_time_limits_are_the_official_ones():
     found = {
-        (suite.name, town, trial.start_spot, trial.goal_spot): trial.episode
-        for town in CLASSIC_TOWNS
+        (suite.name, town, trial.listing.start_spot, trial.listing.goal_spot): trial
+        for town in CARLA08_TOWNS
         for suite in (CoRL2017(town), NoCrash(town))
         for trial in suite_episodes(suite, 0)
     }
@@ -83,17 +81,19 @@ def test_the_shipped_towns_are_what_the_tool_bakes(name, lights):
         np.testing.assert_allclose(np.array(lane["points"])[[0, -1]], np.array(record.points)[[0, -1]], atol=0.01)
 
 
-def test_the_wide_variety_commands_some_turns_late():
+def test_domain_randomisation_commands_some_turns_late():
     town = baked_town("Town01")
 
-    def notice_m(seed, is_varied):
-        episode = Episode(Scene(Pose(200, 133.5, 0), seed=seed, is_varied=is_varied), Pose(334.8, 160, 1.57), 60)
+    def notice_m(seed, is_randomised):
+        episode = episode_of(
+            Scene(Pose(200, 133.5, 0), seed=seed, is_randomised=is_randomised), Pose(334.8, 160, 1.57), 60
+        )
         navigator = Referee(town, episode).navigator
         for point in navigator.route.points.tolist():
             navigator.update(*point)
             if navigator.command:
                 return navigator.route.crossings[0].enter_m - navigator.along_m
 
-    usual, varied = (np.array([notice_m(seed, is_varied) for seed in range(60)]) for is_varied in (False, True))
+    usual, varied = (np.array([notice_m(seed, is_randomised) for seed in range(60)]) for is_randomised in (False, True))
     assert usual.min() > 20
     assert (varied <= 10).mean() == pytest.approx(0.35, abs=0.12) and varied.min() > 1.4

@@ -8,7 +8,7 @@ from coach_ext.core.driving_spaces import LABELS
 from coach_ext.data.dataset import Store
 from coach_ext.data.manifest import Manifest
 from coach_ext.data.opening import open_any
-from coach_ext.domains.disturbance import Disturbance
+from coach_ext.domains.town.disturbance import Disturbance
 from coach_ext.simulator.backend import Simulator
 from tests.support import TINY_PRESET, coach, refusal
 

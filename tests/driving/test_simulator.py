@@ -8,16 +8,17 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from coach_ext import NoCrash
-from coach_ext.benchmarks.episode import STALL_S, Episode
-from coach_ext.benchmarks.suites import suite_episodes
+from coach_ext.benchmarks.corl2017.criteria import STALL_S
+from coach_ext.benchmarks.corl2017.protocols import CORL2017, NOCRASH
+from coach_ext.benchmarks.events import GREEN_LIGHT, RED_LIGHT
 from coach_ext.driving import compiled
 from coach_ext.driving.car import MASS_KG, CarModel
 from coach_ext.driving.geometry import overlap
-from coach_ext.driving.roads.ground import edge_distance_at
+from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.world import GREEN, RED, YELLOW, Pose, Scene
+from coach_ext.driving.world import GREEN, PEDESTRIAN, RED, VEHICLE, YELLOW, Pose, Scene
 from coach_ext.simulator.backend import Simulator
-from tests.support import Constant, drive, shared
+from tests.support import Constant, drive, episode_of, shared, suite_episodes
 from tools.fit_car import logged_traces, replay_misses
 
 TOWN = baked_town("Town02")
@@ -40,7 +41,7 @@ def test_the_car_replays_a_real_log():
 
 def test_a_world_depends_on_its_seed_and_controls_but_not_on_its_batch():
     episodes = [
-        dataclasses.replace(trial.episode, time_limit_s=30)
+        dataclasses.replace(trial, time_limit_s=30)
         for trial in suite_episodes(NoCrash("Town02", tasks=["dense"]), 0)[:20]
     ]
     together, apart = drive(TOWN, episodes), drive(TOWN, episodes[::-1], slots=3)
@@ -57,30 +58,31 @@ def test_a_world_depends_on_its_seed_and_controls_but_not_on_its_batch():
 )
 def test_lane_fractions(right_m, turned, offroad, other_lane):
     x, y, yaw = TOWN.points[TOWN.nearest_point(START)]
-    player = (
-        simulator_with(Scene(Pose(x - right_m * math.sin(yaw), y + right_m * math.cos(yaw), yaw + turned)))
-        .world(0)
-        .player
-    )
-    assert (player["offroad"], player["other_lane"]) == pytest.approx((offroad, other_lane), abs=0.11)
+    start = Pose(x - right_m * math.sin(yaw), y + right_m * math.cos(yaw), yaw + turned)
+    assert simulator_with(Scene(start)).world(0).footprint.item() == pytest.approx((offroad, other_lane), abs=0.11)
 
 
-@pytest.mark.parametrize(("cars", "walkers", "total"), [(1, 0, "collision_vehicles"), (0, 1, "collision_pedestrians")])
-def test_a_collision_stops_the_car_and_adds_its_momentum_once(cars, walkers, total):
+@pytest.mark.parametrize(("cars", "walkers", "kind"), [(1, 0, VEHICLE), (0, 1, PEDESTRIAN)])
+def test_a_collision_stops_the_car_and_adds_its_momentum_once(cars, walkers, kind):
     simulator = simulator_with(Scene(START, cars=cars, walkers=walkers))
-    player, (other,), _ = simulator.world(0)
+    ego, (other,), *_ = simulator.world(0)
     speeds = []
+    contacts = []
     for _ in range(60):
         other["x"], other["y"], other["yaw"], other["speed"] = START.x - 15, START.y, START.yaw, 0
         simulator.step(SLOT, np.array([[0, 1, 0]]))
-        speeds.append(player["speed"])
-    assert player[total] == pytest.approx(MASS_KG * max(speeds), rel=0.06)
-    assert player["x"] > START.x - 15 + 2.35
-    assert (speeds[-1], player["collision_other"]) == (0, 0)
+        speeds.append(ego["speed"])
+        contacts += simulator.world(0).contacts
+    assert sum(contact.impulse for contact in contacts) == pytest.approx(MASS_KG * max(speeds), rel=0.06)
+    assert {(contact.actor, contact.kind) for contact in contacts} == {(other["id"], kind)}
+    assert ego["x"] > START.x - 15 + 2.35
+    assert speeds[-1] == 0
 
 
 def test_no_car_leaves_the_town():
-    episodes = [Episode(Scene(spot), Pose(*TOWN.points[0]), 60, number=index) for index, spot in enumerate(TOWN.spots)]
+    episodes = [
+        episode_of(Scene(spot), Pose(*TOWN.points[0]), 60, number=index) for index, spot in enumerate(TOWN.spots)
+    ]
     traces = np.concatenate([result.trace for result in drive(TOWN, episodes, lambda _: Constant(0, 1, 0))])
     places = np.column_stack([traces["pos_x"], traces["pos_y"]])
     beyond_m = np.maximum(TOWN.points[:, :2].min(axis=0) - places, places - TOWN.points[:, :2].max(axis=0))
@@ -89,13 +91,13 @@ def test_no_car_leaves_the_town():
 
 def test_outcomes():
     def outcome(*controls, **rules):
-        (result,) = drive(TOWN, [Episode(Scene(START), TOWN.spots[57], **rules)], lambda _: Constant(*controls))
+        (result,) = drive(TOWN, [episode_of(Scene(START), TOWN.spots[57], **rules)], lambda _: Constant(*controls))
         return result.outcome, len(result.trace), result.reward
 
     assert outcome(0, 0.6, 0, time_limit_s=60)[::2] == ("arrived", 1)
     assert outcome(0, 0, 0, time_limit_s=30) == ("stalled", 301, 0)
     assert outcome(0, 0.6, 0, time_limit_s=5)[0] == "timed_out"
-    ended, stuck = (outcome(-0.04, 0.6, 0, time_limit_s=60, collision_ends=ends) for ends in (True, False))
+    ended, stuck = (outcome(-0.04, 0.6, 0, time_limit_s=60, protocol=rules) for rules in (NOCRASH, CORL2017))
     assert ended[0] == stuck[0] == "collided_other"
     assert ended[1] < stuck[1] == 601
     assert 0 < stuck[2] < outcome(0, 0.6, 0, time_limit_s=ended[1] / 10)[2] * 0.7
@@ -104,18 +106,18 @@ def test_outcomes():
 def test_red_lights_are_counted_and_do_not_fail_an_episode():
     start, goal = TOWN.spots[43], TOWN.spots[47]
     start = Pose(*TOWN.points[TOWN.nearest_point(start)])
-    episodes = [Episode(Scene(start, seed=seed), goal, 60, True, number=seed) for seed in range(12)]
+    episodes = [episode_of(Scene(start, seed=seed), goal, 60, NOCRASH, number=seed) for seed in range(12)]
     counts = {
-        (result.outcome, result.red_lights, result.green_lights, result.reward)
+        (result.outcome, result.count(RED_LIGHT), result.count(GREEN_LIGHT), result.reward)
         for result in drive(TOWN, episodes, lambda _: Constant(0, 0.6, 0))
     }
     assert counts == {("arrived", 1, 0, 0.9), ("arrived", 0, 1, 1)}
 
 
 def test_dense_traffic_flows_in_order_for_five_minutes():
-    simulator = simulator_with(Scene(Pose(-40, 70, 0), cars=70, walkers=150))  # The player is parked in a field.
-    _, others, lights = simulator.world(0)
-    cars, walkers, ground = others[:70], others[70:], simulator._site.ground
+    simulator = simulator_with(Scene(Pose(-40, 70, 0), cars=70, walkers=150))  # The ego vehicle is in a field.
+    _, others, lights, *_ = simulator.world(0)
+    cars, walkers, ground = others[:70], others[70:], build_ground(TOWN)
     standing, longest, crossers, passes, seen = np.zeros(70), 0, set(), [], set()
 
     def before_lights():
@@ -165,11 +167,18 @@ def test_the_town_is_a_gymnasium_environment():
 
 @pytest.mark.parametrize(
     ("kernel", "used"),
-    [("backend.py", "car.py"), ("backend.py", "traffic_rules.py"), ("camera/frame.py", "backends/builtin/ground.py")],
+    [
+        ("backend.py", "car.py"),
+        ("backend.py", "traffic_rules.py"),
+        ("stage.py", "geometry.py"),
+        ("rendering/frame.py", "roads/ground.py"),
+    ],
 )
 def test_a_kernels_cache_changes_with_every_file_that_it_uses(monkeypatch, kernel, used):
-    folder, read = Path(compiled.__file__).parent, Path.read_bytes
-    before = compiled._source_digest.__wrapped__(source := folder / "backends" / "builtin" / kernel)
+    folder = Path(compiled.__file__).parent
+    source = folder.parent / "simulator" / kernel
+    read = Path.read_bytes
+    before = compiled._source_digest.__wrapped__(source)
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"# Edited." * (path == folder / used))
     assert compiled._source_digest.__wrapped__(source) != before
 
@@ -184,7 +193,7 @@ def test_waiting_at_a_red_light_is_not_stalling(monkeypatch):
 
         monkeypatch.setattr(Simulator, "world", world)
 
-    episode = Episode(Scene(town.spots[19]), town.spots[66], 90, patience_s=STALL_S)
+    episode = episode_of(Scene(town.spots[19]), town.spots[66], 90, patience_s=STALL_S)
     show_everywhere(GREEN)
     (parked,) = drive(town, [episode], lambda environment: Constant(0, 0, 1))
     assert (parked.outcome, parked.steps) == ("stalled", pytest.approx(250, abs=2))

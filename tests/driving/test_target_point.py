@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import coach_ext
+from coach_ext.core.command_timing import COMMAND_TIMINGS
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.opendrive import load_town
 from tests.support import TINY_PRESET, coach, refusal, train
@@ -16,7 +17,7 @@ TAKEN = f"{EMBEDDER}=InputEmbedderParameters(scheme=[], normalised=True)"
 
 def test_it_passes_through_each_junction_to_the_goal():
     town = load_town("Town01")
-    navigator, places = Navigator(town, town.place(27), town.place(130)), []
+    navigator, places = Navigator(town, town.place(27), town.place(130), COMMAND_TIMINGS["CoRL2017"]), []
     route = navigator.route
     for x, y, yaw in route.points.tolist():
         navigator.update(x, y, yaw)

@@ -24,8 +24,8 @@ from coach_ext.driving.roads.town import BUILT_IN_TOWNS, baked_town
 from coach_ext.driving.world import RED, Pose, Scene
 from coach_ext.simulator.backend import Simulator
 from coach_ext.simulator.facts import MOST_BAKED_LIGHTS
+from coach_ext.simulator.rendering import faces
 from coach_ext.simulator.scenery import build_scenery
-from coach_ext.simulator.sensors.camera import faces
 from coach_ext.simulator.styles import style_of
 from tests.driving import maps
 from tests.support import TINY_PRESET, Constant, coach, drive, refusal, shared

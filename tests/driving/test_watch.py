@@ -9,11 +9,12 @@ import pytest
 import coach_ext
 from coach_ext import DrivingSuite, DrivingTask
 from coach_ext.benchmarks.backends import BackendChoice
-from coach_ext.benchmarks.dashboard import SIZE
-from coach_ext.benchmarks.folder import episode_path, read_benchmark, save_episode
-from coach_ext.benchmarks.playback import replayed
+from coach_ext.benchmarks.events import RED_LIGHT, VEHICLE_COLLISION
+from coach_ext.benchmarks.folder import read_benchmark, save_episode
+from coach_ext.benchmarks.playback import played_back
 from coach_ext.benchmarks.runner import run_benchmark
-from coach_ext.driving.experts.pilots import Expert
+from coach_ext.driving.experts.drivers import Expert
+from coach_ext.driving.viewer import SIZE
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.report.town import incidents_of
 from tests.support import TINY_PRESET, coach, refusal
@@ -53,20 +54,19 @@ def test_a_stored_episode_looks_as_it_did_live(run):
 
 def test_every_infraction_of_a_successful_episode_is_marked_and_each_kind_filmed(reckless):
     records, incidents = coach_ext.read_benchmark(reckless).episodes, incidents_of(read_benchmark(reckless).episodes)
-    for kind, key in (("red light", "red_light"), ("collision: car", "collision_vehicles")):
-        assert len(incidents[kind]) == sum(item[key] for item in records)
-        assert any(item.episode.succeeded for item in incidents[kind])
+    for kind in (RED_LIGHT, VEHICLE_COLLISION):
+        assert len(incidents[kind]) == sum(item[kind.name] for item in records)
+        assert any(incident.record.score.success for incident in incidents[kind])
     coach("report", reckless, "--videos", 1)
-    assert re.findall(r"<figcaption>([\w: ]+): episode", Path("report.html").read_text()) == list(
-        map(str.capitalize, incidents)
-    )
+    captions = re.findall(r"<figcaption>([\w: ]+): episode", Path("report.html").read_text())
+    assert captions == [kind.words.capitalize() for kind in incidents]
 
 
 def test_a_playback_that_departs_from_its_trace_is_not_shown(reckless):
     folder = Path(shutil.copytree(reckless, "changed"))
     for episode in read_benchmark(folder).episodes:
         episode.trace["pos_x"][30:] += 1
-        save_episode(episode_path(folder, episode.number), episode)
+        save_episode(folder, episode)
     assert "departs from its stored trace after 3.0 s" in refusal("watch", folder, "--episode", 0, "-o", "again.mp4")
     assert not Path("again.mp4").exists()
     coach("report", folder)
@@ -77,8 +77,9 @@ def test_a_playback_that_departs_from_its_trace_is_not_shown(reckless):
 
 def test_the_alarm_shows_from_the_step_at_which_a_light_is_run(reckless):
     result = read_benchmark(reckless)
-    _, episode, step = min(incidents_of(result.episodes)["red light"], key=lambda item: item.step)
-    alarms = [frame[2, 2].tolist() == [190, 40, 30] for frame in replayed(result, episode, step - 1, step + 2)]
+    episode, event = min(incidents_of(result.episodes)[RED_LIGHT], key=lambda incident: incident.event.step)
+    step = event.step
+    alarms = [frame[2, 2].tolist() == [190, 40, 30] for frame in played_back(result, episode, step - 1, step + 2)]
     assert alarms == [False, False, True, True]
 
 

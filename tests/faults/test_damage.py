@@ -18,7 +18,7 @@ import pytest
 
 from coach_ext import load_policy, open_dataset
 from coach_ext.agents.imitation.diagnosis import Diagnosis
-from coach_ext.benchmarks.folder import load_episode, read_benchmark
+from coach_ext.benchmarks.folder import read_benchmark
 from coach_ext.cli.main import main
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
@@ -246,7 +246,11 @@ def refused_in_little_memory(read, path, cause):
     ids=["header", "member"],
 )
 def test_huge_arrays_are_refused_before_they_are_allocated(stored, bomb, cause):
-    readers = {PIECE: use_replay, "run/diagnosis.npz": Diagnosis.read, "benchmark/episodes/00000.npz": load_episode}
+    readers = {
+        PIECE: use_replay,
+        "run/diagnosis.npz": Diagnosis.read,
+        "benchmark/episodes/00000.npz": lambda path: read_benchmark(path.parents[1]),
+    }
     for name, read in readers.items():
         Path(name).write_bytes(bomb)
         refused_in_little_memory(read, Path(name), cause)

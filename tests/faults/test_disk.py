@@ -67,7 +67,7 @@ def test_a_damaged_checkpoint_is_named_and_the_other_still_serves(run, dataset, 
     if damage == "newer":
         with zipfile.ZipFile(run / "checkpoint/last.ckpt") as old, zipfile.ZipFile(last, "w") as new:
             for name in old.namelist():
-                new.writestr(name, old.read(name).replace(b'"format_version": 3', b'"format_version": 99'))
+                new.writestr(name, old.read(name).replace(b'"format_version": 4', b'"format_version": 99'))
     else:
         content[-2000] ^= 1
         last.write_bytes(content[: len(content) // 2] if damage == "cut" else content)

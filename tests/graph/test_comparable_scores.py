@@ -9,7 +9,7 @@ import pytest
 from coach_ext.core.fingerprint import fingerprint
 from coach_ext.domains.acting import Evaluation
 from coach_ext.domains.gym import GymDomain
-from coach_ext.domains.town import TownDomain
+from coach_ext.domains.town.domain import TownDomain
 from coach_ext.environments.vector import TaskResult
 from coach_ext.graph.checkpoints import read_checkpoint
 from coach_ext.graph.manager import plan_of

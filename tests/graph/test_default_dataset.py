@@ -33,6 +33,7 @@ CHANGED_FIELDS = {
     "towns": ["Town01"],
     "scenarios_per_km": 100,
     "any_weather": True,
+    "protocol": "Leaderboard",
 }
 
 

@@ -11,6 +11,7 @@ from coach_ext.core.driving_spaces import camera_space
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Scene
 from coach_ext.filters.observation import ObservationRescaleToSizeFilter
+from coach_ext.filters.pipeline import Pipeline
 from coach_ext.graph.export_check import ExportCheck
 from coach_ext.graph.manager import plan_of
 from coach_ext.networks.framework import keras
@@ -43,11 +44,11 @@ RICH_LINES = (
 @pytest.fixture(scope="module")
 def frames():
     """Four whole frames of each camera, with speeds and commands."""
-    simulator = Simulator(TOWN, {name: camera_space(name) for name in ("forward_camera", "depth")}, 4)
+    simulator = Simulator(TOWN, {name: Pipeline(camera_space(name), {}) for name in ("forward_camera", "depth")}, 4)
     for slot in range(4):
         simulator.reset(slot, Scene(TOWN.spots[10 * slot], weather=3 * slot, cars=30))
     speeds = np.array([[0], [5], [0.5], [7]], np.float32)
-    return simulator.images(np.arange(4)) | {"measurements": speeds, "high_level_command": np.arange(4)}
+    return simulator.readings(np.arange(4)) | {"measurements": speeds, "high_level_command": np.arange(4)}
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import pytest
 
 import coach_ext as coach
 from coach_ext import RunPhase, load_preset
+from coach_ext.benchmarks.record import Score
 from coach_ext.core.driving_spaces import ACTION_SPACE
 from coach_ext.environments.exploration import NoisyActor
 from coach_ext.graph.manager import plan_of
@@ -28,12 +29,12 @@ def test_evaluation_counts_episodes_or_steps(run):
 
 def test_evaluation_leaves_the_test_weathers_out(run):
     found = evaluated(run, "env_params.experiment_suite.test_weathers=[4, 14]", coach.EnvironmentEpisodes(4))
-    assert {result.episode.scene.weather for result in found.results} == {1}
+    assert {result.weather for result in found.results} == {1}
 
 
 def test_without_a_suite_the_level_is_driven_at_random(run):
     found = evaluated(run, "env_params.experiment_suite=None; env_params.level='Town01'")
-    assert (found.town.name, found.tasks) == ("Town01", ["random routes"])
+    assert {(result.town, result.listing.task) for result in found.results} == {("Town01", "")}
 
 
 def test_evaluation_noise(run):
@@ -91,7 +92,7 @@ def test_video_rules(tmp_path, run, monkeypatch, rules, filmed):
     for phase, rewards in ((RunPhase.TRAIN, [0.9]), (RunPhase.TEST, [0.1, 0.2]), (RunPhase.TEST, [0.5, 0.5])):
         camera.offer(
             phase,
-            [dataclasses.replace(found.results[0], reward=reward) for reward in rewards],
+            [dataclasses.replace(found.results[0], score=Score(reward=reward)) for reward in rewards],
             0,
         )
     assert [float(name.rpartition("-")[2]) for name in names] == filmed

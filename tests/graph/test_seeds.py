@@ -70,9 +70,9 @@ def test_improve_returns_the_test_suite_played_in_the_worlds_of_seed_0(dataset):
     result = graph.improve(seed=5)
     folder, tested = Path(result["run_folder"]), result["test_suite"]
     stored = read_benchmark(folder / "benchmark")
-    assert (result["seed"], stored.index["seed"], tested["episodes"]) == (5, 0, stored.records())
+    assert (result["seed"], stored.index["seed"], tested["episodes"]) == (5, 0, stored.rows())
     assert (tested["name"], tested["town"], tested["backend_label"]) == ("Short", "Town02", result["backend_label"])
-    assert (tested["success"], tested["driving_score"]) == (0, stored.episodes[0].driving_score)
+    assert (tested["success"], tested["driving_score"]) == (0, stored.episodes[0].score.driving_score)
     assert tested == result_in(folder)["test_suite"]
     assert coach_ext.export(str(folder), "driver.onnx").is_file()
 

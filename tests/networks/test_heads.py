@@ -10,17 +10,18 @@ from scipy import stats
 
 import coach_ext as coach
 from coach_ext.agents.imitation.agent import ImitationAgent
-from coach_ext.benchmarks.suites import suite_episodes, suite_town
+from coach_ext.benchmarks.events import RED_LIGHT
+from coach_ext.benchmarks.suite_plan import suite_town
 from coach_ext.core.driving_spaces import ACTION_SPACE, LABELS, MEASUREMENT_SPACE, camera_space
 from coach_ext.core.spaces import Space
-from coach_ext.driving.experts.pilots import EXPERT_ACTION, Expert
+from coach_ext.driving.experts.drivers import EXPERT_ACTION, Expert
 from coach_ext.graph.manager import plan_of
 from coach_ext.networks.framework import tf
 from coach_ext.networks.heads.chunks import ChunkQueue
 from coach_ext.policy.runtime import OnnxNetwork
 from coach_ext.policy.saved import read_policy
 from tests import toy_tasks as toy
-from tests.support import TINY_PRESET, drive, last_state, refusal, train
+from tests.support import TINY_PRESET, drive, last_state, refusal, suite_episodes, train
 
 ONE = {"action": Space("vector", (1,), "float32")}
 TOWN = LABELS | {"action": ACTION_SPACE, "measurements": MEASUREMENT_SPACE}
@@ -177,8 +178,8 @@ def test_the_follower_drives_as_the_expert_does_when_it_is_given_the_labels():
             return actions
 
     suite = coach.NoCrash("Town01", tasks=["regular"], weathers=[1])
-    results = drive(suite_town(suite), [item.episode for item in suite_episodes(suite, 0)[:8]], Told)
-    assert [(result.outcome, result.red_lights) for result in results] == [("arrived", 0)] * 8
+    results = drive(suite_town(suite), suite_episodes(suite, 0)[:8], Told)
+    assert [(result.outcome, result.count(RED_LIGHT)) for result in results] == [("arrived", 0)] * 8
     assert (np.concatenate(differences).mean(axis=0) < 0.02).all()
 
 

@@ -1,1 +1,1 @@
-"""Private. Whoever is at the wheel: the expert, a policy or a person."""
+"""Whoever is at the wheel of a benchmark: a saved policy, a script, a Leaderboard agent or a user's own code."""

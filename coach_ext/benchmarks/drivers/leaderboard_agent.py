@@ -1,237 +1,181 @@
 """An agent's file, as the CARLA Leaderboard takes it, as a driver."""
 
 import contextlib
-import functools
 import importlib
 import inspect
 import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import cv2
 import numpy as np
 
-from coach_ext.benchmarks.drivers.outside import checked_actions, loaded_file, users_code
-from coach_ext.benchmarks.leaderboard import stand_ins
-from coach_ext.core.camera import Camera
+from coach_ext.benchmarks.drivers import stand_ins
+from coach_ext.benchmarks.drivers.agent_sensors import AgentSensor, agent_sensors
+from coach_ext.benchmarks.drivers.users_code import checked_actions, loaded_file, users_code
+from coach_ext.benchmarks.leaderboard.results_file import FIRST_VERSION
 from coach_ext.core.driving_spaces import CHANGE_LEFT, FOLLOW
 from coach_ext.core.errors import InputError
-from coach_ext.core.origins import declared_at
 from coach_ext.core.spaces import EPISODE_START, Batch
-from coach_ext.driving.cameras import require_few_pixels
 from coach_ext.driving.roads.route import Route
 from coach_ext.driving.roads.town import baked_town
+from coach_ext.driving.sensors.gnss import latitude_longitude
 from coach_ext.environments.loop import ActorSpec
-from coach_ext.filters.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from coach_ext.benchmarks.environment import DrivingEnvironment
 
 ENTRY_POINT = "get_entry_point"
 _STEP_S = 0.05
-_CAMERA, _GNSS, _IMU, _SPEED = "sensor.camera.rgb", "sensor.other.gnss", "sensor.other.imu", "sensor.speedometer"
-FARTHEST_SENSOR_M = 3.0
-#: CARLA's towns lie at latitude and longitude 0.
-_EARTH_RADIUS_M, _GNSS_NOISE_DEG, _GRAVITY = 6_378_137.0, 0.000005, 9.81
 #: The Leaderboard's road option for each of our commands.
-_OPTIONS = ("LANEFOLLOW", "LEFT", "RIGHT", "STRAIGHT", "CHANGELANELEFT", "CHANGELANERIGHT")
+_ROAD_OPTIONS = ("LANEFOLLOW", "LEFT", "RIGHT", "STRAIGHT", "CHANGELANELEFT", "CHANGELANERIGHT")
+#: Each entry is a place and its road option.
+_Plan = list[tuple[object, object]]
 
 
-def _latitude_longitude(x: float, y: float) -> tuple[float, float]:
-    return math.degrees(math.atan(math.sinh(-y / _EARTH_RADIUS_M))), math.degrees(x / _EARTH_RADIUS_M)
-
-
-def _plans(route: Route) -> tuple[list[Any], list[Any]]:
-    """The dense plan in GNSS and in the world. As in the official one, a change of lane has only its two ends."""
-    carla, options = (
-        importlib.import_module("carla"),
-        importlib.import_module("agents.navigation.local_planner").RoadOption,
-    )
-    commands, is_kept = np.full(len(route.points), FOLLOW), np.arange(len(route.points)) % 2 == 0
-    for item in route.manoeuvres:
-        first, end = route.index_at(item.enter_m), route.index_at(item.leave_m)
-        if item.turn >= CHANGE_LEFT:
-            is_kept[first:end], commands[end] = False, item.turn
-        commands[first:end], is_kept[[first, end]] = item.turn, True
+def _plan_points(route: Route) -> tuple[np.ndarray, np.ndarray]:
+    """Return the dense plan's poses, a metre apart, and their commands. A change of lane has only its two ends."""
+    commands = np.full(len(route.points), FOLLOW)
+    is_kept = np.arange(len(route.points)) % 2 == 0
+    for manoeuvre in route.manoeuvres:
+        first = route.index_at(manoeuvre.enter_m)
+        end = route.index_at(manoeuvre.leave_m)
+        commands[first:end] = manoeuvre.turn
+        if manoeuvre.turn >= CHANGE_LEFT:
+            is_kept[first:end] = False
+            commands[end] = manoeuvre.turn
+        is_kept[[first, end]] = True
     is_kept[-1] = True
-    gnss, world = [], []
-    for (x, y, yaw), command in zip(route.points[is_kept].tolist(), commands[is_kept], strict=True):
-        (latitude, longitude), option = _latitude_longitude(x, y), options[_OPTIONS[command]]
-        gnss.append(({"lat": latitude, "lon": longitude, "z": 0.0}, option))
-        world.append((carla.Transform(carla.Location(x, y, 0.0), carla.Rotation(yaw=math.degrees(yaw))), option))
-    return gnss, world
+    return route.points[is_kept], commands[is_kept]
+
+
+def _plans(route: Route) -> tuple[_Plan, _Plan]:
+    """Return the dense plan as the official evaluator gives it: in GNSS's coordinates, and in the world's."""
+    carla = importlib.import_module("carla")
+    road_options = importlib.import_module("agents.navigation.local_planner").RoadOption
+    poses, commands = _plan_points(route)
+    on_globe: _Plan = []
+    in_world: _Plan = []
+    for (x, y, yaw), command in zip(poses.tolist(), commands, strict=True):
+        option = road_options[_ROAD_OPTIONS[command]]
+        latitude, longitude = latitude_longitude(x, y)
+        on_globe.append(({"lat": latitude, "lon": longitude, "z": 0.0}, option))
+        in_world.append((carla.Transform(carla.Location(x, y, 0.0), carla.Rotation(yaw=math.degrees(yaw))), option))
+    return on_globe, in_world
 
 
 def _takes_a_host(kind: type) -> bool:
-    """As the constructor of 2.x does, with a port and a level of debugging."""
+    """Say whether a constructor is as that of 2.x, which takes a host, a port and a level of debugging."""
     parameters = inspect.signature(kind).parameters.values()
-    return len(parameters) >= 3 or any(item.kind is item.VAR_POSITIONAL for item in parameters)
+    return len(parameters) >= 3 or any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
 
 
-def _new_agent(path: Path, source: bytes, config: str, route: Route, rules: str, is_first: bool = False) -> Any:
-    stand_ins.install()
-    module = loaded_file(path, source).module
-    kind = getattr(module, getattr(module, ENTRY_POINT)())
-    takes_either = kind.__init__ is stand_ins.AutonomousAgent.__init__
-    # 1.0's constructor takes the configuration and calls `setup`, and the plan comes later.
-    if (is_first or rules == "1.0") if takes_either else not _takes_a_host(kind):
-        (agent := kind(config)).set_global_plan(*_plans(route))
-    else:
-        (agent := kind("127.0.0.1", 2000, 0)).set_global_plan(*_plans(route))
-        agent.setup(config)
-    return agent
+@dataclass(frozen=True)
+class _AgentFile:
+    path: Path
+    source: bytes
+    config: str
+    #: Whether it has shown that it must be made as Leaderboard 1.0 makes an agent.
+    is_of_first_version: bool = False
 
-
-def _camera_pipelines(name: str, sensors: Any) -> dict[str, Pipeline]:
-    """Refuses what is not offered."""
-    if not isinstance(sensors, list | tuple) or not all(
-        isinstance(item, dict) and {"type", "id"} <= item.keys() for item in sensors
-    ):
-        raise InputError(f"{name}: `sensors` must return a list of dicts, each with a type and an id.")
-    if others := [
-        f"{item['type']} ({item['id']})" for item in sensors if item["type"] not in (_CAMERA, _GNSS, _IMU, _SPEED)
-    ]:
-        raise InputError(
-            f"{name} asks for {', '.join(others)}. Only RGB cameras, GNSS, IMU and the speed are offered, "
-            "so use an agent that needs no more."
-        )
-    if len({item["id"] for item in sensors}) < len(sensors):
-        raise InputError(f"{name} has two sensors with the same id. Give each its own.")
-    pipelines = {}
-    for number, item in enumerate(sensors):
-        try:
-            x, y, z, roll, pitch, yaw = (float(item.get(key, 0)) for key in ("x", "y", "z", "roll", "pitch", "yaw"))
-            sizes = (int(item["height"]), int(item["width"]), float(item["fov"])) if item["type"] == _CAMERA else None
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise InputError(
-                f"{name}: the sensor {item['id']} lacks a number ({error}). A camera needs width, height and fov."
-            ) from None
-        if not all(map(math.isfinite, (x, y, z, roll, pitch, yaw))):
-            raise InputError(f"{name}: the place or an angle of the sensor {item['id']} is no finite number. Mend it.")
-        if math.hypot(x, y, z) > FARTHEST_SENSOR_M or (sizes and roll):
-            raise InputError(f"{name}: the sensor {item['id']} is rolled, or over 3 m from the car's centre. Move it.")
-        if sizes:
-            with declared_at(f"{name}, sensor {item['id']}"):
-                camera = Camera(
-                    fov_deg=sizes[2],
-                    forward_m=x,
-                    right_m=y,
-                    up_m=z,
-                    pitch_deg=pitch,
-                    yaw_deg=yaw,
-                    height=sizes[0],
-                    width=sizes[1],
-                )
-            camera.validate()
-            pipelines[f"camera_{number}"] = Pipeline(camera.space, {})
-    require_few_pixels(pipelines, name)
-    return pipelines
-
-
-@dataclass
-class _Drive:
-    agent: Any
-    random: np.random.Generator
-    #: The yaw and the speed a step ago.
-    last: tuple[float, float]
+    def new_agent(self, route: Route, protocol: str = "") -> Any:
+        """Return an agent that is set up, and has its plan."""
+        stand_ins.install()
+        module = loaded_file(self.path, self.source).module
+        kind = getattr(module, getattr(module, ENTRY_POINT)())
+        if kind.__init__ is stand_ins.AutonomousAgent.__init__:  # Ours takes the arguments of either version.
+            is_first_version = self.is_of_first_version or protocol == FIRST_VERSION
+        else:
+            is_first_version = not _takes_a_host(kind)
+        if is_first_version:
+            agent = kind(self.config)  # This calls `setup`.
+            agent.set_global_plan(*_plans(route))
+        else:
+            agent = kind("127.0.0.1", 2000, 0)
+            agent.set_global_plan(*_plans(route))
+            agent.setup(self.config)
+        return agent
 
 
 class AgentActor:
     """As in the official evaluator, each route gets a new agent."""
 
     def __init__(
-        self,
-        name: str,
-        make: Callable[[Route, str], Any],
-        sensors: list[dict[str, Any]],
-        environment: "DrivingEnvironment",
+        self, name: str, file: _AgentFile, sensors: dict[str, AgentSensor], environment: "DrivingEnvironment"
     ) -> None:
-        self._name, self._make, self._sensors, self._environment = name, make, sensors, environment
-        self._drives: dict[int, _Drive] = {}
+        self._name = name
+        self._file = file
+        self._sensors = sensors
+        self._environment = environment
+        self._agents: dict[int, Any] = {}
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         actions = []
         for row, slot in enumerate(slots.tolist()):
-            referee, player = self._environment.referees[slot], self._environment.backend.world(slot).player
             if observations[EPISODE_START][row]:
-                self.finish(slot)
-                scene = referee.episode.scene
-                with users_code(self._name):
-                    agent = self._make(referee.navigator.route, scene.route.rules if scene.route else "")
-                self._drives[slot] = _Drive(agent, np.random.default_rng([scene.seed, 7]), (scene.start.yaw, 0.0))
-            drive, frame = self._drives[slot], referee.steps + 1
+                self._begin(slot)
+            frame = self._environment.steps(slot) + 1
             data = {
-                item["id"]: (
-                    frame,
-                    cv2.cvtColor(observations[f"camera_{number}"][row], cv2.COLOR_RGB2BGRA)
-                    if item["type"] == _CAMERA
-                    else _reading(item, player, drive),
-                )
-                for number, item in enumerate(self._sensors)
+                sensor.id: (frame, sensor.convert(observations[name][row])) for name, sensor in self._sensors.items()
             }
-            drive.last = player["yaw"], player["speed"]
             with users_code(self._name):
-                control = drive.agent.run_step(data, frame * _STEP_S)
-            steer, throttle, brake = checked_actions(
-                self._name, [getattr(control, key, repr(control)) for key in ("steer", "throttle", "brake")], (3,)
-            )
-            # The car has no reverse gear, so it stands instead.
-            stands = getattr(control, "hand_brake", False) or getattr(control, "reverse", False)
-            actions.append((steer, 0, 1) if stands else (steer, throttle, brake))
+                control = self._agents[slot].run_step(data, frame * _STEP_S)
+            actions.append(self._controls(control))
         return np.array(actions, np.float32)
 
+    def _begin(self, slot: int) -> None:
+        self.finish(slot)
+        route = self._environment.navigator(slot).route
+        with users_code(self._name):
+            self._agents[slot] = self._file.new_agent(route, self._environment.episode(slot).protocol.name)
+
+    def _controls(self, control: object) -> tuple[float, float, float]:
+        given = [getattr(control, key, repr(control)) for key in ("steer", "throttle", "brake")]
+        steer, throttle, brake = checked_actions(self._name, given, (3,))
+        # The car has no reverse gear, so it stands instead.
+        stands = getattr(control, "hand_brake", False) or getattr(control, "reverse", False)
+        return (steer, 0, 1) if stands else (steer, throttle, brake)
+
     def finish(self, slot: int) -> None:
-        if drive := self._drives.pop(slot, None):
+        """Destroy the agent of a slot, if it has one."""
+        if slot in self._agents:
             with users_code(self._name):
-                drive.agent.destroy()
+                self._agents.pop(slot).destroy()
 
 
-def _reading(sensor: dict[str, Any], player: np.void, drive: _Drive) -> Any:
-    yaw, speed = float(player["yaw"]), float(player["speed"])
-    if sensor["type"] == _SPEED:
-        return {"speed": speed}
-    if sensor["type"] == _GNSS:
-        place = complex(player["x"], player["y"]) + complex(sensor.get("x", 0), sensor.get("y", 0)) * np.exp(1j * yaw)
-        return np.array(
-            [
-                *(_latitude_longitude(place.real, place.imag) + drive.random.normal(0, _GNSS_NOISE_DEG, 2)),
-                sensor.get("z", 0),
-            ]
-        )
-    turning = math.remainder(yaw - drive.last[0], math.tau) / _STEP_S
-    compass = (yaw + math.radians(sensor.get("yaw", 0)) + math.pi / 2) % math.tau
-    return np.array([(speed - drive.last[1]) / _STEP_S, speed * turning, _GRAVITY, 0, 0, turning, compass])
+def _config_stamps(config: str) -> list[tuple[str, int, int]]:
+    """Return the name, size and time of each file that a configuration names. Bench2Drive joins paths with a plus."""
+    # The text may be too long for a path, which only `os.path.exists` takes without raising.
+    named = [Path(part) for part in dict.fromkeys([config, *config.split("+")]) if os.path.exists(part)]  # noqa: PTH110
+    files = []
+    for path in named:
+        files += sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
 
 
-def agent_driver(name: str, path: Path, config: Any) -> ActorSpec:
-    path, source, config = path.resolve(), path.read_bytes(), os.path.expanduser(config or "")  # noqa: PTH111  # It may be any text.
-    make, town = functools.partial(_new_agent, path, source, config), baked_town("Town01")
+def agent_driver(name: str, path: Path, config: str) -> ActorSpec:
+    file = _AgentFile(path.resolve(), path.read_bytes(), os.path.expanduser(config))  # noqa: PTH111  # It may be any text.
+    town = baked_town("Town01")
+    any_route = Route(town, np.arange(town.lanes["last"][0] + 1))
     stand_ins.install()
     with users_code(name, InputError):
-        loaded = loaded_file(path, source, again=True)
+        loaded = loaded_file(file.path, file.source, again=True)
         # Only an agent that is set up knows its sensors, and it may look at its plan for that.
-        route = Route(town, np.arange(town.lanes["last"][0] + 1))
         try:
-            agent = make(route, "")
+            agent = file.new_agent(any_route)
         except AttributeError:  # An agent of 1.0 may need its `setup` before its plan.
-            agent = (make := functools.partial(make, is_first=True))(route, "")
-        sensors = agent.sensors()
+            file = replace(file, is_of_first_version=True)
+            agent = file.new_agent(any_route)
+        declared = agent.sensors()
     with contextlib.suppress(Exception):  # It may expect to have driven.
         agent.destroy()
-    cameras = _camera_pipelines(name, sensors)
-    # Bench2Drive joins several paths with a plus. The text may also be too long for a path.
-    named = [Path(part) for part in dict.fromkeys([config, *config.split("+")]) if os.path.exists(part)]  # noqa: PTH110
-    files = [file for item in named for file in (sorted(item.rglob("*")) if item.is_dir() else [item])]
-    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
-    digest = loaded.digest(repr([config, stamps]))
+    sensors = agent_sensors(name, declared)
     return ActorSpec(
         name,
-        digest,
-        lambda environment, _: AgentActor(name, make, sensors, environment),
-        cameras,
+        loaded.digest(repr([file.config, _config_stamps(file.config)])),
+        make=lambda environment, _: AgentActor(name, file, sensors, environment),
+        pipelines={key: sensor.pipeline for key, sensor in sensors.items()},
         most_slots=1,
         step_s=_STEP_S,
         is_fully_known=False,

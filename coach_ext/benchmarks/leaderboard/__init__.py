@@ -1,1 +1,1 @@
-"""Private. The CARLA Leaderboard: its route files, scenarios, rules, results and agents."""
+"""The CARLA Leaderboard: its route files, its criteria, its scores and its results file."""

@@ -1,30 +1,72 @@
-"""The Leaderboard's results file. It is written in the layout of the rules' version, and read in any."""
+"""The Leaderboard's results file. It is written in the layout of the protocol's version, and read in any."""
 
 import json
 import re
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NotRequired, cast
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from coach_ext.benchmarks.folder import BenchmarkResult, RouteRecord, ScoredEpisode, ScoredRoute
-from coach_ext.benchmarks.leaderboard import scoring
-from coach_ext.core.annotations import parse_as
+from coach_ext.benchmarks.events import DEVIATION, STALL, TIME_OUT, EventKind
+from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES
+from coach_ext.benchmarks.leaderboard.messages import (
+    FIRST_VERSIONS_KINDS,
+    OFFICIAL_KINDS,
+    OfficialKind,
+    event_of,
+    sentence_of,
+)
+from coach_ext.benchmarks.leaderboard.scoring import kilometres_completed
+from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord, Listing, Percent, Score
+from coach_ext.benchmarks.result import BenchmarkResult, episodes_of
+from coach_ext.core.annotations import Count, NonNegative, parse_as
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import write_text
 from coach_ext.core.stored import parse_json, reading
 from coach_ext.core.text_tables import first_lines, read_text
 
 RESULTS_NAME = "results.json"
-_SCORES = {
+FIRST_VERSION = "Leaderboard 1.0"
+#: The official file does not say whether it is of 2.0 or 2.1.
+UNKNOWN_SECOND_VERSION = "Leaderboard 2.x"
+#: The official evaluator does not write down which CARLA answered.
+_BACKEND_LABEL = "results file of the official evaluator, simulator not recorded"
+_SCORE_LABELS = {
     "score_composed": "Avg. driving score",
     "score_route": "Avg. route completion",
     "score_penalty": "Avg. infraction penalty",
 }
-#: The official evaluator does not write down which CARLA answered.
-_BACKEND_LABEL = "results file of the official evaluator, simulator not recorded"
+#: By the event that ends a route. Our outcome has the event's name.
+_FAILED_STATUSES = {
+    DEVIATION: "Failed - Agent deviated from the route",
+    TIME_OUT: "Failed - Agent timed out",
+    STALL: "Failed - Agent got blocked",
+}
+
+
+class _Scores(TypedDict):
+    score_route: Percent
+    score_penalty: Percent
+    score_composed: Percent
+
+
+class _Meta(TypedDict):
+    route_length: NonNegative
+    duration_game: NotRequired[float]
+    duration_system: NotRequired[float]
+    town: NotRequired[str]
+    scenarios: NotRequired[dict[str, dict[str, Count]]]
+
+
+class _Route(TypedDict):
+    route_id: str
+    status: str
+    infractions: dict[str, list[str]]
+    scores: _Scores
+    meta: _Meta
+    town_name: NotRequired[object]
 
 
 class _Checkpoint(TypedDict):
@@ -36,68 +78,117 @@ class _ResultsFile(TypedDict):
     _checkpoint: _Checkpoint
     backend_label: NotRequired[str]
     suite: NotRequired[str]
+    rules: NotRequired[object]
 
 
-def _global_record(routes: Sequence[ScoredRoute], version: str) -> dict[str, Any]:
-    records = [route.record for route in routes]
-    scores = {name: [record["scores"][name] for record in records] for name in _SCORES}
-    counts = {kind: [len(record["infractions"][kind]) for record in records] for kind in scoring.RULES[version].kinds}
-    driven_km = [max(route.kilometres, 0.001) for route in routes]
-    if version == "1.0":  # It adds up the routes' rates.
-        rates = {
-            kind: sum(count / route.kilometres for count, route in zip(own, routes, strict=True) if route.kilometres)
-            for kind, own in counts.items()
-        }
-    else:
-        rates = {kind: round(sum(own) / sum(driven_km), 3) for kind, own in counts.items()}
-        messages = [message for record in records for message in record["infractions"][scoring.OUTSIDE]]
-        rates[scoring.OUTSIDE] = round(sum(float(message.split()[8]) for message in messages) / 1000, 3)
-    failed = [
-        [item["route_id"], index, item["status"]] for index, item in enumerate(records) if "Failed" in item["status"]
-    ]
-    totals = {
-        name: round(sum(record["meta"][name] for record in records), 3)
-        for name in ("route_length", "duration_game", "duration_system")
-    }
+def _listed_kinds(record: EpisodeRecord) -> Sequence[OfficialKind]:
+    return FIRST_VERSIONS_KINDS if record.protocol == FIRST_VERSION else OFFICIAL_KINDS
+
+
+def _infraction_count(record: EpisodeRecord) -> int:
+    return record.count(*(official.kind for official in _listed_kinds(record)))
+
+
+def status_of(record: EpisodeRecord) -> str:
+    if record.status:
+        return record.status
+    for kind, status in _FAILED_STATUSES.items():
+        if record.count(kind):
+            return status
+    return "Completed" if _infraction_count(record) or record.protocol == FIRST_VERSION else "Perfect"
+
+
+def _scores(record: EpisodeRecord) -> dict[str, float]:
+    score = record.score
     return {
+        "score_route": score.route_completion or 0.0,
+        "score_penalty": score.penalty or 0.0,
+        "score_composed": score.driving_score or 0.0,
+    }
+
+
+def route_entry(record: EpisodeRecord, index: int) -> dict[str, object]:
+    entry: dict[str, object] = {"index": index, "route_id": record.listing.route_id, "status": status_of(record)}
+    if record.protocol != FIRST_VERSION:
+        entry["num_infractions"] = _infraction_count(record)
+    entry["infractions"] = {
+        official.key: [sentence_of(official, event) for event in record.events if event.kind == official.kind]
+        for official in _listed_kinds(record)
+    }
+    entry["scores"] = _scores(record)
+    entry["meta"] = {
+        "route_length": round(record.route_m or 0.0, 3),
+        "duration_game": record.seconds,
+        "duration_system": record.wall_seconds,
+        "town": record.town,
+        "scenarios": record.scenarios,
+    }
+    return entry
+
+
+def _infraction_rate(records: Sequence[EpisodeRecord], kind: EventKind) -> float:
+    """Return the figure that the official summary gives for a kind of event, which is mostly its count per km."""
+    if records[0].protocol == FIRST_VERSION:  # It adds up the routes' rates.
+        return sum(record.count(kind) / record.score.kilometres for record in records if record.score.kilometres)
+    if kind == OUTSIDE_LANES:  # This one is the kilometres that were driven there.
+        metres = sum(event.metres or 0.0 for record in records for event in record.events if event.kind == kind)
+        return round(metres / 1000, 3)
+    driven_km = sum(max(record.score.kilometres, 0.001) for record in records)
+    return round(sum(record.count(kind) for record in records) / driven_km, 3)
+
+
+def _global_record(records: Sequence[EpisodeRecord]) -> tuple[dict[str, object], dict[str, float]]:
+    """Return the summary of a finished benchmark, and its figures by their official labels."""
+    scores = {name: [_scores(record)[name] for record in records] for name in _SCORE_LABELS}
+    means = {name: round(statistics.fmean(values), 6) for name, values in scores.items()}
+    deviations = {name: round(statistics.stdev(values), 3) if len(values) > 1 else 0 for name, values in scores.items()}
+    rates = {official: _infraction_rate(records, official.kind) for official in _listed_kinds(records[0])}
+    statuses = [status_of(record) for record in records]
+    failed = [
+        [records[index].listing.route_id, index, status] for index, status in enumerate(statuses) if "Failed" in status
+    ]
+    summary = {
         "index": -1,
         "route_id": -1,
-        "status": "Failed" if failed else min(record["status"] for record in records),
-        "infractions": rates,
-        "scores" if version == "1.0" else "scores_mean": {
-            name: round(statistics.fmean(own), 6) for name, own in scores.items()
+        "status": "Failed" if failed else min(statuses),
+        "infractions": {official.key: value for official, value in rates.items()},
+        "scores" if records[0].protocol == FIRST_VERSION else "scores_mean": means,
+        "scores_std_dev": deviations,
+        "meta": {
+            "total_length": round(sum(record.route_m or 0.0 for record in records), 3),
+            "duration_game": round(sum(record.seconds or 0.0 for record in records), 3),
+            "duration_system": round(sum(record.wall_seconds or 0.0 for record in records), 3),
+            "exceptions": failed,
         },
-        "scores_std_dev": {name: round(statistics.stdev(own), 3) if own[1:] else 0 for name, own in scores.items()},
-        "meta": {"total_length": totals.pop("route_length"), **totals, "exceptions": failed},
     }
+    figures = {_SCORE_LABELS[name]: value for name, value in means.items()}
+    figures |= {official.label: value for official, value in rates.items()}
+    return summary, figures
 
 
 def write_results(folder: Path, results: Sequence[BenchmarkResult], total: int) -> None:
-    """Of the routes that are finished, out of `total`. As in the official file, the means come when all are."""
-    routes = sorted(
-        (cast(ScoredRoute, item) for result in results for item in result.episodes),
-        key=lambda item: item.details["route"],
-    )
-    version, is_finished = results[0].index["settings"]["rules"], len(routes) == total
-    whole = _global_record(routes, version) if is_finished else {}
-    means = whole.get("scores") or whole.get("scores_mean") or {}
-    values = {_SCORES[name]: value for name, value in means.items()}
-    values |= {scoring.LABELS[kind]: value for kind, value in whole.get("infractions", {}).items()}
+    """Write the routes that are finished, out of `total`. As in the official file, the means come when all are."""
+    records = sorted(episodes_of(results), key=lambda record: record.listing.route or 0)
+    is_finished = len(records) == total
+    summary: dict[str, object] = {}
+    figures: dict[str, float] = {}
+    if is_finished:
+        summary, figures = _global_record(records)
     content = {
         "_checkpoint": {
-            "global_record": whole,
-            "progress": [len(routes), total],
-            "records": [{"index": index} | route.record for index, route in enumerate(routes)],
+            "global_record": summary,
+            "progress": [len(records), total],
+            "records": [route_entry(record, index) for index, record in enumerate(records)],
         },
         "entry_status": "Finished" if is_finished else "Started",
         "eligible": is_finished,
-        "sensors": ["carla_camera"] * len(results[0].index.get("inputs", ())),
-        "values": [f"{value:.3f}" for value in values.values()],
-        "labels": list(values),
+        "sensors": ["carla_camera"] * len(results[0].index["inputs"]),
+        "values": [f"{value:.3f}" for value in figures.values()],
+        "labels": list(figures),
         # These are ours. A score must not travel without its simulator.
         "backend_label": results[0].backend_label,
         "suite": results[0].suite,
-        "rules": version,
+        "rules": results[0].index["settings"]["rules"],
     }
     write_text(folder / RESULTS_NAME, json.dumps(content, indent=4))
 
@@ -106,35 +197,68 @@ def is_results_file(path: Path) -> bool:
     return path.suffix.lower() == ".json" and path.is_file() and '"_checkpoint"' in first_lines(path)
 
 
-def _route(record: dict[str, Any], position: int, rules: str) -> ScoredEpisode:
-    parse_as(RouteRecord, record, "a record")
-    number = int(found[0]) if (found := re.search(r"\d{1,9}", record["route_id"])) else position
-    is_complete = record["status"] in ("Completed", "Perfect")
-    ended = (outcome for kind, (outcome, _) in scoring.ENDINGS.items() if record["infractions"].get(kind))
-    summary = {"exp_id": 0, "weather": 0, "start_point": number, "end_point": number, "result": is_complete}
-    return ScoredRoute(
-        str(record.get("town_name") or record["meta"].get("town") or "routes"),
-        "arrived" if is_complete else next(ended, "failed"),
-        {name: float(value) for name, value in summary.items()}
-        | {"number_red_lights": len(record["infractions"].get("red_light", ()))},
-        details={"route": position, "record": record, "rules": rules},
+def record_of_entry(entry: object, position: int, protocol: str) -> EpisodeRecord:
+    """Return the record of a route in a results file. It keeps the file's own scores."""
+    route: _Route = parse_as(_Route, entry, "a record")
+    events = [
+        event_of(official.kind, sentence)
+        for official in OFFICIAL_KINDS
+        for sentence in route["infractions"].get(official.key, ())
+    ]
+    has_arrived = route["status"] in ("Completed", "Perfect")
+    failures = [kind.name for kind in _FAILED_STATUSES if any(event.kind == kind for event in events)]
+    digits = re.search(r"\d{1,9}", route["route_id"])
+    number = int(digits[0]) if digits else position
+    meta = route["meta"]
+    town = str(route.get("town_name") or meta.get("town") or "routes")
+    percent = float(route["scores"]["score_route"])
+    score = Score(
+        success=has_arrived,
+        route_completion=percent,
+        penalty=float(route["scores"]["score_penalty"]),
+        driving_score=float(route["scores"]["score_composed"]),
+        kilometres=kilometres_completed(meta["route_length"], percent),
+    )
+    return EpisodeRecord(
+        protocol=protocol,
+        outcome=ARRIVED if has_arrived else next(iter(failures), "failed"),
+        events=events,
+        watched=[official.kind for official in OFFICIAL_KINDS],
+        score=score,
+        listing=Listing(town, 0, position, route["route_id"], start_spot=number, goal_spot=number),
         number=position,
+        town=town,
+        completion=percent / 100,
+        route_m=meta["route_length"],
+        seconds=meta.get("duration_game"),
+        scenarios=meta.get("scenarios"),
+        wall_seconds=meta.get("duration_system"),
+        status=route["status"],
     )
 
 
 def read_results_file(path: Path) -> BenchmarkResult:
     text = read_text(path)
     with reading(path, "Give a results file as the Leaderboard's evaluator writes it."):
-        content = parse_json(text)
-        parse_as(_ResultsFile, content)
+        content: _ResultsFile = parse_as(_ResultsFile, parse_json(text))
+        checkpoint = content["_checkpoint"]
         # A route that is under way is listed already.
-        records = [record for record in content["_checkpoint"]["records"] if record.get("status") != "Started"]
-        rules = str(content.get("rules", "2.x" if any("num_infractions" in record for record in records) else "1.0"))
-        routes = [_route(record, position, rules) for position, record in enumerate(records)]
-    if not routes:
+        entries = [entry for entry in checkpoint["records"] if entry.get("status") != "Started"]
+        if "rules" in content:
+            protocol = f"Leaderboard {content['rules']}"
+        else:
+            protocol = UNKNOWN_SECOND_VERSION if any("num_infractions" in entry for entry in entries) else FIRST_VERSION
+        records = [record_of_entry(entry, position, protocol) for position, entry in enumerate(entries)]
+    if not records:
         raise InputError(f"{path} lists no finished route. Let the evaluator run until one has finished.")
-    suite = content.get("suite", f"Leaderboard {rules}")
-    total = max((content["_checkpoint"].get("progress") or [0])[-1], len(routes))
+    planned = (checkpoint.get("progress") or [0])[-1]
     return BenchmarkResult(
-        path.name, suite, "", content.get("backend_label", _BACKEND_LABEL), [], routes, path=path, listed=total
+        driver=path.name,
+        suite=content.get("suite", protocol),
+        town="",
+        backend_label=content.get("backend_label", _BACKEND_LABEL),
+        test_weathers=[],
+        episodes=records,
+        path=path,
+        listed=max(planned, len(records)),
     )

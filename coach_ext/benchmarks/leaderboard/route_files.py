@@ -3,31 +3,44 @@
 import functools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, fromstring
 
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.stored import parse_json, reading, require
 from coach_ext.core.text_tables import read_text
 from coach_ext.driving.roads.route import Route
 from coach_ext.driving.scenarios.staging import AT_JUNCTIONS, trigger_along_m
-from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, Scenario
+from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, ScenarioSpec
 from coach_ext.parameters.driving import LEADERBOARD_SUITES
 
-BAKED_FOLDER = Path(__file__).with_name("suites")
+BAKED_FOLDER = Path(__file__).with_name("routes")
 _LONGEST_ID = 100
-_MEND = "Check it against a route file of the CARLA Leaderboard."
-#: The weather's fields in the order of `RouteWeather`. All but the first are in percent.
-_WEATHER = ("sun_altitude_angle", "cloudiness", "precipitation", "precipitation_deposits", "fog_density")
+#: The weather's attributes in the order of `RouteWeather`. All but the altitude are in percent.
+_WEATHER_ATTRIBUTES = (
+    "route_percentage",
+    "sun_altitude_angle",
+    "cloudiness",
+    "precipitation",
+    "precipitation_deposits",
+    "fog_density",
+)
 #: The types of 1.0, which it numbers from 1, by the names that they have in 2.x.
-_NUMBERED = (
-    "ControlLoss", "FollowLeadingVehicle", "DynamicObjectCrossing", "VehicleTurningRoute", "OtherLeadingVehicle",
-    "ManeuverOppositeDirection", "OppositeVehicleRunningRedLight", "SignalizedJunctionLeftTurn",
-    "SignalizedJunctionRightTurn", "NoSignalJunctionCrossingRoute",
-)  # fmt: skip
+_NUMBERED_TYPES = (
+    "ControlLoss",
+    "FollowLeadingVehicle",
+    "DynamicObjectCrossing",
+    "VehicleTurningRoute",
+    "OtherLeadingVehicle",
+    "ManeuverOppositeDirection",
+    "OppositeVehicleRunningRedLight",
+    "SignalizedJunctionLeftTurn",
+    "SignalizedJunctionRightTurn",
+    "NoSignalJunctionCrossingRoute",
+)
 
 
 @dataclass(frozen=True)
@@ -35,112 +48,134 @@ class ListedRoute:
     id: str
     town: str
     spec: RouteSpec
+    #: The version of the Leaderboard that judges it, unless the suite names another.
+    rules: str
 
 
-def _numbers(values: Mapping[str, Any], names: tuple[str, ...] | str, where: str, **defaults: float) -> tuple[Any, ...]:
-    found = []
-    for name in names:
-        require(name in values or name in defaults, f"{where} has no {name}")
-        found.append(float(values.get(name, defaults.get(name))))
-        require(abs(found[-1]) < 1e6, f"the {name} of {where} is {found[-1]}")
-    return tuple(found)
+def _number(values: Mapping[str, str | float], name: str, where: str) -> float:
+    require(name in values, f"{where} has no {name}")
+    number = float(values[name])
+    require(abs(number) < 1e6, f"the {name} of {where} is {number}")
+    return number
 
 
-def _pose(values: Mapping[str, Any], where: str) -> Pose:
-    x, y, yaw_deg = _numbers(values, ("x", "y", "yaw"), where)
-    return Pose(x, y, math.radians(yaw_deg))
+def _pose(values: Mapping[str, str | float], where: str) -> Pose:
+    return Pose(_number(values, "x", where), _number(values, "y", where), math.radians(_number(values, "yaw", where)))
 
 
-def _weather(values: Mapping[str, str], where: str, **defaults: float) -> RouteWeather:
-    names = ("route_percentage", *_WEATHER)
-    share, altitude_deg, *percents = _numbers(values, names, where, **dict.fromkeys(names, 0.0) | defaults)
-    return RouteWeather(share / 100, altitude_deg, *(percent / 100 for percent in percents))
+def _keypoint(element: Element, where: str) -> tuple[float, float, float]:
+    values = {"z": "0", **element.attrib}
+    return _number(values, "x", where), _number(values, "y", where), _number(values, "z", where)
 
 
-def _scenario(element: Element, where: str) -> Scenario:
+def _weather(values: Mapping[str, str | float], where: str) -> RouteWeather:
+    """Return the weather of an element's attributes. What they do not name is 0."""
+    complete = {**dict.fromkeys(_WEATHER_ATTRIBUTES, 0.0), **values}
+    along_percent, altitude_deg, *percents = (_number(complete, name, where) for name in _WEATHER_ATTRIBUTES)
+    return RouteWeather(along_percent / 100, altitude_deg, *(percent / 100 for percent in percents))
+
+
+def _weathers(route: Element, where: str, is_first_version: bool) -> tuple[RouteWeather, ...]:
+    usual = {"sun_altitude_angle": 70.0, "cloudiness": 30.0 if is_first_version else 50.0}
+    # A weather of 1.0 leaves at 0 what it does not name, and one of 2.x keeps the usual values.
+    defaults = {} if is_first_version else usual
+    listed = [_weather({**defaults, **element.attrib}, where) for element in route.iter("weather")]
+    return tuple(sorted(listed or [_weather(usual, where)]))
+
+
+def _scenario(element: Element, where: str) -> ScenarioSpec:
     triggers = element.findall("trigger_point")
     require(triggers and element.get("type"), f"a scenario of {where} lacks its type or its trigger_point")
-    parameters = tuple(
-        (child.tag if key == "value" else f"{child.tag} {key}", text)
-        for child in element
-        for key, text in child.items()
-        if key in ("value", "from", "to")
-    )
-    return Scenario(element.attrib["type"], _pose(triggers[0].attrib, f"a trigger of {where}"), parameters)
+    parameters = []
+    for child in element:
+        for key, text in child.items():
+            if key == "value":
+                parameters.append((child.tag, text))
+            elif key in ("from", "to"):
+                parameters.append((f"{child.tag} {key}", text))
+    return ScenarioSpec(element.attrib["type"], _pose(triggers[0].attrib, f"a trigger of {where}"), tuple(parameters))
 
 
 def _route(element: Element) -> ListedRoute:
     require(element.get("id") and element.get("town"), "a route lacks its id or its town")
     require(len(element.attrib["id"]) <= _LONGEST_ID, f"a route's id has more than {_LONGEST_ID} characters")
-    where, is_first = f"route {element.get('id')}", element.find("waypoints") is None
-    points = element.findall("waypoint" if is_first else "waypoints/position")
-    require(len(points) > 1, f"{where} has fewer than two waypoints")
-    # A weather of 1.0 leaves at 0 what it does not name.
-    usual = {"sun_altitude_angle": 70.0, "cloudiness": 30.0 if is_first else 50.0}
-    weathers = [_weather(item.attrib, where, **{} if is_first else usual) for item in element.iter("weather")]
+    where = f"route {element.get('id')}"
+    is_first_version = element.find("waypoints") is None
+    waypoints = element.findall("waypoint" if is_first_version else "waypoints/position")
+    require(len(waypoints) > 1, f"{where} has fewer than two waypoints")
     spec = RouteSpec(
-        tuple(_numbers(point.attrib, "xyz", f"a waypoint of {where}", z=0) for point in points),
-        tuple(_scenario(item, where) for item in element.iter("scenario")),
-        tuple(sorted(weathers or [_weather({}, where, **usual)])),
-        "1.0" if is_first else "2.1",
+        keypoints=tuple(_keypoint(waypoint, f"a waypoint of {where}") for waypoint in waypoints),
+        scenarios=tuple(_scenario(scenario, where) for scenario in element.iter("scenario")),
+        weathers=_weathers(element, where, is_first_version),
     )
-    # A layered map has the same roads.
-    return ListedRoute(element.attrib["id"].strip(), element.attrib["town"].strip().removesuffix("_Opt"), spec)
+    town = element.attrib["town"].strip().removesuffix("_Opt")  # A layered map has the same roads.
+    return ListedRoute(element.attrib["id"].strip(), town, spec, "1.0" if is_first_version else "2.1")
 
 
 @functools.cache
 def _baked(name: str) -> list[ListedRoute]:
-    content = json.loads((BAKED_FOLDER / f"{name}.json").read_text(encoding="utf-8"))
-    return [ListedRoute(item["id"], item["town"], RouteSpec.from_json(item)) for item in content]
+    routes = []
+    for entry in json.loads((BAKED_FOLDER / f"{name}.json").read_text(encoding="utf-8")):
+        spec = parse_as(RouteSpec, {key: entry[key] for key in ("keypoints", "scenarios", "weathers")})
+        routes.append(ListedRoute(entry["id"], entry["town"], spec, entry["rules"]))
+    return routes
 
 
 def read_routes(name_or_path: str | Path) -> list[ListedRoute]:
+    """Return the routes of a built-in suite or of a route file."""
     if name_or_path in LEADERBOARD_SUITES:
-        return _baked(str(name_or_path))
-    if not (path := Path(name_or_path).expanduser()).is_file():
+        return list(_baked(str(name_or_path)))
+    path = Path(name_or_path).expanduser()
+    if not path.is_file():
         if path.suffix or len(path.parts) > 1:
             raise InputError(f"There is no route file {path}. Check the path.")
         raise InputError(f"{unknown_name('suite', str(path), LEADERBOARD_SUITES)} A route file also serves.")
     text = read_text(path)
-    with reading(path, _MEND):
+    with reading(path, "Check it against a route file of the CARLA Leaderboard."):
         routes = [_route(element) for element in fromstring(text.lstrip()).iter("route")]
         require(routes, "it has no <route>")
         require(len({route.id for route in routes}) == len(routes), "two routes have the same id")
     return routes
 
 
-def read_scenarios(path: Path) -> dict[str, list[Scenario]]:
-    """Those of 1.0's JSON file, by town."""
+def read_scenarios(path: Path) -> dict[str, list[ScenarioSpec]]:
+    """Return the scenarios of Leaderboard 1.0's JSON file, by town."""
     if not path.is_file():
         raise InputError(f"There is no file of scenarios at {path}. Check the path.")
-    text, names, found = read_text(path), {f"Scenario{n}": name for n, name in enumerate(_NUMBERED, 1)}, {}
+    text = read_text(path)
+    names = {f"Scenario{number}": name for number, name in enumerate(_NUMBERED_TYPES, 1)}
+    by_town: dict[str, list[ScenarioSpec]] = {}
     with reading(path, "Check it against the Leaderboard's all_towns_traffic_scenarios_public.json."):
-        for town, kinds in (item for group in parse_json(text)["available_scenarios"] for item in group.items()):
-            found[town] = [
-                Scenario(
-                    names.get(kind["scenario_type"], str(kind["scenario_type"])),
-                    _pose(event["transform"], "a scenario"),
-                )
-                for kind in kinds
-                for event in kind["available_event_configurations"]
-            ]
-    return found
+        for towns in parse_json(text)["available_scenarios"]:
+            for town, groups in towns.items():
+                by_town[town] = []
+                for group in groups:
+                    name = names.get(group["scenario_type"], str(group["scenario_type"]))
+                    triggers = [
+                        _pose(item["transform"], "a scenario") for item in group["available_event_configurations"]
+                    ]
+                    by_town[town] += [ScenarioSpec(name, trigger) for trigger in triggers]
+    return by_town
 
 
-def _on_route(route: Route, scenarios: list[Scenario]) -> Iterator[tuple[float, Scenario]]:
+def _on_route(route: Route, scenarios: Sequence[ScenarioSpec]) -> Iterator[tuple[float, ScenarioSpec]]:
+    """Yield each scenario that the route triggers, with its distance. One for a junction must fit the route's turn."""
     for scenario in scenarios:
-        if (along_m := trigger_along_m(route, scenario.trigger)) is not None:
-            turn = next((crossing.turn for crossing in route.crossings if crossing.leave_m > along_m), None)
-            turns = [key for key, names in AT_JUNCTIONS.items() if scenario.type in names]
-            if not turns or turn in turns:
-                yield along_m, scenario
+        along_m = trigger_along_m(route, scenario.trigger)
+        if along_m is None:
+            continue
+        next_turn = next((crossing.turn for crossing in route.crossings if crossing.leave_m > along_m), None)
+        fitting_turns = [turn for turn, names in AT_JUNCTIONS.items() if scenario.type in names]
+        if not fitting_turns or next_turn in fitting_turns:
+            yield along_m, scenario
 
 
-def with_scenarios(spec: RouteSpec, route: Route, scenarios: list[Scenario]) -> RouteSpec:
-    """1.0 lists a whole town's. Of those at one place on the route, it runs the one with the highest number."""
-    chosen: dict[float, Scenario] = {}
-    ranks = {name: rank for rank, name in enumerate(_NUMBERED)}
-    for along_m, scenario in sorted(_on_route(route, scenarios), key=lambda item: -ranks.get(item[1].type, 99)):
+def with_scenarios(spec: RouteSpec, route: Route, scenarios: Sequence[ScenarioSpec]) -> RouteSpec:
+    """Add to a route those of a town's scenarios that lie on it. Of several at one place, the highest number runs."""
+    ranks = {name: rank for rank, name in enumerate(_NUMBERED_TYPES)}
+    highest_first = sorted(_on_route(route, scenarios), key=lambda placed: -ranks.get(placed[1].type, len(ranks)))
+    chosen: dict[float, ScenarioSpec] = {}
+    for along_m, scenario in highest_first:
         if all(abs(along_m - taken_m) > 2 for taken_m in chosen):
             chosen[along_m] = scenario
     return replace(spec, scenarios=(*spec.scenarios, *(chosen[along_m] for along_m in sorted(chosen))))

@@ -1,100 +1,73 @@
-"""The Leaderboard's rules in each version, and the record in which a route's result is kept."""
+"""The Leaderboard's scores. Versions 1.0 and 2.0 multiply a factor for each infraction, and 2.1 adds up weights."""
 
 import math
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-OUTSIDE, SLOW = "outside_route_lanes", "min_speed_infractions"
-DEVIATED, TIMED_OUT, BLOCKED = "route_dev", "route_timeout", "vehicle_blocked"
-#: The kinds of infraction in the order of the official table, each with its label there. 1.0 has the first nine.
-LABELS = {
-    "collisions_pedestrian": "Collisions with pedestrians",
-    "collisions_vehicle": "Collisions with vehicles",
-    "collisions_layout": "Collisions with layout",
-    "red_light": "Red lights infractions",
-    "stop_infraction": "Stop sign infractions",
-    OUTSIDE: "Off-road infractions",
-    DEVIATED: "Route deviations",
-    TIMED_OUT: "Route timeouts",
-    BLOCKED: "Agent blocked",
-    "yield_emergency_vehicle_infractions": "Yield emergency vehicles infractions",
-    "scenario_timeouts": "Scenario timeouts",
-    SLOW: "Min speed infractions",
+from coach_ext.benchmarks.events import OBJECT_COLLISION, PEDESTRIAN_COLLISION, RED_LIGHT, VEHICLE_COLLISION, Event
+from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES, SCENARIO_TIME_OUT, STOP_SIGN_RUN, TOO_SLOW
+from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord, Score
+
+_FACTORS = {
+    PEDESTRIAN_COLLISION: 0.5,
+    VEHICLE_COLLISION: 0.6,
+    OBJECT_COLLISION: 0.65,
+    RED_LIGHT: 0.7,
+    STOP_SIGN_RUN: 0.8,
+    SCENARIO_TIME_OUT: 0.7,
+    TOO_SLOW: 0.7,
 }
-#: By the infraction that ends a route: our word for the outcome, and the official status.
-ENDINGS = {
-    DEVIATED: ("deviated", "Failed - Agent deviated from the route"),
-    TIMED_OUT: ("timed_out", "Failed - Agent timed out"),
-    BLOCKED: ("stalled", "Failed - Agent got blocked"),
+_WEIGHTS = {
+    PEDESTRIAN_COLLISION: 1.0,
+    VEHICLE_COLLISION: 0.7,
+    OBJECT_COLLISION: 0.6,
+    RED_LIGHT: 0.4,
+    STOP_SIGN_RUN: 0.25,
+    SCENARIO_TIME_OUT: 0.4,
+    TOO_SLOW: 0.4,
 }
-#: For each kind that is penalised: its factor in 1.0 and 2.0, and its weight in 2.1.
-_PENALTIES = {
-    "collisions_pedestrian": (0.5, 1.0),
-    "collisions_vehicle": (0.6, 0.7),
-    "collisions_layout": (0.65, 0.6),
-    "red_light": (0.7, 0.4),
-    "stop_infraction": (0.8, 0.25),
-    "yield_emergency_vehicle_infractions": (0.7, 0.4),
-    "scenario_timeouts": (0.7, 0.4),
-    SLOW: (0.7, 0.4),
-}
-#: For each kind, a message for each time that it happened.
-Infractions = Mapping[str, Sequence[str]]
+#: The official file has this many decimal places.
+_PLACES = 6
 
 
-class Rules(NamedTuple):
-    kinds: tuple[str, ...]
-    #: Penalties add up as weights, or else they multiply as factors.
-    adds_weights: bool
-    #: How far the car's centre may be beyond a lane's edge.
-    lane_margin_m: float
-    #: A collision this near to the last one is the same, and one at a lower speed is not the car's fault.
-    same_place_m: float
-    least_speed_mps: float
-    #: The time limit is this at the start, and grows by the time that each metre gained takes at `share_of_limit`.
-    #: With a share of 0 it is fixed, at 0.8 s for each metre.
-    first_limit_s: float
-    share_of_limit: float
+def _severity(event: Event) -> float:
+    """Return how much of its penalty an event gets. Slowness counts by how far the car fell short of the traffic."""
+    return 1 - (event.share or 0.0) if event.kind == TOO_SLOW else 1.0
 
 
-RULES = {
-    "1.0": Rules(tuple(LABELS)[:9], False, 1.3, 3.0, 0.0, 5.0, 0.0),
-    "2.0": Rules(tuple(LABELS), False, 0.5, 5.0, 0.1, 300.0, 0.1),
-    "2.1": Rules(tuple(LABELS), True, 0.5, 5.0, 0.1, 300.0, 0.1),
-}
+def _share_in_lanes(events: Sequence[Event]) -> float:
+    return math.prod(1 - (event.share or 0.0) for event in events if event.kind == OUTSIDE_LANES)
 
 
-def _share(message: str) -> float:
-    found = re.search(r"([0-9.e+-]+)%", message)
-    return float(found[1]) / 100 if found else 0.0
+def product_of_factors(events: Sequence[Event]) -> float:
+    factors = (1 - (1 - _FACTORS.get(event.kind, 1.0)) * _severity(event) for event in events)
+    return _share_in_lanes(events) * math.prod(factors)
 
 
-def penalty(infractions: Infractions, version: str) -> float:
-    """What route completion is multiplied by. Slowness counts by how far the car fell short of the traffic's speed."""
-    events = [
-        (*_PENALTIES[kind], 1 - _share(message) if kind == SLOW else 1.0)
-        for kind in _PENALTIES.keys() & RULES[version].kinds
-        for message in infractions.get(kind, ())
-    ]
-    inside = math.prod(1 - _share(message) for message in infractions.get(OUTSIDE, ()))
-    if RULES[version].adds_weights:
-        return inside / (1 + math.fsum(weight * part for _, weight, part in events))
-    return inside * math.prod(sorted(1 - (1 - factor) * part for factor, _, part in events))
+def inverse_of_weights(events: Sequence[Event]) -> float:
+    weight = math.fsum(_WEIGHTS.get(event.kind, 0.0) * _severity(event) for event in events)
+    return _share_in_lanes(events) / (1 + weight)
 
 
-def route_record(infractions: Infractions, completion: float, version: str, meta: dict[str, Any]) -> dict[str, Any]:
-    """As the official results file has it, but for its index and its id. `completion` is in percent."""
-    factor, count = penalty(infractions, version), sum(map(len, infractions.values()))
-    reached = "Completed" if count or version == "1.0" else "Perfect"
-    return {
-        "status": next((status for kind, (_, status) in ENDINGS.items() if infractions[kind]), reached),
-        **({} if version == "1.0" else {"num_infractions": count}),
-        "infractions": infractions,
-        "scores": {
-            "score_route": round(completion, 6),
-            "score_penalty": round(factor, 6),
-            "score_composed": round(completion * factor, 6),
-        },
-        "meta": meta,
-    }
+def kilometres_completed(route_m: float, completion_percent: float) -> float:
+    """Return the distance by which the Leaderboard rates infractions, which is measured along the route."""
+    return route_m * completion_percent / 100_000
+
+
+@dataclass(frozen=True)
+class Scorer:
+    #: It gives what route completion is multiplied by.
+    penalty: Callable[[Sequence[Event]], float]
+
+    def __call__(self, record: EpisodeRecord) -> Score:
+        percent = 100 * (record.completion or 0.0)
+        penalty = self.penalty(record.events)
+        driving_score = round(percent * penalty, _PLACES)
+        return Score(
+            success=record.outcome == ARRIVED,
+            route_completion=round(percent, _PLACES),
+            penalty=round(penalty, _PLACES),
+            driving_score=driving_score,
+            reward=driving_score / 100,
+            kilometres=kilometres_completed(record.route_m or 0.0, percent),
+        )

@@ -4,55 +4,75 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from coach_ext.benchmarks.folder import ScoredRoute
-from coach_ext.benchmarks.leaderboard.scoring import LABELS
+from coach_ext.benchmarks import cells
+from coach_ext.benchmarks.cells import Records
+from coach_ext.benchmarks.leaderboard.messages import OFFICIAL_KINDS
+from coach_ext.benchmarks.leaderboard.results_file import status_of
+from coach_ext.benchmarks.record import EpisodeRecord
+from coach_ext.benchmarks.result import BenchmarkResult, episodes_of
 from coach_ext.core.console import Table
 
-_SCORES = {
-    "score_composed": ("driving score", 1),
-    "score_route": ("route completion", 1),
-    "score_penalty": ("penalty", 2),
-}
+_SCORE_COLUMNS = ("driving score", "route completion", "penalty")
 _SCENARIO_COLUMNS = {"staged": "staged", "unplaced": "no place on the route", "lacking": "not simulated"}
 
 
-def _scores(routes: Sequence[ScoredRoute]) -> list[str]:
-    return [
-        f"{statistics.fmean(item.record['scores'][name] for item in routes):.{digits}f}"
-        for name, (_, digits) in _SCORES.items()
-    ]
+def _mean_scores(records: Records) -> list[str]:
+    """Return the cells of _SCORE_COLUMNS."""
+    driving_score = statistics.fmean(record.score.driving_score or 0.0 for record in records)
+    completion = statistics.fmean(record.score.route_completion or 0.0 for record in records)
+    penalty = statistics.fmean(record.score.penalty or 0.0 for record in records)
+    return [f"{driving_score:.1f}", f"{completion:.1f}", f"{penalty:.2f}"]
 
 
-def route_tables(routes: Sequence[ScoredRoute], subject: str) -> list[Table]:
-    """The scenarios, the infractions and the scores. The last matters most."""
-    towns, scenarios = defaultdict(list), defaultdict[str, Counter[str]](Counter)
-    for route in routes:
-        towns[route.task].append(route)
-        for column, counts in route.record["meta"].get("scenarios", {}).items():
+def _scenario_table(records: Records, subject: str) -> Table:
+    by_type: dict[str, Counter[str]] = defaultdict(Counter)
+    for record in records:
+        for column, counts in (record.scenarios or {}).items():
             for name, count in counts.items():
-                scenarios[name][column] += count
-    groups = dict(sorted(towns.items())) | ({"all": list(routes)} if len(towns) > 1 else {})
-    scores = [
-        [town, f"{sum(item.succeeded for item in own)} of {len(own)}", *_scores(own)] for town, own in groups.items()
+                by_type[name][column] += count
+    rows = [[name, *(str(by_type[name][column]) for column in _SCENARIO_COLUMNS)] for name in sorted(by_type)]
+    return Table(f"{subject}: scenarios", ["type", *_SCENARIO_COLUMNS.values()], rows)
+
+
+def _infraction_table(records: Records, subject: str) -> Table:
+    driven_km = max(sum(record.score.kilometres for record in records), 0.001)
+    counts = Counter(event.kind for record in records for event in record.events if event.kind.role != "note")
+    labels = {official.kind: official.label for official in OFFICIAL_KINDS}
+    labels |= {kind: kind.words for kind in counts if kind not in labels}
+    rows = [
+        [label, str(counts[kind]), f"{counts[kind] / driven_km:.3f}"] for kind, label in labels.items() if counts[kind]
     ]
-    driven_km = max(sum(route.kilometres for route in routes), 0.001)
-    totals = {
-        label: sum(len(item.record["infractions"].get(kind, ())) for item in routes) for kind, label in LABELS.items()
-    }
-    infractions = [[label, str(count), f"{count / driven_km:.3f}"] for label, count in totals.items() if count]
-    staged = [
-        [name, *(str(counts[column]) for column in _SCENARIO_COLUMNS)] for name, counts in sorted(scenarios.items())
+    return Table(f"{subject}: infractions in {driven_km:.1f} km", ["kind", "count", "per km"], rows)
+
+
+def _score_table(records: Records, subject: str, success_means: str) -> Table:
+    groups: dict[str, list[EpisodeRecord]] = {}
+    for record in sorted(records, key=lambda record: record.listing.task):
+        groups.setdefault(record.listing.task, []).append(record)
+    if len(groups) > 1:
+        groups["all"] = list(records)
+    rows = [
+        [town, f"{sum(record.score.success for record in group)} of {len(group)}", *_mean_scores(group)]
+        for town, group in groups.items()
     ]
+    return Table(f"{subject}: success is {success_means}", ["town", "routes completed", *_SCORE_COLUMNS], rows)
+
+
+def terminal_tables(results: Sequence[BenchmarkResult], success_means: str) -> list[Table]:
+    records = episodes_of(results)
+    subject = cells.subject(results)
     tables = [
-        Table(f"{subject}: scenarios", ["type", *_SCENARIO_COLUMNS.values()], staged),
-        Table(f"{subject}: infractions in {driven_km:.1f} km", ["kind", "count", "per km"], infractions),
-        Table(subject, ["town", "routes completed", *(heading for heading, _ in _SCORES.values())], scores),
+        _scenario_table(records, subject),
+        _infraction_table(records, subject),
+        _score_table(records, subject, success_means),
     ]
     return [table for table in tables if table.rows]
 
 
-def each_route_table(routes: Sequence[ScoredRoute], subject: str) -> Table:
-    rows = [[route.record["route_id"], route.task, route.record["status"], *_scores([route])] for route in routes]
-    return Table(
-        f"{subject}: each route", ["route", "town", "status", *(heading for heading, _ in _SCORES.values())], rows
-    )
+def report_tables(results: Sequence[BenchmarkResult], success_means: str) -> list[Table]:
+    rows = [
+        [record.listing.route_id or "", record.listing.task, status_of(record), *_mean_scores([record])]
+        for record in episodes_of(results)
+    ]
+    each_route = Table(f"{cells.subject(results)}: each route", ["route", "town", "status", *_SCORE_COLUMNS], rows)
+    return [each_route, *terminal_tables(results, success_means)]

@@ -11,7 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from coach_ext.carla.carla08 import messages
-from coach_ext.carla.carla08.measurements import from_message
+from coach_ext.carla.carla08.measurements import MessageReader
 from coach_ext.carla.carla08.settings import Settings
 from coach_ext.carla.remote.connection import (
     LOADING_FACTOR,
@@ -22,7 +22,7 @@ from coach_ext.carla.remote.connection import (
     decode_image,
 )
 from coach_ext.core.errors import InputError
-from coach_ext.driving.roads.town import CLASSIC_TOWNS, baked_town
+from coach_ext.driving.roads.town import CARLA08_TOWNS, baked_town
 from coach_ext.driving.world import STEP_SECONDS, Identity, Scene
 
 _LARGEST_MESSAGE_BYTES = 2**27
@@ -114,7 +114,7 @@ class Carla08Connection:
 
     def _identify(self, scene: Any) -> None:
         # 0.8.2 does not name its map.
-        by_spots = {len(baked_town(name).spots): name for name in CLASSIC_TOWNS}
+        by_spots = {len(baked_town(name).spots): name for name in CARLA08_TOWNS}
         town = scene.map_name.rpartition("/")[2] or by_spots.get(len(scene.player_start_spots), self._town.name)
         if town != self._town.name:
             raise InputError(
@@ -139,6 +139,7 @@ class Carla08Connection:
         for offset, name in enumerate(("stream", "control"), 1):
             self._channels[name] = _Channel(request.host, request.port + offset, request.timeout_s)
         self._clock_ms: list[int] = []
+        self._reader = MessageReader(self._town)
         self._read_frame(complete=False)
         return scene
 
@@ -155,7 +156,7 @@ class Carla08Connection:
         if complete and images.keys() != self._request.cameras.keys():
             raise ServerLostError("a frame lacks a camera's image")
         self._clock_ms.append(measurements.game_timestamp)
-        return Frame(from_message(self._town, measurements), images)
+        return Frame(self._reader.world(measurements), images)
 
     def reset(self, scene: Scene) -> Frame:
         settings = dataclasses.replace(

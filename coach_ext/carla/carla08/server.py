@@ -15,12 +15,14 @@ from coach_ext.carla.carla08.measurements import set_transform, to_message
 from coach_ext.carla.carla08.settings import Settings, post_processing
 from coach_ext.carla.remote.connection import encode_image
 from coach_ext.core import console
+from coach_ext.core.command_timing import COMMAND_TIMINGS
 from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, camera_space
 from coach_ext.core.errors import InputError
 from coach_ext.driving.experts.pilots import Pilot
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.world import STEP_SECONDS, Pose, Scene
+from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS, Pose, Scene, pose_of
+from coach_ext.filters.pipeline import Pipeline
 from coach_ext.simulator.backend import Simulator
 from coach_ext.simulator.facts import IDENTITY
 
@@ -53,7 +55,9 @@ class ServedEpisode:
     def __init__(self, town: Town, settings: Settings, spot: int) -> None:
         self._town, self._settings, self._steps = town, settings, 0
         seed = spot if settings.seed is None else settings.seed
-        self._simulator = Simulator(town, settings.cameras, 1)
+        self._simulator = Simulator(town, {name: Pipeline(space, {}) for name, space in settings.cameras.items()}, 1)
+        #: By the kind of actor, the total impulse of the contacts with it.
+        self._impulses = [0.0] * len(COLLISION_FIELDS)
         self._simulator.reset(0, Scene(town.spots[spot], settings.weather, settings.cars, settings.walkers, seed))
         self._random, self._pilot = np.random.default_rng(seed), Pilot()
         self._navigator = self._new_route(town.spots[spot])
@@ -62,14 +66,15 @@ class ServedEpisode:
 
     def _new_route(self, pose: Pose) -> Navigator:
         while True:
-            navigator = Navigator(self._town, pose, self._town.spots[int(self._random.integers(len(self._town.spots)))])
+            goal = self._town.spots[int(self._random.integers(len(self._town.spots)))]
+            navigator = Navigator(self._town, pose, goal, COMMAND_TIMINGS["CoRL2017"])
             if navigator.route.length_m > 2 * _NEW_GOAL_WITHIN_M:
                 return navigator
 
     def _autopilot(self) -> tuple[float, float, float]:
         world, navigator = self._simulator.world(0), self._navigator
-        pose = Pose(*(float(world.player[name]) for name in Pose._fields))
-        navigator.update(*pose)
+        pose = pose_of(world.ego)
+        navigator.update(*pose, float(world.ego["speed"]))
         on_street = self._town.lanes["junction"][self._town.lane_of_point[self._town.nearest_point(pose)]] < 0
         if navigator.route.length_m - navigator.along_m < _NEW_GOAL_WITHIN_M and on_street:
             self._navigator = self._new_route(pose)
@@ -77,14 +82,14 @@ class ServedEpisode:
 
     def frame(self) -> bytes:
         """All that the stream carries for the present step."""
-        message = to_message(self._town, self._simulator.world(0), self._settings.send_others)
+        message = to_message(self._town, self._simulator.world(0), self._impulses, self._settings.send_others)
         message.frame_number, message.game_timestamp = self._steps, round(self._steps * STEP_SECONDS * 1000) % 2**32
         message.platform_timestamp = int(time.monotonic() * 1000) % 2**32
         own = message.player_measurements
         own.acceleration.x, own.acceleration.y = self._acceleration.real, self._acceleration.imag
         own.autopilot_control.steer, own.autopilot_control.throttle, own.autopilot_control.brake = self._autopilot()
         parts = [messages.framed(message)]
-        for number, (name, images) in enumerate(self._simulator.images(_SLOTS).items(), 1):
+        for number, (name, images) in enumerate(self._simulator.readings(_SLOTS).items(), 1):
             space = self._settings.cameras[name]
             assert space.view
             kind, pixels = messages.IMAGE_KINDS.index(post_processing(space)), encode_image(images[0], space)
@@ -105,7 +110,10 @@ class ServedEpisode:
         ]
         self._simulator.step(_SLOTS, np.nan_to_num([controls]).clip(ACTION_SPACE.low, ACTION_SPACE.high))
         self._steps += 1
-        player = self._simulator.world(0).player
+        world = self._simulator.world(0)
+        for contact in world.contacts:
+            self._impulses[contact.kind] += contact.impulse
+        player = world.ego
         velocity = player["speed"] * complex(math.cos(player["yaw"]), math.sin(player["yaw"]))
         self._velocity, self._acceleration = velocity, (velocity - self._velocity) / STEP_SECONDS
 

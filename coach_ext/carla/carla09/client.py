@@ -1,7 +1,6 @@
 """The parent's side of a CARLA 0.9 connection. The official client can crash natively, so it runs in a child."""
 
 import contextlib
-import importlib.util
 import pickle
 import queue
 import subprocess
@@ -13,7 +12,6 @@ from typing import Any
 
 from coach_ext.carla.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError
 from coach_ext.carla.remote.launcher import warn_of_open_ports
-from coach_ext.core.errors import missing_extra
 from coach_ext.driving.world import Identity, Scene
 
 #: The child's own timeouts give better messages, so it gets this long to report them.
@@ -24,11 +22,6 @@ _DEAD = object()
 
 def server_arguments(request: Request) -> list[str]:
     return ["-RenderOffScreen", "-nosound", f"-carla-rpc-port={request.port}", f"-quality-level={request.quality}"]
-
-
-def require_package() -> None:
-    if importlib.util.find_spec("carla") is None:
-        raise missing_extra("carla", "The carla09 backend (Python 3.11 or 3.12, on x86-64 Linux or Windows)")
 
 
 def _loading_remedy(request: Request) -> str:

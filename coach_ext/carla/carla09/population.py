@@ -12,7 +12,7 @@ from coach_ext.carla.carla09.ownership import marked
 from coach_ext.carla.carla09.walkers import Strides
 from coach_ext.carla.remote.connection import Request
 from coach_ext.driving.roads.relations import CLEARANCE_M
-from coach_ext.driving.world import OTHER, Scene
+from coach_ext.driving.world import ACTOR, PEDESTRIAN, TRAFFIC, VEHICLE, Scene
 
 _CAR_SPACING_M, _CLEAR_OF_PLAYER_M = 10.0, 12.0
 #: Actors are spawned this far above the road, or they would collide with it.
@@ -115,23 +115,18 @@ class Population:
             actor.id: actor.bounding_box.extent for actor in self._world.get_actors(self._cars + self._walkers)
         }
 
-    def others(self, snapshot: Any, player: Any) -> tuple[list[int], np.ndarray]:
-        """The ids of those on the level of the player's location, and an array of OTHER. Call it once per tick."""
-        # The traffic manager removes cars that are stuck.
-        found = {number: actor for number in self._extents if (actor := snapshot.find(number)) is not None}
-        found = {
-            number: actor for number, actor in found.items() if _share_a_level(actor.get_transform().location, player)
-        }
-        numbers, walkers = list(found), set(self._walkers)
-        others = np.array(
-            [
-                (*body_of(actor.get_transform(), actor.get_velocity(), self._extents[number]), number in walkers)
-                for number, actor in found.items()
-            ],
-            OTHER,
-        )
-        self.strides.measure(numbers, others)
-        return numbers, others
+    def others(self, snapshot: Any, ego_location: Any) -> np.ndarray:
+        """Return those on the ego vehicle's level as an array of ACTOR. Call it once per tick."""
+        walkers = set(self._walkers)
+        rows = []
+        for number, extent in self._extents.items():
+            actor = snapshot.find(number)  # The traffic manager removes cars that are stuck.
+            if actor is not None and _share_a_level(actor.get_transform().location, ego_location):
+                kind = PEDESTRIAN if number in walkers else VEHICLE
+                rows.append((*body_of(actor.get_transform(), actor.get_velocity(), extent), kind, TRAFFIC, number))
+        others = np.array(rows, ACTOR)
+        self.strides.measure(others)
+        return others
 
     def remove(self) -> None:
         for controller in self._world.get_actors(self._controllers):

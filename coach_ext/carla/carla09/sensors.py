@@ -9,29 +9,32 @@ import numpy as np
 from coach_ext.carla.carla09.ownership import marked
 from coach_ext.carla.remote.connection import Request, ServerLostError, decode_image
 from coach_ext.core.spaces import Space
-from coach_ext.simulator.sensors.camera import faces
+from coach_ext.driving import labels
+from coach_ext.driving.world import EGO_ID, OBJECT, PEDESTRIAN, VEHICLE, Contact
 
 _BLUEPRINTS = {
     (): "sensor.camera.rgb",
     ("depth",): "sensor.camera.depth",
     ("label",): "sensor.camera.semantic_segmentation",
 }
+#: By the first word of CARLA's id for a type. All else is scenery.
+_ACTOR_KINDS = {"vehicle": VEHICLE, "walker": PEDESTRIAN}
 _OLD_LABELS = {
-    faces.NOTHING: "NONE Sky",
-    faces.BUILDING: "Buildings",
-    faces.FENCE: "Fences GuardRail",
-    faces.PEDESTRIAN: "Pedestrians",
-    faces.POLE: "Poles",
-    faces.ROAD_LINE: "RoadLines",
-    faces.ROAD: "Roads",
-    faces.SIDEWALK: "Sidewalks",
-    faces.VEGETATION: "Vegetation",
-    faces.VEHICLE: "Car Truck Bus Train Motorcycle Bicycle Rider",
-    faces.WALL: "Walls",
-    faces.SIGN: "TrafficSigns TrafficLight",
+    labels.NOTHING: "NONE Sky",
+    labels.BUILDING: "Buildings",
+    labels.FENCE: "Fences GuardRail",
+    labels.PEDESTRIAN: "Pedestrians",
+    labels.POLE: "Poles",
+    labels.ROAD_LINE: "RoadLines",
+    labels.ROAD: "Roads",
+    labels.SIDEWALK: "Sidewalks",
+    labels.VEGETATION: "Vegetation",
+    labels.VEHICLE: "Car Truck Bus Train Motorcycle Bicycle Rider",
+    labels.WALL: "Walls",
+    labels.SIGN: "TrafficSigns TrafficLight",
 }
 #: From 0.9's labels to 0.8's, which every backend uses.
-LABEL_TABLE = np.full(256, faces.OTHER, np.uint8)
+LABEL_TABLE = np.full(256, labels.OTHER, np.uint8)
 for _label, _names in _OLD_LABELS.items():
     LABEL_TABLE[[int(getattr(carla.CityObjectLabel, name)) for name in _names.split()]] = _label
 
@@ -43,7 +46,6 @@ class Sensors:
         self._actors: list[Any] = []
         self._pictures: dict[str, queue.SimpleQueue[Any]] = {}
         self._impacts: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._with_vehicles = self._with_the_rest = 0.0
 
     def attach(self) -> None:
         library = self._world.get_blueprint_library()
@@ -83,27 +85,19 @@ class Sensors:
                 image = decode_image(picture.raw_data, space)
                 return LABEL_TABLE[image] if space.names == ("label",) else image
 
-    def collisions(self) -> tuple[float, list[tuple[int, float]], float]:
-        """The total with vehicles, the id and impulse of each new event with a walker, and the total with all else.
-
-        The sensor fires only on contact, so it is never waited for.
-        """
-        with_walkers = []
+    def contacts(self) -> list[Contact]:
+        """Return those since the last call. The sensor fires only on contact, so it is never waited for."""
+        contacts = []
         while not self._impacts.empty():
             event = self._impacts.get()
-            other, impulse = event.other_actor, event.normal_impulse.length()
-            kind = other.type_id.partition(".")[0] if other else ""
-            if kind == "walker":
-                with_walkers.append((other.id, impulse))
-            elif kind == "vehicle":
-                self._with_vehicles += impulse
-            elif self._counts_kerbs or not other or "sidewalk" not in other.type_id:
-                self._with_the_rest += impulse
-        return self._with_vehicles, with_walkers, self._with_the_rest
-
-    def forget_collisions(self) -> None:
-        self.collisions()
-        self._with_vehicles = self._with_the_rest = 0.0
+            impulse = event.normal_impulse.length()
+            type_id = event.other_actor.type_id if event.other_actor else ""
+            kind = _ACTOR_KINDS.get(type_id.partition(".")[0])
+            if kind is not None:
+                contacts.append(Contact(event.other_actor.id, kind, impulse))
+            elif self._counts_kerbs or "sidewalk" not in type_id:
+                contacts.append(Contact(EGO_ID - 1, OBJECT, impulse))
+        return contacts
 
     def remove(self) -> None:
         actors, self._actors = self._actors, []

@@ -16,12 +16,27 @@ from coach_ext.carla.carla09.walkers import WalkerHits
 from coach_ext.carla.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError
 from coach_ext.carla.remote.launcher import free_ports
 from coach_ext.core.errors import InputError
+from coach_ext.driving.roads.footprint import footprint_of
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.world import GREEN, PLAYER, RED, STEP_SECONDS, YELLOW, Identity, Pose, Scene, World
-from coach_ext.simulator.backend import measure_lane_shares
-from coach_ext.simulator.sensors.camera.weather import WEATHERS
+from coach_ext.driving.weathers import WEATHERS
+from coach_ext.driving.world import (
+    ACTOR,
+    CONTROLS,
+    EGO_ID,
+    GREEN,
+    PEDESTRIAN,
+    RED,
+    STEP_SECONDS,
+    VEHICLE,
+    YELLOW,
+    Identity,
+    Pose,
+    Scene,
+    World,
+)
 
-_PLAYER_MODEL = "vehicle.ford.mustang"
+#: By the car that a protocol prescribes.
+_EGO_BLUEPRINTS = {"mustang": "vehicle.ford.mustang"}
 #: Ticks in which the cars drop onto their wheels and the cameras' exposure settles.
 _SETTLING_TICKS = 10
 _FARTHEST_STOP_LINE_M = 15.0
@@ -30,9 +45,9 @@ _LIGHT_STATES = {carla.TrafficLightState.Red: RED, carla.TrafficLightState.Yello
 
 def _weather(scene: Scene) -> Any:
     """A route keeps the weather that it begins with."""
-    if not (scene.route and scene.route.weathers):
+    if not scene.route_weathers:
         return getattr(carla.WeatherParameters, WEATHERS[scene.weather].name)
-    _, altitude_deg, *shares = scene.route.weathers[0]
+    _, altitude_deg, *shares = scene.route_weathers[0]
     names = ("cloudiness", "precipitation", "precipitation_deposits", "fog_density")
     return carla.WeatherParameters(
         sun_altitude_angle=altitude_deg, **{name: 100.0 * share for name, share in zip(names, shares, strict=True)}
@@ -112,7 +127,7 @@ class Session:
         world.reset_all_traffic_lights()
         self._player = self._spawn_player(scene)
         self._episode.callback(self._player.destroy)
-        self._sensors = Sensors(world, self._player, self._request, counts_kerbs=not scene.route)
+        self._sensors = Sensors(world, self._player, self._request, counts_kerbs=scene.rules.counts_kerbs)
         self._episode.callback(self._sensors.remove)
         self._sensors.attach()
         self._episode.callback(self._population.remove)
@@ -128,7 +143,7 @@ class Session:
             world.get_snapshot(), self._player.get_location()
         )  # So that walkers have a speed in the first frame.
         frame = world.tick()
-        self._sensors.forget_collisions()
+        self._sensors.contacts()  # Dropping onto the road is no collision.
         self._walker_hits = WalkerHits()
         return self._frame(frame)
 
@@ -136,7 +151,7 @@ class Session:
         x, y, yaw = scene.start
         level_m = self._town.places[self._town.nearest_point(scene.start), 2].item()
         height = self._map.get_waypoint(carla.Location(x, y, level_m)).transform.location.z + DROP_M
-        blueprint = self._world.get_blueprint_library().find(_PLAYER_MODEL)
+        blueprint = self._world.get_blueprint_library().find(_EGO_BLUEPRINTS[scene.rules.car])
         blueprint.set_attribute("role_name", "hero")
         player = self._world.try_spawn_actor(
             blueprint, carla.Transform(carla.Location(x, y, height), carla.Rotation(yaw=math.degrees(yaw)))
@@ -155,13 +170,15 @@ class Session:
         if own is None or snapshot.frame != number:
             raise ServerLostError("another client has changed the world")
         body = body_of(own.get_transform(), own.get_velocity(), self._player.bounding_box.extent)
-        numbers, others = self._population.others(snapshot, own.get_transform().location)
-        with_vehicles, with_walkers, with_the_rest = self._sensors.collisions()
-        player = np.array([(*body, with_vehicles, 0, with_the_rest, 0, 0)], PLAYER)[0]
-        player["collision_pedestrians"] = self._walker_hits.total(player, numbers, others, with_walkers)
-        measure_lane_shares(self._town, player)
+        ego = np.array([(*body, VEHICLE, CONTROLS, EGO_ID)], ACTOR)[0]
+        others = self._population.others(snapshot, own.get_transform().location)
+        sensed = self._sensors.contacts()
+        contacts = [contact for contact in sensed if contact.kind != PEDESTRIAN]
+        contacts += self._walker_hits.contacts(
+            ego, others, (contact for contact in sensed if contact.kind == PEDESTRIAN)
+        )
         lights = np.array([_LIGHT_STATES.get(light.get_state(), GREEN) if light else GREEN for light in self._lights])
-        return Frame(World(player, others, lights), images)
+        return Frame(World(ego, others, lights, footprint_of(self._town, ego), contacts), images)
 
     def close(self) -> None:
         """Leave the server empty and asynchronous. In synchronous mode it would wait for us for ever."""

@@ -24,6 +24,7 @@ from coach_ext.core import console
 from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.core.spaces import Batch
+from coach_ext.driving.backend import Capabilities
 from coach_ext.driving.world import Scene, World
 from coach_ext.filters.pipeline import Pipeline
 
@@ -149,9 +150,10 @@ class Station:
 class RemoteBackend:
     """Implements `Backend`. Servers render whole frames, which are cropped and shrunk here to each pipeline's entry."""
 
-    stages_scenarios = False
-
-    def __init__(self, stations: Sequence[Station], cameras: Mapping[str, Pipeline]) -> None:
+    def __init__(
+        self, stations: Sequence[Station], cameras: Mapping[str, Pipeline], capabilities: Capabilities
+    ) -> None:
+        self.capabilities = capabilities
         self.slots, self._stations = len(stations), stations
         self._reframers = {name: pipeline.stored_reader() for name, pipeline in cameras.items()}
         self._frames: dict[int, Frame] = {}
@@ -189,7 +191,7 @@ class RemoteBackend:
     def world(self, slot: int) -> World:
         return self._frame(slot).world
 
-    def images(self, slots: np.ndarray) -> Batch:
+    def readings(self, slots: np.ndarray) -> Batch:
         return {
             name: np.concatenate([reframe(self._frame(slot).images[name][None]) for slot in slots])
             for name, reframe in self._reframers.items()

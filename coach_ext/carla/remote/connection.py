@@ -8,13 +8,11 @@ import cv2
 import numpy as np
 
 from coach_ext.core.spaces import Space
-from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Identity, Scene, World
 
 #: Loading a map, or starting a server, may take this many times the timeout of a step.
 LOADING_FACTOR = 6
 _FAR_M, _DEPTH_STEPS = 1000.0, 256**3 - 1
-_SAME_LIGHT_M = 6.0
 
 
 class ServerLostError(Exception):
@@ -81,12 +79,3 @@ def encode_image(image: np.ndarray, space: Space) -> bytes:
         image.astype(float).clip(0, _FAR_M) * (_DEPTH_STEPS / _FAR_M if space.names == ("depth",) else 1)
     ).astype(int)
     return np.dstack([value >> 16, value >> 8 & 255, value & 255, np.full_like(value, 255)]).astype(np.uint8).tobytes()
-
-
-def match_lights(town: Town, places: Sequence[tuple[float, float]]) -> np.ndarray:
-    """For each of the town's lights, the index of the place at which it stands, or -1."""
-    if not len(places):
-        return np.full(len(town.lights), -1)
-    x, y = np.transpose(places)
-    distances = np.hypot(town.lights["x"][:, None] - x, town.lights["y"][:, None] - y)
-    return np.where(distances.min(axis=1) < _SAME_LIGHT_M, distances.argmin(axis=1), -1)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from coach_ext.core import console
 from coach_ext.core.errors import InputError, RunError
+from coach_ext.driving.backend import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 _SCRIPT = "CarlaUE4.sh"
 _GRACE_S = 5.0
 _handed_out: set[int] = set()

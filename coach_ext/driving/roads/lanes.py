@@ -16,6 +16,9 @@ POINT_SPACING_M = 0.5
 #: CARLA's, wherever no sign says otherwise.
 USUAL_SPEED_LIMIT_MPS = 30 / 3.6
 NO_SIGN, YIELD_SIGN, STOP_SIGN = range(3)
+#: A stop sign is obeyed by being this slow within this distance of its line.
+STOPPED_MPS = 0.1
+STOP_ZONE_M = 10.0
 #: From this far back, a waiting car's camera still shows a light at the roadside, and one that hangs overhead.
 _STOP_BEFORE_POLE_M, _STOP_BEFORE_OVERHEAD_M = 9.0, 14.0
 #: A pole that is farther beyond the stop line, or farther aside of a lane, is of no use to a waiting driver.
@@ -58,7 +61,7 @@ LIGHT = np.dtype(
 
 @dataclass(frozen=True)
 class LaneRecord:
-    """Streets run unbroken from one junction to the next. Town01 and Town02 have only the first five fields."""
+    """Streets run unbroken from one junction to the next. A map may give only the first five fields."""
 
     points: list[tuple[float, float]]
     width_m: float

@@ -18,6 +18,8 @@ from coach_ext.driving.world import Pose
 
 #: The longest gap in a sparse plan, as in the CARLA Leaderboard's.
 SPARSE_M = 50.0
+#: The target point moves on to the sparse plan's next once it is this near along the route, as carla_garage's does.
+TARGET_REACHED_M = 7.5
 #: By its length in metres, what a change of lane costs, as metres of detour.
 _CHANGE_COSTS_M = {24: 5.0, 14: 12.0, 8: 25.0, 4: 45.0}
 _SWERVE_M = 13.0

@@ -18,9 +18,9 @@ from coach_ext.driving.world import Pose
 
 BAKED_FOLDER = Path(__file__).with_name("towns")
 #: The towns of CARLA 0.8, and so of CoRL2017 and NoCrash.
-CLASSIC_TOWNS = ("Town01", "Town02")
-BUILT_IN_TOWNS = (*CLASSIC_TOWNS, "Town03", "Town04", "Town05", "Town06", "Town07", "Town10HD")
-_CLASSIC_FIELDS = ("points", "width_m", "junction", "exits", "light")
+CARLA08_TOWNS = ("Town01", "Town02")
+BUILT_IN_TOWNS = (*CARLA08_TOWNS, "Town03", "Town04", "Town05", "Town06", "Town07", "Town10HD")
+_ALWAYS_WRITTEN = ("points", "width_m", "junction", "exits", "light")
 
 
 class Roads(NamedTuple):
@@ -57,8 +57,6 @@ class Town:
         self._network = build_network(self.records)
         self.points, self.lanes, _, self.junctions, self.lights = self._network
         self.lane_of_point = np.repeat(np.arange(len(self.lanes)), self.lanes["last"] - self.lanes["first"] + 1)
-        #: Whether it keeps the simple roads, look and right of way under which the old benchmarks' scores were made.
-        self.is_classic = not any(record.borders for record in self.records)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process finds a built-in town by its name, with all that it has worked out about it."""
@@ -159,7 +157,7 @@ class Town:
                 {
                     name: value
                     for name, value in vars(record).items()
-                    if name in _CLASSIC_FIELDS or value != getattr(LaneRecord, name)
+                    if name in _ALWAYS_WRITTEN or value != getattr(LaneRecord, name)
                 }
                 for record in self.records
             ],

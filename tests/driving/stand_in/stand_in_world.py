@@ -25,7 +25,7 @@ from coach_ext.core.spaces import View
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import COLLISION_FIELDS, Pose, Scene
 from coach_ext.simulator.backend import Simulator
-from coach_ext.simulator.sensors.camera.weather import WEATHERS
+from coach_ext.simulator.rendering.weather import WEATHERS
 
 CONFIGURATION = json.loads(Path(os.environ["STAND_IN"]).read_text())
 JOURNAL = Path(CONFIGURATION["journal"])

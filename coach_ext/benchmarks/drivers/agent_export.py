@@ -1,0 +1,78 @@
+"""Writes what an exported policy needs beside it to be an agent of the Leaderboard."""
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.drivers.agent_sensors import FARTHEST_SENSOR_M
+from coach_ext.benchmarks.drivers.finding import check_drivable
+from coach_ext.carla.carla09.kind import CARLA09
+from coach_ext.core.camera import Camera
+from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M
+from coach_ext.core.driving_spaces import COMMAND, MEASUREMENT_SPACE, MEASUREMENTS, TARGET_POINT
+from coach_ext.core.errors import InputError
+from coach_ext.core.files import write_output
+from coach_ext.core.spaces import Space
+from coach_ext.driving.roads.route import SPARSE_M, TARGET_REACHED_M
+from coach_ext.policy.saved import SavedPolicy
+
+AGENT_NAME = "agent.py"
+MODEL_NAME = "policy.onnx"
+SETTINGS_NAME = "policy.json"
+
+
+def _camera_entry(name: str, key: str, space: Space) -> dict[str, object]:
+    """Return the Leaderboard's sensor for one of a policy's inputs. Raises InputError if it has none."""
+    camera = Camera.of_space(space) if space.is_colour_image else None
+    if not camera or math.hypot(camera.forward_m, camera.right_m, camera.up_m) > FARTHEST_SENSOR_M:
+        raise InputError(
+            f"{name} takes {key} ({space}), and the Leaderboard offers it only the speed, and RGB cameras "
+            f"within {FARTHEST_SENSOR_M:g} m of the car's centre. Train it without that input."
+        )
+    return {
+        "type": "sensor.camera.rgb",
+        "id": key,
+        "width": camera.width,
+        "height": camera.height,
+        "fov": round(camera.fov_deg, 6),
+        "x": camera.forward_m,
+        "y": camera.right_m,
+        "z": camera.up_m,
+        "roll": 0.0,
+        "pitch": camera.pitch_deg,
+        "yaw": camera.yaw_deg,
+    }
+
+
+def agent_settings(name: str, policy: SavedPolicy) -> dict[str, object]:
+    """Return the content of policy.json. Raises InputError for a policy that the Leaderboard's sensors cannot feed."""
+    check_drivable(name, policy, BackendChoice(CARLA09.name))
+    inputs = policy.spec.inputs
+    cameras = []
+    for key, pipeline in inputs.items():
+        is_speed = key == MEASUREMENTS and pipeline.raw == MEASUREMENT_SPACE
+        if key not in (COMMAND, TARGET_POINT) and not is_speed:
+            cameras.append(_camera_entry(name, key, pipeline.raw))
+    timing = policy.spec.history.command_timing or COMMAND_TIMINGS["Leaderboard"]
+    return {
+        "cameras": cameras,
+        "inputs": {
+            key: {"lags": pipeline.lags, "dtype": "int64" if key == COMMAND else pipeline.raw.dtype}
+            for key, pipeline in inputs.items()
+        },
+        "state_size": policy.spec.state_ends[-1],
+        "command_count": len(inputs[COMMAND].raw.names) if COMMAND in inputs else 0,
+        "plan_gap_m": SPARSE_M,
+        "target_reached_m": TARGET_REACHED_M,
+        "hold_radius_m": HOLD_RADIUS_M,
+        **asdict(timing),
+    }
+
+
+def write_agent(folder: Path, settings: dict[str, object], digest: str) -> None:
+    write_output(folder / SETTINGS_NAME, json.dumps(settings, indent=2) + "\n")
+    # With the digest, a benchmark tells this agent from one of another policy.
+    source = Path(__file__).with_name("exported_agent.py").read_text(encoding="utf-8")
+    write_output(folder / AGENT_NAME, f"{source}\n\n# The policy's SHA-256 is {digest}.\n")

@@ -1,0 +1,199 @@
+"""A policy of coach-ext as an agent for the CARLA Leaderboard, 1.0 or 2.x. It needs ONNX Runtime and NumPy.
+
+Keep policy.onnx and policy.json beside this file. It is written for Python 3.7, which Leaderboard 1.0 runs on.
+"""
+
+from __future__ import annotations
+
+import collections
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import carla
+import numpy as np
+import onnxruntime
+from leaderboard.autoagents.autonomous_agent import AutonomousAgent, Track
+
+EARTH_RADIUS_M = 6_378_137.0
+TICK_S = 0.05
+#: The policy has learnt at 10 Hz.
+TICKS_PER_DECISION = 2
+FOLLOW = 0
+CHANGE_LEFT = 4
+#: The policy's command for each of the Leaderboard's road options. Any other is FOLLOW.
+COMMANDS = {1: 1, 2: 2, 3: 3, 5: 4, 6: 5}
+#: How far each GNSS fix pulls the position that is reckoned from the speed and the compass.
+FIX_WEIGHT = 0.1
+
+
+def get_entry_point() -> str:
+    return "CoachAgent"
+
+
+class Manoeuvre(NamedTuple):
+    """A junction or a change of lane. Its distances are along the plan."""
+
+    enter_m: float
+    leave_m: float
+    command: int
+    centre: complex
+
+
+class Plan:
+    """Gives the command and the target point as the policy had them in training. Places are x + iy, in metres."""
+
+    def __init__(self, plan: list[Any], settings: dict[str, Any]) -> None:
+        self._settings = settings
+        self._scale_m = EARTH_RADIUS_M * math.cos(math.radians(plan[0][0]["lat"]))
+        self._places = np.array([self.place(point["lat"], point["lon"]) for point, _ in plan])
+        self._along_m = np.concatenate([[0], np.cumsum(np.abs(np.diff(self._places)))])
+        self._car_m = 0.0
+        commands = np.array([COMMANDS.get(option.value, FOLLOW) for _, option in plan])
+        manoeuvres = self._find_manoeuvres(commands)
+        self._sparse_m = self._sparse_plan(manoeuvres, commands)
+        self._manoeuvres = [manoeuvre for manoeuvre in manoeuvres if manoeuvre.command < settings["command_count"]]
+        self._junctions = [manoeuvre for manoeuvre in self._manoeuvres if manoeuvre.command < CHANGE_LEFT]
+
+    def place(self, latitude: float, longitude: float) -> complex:
+        return self._scale_m * complex(math.radians(longitude), -math.asinh(math.tan(math.radians(latitude))))
+
+    def _at(self, along_m: Any) -> Any:
+        return np.interp(along_m, self._along_m, self._places)
+
+    def _find_manoeuvres(self, commands: np.ndarray) -> list[Manoeuvre]:
+        """Return one for each run of points that have the same command, other than FOLLOW."""
+        firsts = np.flatnonzero(np.diff(commands, prepend=-1)).tolist()
+        manoeuvres = []
+        for run, end in enumerate([*firsts[1:], len(commands)]):
+            command = int(commands[firsts[run]])
+            if command == FOLLOW:
+                continue
+            # A change of lane has a point at each of its ends. A junction lasts up to the point after its own.
+            last = end - 1 if command >= CHANGE_LEFT else min(end, len(commands) - 1)
+            enter_m = self._along_m[firsts[run]]
+            leave_m = self._along_m[last]
+            manoeuvres.append(Manoeuvre(enter_m, leave_m, command, self._centre(enter_m, leave_m)))
+        return manoeuvres
+
+    def _centre(self, enter_m: float, leave_m: float) -> complex:
+        """Estimate a junction's centre, which no plan has, as the place where the lanes in and out would meet."""
+        entry = self._at(enter_m)
+        way_out = self._at(leave_m)
+        inward = entry - self._at(enter_m - 2)
+        outward = self._at(leave_m + 2) - way_out
+        crossing = (inward.conjugate() * outward).imag
+        if abs(crossing) <= 0.5 * abs(inward) * abs(outward):  # They are too near to parallel.
+            return complex((entry + way_out) / 2)
+        return complex(entry + inward * ((way_out - entry).conjugate() * outward).imag / crossing)
+
+    def _sparse_plan(self, manoeuvres: list[Manoeuvre], commands: np.ndarray) -> np.ndarray:
+        """Return the distances to the target points: the ends of each manoeuvre, the goal, and some between."""
+        ends_m = {0.0, self._along_m[-1], *self._along_m[commands >= CHANGE_LEFT]}
+        for manoeuvre in manoeuvres:
+            ends_m.update((manoeuvre.enter_m, manoeuvre.leave_m))
+        ordered_m = sorted(ends_m)
+        gap_m = self._settings["plan_gap_m"]
+        stretches = [np.arange(ordered_m[index], end_m, gap_m) for index, end_m in enumerate(ordered_m[1:])]
+        return np.concatenate([*stretches, ordered_m[-1:]])
+
+    def follow(self, place: complex, yaw: float) -> tuple[int, list[float]]:
+        """Take the car's next pose. Returns the command, and the target point in metres ahead and to the right."""
+        nearby_m = np.arange(max(self._car_m - 2, 0), self._car_m + 20, 0.5)
+        self._car_m = float(nearby_m[np.abs(self._at(nearby_m) - place).argmin()])
+        upcoming = np.searchsorted(self._sparse_m, self._car_m + self._settings["target_reached_m"])
+        target = (self._at(self._sparse_m.take(upcoming, mode="clip")) - place) * np.exp(-1j * yaw)
+        return self._command(place), [target.real, target.imag]
+
+    def _command(self, place: complex) -> int:
+        upcoming = next((manoeuvre for manoeuvre in self._manoeuvres if manoeuvre.leave_m > self._car_m), None)
+        if upcoming and upcoming.command >= CHANGE_LEFT:
+            notice_m = self._settings["change_notice_m"]
+        elif self._settings["measured_by"] == "centre":
+            return self._command_by_centre(place)
+        else:
+            notice_m = self._settings["turn_notice_m"]
+        return upcoming.command if upcoming and upcoming.enter_m - self._car_m <= notice_m else FOLLOW
+
+    def _command_by_centre(self, place: complex) -> int:
+        """Near any junction of the plan, give the turn of the first one that the car has not left behind."""
+        if all(abs(junction.centre - place) > self._settings["turn_notice_m"] for junction in self._junctions):
+            return FOLLOW
+        hold_m = self._settings["hold_radius_m"]
+        for junction in self._junctions:
+            beyond_m = self._car_m - junction.leave_m
+            if beyond_m < 0 or (beyond_m <= hold_m and abs(junction.centre - place) <= hold_m):
+                return junction.command
+        return FOLLOW
+
+
+class CoachAgent(AutonomousAgent):
+    def setup(self, path_to_conf_file: str) -> None:
+        folder = Path(__file__).parent
+        self.track = Track.SENSORS
+        self._settings = json.loads((folder / "policy.json").read_text(encoding="utf-8"))
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The simulator needs the cores.
+        self._session = onnxruntime.InferenceSession(str(folder / "policy.onnx"), options, ["CPUExecutionProvider"])
+        self._state = np.zeros((1, self._settings["state_size"]), np.float32)
+        #: For each input, as many of its last values as its stack reaches back.
+        self._histories: dict[str, collections.deque[np.ndarray]] = {
+            name: collections.deque(maxlen=facts["lags"][0] + 1) for name, facts in self._settings["inputs"].items()
+        }
+        self._plan: Plan | None = None
+        self._ticks = 0
+        self._place = 0j
+        self._yaw = 0.0
+        #: Steer, throttle and brake.
+        self._action = [0.0, 0.0, 1.0]
+
+    def set_global_plan(self, global_plan_gps: list[Any], global_plan_world_coord: list[Any]) -> None:
+        """Keep the dense plan. 2.x thins it to a point in 200 m, and the policy has learnt with one in 50 m."""
+        super().set_global_plan(global_plan_gps, global_plan_world_coord)
+        self._dense_plan = global_plan_gps
+
+    def sensors(self) -> list[dict[str, object]]:
+        centre = dict.fromkeys(("x", "y", "z", "roll", "pitch", "yaw"), 0.0)
+        return [
+            *self._settings["cameras"],
+            {"type": "sensor.other.gnss", "id": "gnss", "sensor_tick": 0.01, **centre},
+            {"type": "sensor.other.imu", "id": "imu", "sensor_tick": TICK_S, **centre},
+            {"type": "sensor.speedometer", "id": "speed", "reading_frequency": 20},
+        ]
+
+    def run_step(self, input_data: dict[str, Any], timestamp: float) -> object:
+        if self._plan is None:
+            self._plan = Plan(self._dense_plan, self._settings)
+        readings = {name: reading for name, (_, reading) in input_data.items()}
+        speed = readings["speed"]["speed"]
+        self._locate(self._plan.place(*readings["gnss"][:2]), readings["imu"][-1], speed)
+        if self._ticks % TICKS_PER_DECISION == 0:
+            command, target = self._plan.follow(self._place, self._yaw)
+            seen = {"measurements": [speed], "high_level_command": command, "target_point": target}
+            for camera in self._settings["cameras"]:
+                seen[camera["id"]] = readings[camera["id"]][..., 2::-1]  # From BGRA to RGB.
+            self._decide(seen)
+        self._ticks += 1
+        steer, throttle, brake = self._action
+        return carla.VehicleControl(steer=steer, throttle=throttle, brake=brake)
+
+    def _locate(self, fix: complex, compass: float, speed: float) -> None:
+        """Reckon the car's pose one tick on, and pull its place towards a noisy fix. The first fixes are averaged."""
+        if not math.isnan(compass):
+            self._yaw = compass - math.pi / 2
+        self._place += speed * TICK_S * np.exp(1j * self._yaw)
+        self._place += max(FIX_WEIGHT, 1 / (self._ticks + 1)) * (fix - self._place)
+
+    def _decide(self, seen: dict[str, Any]) -> None:
+        inputs = {"policy_state": self._state} if self._state.size else {}
+        for name, facts in self._settings["inputs"].items():
+            history = self._histories[name]
+            history.append(np.array(seen[name], facts["dtype"]))
+            frames = [history[max(len(history) - 1 - lag, 0)] for lag in facts["lags"]]
+            stacked = np.stack(frames) if len(frames) > 1 else frames[0]
+            inputs[name] = stacked[None]
+        outputs = self._session.run(None, inputs)
+        self._action = outputs[0][0].tolist()
+        if self._state.size:
+            self._state = outputs[1]

@@ -1,0 +1,187 @@
+"""Turns a `LeaderboardSuite` into episodes."""
+
+import copy
+import hashlib
+import itertools
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from coach_ext.benchmarks.backends import BackendChoice, backends_that
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.leaderboard import route_files
+from coach_ext.benchmarks.leaderboard.criteria import RouteTimeLimit
+from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
+from coach_ext.benchmarks.leaderboard.route_files import ListedRoute
+from coach_ext.benchmarks.record import Listing
+from coach_ext.benchmarks.suite_plan import SuitePlan, seed_from, suite_town
+from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.route import route_through
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
+from coach_ext.driving.scenarios.staging import staged_route
+from coach_ext.driving.world import Scene
+from coach_ext.parameters.driving import LeaderboardSuite
+from coach_ext.simulator.facts import check_traffic, room_for_cars
+
+#: Leaderboard 1.0's background traffic, where it is not the usual number of cars.
+_CARS = {"Town02": 100, "Town04": 200, "Town06": 150, "Town07": 110}
+_USUAL_CARS = 120
+#: These limit one benchmark. Bench2Drive has 220 routes, and the Leaderboard's longest has under 15 km.
+_MOST_ROUTES = 1000
+_LONGEST_ROUTE_KM = 50
+_LONGEST_SUITE_KM = 2500
+#: A longer number would not survive the official files, which hold it as a float.
+_MOST_ID_DIGITS = 15
+
+
+def _is_own_map(town: str) -> bool:
+    return bool(Path(town).suffix)
+
+
+def _in_chosen_town(suite: LeaderboardSuite, routes: list[ListedRoute]) -> list[ListedRoute]:
+    if not suite.town:
+        return routes
+    chosen = Path(suite.town).name.removesuffix("_Opt")
+    towns = sorted({Path(route.town).name for route in routes})
+    if chosen not in towns:
+        raise suite.error("town", f"{suite.name} has routes in {', '.join(towns)}, and none in {suite.town}.")
+    return [route for route in routes if Path(route.town).name == chosen]
+
+
+def _ids_meant(word: str, ids: list[str]) -> list[str]:
+    """Return the ids that a word names. As in the official evaluator, "3-7" is a range in the file's order."""
+    first, _, last = word.partition("-")
+    is_range = word not in ids and first in ids and last in ids and ids.index(first) <= ids.index(last)
+    return ids[ids.index(first) : ids.index(last) + 1] if is_range else [word]
+
+
+def _with_chosen_ids(suite: LeaderboardSuite, routes: list[ListedRoute]) -> list[ListedRoute]:
+    if suite.only_routes is None:
+        return routes
+    ids = [route.id for route in routes]
+    chosen = dict.fromkeys(name for word in suite.only_routes for name in _ids_meant(str(word), ids))
+    for name in chosen:
+        if name not in ids:
+            raise suite.error("only_routes", unknown_name("route id", name, ids))
+    return [route for route in routes if route.id in chosen]
+
+
+def _require_within_limits(suite: LeaderboardSuite, routes: list[ListedRoute]) -> None:
+    """Lengths are taken straight from waypoint to waypoint, so that nothing has to be planned to know them."""
+    remedy = "Choose a part of it with --routes or --town"
+    if len(routes) > _MOST_ROUTES:
+        raise suite.error("routes", f"it has {len(routes):,} routes, and the limit is {_MOST_ROUTES:,}. {remedy}.")
+    total_km = 0.0
+    for route in routes:
+        length_km = sum(itertools.starmap(math.dist, itertools.pairwise(route.spec.keypoints))) / 1000
+        if length_km > _LONGEST_ROUTE_KM:
+            limit = f"the limit is {_LONGEST_ROUTE_KM} km"
+            raise suite.error("routes", f"route {route.id} has at least {length_km:,.0f} km, and {limit}. Split it.")
+        total_km += length_km
+    if total_km > _LONGEST_SUITE_KM:
+        raise suite.error("routes", f"it has {total_km:,.0f} km, and the limit is {_LONGEST_SUITE_KM:,} km. {remedy}.")
+
+
+def _require_known_towns(suite: LeaderboardSuite, routes: list[ListedRoute]) -> None:
+    towns = {route.town for route in routes}
+    lacking = sorted(town for town in towns if not _is_own_map(town) and town not in BUILT_IN_TOWNS)
+    if not lacking:
+        return
+    others = sorted(towns.difference(lacking))
+    if others:
+        remedy = f"Choose one of its other towns with --town: {', '.join(others)}"
+    else:
+        remedy = f"Use routes in {', '.join(BUILT_IN_TOWNS)}"
+    raise suite.error("routes", f"{suite.name} has routes in {', '.join(lacking)}, which are not built in. {remedy}.")
+
+
+def _with_map_path(suite: LeaderboardSuite, route: ListedRoute) -> ListedRoute:
+    """A map of one's own is named by its path from the route file."""
+    if not _is_own_map(route.town):
+        return route
+    return replace(route, town=str(Path(suite.routes).expanduser().parent / route.town))
+
+
+def _with_scenario_file(suite: LeaderboardSuite, routes: list[ListedRoute], path: Path) -> list[ListedRoute]:
+    scenarios = route_files.read_scenarios(path)
+    if any(route.spec.scenarios for route in routes):
+        raise suite.error("scenarios", f"{suite.name} has scenarios of its own. Leave this file out.")
+    bare_towns = sorted({route.town for route in routes} - scenarios.keys())
+    if bare_towns:
+        remedy = "Give another, or leave it out for that town."
+        raise suite.error("scenarios", f"the file has none for {bare_towns[0]}. {remedy}")
+    completed = []
+    for route in routes:
+        planned = route_through(load_town(_with_map_path(suite, route).town), route.spec.keypoints)
+        completed.append(replace(route, spec=route_files.with_scenarios(route.spec, planned, scenarios[route.town])))
+    return completed
+
+
+def listed_routes(suite: LeaderboardSuite) -> list[ListedRoute]:
+    """Return the routes that a suite has chosen, with their scenarios and rules."""
+    routes = _with_chosen_ids(suite, _in_chosen_town(suite, route_files.read_routes(suite.routes)))
+    _require_within_limits(suite, routes)
+    _require_known_towns(suite, routes)
+    if suite.scenarios:
+        routes = _with_scenario_file(suite, routes, Path(suite.scenarios).expanduser())
+    return [replace(_with_map_path(suite, route), rules=suite.rules or route.rules) for route in routes]
+
+
+class LeaderboardPlan(SuitePlan):
+    suite: LeaderboardSuite
+
+    def by_town(self) -> Sequence[LeaderboardSuite]:
+        routes = listed_routes(self.suite)
+        suites = []
+        for town in sorted({route.town for route in routes}):
+            part = copy.deepcopy(self.suite)
+            part.town = town
+            part.only_routes = [route.id for route in routes if route.town == town]
+            suites.append(part)
+        return suites
+
+    def settings(self) -> dict[str, object]:
+        routes = listed_routes(self.suite)
+        described = repr([(route.id, route.spec, route.rules) for route in routes])
+        return {
+            "suite": {"name": self.suite.name, "town": self.town_key, "test_weathers": [], "cars": self.suite.cars},
+            "rules": routes[0].rules,
+            "routes_sha256": hashlib.sha256(described.encode()).hexdigest(),
+        }
+
+    def check(self, backend: BackendChoice) -> None:
+        if not backend.can.starts_anywhere:
+            remedy = f"Use the backend {backends_that('starts_anywhere')}."
+            raise self.suite.error("", f"{backend.kind.title} cannot run the Leaderboard's routes. {remedy}")
+        town = suite_town(self.suite)
+        backend.check(town, [])
+        check_traffic(town, self.suite.cars or 0, 0)
+        self.episodes(0)
+
+    def episodes(self, seed: int) -> list[Episode]:
+        town = suite_town(self.suite)
+        return [self._episode(town, listed, seed, number) for number, listed in enumerate(listed_routes(self.suite))]
+
+    def _car_count(self, town: Town) -> int:
+        if self.suite.cars is not None:
+            return self.suite.cars
+        usual = _CARS.get(town.name, _USUAL_CARS)
+        return usual if town.name in BUILT_IN_TOWNS else min(usual, room_for_cars(town) // 4)
+
+    def _episode(self, town: Town, listed: ListedRoute, seed: int, number: int) -> Episode:
+        try:
+            route = staged_route(town, listed.spec).route
+        except InputError as error:
+            raise self.suite.error("routes", f"route {listed.id} of {self.suite.name}: {error}") from None
+        protocol = LEADERBOARD[listed.rules]
+        has_numeric_id = listed.id.isdecimal() and len(listed.id) <= _MOST_ID_DIGITS
+        index = int(listed.id) if has_numeric_id else zlib.crc32(listed.id.encode())
+        repetition = "" if listed.rules == "1.0" else "_rep0"
+        listing = Listing(town.name, 0, index, f"RouteScenario_{listed.id}{repetition}", index, index)
+        scene = Scene(route.pose_at(0), cars=self._car_count(town), seed=seed_from([seed, index]), route=listed.spec)
+        (time_limit,) = (criterion for criterion in protocol.criteria if isinstance(criterion, RouteTimeLimit))
+        longest_s = float(time_limit.limits_s(town, route)[-1])
+        return Episode(protocol, scene, route.pose_at(route.length_m), longest_s, number=number, listing=listing)

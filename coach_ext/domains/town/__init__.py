@@ -1,0 +1,1 @@
+"""The town as a domain. Start with `domain.py`."""

@@ -1,0 +1,55 @@
+"""Noise on a recorded driver's controls, so that the data shows recoveries."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from coach_ext.driving.world import STEP_SECONDS
+from coach_ext.parameters.driving import RecordingParameters
+
+#: Each is the shortest and the longest time of one interval of noise.
+_STEERING_PULSE_SECONDS = (0.5, 2.0)
+_HELD_PEDAL_SECONDS = (1.0, 4.0)
+_STRAIGHT_ON_SECONDS = (0.5, 1.5)
+#: The throttle and brake that hold cruising speed, and those that slow the car gently.
+_DRIVING_ON = (0.65, 0.0)
+_SLOWING = (0.0, 0.15)
+_DRIVING_ON_SHARE = 0.7
+
+
+def _intervals(
+    steps: int, share: float, seconds: tuple[float, float], random: np.random.Generator
+) -> Iterator[tuple[float, float]]:
+    """Yield the start and the end, in steps, of random intervals that fill `share` of the time."""
+    mean_pause = np.mean(seconds) / STEP_SECONDS * (1 - share) / share if share else math.inf
+    start = random.exponential(mean_pause)
+    while start < steps:
+        end = start + random.uniform(*seconds) / STEP_SECONDS
+        yield start, end
+        start = end + random.exponential(mean_pause)
+
+
+class Disturbance:
+    """One episode's noise: pulses added to the steering, and intervals in which the pedals or the wheel are held."""
+
+    def __init__(self, steps: int, conditions: RecordingParameters, random: np.random.Generator) -> None:
+        self._steering = np.zeros(steps)
+        for start, end in _intervals(steps, conditions.steering_noise_share, _STEERING_PULSE_SECONDS, random):
+            height = conditions.steering_noise_peak * random.uniform(0.3, 1) * random.choice([-1, 1])
+            self._steering += np.interp(np.arange(steps), [start, (start + end) / 2, end], [0, height, 0])
+        # Without these, speed alone predicts the controls: a network that arrives too fast does not turn or stop.
+        self._held_pedals = np.full((steps, 2), np.nan)
+        for start, end in _intervals(steps, conditions.pedal_noise_share, _HELD_PEDAL_SECONDS, random):
+            drives_on = random.random() < _DRIVING_ON_SHARE
+            self._held_pedals[round(start) : round(end)] = _DRIVING_ON if drives_on else _SLOWING
+        # Pulses alone never make the car late for a turn, so a network that begins one late would give it up.
+        self._is_held_straight = np.zeros(steps, bool)
+        for start, end in _intervals(steps, conditions.straight_on_share, _STRAIGHT_ON_SECONDS, random):
+            self._is_held_straight[round(start) : round(end)] = True
+
+    def apply(self, controls: np.ndarray, step: int) -> np.ndarray:
+        """Return steer, throttle and brake as the car gets them."""
+        steer = 0.0 if self._is_held_straight[step] else controls[0] + self._steering[step]
+        pedals = controls[1:] if np.isnan(self._held_pedals[step, 0]) else self._held_pedals[step]
+        return np.array([steer, *pedals])

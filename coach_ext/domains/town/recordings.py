@@ -1,0 +1,174 @@
+"""Recordings in a town: their episodes, their labels, and the noise that disturbs their driver."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from coach_ext.benchmarks import cells
+from coach_ext.benchmarks.backends import BackendChoice
+from coach_ext.benchmarks.drivers.finding import warn_if_foreign
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.events import RED_LIGHT
+from coach_ext.benchmarks.random_episodes import RandomEpisodes
+from coach_ext.benchmarks.record import COLLISION_OUTCOMES, EpisodeRecord
+from coach_ext.core import console
+from coach_ext.core.declared import IneffectiveSetting, refuse_overridden
+from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
+from coach_ext.core.errors import InputError
+from coach_ext.core.plain import to_json
+from coach_ext.core.spaces import Batch
+from coach_ext.domains.acting import Perturbation, RecordingEpisodes, RecordingJob, Recordings
+from coach_ext.domains.town.disturbance import Disturbance
+from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
+from coach_ext.driving.world import STEP_SECONDS
+from coach_ext.environments.loop import ActorSpec
+from coach_ext.parameters.driving import CarlaEnvironmentParameters, RecordingParameters
+from coach_ext.simulator.facts import IDENTITY
+
+if TYPE_CHECKING:
+    from coach_ext.benchmarks.environment import DrivingEnvironment
+
+#: The fields of `RecordingParameters` that need a backend which varies its scenes.
+_OF_VARIED_SCENES = ("scenery_layouts", "crossing_factor", "variety", "towns", "scenarios_per_km")
+_SHORTEST_EPISODE_STEPS = 10
+_LONGEST_EPISODE_STEPS = 400
+#: A server takes seconds to begin an episode, and CARLA 0.8's car then stands for 25 steps.
+_SHORTEST_SERVER_EPISODE_STEPS = 60
+#: A small recording still gets this many episodes, so that it has every command and something to hold out.
+_FEWEST_EPISODES = 32
+#: Episodes wait in memory until they end.
+_BUFFER_BYTES = 512 * 2**20
+_MOST_EPISODES_PER_TASK = 8
+#: A layout of a large town, or a randomised one, takes seconds to build, and much memory while it is in use.
+_FEWEST_EPISODES_PER_LAYOUT = 6
+
+
+def possible_recording(declared: RecordingParameters, backend: BackendChoice) -> RecordingParameters:
+    """Return a preset's recording without what this backend cannot do."""
+    if backend.can.varies_scenes:
+        return declared
+    return replace(declared, **{name: getattr(RecordingParameters, name) for name in _OF_VARIED_SCENES})
+
+
+class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
+    def __init__(
+        self, environment: CarlaEnvironmentParameters, town: Town, backend: BackendChoice, routes: RandomEpisodes
+    ) -> None:
+        """`town` serves if the recording lists no towns. A collision must end the episodes of `routes`."""
+        self._declared = environment.recording
+        self._protocol_name = environment.recording_protocol
+        self._recording = possible_recording(environment.recording, backend)
+        self._town = town
+        self._backend = backend
+        self._routes = replace(routes, conditions=self._recording)
+
+    def episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes[Episode]:
+        self._note_dropped_settings(job)
+        recording = self._recording
+        shortest = _SHORTEST_SERVER_EPISODE_STEPS if self._backend.can.has_servers else _SHORTEST_EPISODE_STEPS
+        steps = min(max(job.frames // _FEWEST_EPISODES, shortest), _LONGEST_EPISODE_STEPS)
+        layouts = max(recording.scenery_layouts, len(recording.towns or ()))
+        per_layout = math.ceil(job.frames / steps / layouts)
+        first_layout = 0
+        if recording.towns or recording.variety:  # So a round of DAgger sees only some layouts, and each round others.
+            per_layout = max(per_layout, _FEWEST_EPISODES_PER_LAYOUT)
+            first_layout = job.seed
+        episodes = (
+            self._episode(job, number, (first_layout + number // per_layout) % layouts, steps)
+            for number in itertools.count()
+        )
+        slots = _BUFFER_BYTES // (steps * frame_bytes)
+        # A task is small enough for every worker to get some, and for its frames to wait in memory.
+        per_task = max(min(slots // 8, math.ceil(job.frames / steps / 8), _MOST_EPISODES_PER_TASK), 1)
+        return RecordingEpisodes(episodes, slots, per_task, steps)
+
+    def _note_dropped_settings(self, job: RecordingJob) -> None:
+        for name in _OF_VARIED_SCENES:
+            if getattr(self._declared, name) == getattr(self._recording, name):
+                continue
+            if not job.student:  # Beside rounds, it has its effect on the default dataset.
+                reason = "only the built-in simulator has it. Leave it out."
+                refuse_overridden([IneffectiveSetting(self._declared, name, reason)])
+            console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
+
+    def _episode(self, job: RecordingJob, number: int, layout: int, steps: int) -> Episode:
+        recording = self._recording
+        town_name = recording.towns[layout % len(recording.towns)] if recording.towns else ""
+        town = load_town(town_name) if town_name else self._town
+        episode = self._routes.episode(town, job.seed, "recording", number)
+        scene = replace(
+            episode.scene,
+            town=town_name,
+            scenery=layout % recording.scenery_layouts,
+            crossing_factor=recording.crossing_factor,
+            is_randomised=np.random.default_rng([episode.scene.seed, 4]).random() < recording.variety,
+        )
+        limit_s = (steps - 0.5) * STEP_SECONDS
+        return replace(episode, scene=scene, time_limit_s=limit_s, command_timing=job.command_timing)
+
+    def _noise(self, job: RecordingJob) -> RecordingParameters:
+        """Return the recording with the noise that a job gets. A student's own mistakes take the place of noise."""
+        return self._recording.without_noise() if job.student else self._recording
+
+    def source(self, job: RecordingJob, environment: "DrivingEnvironment | None") -> dict[str, object]:
+        source = dataclasses.asdict(environment.backend.identity if environment else IDENTITY)
+        source |= {"town": self._town.name, "driver": self._declared.expert, "seed": job.seed}
+        source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
+        source["protocol"] = self._protocol_name
+        source["command_timing"] = dataclasses.asdict(job.command_timing or self._routes.protocol.command_timing)
+        if self._town.name not in BUILT_IN_TOWNS or self._town is not load_town(self._town.name):
+            source["map_sha256"] = self._town.digest  # The simulator's version stands for the maps that come with it.
+        if job.student:
+            source |= {"pupil": job.student.name, "teacher_share": job.expert_share}
+        return source
+
+    def perturbation(
+        self, job: RecordingJob, environment: "DrivingEnvironment", random: np.random.Generator
+    ) -> Perturbation:
+        """The controls are the expert's or the student's, with noise that depends only on the episode."""
+        noise = self._noise(job)
+        disturbances: dict[int, Disturbance] = {}
+        is_students_turn: dict[int, np.ndarray] = {}
+
+        def disturb(labels: Batch, slots: np.ndarray) -> np.ndarray:
+            actions = np.empty_like(labels[ACTION])
+            for row, slot in enumerate(slots.tolist()):
+                step = environment.steps(slot)
+                if step == 0:
+                    episodes_random = np.random.default_rng([environment.episode(slot).scene.seed, 1])
+                    disturbances[slot] = Disturbance(_LONGEST_EPISODE_STEPS, noise, episodes_random)
+                    is_students_turn[slot] = episodes_random.random(_LONGEST_EPISODE_STEPS) >= job.expert_share
+                driver = STUDENT_ACTION if is_students_turn[slot][step] else ACTION
+                actions[row] = disturbances[slot].apply(labels[driver][row], step)
+            return actions
+
+        return disturb
+
+    def check(self, expert: ActorSpec, environment: "DrivingEnvironment") -> None:
+        if expert.step_s:
+            raise InputError(f"{expert.name} acts at 20 Hz, and recordings have 10. Wrap it as a driver class.")
+        warn_if_foreign(expert.data_origin, environment.backend.identity)
+
+    def labeller(self, environment: "DrivingEnvironment") -> Callable[[np.ndarray], Batch]:
+        from coach_ext.driving.experts.drivers import Expert  # It loads kernels.
+
+        return Expert(environment, self._declared.expert).labels
+
+    def outcome(self, results: list[EpisodeRecord]) -> str:
+        """Episodes are cut short, so few arrive. The distance shows a driver that is safe only because it stands."""
+        clean = cells.rate(sum(record.outcome not in COLLISION_OUTCOMES for record in results), len(results))
+        metres = np.mean([record.progress_m for record in results])
+        red_lights = sum(record.count(RED_LIGHT) for record in results)
+        outcome = (
+            f"success, as an episode without a collision, was {clean}. On average it got {metres:.0f} m along its "
+            f"route before the episode ended or was cut, and it ran {red_lights} red lights in all"
+        )
+        if self._declared != self._declared.without_noise():
+            outcome += ". Noise disturbed its controls, so use `coach benchmark` to judge the driver itself"
+        return outcome

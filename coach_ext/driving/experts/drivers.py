@@ -1,0 +1,64 @@
+"""The scripted drivers as actors: an expert in every slot, and `forward`, who only accelerates."""
+
+from typing import Protocol
+
+import numpy as np
+
+from coach_ext.core.driving_spaces import LABELS, POSE, ROUTE_AHEAD, TARGET_SPEED
+from coach_ext.core.spaces import Batch
+from coach_ext.driving.experts.control import fill_route_ahead
+from coach_ext.driving.experts.pilots import PILOTS
+from coach_ext.driving.navigator import Navigator
+from coach_ext.driving.world import World, pose_of
+
+EXPERT_ACTION = "expert_action"
+
+
+class Cars(Protocol):
+    """What an expert needs of the environment in which it drives."""
+
+    def world(self, slot: int) -> World: ...
+
+    def navigator(self, slot: int) -> Navigator: ...
+
+
+class Expert:
+    """One of PILOTS at the wheel of every slot."""
+
+    def __init__(self, cars: Cars, name: str = "expert") -> None:
+        self._cars = cars
+        self._pilot = PILOTS[name]()
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        controls = [self._pilot.controls(self._cars.world(slot), self._cars.navigator(slot)) for slot in slots.tolist()]
+        return np.array(controls, np.float32)
+
+    def labels(self, slots: np.ndarray) -> Batch:
+        """Return EXPERT_ACTION, and those of a recording's labels that describe the present moment."""
+        decisions = []
+        poses = []
+        routes = np.empty((len(slots), *LABELS[ROUTE_AHEAD].shape), np.float32)
+        for slot, route in zip(slots.tolist(), routes, strict=True):
+            world = self._cars.world(slot)
+            navigator = self._cars.navigator(slot)
+            decisions.append(self._pilot.decide(world, navigator))
+            poses.append(pose_of(world.ego))
+            fill_route_ahead(navigator.path, navigator.index, world.ego, route)
+        steer, throttle, brake, target_speed, obstacle_m, light_state, light_m = np.array(decisions, np.float32).T
+        x, y, yaw = np.array(poses, np.float32).T
+        return {
+            EXPERT_ACTION: np.column_stack([steer, throttle, brake]),
+            TARGET_SPEED: target_speed[:, None],
+            "obstacle_distance": obstacle_m[:, None],
+            "light_state": light_state.astype(np.uint8),
+            "light_distance": light_m[:, None],
+            POSE: np.column_stack([x, y, (yaw + np.pi) % (2 * np.pi) - np.pi]),
+            ROUTE_AHEAD: routes,
+        }
+
+
+class ForwardDriver:
+    """The official benchmark's baseline, which gives a throttle of 0.9 and does nothing else."""
+
+    def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        return np.tile(np.array([0, 0.9, 0], np.float32), (len(slots), 1))

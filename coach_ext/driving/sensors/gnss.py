@@ -1,0 +1,38 @@
+"""The car's place on the globe. CARLA's towns lie at latitude and longitude 0."""
+
+import math
+
+from coach_ext.core.spaces import Space
+from coach_ext.driving.sensors.state import Instant, StateSensor
+from coach_ext.driving.world import pose_of
+
+_EARTH_RADIUS_M = 6_378_137.0
+#: The deviation that the CARLA Leaderboard sets, which is about 0.56 m.
+_NOISE_DEG = 0.000005
+
+
+def latitude_longitude(x: float, y: float) -> tuple[float, float]:
+    """Return the degrees of a place on a map, by the Mercator projection."""
+    return math.degrees(math.atan(math.sinh(-y / _EARTH_RADIUS_M))), math.degrees(x / _EARTH_RADIUS_M)
+
+
+class GNSS(StateSensor):
+    """Latitude and longitude in degrees, with the CARLA Leaderboard's noise, and the height in metres.
+
+    Args:
+        forward_m: How far it is ahead of the car's centre, in metres.
+        right_m: How far it is to the right of the car's centre, in metres.
+        up_m: Its height above the road, in metres.
+        yaw_deg: How far it is turned to the right, which does not change its readings.
+    """
+
+    @property
+    def space(self) -> Space:
+        return Space("vector", (3,), "float64", names=("latitude", "longitude", "height"), units=("deg", "deg", "m"))
+
+    def read(self, instant: Instant) -> list[float]:
+        car = pose_of(instant.world.ego)
+        x = car.x + self.forward_m * math.cos(car.yaw) - self.right_m * math.sin(car.yaw)
+        y = car.y + self.forward_m * math.sin(car.yaw) + self.right_m * math.cos(car.yaw)
+        latitude, longitude = latitude_longitude(x, y) + instant.random().normal(0, _NOISE_DEG, 2)
+        return [latitude, longitude, self.up_m]
