@@ -1,1 +1,7 @@
-"""Private. Towns, their maps, and routes through them."""
+"""Towns: their lanes, their ground, and the routes through them. Every backend drives on these same roads.
+
+It may import `core`, and of `driving` only `world`, `geometry`, `car` and `compiled`. A town must load without Numba
+and SciPy, so that commands start quickly: only `ground.py` and `footprint.py` may import those at the top.
+
+Start with `town.py`, and then `route.py`. `opendrive.py` reads a user's own map.
+"""

@@ -5,12 +5,11 @@ import itertools
 from typing import NamedTuple
 
 import contourpy
-import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
 from coach_ext.driving.roads import polylines
-from coach_ext.driving.roads.lanes import Marking
+from coach_ext.driving.roads.road_shapes import Grid, edge_distances, lane_lines
 from coach_ext.driving.roads.town import Town
 
 CELL_M = 0.5
@@ -20,140 +19,192 @@ EDGE, LINE_OFFSET, ALONG, PATCHES = range(4)
 #: The LINE_OFFSET of a place with no line near it.
 NO_LINE = 50.0
 
+#: The maps reach this far beyond the outermost lanes.
 _MARGIN_M = 45.0
-_SHOULDER_M = 0.3
-_FINE_CELLS = 4
-#: A large town is painted in tiles, each with a border. No distance is known beyond that border's width.
-_TILE_CELLS, _BORDER_CELLS = 500, 44
+#: A large town is painted in square tiles, each with a border. No distance is known beyond that border's width.
+_TILE_CELLS = 500
+_BORDER_CELLS = 44
+_FARTHEST_EDGE_M = _BORDER_CELLS * CELL_M
+_PATCH_CELLS = 9
+#: Cells know their nearest line up to this far outside the road.
+_LINES_KNOWN_M = PAVEMENT_WIDTH_M + 1
+#: A cell that is this far ahead of or behind the nearest point of a line is beyond the line's end.
+_BEYOND_LINE_M = 1
+#: An outline of fewer points is a speck, and is left out.
+_FEWEST_OUTLINE_POINTS = 5
+#: A pole stands at least this far outside the road, and at most so many cells from where the map has it.
+_POLE_CLEARANCE_M = 0.6
+_POLE_SEARCH_CELLS = 60
 
 
 class Ground(NamedTuple):
-    """Maps of (rows, columns) whose first cell lies at `corner`.
+    """Maps of (rows, columns) cells. Columns run along x, and rows along y."""
 
-    `surface` has four channels: metres outside the road's edge (negative on the road); metres to the right of the
-    nearest lane line; metres along that line; and smooth noise of deviation 1, for stains and puddles.
-    `flow` is the heading of the lane at each cell, or NaN in junctions and off the road. `markings` is the nearest
-    line's Marking.
-    """
-
+    #: The x and y of the first cell.
     corner: np.ndarray
+    #: It has four channels:
+    #: EDGE is the metres outside the road's edge, which are negative on the road.
+    #: LINE_OFFSET is the metres to the right of the nearest lane line.
+    #: ALONG is the metres along that line.
+    #: PATCHES is smooth noise of deviation 1, for stains and puddles.
     surface: np.ndarray
+    #: The heading of the lane at each cell. It is NaN in junctions and off the road.
     flow: np.ndarray
+    #: The Marking of the nearest lane line.
     markings: np.ndarray
 
 
+def build_ground(town: Town, level: int = 0) -> Ground:
+    """Return a town's ground, which is built once and shared.
+
+    The ground is flat, so that of level -1 or 1 lacks the other level's road at each overpass. Level 0 has all roads.
+    """
+    return _ground_of_level(town, level) if level else _whole_ground(town)
+
+
 def smooth_noise(random: np.random.Generator, rows: int, columns: int, feature_cells: float) -> np.ndarray:
-    """Noise of deviation 1 that tiles, with features of about the given size and finer detail on them."""
-    frequency = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns)) * feature_cells
-    noise = np.fft.irfft2(np.fft.rfft2(random.normal(size=(rows, columns))) / (1 + frequency**3), (rows, columns))
+    """Return (rows, columns) noise of deviation 1 that tiles. It has features of about this size, and finer detail."""
+    cycles_per_cell = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns))
+    cycles_per_feature = cycles_per_cell * feature_cells
+    white_spectrum = np.fft.rfft2(random.normal(size=(rows, columns)))
+    noise = np.fft.irfft2(white_spectrum / (1 + cycles_per_feature**3), (rows, columns))
     return ((noise - noise.mean()) / noise.std()).astype(np.float32)
 
 
-def build_ground(town: Town, level: int = 0) -> Ground:
-    """The ground is flat, so that of level -1 or 1 lacks the other's road at each overpass. Level 0 has all roads."""
-    return _ground(town, level)
-
-
-@functools.cache
-def _ground(town: Town, level: int) -> Ground:
-    if level:
-        ground = Ground(*(values.copy() for values in build_ground(town)))
-        hidden = town.roads.overpass_levels == -level
-        _paint(ground, town, ~hidden, town.points[hidden, :2])
-        return ground
-    corner = np.floor(town.points[:, :2].min(axis=0) - _MARGIN_M)
-    columns, rows = np.ceil((town.points[:, :2].max(axis=0) + _MARGIN_M - corner) / CELL_M).astype(int)
-    surface, flow = np.zeros((rows, columns, 4), np.float32), np.full((rows, columns), np.nan, np.float32)
-    surface[..., EDGE], surface[..., LINE_OFFSET] = _BORDER_CELLS * CELL_M, NO_LINE
-    surface[..., PATCHES] = smooth_noise(np.random.default_rng(0), rows, columns, 9)
-    ground = Ground(corner, surface, flow, np.zeros((rows, columns), np.uint8))
-    _paint(ground, town, np.ones(len(town.points), bool), town.points[:, :2])
-    return ground
-
-
-def _paint(ground: Ground, town: Town, shown: np.ndarray, changed: np.ndarray) -> None:
-    """The roads of the points that are `shown`, in each tile that is near one of the `changed` places."""
-    (rows, columns), lines, points = ground.flow.shape, _lane_lines(town, shown), np.flatnonzero(shown)
-    line_tree, point_tree = KDTree(lines[:, :2]), KDTree(town.points[points, :2])
-    size, border = _TILE_CELLS, _BORDER_CELLS
-    for top, left in itertools.product(range(0, rows, size), range(0, columns, size)):
-        corner = ground.corner + CELL_M * np.array([left, top])
-        if not (np.abs(changed - corner - size * CELL_M / 2).max(axis=1) < (size / 2 + 2 * border) * CELL_M).any():
-            continue
-        surface, flow, markings = (values[top : top + size, left : left + size] for values in ground[1:])
-        edge = _edge_distance(town, shown, corner - border * CELL_M, *np.add(flow.shape, 2 * border))
-        surface[..., EDGE] = edge[border:-border, border:-border].clip(max=border * CELL_M)
-        on_road, flow[:] = surface[..., EDGE] < CELL_M, np.nan
-        nearest = points[point_tree.query(np.argwhere(on_road)[:, ::-1] * CELL_M + corner)[1]]
-        flow[on_road] = np.where(
-            town.lanes["junction"][town.lane_of_point[nearest]] < 0, town.points[nearest, 2], np.nan
-        )
-
-        near = surface[..., EDGE] < PAVEMENT_WIDTH_M + 1
-        places = np.argwhere(near)[:, ::-1] * CELL_M + corner
-        x, y, yaw, along_m, markings[near] = lines[line_tree.query(places)[1]].T
-        ahead = (places[:, 0] - x) * np.cos(yaw) + (places[:, 1] - y) * np.sin(yaw)
-        right = (places[:, 1] - y) * np.cos(yaw) - (places[:, 0] - x) * np.sin(yaw)
-        surface[near, LINE_OFFSET] = np.where(np.abs(ahead) < 1, right, NO_LINE)
-        surface[near, ALONG] = along_m + ahead
-
-
 def edge_distance_at(ground: Ground, places: np.ndarray) -> np.ndarray:
-    """Metres outside the road for (..., 2) places, to the nearest cell."""
+    """Return how many metres each of (..., 2) places is outside the road, as its nearest cell has it."""
+    row_count, column_count = ground.flow.shape
     cells = np.rint((places - ground.corner) / CELL_M).astype(int)
-    rows, columns = ground.flow.shape
-    return ground.surface[cells[..., 1].clip(0, rows - 1), cells[..., 0].clip(0, columns - 1), EDGE]
+    rows = cells[..., 1].clip(0, row_count - 1)
+    columns = cells[..., 0].clip(0, column_count - 1)
+    return ground.surface[rows, columns, EDGE]
 
 
 def outlines(ground: Ground, offset_m: float, spacing_m: float) -> list[np.ndarray]:
-    """Closed loops at a distance outside the road, as (points, 3) of x, y and heading, with the road on their left."""
+    """Return the closed loops that run `offset_m` outside the road, with the road on their left.
+
+    Each is (points, 3) of x, y and heading, and does not repeat its first point.
+    """
     loops = []
     for cells in contourpy.contour_generator(z=ground.surface[..., EDGE]).lines(offset_m):
         line = polylines.resample(np.asarray(cells) * CELL_M + ground.corner, spacing_m)
-        if len(line) > 4:
-            loops.append(np.column_stack([line, polylines.headings(line)])[:-1])
-    for loop in loops:
-        if np.mean(edge_distance_at(ground, loop[:, :2] + polylines.rightward(loop[:, 2]))) < offset_m:
-            loop[:] = loop[::-1] + np.array([0, 0, np.pi])
+        if len(line) < _FEWEST_OUTLINE_POINTS:
+            continue
+        loop = polylines.with_headings(line)[:-1]
+        one_metre_right = loop[:, :2] + polylines.rightward(loop[:, 2])
+        is_road_on_right = np.mean(edge_distance_at(ground, one_metre_right)) < offset_m
+        if is_road_on_right:
+            loop = loop[::-1] + np.array([0, 0, np.pi])
+        loops.append(loop)
     return loops
 
 
 def nearest_off_road(ground: Ground, place: np.ndarray) -> np.ndarray:
-    """The place itself if a pole may stand there, or else the nearest such. NaN if there is none within 30 m."""
-    offsets = np.mgrid[-60:61, -60:61].reshape(2, -1).T * CELL_M
-    costs = np.where(edge_distance_at(ground, place + offsets) > 0.6, np.hypot(*offsets.T), np.inf)
-    return np.asarray(place + offsets[costs.argmin()] + (0 if np.isfinite(costs.min()) else np.nan))
+    """Return the nearest x and y to a place at which a pole may stand. Both are NaN if there is none within 30 m."""
+    steps = slice(-_POLE_SEARCH_CELLS, _POLE_SEARCH_CELLS + 1)
+    offsets = np.mgrid[steps, steps].reshape(2, -1).T * CELL_M
+    is_off_road = edge_distance_at(ground, place + offsets) > _POLE_CLEARANCE_M
+    if not is_off_road.any():
+        return np.full(2, np.nan)
+    distances_m = np.where(is_off_road, np.hypot(*offsets.T), np.inf)
+    return np.asarray(place + offsets[distances_m.argmin()])
 
 
-def _edge_distance(town: Town, shown: np.ndarray, corner: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    fine_m = CELL_M / _FINE_CELLS
-    road = np.zeros((rows * _FINE_CELLS, columns * _FINE_CELLS), np.uint8)
-    reach_m = (
-        town.lanes["width"][town.lane_of_point, None] / 2 + np.maximum(town.borders[:, 2:], _SHOULDER_M) - fine_m / 2
-    )
-    left, right = (
-        town.points[:, :2] + polylines.rightward(town.points[:, 2]) * side[:, None] for side in (reach_m * [-1, 1]).T
-    )
-    for piece in np.split(np.arange(len(shown)), np.flatnonzero(np.diff(3 * town.lane_of_point + shown)) + 1):
-        if shown[piece[0]]:
-            outline = np.concatenate([right[piece], left[piece[::-1]]])
-            cv2.fillPoly(road, [np.rint((outline - corner) / fine_m * 16).astype(np.int32)], 1, shift=4)
-    # Closing fills the slivers that turning lanes leave between them.
-    road = cv2.morphologyEx(road, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
-    mask = cv2.DIST_MASK_5  # Within 2%, and several times as fast.
-    distance = cv2.distanceTransform(1 - road, cv2.DIST_L2, mask).clip(max=1e4)
-    distance -= cv2.distanceTransform(road, cv2.DIST_L2, mask) - (road - np.float32(0.5))
-    return cv2.GaussianBlur(distance, (9, 9), 2)[::_FINE_CELLS, ::_FINE_CELLS] * fine_m
+@functools.cache
+def _whole_ground(town: Town) -> Ground:
+    ground = _bare_ground(town)
+    all_points = np.ones(len(town.points), bool)
+    _Painter(town, is_shown=all_points).paint_near(ground, town.points[:, :2])
+    return ground
 
 
-def _lane_lines(town: Town, shown: np.ndarray) -> np.ndarray:
-    """(points, 5) of x, y, heading, distance along and Marking of each painted border, shared borders once."""
-    lines = [np.array([[-1e6, -1e6, 0, 0, Marking.DASHED_YELLOW]])]  # For a map without any.
-    for lane, (column, side) in itertools.product(town.lanes, enumerate((-1, 1))):
-        own = slice(lane["first"], lane["last"] + 1)
-        border = town.points[own, :2] + side * polylines.rightward(town.points[own, 2]) * lane["width"] / 2
-        line = np.column_stack([border, town.points[own, 2], polylines.distances(border), town.borders[own, column]])
-        lines.append(line[shown[own] & (line[:, 4] != Marking.NONE)])
-    points, owners = np.concatenate(lines), np.repeat(np.arange(len(lines)), list(map(len, lines)))
-    pairs = KDTree(points[:, :2]).query_pairs(0.45, output_type="ndarray")
-    return np.delete(points, pairs[owners[pairs[:, 0]] != owners[pairs[:, 1]], 1], axis=0)
+@functools.cache
+def _ground_of_level(town: Town, level: int) -> Ground:
+    """Return a copy of the whole ground in which the overpasses are painted anew, without the other level's road."""
+    ground = Ground(*(values.copy() for values in _whole_ground(town)))
+    is_hidden = town.roads.overpass_levels == -level
+    _Painter(town, is_shown=~is_hidden).paint_near(ground, town.points[is_hidden, :2])
+    return ground
+
+
+def _bare_ground(town: Town) -> Ground:
+    """Return a ground that is large enough for a town, but has no roads yet."""
+    corner = np.floor(town.points[:, :2].min(axis=0) - _MARGIN_M)
+    far_corner = town.points[:, :2].max(axis=0) + _MARGIN_M
+    columns, rows = np.ceil((far_corner - corner) / CELL_M).astype(int)
+    surface = np.zeros((rows, columns, 4), np.float32)
+    surface[..., EDGE] = _FARTHEST_EDGE_M
+    surface[..., LINE_OFFSET] = NO_LINE
+    surface[..., PATCHES] = smooth_noise(np.random.default_rng(0), rows, columns, _PATCH_CELLS)
+    flow = np.full((rows, columns), np.nan, np.float32)
+    markings = np.zeros((rows, columns), np.uint8)
+    return Ground(corner, surface, flow, markings)
+
+
+def _tiles_of(ground: Ground) -> list[Ground]:
+    """Return the tiles of a ground. Their maps are views, so painting a tile paints the ground."""
+    rows, columns = ground.flow.shape
+    tiles = []
+    for top, left in itertools.product(range(0, rows, _TILE_CELLS), range(0, columns, _TILE_CELLS)):
+        corner = ground.corner + CELL_M * np.array([left, top])
+        cells = np.s_[top : top + _TILE_CELLS, left : left + _TILE_CELLS]
+        tiles.append(Ground(corner, ground.surface[cells], ground.flow[cells], ground.markings[cells]))
+    return tiles
+
+
+def _places_of(ground: Ground, is_chosen: np.ndarray) -> np.ndarray:
+    """Return (n, 2) of x and y for the cells that a (rows, columns) mask chooses."""
+    columns_and_rows = np.argwhere(is_chosen)[:, ::-1]
+    return columns_and_rows * CELL_M + ground.corner
+
+
+class _Painter:
+    """Paints on a ground the roads of those points of a town that a mask shows."""
+
+    def __init__(self, town: Town, is_shown: np.ndarray) -> None:
+        self._town = town
+        self._is_shown = is_shown
+        self._shown_points = np.flatnonzero(is_shown)
+        self._point_tree = KDTree(town.points[self._shown_points, :2])
+        self._lines = lane_lines(town, is_shown)
+        self._line_tree = KDTree(self._lines.places)
+
+    def paint_near(self, ground: Ground, places: np.ndarray) -> None:
+        """Paint each tile on which a road at one of these (n, 2) places has a bearing."""
+        half_tile_m = _TILE_CELLS * CELL_M / 2
+        reach_m = half_tile_m + 2 * _FARTHEST_EDGE_M
+        for tile in _tiles_of(ground):
+            from_centre_m = np.abs(places - tile.corner - half_tile_m).max(axis=1)
+            if (from_centre_m < reach_m).any():
+                self._paint_edges(tile)  # It comes first, as the other two read the edges.
+                self._paint_flow(tile)
+                self._paint_lines(tile)
+
+    def _paint_edges(self, tile: Ground) -> None:
+        rows, columns = tile.flow.shape
+        with_border = Grid(
+            corner=tile.corner - _BORDER_CELLS * CELL_M,
+            rows=rows + 2 * _BORDER_CELLS,
+            columns=columns + 2 * _BORDER_CELLS,
+            cell_m=CELL_M,
+        )
+        distances_m = edge_distances(self._town, self._is_shown, with_border)
+        inner = slice(_BORDER_CELLS, -_BORDER_CELLS)
+        tile.surface[..., EDGE] = distances_m[inner, inner].clip(max=_FARTHEST_EDGE_M)
+
+    def _paint_flow(self, tile: Ground) -> None:
+        is_on_road = tile.surface[..., EDGE] < CELL_M
+        _, nearest = self._point_tree.query(_places_of(tile, is_on_road))
+        points = self._shown_points[nearest]
+        tile.flow[:] = np.nan
+        tile.flow[is_on_road] = np.where(self._town.is_on_street[points], self._town.points[points, 2], np.nan)
+
+    def _paint_lines(self, tile: Ground) -> None:
+        lines = self._lines
+        is_near_road = tile.surface[..., EDGE] < _LINES_KNOWN_M
+        places = _places_of(tile, is_near_road)
+        _, nearest = self._line_tree.query(places)
+        ahead_m, right_m = polylines.ahead_and_right(places - lines.places[nearest], lines.yaws[nearest])
+        tile.surface[is_near_road, LINE_OFFSET] = np.where(np.abs(ahead_m) < _BEYOND_LINE_M, right_m, NO_LINE)
+        tile.surface[is_near_road, ALONG] = lines.along_m[nearest] + ahead_m
+        tile.markings[is_near_road] = lines.markings[nearest]
