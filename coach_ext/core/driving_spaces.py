@@ -5,56 +5,70 @@ import enum
 
 from coach_ext.core.spaces import Space, View
 
-CAMERA = "forward_camera"
+# The observations beside the pictures.
+
 MEASUREMENTS = "measurements"
-COMMAND = "high_level_command"
-ACTION = "action"
+#: The name of the one number among the measurements.
 SPEED = "forward_speed"
-#: A network's output beside the action, where it has a speed head. In m/s.
-PREDICTED_SPEED = "predicted_speed"
-#: In a round of DAgger, what the policy would have done.
-STUDENT_ACTION = "pupil_action"
+MEASUREMENT_SPACE = Space("vector", (1,), "float32", names=(SPEED,), units=("m/s",))
+#: A recorded car that is slower than this counts as standing.
+STANDING_SPEED_MPS = 0.3
 
-_UNKNOWN_MOUNT = {"forward_m": 0.0, "up_m": 0.0, "pitch_deg": 0.0}
-
-#: The rows of the benchmark's frame that the CoRL2017 dataset keeps, and those that CARLA's data collector does.
-CORL2017_ROWS, COILTRAINE_ROWS = (115, 510), (90, 485)
-
+COMMAND = "high_level_command"
 COMMAND_NAMES = ("follow", "left", "right", "straight")
-#: For a policy that asks for the two further commands.
+#: A policy gets the two further commands only if it asks for them.
 ALL_COMMAND_NAMES = (*COMMAND_NAMES, "change_left", "change_right")
 FOLLOW, LEFT, RIGHT, STRAIGHT, CHANGE_LEFT, CHANGE_RIGHT = range(6)
-#: CARLA 0.8's codes. 0 is "goal reached", which the CIL paper's agent treats as following the lane.
+#: Our commands, by CARLA 0.8's codes. 0 is "goal reached", which the CIL paper's agent treats as following the lane.
 CARLA_COMMANDS = {0: FOLLOW, 2: FOLLOW, 3: LEFT, 4: RIGHT, 5: STRAIGHT}
-
-MEASUREMENT_SPACE = Space("vector", (1,), "float32", names=(SPEED,), units=("m/s",))
-#: The next point of the route's sparse plan, from the car.
-TARGET_POINT = "target_point"
-TARGET_POINT_SPACE = Space("vector", (2,), "float32", names=("target_ahead", "target_right"), units=("m", "m"))
 COMMAND_SPACE = Space("category", (), "uint8", names=COMMAND_NAMES)
 ALL_COMMANDS_SPACE = Space("category", (), "uint8", names=ALL_COMMAND_NAMES)
+
+#: The next point of the route's sparse plan, as the car sees it.
+TARGET_POINT = "target_point"
+TARGET_POINT_SPACE = Space("vector", (2,), "float32", names=("target_ahead", "target_right"), units=("m", "m"))
+
+# What a driver puts out.
+
+ACTION = "action"
 ACTION_SPACE = Space(
     "vector", (3,), "float32", names=("steer", "throttle", "brake"), low=(-1.0, 0.0, 0.0), high=(1.0, 1.0, 1.0)
 )
 #: How far rounding may carry a control past its bounds.
 CONTROL_SLACK = 1e-3
-#: A label: where the car's centre is, in CARLA's coordinates, and its heading.
-POSE, POSE_SPACE = "pose", Space("vector", (3,), "float32", names=("x", "y", "yaw"), units=("m", "m", "rad"))
-EXECUTED_ACTION, ROUTE_AHEAD, TARGET_SPEED = "executed_action", "route_ahead", "target_speed"
-ROUTE_POINTS, ROUTE_SPACING_M = 10, 2.0
+#: The output of a network's speed head, in m/s.
+PREDICTED_SPEED = "predicted_speed"
+#: What the policy would have done, in a round of DAgger.
+STUDENT_ACTION = "pupil_action"
+
+# The labels of a recording.
+
+#: Where the car's centre is, in CARLA's coordinates, and its heading.
+POSE = "pose"
+POSE_SPACE = Space("vector", (3,), "float32", names=("x", "y", "yaw"), units=("m", "m", "rad"))
+#: The controls that the car really got. They differ from the action where noise or a student drove.
+EXECUTED_ACTION = "executed_action"
+#: The path before the car: ROUTE_POINTS points, ROUTE_SPACING_M apart, in metres ahead of it and to its right.
+ROUTE_AHEAD = "route_ahead"
+ROUTE_POINTS = 10
+ROUTE_SPACING_M = 2.0
+#: The speed that the expert aims for.
+TARGET_SPEED = "target_speed"
 LIGHT_STATES = ("green", "yellow", "red", "none")
-#: How many semantic labels CARLA 0.8 has.
-SEMANTIC_CLASSES = 13
 #: What a recording in the town holds beside the observations and the action. It is never a policy's input.
 LABELS = {
     POSE: POSE_SPACE,
     EXECUTED_ACTION: ACTION_SPACE,
-    ROUTE_AHEAD: Space("vector", (ROUTE_POINTS, 2), "float32", units=("m",) * 2 * ROUTE_POINTS),
+    ROUTE_AHEAD: Space("vector", (ROUTE_POINTS, 2), "float32", units=("m", "m") * ROUTE_POINTS),
     TARGET_SPEED: Space("vector", (1,), "float32", names=(TARGET_SPEED,), units=("m/s",)),
     "light_state": Space("category", (), "uint8", names=LIGHT_STATES),
     "light_distance": Space("vector", (1,), "float32", names=("light_distance",), units=("m",)),
     "obstacle_distance": Space("vector", (1,), "float32", names=("obstacle_distance",), units=("m",)),
 }
+
+# The cameras.
+
+CAMERA = "forward_camera"
 
 
 class CameraTypes(enum.StrEnum):
@@ -75,14 +89,34 @@ class CameraTypes(enum.StrEnum):
     SEGMENTATION = "segmentation"
 
 
-#: Which way a label steers when each takes the forward camera's place. The left one shows a car that points left.
+#: The sign of the steering that a label gains when each takes the forward camera's place. The left one shows what a
+#: car that points too far left would see, so its label steers to the right.
 SIDE_CAMERAS = {CameraTypes.LEFT.value: 1, CameraTypes.RIGHT.value: -1}
-#: A recorded car that is slower than this counts as standing.
-STANDING_SPEED_MPS = 0.3
+#: How many semantic labels CARLA 0.8 has.
+SEMANTIC_CLASSES = 13
+#: The rows of the benchmark's frame that the CoRL2017 dataset keeps: the first, and the one after the last.
+CORL2017_ROWS = (115, 510)
+#: The rows that CARLA's data collector keeps.
+COILTRAINE_ROWS = (90, 485)
+
+#: The CoRL2017 benchmark's camera. Sizes are in pixels.
+_FRAME_HEIGHT = 600
+_FRAME_WIDTH = 800
+_FIELD_OF_VIEW_DEG = 100
+_MOUNT = {"forward_m": 2.0, "up_m": 1.4, "pitch_deg": -15.0}
+#: The size to which both datasets shrink the rows that they keep.
+_CROPPED_HEIGHT = 88
+_CROPPED_WIDTH = 200
+#: Any camera that these do not list looks straight ahead, and gives colour.
+_YAWS_DEG = {CameraTypes.LEFT.value: -30.0, CameraTypes.RIGHT.value: 30.0}
+_IMAGE_KINDS = {CameraTypes.DEPTH.value: "depth", CameraTypes.SEGMENTATION.value: "label"}
+#: No real camera is at a height of 0, so one whose mounting is unknown cannot pass for any other.
+_UNKNOWN_MOUNT = {"forward_m": 0.0, "up_m": 0.0, "pitch_deg": 0.0}
+_UNKNOWN_FIELD_OF_VIEW_DEG = 90
 
 
 def image_space(kind: str, height: int, width: int, view: View) -> Space:
-    """`kind` is "colour", "depth" (in metres) or "label" (CARLA 0.8's semantic ids)."""
+    """Return the space of a picture. `kind` is "colour", "depth" (in metres) or "label" (CARLA 0.8's semantic ids)."""
     if kind == "depth":
         return Space("image", (height, width, 1), "float32", names=("depth",), units=("m",), view=view)
     if kind == "label":
@@ -90,27 +124,28 @@ def image_space(kind: str, height: int, width: int, view: View) -> Space:
     return Space("image", (height, width, 3), "uint8", view=view)
 
 
-def camera_space(camera: str = CAMERA, height: int = 600, width: int = 800) -> Space:
-    """A whole frame from the CoRL2017 benchmark's mounting."""
-    yaw_deg = {CameraTypes.LEFT.value: -30.0, CameraTypes.RIGHT.value: 30.0}.get(camera, 0.0)
-    kind = {CameraTypes.DEPTH.value: "depth", CameraTypes.SEGMENTATION.value: "label"}.get(camera, "colour")
-    view = View.centred(height, width, 100, forward_m=2.0, up_m=1.4, pitch_deg=-15.0, yaw_deg=yaw_deg)
-    return image_space(kind, height, width, view)
+def camera_space(camera: str = CAMERA, height: int = _FRAME_HEIGHT, width: int = _FRAME_WIDTH) -> Space:
+    """Return the space of a whole frame of one of the `CameraTypes`, mounted as in the CoRL2017 benchmark."""
+    view = View.centred(height, width, _FIELD_OF_VIEW_DEG, **_MOUNT, yaw_deg=_YAWS_DEG.get(camera, 0.0))
+    return image_space(_IMAGE_KINDS.get(camera, "colour"), height, width, view)
 
 
 def foreign_camera_space(height: int, width: int, channels: int = 3) -> Space:
-    """A picture from a camera whose mounting is unknown. Its height of 0 keeps it from passing for any other."""
-    return Space("image", (height, width, channels), "uint8", view=View.centred(height, width, 90, **_UNKNOWN_MOUNT))
+    """Return the space of a picture from a camera whose mounting is unknown."""
+    view = View.centred(height, width, _UNKNOWN_FIELD_OF_VIEW_DEG, **_UNKNOWN_MOUNT)
+    return Space("image", (height, width, channels), "uint8", view=view)
 
 
 def cropped_camera_space(camera: str, rows: tuple[int, int]) -> Space:
-    """These rows of the benchmark's frame, shrunk to 88x200."""
+    """Return the space of these rows of the benchmark's frame, shrunk to 88x200."""
     whole = camera_space(camera)
     assert whole.view
-    return dataclasses.replace(
-        whole, shape=(88, 200, whole.shape[2]), view=whole.view.part(rows[0] / 600, rows[1] / 600, 0, 1)
-    )
+    top_row, end_row = rows
+    view = whole.view.part(top=top_row / _FRAME_HEIGHT, bottom=end_row / _FRAME_HEIGHT, left=0, right=1)
+    channels = whole.shape[2]
+    return dataclasses.replace(whole, shape=(_CROPPED_HEIGHT, _CROPPED_WIDTH, channels), view=view)
 
 
 def corl2017_image_space() -> Space:
+    """Return the space of the CoRL2017 dataset's pictures."""
     return cropped_camera_space(CAMERA, CORL2017_ROWS)

@@ -6,22 +6,30 @@ from typing import NamedTuple
 from coach_ext.driving.compiled import helper
 from coach_ext.driving.world import STEP_SECONDS
 
-#: The one crash in the real log added 12,800 to the collision total, at 7 m/s.
+#: The one crash in the real log added 12,800 kg m/s to the collision total, at 7 m/s.
 MASS_KG = 1800.0
 
 
 class CarModel(NamedTuple):
-    """Accelerations are in m/s², drags in 1/s."""
+    """How a car answers its controls. Accelerations are in m/s². A drag is in 1/s, and is multiplied by the speed."""
 
+    #: What full throttle gives.
     throttle_acceleration: float = 6.96
+    #: The throttle is raised to this power, so half of it gives more than half of the acceleration.
     throttle_exponent: float = 0.79
     drag: float = 0.266
+    #: The engine's braking. It is added to `drag`, and fades as the throttle opens.
     closed_throttle_drag: float = 0.521
     rolling_deceleration: float = 1.63
+    #: What the full brake gives.
     brake_deceleration: float = 4.54
     full_lock_curvature_per_m: float = 0.329
-    #: The car's centre slips sideways in a turn, by this length times the curvature.
+    #: In a turn the car's centre slips sideways, at an angle of this length times the curvature.
     centre_to_pivot_m: float = 0.926
+
+
+#: The ego vehicles that a protocol can prescribe.
+CARS = {"mustang": CarModel()}
 
 
 @helper
@@ -36,7 +44,10 @@ def move(
     brake: float,
     step_s: float = STEP_SECONDS,
 ) -> tuple[float, float, float, float]:
-    """x, y, yaw and speed one step later. There is no reverse. Pass the last controls: CARLA's act a step late."""
+    """Return a car's x, y, yaw and speed one step later. The speed is in m/s, and there is no reverse.
+
+    CARLA's controls act a step late, so pass those of the step before.
+    """
     acceleration = (
         model.throttle_acceleration * throttle**model.throttle_exponent
         - (model.drag + model.closed_throttle_drag * (1 - throttle)) * speed
@@ -44,11 +55,11 @@ def move(
         - model.brake_deceleration * brake
     )
     new_speed = max(speed + acceleration * step_s, 0.0)
-    distance = (speed + new_speed) / 2 * step_s
-    curvature = model.full_lock_curvature_per_m * steer
-    course = yaw + curvature * (distance / 2 + model.centre_to_pivot_m)
-    return x + distance * math.cos(course), y + distance * math.sin(course), yaw + curvature * distance, new_speed
-
-
-#: The ego vehicles that a protocol can prescribe.
-CARS = {"mustang": CarModel()}
+    distance_m = (speed + new_speed) / 2 * step_s
+    curvature_per_m = model.full_lock_curvature_per_m * steer
+    # The centre moves along the heading that the car has half-way through the step, turned further by its slip.
+    course = yaw + curvature_per_m * (distance_m / 2 + model.centre_to_pivot_m)
+    new_x = x + distance_m * math.cos(course)
+    new_y = y + distance_m * math.sin(course)
+    new_yaw = yaw + curvature_per_m * distance_m
+    return new_x, new_y, new_yaw, new_speed

@@ -1,4 +1,7 @@
-"""Numba compilation that is cached on disk, and a way to spread compiled work over the cores."""
+"""Numba compilation that is cached on disk, and a way to spread compiled work over the cores.
+
+A `kernel` is a compiled function that Python calls. A `helper` is compiled into the kernels that call it.
+"""
 
 import ast
 import functools
@@ -8,7 +11,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
 import numpy as np
@@ -18,78 +21,44 @@ from numba.extending import register_jitable
 from coach_ext.core import console
 from coach_ext.core.machine import core_count
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
-# Casts inside kernels, which to a type checker give plain numbers. An unsigned index
-# spares the check for a negative one.
-float32 = cast(Callable[[Any], float], np.float32)
-int64, uint64 = (cast(Callable[[Any], int], kind) for kind in (np.int64, np.uint64))
+#: These are casts for use inside kernels. To a type checker they give plain numbers.
+float32 = cast(Callable[[object], float], np.float32)
+int64 = cast(Callable[[object], int], np.int64)
+#: An unsigned index spares the check for a negative one.
+uint64 = cast(Callable[[object], int], np.uint64)
 
+#: The folder that holds the package.
 _ROOT = Path(__file__).parents[2]
-# NaN and infinity keep their meaning; only the order of operations is left to the compiler.
-_FAST_MATH = {"contract", "arcp", "nsz", "reassoc", "afn"}
-_OPTIONS = {"error_model": "numpy", "fastmath": _FAST_MATH, "_nrt": False, "no_cfunc_wrapper": True}
-
-
-@functools.cache
-def _imports(source: Path) -> set[Path]:
-    """The package's own files that a module imports."""
-    nodes = [node for node in ast.parse(source.read_bytes()).body if isinstance(node, ast.ImportFrom)]
-    names = {f"{node.module}{ending}" for node in nodes for item in node.names for ending in ("", f".{item.name}")}
-    return {
-        path
-        for name in names
-        if (path := _ROOT / f"{name.replace('.', '/')}.py").is_file() and name.startswith("coach_ext")
-    }
-
-
-@functools.cache
-def _source_digest(source: Path) -> str:
-    """Of a module and all that it imports, since a kernel holds their constants and helpers."""
-    sources = [source]
-    for known in sources:
-        sources += sorted(_imports(known).difference(sources))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
-
-
-class _Announcer(event.Listener):
-    """Numba calls it only for what its cache lacks."""
-
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("coach_ext."):
-            _announce()
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-@functools.cache
-def _announce() -> None:
-    console.note("Compiling the simulator for this processor. It takes up to half a minute, and is kept for next time.")
-
-
-event.register("numba:compile", _Announcer())
+_DIGEST_LENGTH = 10
+_OPTIONS = {
+    # A division by zero gives infinity or NaN, and raises nothing.
+    "error_model": "numpy",
+    # The compiler may reorder and approximate operations, but NaN and infinity keep their meaning.
+    "fastmath": {"contract", "arcp", "nsz", "reassoc", "afn"},
+    # Without Numba's runtime no references to arrays are counted, which is faster, but no array can be allocated.
+    "_nrt": False,
+    # Nothing calls a kernel from C, so that entry point need not be compiled.
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the interpreter lock, and may not allocate or return arrays."""
     # Numba's cache watches only the function's own file, so it would serve stale code after a callee's file changed.
     # The cache file is named after the function, so a digest in the name prevents that.
-    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)))}"
+    source = Path(inspect.getfile(function))
+    function.__qualname__ += f"_{_source_digest(source)}"
     try:
         return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
     except RuntimeError:  # Numba found no folder that it may write to.
-        _warn_of_no_cache()
+        _warn_once_of_no_cache()
         return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
 
 
-@functools.cache
-def _warn_of_no_cache() -> None:
-    console.warn("The simulator is compiled anew each time, as no cache is writable. Set NUMBA_CACHE_DIR to a folder.")
-
-
 def helper(function: Function) -> Function:
-    """A function that is compiled into the kernels that call it. Python still calls it as it is written."""
+    """Mark a function to be compiled into the kernels that call it. Python still calls it as it is written."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
@@ -98,21 +67,71 @@ def inlined(function: Function) -> Function:
     return cast(Function, register_jitable(inline="always", **_OPTIONS)(function))
 
 
-@functools.cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
-    """One pool per process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(core_count(), thread_name_prefix="simulator")
-
-
 def in_parallel(jobs: Iterable[Callable[[], object]]) -> None:
-    """Call each job, on whichever core is free."""
-    waiting = iter(listed := list(jobs))
+    """Call each job on whichever core is free, and return when all are done. Only their kernels run side by side."""
+    all_jobs = list(jobs)
+    waiting = iter(all_jobs)  # The threads share it, so each job is taken once.
 
     def work() -> None:
         for job in waiting:
             job()
 
-    pending = [_pool(os.getpid()).submit(work) for _ in range(min(core_count(), len(listed)) - 1)]
+    thread_count = min(core_count(), len(all_jobs))
+    other_threads = [_thread_pool(os.getpid()).submit(work) for _ in range(thread_count - 1)]
     work()
-    for future in pending:
+    for future in other_threads:
         future.result()
+
+
+@functools.cache
+def _thread_pool(process_id: int) -> ThreadPoolExecutor:
+    """Return the pool of a process. Each needs its own, since threads do not survive a fork."""
+    return ThreadPoolExecutor(core_count(), thread_name_prefix="simulator")
+
+
+@functools.cache
+def _source_digest(source: Path) -> str:
+    """Return a digest of a module and of all that it imports, since a kernel holds their constants and helpers."""
+    sources = [source]
+    for known in sources:  # The list grows meanwhile, until it has the indirect imports too.
+        sources += sorted(_imported_files(known).difference(sources))
+    content = b"".join(path.read_bytes() for path in sources)
+    return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
+
+
+@functools.cache
+def _imported_files(source: Path) -> set[Path]:
+    """Return the package's own files that a module names in a `from ... import` at its top level."""
+    module_names = set()
+    for statement in ast.parse(source.read_bytes()).body:
+        if isinstance(statement, ast.ImportFrom) and statement.module and statement.module.startswith("coach_ext"):
+            module_names.add(statement.module)
+            # What is imported from a package may be a module itself.
+            module_names.update(f"{statement.module}.{imported.name}" for imported in statement.names)
+    paths = [_ROOT / f"{name.replace('.', '/')}.py" for name in module_names]
+    return {path for path in paths if path.is_file()}
+
+
+@functools.cache
+def _warn_once_of_no_cache() -> None:
+    console.warn("The simulator is compiled anew each time, as no cache is writable. Set NUMBA_CACHE_DIR to a folder.")
+
+
+@functools.cache
+def _announce_once() -> None:
+    console.note("Compiling the simulator for this processor. It takes up to half a minute, and is kept for next time.")
+
+
+class _CompilationListener(event.Listener):
+    """Tells the user why there is a wait. Numba calls it only for a function that its cache lacks."""
+
+    def on_start(self, started: event.Event) -> None:
+        function = started.data["dispatcher"].py_func
+        if function.__module__.startswith("coach_ext."):
+            _announce_once()
+
+    def on_end(self, ended: event.Event) -> None:
+        """Do nothing. Numba requires both methods."""
+
+
+event.register("numba:compile", _CompilationListener())
