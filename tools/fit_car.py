@@ -4,7 +4,7 @@ The logged controls are replayed for 2 s from every frame at which the car moves
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,56 +15,100 @@ from coach_ext.benchmarks.record import controls_of
 from coach_ext.driving.car import CarModel, move
 from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS
 
-_STEPS = 20
+_WINDOW_STEPS = 20
 #: A log has no heading, and that of a slower car cannot be told from its positions.
 _SLOWEST_MPS = 0.5
-
-
-def replay_misses(model: CarModel, traces: Sequence[np.ndarray]) -> np.ndarray:
-    """(windows, 2): how far from the logged position each replay ends, in metres."""
-    misses = []
-    for trace in traces:
-        positions, controls = np.column_stack([trace["pos_x"], trace["pos_y"]]), controls_of(trace).tolist()
-        impacts = sum(trace[name] for name in COLLISION_FIELDS)
-        for start in range(1, len(trace) - _STEPS):
-            velocity = (positions[start + 1] - positions[start - 1]) / (2 * STEP_SECONDS)
-            if np.hypot(*velocity) > _SLOWEST_MPS and impacts[start + _STEPS] == impacts[start]:  # type: ignore[index]
-                slip = model.centre_to_pivot_m * model.full_lock_curvature_per_m * controls[start - 1][0]
-                state = (*positions[start], np.arctan2(velocity[1], velocity[0]) - slip, np.hypot(*velocity))
-                for control in controls[start - 1 : start - 1 + _STEPS]:
-                    state = move(model, *state, *control)
-                misses.append(state[:2] - positions[start + _STEPS])
-    return np.array(misses).reshape(-1, 2)
-
-
-def fit(traces: Sequence[np.ndarray]) -> CarModel:
-    guess = [5, 1, 0.3, 0.1, 0.3, 5, 0.3, 1]
-    solution = least_squares(
-        lambda values: replay_misses(CarModel(*values), traces).ravel(),
-        guess,
-        bounds=(0, 30),
-        loss="soft_l1",
-        f_scale=0.3,
-    )
-    return CarModel(*solution.x.round(3).tolist())
+_FIRST_GUESS = CarModel(
+    throttle_acceleration=5,
+    throttle_exponent=1,
+    drag=0.3,
+    closed_throttle_drag=0.1,
+    rolling_deceleration=0.3,
+    brake_deceleration=5,
+    full_lock_curvature_per_m=0.3,
+    centre_to_pivot_m=1,
+)
+#: Every constant of a fit lies between these.
+_BOUNDS = (0, 30)
+#: Larger misses weigh less than their squares, so that a few odd windows do not decide the fit.
+_OUTLIER_M = 0.3
 
 
 def logged_traces(path: Path) -> list[np.ndarray]:
+    """Return an array of TRACE for each episode in a measurements.csv."""
     return [trace for traces in read_traces(path).values() for trace in traces]
 
 
+def replay_misses(model: CarModel, traces: Sequence[np.ndarray]) -> np.ndarray:
+    """Return (windows, 2): by how many metres in x and y the replay of each window misses the logged position."""
+    misses = [miss for trace in traces for miss in _misses_in(model, trace)]
+    return np.array(misses).reshape(-1, 2)
+
+
+def _misses_in(model: CarModel, trace: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the miss in x and y for each window of one episode that can be replayed."""
+    positions = np.column_stack([trace["pos_x"], trace["pos_y"]])
+    controls = controls_of(trace).tolist()
+    total_impulses = np.sum([trace[name] for name in COLLISION_FIELDS], axis=0)
+    for start in range(1, len(trace) - _WINDOW_STEPS):
+        end = start + _WINDOW_STEPS
+        velocity = (positions[start + 1] - positions[start - 1]) / (2 * STEP_SECONDS)
+        is_moving = np.hypot(*velocity) > _SLOWEST_MPS
+        has_collision = total_impulses[end] != total_impulses[start]
+        if is_moving and not has_collision:
+            acting_controls = controls[start - 1 : end - 1]  # CARLA's controls act a step late.
+            yield _replay(model, positions[start], velocity, acting_controls) - positions[end]
+
+
+def _replay(
+    model: CarModel, position: np.ndarray, velocity: np.ndarray, controls: Sequence[Sequence[float]]
+) -> np.ndarray:
+    """Return the x and y that a car reaches under a steer, a throttle and a brake for each step."""
+    x, y = position
+    speed = np.hypot(*velocity)
+    # In a turn, the car's centre does not move quite the way that the car points.
+    first_steer, _, _ = controls[0]
+    slip = model.centre_to_pivot_m * model.full_lock_curvature_per_m * first_steer
+    yaw = np.arctan2(velocity[1], velocity[0]) - slip
+    for steer, throttle, brake in controls:
+        x, y, yaw, speed = move(model, x, y, yaw, speed, steer, throttle, brake)
+    return np.array([x, y])
+
+
+def fit(traces: Sequence[np.ndarray]) -> CarModel:
+    """Return the car whose replays of these episodes miss the least."""
+
+    def misses_m(constants: np.ndarray) -> np.ndarray:
+        return replay_misses(CarModel(*constants), traces).ravel()
+
+    solution = least_squares(misses_m, _FIRST_GUESS, bounds=_BOUNDS, loss="soft_l1", f_scale=_OUTLIER_M)
+    return CarModel(*solution.x.round(3).tolist())
+
+
+def _held_out_misses(traces: list[np.ndarray]) -> np.ndarray:
+    """Return the misses of all episodes, when each is replayed by a car that was fitted to the others."""
+    misses = []
+    for index, held_out in enumerate(traces):
+        others = traces[:index] + traces[index + 1 :]
+        misses.append(replay_misses(fit(others), [held_out]))
+    return np.concatenate(misses)
+
+
 def _summary(misses: np.ndarray) -> str:
-    errors = np.hypot(*misses.T)
-    return f"median {np.median(errors):.2f} m, 90th percentile {np.percentile(errors, 90):.2f} m, {len(errors)} windows"
+    errors_m = np.hypot(*misses.T)
+    median_m = np.median(errors_m)
+    high_m = np.percentile(errors_m, 90)
+    return f"median {median_m:.2f} m, 90th percentile {high_m:.2f} m, {len(errors_m)} windows"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measurements", type=Path)
+    traces = logged_traces(parser.parse_args().measurements)
+    print("Shipped constants:", _summary(replay_misses(CarModel(), traces)))
+    print("Best fit:", fit(traces))
+    print("Each episode replayed by a fit to the others:", _summary(_held_out_misses(traces)))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measurements", type=Path)
-    episodes = logged_traces(parser.parse_args().measurements)
-    print("Shipped constants:", _summary(replay_misses(CarModel(), episodes)))
-    print("Best fit:", fit(episodes))
-    held_out = [
-        replay_misses(fit(episodes[:index] + episodes[index + 1 :]), [one]) for index, one in enumerate(episodes)
-    ]
-    print("Each episode replayed by a fit to the others:", _summary(np.concatenate(held_out)))
+    main()
