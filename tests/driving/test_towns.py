@@ -118,17 +118,12 @@ def check_expert_on_random_routes(name, family, count):
     assert sum(record.count(GREEN_LIGHT) for record in records) > count / 4
 
 
-overshoots_short_street = pytest.mark.xfail(
-    reason="On a street shorter than half a car, the expert halts with its nose beyond the stop line.", strict=True
-)
-
-
 @pytest.mark.parametrize(
     ("name", "family"),
     [
         ("Town07", "Leaderboard"),
         ("Town10HD", "Leaderboard"),
-        pytest.param("Town07", "CoRL2017", marks=overshoots_short_street),
+        ("Town07", "CoRL2017"),  # It has a street that is shorter than half a car.
         ("Town10HD", "CoRL2017"),
     ],
 )
@@ -141,8 +136,7 @@ def test_the_expert_runs_no_red_light_and_hits_no_scenery(name, family):
     ("name", "family"),
     [
         *((name, "CoRL2017") for name in CARLA08_TOWNS),
-        *((name, "Leaderboard") for name in BUILT_IN_TOWNS if name != "Town04"),
-        pytest.param("Town04", "Leaderboard", marks=overshoots_short_street),
+        *((name, "Leaderboard") for name in BUILT_IN_TOWNS),
     ],
 )
 def test_the_expert_runs_no_red_light_and_hits_no_scenery_on_100_routes(name, family):

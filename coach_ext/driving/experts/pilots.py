@@ -22,6 +22,8 @@ _SHARE_OF_LIMIT = 0.9
 _FARTHEST_OBSTACLE_M = LOOK_AHEAD_M - HALF_LENGTH_M
 _FARTHEST_LIGHT_M = 2 * LOOK_AHEAD_M
 _USUAL_LANE_WIDTH_M = 3.5
+#: Some streets are shorter than half a car, and a car that waited on one would have its nose beyond the stop line.
+_LEAST_SETBACK_M = 3.0
 #: The cautious expert halts this far before other cars do.
 _SHORT_OF_STOP_M = 1.5
 #: A lamp stays below the frame's row 40 until the car is this far past the place where other cars halt.
@@ -60,7 +62,8 @@ class _StreetEnd(NamedTuple):
 @functools.cache
 def _street_ends(town: Town) -> list[_StreetEnd]:
     """Return each lane's end as plain numbers, which Python reads much faster than a NumPy record."""
-    columns = (town.lanes["light"], town.lanes["sign"], town.lanes["length"] - town.lanes["stop"])
+    setbacks_m = np.maximum(town.lanes["length"] - town.lanes["stop"], _LEAST_SETBACK_M)
+    columns = (town.lanes["light"], town.lanes["sign"], setbacks_m)
     return [_StreetEnd(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
