@@ -1,4 +1,4 @@
-"""Where lights and signs are mounted. A map may put one on a lane, so its pole goes to the nearest verge."""
+"""Where traffic lights and signs are mounted. A map may put one on a lane, so its pole goes to the nearest verge."""
 
 import functools
 from typing import NamedTuple
@@ -7,32 +7,69 @@ import numpy as np
 
 from coach_ext.driving.roads import polylines
 from coach_ext.driving.roads.ground import build_ground, nearest_off_road
+from coach_ext.driving.roads.lanes import NO_SIGN
 from coach_ext.driving.roads.town import Town
+
+#: A sign stands this far to the right of the middle of its lane, if that is off the road.
+_SIGN_OFFSET_M = 2.8
+#: The column of `Town.neighbours` that has the lane to the right.
+_RIGHT_SIDE = 1
 
 
 class Signals(NamedTuple):
-    """Places are (n, 2). A pole that found no room is NaN."""
+    """The places of a town's lights and signs, as x and y. That of a pole which found no room is NaN."""
 
+    #: The pole of each light, as (lights, 2).
     light_poles: np.ndarray
-    #: For each light, its heads: one on its pole, or one above each of its lanes.
+    #: The heads of each light, as (heads, 2). It has one on its pole, or one above each of its lanes.
     heads: list[np.ndarray]
-    #: The lanes that have a sign beside them, and its pole.
+    #: The indices of the lanes that have a sign beside them.
     signed_lanes: np.ndarray
+    #: The pole of each of those signs, as (signs, 2).
     sign_poles: np.ndarray
+
+
+def _lane_ends(town: Town, lanes: np.ndarray) -> np.ndarray:
+    """Return the (lanes, 3) x, y and yaw at which the lanes with these indices end."""
+    return town.points[town.lanes["last"][lanes]]
+
+
+def _poles_near(town: Town, places: np.ndarray) -> np.ndarray:
+    """Return the nearest place off the road to each of these (places, 2), or NaN where there is none."""
+    ground = build_ground(town)
+    return np.reshape([nearest_off_road(ground, place) for place in places], (-1, 2))
+
+
+def _wanted_light_places(town: Town, shift_m: float) -> np.ndarray:
+    """Return the map's (lights, 2) places, with the lights at the roadside moved `shift_m` towards the traffic."""
+    lights = town.lights
+    places = np.column_stack([lights["x"], lights["y"]])
+    ahead = np.column_stack([np.cos(lights["yaw"]), np.sin(lights["yaw"])])
+    shifts_m = np.where(lights["is_overhead"], 0.0, shift_m)
+    return places - shifts_m[:, None] * ahead
+
+
+def _heads(town: Town, light_index: int, place: np.ndarray) -> np.ndarray:
+    """Return the (heads, 2) places of the heads of a light that is mounted at `place`."""
+    light = town.lights[light_index]
+    if not light["is_overhead"]:
+        return place[None]
+    right = polylines.rightward(float(light["yaw"]))
+    lane_ends = _lane_ends(town, np.flatnonzero(town.lanes["light"] == light_index))
+    offsets_m = (lane_ends[:, :2] - place) @ right
+    return place + offsets_m[:, None] * right
 
 
 @functools.lru_cache(maxsize=16)
 def signals_of(town: Town, shift_m: float) -> Signals:
-    """`shift_m` moves the lights at the roadside towards the traffic."""
-    ground, ends, heads = build_ground(town), town.points[town.lanes["last"]], []
-    declared = np.column_stack([town.lights["x"], town.lights["y"]])
-    shifts_m = shift_m * ~town.lights["is_overhead"]
-    declared -= shifts_m[:, None] * np.column_stack([np.cos(town.lights["yaw"]), np.sin(town.lights["yaw"])])
-    poles = np.reshape([nearest_off_road(ground, item) for item in declared], (-1, 2))
-    for index, (light, place) in enumerate(zip(town.lights, np.where(np.isnan(poles), declared, poles), strict=True)):
-        right = polylines.rightward(float(light["yaw"]))
-        asides_m = (ends[town.lanes["light"] == index, :2] - place) @ right if light["is_overhead"] else np.zeros(1)
-        heads.append(place + asides_m[:, None] * right)
-    lanes = np.flatnonzero((town.lanes["sign"] > 0) & (town.neighbours[town.lanes["last"], 1] < 0))
-    beside = ends[lanes, :2] + 2.8 * polylines.rightward(ends[lanes, 2])
-    return Signals(poles, heads, lanes, np.reshape([nearest_off_road(ground, item) for item in beside], (-1, 2)))
+    """Return where a town's signals are mounted. `shift_m` moves the lights at the roadside towards the traffic."""
+    wanted_places = _wanted_light_places(town, shift_m)
+    light_poles = _poles_near(town, wanted_places)
+    light_places = np.where(np.isnan(light_poles), wanted_places, light_poles)
+    heads = [_heads(town, index, place) for index, place in enumerate(light_places)]
+
+    is_rightmost = town.neighbours[town.lanes["last"], _RIGHT_SIDE] < 0
+    signed_lanes = np.flatnonzero((town.lanes["sign"] != NO_SIGN) & is_rightmost)
+    lane_ends = _lane_ends(town, signed_lanes)
+    sign_poles = _poles_near(town, lane_ends[:, :2] + _SIGN_OFFSET_M * polylines.rightward(lane_ends[:, 2]))
+    return Signals(light_poles, heads, signed_lanes, sign_poles)
