@@ -1,7 +1,7 @@
-"""Colours the ground, one row of pixels at a time. The camera does not roll, so a whole row lies at one depth.
+"""Colours and labels the ground from the readings in a strip, eight pixels at a time.
 
-The ground's maps are smooth, so they are read into a strip every few pixels, and interpolated between. Every edge and
-line is averaged over the pixel's footprint in closed form, which is why nothing shimmers in the distance.
+Every edge and line is averaged over the pixel's footprint in closed form, which is why nothing shimmers in the
+distance. For that, a pixel stands for the interval of value ± spread / 2 of each quantity. `finish` is always a FINISH.
 """
 
 import math
@@ -10,354 +10,290 @@ from typing import NamedTuple
 import numpy as np
 
 from coach_ext.driving import labels
-from coach_ext.driving.compiled import float32, helper, int64, uint64
-from coach_ext.driving.roads.ground import (
-    ALONG,
-    CELL_M,
-    EDGE,
-    LINE_OFFSET,
-    NO_LINE,
-    PATCHES,
-)
+from coach_ext.driving.compiled import float32, helper
 from coach_ext.driving.roads.lanes import Marking
-from coach_ext.simulator.rendering import faces
-from coach_ext.simulator.rendering.lanes import (
-    WIDTH,
-    Lanes,
-    any_of,
-    floats,
-    floor,
-    gather,
-    ints,
-    load,
-    ramp,
-    store,
-    where,
-)
-from coach_ext.simulator.rendering.raster import Eye, Vector, level_for, plus, scaled
-from coach_ext.simulator.rendering.shading import Colours
+from coach_ext.simulator.rendering.pixels import Colours
+from coach_ext.simulator.rendering.simd import Floats, Ints, any_of, clamp_to_unit, floats, floor, where
+from coach_ext.simulator.rendering.strip import GroundRow, Quantity, StripPlace, interpolate
+from coach_ext.simulator.rendering.vectors import Vector, plus_scaled, scaled
 
-GRAIN_CELL_M, GRAIN_CELLS, GRAIN_LEVELS, GRAIN_UNIT = 0.016, 512, 7, 24
-_KERB_WIDTH_M, _SLAB_M, _JOINT_M = 0.22, 1.0, 0.04
+#: A Marking is interpolated like the other quantities. So it counts as each kind from half below that kind's number.
+_FROM_DASHED_WHITE = Marking.DASHED_WHITE - 0.5
+_FROM_SOLID_WHITE = Marking.SOLID_WHITE - 0.5
+_FROM_SOLID_YELLOW = Marking.SOLID_YELLOW - 0.5
+_FROM_DOUBLE_YELLOW = Marking.DOUBLE_YELLOW - 0.5
+#: Each part of a double yellow line lies this far from the middle.
+_DOUBLE_LINE_OFFSET_M = 0.13
 _EDGE_LINE_INSET_M = 0.4
-#: A run is the pixels from one reading to the next.
-_READING_SPACING_M, _SHORTEST_RUN, _LONGEST_RUN = 0.5, 3, 32
+_EDGE_LINE_HALF_WIDTH_M = 0.07
 
-# What is read. A "spread" is how much a value changes within one pixel.
-(
-    _EDGE,
-    _EDGE_SPREAD,
-    _KERB_FACE,
-    _OFFSET,
-    _OFFSET_SPREAD,
-    _ALONG,
-    _ALONG_SPREAD,
-    _PAINTED,
-    _PATCHES,
-    _MARKING,
-    _SHADE,
-) = range(11)
-_DASHED_WHITE, _SOLID_WHITE, _SOLID_YELLOW, _DOUBLE_YELLOW = (int(kind) - 0.5 for kind in list(Marking)[1:5])
-_DOUBLE_LINE_M = 0.13
-#: Room for the readings of the widest camera. It is fixed, so that the kernel finds each quantity without arithmetic.
-_STRIP_LENGTH = 4096 // _SHORTEST_RUN + 3 * WIDTH
+#: The middle of the outer lane is this far inside the road's edge, and tyres polish a band round it.
+_POLISHED_INSET_M = 2.3
+_POLISHED_HALF_WIDTH_M = 0.5
+_GUTTER_WIDTH_M = 0.4
+#: Repairs are rectangles in a grid that follows the road.
+_REPAIR_LENGTH_M = 2.2
+_REPAIR_PERIOD_ALONG_M = 11.0
+_REPAIR_WIDTH_M = 1.1
+_REPAIR_PERIOD_ACROSS_M = 2.9
+
+_KERB_WIDTH_M = 0.22
+_SLAB_M = 1.0
+_JOINT_M = 0.04
+#: The `Finish.sheen` of a puddle.
+_PUDDLE_SHEEN = 0.85
+#: A vehicle keeps this share of the sky's light off the ground in its shadow, as well as all of the sun's.
+_VEHICLE_OCCLUSION = 0.4
 
 
-def new_strip() -> np.ndarray:
-    """By quantity: the readings of one row, and then the rise from each to the next."""
-    return np.zeros(2 * (_SHADE + 1) * _STRIP_LENGTH, np.float32)
+class Palette(NamedTuple):
+    """What all the ground of one frame has in common, in float32."""
+
+    asphalt: Vector
+    pavement: Vector
+    verge: Vector
+    paint: Vector
+    #: The sky's and the sun's light on level ground, as factors on red, green and blue.
+    ambient: Vector
+    sun: Vector
+    haze: Vector
+    #: It goes from 0 for dry ground to 1.
+    wetness: float
+    #: Puddles lie where this and the ground's noise add up to more than 0.
+    water_level: float
 
 
-class Paving(NamedTuple):
-    """`finish` is one FINISH. `grain` has blur levels, `tiled` and in GRAIN_UNITs."""
+class ShadedGround(NamedTuple):
+    """The ground in eight pixels, before reflections, glare and haze are added."""
 
-    corner: np.ndarray
-    surface: np.ndarray
-    markings: np.ndarray
-    finish: np.ndarray
-    grain: np.ndarray
-
-
-class GroundRow(NamedTuple):
-    depth_m: float
-    #: Where the first pixel lands, and how far the next one along the row is.
-    x: float
-    y: float
-    step_x: float
-    step_y: float
-    #: Moving one row changes the offset from the camera by this share.
-    stretch: float
-    #: How much a wet surface mirrors, at this grazing angle.
-    gloss: float
-    #: The size of a pixel on the ground.
-    footprint_m: float
-    run: int
+    colours: Colours
+    #: The share of light that it mirrors, which `colours` leave out.
+    mirror_share: Floats
+    sunlit_share: Floats
 
 
-@helper
-def ground_row(eye: Eye, column: float, row: float) -> GroundRow:
-    """For the row of pixels whose first centre is at this sample position. Above the horizon, the depth is infinite."""
-    ray = plus(plus(eye.first, eye.per_column, column), eye.per_row, row)
-    if ray[2] > -1e-3:
-        return GroundRow(math.inf, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, _SHORTEST_RUN)
-    depth = eye.position[2] / -ray[2]
-    x, y, _ = plus(eye.position, ray, depth)
-    step_x, step_y = eye.per_column[0] * depth * eye.samples, eye.per_column[1] * depth * eye.samples
-    stretch, gloss = abs(eye.per_row[2] / ray[2]) * eye.samples, 0.22 + 0.7 * (1 - min(-ray[2], 1.0)) ** 4
-    step_m = math.sqrt(step_x**2 + step_y**2)
-    run = min(max(int(_READING_SPACING_M / step_m), _SHORTEST_RUN), _LONGEST_RUN)
-    run -= run % WIDTH if run > WIDTH else 0
-    return GroundRow(depth, x, y, step_x, step_y, stretch, gloss, max(step_m, 0.6 * stretch * depth), run)
+class _Cover(NamedTuple):
+    """The shares of eight pixels that each surface covers. The kerb and the pavement have the rest."""
+
+    #: It includes the painted lines.
+    road: Floats
+    line: Floats
+    verge: Floats
 
 
 @helper
-def _cells(origin: float, offsets: Lanes, count: int) -> tuple[Lanes, Lanes]:
-    """On one axis of a map, the cell that each place lies in, and how far. Beyond the map, its edge continues."""
-    whole = int(origin)  # It stays out of float32.
-    places = min(max(offsets + (origin - whole), -whole), count - 1.001 - whole)
-    cells = min(floor(places), count - 2 - whole)
-    return ints(cells) + whole, places - cells
+def _float32_colour(colour: np.ndarray, factor: float = 1.0) -> Vector:
+    return float32(colour[0] * factor), float32(colour[1] * factor), float32(colour[2] * factor)
 
 
 @helper
-def _field(grid: np.ndarray, channel: int, channels: int, cells: Lanes, down: Lanes, right: Lanes) -> tuple:
-    """A channel's value, and its slopes per CELL_M along x and y. `cells` are the upper left ones' first items."""
-    below = channel + grid.shape[1] * channels
-    upper_left, lower_left = floats(gather(grid, cells, channel)), floats(gather(grid, cells, below))
-    upper_rise = gather(grid, cells, channel + channels) - upper_left
-    lower_rise = gather(grid, cells, below + channels) - lower_left
-    upper, lower = upper_left + upper_rise * right, lower_left + lower_rise * right
-    slope_x = (upper_rise + (lower_rise - upper_rise) * down) / CELL_M
-    return upper + (lower - upper) * down, slope_x, (lower - upper) / CELL_M
-
-
-@helper
-def _spread(field: tuple, line: GroundRow, from_x: Lanes, from_y: Lanes) -> Lanes:
-    along_row = field[1] * line.step_x + field[2] * line.step_y
-    return abs(along_row) + abs(field[1] * from_x + field[2] * from_y) * line.stretch + 2e-3
-
-
-@helper
-def read_ground(strip: np.ndarray, paving: Paving, shadows: np.ndarray, eye: Eye, line: GroundRow, width: int) -> None:
-    """Fill the strip."""
-    surface, count = paving.surface, (width - 1) // line.run + 2
-    shade = shadows[min(level_for(1.7 * line.footprint_m / faces.SHADOW_CELL_M), len(shadows) - 1)]
-    x, y = eye.position[0] - paving.corner[0], eye.position[1] - paving.corner[1]
-    for first in range(0, count, WIDTH):
-        pixels = (ramp() + first) * line.run
-        from_x, from_y = (
-            line.x - eye.position[0] + line.step_x * pixels,
-            line.y - eye.position[1] + line.step_y * pixels,
-        )
-        columns, right = _cells(x / CELL_M, from_x / CELL_M, surface.shape[1])
-        rows, down = _cells(y / CELL_M, from_y / CELL_M, surface.shape[0])
-        cells = (rows * surface.shape[1] + columns) * 4
-        edge, offset = _field(surface, EDGE, 4, cells, down, right), _field(surface, LINE_OFFSET, 4, cells, down, right)
-        along, patches = _field(surface, ALONG, 4, cells, down, right), _field(surface, PATCHES, 4, cells, down, right)
-        marking = floats(gather(paving.markings, cells >> 2, 0))
-        columns, right = _cells(x / faces.SHADOW_CELL_M, from_x / faces.SHADOW_CELL_M, shade.shape[1])
-        rows, down = _cells(y / faces.SHADOW_CELL_M, from_y / faces.SHADOW_CELL_M, shade.shape[0])
-        # The ground is flat, but a ray that lands just behind the kerb would have met its upright face first.
-        kerb_face_m = max(edge[1] * from_x + edge[2] * from_y, 0) * (
-            paving.finish[0]["kerb_height_m"] / eye.position[2]
-        )
-        readings = (
-            edge[0],
-            _spread(edge, line, from_x, from_y),
-            min(kerb_face_m, 1.5) + 0.02,
-            offset[0],
-            _spread(offset, line, from_x, from_y),
-            along[0],
-            _spread(along, line, from_x, from_y),
-            # Where the nearest line changes, the offset jumps, and may pass through 0 with no line there.
-            where((abs(offset[0]) < NO_LINE / 10) & (abs(offset[1]) + abs(offset[2]) < 2), 1.0, -9.0),
-            patches[0] / (1 + 0.5 * line.stretch * line.depth_m),
-            marking,
-            _field(shade, 0, 1, rows * shade.shape[1] + columns, down, right)[0] / 255,
-        )
-        for quantity in range(len(readings)):
-            store(strip, 2 * quantity * _STRIP_LENGTH + first, readings[quantity])
-    for first in range(0, count - 1, WIDTH):
-        for start in range(first, 2 * (_SHADE + 1) * _STRIP_LENGTH, 2 * _STRIP_LENGTH):
-            store(strip, start + _STRIP_LENGTH, load(strip, start + 1) - load(strip, start))
-
-
-@helper
-def _unit(value: Lanes) -> Lanes:
-    return min(max(value, 0), 1)
-
-
-class _Place(NamedTuple):
-    """Of WIDTH pixels in a strip: the reading before them, and how far each is through the three runs from there."""
-
-    first: int
-    shares: tuple[Lanes, Lanes, Lanes]
-
-
-@helper
-def _place(line: GroundRow, start: int) -> _Place:
-    first = uint64(start) // uint64(line.run)
-    runs = (ramp() + (start - int64(first) * line.run)) * (1 / line.run)
-    return _Place(first, (min(runs, 1), _unit(runs - 1), max(runs - 2, 0)))
-
-
-@helper
-def _at(strip: np.ndarray, quantity: int, place: _Place) -> Lanes:
-    start, shares = place.first + uint64(2 * quantity * _STRIP_LENGTH), place.shares
-    first, second, third = uint64(_STRIP_LENGTH), uint64(_STRIP_LENGTH + 1), uint64(_STRIP_LENGTH + 2)
-    return strip[start] + (
-        strip[start + first] * shares[0] + strip[start + second] * shares[1] + strip[start + third] * shares[2]
+def palette_of(finish: np.void, lighting: np.void) -> Palette:
+    """Return the palette of a FINISH in a LIGHTING."""
+    # The square root keeps the ground brighter under a low sun than it would really be.
+    sun_on_ground = np.float64(math.sqrt(lighting["to_sun"][2]))
+    return Palette(
+        asphalt=_float32_colour(finish["asphalt"]),
+        pavement=_float32_colour(finish["pavement"]),
+        verge=_float32_colour(finish["verge"]),
+        paint=_float32_colour(finish["paint"]),
+        ambient=_float32_colour(lighting["ambient"]),
+        sun=_float32_colour(lighting["sun"], sun_on_ground),
+        haze=_float32_colour(lighting["haze"]),
+        wetness=float32(min(2 * lighting["puddles"], 1.0)),
+        water_level=float32(1.5 * lighting["puddles"] - 1.5),
     )
 
 
 @helper
-def _stripes(value: Lanes, spread: Lanes, width: float, period: float) -> Lanes:
-    """The share of value ± spread / 2 that lies in the first `width` of a period."""
+def _share_above_zero(value: Floats, per_spread: Floats) -> Floats:
+    """Return the share of value ± spread / 2 that is positive. `per_spread` is 1 / spread."""
+    return clamp_to_unit(0.5 + value * per_spread)
+
+
+@helper
+def _share_in_stripes(value: Floats, spread: Floats, width: float, period: float) -> Floats:
+    """Return the share of value ± spread / 2 that lies in the first `width` of any period."""
     low = value - spread * 0.5
     low -= floor(low * (1 / period)) * period
-    whole = floor((low + spread) * (1 / period))
-    return (whole * width + min(low + spread - whole * period, width) - min(low, width)) / spread
+    high = low + spread
+    whole_periods = floor(high * (1 / period))
+    striped_up_to_high = whole_periods * width + min(high - whole_periods * period, width)
+    return (striped_up_to_high - min(low, width)) / spread
 
 
 @helper
-def _band(offset: Lanes, spread: Lanes, half_width: float) -> Lanes:
-    """How much of offset ± spread / 2 lies within `half_width` of 0. Negative if none does."""
-    return min(offset + spread * 0.5, half_width) - max(offset - spread * 0.5, -half_width)
+def _length_in_band(value: Floats, spread: Floats, half_width: float) -> Floats:
+    """Return the length of value ± spread / 2 that lies within `half_width` of 0. It is negative if none does."""
+    return min(value + spread * 0.5, half_width) - max(value - spread * 0.5, -half_width)
 
 
 @helper
-def _cover(
-    strip: np.ndarray, finish: np.void, place: _Place, edge: Lanes, per_spread: Lanes
-) -> tuple[Lanes, Lanes, Lanes]:
-    """The shares of each pixel that are road, painted line and verge."""
-    offset, spread = _at(strip, _OFFSET, place), _at(strip, _OFFSET_SPREAD, place)
-    marking, half_width = _at(strip, _MARKING, place), finish["line_half_width_m"]
-    # The finish says how the usual line is drawn, which is the dashed yellow one.
-    apart = where(marking < _DASHED_WHITE, finish["line_offset_m"], where(marking > _DOUBLE_YELLOW, _DOUBLE_LINE_M, 0))
-    on_line = _band(offset - apart, spread, half_width)
-    if any_of(apart > 0):
-        on_line = max(on_line, 0) + where(apart > 0, max(_band(offset + apart, spread, half_width), 0), 0)
-    road, line = _unit(0.5 - edge * per_spread), floats(0)
-    if any_of(on_line > 0):
-        along, along_spread = _at(strip, _ALONG, place), _at(strip, _ALONG_SPREAD, place)
-        dashes = _stripes(along, along_spread, finish["dash_m"], finish["dash_period_m"])
-        if any_of(marking > _DASHED_WHITE):
-            white = _stripes(
-                along, along_spread, min(finish["dash_m"], finish["dash_period_m"] / 2), finish["dash_period_m"]
-            )
-            dashes = where(marking > _SOLID_WHITE, 1, where(marking > _DASHED_WHITE, white, dashes))
-        line = _unit(on_line / spread) * dashes * _unit(_at(strip, _PAINTED, place)) * road
-    return road, line, _unit(0.5 + (edge - finish["verge_from_m"]) * per_spread)
+def _share_in_stripes_along(place: StripPlace, length_m: float, period_m: float) -> Floats:
+    """Return the share of each pixel that lies in the first `length_m` of any period along the road."""
+    along_m = interpolate(place, Quantity.ALONG)
+    return _share_in_stripes(along_m, interpolate(place, Quantity.ALONG_SPREAD), length_m, period_m)
 
 
 @helper
-def ground_labels(strip: np.ndarray, finish: np.void, row: GroundRow, start: int) -> Lanes:
-    place = _place(row, start)
-    road, line, verge = _cover(strip, finish, place, _at(strip, _EDGE, place), 1 / _at(strip, _EDGE_SPREAD, place))
-    beside = where(verge > 0.5, labels.OTHER, labels.SIDEWALK)
-    return where(road > 0.5, where(line > 0.5, labels.ROAD_LINE, labels.ROAD), beside)
-
-
-class Look(NamedTuple):
-    """What all the ground of one frame has in common, in float32."""
-
-    asphalt: Vector
-    slabs: Vector
-    verge: Vector
-    paint: Vector
-    ambient: Vector
-    sun: Vector
-    haze: Vector
-    wet: float
-    water_level: float
+def _width_on_line_m(place: StripPlace, finish: np.void, marking: Floats, spread_m: Floats) -> Floats:
+    """Return how much of each pixel's spread lies on the nearest lane line, single or double, if it had no gaps."""
+    offset_m = interpolate(place, Quantity.LINE_OFFSET)
+    half_width_m = finish["line_half_width_m"]
+    # The finish says whether the usual line, which is the dashed yellow one, is double.
+    part_offset_m = where(marking > _FROM_DOUBLE_YELLOW, _DOUBLE_LINE_OFFSET_M, 0)
+    part_offset_m = where(marking < _FROM_DASHED_WHITE, finish["line_offset_m"], part_offset_m)
+    is_double = part_offset_m > 0
+    on_right_part_m = _length_in_band(offset_m - part_offset_m, spread_m, half_width_m)
+    if not any_of(is_double):
+        return on_right_part_m
+    on_left_part_m = _length_in_band(offset_m + part_offset_m, spread_m, half_width_m)
+    return max(on_right_part_m, 0) + where(is_double, max(on_left_part_m, 0), 0)
 
 
 @helper
-def _single(values: np.ndarray, factor: float) -> Vector:
-    return float32(values[0] * factor), float32(values[1] * factor), float32(values[2] * factor)
+def _dash_share(place: StripPlace, finish: np.void, marking: Floats) -> Floats:
+    """Return the share of the nearest line's length within each pixel that is painted."""
+    period_m = finish["dash_period_m"]
+    dashed_yellow = _share_in_stripes_along(place, finish["dash_m"], period_m)
+    if not any_of(marking > _FROM_DASHED_WHITE):
+        return dashed_yellow
+    # A finish may close the gaps of the yellow line, but a white one that may be crossed keeps them.
+    dashed_white = _share_in_stripes_along(place, min(finish["dash_m"], period_m / 2), period_m)
+    is_solid = marking > _FROM_SOLID_WHITE
+    return where(is_solid, 1, where(marking > _FROM_DASHED_WHITE, dashed_white, dashed_yellow))
 
 
 @helper
-def look_of(paving: Paving, lighting: np.void) -> Look:
-    finish, puddles = paving.finish[0], lighting["puddles"]
-    return Look(
-        _single(finish["asphalt"], 1.0), _single(finish["pavement"], 1.0), _single(finish["verge"], 1.0),
-        _single(finish["paint"], 1.0), _single(lighting["ambient"], 1.0),
-        _single(lighting["sun"], np.float64(math.sqrt(lighting["to_sun"][2]))), _single(lighting["haze"], 1.0),
-        float32(min(2 * puddles, 1.0)), float32(1.5 * puddles - 1.5),
-    )  # fmt: skip
+def _cover_of(place: StripPlace, finish: np.void) -> _Cover:
+    edge_m = interpolate(place, Quantity.EDGE)
+    per_edge_spread = 1 / interpolate(place, Quantity.EDGE_SPREAD)
+    road = clamp_to_unit(0.5 - edge_m * per_edge_spread)
 
-
-def tiled(grain: np.ndarray) -> np.ndarray:
-    """Each level in squares of 8 by 8 cells. One fills a line of the cache, whichever way a row of pixels runs."""
-    return np.ascontiguousarray(grain.reshape(GRAIN_LEVELS, GRAIN_CELLS // 8, 8, GRAIN_CELLS // 8, 8).swapaxes(2, 3))
-
-
-@helper
-def find_grain(cells: np.ndarray, row: GroundRow, width: int) -> None:
-    """Fill `cells` with the index into the grain of each pixel."""
-    level = min(level_for(1.7 * row.footprint_m / GRAIN_CELL_M), GRAIN_LEVELS - 1)
-    scale, tiles = 65536 / GRAIN_CELL_M, GRAIN_CELLS - 8  # Fixed point, with 16 bits below the cell.
-    step_x, step_y = int(row.step_x * scale), int(row.step_y * scale)
-    x, y = int(row.x * scale) + step_x * ramp(), int(row.y * scale) + step_y * ramp()
-    for start in range(0, width, WIDTH):
-        tile = (level * GRAIN_CELLS + (y >> 16 & tiles)) * GRAIN_CELLS + (x >> 16 & tiles) * 8
-        store(cells, start, tile + (y >> 16 & 7) * 8 + (x >> 16 & 7))
-        x, y = x + WIDTH * step_x, y + WIDTH * step_y
+    marking = interpolate(place, Quantity.MARKING)
+    line_spread_m = interpolate(place, Quantity.LINE_OFFSET_SPREAD)
+    on_line_m = _width_on_line_m(place, finish, marking, line_spread_m)
+    line = floats(0)
+    if any_of(on_line_m > 0):
+        dashes = _dash_share(place, finish, marking)
+        has_line = clamp_to_unit(interpolate(place, Quantity.HAS_LINE))
+        line = clamp_to_unit(on_line_m / line_spread_m) * dashes * has_line * road
+    verge = _share_above_zero(edge_m - finish["verge_from_m"], per_edge_spread)
+    return _Cover(road, line, verge)
 
 
 @helper
-def _weathered(
-    strip: np.ndarray, finish: np.void, row: GroundRow, place: _Place, road: Lanes, line: Lanes, grain: Lanes
-) -> tuple[Lanes, Lanes]:
-    """The paint, worn and with any line along the road's edge; and the factor by which repairs and cracks darken."""
-    edge, spread, patches = _at(strip, _EDGE, place), _at(strip, _EDGE_SPREAD, place), _at(strip, _PATCHES, place)
-    line += finish["edge_line"] * _unit(_band(edge + _EDGE_LINE_INSET_M, spread, 0.07) / spread)
-    line = min(line, road) * (1 - finish["wear"] * _unit(0.6 + 0.5 * patches + 0.3 * grain))
-    repairs = _stripes(_at(strip, _ALONG, place), _at(strip, _ALONG_SPREAD, place), 2.2, 11.0)
-    repairs *= _stripes(edge, spread, 1.1, 2.9) * _unit(4 * patches)
-    # A crack follows a contour of the stains.
-    cracks = _unit(1 - 14 * abs(patches + 0.05 * grain - 0.5)) * (1 / (1 + 12 * row.footprint_m))
-    return line, 1 - finish["repairs"] * repairs - finish["cracks"] * cracks
+def ground_labels(place: StripPlace, finish: np.void) -> Ints:
+    """Return the semantic label of the surface that covers most of each pixel."""
+    cover = _cover_of(place, finish)
+    on_road = where(cover.line > 0.5, labels.ROAD_LINE, labels.ROAD)
+    off_road = where(cover.verge > 0.5, labels.OTHER, labels.SIDEWALK)
+    return where(cover.road > 0.5, on_road, off_road)
+
+
+@helper
+def _asphalt_brightness(place: StripPlace, finish: np.void) -> Floats:
+    """Return the factor on the asphalt's colour. Tyres polish the middle of a lane, and dirt gathers in the gutter."""
+    edge_m = interpolate(place, Quantity.EDGE)
+    unpolished = clamp_to_unit(abs(edge_m + _POLISHED_INSET_M) - _POLISHED_HALF_WIDTH_M)
+    in_gutter = clamp_to_unit(1 + edge_m * (1 / _GUTTER_WIDTH_M))
+    stained = 0.94 + finish["stains"] * interpolate(place, Quantity.PATCHES)
+    return stained + finish["polish"] * unpolished - finish["gutter"] * in_gutter
+
+
+@helper
+def _weathered_line(place: StripPlace, finish: np.void, cover: _Cover, grain: Floats) -> Floats:
+    """Return the share of each pixel that is paint, once any line along the road's edge is added and all is worn."""
+    spread_m = interpolate(place, Quantity.EDGE_SPREAD)
+    from_edge_line_m = interpolate(place, Quantity.EDGE) + _EDGE_LINE_INSET_M
+    on_edge_line = clamp_to_unit(_length_in_band(from_edge_line_m, spread_m, _EDGE_LINE_HALF_WIDTH_M) / spread_m)
+    fresh = min(cover.line + finish["edge_line"] * on_edge_line, cover.road)
+    worn = clamp_to_unit(0.6 + 0.5 * interpolate(place, Quantity.PATCHES) + 0.3 * grain)
+    return fresh * (1 - finish["wear"] * worn)
+
+
+@helper
+def _damage_brightness(place: StripPlace, finish: np.void, footprint_m: float, grain: Floats) -> Floats:
+    """Return the factor by which repairs and cracks darken the asphalt."""
+    edge_m = interpolate(place, Quantity.EDGE)
+    spread_m = interpolate(place, Quantity.EDGE_SPREAD)
+    patches = interpolate(place, Quantity.PATCHES)
+    in_repair_along = _share_in_stripes_along(place, _REPAIR_LENGTH_M, _REPAIR_PERIOD_ALONG_M)
+    in_repair_across = _share_in_stripes(edge_m, spread_m, _REPAIR_WIDTH_M, _REPAIR_PERIOD_ACROSS_M)
+    # The grid of repairs shows only where the coarse noise is positive.
+    repairs = in_repair_along * (in_repair_across * clamp_to_unit(4 * patches))
+    # A crack follows a contour of that noise, which the grain makes ragged. It fades as pixels grow.
+    from_contour = abs(patches + 0.05 * grain - 0.5)
+    cracks = clamp_to_unit(1 - 14 * from_contour) * (1 / (1 + 12 * footprint_m))
+    return 1 - finish["repairs"] * repairs - finish["cracks"] * cracks
+
+
+@helper
+def _road_colours(
+    place: StripPlace, finish: np.void, palette: Palette, cover: _Cover, footprint_m: float, grain: Floats
+) -> Colours:
+    """Return the unlit colours of the asphalt and its lines, weighted by their shares of each pixel."""
+    line = cover.line
+    brightness = _asphalt_brightness(place, finish)
+    if finish["is_weathered"]:
+        line = _weathered_line(place, finish, cover, grain)
+        brightness *= _damage_brightness(place, finish, footprint_m, grain)
+    marking = interpolate(place, Quantity.MARKING)
+    white_line = where((marking > _FROM_DASHED_WHITE) & (marking < _FROM_SOLID_YELLOW), line, 0)
+    white = (palette.paint[0], palette.paint[0], palette.paint[0])
+    colours = scaled(palette.asphalt, (cover.road - line) * brightness)
+    colours = plus_scaled(colours, palette.paint, line - white_line)
+    return plus_scaled(colours, white, white_line)
+
+
+@helper
+def _pavement_weight(place: StripPlace, finish: np.void, cover: _Cover) -> Floats:
+    """Return the factor on the pavement's colour: the shares of the kerb and the slabs, each times its brightness.
+
+    Outward from the road come the kerb's upright face, its top, the slabs and the verge.
+    """
+    spread_m = interpolate(place, Quantity.EDGE_SPREAD)
+    per_spread = 1 / spread_m
+    past_face_m = interpolate(place, Quantity.EDGE) - interpolate(place, Quantity.KERB_FACE)
+    past_kerb_m = past_face_m - _KERB_WIDTH_M
+    past_face = _share_above_zero(past_face_m, per_spread)
+    past_kerb = _share_above_zero(past_kerb_m, per_spread)
+    kerb = finish["kerb_face"] * (1 - cover.road - past_face) + finish["kerb_top"] * (past_face - past_kerb)
+
+    joints = _share_in_stripes_along(place, _JOINT_M, _SLAB_M)
+    joints += _share_in_stripes(past_kerb_m, spread_m, _JOINT_M, _SLAB_M)
+    slab_brightness = 1 - finish["joints"] * joints + 0.8 * finish["stains"] * interpolate(place, Quantity.PATCHES)
+    return kerb + (past_kerb - cover.verge) * slab_brightness
+
+
+@helper
+def _sheen(place: StripPlace, finish: np.void, palette: Palette, cover: _Cover, grain: Floats) -> Floats:
+    """Return how well each pixel mirrors once the ground is wet. That is most in a puddle."""
+    floodable = cover.road + finish["pavement_puddles"] * (1 - cover.road - cover.verge)
+    water_depth = interpolate(place, Quantity.PATCHES) + 0.15 * grain + palette.water_level
+    puddle = floodable * clamp_to_unit(2.5 * water_depth)
+    return finish["sheen"] + (_PUDDLE_SHEEN - finish["sheen"]) * puddle
 
 
 @helper
 def shade_ground(
-    strip: np.ndarray, finish: np.void, look: Look, row: GroundRow, start: int, grain: Lanes, under_car: Lanes
-) -> tuple[Colours, Lanes, Lanes]:
-    """Of WIDTH pixels from `start`, before the haze: the ground's colour, the share of light that it mirrors, and the
-    share that is in the sun.
-    """
-    place = _place(row, start)
-    edge, spread, patches = _at(strip, _EDGE, place), _at(strip, _EDGE_SPREAD, place), _at(strip, _PATCHES, place)
-    per_spread = 1 / spread
-    road, line, verge = _cover(strip, finish, place, edge, per_spread)
-    # Tyres polish the middle of each lane, and dirt gathers in the gutter.
-    asphalt = 0.94 + finish["stains"] * patches + finish["polish"] * _unit(abs(edge + 2.3) - 0.5)
-    asphalt -= finish["gutter"] * _unit(1 + edge * 2.5)
-    if finish["is_weathered"]:
-        line, darkening = _weathered(strip, finish, row, place, road, line, grain)
-        asphalt *= darkening
-    marking = _at(strip, _MARKING, place)
-    white = where((marking > _DASHED_WHITE) & (marking < _SOLID_YELLOW), line, 0)
-    colour = plus(scaled(look.asphalt, (road - line) * asphalt), look.paint, line - white)
-    colour = plus(colour, (look.paint[0], look.paint[0], look.paint[0]), white)
-    if any_of(road < 1):
-        behind_face = edge - _at(strip, _KERB_FACE, place)
-        past_face, past_kerb = (
-            _unit(0.5 + behind_face * per_spread),
-            _unit(0.5 + (behind_face - _KERB_WIDTH_M) * per_spread),
-        )
-        joints = _stripes(_at(strip, _ALONG, place), _at(strip, _ALONG_SPREAD, place), _JOINT_M, _SLAB_M)
-        joints += _stripes(behind_face - _KERB_WIDTH_M, spread, _JOINT_M, _SLAB_M)
-        slabs = finish["kerb_face"] * (1 - road - past_face) + finish["kerb_top"] * (past_face - past_kerb)
-        slabs += (past_kerb - verge) * (1 - finish["joints"] * joints + 0.8 * finish["stains"] * patches)
-        colour = plus(plus(colour, look.slabs, slabs), look.verge, verge * (1 + 0.1 * patches))
+    place: StripPlace, finish: np.void, palette: Palette, ground_row: GroundRow, grain: Floats, shadow_share: Floats
+) -> ShadedGround:
+    """Return the lit ground of eight pixels, given their grain and the share of each that is in a vehicle's shadow."""
+    cover = _cover_of(place, finish)
+    unlit = _road_colours(place, finish, palette, cover, ground_row.footprint_m, grain)
+    if any_of(cover.road < 1):
+        verge_weight = cover.verge * (1 + 0.1 * interpolate(place, Quantity.PATCHES))
+        unlit = plus_scaled(unlit, palette.pavement, _pavement_weight(place, finish, cover))
+        unlit = plus_scaled(unlit, palette.verge, verge_weight)
 
-    floodable = road + finish["pavement_puddles"] * (1 - road - verge)
-    puddle = floodable * _unit(2.5 * (patches + 0.15 * grain + look.water_level))
-    mirror = row.gloss * look.wet * (finish["sheen"] + (0.85 - finish["sheen"]) * puddle)
-    sunlit = (1 - _at(strip, _SHADE, place)) * (1 - under_car)
-    light = plus(look.ambient, look.sun, sunlit)
-    own = (1 - mirror) * (1 + finish["grain"] * grain) * (1 - finish["soaking"] * look.wet) * (1 - 0.4 * under_car)
-    return (colour[0] * light[0] * own, colour[1] * light[1] * own, colour[2] * light[2] * own), mirror, sunlit
+    mirror_share = ground_row.reflectance * palette.wetness * _sheen(place, finish, palette, cover, grain)
+    sunlit_share = (1 - interpolate(place, Quantity.SHADE)) * (1 - shadow_share)
+    light = plus_scaled(palette.ambient, palette.sun, sunlit_share)
+    brightness = (
+        (1 - mirror_share)
+        * (1 + finish["grain"] * grain)
+        * (1 - finish["soaking"] * palette.wetness)
+        * (1 - _VEHICLE_OCCLUSION * shadow_share)
+    )
+    lit = (unlit[0] * light[0], unlit[1] * light[1], unlit[2] * light[2])
+    return ShadedGround(scaled(lit, brightness), mirror_share, sunlit_share)

@@ -1,381 +1,387 @@
 """Decides which face each sample of a frame shows.
 
-A ray through a sample is a * corner + b * across + c * down, with the corner taken from the camera. The three factors
-are linear in the sample's column and row; a is 1 / depth, and (b / a, c / a) is the place on the face. So a face covers
-the samples where b, c, a - b and a - c are not negative, and nothing needs clipping.
+Take a face's corner from the camera. The ray of any sample is then a * corner + b * across + c * down, and the three
+factors are linear in the sample's column and row. The ray meets the face's plane at a depth of 1 / a, and at the shares
+u = b / a and v = c / a of its edges. So the factors are called `inverse_depth`, `u_over_depth` and `v_over_depth`. A
+face covers the samples at which b, c, a - b and a - c are not negative, and nothing needs clipping.
+
+Rows and columns here are those of samples, and not of pixels.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.driving import labels
-from coach_ext.driving.compiled import float32, helper, uint64
-from coach_ext.driving.world import PEDESTRIAN
-from coach_ext.simulator.rendering import faces, models, textures
-from coach_ext.simulator.rendering.lanes import WIDTH, Lanes, any_of, gather, ints, load, ramp, store, where
-from coach_ext.simulator.state import KIOSK, TWO_WHEELER, VARIED
-from coach_ext.simulator.styles import LOOKS
+from coach_ext.driving.compiled import float32, helper
+from coach_ext.simulator.rendering.faces import BILLBOARD, CUTOUT, GLOWS, ONE_SIDED, Face
+from coach_ext.simulator.rendering.lens import Eye
+from coach_ext.simulator.rendering.pixels import alpha_of
+from coach_ext.simulator.rendering.ripmaps import LAST_LEVEL, RIPMAP_TEXELS, TEXTURE_SIZE, level_for, texel_index
+from coach_ext.simulator.rendering.simd import (
+    SIMD_WIDTH,
+    Floats,
+    Ints,
+    Mask,
+    any_of,
+    gather,
+    ints,
+    load,
+    ramp,
+    store,
+    where,
+)
+from coach_ext.simulator.rendering.vectors import Vector, cross, dot, minus, plus_scaled, vector_of
 
-Vector = tuple[float, float, float]
-
-#: A face as one frame sees it. Each factor is (at the first sample, per column, per row). A texel is
-#: multiplied by `light`, and the haze adds `veil`.
-SEEN = np.dtype(
+#: A face as one frame sees it.
+DRAWN_FACE = np.dtype(
     [
-        *((name, "f4", 3) for name in ("a", "b", "c", "light", "veil")),
-        ("texels", "f4", 2),
-        *((name, "i4") for name in ("texture", "label", "flags")),
+        ("inverse_depth", "f4", 3),  # Each of these three has the fields of a `Linear`.
+        ("u_over_depth", "f4", 3),
+        ("v_over_depth", "f4", 3),
+        ("light", "f4", 3),  # The factors on a texel's red, green and blue.
+        ("haze", "f4", 3),  # The colour that is then added.
+        ("texels_across", "f4"),  # The face's size in texels of level 0.
+        ("texels_down", "f4"),
+        ("texture", "i4"),
+        ("label", "i4"),
+        ("flags", "i4"),
     ],
     align=True,
 )
-MOST_SEEN = 8000
-_FARTHEST_BUILDING_M, _FARTHEST_PROP_M = 260.0, 110.0
-_CAR_HEIGHT_M, _WALKER_HEIGHT_M, _WALKER_WIDTH_M, _RIDER_M, _KIOSK_M = 1.5, 1.78, 0.8, 1.7, 1.9
-_CAR_PROFILES, _CAR_HEIGHTS_M = models.CAR_PROFILES, models.CAR_HEIGHTS_M
-_CAR_COLOURS = len(textures.CAR_COLOURS)
-_LEVELS = np.array([max(size, 1).bit_length() - 1 for size in range(textures.SIZE + 1)])
-_HALVED = 0.5 ** np.arange(textures.LAST_LEVEL + 1, dtype=np.float32)
-
-
-class Eye(NamedTuple):
-    """The camera in the world. The ray of sample (column, row) is first + column * per_column + row * per_row."""
-
-    position: Vector
-    forward: Vector
-    first: Vector
-    per_column: Vector
-    per_row: Vector
-    #: Samples per pixel along each axis.
-    samples: int
-    #: The wedge of the map that the picture shows: its middle direction (x, y), and the cosine and sine of its half
-    #: angle. Those are 0 if it is wider than half the map.
-    wedge: tuple[float, float, float, float]
+#: The owner of a sample that shows the ground or the sky. No face has this index.
+NO_FACE = 0
+#: Any further faces of a frame are left out.
+_MOST_DRAWN_FACES = 8000
+#: A point at a smaller depth counts as behind the camera.
+_NEAREST_M = 0.01
+#: It keeps a share of a face's edge below 1, at which the texture would wrap round.
+ALMOST_ONE = 0.9999
+#: A texture's size at each level, as a share of that at level 0.
+_LEVEL_SCALES = 0.5 ** np.arange(LAST_LEVEL + 1, dtype=np.float32)
 
 
 class Canvas(NamedTuple):
-    """Per sample, 1 / depth and the index into `seen` (0 for none). `used[0]` is the number of items in `seen`."""
+    """The nearest face at each sample so far. Its rows are longer than a frame's, so that SIMD may run past the end."""
 
-    nearness: np.ndarray
-    owner: np.ndarray
-    seen: np.ndarray
-    used: np.ndarray
-    #: Per row, whether any face has reached it.
-    touched: np.ndarray
-    #: Of the frame. The arrays are wider, so that lanes may run past a row's end.
+    #: The depth buffer, in 1 / m, as (rows, row length) of float32. It is 0 where there is no face.
+    inverse_depths: np.ndarray
+    #: The index into `faces` of each sample's face, as int32 of the same shape.
+    owners: np.ndarray
+    #: An array of DRAWN_FACE.
+    faces: np.ndarray
+    #: The index that the next face gets. It is an array of one, since a kernel cannot change a tuple.
+    next_face: np.ndarray
+    #: Whether any face has reached each row.
+    is_row_touched: np.ndarray
+    #: How many of a row's samples belong to the frame.
     columns: int
 
 
+class Shot(NamedTuple):
+    """One frame in the making: its canvas, and what drawing any face on that needs."""
+
+    canvas: Canvas
+    #: The ripmaps of all textures, as a flat array of packed pixels.
+    atlas: np.ndarray
+    eye: Eye
+    #: A LIGHTING.
+    lighting: np.void
+
+
+class Linear(NamedTuple):
+    """A value that is linear in a sample's column and row."""
+
+    at_first_sample: float
+    per_column: float
+    per_row: float
+
+
+class _Shape(NamedTuple):
+    """A face's parallelogram, with its corner taken from the camera."""
+
+    corner: Vector
+    across: Vector
+    down: Vector
+
+
+class _Projection(NamedTuple):
+    """The three factors that this module's docstring explains."""
+
+    inverse_depth: Linear
+    u_over_depth: Linear
+    v_over_depth: Linear
+
+
 def new_canvas(rows: int, columns: int) -> Canvas:
-    nearness, owner = (np.zeros((rows, columns + 2 * WIDTH), kind) for kind in (np.float32, np.int32))
-    return Canvas(nearness, owner, np.empty(MOST_SEEN, SEEN), np.ones(1, int), np.zeros(rows, bool), columns)
-
-
-@helper
-def dot(first: Vector, second: Vector) -> float:
-    return first[0] * second[0] + first[1] * second[1] + first[2] * second[2]
-
-
-@helper
-def _cross(u: Vector, v: Vector) -> Vector:
-    return u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]
-
-
-@helper
-def plus(first: Vector, second: Vector, times: float) -> Vector:
-    return first[0] + second[0] * times, first[1] + second[1] * times, first[2] + second[2] * times
-
-
-@helper
-def scaled(values: Vector, times: float) -> Vector:
-    return values[0] * times, values[1] * times, values[2] * times
-
-
-@helper
-def vector(values: np.ndarray) -> Vector:
-    return np.float64(values[0]), np.float64(values[1]), np.float64(values[2])
-
-
-@helper
-def level_for(texels_per_pixel: float) -> int:
-    """The halving of a texture at which a texel is about half a pixel. Levels are smooth at that scale."""
-    size = texels_per_pixel * 0.9  # Negative or not a number for a face seen exactly edge-on.
-    return _LEVELS[uint64(int(size)) if 0 <= size < textures.SIZE else uint64(textures.SIZE)]
-
-
-@helper
-def texel_index(level_u: Any, level_v: Any, u: Any, v: Any) -> Any:
-    """Within a texture, of the texel in column `u` and row `v` of these halvings. They may be lanes."""
-    side, last = 2 * textures.SIZE, textures.LAST_LEVEL
-    start = (side - (side >> level_v)) * side + (side - (side >> level_u) << last - level_v)
-    return start + (v << last - level_u) + u
-
-
-@helper
-def _factor(eye: Eye, normal: Vector, scale: float) -> Vector:
-    return dot(normal, eye.first) * scale, dot(normal, eye.per_column) * scale, dot(normal, eye.per_row) * scale
-
-
-@helper
-def _narrow(low: float, high: float, edge: Vector, row: int) -> tuple[float, float]:
-    """Shrink a span of columns to where a linear function is not negative."""
-    value = edge[0] + edge[2] * row
-    if edge[1] > 0:
-        return max(low, -value / edge[1]), high
-    if edge[1] < 0:
-        return low, min(high, -value / edge[1])
-    return (low, high) if value >= 0 else (high + 1, high)
-
-
-@helper
-def _rows(eye: Eye, corner: Vector, across: Vector, down: Vector, rows: int, columns: int) -> tuple[int, int]:
-    """The rows that a face may touch: none if it is out of the picture, and all if it reaches behind the camera."""
-    top, bottom, behind, to_left, to_right = math.inf, -math.inf, 0, 0, 0
-    for index in range(4):
-        point = plus(plus(corner, across, index & 1), down, index >> 1)
-        depth = dot(point, eye.forward)
-        from_first = plus(point, eye.first, -depth)
-        column = dot(from_first, eye.per_column) / dot(eye.per_column, eye.per_column)  # Times the depth.
-        row = dot(from_first, eye.per_row) / dot(eye.per_row, eye.per_row) / max(depth, 0.01)
-        behind, to_left, to_right = (
-            behind + (depth < 0.01),
-            to_left + (column < 0),
-            to_right + (column > columns * depth),
-        )
-        top, bottom = min(top, row), max(bottom, row)
-    if max(behind, to_left, to_right) == 4:
-        return 0, 0
-    return (0, rows) if behind else (math.ceil(max(top, 0.0)), int(min(bottom + 1, rows)))
-
-
-@helper
-def _claim(canvas: Canvas, start: int, shows: Lanes, near: Lanes, index: int) -> None:
-    """Both only grow. Written as a choice, it would compile to masked stores, which are slow on AMD's processors."""
-    store(canvas.nearness, start, max(where(shows, near, 0), load(canvas.nearness, start)))
-    store(canvas.owner, start, max(where(shows, index, 0), load(canvas.owner, start)))
-
-
-@helper
-def _fill_cutout(
-    canvas: Canvas, atlas: np.ndarray, face: np.void, samples: int, row: int, start: int, end: int
-) -> None:
-    """A partly clear texel covers that share of a pixel's samples, so far railings fade and do not flicker."""
-    a, b, c = face["a"], face["b"], face["c"]
-    a_row, b_row, c_row = a[0] + a[2] * float32(row), b[0] + b[2] * float32(row), c[0] + c[2] * float32(row)
-    middle = float32(start + end) / 2
-    depth = 1 / (a_row + a[1] * middle)
-    across, down = (b_row + b[1] * middle) * depth, (c_row + c[1] * middle) * depth
-    level_u = level_for(abs(b[1] - across * a[1]) * depth * face["texels"][0] * samples)
-    level_v = level_for(abs(c[2] - down * a[2]) * depth * face["texels"][1] * samples)
-    scale_u, scale_v = face["texels"][0] * _HALVED[level_u], face["texels"][1] * _HALVED[level_v]
-    mask_u, mask_v = (textures.SIZE >> level_u) - 1, (textures.SIZE >> level_v) - 1
-    origin = face["texture"] * textures.TEXELS
-    a_step, b_step, c_step, index, first = a[1], b[1], c[1], canvas.used[0], row * canvas.owner.shape[1]
-    even, odd = (32 + 192 * (row & 1), 160 - 64 * (row & 1)) if samples > 1 else (128, 128)
-    least_alpha = where((ramp() + start) & 1 == 1, odd, even)
-    for column in range(start, end, WIDTH):
-        columns, before = ramp() + column, load(canvas.nearness, first + column)
-        near = a_row + a_step * columns
-        shows = (near > before) & (columns < end)
-        if any_of(shows):
-            depths = 0.9999 / near
-            u, v = (
-                ints((b_row + b_step * columns) * depths * scale_u),
-                ints((c_row + c_step * columns) * depths * scale_v),
-            )
-            texels = gather(atlas, where(shows, texel_index(level_u, level_v, u & mask_u, v & mask_v), 0), origin)
-            _claim(canvas, first + column, shows & (texels >> 24 & 0xFF > least_alpha), near, index)
-
-
-@helper
-def _fill(canvas: Canvas, face: np.void, row: int, start: int, end: int) -> None:
-    a_row, step, index = face["a"][0] + face["a"][2] * float32(row), face["a"][1], canvas.used[0]
-    first = row * canvas.owner.shape[1]
-    for column in range(start, end, WIDTH):
-        columns = ramp() + column
-        near = a_row + step * columns
-        _claim(canvas, first + column, (near > load(canvas.nearness, first + column)) & (columns < end), near, index)
-
-
-@helper
-def _draw(
-    canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, corner: Vector, across: Vector, down: Vector,
-    repeats: tuple[float, float], texture: int, label: int, flags: int,
-) -> None:  # fmt: skip
-    corner = plus(corner, eye.position, -1.0)
-    if flags & faces.BILLBOARD:
-        middle = plus(corner, across, 0.5)
-        scale = math.sqrt(dot(across, across) / max(middle[0] ** 2 + middle[1] ** 2, 1e-6))
-        across = (-middle[1] * scale, middle[0] * scale, 0.0)
-        corner = plus(middle, across, -0.5)
-    outward = _cross(across, down)
-    volume = dot(corner, outward)
-    if abs(volume) < 1e-9 or (flags & faces.ONE_SIDED and volume > 0) or canvas.used[0] == MOST_SEEN:
-        return
-    rows, columns = len(canvas.owner), canvas.columns
-    top, bottom = _rows(eye, corner, across, down, rows, columns)
-    if top >= bottom:
-        return
-    a = _factor(eye, outward, 1 / volume)
-    b, c = _factor(eye, _cross(down, corner), 1 / volume), _factor(eye, _cross(corner, across), 1 / volume)
-    facing_sun = dot(outward, vector(lighting["to_sun"])) / math.sqrt(dot(outward, outward)) * -np.sign(volume)
-    sunlit = 0.4 + 0.3 * facing_sun if flags & faces.BILLBOARD else max(facing_sun, 0.0)
-    middle = plus(corner, across, 0.5)
-    haze = 1 / (1 + lighting["visibility_m"] / math.sqrt(dot(middle, middle)))
-    face = canvas.seen[canvas.used[0]]
-    for axis in range(3):
-        face["a"][axis], face["b"][axis], face["c"][axis] = a[axis], b[axis], c[axis]
-        light = 1.0 if flags & faces.GLOWS else lighting["ambient"][axis] + lighting["sun"][axis] * sunlit
-        face["light"][axis], face["veil"][axis] = light * (1 - haze), lighting["haze"][axis] * haze
-    face["texels"][0], face["texels"][1] = repeats[0] * textures.SIZE, repeats[1] * textures.SIZE
-    face["texture"], face["label"], face["flags"] = texture, label, flags
-
-    for row in range(top, bottom):
-        low, high = _narrow(0.0, columns - 1.0, b, row)
-        low, high = _narrow(low, high, c, row)
-        low, high = _narrow(low, high, plus(a, b, -1.0), row)
-        low, high = _narrow(low, high, plus(a, c, -1.0), row)
-        if low > high:
-            continue
-        canvas.touched[row] = True
-        if flags & faces.CUTOUT:
-            _fill_cutout(canvas, atlas, face, eye.samples, row, math.ceil(low), int(high) + 1)
-        else:
-            _fill(canvas, face, row, math.ceil(low), int(high) + 1)
-    canvas.used[0] += 1
+    """Return an empty canvas for frames of this many samples."""
+    shape = (rows, columns + 2 * SIMD_WIDTH)
+    return Canvas(
+        inverse_depths=np.zeros(shape, np.float32),
+        owners=np.zeros(shape, np.int32),
+        faces=np.empty(_MOST_DRAWN_FACES, DRAWN_FACE),
+        next_face=np.array([NO_FACE + 1]),
+        is_row_touched=np.zeros(rows, bool),
+        columns=columns,
+    )
 
 
 @helper
 def clear(canvas: Canvas) -> None:
-    canvas.used[0] = 1
-    for row in range(len(canvas.touched)):
-        for column in range(0, canvas.columns if canvas.touched[row] else 0, WIDTH):
-            store(canvas.nearness, row * canvas.owner.shape[1] + column, 0)
-            store(canvas.owner, row * canvas.owner.shape[1] + column, 0)
-        canvas.touched[row] = False
+    """Take all faces off a canvas."""
+    canvas.next_face[0] = NO_FACE + 1
+    for row in range(len(canvas.is_row_touched)):
+        if canvas.is_row_touched[row]:
+            row_start = row * canvas.owners.shape[1]
+            for column in range(0, canvas.columns, SIMD_WIDTH):
+                store(canvas.inverse_depths, row_start + column, 0)
+                store(canvas.owners, row_start + column, NO_FACE)
+            canvas.is_row_touched[row] = False
 
 
 @helper
-def _in_sight(eye: Eye, x: Any, y: Any, radius_m: Any, farthest_m: Any) -> Any:
-    """Of one circle on the map, or of lanes of them."""
-    x, y = x - eye.position[0], y - eye.position[1]
-    cos, sin, edge_cos, edge_sin = eye.wedge
-    ahead, aside = x * cos + y * sin, abs(y * cos - x * sin)
-    return (aside * edge_cos - ahead * edge_sin < 1.5 * radius_m) & (x * x + y * y < farthest_m * farthest_m)
+def linear_of(stored: np.ndarray) -> Linear:
+    """Return one of the factors of a DRAWN_FACE, still in float32."""
+    return Linear(stored[0], stored[1], stored[2])
 
 
 @helper
-def _draw_car(canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, car: np.void, agent: np.void) -> None:
-    look, shape, height_m = agent["look"], 0, _CAR_HEIGHT_M + 0.1 * (agent["look"] // _CAR_COLOURS % 3)
-    first_texture, sides = textures.CAR + look % _CAR_COLOURS * textures.CAR_PANELS, textures.CAR_PANELS - 1
-    if agent["model"] == VARIED:
-        first_texture, shape = models.CAR + look % models.CARS * textures.CAR_PANELS, look % len(_CAR_HEIGHTS_M)
-        height_m = _CAR_HEIGHTS_M[shape]
-    profile, up = _CAR_PROFILES[shape], (0.0, 0.0, height_m)
-    cos, sin = math.cos(car["yaw"]), math.sin(car["yaw"])
-    length = (2 * car["half_length"] * cos, 2 * car["half_length"] * sin, 0.0)
-    width = (-2 * car["half_width"] * sin, 2 * car["half_width"] * cos, 0.0)
-    rear_left = plus(plus((car["x"], car["y"], 0.0), length, -0.5), width, -0.5)
-    # A two-wheeler has no body, but a cross of two pictures in the place of the sides.
-    for panel in range(sides if agent["model"] == TWO_WHEELER else 0, sides + 4):
-        texture, label, flags = first_texture + min(panel, sides), labels.VEHICLE, faces.CUTOUT
-        if panel < sides:
-            upper, lower = (panel + 1, panel) if profile[panel + 1, 1] > profile[panel, 1] else (panel, panel + 1)
-            corner = plus(plus(rear_left, length, profile[upper, 0]), up, profile[upper, 1])
-            end = plus(plus(rear_left, length, profile[lower, 0]), up, profile[lower, 1])
-            across, down, flags = width, plus(end, corner, -1.0), faces.CUTOUT if panel in (0, sides - 1) else 0
-        elif panel < sides + 2 and agent["model"] == TWO_WHEELER:
-            texture, down = models.TWO_WHEELER + look % models.TWO_WHEELERS * 2 + panel - sides, (0.0, 0.0, -_RIDER_M)
-            foot, across = (
-                (plus(rear_left, length, 0.3), width) if panel == sides else (plus(rear_left, width, 0.5), length)
-            )
-            corner = plus(foot, down, -1.0)
-        elif panel < sides + 2:
-            corner, across, down = plus(plus(rear_left, width, panel - sides), up, 1.0), length, (0.0, 0.0, -up[2])
-        else:  # The shade under the car, and the shadow beside it.
-            cast_m = (panel - sides - 2) * min(0.8 / lighting["to_sun"][2], 1.6)
-            corner = (
-                rear_left[0] - lighting["to_sun"][0] * cast_m,
-                rear_left[1] - lighting["to_sun"][1] * cast_m,
-                0.001,
-            )
-            across, down, flags = length, width, faces.SHADOW
-            if agent["model"] == TWO_WHEELER:
-                corner, down = plus(corner, width, 0.3), scaled(width, 0.4)
-        _draw(canvas, atlas, eye, lighting, corner, across, down, (1.0, 1.0), texture, label, flags)
+def _along_row(linear: Linear, row: int, columns: Ints | float) -> Floats:
+    """Return the values of a `Linear` in float32 at these columns of one row."""
+    return linear.at_first_sample + linear.per_row * float32(row) + linear.per_column * columns
 
 
 @helper
-def draw_others(
-    canvas: Canvas,
-    atlas: np.ndarray,
-    eye: Eye,
-    lighting: np.void,
-    others: np.ndarray,
-    agents: np.ndarray,
-    time_s: float,
-) -> None:
-    for index in range(len(others)):
-        other, look = others[index], agents[index]["look"]
-        if not _in_sight(eye, other["x"], other["y"], 3.0, _FARTHEST_PROP_M):
+def _shape_from(eye: Eye, face: Face) -> _Shape:
+    """Return a face's shape as the camera finds it. A billboard is turned to face that."""
+    corner = minus(face.corner, eye.position)
+    if not face.flags & BILLBOARD:
+        return _Shape(corner, face.across, face.down)
+    middle = plus_scaled(corner, face.across, 0.5)
+    squared_distance = max(middle[0] ** 2 + middle[1] ** 2, 1e-6)
+    width_per_distance = math.sqrt(dot(face.across, face.across) / squared_distance)
+    across = (-middle[1] * width_per_distance, middle[0] * width_per_distance, 0.0)
+    return _Shape(plus_scaled(middle, across, -0.5), across, face.down)
+
+
+@helper
+def _row_range(eye: Eye, shape: _Shape, rows: int, columns: int) -> tuple[int, int]:
+    """Return the first row that a face may touch, and the one after its last.
+
+    That is no row if it lies outside the picture, and all rows if it reaches behind the camera.
+    """
+    top = math.inf
+    bottom = -math.inf
+    corners_behind = 0
+    corners_to_left = 0
+    corners_to_right = 0
+    for index in range(4):
+        point = plus_scaled(plus_scaled(shape.corner, shape.across, index % 2), shape.down, index // 2)
+        depth_m = dot(point, eye.forward)
+        from_first_ray = plus_scaled(point, eye.first_ray, -depth_m)
+        column_times_depth = dot(from_first_ray, eye.per_column) / dot(eye.per_column, eye.per_column)
+        row = dot(from_first_ray, eye.per_row) / dot(eye.per_row, eye.per_row) / max(depth_m, _NEAREST_M)
+        corners_behind += depth_m < _NEAREST_M
+        corners_to_left += column_times_depth < 0
+        corners_to_right += column_times_depth > columns * depth_m
+        top = min(top, row)
+        bottom = max(bottom, row)
+    if max(corners_behind, corners_to_left, corners_to_right) == 4:
+        return 0, 0
+    if corners_behind:
+        return 0, rows
+    return math.ceil(max(top, 0.0)), int(min(bottom + 1, rows))
+
+
+@helper
+def _dot_with_rays(eye: Eye, vector: Vector, scale: float) -> Linear:
+    """Return the dot product of a vector with each sample's ray, times `scale`."""
+    return Linear(
+        at_first_sample=dot(vector, eye.first_ray) * scale,
+        per_column=dot(vector, eye.per_column) * scale,
+        per_row=dot(vector, eye.per_row) * scale,
+    )
+
+
+@helper
+def _project(eye: Eye, shape: _Shape, normal: Vector, volume: float) -> _Projection:
+    """Solve for a face's three factors by Cramer's rule. `volume` is the determinant, which is dot(corner, normal)."""
+    return _Projection(
+        inverse_depth=_dot_with_rays(eye, normal, 1 / volume),
+        u_over_depth=_dot_with_rays(eye, cross(shape.down, shape.corner), 1 / volume),
+        v_over_depth=_dot_with_rays(eye, cross(shape.corner, shape.across), 1 / volume),
+    )
+
+
+@helper
+def _describe(drawn: np.void, face: Face, projection: _Projection) -> None:
+    """Fill in all of a DRAWN_FACE but its light and haze."""
+    for index in range(3):
+        drawn["inverse_depth"][index] = projection.inverse_depth[index]
+        drawn["u_over_depth"][index] = projection.u_over_depth[index]
+        drawn["v_over_depth"][index] = projection.v_over_depth[index]
+    drawn["texels_across"] = face.repeats[0] * TEXTURE_SIZE
+    drawn["texels_down"] = face.repeats[1] * TEXTURE_SIZE
+    drawn["texture"] = face.texture
+    drawn["label"] = face.label
+    drawn["flags"] = face.flags
+
+
+@helper
+def _illuminate(drawn: np.void, lighting: np.void, shape: _Shape, normal: Vector, volume: float) -> None:
+    """Fill in the light and haze of a DRAWN_FACE, for the side of it that the camera sees."""
+    front_to_sun_cos = dot(normal, vector_of(lighting["to_sun"])) / math.sqrt(dot(normal, normal))
+    to_sun_cos = front_to_sun_cos * -np.sign(volume)
+    # A billboard stands for something round, of which some part is always in the sun.
+    sun_share = 0.4 + 0.3 * to_sun_cos if drawn["flags"] & BILLBOARD else max(to_sun_cos, 0.0)
+    top_middle = plus_scaled(shape.corner, shape.across, 0.5)
+    distance_m = math.sqrt(dot(top_middle, top_middle))
+    haze_share = 1 / (1 + lighting["visibility_m"] / distance_m)
+    for channel in range(3):
+        light = 1.0 if drawn["flags"] & GLOWS else lighting["ambient"][channel] + lighting["sun"][channel] * sun_share
+        drawn["light"][channel] = light * (1 - haze_share)
+        drawn["haze"][channel] = lighting["haze"][channel] * haze_share
+
+
+@helper
+def _difference(first: Linear, second: Linear) -> Linear:
+    return Linear(
+        at_first_sample=first.at_first_sample - second.at_first_sample,
+        per_column=first.per_column - second.per_column,
+        per_row=first.per_row - second.per_row,
+    )
+
+
+@helper
+def _narrowed(left: float, right: float, edge: Linear, row: int) -> tuple[float, float]:
+    """Return the part of a row's columns from `left` to `right` at which `edge` is not negative."""
+    at_first_column = edge.at_first_sample + edge.per_row * row
+    if edge.per_column > 0:
+        return max(left, -at_first_column / edge.per_column), right
+    if edge.per_column < 0:
+        return left, min(right, -at_first_column / edge.per_column)
+    return (left, right) if at_first_column >= 0 else (right + 1, right)
+
+
+@helper
+def _span(projection: _Projection, row: int, columns: int) -> tuple[float, float]:
+    """Return the columns at which a face begins and ends in a row. If it misses the row, the first is the larger."""
+    left, right = _narrowed(0.0, columns - 1.0, projection.u_over_depth, row)
+    left, right = _narrowed(left, right, projection.v_over_depth, row)
+    left, right = _narrowed(left, right, _difference(projection.inverse_depth, projection.u_over_depth), row)
+    return _narrowed(left, right, _difference(projection.inverse_depth, projection.v_over_depth), row)
+
+
+@helper
+def _claim(canvas: Canvas, start: int, shows: Mask, inverse_depths: Floats, owner: int) -> None:
+    """Give those of the eight samples from `start` on at which a face shows to that face, which is the latest one."""
+    # Both buffers only grow. A choice in the place of `max` would compile to masked stores, which are slow on AMD.
+    store(canvas.inverse_depths, start, max(where(shows, inverse_depths, 0), load(canvas.inverse_depths, start)))
+    store(canvas.owners, start, max(where(shows, owner, 0), load(canvas.owners, start)))
+
+
+@helper
+def _fill_solid(canvas: Canvas, drawn: np.void, row: int, start: int, end: int) -> None:
+    """Draw a face without holes on the columns from `start` up to `end` of a row."""
+    inverse_depth = linear_of(drawn["inverse_depth"])
+    owner = canvas.next_face[0]
+    row_start = row * canvas.owners.shape[1]
+    for first in range(start, end, SIMD_WIDTH):
+        columns = ramp() + first
+        inverse_depths = _along_row(inverse_depth, row, columns)
+        is_nearest = inverse_depths > load(canvas.inverse_depths, row_start + first)
+        _claim(canvas, row_start + first, is_nearest & (columns < end), inverse_depths, owner)
+
+
+@helper
+def _levels_at(drawn: np.void, samples: int, row: int, column: float) -> tuple[int, int]:
+    """Return the levels of u and of v at which a face's texture is to be read at one sample."""
+    inverse_depth = linear_of(drawn["inverse_depth"])
+    u_over_depth = linear_of(drawn["u_over_depth"])
+    v_over_depth = linear_of(drawn["v_over_depth"])
+    depth_m = 1 / _along_row(inverse_depth, row, column)
+    u = _along_row(u_over_depth, row, column) * depth_m
+    v = _along_row(v_over_depth, row, column) * depth_m
+    u_per_column = abs(u_over_depth.per_column - u * inverse_depth.per_column) * depth_m
+    v_per_row = abs(v_over_depth.per_row - v * inverse_depth.per_row) * depth_m
+    level_u = level_for(u_per_column * drawn["texels_across"] * samples)
+    level_v = level_for(v_per_row * drawn["texels_down"] * samples)
+    return level_u, level_v
+
+
+@helper
+def _alpha_thresholds(samples: int, row: int, start: int) -> Ints:
+    """Return the alpha above which a cutout covers each of the eight samples from column `start` on.
+
+    A pixel's four samples have four thresholds. So a partly clear texel covers that share of the pixel, and far
+    railings fade and do not flicker.
+    """
+    if samples == 1:
+        return ints(128)
+    is_odd_column = ((ramp() + start) & 1) == 1
+    if row & 1:
+        return where(is_odd_column, 96, 224)
+    return where(is_odd_column, 160, 32)
+
+
+@helper
+def _fill_cutout(shot: Shot, drawn: np.void, row: int, start: int, end: int) -> None:
+    """Draw a face with holes on the columns from `start` up to `end` of a row. The whole span is read at one level."""
+    canvas = shot.canvas
+    inverse_depth = linear_of(drawn["inverse_depth"])
+    u_over_depth = linear_of(drawn["u_over_depth"])
+    v_over_depth = linear_of(drawn["v_over_depth"])
+    level_u, level_v = _levels_at(drawn, shot.eye.samples, row, float32(start + end) / 2)
+    texels_across = drawn["texels_across"] * _LEVEL_SCALES[level_u]
+    texels_down = drawn["texels_down"] * _LEVEL_SCALES[level_v]
+    # These masks make the texture repeat.
+    column_mask = (TEXTURE_SIZE >> level_u) - 1
+    row_mask = (TEXTURE_SIZE >> level_v) - 1
+    ripmap_start = drawn["texture"] * RIPMAP_TEXELS
+    alpha_thresholds = _alpha_thresholds(shot.eye.samples, row, start)
+    owner = canvas.next_face[0]
+    row_start = row * canvas.owners.shape[1]
+
+    for first in range(start, end, SIMD_WIDTH):
+        columns = ramp() + first
+        inverse_depths = _along_row(inverse_depth, row, columns)
+        may_show = (inverse_depths > load(canvas.inverse_depths, row_start + first)) & (columns < end)
+        if not any_of(may_show):
             continue
-        if other["kind"] == PEDESTRIAN:
-            stride = int(look + time_s * other["speed"] * 5) % textures.STRIDES if other["speed"] else 0
-            corner = (other["x"] - _WALKER_WIDTH_M / 2, other["y"], _WALKER_HEIGHT_M)
-            across, down = (_WALKER_WIDTH_M, 0.0, 0.0), (0.0, 0.0, -_WALKER_HEIGHT_M)
-            texture, flags = textures.WALKER + look % LOOKS * textures.STRIDES + stride, faces.CUTOUT | faces.BILLBOARD
-            if agents[index]["model"] == VARIED:
-                texture = models.WALKER + look % models.WALKERS * textures.STRIDES + stride
-            _draw(canvas, atlas, eye, lighting, corner, across, down, (1.0, 1.0), texture, labels.PEDESTRIAN, flags)
-        elif agents[index]["model"] == KIOSK:
-            corner, across, down = (other["x"] - 0.5, other["y"], _KIOSK_M), (1.0, 0.0, 0.0), (0.0, 0.0, -_KIOSK_M)
-            _draw(
-                canvas,
-                atlas,
-                eye,
-                lighting,
-                corner,
-                across,
-                down,
-                (1.0, 1.0),
-                models.KIOSK,
-                labels.OTHER,
-                faces.BILLBOARD,
-            )
-        else:
-            _draw_car(canvas, atlas, eye, lighting, other, agents[index])
-
-
-class Scenery(NamedTuple):
-    """The faces that never move. Most are out of sight, so what decides that is kept apart, to be read quickly."""
-
-    faces: np.ndarray
-    #: (4, faces + WIDTH): x, y and the radius of a circle round each, and the distance up to which it is drawn.
-    circles: np.ndarray
-
-
-def scenery_of(listed: np.ndarray) -> Scenery:
-    middles, radii = listed["corner"] + listed["across"] / 2, np.abs(listed["across"][:, :2]).sum(axis=1) / 2
-    is_large = np.isin(listed["label"], (labels.BUILDING, labels.VEGETATION))
-    circles = np.array([*middles.T[:2], radii, np.where(is_large, _FARTHEST_BUILDING_M, _FARTHEST_PROP_M)], np.float32)
-    return Scenery(listed, np.pad(circles, [(0, 0), (0, WIDTH)]))
+        depths_m = ALMOST_ONE / inverse_depths
+        texel_columns = ints(_along_row(u_over_depth, row, columns) * depths_m * texels_across) & column_mask
+        texel_rows = ints(_along_row(v_over_depth, row, columns) * depths_m * texels_down) & row_mask
+        indices = where(may_show, texel_index(level_u, level_v, texel_columns, texel_rows), 0)
+        is_solid = alpha_of(gather(shot.atlas, indices, ripmap_start)) > alpha_thresholds
+        _claim(canvas, row_start + first, may_show & is_solid, inverse_depths, owner)
 
 
 @helper
-def draw_scenery(
-    canvas: Canvas, atlas: np.ndarray, eye: Eye, lighting: np.void, scenery: Scenery, lights: np.ndarray
-) -> None:
-    circles, length = scenery.circles, scenery.circles.shape[1]
-    for first in range(0, len(scenery.faces), WIDTH):
-        x, y = load(circles, first), load(circles, length + first)
-        seen = any_of(_in_sight(eye, x, y, load(circles, 2 * length + first), load(circles, 3 * length + first)))
-        for lane in range(WIDTH if seen else 0):
-            if seen >> lane & 1:
-                face = scenery.faces[first + lane]
-                corner, across, down = vector(face["corner"]), vector(face["across"]), vector(face["down"])
-                texture = face["texture"] + (lights[face["signal"]] if face["signal"] >= 0 else 0)
-                repeats = (face["repeats"][0], face["repeats"][1])
-                _draw(
-                    canvas, atlas, eye, lighting, corner, across, down, repeats, texture, face["label"], face["flags"]
-                )
+def draw_face(shot: Shot, face: Face) -> None:
+    """Give a face the samples of the canvas at which it is nearer than all that were drawn before it."""
+    canvas = shot.canvas
+    shape = _shape_from(shot.eye, face)
+    normal = cross(shape.across, shape.down)  # It points out of the front.
+    volume = dot(shape.corner, normal)
+    is_edge_on = abs(volume) < 1e-9
+    is_seen_from_behind = volume > 0
+    if is_edge_on or (face.flags & ONE_SIDED and is_seen_from_behind) or canvas.next_face[0] == _MOST_DRAWN_FACES:
+        return
+    first_row, end_row = _row_range(shot.eye, shape, len(canvas.owners), canvas.columns)
+    if first_row >= end_row:
+        return
+
+    projection = _project(shot.eye, shape, normal, volume)
+    drawn = canvas.faces[canvas.next_face[0]]
+    _describe(drawn, face, projection)
+    _illuminate(drawn, shot.lighting, shape, normal, volume)
+    for row in range(first_row, end_row):
+        left, right = _span(projection, row, canvas.columns)
+        if left > right:
+            continue
+        canvas.is_row_touched[row] = True
+        if face.flags & CUTOUT:
+            _fill_cutout(shot, drawn, row, math.ceil(left), int(right) + 1)
+        else:
+            _fill_solid(canvas, drawn, row, math.ceil(left), int(right) + 1)
+    canvas.next_face[0] += 1

@@ -1,0 +1,206 @@
+"""Makes and draws the faces of a world's actors: cars, two-wheelers, walkers and kiosks.
+
+An actor is an ACTOR, and comes with its INTENT, whose `model` and `look` pick its textures.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from coach_ext.driving import labels
+from coach_ext.driving.compiled import helper
+from coach_ext.driving.world import PEDESTRIAN
+from coach_ext.simulator.rendering import models, textures
+from coach_ext.simulator.rendering.faces import BILLBOARD, CUTOUT, NO_FLAGS, SHADOW, Face, plain_face
+from coach_ext.simulator.rendering.lens import DRAW_DISTANCE_M, is_in_sight
+from coach_ext.simulator.rendering.models import CAR_HEIGHTS_M, CAR_PROFILES
+from coach_ext.simulator.rendering.raster import Shot, draw_face
+from coach_ext.simulator.rendering.textures import CAR_PANELS, STRIDES, TEXTURES_PER_CAR
+from coach_ext.simulator.rendering.vectors import Vector, minus, plus, plus_scaled, scaled
+from coach_ext.simulator.state import KIOSK, TWO_WHEELER, VARIED
+from coach_ext.simulator.styles import LOOKS
+
+#: A circle of this radius holds any actor.
+_ACTOR_RADIUS_M = 3.0
+_WALKER_WIDTH_M = 0.8
+_WALKER_HEIGHT_M = 1.78
+#: How many pictures of its gait a walker goes through in a metre.
+_STRIDES_PER_M = 5
+_KIOSK_WIDTH_M = 1.0
+_KIOSK_HEIGHT_M = 1.9
+
+#: A car has its panels and two sides.
+_CAR_FACES = CAR_PANELS + 2
+_PLAIN_CAR_COLOURS = len(textures.CAR_COLOURS)
+_PLAIN_CAR_HEIGHTS_M = (1.5, 1.6, 1.7)
+_RIDER_HEIGHT_M = 1.7
+#: A two-wheeler's view from behind stands at this share of its length from the rear.
+_REAR_VIEW_PLACE = 0.3
+
+#: A vehicle's shadow is cast from this height, and falls no farther away than the limit.
+_CASTING_HEIGHT_M = 0.8
+_LONGEST_CAST_M = 1.6
+#: A shadow lies this far above the ground.
+_SHADOW_HEIGHT_M = 0.001
+#: A two-wheeler's shadow is this share of its width wide.
+_TWO_WHEELER_SHADOW_SHARE = 0.4
+_NO_TEXTURE = 0
+
+
+class _Footprint(NamedTuple):
+    """The rectangle on the ground that a vehicle stands on."""
+
+    rear_left: Vector
+    #: Its edges from that corner.
+    to_front: Vector
+    to_right: Vector
+
+
+class _CarModel(NamedTuple):
+    #: An index into CAR_PROFILES.
+    shape: int
+    height_m: float
+    first_texture: int
+
+
+@helper
+def _standing_face(actor: np.void, width_m: float, height_m: float, texture: int, label: int, flags: int) -> Face:
+    """Return a billboard that stands on the ground at an actor's place."""
+    corner = (actor["x"] - width_m / 2, actor["y"], height_m)
+    return plain_face(corner, (width_m, 0.0, 0.0), (0.0, 0.0, -height_m), texture, label, flags | BILLBOARD)
+
+
+@helper
+def _walker_face(walker: np.void, intent: np.void, time_s: float) -> Face:
+    look = intent["look"]
+    # The look is added so that walkers are out of step with each other.
+    stride = int(look + time_s * walker["speed"] * _STRIDES_PER_M) % STRIDES if walker["speed"] else 0
+    if intent["model"] == VARIED:
+        first_texture = models.WALKER + (look % models.WALKER_MODELS) * STRIDES
+    else:
+        first_texture = textures.WALKER + (look % LOOKS) * STRIDES
+    return _standing_face(walker, _WALKER_WIDTH_M, _WALKER_HEIGHT_M, first_texture + stride, labels.PEDESTRIAN, CUTOUT)
+
+
+@helper
+def _kiosk_face(kiosk: np.void) -> Face:
+    return _standing_face(kiosk, _KIOSK_WIDTH_M, _KIOSK_HEIGHT_M, models.KIOSK, labels.OTHER, NO_FLAGS)
+
+
+@helper
+def _footprint_of(vehicle: np.void) -> _Footprint:
+    yaw_cos = math.cos(vehicle["yaw"])
+    yaw_sin = math.sin(vehicle["yaw"])
+    to_front = (2 * vehicle["half_length"] * yaw_cos, 2 * vehicle["half_length"] * yaw_sin, 0.0)
+    to_right = (-2 * vehicle["half_width"] * yaw_sin, 2 * vehicle["half_width"] * yaw_cos, 0.0)
+    rear_middle = plus_scaled((vehicle["x"], vehicle["y"], 0.0), to_front, -0.5)
+    return _Footprint(plus_scaled(rear_middle, to_right, -0.5), to_front, to_right)
+
+
+@helper
+def _car_model_of(intent: np.void) -> _CarModel:
+    look = intent["look"]
+    if intent["model"] == VARIED:
+        shape = look % len(CAR_HEIGHTS_M)
+        return _CarModel(shape, CAR_HEIGHTS_M[shape], models.CAR + (look % models.CAR_MODELS) * TEXTURES_PER_CAR)
+    colour = look % _PLAIN_CAR_COLOURS
+    height_m = _PLAIN_CAR_HEIGHTS_M[(look // _PLAIN_CAR_COLOURS) % len(_PLAIN_CAR_HEIGHTS_M)]
+    return _CarModel(models.PLAIN_CAR_SHAPE, height_m, textures.CAR + colour * TEXTURES_PER_CAR)
+
+
+@helper
+def _profile_corner(footprint: _Footprint, model: _CarModel, index: int) -> Vector:
+    """Return where a corner of a car's profile lies on its left side."""
+    length_share = CAR_PROFILES[model.shape, index, 0]
+    height_share = CAR_PROFILES[model.shape, index, 1]
+    x, y, _ = plus_scaled(footprint.rear_left, footprint.to_front, length_share)
+    return x, y, model.height_m * height_share
+
+
+@helper
+def _car_panel(footprint: _Footprint, model: _CarModel, panel: int) -> Face:
+    """Return one of the faces that span a car's width. They are counted from the tail over the roof to the front."""
+    rear = _profile_corner(footprint, model, panel)
+    front = _profile_corner(footprint, model, panel + 1)
+    rises_to_front = front[2] > rear[2]
+    upper = front if rises_to_front else rear
+    lower = rear if rises_to_front else front
+    has_gap_between_tyres = panel == 0 or panel == CAR_PANELS - 1
+    flags = CUTOUT if has_gap_between_tyres else NO_FLAGS
+    texture = model.first_texture + panel
+    return plain_face(upper, footprint.to_right, minus(lower, upper), texture, labels.VEHICLE, flags)
+
+
+@helper
+def _upright_cutout(foot: Vector, across: Vector, height_m: float, texture: int) -> Face:
+    """Return an upright face of a vehicle, which has its bottom left corner at `foot`."""
+    corner = plus(foot, (0.0, 0.0, height_m))
+    return plain_face(corner, across, (0.0, 0.0, -height_m), texture, labels.VEHICLE, CUTOUT)
+
+
+@helper
+def _car_face(footprint: _Footprint, model: _CarModel, index: int) -> Face:
+    """Return one of a car's faces. Its panels come first, then its left side, and last its right side."""
+    if index < CAR_PANELS:
+        return _car_panel(footprint, model, index)
+    is_left_side = index == CAR_PANELS
+    foot = footprint.rear_left if is_left_side else plus(footprint.rear_left, footprint.to_right)
+    return _upright_cutout(foot, footprint.to_front, model.height_m, model.first_texture + CAR_PANELS)
+
+
+@helper
+def _two_wheeler_face(footprint: _Footprint, look: int, view: int) -> Face:
+    """Return a two-wheeler's view from behind (0) or from the side (1). It has no body but the cross of those two."""
+    texture = models.TWO_WHEELER + (look % models.TWO_WHEELER_MODELS) * models.TWO_WHEELER_VIEWS + view
+    if view == 0:
+        foot = plus_scaled(footprint.rear_left, footprint.to_front, _REAR_VIEW_PLACE)
+        return _upright_cutout(foot, footprint.to_right, _RIDER_HEIGHT_M, texture)
+    foot = plus_scaled(footprint.rear_left, footprint.to_right, 0.5)
+    return _upright_cutout(foot, footprint.to_front, _RIDER_HEIGHT_M, texture)
+
+
+@helper
+def _shadow_face(footprint: _Footprint, width_share: float, to_sun: np.ndarray, cast_m: float) -> Face:
+    """Return a shadow like the middle `width_share` of a footprint, but moved along `cast_m` of the sun's rays."""
+    x, y, _ = footprint.rear_left
+    rear_left = (x - to_sun[0] * cast_m, y - to_sun[1] * cast_m, _SHADOW_HEIGHT_M)
+    corner = plus_scaled(rear_left, footprint.to_right, (1 - width_share) / 2)
+    to_right = scaled(footprint.to_right, width_share)
+    return plain_face(corner, footprint.to_front, to_right, _NO_TEXTURE, labels.NOTHING, SHADOW)
+
+
+@helper
+def _draw_vehicle(shot: Shot, vehicle: np.void, intent: np.void) -> None:
+    """Draw a car or a two-wheeler, the shade under it, and the shadow beside it."""
+    footprint = _footprint_of(vehicle)
+    car_model = _car_model_of(intent)
+    is_two_wheeler = intent["model"] == TWO_WHEELER
+    face_count = models.TWO_WHEELER_VIEWS if is_two_wheeler else _CAR_FACES
+    for index in range(face_count):
+        if is_two_wheeler:
+            face = _two_wheeler_face(footprint, intent["look"], index)
+        else:
+            face = _car_face(footprint, car_model, index)
+        draw_face(shot, face)
+
+    to_sun = shot.lighting["to_sun"]
+    width_share = _TWO_WHEELER_SHADOW_SHARE if is_two_wheeler else 1.0
+    for cast_m in (0.0, min(_CASTING_HEIGHT_M / to_sun[2], _LONGEST_CAST_M)):
+        draw_face(shot, _shadow_face(footprint, width_share, to_sun, cast_m))
+
+
+@helper
+def draw_actors(shot: Shot, actors: np.ndarray, intents: np.ndarray, time_s: float) -> None:
+    """Draw those of the actors that are in sight. The world's time decides where walkers are in their gait."""
+    for row in range(len(actors)):
+        actor = actors[row]
+        intent = intents[row]
+        if not is_in_sight(shot.eye, actor["x"], actor["y"], _ACTOR_RADIUS_M, DRAW_DISTANCE_M):
+            continue
+        is_walker = actor["kind"] == PEDESTRIAN
+        # Each call of `draw_face` compiles to a copy of it, so walkers and kiosks share one.
+        if is_walker or intent["model"] == KIOSK:
+            draw_face(shot, _walker_face(actor, intent, time_s) if is_walker else _kiosk_face(actor))
+        else:
+            _draw_vehicle(shot, actor, intent)

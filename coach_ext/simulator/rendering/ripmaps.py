@@ -1,0 +1,73 @@
+"""How a texture is stored: as a ripmap, which holds it at every halving of its width and of its height.
+
+A distant face reads a halving that is already blurred, and so does not shimmer. Since width and height are halved
+separately, a wall that is seen edge-on blurs only along itself. A "level" is a number of halvings. On a texture, `u`
+runs to the right and `v` downward.
+
+A ripmap has a band of texels for each level of `v`. Each band has a piece for each level of `u`, which is stored row by
+row, so that a distant face reads few lines of the cache. The atlas is the ripmaps of all textures, one after the other.
+"""
+
+import cv2
+import numpy as np
+
+from coach_ext.driving.compiled import helper, uint64
+from coach_ext.simulator.rendering.simd import Ints
+
+#: The width and height of a texture at level 0, in texels.
+TEXTURE_SIZE = 128
+#: At this level, a texture is one texel wide or high.
+LAST_LEVEL = TEXTURE_SIZE.bit_length() - 1
+#: The sizes of all levels, with the last one twice, add up to this.
+_SIDE = 2 * TEXTURE_SIZE
+#: Without it, the same place of every texture would fall into one set of the processor's cache.
+_PADDING_TEXELS = 16 * 67
+#: The room that one texture takes in the atlas.
+RIPMAP_TEXELS = _SIDE**2 + _PADDING_TEXELS
+#: A factor on the texels per pixel, before a level is chosen. Below 1, it makes textures a little sharper.
+LEVEL_BIAS = 0.9
+
+#: The floor of the logarithm to base 2 of each index.
+_FLOOR_LOG2 = np.array([max(size, 1).bit_length() - 1 for size in range(TEXTURE_SIZE + 1)])
+_NO_SMOOTHING = np.ones(1)
+_SMOOTHING = np.array([0.25, 0.5, 0.25])
+
+
+def _row_halvings(pixels: np.ndarray) -> np.ndarray:
+    """Return a picture at half its rows, then at a quarter, and so on, one below the other. The last comes twice."""
+    levels = []
+    while len(pixels) > 1:
+        pixels = (pixels[::2] + pixels[1::2]) / 2
+        # It is smoothed, so that reading the nearest texel is as steady as interpolating a level half the size.
+        levels.append(cv2.sepFilter2D(pixels, -1, _NO_SMOOTHING, _SMOOTHING, borderType=cv2.BORDER_REPLICATE))
+    return np.concatenate([*levels, pixels])
+
+
+def ripmap_of(pixels: np.ndarray) -> np.ndarray:
+    """Return the (RIPMAP_TEXELS, 4) uint8 ripmap of an RGBA picture in float32, with twice TEXTURE_SIZE on a side."""
+    transposed = np.ascontiguousarray(_row_halvings(pixels).swapaxes(0, 1))
+    all_levels = _row_halvings(transposed).swapaxes(0, 1)
+    all_levels = np.rint(all_levels).clip(0, 255).astype(np.uint8)
+    level_ends = _SIDE - (_SIDE >> np.arange(1, LAST_LEVEL + 2))
+    pieces = []
+    for band in np.split(all_levels, level_ends):
+        pieces += [piece.reshape(-1, 4) for piece in np.split(band, level_ends, axis=1)]
+    return np.concatenate([*pieces, np.zeros((_PADDING_TEXELS, 4), np.uint8)])
+
+
+@helper
+def level_for(texels_per_pixel: float) -> int:
+    """Return the level at which a pixel spans one or two texels, given how many it spans at level 0."""
+    span = texels_per_pixel * LEVEL_BIAS  # It is negative or NaN for a face that is seen exactly edge-on.
+    index = uint64(int(span)) if 0 <= span < TEXTURE_SIZE else uint64(TEXTURE_SIZE)
+    return _FLOOR_LOG2[index]
+
+
+@helper
+def texel_index(level_u: Ints | int, level_v: Ints | int, column: Ints, row: Ints) -> Ints:
+    """Return the indices within a ripmap of the texels in these columns and rows of the pieces with these levels."""
+    band_start = (_SIDE - (_SIDE >> level_v)) * _SIDE
+    # A shift by LAST_LEVEL - level multiplies by that level's size.
+    piece_start = (_SIDE - (_SIDE >> level_u)) << (LAST_LEVEL - level_v)
+    row_start = row << (LAST_LEVEL - level_u)
+    return band_start + piece_start + row_start + column
