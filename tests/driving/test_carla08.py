@@ -22,22 +22,37 @@ from google.protobuf import json_format
 
 from coach_ext import CarlaEnvironmentParameters, InputError, open_dataset
 from coach_ext.benchmarks.backends import BackendChoice
-from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.corl2017.protocols import NOCRASH
+from coach_ext.benchmarks.events import COLLISIONS
 from coach_ext.benchmarks.folder import read_benchmark
+from coach_ext.benchmarks.record import COLLISION_OUTCOMES
 from coach_ext.carla.carla08 import client, messages
-from coach_ext.carla.carla08.measurements import from_message
+from coach_ext.carla.carla08.kind import CARLA08
+from coach_ext.carla.carla08.measurements import MessageReader
 from coach_ext.carla.carla08.settings import Settings
 from coach_ext.carla.remote.backend import RemoteBackend
-from coach_ext.carla.remote.connection import Frame, Request, match_lights
-from coach_ext.carla.remote.launcher import LOOPBACK, free_ports
+from coach_ext.carla.remote.connection import Frame, Request
+from coach_ext.carla.remote.launcher import free_ports
 from coach_ext.core.driving_spaces import camera_space
-from coach_ext.driving.experts.pilots import Expert
+from coach_ext.driving.backend import LOOPBACK
+from coach_ext.driving.experts.drivers import Expert
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.world import Scene
+from coach_ext.driving.world import GREEN, OBJECT, PEDESTRIAN, RED, VEHICLE, Scene, pose_of
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.simulator.backend import Simulator
-from tests.support import DAGGER_LINES, TINY_PRESET, coach, refusal, shared, tiny_preset_with, train
+from tests.support import (
+    DAGGER_LINES,
+    TINY_PRESET,
+    Constant,
+    coach,
+    drive,
+    episode_of,
+    refusal,
+    shared,
+    tiny_preset_with,
+    train,
+)
 
 TOWN = baked_town("Town02")
 STRAIGHT = ("benchmark", "forward", "--town", "Town02", "--tasks", "straight", "--weathers", "1")
@@ -80,9 +95,13 @@ def measurements(stream):
     return message
 
 
+def pipelines_of(cameras):
+    return {name: Pipeline(camera_space(name, 60, 80), {}) for name in cameras}
+
+
 def opened(port, cameras=()):
-    pipelines = {name: Pipeline(camera_space(name, 60, 80), {}) for name in cameras}
-    return BackendChoice.of(CarlaEnvironmentParameters(backend="carla08", port=port)).open(TOWN, pipelines, 1, Path())
+    choice = BackendChoice.of(CarlaEnvironmentParameters(backend="carla08", port=port))
+    return choice.open(TOWN, pipelines_of(cameras), 1, Path())
 
 
 def test_a_real_servers_measurements_are_understood():
@@ -92,17 +111,22 @@ def test_a_real_servers_measurements_are_understood():
         if light := agent.get("trafficLight"):
             light["state"] = ["GREEN", "YELLOW", "RED"].index(light.get("state", "GREEN"))
     message = json_format.ParseDict(real, messages.Measurements(), ignore_unknown_fields=True)
-    player, others, lights = from_message(town, message)
-    assert (
-        math.dist((player["x"], player["y"]), town.points[town.nearest_point(player[["x", "y", "yaw"]].item()), :2]) < 1
-    )
-    assert (~others["is_walker"]).sum() == sum("vehicle" in agent for agent in real["nonPlayerAgents"])
-    places = [
-        agent.traffic_light.transform.location for agent in message.non_player_agents if agent.HasField("traffic_light")
-    ]
-    assert sorted(match_lights(town, [(place.x, place.y) for place in places])) == list(range(36))
+    world = MessageReader(town).world(message)
+    pose = pose_of(world.ego)
+    assert math.dist(pose[:2], town.points[town.nearest_point(pose), :2]) < 1
+    assert (world.others["kind"] == VEHICLE).sum() == sum("vehicle" in agent for agent in real["nonPlayerAgents"])
     # Matched rightly, no junction has two lights that are not red.
-    assert np.bincount(town.lights["junction"], lights != 2).max() == 1
+    assert np.bincount(town.lights["junction"], world.lights != RED).max() == 1
+
+    # Each of the server's lights is exactly one of the town's.
+    lights = [agent.traffic_light for agent in message.non_player_agents if agent.HasField("traffic_light")]
+    matched = []
+    for only_red in lights:
+        for light in lights:
+            light.state = RED if light is only_red else GREEN
+        (index,) = np.flatnonzero(MessageReader(town).world(message).lights == RED)
+        matched.append(index)
+    assert sorted(matched) == list(range(36))
 
 
 def test_settings_survive_the_trip():
@@ -131,7 +155,7 @@ def test_the_world_arrives_as_the_simulator_has_it(port):
         ("forward_camera", "depth", "segmentation"),
         np.zeros(1, int),
     )
-    direct = Simulator(TOWN, {name: camera_space(name, 60, 80) for name in cameras}, 1)
+    direct = Simulator(TOWN, pipelines_of(cameras), 1)
     direct.reset(0, scene)
     direct.step(slot, np.zeros((1, 3)))
     with opened(port, cameras) as environment:
@@ -141,14 +165,33 @@ def test_the_world_arrives_as_the_simulator_has_it(port):
             for backend in (direct, served):
                 backend.step(slot, np.array([[-0.125, 0.75, 0]]))
         for name in cameras:
-            np.testing.assert_allclose(served.images(slot)[name], direct.images(slot)[name], atol=1e-3)
-        expected = direct.world(0).player.copy()
+            np.testing.assert_allclose(served.readings(slot)[name], direct.readings(slot)[name], atol=1e-3)
+        expected = direct.world(0).ego.copy()
         expected["yaw"] = math.remainder(expected["yaw"], math.tau)
-        assert served.world(0).player.item() == pytest.approx(expected.item(), rel=1e-6, abs=1e-4)
+        assert served.world(0).ego.item() == pytest.approx(expected.item(), rel=1e-6, abs=1e-4)
         np.testing.assert_allclose(served.world(0).others["x"], direct.world(0).others["x"], atol=1e-4)
+        np.testing.assert_array_equal(served.world(0).others["kind"], direct.world(0).others["kind"])
         np.testing.assert_array_equal(served.world(0).lights, direct.world(0).lights)
-        (result,) = results(play(environment, Expert(environment), [Episode(scene, TOWN.spots[66], 200, True)]))
+        np.testing.assert_allclose(served.world(0).footprint.item(), direct.world(0).footprint.item(), atol=1e-4)
+        (result,) = results(play(environment, Expert(environment), [episode_of(scene, TOWN.spots[66], 200, NOCRASH)]))
     assert (result.outcome, result.reward) == ("arrived", 1)
+
+
+def test_a_contact_reaches_the_criteria_with_its_kind_of_actor(port):
+    reckless = Constant(0.02, 0.8, 0)
+    episodes = [
+        episode_of(Scene(spot, cars=40, walkers=250, seed=number), TOWN.spots[number - 9], 12, NOCRASH, number=number)
+        for number, spot in enumerate(TOWN.spots)
+    ]
+    by_outcome = {record.outcome: record for record in drive(TOWN, episodes, lambda environment: reckless)}
+    with opened(port) as environment:
+        for kind in (VEHICLE, PEDESTRIAN, OBJECT):
+            direct = by_outcome[COLLISION_OUTCOMES[kind]]
+            (served,) = results(play(environment, reckless, [episodes[direct.number]]))
+            (collision,) = (event for event in served.events if event.kind in COLLISIONS)
+            assert (served.outcome, collision.kind) == (direct.outcome, COLLISIONS[kind])
+            others = environment.world(0).others
+            assert others["kind"][others["id"] == collision.other].tolist() == ([] if kind == OBJECT else [kind])
 
 
 def test_the_autopilot_drives_on_and_on(port):
@@ -209,7 +252,7 @@ def test_a_benchmark_gives_builtins_results_and_is_never_labelled_carla(port, tm
         in coach(*STRAIGHT, "-o", "served", "--backend", "carla08", "--port", port).output
     )
     direct, served = (
-        [(episode.outcome, episode.summary["final_time"]) for episode in read_benchmark(tmp_path / name).episodes]
+        [(episode.outcome, episode.seconds) for episode in read_benchmark(tmp_path / name).episodes]
         for name in ("direct", "served")
     )
     assert direct == served
@@ -247,7 +290,7 @@ def test_servers_are_reset_together():
 
     station = SimpleNamespace(connection=lambda: SimpleNamespace(identity=None), reset=reset, close=lambda: None)
     scenes = [Scene(spot) for spot in TOWN.spots[:3]]
-    with contextlib.closing(RemoteBackend([station] * 3, {})) as backend:
+    with contextlib.closing(RemoteBackend([station] * 3, {}, CARLA08.capabilities)) as backend:
         for slot, scene in enumerate(scenes):
             backend.reset(slot, scene)
         assert [backend.world(slot) for slot in range(3)] == scenes
@@ -281,13 +324,14 @@ def test_the_doctor(port, monkeypatch):
         f"ok    {subject}" in output for subject in ("Python", "TensorFlow", "GPU", "disk", "frames", "step and units")
     )
 
-    def in_kilometres_per_hour(town, message):
-        message.player_measurements.forward_speed *= 3.6
-        return from_message(town, message)
+    class InKilometresPerHour(MessageReader):
+        def world(self, message):
+            message.player_measurements.forward_speed *= 3.6
+            return super().world(message)
 
-    monkeypatch.setattr(client, "from_message", in_kilometres_per_hour)
+    monkeypatch.setattr(client, "MessageReader", InKilometresPerHour)
     monkeypatch.setattr(client, "decode_image", lambda pixels, space: np.zeros(space.shape, np.uint8))
-    monkeypatch.setattr("coach_ext.cli.doctor._machine", list)
+    monkeypatch.setattr("coach_ext.cli.doctor._tensorflow", list)
     output = coach("doctor", "--backend", "carla08", "--port", port, "--town", "Town02", status=1).output
     assert all(text in output for text in ("FAIL  frames", "-nullrhi", "FAIL  step and units", "km/h"))
 
@@ -338,8 +382,7 @@ def test_two_servers_share_a_benchmark_through_a_crash_and_a_hang(carla_root, tm
     errors = coach(*STRAIGHT, "-o", "shared", "--backend", "carla08", "-n", 2, "--timeout", 6).errors
     assert errors.count("will be repeated") == 2
     direct, served = (
-        [episode.summary["final_time"] for episode in read_benchmark(tmp_path / name).episodes]
-        for name in ("direct", "shared")
+        [episode.seconds for episode in read_benchmark(tmp_path / name).episodes] for name in ("direct", "shared")
     )
     assert direct == served
     logs = list(tmp_path.glob("shared/logs/CARLA_LOG_*.txt"))
@@ -377,6 +420,6 @@ def test_quality_reaches_both_generations():
     from coach_ext.carla.carla09.client import server_arguments
 
     choice = BackendChoice.of(CarlaEnvironmentParameters(backend="carla08", quality="Low"))
-    request = Request(LOOPBACK, 3000, "Town01", {}, choice.quality, 1)
+    request = Request(LOOPBACK, 3000, "Town01", {}, choice.servers.quality, 1)
     assert {"-quality-level=Low", "-carla-rpc-port=3000"} <= set(server_arguments(request))
     assert "QualityLevel=Low" in dataclasses.replace(Settings(), quality=request.quality).to_ini()

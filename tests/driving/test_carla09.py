@@ -14,19 +14,47 @@ import pytest
 
 from coach_ext import CarlaEnvironmentParameters, RunError, open_dataset
 from coach_ext.benchmarks.backends import BackendChoice
-from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.corl2017.protocols import CORL2017, NOCRASH
+from coach_ext.benchmarks.events import (
+    COLLISIONS,
+    GREEN_LIGHT,
+    OBJECT_COLLISION,
+    PEDESTRIAN_COLLISION,
+    VEHICLE_COLLISION,
+)
 from coach_ext.benchmarks.folder import read_benchmark
 from coach_ext.carla.carla09.walkers import WalkerHits
-from coach_ext.carla.remote.launcher import LOOPBACK
 from coach_ext.core.driving_spaces import camera_space
+from coach_ext.driving.backend import LOOPBACK
 from coach_ext.driving.car import MASS_KG
-from coach_ext.driving.experts.pilots import Expert
+from coach_ext.driving.experts.drivers import Expert
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.world import OTHER, PLAYER, Pose, Scene
+from coach_ext.driving.world import (
+    ACTOR,
+    CONTROLS,
+    EGO_ID,
+    PEDESTRIAN,
+    TRAFFIC,
+    VEHICLE,
+    Contact,
+    Pose,
+    Scene,
+    WorldRules,
+)
 from coach_ext.environments.loop import play, results
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.simulator.backend import Simulator
-from tests.support import DAGGER_LINES, TINY_PRESET, Constant, coach, refusal, shared, tiny_preset_with, train
+from tests.support import (
+    DAGGER_LINES,
+    TINY_PRESET,
+    Constant,
+    coach,
+    episode_of,
+    refusal,
+    shared,
+    tiny_preset_with,
+    train,
+)
 
 carla = pytest.importorskip("carla")
 STAND_IN = Path(__file__).with_name("stand_in")
@@ -73,7 +101,7 @@ def test_the_stand_in_refuses_what_the_real_package_would(monkeypatch):
 def test_pictures_collisions_and_lane_shares_equal_the_worlds_own(server):
     server()
     episode, cameras = (
-        Episode(Scene(TOWN.spots[66], weather=8), TOWN.spots[57], 20, True),
+        episode_of(Scene(TOWN.spots[66], weather=8), TOWN.spots[57], 20, NOCRASH),
         ("forward_camera", "depth", "segmentation"),
     )
     steps = []
@@ -91,11 +119,13 @@ def test_pictures_collisions_and_lane_shares_equal_the_worlds_own(server):
 
 def test_the_expert_drives_through_traffic_and_the_server_is_left_clean(server):
     journal = server()
-    episodes = [Episode(Scene(TOWN.spots[19], 14, 15, 20, seed), TOWN.spots[66], 200, True) for seed in (5, 6)]
+    episodes = [episode_of(Scene(TOWN.spots[19], 14, 15, 20, seed), TOWN.spots[66], 200, NOCRASH) for seed in (5, 6)]
     with opened("carla09") as environment:
         found = list(results(play(environment, Expert(environment), episodes)))
-        assert environment.backend.world(0).others["is_walker"].tolist() == [False] * 15 + [True] * 20
-    assert [(result.outcome, result.reward, result.green_lights > 1) for result in found] == [("arrived", 1, True)] * 2
+        assert environment.backend.world(0).others["kind"].tolist() == [VEHICLE] * 15 + [PEDESTRIAN] * 20
+    assert [(result.outcome, result.reward, result.count(GREEN_LIGHT) > 1) for result in found] == [
+        ("arrived", 1, True)
+    ] * 2
     last = journal("episode")[-1]
     assert (last["weather"], last["cars"], last["walkers"], last["seed"], last["crossing"] > 0) == (14, 15, 20, 6, True)
     assert journal("settings")[-1] == {"event": "settings", "synchronous": False, "actors": 0}
@@ -160,25 +190,75 @@ def test_walkers_have_the_speed_and_heading_of_their_motion(server):
 
 @pytest.mark.parametrize("sensed", [False, True])
 def test_driving_through_a_walker_is_one_collision(server, sensed):
-    server(walker_ahead_m=10, walkers_sensed=sensed)
-    episodes = [Episode(Scene(TOWN.spots[66], walkers=1), TOWN.spots[57], 6, ends) for ends in (True, False)]
+    server(walkers_ahead_m=[10], walkers_sensed=sensed)
+    episodes = [
+        episode_of(Scene(TOWN.spots[66], walkers=1), TOWN.spots[57], 6, protocol) for protocol in (NOCRASH, CORL2017)
+    ]
     with opened("carla09") as environment:
         steps = list(play(environment, Constant(0, 0.6, 0), episodes))
     ended, went_on = results(steps)
     assert ended.outcome == "collided_pedestrian"
     speed = steps[2 * len(ended.trace)].observations["measurements"][0, 0]
     assert np.unique(went_on.trace["collision_pedestrians"]) == pytest.approx([0, MASS_KG * speed], rel=1e-4)
+    assert went_on.count(*COLLISIONS) == 1
+
+
+def collisions_of(scene):
+    """The kind and the other actor of each collision on a straight drive, and the other actors at its end."""
+    with opened("carla09") as environment:
+        (record,) = results(play(environment, Constant(0, 0.6, 0), [episode_of(scene, TOWN.spots[57], 6)]))
+        others = environment.world(0).others
+    return [(event.kind, event.other) for event in record.events if event.kind in COLLISIONS], others
+
+
+def test_driving_through_two_walkers_is_two_collisions(server):
+    server(walkers_ahead_m=[10, 12])
+    collisions, walkers = collisions_of(Scene(TOWN.spots[66], walkers=2))
+    assert collisions == [(PEDESTRIAN_COLLISION, walker) for walker in walkers["id"]]
+
+
+def test_sensed_contacts_count_once_for_each_actor_and_by_its_kind(server):
+    server(
+        bumps=[
+            [20, "vehicle.*", 1],
+            [21, "vehicle.*", 1],
+            [22, "vehicle.*", 2],
+            [23, "walker.*", 0],
+            [24, "static.pole", 0],
+        ]
+    )
+    collisions, others = collisions_of(Scene(TOWN.spots[66], cars=2, walkers=1))
+    first_car, second_car, walker = others["id"]
+    assert collisions == [
+        (VEHICLE_COLLISION, first_car),
+        (VEHICLE_COLLISION, second_car),
+        (PEDESTRIAN_COLLISION, walker),
+        (OBJECT_COLLISION, EGO_ID - 1),
+    ]
+
+
+@pytest.mark.parametrize("counts_kerbs", [False, True])
+def test_the_rules_say_whether_the_kerb_is_a_contact(server, counts_kerbs):
+    server(bumps=[[13, "static.sidewalk", 0]])  # The first step after the ticks of a reset.
+    with opened("carla09") as environment:
+        environment.backend.reset(0, Scene(TOWN.spots[66], rules=WorldRules(counts_kerbs=counts_kerbs)))
+        environment.backend.step(np.zeros(1, int), np.zeros((1, 3)))
+        assert bool(environment.world(0).contacts) == counts_kerbs
 
 
 def test_a_contact_counts_by_the_larger_of_sensor_and_overlap():
-    hits, player = WalkerHits(), np.array([(0, 0, 0, 2.35, 0.95, 0, 0, 0, 0, 0, 0)], PLAYER)[0]
-    near, far = (np.array([(x, 0, 0, 0.25, 0.25, 0, True)], OTHER) for x in (2.5, 9))
-    assert hits.total(player, [7], near, []) == 0  # The car stands.
-    player["speed"] = 2
-    assert hits.total(player, [7], near, [(7, 50)]) == 2 * MASS_KG
-    assert hits.total(player, [7], far, [(7, 3 * MASS_KG)]) == 3 * MASS_KG + 50
-    assert {hits.total(player, [7], far, []) for _ in range(20)} == {3 * MASS_KG + 50}
-    assert hits.total(player, [7], near, [(8, 100)]) == 5 * MASS_KG + 150
+    def hit(walker, impulse):
+        return Contact(walker, PEDESTRIAN, impulse)
+
+    hits = WalkerHits()
+    ego = np.array([(0, 0, 0, 2.35, 0.95, 0, VEHICLE, CONTROLS, EGO_ID)], ACTOR)[0]
+    near, far = (np.array([(x, 0, 0, 0.25, 0.25, 0, PEDESTRIAN, TRAFFIC, 7)], ACTOR) for x in (2.5, 9))
+    assert hits.contacts(ego, near, []) == []  # The car stands.
+    ego["speed"] = 2
+    assert hits.contacts(ego, near, [hit(7, 50)]) == [hit(7, 2 * MASS_KG)]
+    assert hits.contacts(ego, far, [hit(7, 3 * MASS_KG)]) == [hit(7, MASS_KG + 50)]
+    assert [hits.contacts(ego, far, []) for _ in range(20)] == [[]] * 20
+    assert sorted(hits.contacts(ego, near, [hit(8, 100)])) == [hit(7, 2 * MASS_KG), hit(8, 100)]
 
 
 def test_a_server_that_has_the_town_loads_nothing_and_is_emptied(server):

@@ -3,8 +3,9 @@
 The map and all value types are the real package's. Mistakes that hang or crash a real server or client raise here.
 STAND_IN names a JSON file: `map` (an OpenDRIVE file), `journal` (a file of what happened), and optionally `version`,
 `faults` (a list of [tick, "crash" | "timeout"], one for each process in turn), `town` (loaded at the start), `actors`
-(another client's, each as [id, type, role, parent]), `synchronous`, `quality`, `walker_ahead_m` (where the first walker
-stands still), `walkers_sensed` and `absent_lights` (how many of the town's it lacks).
+(another client's, each as [id, type, role, parent]), `synchronous`, `quality`, `walkers_ahead_m` (where the first
+walkers stand still), `walkers_sensed`, `absent_lights` (how many of the town's it lacks) and `bumps` (further events of
+the collision sensor, each as [the hero's age in ticks, a pattern of types, an index among the actors that match]).
 """
 
 import fnmatch
@@ -23,9 +24,10 @@ from coach_ext.carla.remote.connection import encode_image
 from coach_ext.core.driving_spaces import image_space
 from coach_ext.core.spaces import View
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.world import COLLISION_FIELDS, Pose, Scene
+from coach_ext.driving.weathers import WEATHERS
+from coach_ext.driving.world import PEDESTRIAN, Pose, Scene
+from coach_ext.filters.pipeline import Pipeline
 from coach_ext.simulator.backend import Simulator
-from coach_ext.simulator.rendering.weather import WEATHERS
 
 CONFIGURATION = json.loads(Path(os.environ["STAND_IN"]).read_text())
 JOURNAL = Path(CONFIGURATION["journal"])
@@ -180,7 +182,7 @@ class ActorList(list):
 class ActorSnapshot:
     def __init__(self, body):
         self._x, self._y, self._yaw, self._speed = (float(body[name]) for name in ("x", "y", "yaw", "speed"))
-        if "is_walker" in body.dtype.names and body["is_walker"]:
+        if body["kind"] == PEDESTRIAN:
             # Moved without physics, it has no velocity. Nor need it face the way it goes.
             self._speed, self._yaw = 0.0, self._yaw + 0.5
 
@@ -347,10 +349,10 @@ class World:
             )
             seed, self._hero, self._late = self._client._traffic_manager._seed, hero, []
             self._simulator.reset(0, Scene(start, self._weather, len(cars), len(walkers), seed))
-            if walkers and (ahead_m := CONFIGURATION.get("walker_ahead_m")):
-                body = self._simulator.world(0).others[len(cars)]
+            for row, ahead_m in enumerate(CONFIGURATION.get("walkers_ahead_m", [])[: len(walkers)], len(cars)):
+                body = self._simulator.world(0).others[row]
                 body["x"], body["y"] = start.x + ahead_m * math.cos(start.yaw), start.y + ahead_m * math.sin(start.yaw)
-                self._simulator._worlds.agents[0, len(cars)]["pace"] = 0
+                self._simulator.table.worlds.intents[0, 1 + row]["pace"] = 0  # Row 0 is the ego vehicle.
             note(
                 "episode",
                 start=start,
@@ -360,8 +362,8 @@ class World:
                 seed=seed,
                 crossing=self._crossing,
             )
-        player, others, _ = self._simulator.world(0)
-        totals, control = [player[name] for name in COLLISION_FIELDS], hero._control
+        ego, others, *_ = self._simulator.world(0)
+        control = hero._control
         engaged = (hero._in_gear and not control.manual_gear_shift) or self._frame - hero._born > 35
         # A controller switches its walker's collisions off. Nothing hits a box of negative length.
         others["half_length"][len(cars) :] = -100
@@ -370,14 +372,18 @@ class World:
         for walker in walkers if CONFIGURATION.get("walkers_sensed") else ():
             # A walker who dies gets its collisions back, and may then be sensed, after the car has reached it.
             body = self._bodies.get(walker.id)
-            if body is not None and math.dist((body["x"], body["y"]), (player["x"], player["y"])) < 1:
+            if body is not None and math.dist((body["x"], body["y"]), (ego["x"], ego["y"])) < 1:
                 self._of("sensor.other.collision")[0]._callback(Collision(walker, 400))
-        self._bodies = {hero.id: player} | {actor.id: body for actor, body in zip(cars + walkers, others, strict=True)}
-        for name, before, kind in zip(
-            COLLISION_FIELDS, totals, ("vehicle.audi.tt", "walker.pedestrian.0001", "static.pole"), strict=True
-        ):
-            for sensor in self._of("sensor.other.collision") * (2 if player[name] > before else 0):
-                sensor._callback(Collision(Actor(self, kind, carla.Transform()), (player[name] - before) / 2))
+        self._bodies = {hero.id: ego} | {actor.id: body for actor, body in zip(cars + walkers, others, strict=True)}
+        by_simulators_id = dict(zip(others["id"].tolist(), cars + walkers, strict=True))
+        for contact in self._simulator.world(0).contacts:
+            other = by_simulators_id.get(contact.actor) or Actor(self, "static.pole", carla.Transform())
+            for sensor in self._of("sensor.other.collision") * 2:  # A tick can have several events of one contact.
+                sensor._callback(Collision(other, contact.impulse / 2))
+        for age, pattern, index in CONFIGURATION.get("bumps", []):
+            if age == self._frame - hero._born:
+                matching = self._of(pattern) or [Actor(self, pattern, carla.Transform())]
+                self._of("sensor.other.collision")[0]._callback(Collision(matching[index], 1000))
         for camera in self._of("sensor.camera.*"):
             # A picture of an earlier frame comes first, as from a GPU that lags. Reading it is a mistake.
             camera._callback(Image(self._frame - 1, None))
@@ -401,8 +407,8 @@ class World:
             yaw_deg=turn.yaw,
         )
         space = image_space(CAMERAS[camera.type_id], height, width, view)
-        self._simulator._cameras = {"camera": space}
-        image = self._simulator.images(SLOT)["camera"][0]
+        self._simulator._sensors = {"camera": Pipeline(space, {})}
+        image = self._simulator.readings(SLOT)["camera"][0]
         if space.names == ("label",):
             image = np.array([int(getattr(carla.CityObjectLabel, name)) for name in NEW_LABELS.split()], np.uint8)[
                 image
