@@ -27,12 +27,13 @@ from coach_ext.benchmarks.events import COLLISIONS
 from coach_ext.benchmarks.folder import read_benchmark
 from coach_ext.benchmarks.record import COLLISION_OUTCOMES
 from coach_ext.carla.carla08 import client, messages
+from coach_ext.carla.carla08.channel import Channel
 from coach_ext.carla.carla08.kind import CARLA08
 from coach_ext.carla.carla08.measurements import MessageReader
 from coach_ext.carla.carla08.settings import Settings
 from coach_ext.carla.remote.backend import RemoteBackend
 from coach_ext.carla.remote.connection import Frame, Request
-from coach_ext.carla.remote.launcher import free_ports
+from coach_ext.carla.remote.ports import free_ports
 from coach_ext.core.driving_spaces import camera_space
 from coach_ext.driving.backend import LOOPBACK
 from coach_ext.driving.experts.drivers import Expert
@@ -76,7 +77,7 @@ def raw_episode(port, settings, spot=19):
     with contextlib.ExitStack() as stack:
 
         def channel(offset):
-            opened = client._Channel(LOOPBACK, port + offset, 30)
+            opened = Channel(LOOPBACK, port + offset, 30)
             stack.enter_context(opened.socket)
             return opened
 

@@ -2,186 +2,213 @@
 
 import contextlib
 import dataclasses
-import socket
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from coach_ext.carla.carla08 import messages
+from coach_ext.carla.carla08.channel import Channel
 from coach_ext.carla.carla08.measurements import MessageReader
 from coach_ext.carla.carla08.settings import Settings
-from coach_ext.carla.remote.connection import (
-    LOADING_FACTOR,
-    DroppedError,
-    Frame,
-    Request,
-    ServerLostError,
-    decode_image,
-)
+from coach_ext.carla.remote.connection import LOADING_FACTOR, DroppedError, Frame, Request, ServerLostError
+from coach_ext.carla.remote.images import BYTES_PER_PIXEL, decode_image
 from coach_ext.core.errors import InputError
+from coach_ext.core.spaces import Space
 from coach_ext.driving.roads.town import CARLA08_TOWNS, baked_town
 from coach_ext.driving.world import STEP_SECONDS, Identity, Scene
 
-_LARGEST_MESSAGE_BYTES = 2**27
-#: The clock is checked once per episode, over this many steps.
+#: These channels are opened anew for each episode.
+_EPISODE_CHANNELS = ("stream", "control")
+#: A sensor's data begins with its id.
+_SENSOR_ID_BYTES = 4
+_LONGEST_SHOWN_NAME = 40
+
+#: The server's clock is checked once per episode, over this many steps, and may be off by this share.
 _CLOCK_STEPS = 20
+_CLOCK_TOLERANCE = 0.03
+
 #: By default a server gives up on a client after 10 s. It starts counting before its frame has reached us.
 _RISKY_SILENCE_S = 9.0
-#: A closed socket can take this many calls to show.
-_CALLS_TO_NOTICE = 3
-#: A day. A server takes this from a file at its start only, and ignores it in a client's settings.
-_PATIENT_SETTINGS = "[CARLA/Server]\nServerTimeOut=86400000\n"
+#: It can take this many exchanges until we notice that the server has closed a socket.
+_EXCHANGES_TO_NOTICE = 3
 _SILENCE_REMEDY = (
     "CARLA 0.8 drops a client that is silent for 10 s. Start it with -carla-settings=FILE, where FILE is a relative "
     "path to a file with the lines [CARLA/Server] and ServerTimeOut=86400000."
 )
 
 
-def server_files(request: Request) -> dict[str, str]:
-    return {f"CARLA_SETTINGS_{request.port}.ini": _PATIENT_SETTINGS}
+def _identity_of(description: messages.SceneDescription) -> Identity:
+    if description.builtin_version:
+        return Identity(
+            simulator="builtin",
+            version=f"coach serve {description.builtin_version}",
+            label="built-in simulator through CARLA 0.8's protocol, not CARLA",
+        )
+    return Identity(simulator="carla08", version="0.8", label="CARLA 0.8")
 
 
-def server_arguments(request: Request) -> list[str]:
-    fixed = [
-        "-carla-server",
-        "-benchmark",
-        f"-fps={round(1 / STEP_SECONDS)}",
-        "-windowed",
-        "-ResX=400",
-        "-ResY=300",
-        "-carla-no-hud",
-    ]
-    (settings,) = server_files(request)  # A bare name, since some releases ignore an absolute path.
-    return [f"/Game/Maps/{request.town}", *fixed, f"-carla-settings={settings}", f"-world-port={request.port}"]
+def _town_name_of(description: messages.SceneDescription) -> str | None:
+    """Return the name of the town that a server runs, or None if that cannot be told."""
+    name = description.map_name.rpartition("/")[2]
+    if name:
+        return name
+    # CARLA 0.8.2 does not name its map, but its towns differ in their numbers of spawn points.
+    names_by_count = {len(baked_town(town).spots): town for town in CARLA08_TOWNS}
+    return names_by_count.get(len(description.player_start_spots))
 
 
-class _Channel:
-    def __init__(self, host: str, port: int, timeout_s: float) -> None:
-        self.socket = socket.create_connection((host, port), timeout_s)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def send(self, message: Any) -> None:
-        self.socket.sendall(messages.framed(message))
-
-    def _exactly(self, count: int) -> memoryview:
-        content, filled = memoryview(bytearray(count)), 0
-        while filled < count:
-            received = self.socket.recv_into(content[filled:])
-            if not received:
-                raise ServerLostError("it closed the connection")
-            filled += received
-        return content
-
-    def receive(self) -> memoryview:
-        (length,) = messages.LENGTH.unpack(self._exactly(messages.LENGTH.size))
-        if length > _LARGEST_MESSAGE_BYTES:
-            raise ServerLostError("it does not speak CARLA 0.8's protocol")
-        return self._exactly(length)
+def _image_in(content: memoryview, camera: str, space: Space) -> np.ndarray:
+    """Return the image in a camera's message. Raises ServerLostError unless it is a header and pixels of `space`."""
+    height, width, _ = space.shape
+    header_bytes = len(content) - height * width * BYTES_PER_PIXEL
+    if not 0 < header_bytes <= messages.IMAGE_HEADER.size:
+        raise ServerLostError(f"its {camera} image is not {space}")
+    return decode_image(content[header_bytes:], space)
 
 
 class Carla08Connection:
     """Implements `Connection`."""
 
     def __init__(self, request: Request) -> None:
-        self._request, self._town = request, baked_town(request.town)
-        self._channels: dict[str, _Channel] = {}
+        self._request = request
+        self._town = baked_town(request.town)
         self._settings = Settings(request.cameras, quality=request.quality)
-        self._heard_at, self._silences_s = time.monotonic(), deque[float](maxlen=_CALLS_TO_NOTICE)
+        #: The open channels, by the names in PORT_OFFSETS.
+        self._channels: dict[str, Channel] = {}
+        #: When the last exchange with the server ended, and how long we were silent before each of the last few.
+        self._heard_at = time.monotonic()
+        self._silences_s: deque[float] = deque(maxlen=_EXCHANGES_TO_NOTICE)
+
+        # Each episode replaces these three.
+        self._reader = MessageReader(self._town)
+        #: By the id that the server has given it, the name of each sensor.
+        self._sensor_names: dict[int, str] = {}
+        #: The server's game time in each frame so far.
+        self._timestamps_ms: list[int] = []
+
         try:
-            with self._talking():
-                self._channels["world"] = _Channel(request.host, request.port, request.timeout_s)
-                self._channels["world"].socket.settimeout(request.timeout_s * LOADING_FACTOR)
-                # As in the official runner, the first episode is thrown away: its start spots can be wrong.
-                self._identify(self._start(self._settings, 0))
+            self.identity = self._connect()
         except BaseException:
             self.close()
             raise
-
-    @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
-        self._silences_s.append(time.monotonic() - self._heard_at)
-        try:
-            yield
-        except (OSError, DecodeError, ServerLostError) as error:
-            cause, silence_s = str(error) or type(error).__name__, max(self._silences_s)
-            if silence_s >= _RISKY_SILENCE_S:
-                raise DroppedError(f"{cause}, after waiting {silence_s:.0f} s for us", _SILENCE_REMEDY) from None
-            raise ServerLostError(cause) from None
-        self._heard_at = time.monotonic()
-
-    def _identify(self, scene: Any) -> None:
-        # 0.8.2 does not name its map.
-        by_spots = {len(baked_town(name).spots): name for name in CARLA08_TOWNS}
-        town = scene.map_name.rpartition("/")[2] or by_spots.get(len(scene.player_start_spots), self._town.name)
-        if town != self._town.name:
-            raise InputError(
-                f"The server at {self._request.host}:{self._request.port} runs {town[:40]}, and {self._town.name} is "
-                f"needed. CARLA 0.8 cannot change its town: start it with {self._town.name}, or ask for its town."
-            )
-        if scene.builtin_version:
-            label = "built-in simulator through CARLA 0.8's protocol, not CARLA"
-            self.identity = Identity("builtin", f"coach serve {scene.builtin_version}", label)
-        else:
-            self.identity = Identity("carla08", "0.8", "CARLA 0.8")
-
-    def _start(self, settings: Settings, spot: int) -> Any:
-        self._hang_up("stream", "control")
-        request, world = self._request, self._channels["world"]
-        world.send(messages.RequestNewEpisode(ini_file=settings.to_ini()))
-        scene = messages.SceneDescription.FromString(bytes(world.receive()))
-        self._sensors = {sensor.id: sensor.name for sensor in scene.sensors}
-        world.send(messages.EpisodeStart(player_start_spot_index=spot))
-        if not messages.EpisodeReady.FromString(bytes(world.receive())).ready:
-            raise ServerLostError("it could not start the episode")
-        for offset, name in enumerate(("stream", "control"), 1):
-            self._channels[name] = _Channel(request.host, request.port + offset, request.timeout_s)
-        self._clock_ms: list[int] = []
-        self._reader = MessageReader(self._town)
-        self._read_frame(complete=False)
-        return scene
-
-    def _read_frame(self, complete: bool = True) -> Frame:
-        stream, images = self._channels["stream"], {}
-        measurements = messages.Measurements.FromString(bytes(stream.receive()))
-        while content := stream.receive():
-            name = self._sensors.get(int.from_bytes(content[:4], "little"), "")
-            if space := self._request.cameras.get(name):
-                size = 4 * space.shape[0] * space.shape[1]
-                if not 0 < len(content) - size <= messages.IMAGE_HEADER.size:
-                    raise ServerLostError(f"its {name} image is not {space}")
-                images[name] = decode_image(content[-size:], space)
-        if complete and images.keys() != self._request.cameras.keys():
-            raise ServerLostError("a frame lacks a camera's image")
-        self._clock_ms.append(measurements.game_timestamp)
-        return Frame(self._reader.world(measurements), images)
 
     def reset(self, scene: Scene) -> Frame:
         settings = dataclasses.replace(
             self._settings, weather=scene.weather, cars=scene.cars, walkers=scene.walkers, seed=scene.seed
         )
-        with self._talking():
-            self._start(settings, self._town.spots.index(scene.start))
+        with self._exchange():
+            self._start_episode(settings, spawn_point=self._town.spots.index(scene.start))
         return self.step((0, 0, 0))  # The official runner too answers the first frame with an empty control.
 
     def step(self, controls: Sequence[float]) -> Frame:
-        with self._talking():
-            self._channels["control"].send(messages.Control(steer=controls[0], throttle=controls[1], brake=controls[2]))
+        steer, throttle, brake = controls
+        with self._exchange():
+            self._channels["control"].send(messages.Control(steer=steer, throttle=throttle, brake=brake))
             frame = self._read_frame()
-        if len(self._clock_ms) == _CLOCK_STEPS + 2:
-            step_s = (self._clock_ms[-1] - self._clock_ms[1]) / _CLOCK_STEPS / 1000
-            if abs(step_s / STEP_SECONDS - 1) > 0.03:
-                raise InputError(
-                    f"The server's step is {step_s:.3f} s, not {STEP_SECONDS} s. Start it with -benchmark -fps=10."
-                )
+            if frame.images.keys() != self._request.cameras.keys():
+                raise ServerLostError("a frame lacks a camera's image")
+        self._check_clock()
         return frame
 
-    def _hang_up(self, *names: str) -> None:
-        for name in names:
-            if channel := self._channels.pop(name, None):
-                channel.socket.close()
-
     def close(self) -> None:
-        self._hang_up(*self._channels)
+        for name in list(self._channels):
+            self._close_channel(name)
+
+    @contextlib.contextmanager
+    def _exchange(self) -> Iterator[None]:
+        """Wrap one exchange with the server, and turn any failure of it into a ServerLostError.
+
+        That error is a DroppedError if we had lately been silent for long enough that the server may have given up.
+        """
+        self._silences_s.append(time.monotonic() - self._heard_at)
+        try:
+            yield
+        except (OSError, DecodeError, ServerLostError) as error:
+            cause = str(error) or type(error).__name__
+            silence_s = max(self._silences_s)
+            if silence_s >= _RISKY_SILENCE_S:
+                raise DroppedError(f"{cause}, after waiting {silence_s:.0f} s for us", _SILENCE_REMEDY) from None
+            raise ServerLostError(cause) from None
+        self._heard_at = time.monotonic()
+
+    def _connect(self) -> Identity:
+        """Open the world channel, and learn from a first episode which server this is."""
+        with self._exchange():
+            self._open_channel("world")
+            self._channels["world"].socket.settimeout(self._request.timeout_s * LOADING_FACTOR)
+            # As in the official runner, the first episode is thrown away: its spawn points can be wrong.
+            description = self._start_episode(self._settings, spawn_point=0)
+            self._require_our_town(description)
+        return _identity_of(description)
+
+    def _require_our_town(self, description: messages.SceneDescription) -> None:
+        running = _town_name_of(description)
+        needed = self._town.name
+        if running and running != needed:
+            raise InputError(
+                f"The server at {self._request.host}:{self._request.port} runs {running[:_LONGEST_SHOWN_NAME]}, and "
+                f"{needed} is needed. CARLA 0.8 cannot change its town: start it with {needed}, or ask for its town."
+            )
+
+    def _start_episode(self, settings: Settings, spawn_point: int) -> messages.SceneDescription:
+        """Start an episode at the spawn point of this index. Its first frame is read and thrown away."""
+        for name in _EPISODE_CHANNELS:
+            self._close_channel(name)
+        world_channel = self._channels["world"]
+        world_channel.send(messages.RequestNewEpisode(ini_file=settings.to_ini()))
+        description = messages.SceneDescription.FromString(bytes(world_channel.receive()))
+        world_channel.send(messages.EpisodeStart(player_start_spot_index=spawn_point))
+        answer = messages.EpisodeReady.FromString(bytes(world_channel.receive()))
+        if not answer.ready:
+            raise ServerLostError("it could not start the episode")
+        for name in _EPISODE_CHANNELS:
+            self._open_channel(name)
+
+        self._reader = MessageReader(self._town)
+        self._sensor_names = {sensor.id: sensor.name for sensor in description.sensors}
+        self._timestamps_ms = []
+        self._read_frame()
+        return description
+
+    def _read_frame(self) -> Frame:
+        """Read one step from the stream. The frame has the images of those of our cameras that sent one."""
+        measurements = messages.Measurements.FromString(bytes(self._channels["stream"].receive()))
+        images = self._read_images()
+        self._timestamps_ms.append(measurements.game_timestamp)
+        return Frame(self._reader.world(measurements), images)
+
+    def _read_images(self) -> dict[str, np.ndarray]:
+        """Read the sensors' data up to the empty message that ends a step, and return our cameras' images by name."""
+        images: dict[str, np.ndarray] = {}
+        while True:
+            content = self._channels["stream"].receive()
+            if not content:
+                return images
+            sensor_id = int.from_bytes(content[:_SENSOR_ID_BYTES], "little")
+            name = self._sensor_names.get(sensor_id, "")
+            if name in self._request.cameras:
+                images[name] = _image_in(content, name, self._request.cameras[name])
+
+    def _check_clock(self) -> None:
+        """Raise InputError if the server's steps are not STEP_SECONDS long. It judges once, early in each episode."""
+        timestamps_ms = self._timestamps_ms[1:]  # The first is that of the frame which was thrown away.
+        steps = len(timestamps_ms) - 1
+        if steps != _CLOCK_STEPS:
+            return
+        step_s = (timestamps_ms[-1] - timestamps_ms[0]) / steps / 1000
+        if abs(step_s / STEP_SECONDS - 1) > _CLOCK_TOLERANCE:
+            raise InputError(
+                f"The server's step is {step_s:.3f} s, not {STEP_SECONDS} s. Start it with -benchmark -fps=10."
+            )
+
+    def _open_channel(self, name: str) -> None:
+        request = self._request
+        self._channels[name] = Channel(request.host, request.port + messages.PORT_OFFSETS[name], request.timeout_s)
+
+    def _close_channel(self, name: str) -> None:
+        channel = self._channels.pop(name, None)
+        if channel:
+            channel.socket.close()

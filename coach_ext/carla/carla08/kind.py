@@ -9,10 +9,12 @@ _CAPABILITIES = Capabilities(
 
 
 def _open(request: BackendRequest) -> Backend:
-    from coach_ext.carla.carla08 import client
+    # Listing the backends should load no client.
+    from coach_ext.carla.carla08.client import Carla08Connection
+    from coach_ext.carla.carla08.launch import server_arguments, server_files
     from coach_ext.carla.remote.kind import open_servers
 
-    return open_servers(request, _CAPABILITIES, client.Carla08Connection, client.server_arguments, client.server_files)
+    return open_servers(request, _CAPABILITIES, Carla08Connection, server_arguments, server_files)
 
 
-CARLA08 = BackendKind("carla08", "CARLA 0.8", _CAPABILITIES, _open)
+CARLA08 = BackendKind(name="carla08", title="CARLA 0.8", capabilities=_CAPABILITIES, open=_open)

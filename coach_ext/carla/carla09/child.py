@@ -1,27 +1,40 @@
-"""The child process: runs the calls that arrive on its input until that ends, and then cleans the server up."""
+"""The child process. It runs the calls that arrive on its input until that ends, and then cleans the server up.
+
+A call is a pickled pair of a method's name and its arguments. Its answer is the pickled result, or an exception.
+"""
 
 import contextlib
 import os
 import pickle
 import signal
 import sys
-from typing import Any
+from typing import BinaryIO
 
 from coach_ext.carla.remote.connection import ServerLostError
 from coach_ext.core.errors import InputError
 
+_STANDARD_OUTPUT = 1
+_STANDARD_ERROR = 2
+
+
+def _reserve_standard_output() -> BinaryIO:
+    """Return the pipe to the parent, and send all that is printed from now on to the standard error instead."""
+    pipe = os.fdopen(os.dup(_STANDARD_OUTPUT), "wb")
+    os.dup2(_STANDARD_ERROR, _STANDARD_OUTPUT)
+    return pipe
+
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and then ends our input.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # CARLA's library prints.
+    answers = _reserve_standard_output()
+    # CARLA's library prints, so it is loaded only when that can no longer get among the answers.
     from coach_ext.carla.carla09.session import Session
 
     session = None
     with contextlib.suppress(EOFError, OSError):  # On Windows, a broken pipe is a plain OSError.
         while True:
             method, arguments = pickle.load(sys.stdin.buffer)
-            answer: Any = None
+            answer: object = None
             try:
                 if method == "connect":
                     session = Session(*arguments)
@@ -29,7 +42,7 @@ def main() -> None:
                     answer = getattr(session, method)(*arguments)
             except (InputError, ServerLostError) as error:
                 answer = error
-            except RuntimeError as error:  # How the library reports time-outs and failed calls.
+            except RuntimeError as error:  # This is how the library reports timeouts and failed calls.
                 answer = ServerLostError(str(error))
             pickle.dump(answer, answers)
             answers.flush()

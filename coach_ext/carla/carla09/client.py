@@ -11,103 +11,142 @@ from collections.abc import Sequence
 from typing import Any
 
 from coach_ext.carla.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError
-from coach_ext.carla.remote.launcher import warn_of_open_ports
+from coach_ext.carla.remote.ports import warn_of_open_ports
 from coach_ext.driving.world import Identity, Scene
 
-#: The child's own timeouts give better messages, so it gets this long to report them.
+#: By the name of each call, how many times the request's timeout the child may take for it.
+_TIMEOUT_FACTORS = {
+    "connect": LOADING_FACTOR,
+    "load_town": 2 * LOADING_FACTOR,
+    "prepare": 2 * LOADING_FACTOR,
+    "reset": LOADING_FACTOR,
+    "step": 2,
+}
+#: The child's own timeouts give better messages, so it gets this much longer to report them.
 _SLACK_S = 5.0
-#: Stands in the queue of answers when the child has ended.
-_DEAD = object()
+#: This takes the place of an answer when the child has ended.
+_CHILD_ENDED = object()
 
 
 def server_arguments(request: Request) -> list[str]:
+    """Return the arguments of CarlaUE4.sh for a server without a window."""
     return ["-RenderOffScreen", "-nosound", f"-carla-rpc-port={request.port}", f"-quality-level={request.quality}"]
 
 
 def _loading_remedy(request: Request) -> str:
-    cause = "CARLA 0.9 is known to crash when it loads a town at Low quality"
+    # A server that we did not start may be at Low quality, whatever the request says.
+    use_epic = "Use Epic" if request.quality == "Low" else "If it was started so, use Epic"
     return (
         f"It answered, and then failed while loading {request.town}. "
-        + (f"{cause}. Use" if request.quality == "Low" else f"{cause}. If it was started so, use")
-        + f" Epic, or make {request.town} the server's GameDefaultMap in CarlaUE4/Config/DefaultEngine.ini, "
+        "CARLA 0.9 is known to crash when it loads a town at Low quality. "
+        f"{use_epic}, or make {request.town} the server's GameDefaultMap in CarlaUE4/Config/DefaultEngine.ini, "
         "so that nothing is loaded."
     )
 
 
-class Carla09Connection:
-    """Implements `Connection`. Calls and answers are pickled, over pipes that only we and our child hold."""
+class _ChildProcess:
+    """A running `child.py`. Calls and answers are pickled, over pipes that only we and the child hold."""
 
-    def __init__(self, request: Request) -> None:
-        self._timeout_s = request.timeout_s
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        self._child = subprocess.Popen(
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
+        self._error_output = tempfile.TemporaryFile()  # noqa: SIM115  # `close` closes it.
+        self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "coach_ext.carla.carla09.child"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._errors,
+            stderr=self._error_output,
             # The child must outlive Ctrl-C and a closed terminal, to clean the server up. Windows has no sessions, so
             # there it gets a hidden console of its own.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
-        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, daemon=True).start()
-        try:
-            self._call(LOADING_FACTOR, "connect", request)
-            try:
-                self._call(2 * LOADING_FACTOR, "load_town")
-            except ServerLostError as error:
-                raise ServerLostError(str(error), _loading_remedy(request)) from None
-            warn_of_open_ports("CARLA's traffic manager")
-            try:
-                self.identity: Identity = self._call(2 * LOADING_FACTOR, "prepare")
-            except ServerLostError as error:
-                error.has_taken_over = True
-                raise
-        except BaseException:
-            self.close()
-            raise
+        # A thread reads the answers, since a queue can be waited for with a timeout, and a pipe on Windows cannot.
+        self._answers: queue.SimpleQueue[object] = queue.SimpleQueue()
+        threading.Thread(target=self._collect_answers, daemon=True).start()
 
-    def _listen(self) -> None:
-        assert self._child.stdout
-        with self._child.stdout as pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                self._answers.put(pickle.load(pipe))
-        self._answers.put(_DEAD)
+    def call(self, method: str, *arguments: object) -> Any:
+        """Call a method of the child's Session, and return its result or raise its error. "connect" makes the Session.
 
-    def _call(self, timeouts: int, method: str, *arguments: Any) -> Any:
-        assert self._child.stdin
-        with contextlib.suppress(OSError):  # A dead child is noticed below. Windows has no BrokenPipeError for it.
-            pickle.dump((method, arguments), self._child.stdin)
-            self._child.stdin.flush()
+        Raises ServerLostError if the child hangs or dies.
+        """
+        self._send(method, arguments)
         try:
-            answer = self._answers.get(timeout=timeouts * self._timeout_s + _SLACK_S)
+            answer = self._answers.get(timeout=_TIMEOUT_FACTORS[method] * self._timeout_s + _SLACK_S)
         except queue.Empty:
-            self._child.kill()
+            self._process.kill()
             raise ServerLostError("CARLA's client hung") from None
-        if answer is _DEAD:
-            status = self._child.wait()
-            self._errors.seek(0)
-            last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            cause = f": {last_words}" if last_words else ""
-            raise ServerLostError(f"CARLA's client died with status {status}{cause}")
+        if answer is _CHILD_ENDED:
+            raise ServerLostError(self._cause_of_death())
         if isinstance(answer, Exception):
             raise answer
         return answer
 
+    def close(self) -> None:
+        """End the child's input, on which it cleans the server up. It is killed if that takes too long."""
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(self._timeout_s)
+        self._process.kill()
+        self._process.wait()
+        self._error_output.close()
+
+    def _send(self, method: str, arguments: tuple[object, ...]) -> None:
+        assert self._process.stdin
+        # A dead child is noticed by the end of its answers. Windows reports its pipe with a plain OSError.
+        with contextlib.suppress(OSError):
+            pickle.dump((method, arguments), self._process.stdin)
+            self._process.stdin.flush()
+
+    def _collect_answers(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._answers.put(pickle.load(pipe))
+        self._answers.put(_CHILD_ENDED)
+
+    def _cause_of_death(self) -> str:
+        """Return a clause with the child's exit status, and the last line that it printed."""
+        cause = f"CARLA's client died with status {self._process.wait()}"
+        self._error_output.seek(0)
+        output = self._error_output.read().decode(errors="replace")
+        last_line = output.strip().rpartition("\n")[2]
+        return f"{cause}: {last_line}" if last_line else cause
+
+
+class Carla09Connection:
+    """Implements `Connection` by handing each call on to a Session in a child process."""
+
+    def __init__(self, request: Request) -> None:
+        self._child = _ChildProcess(request.timeout_s)
+        try:
+            self._child.call("connect", request)
+            self._load_town(request)
+            self.identity = self._take_server_over()
+        except BaseException:
+            self.close()
+            raise
+
+    def _load_town(self, request: Request) -> None:
+        try:
+            self._child.call("load_town")
+        except ServerLostError as error:
+            raise ServerLostError(str(error), _loading_remedy(request)) from None
+
+    def _take_server_over(self) -> Identity:
+        warn_of_open_ports("CARLA's traffic manager")
+        try:
+            return self._child.call("prepare")
+        except ServerLostError as error:
+            error.has_taken_over = True
+            raise
+
     def reset(self, scene: Scene) -> Frame:
-        return Frame(*self._call(LOADING_FACTOR, "reset", scene))
+        return self._child.call("reset", scene)
 
     def step(self, controls: Sequence[float]) -> Frame:
-        return Frame(*self._call(2, "step", controls))
+        return self._child.call("step", controls)
 
     def close(self) -> None:
-        """The child cleans the server up when its input ends."""
-        assert self._child.stdin
-        with contextlib.suppress(OSError):
-            self._child.stdin.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._child.wait(self._timeout_s)
-        self._child.kill()
-        self._child.wait()
-        self._errors.close()
+        self._child.close()

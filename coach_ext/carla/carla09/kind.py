@@ -15,10 +15,13 @@ def _require_package() -> None:
 
 
 def _open(request: BackendRequest) -> Backend:
-    from coach_ext.carla.carla09 import client
+    # Listing the backends should load no client.
+    from coach_ext.carla.carla09.client import Carla09Connection, server_arguments
     from coach_ext.carla.remote.kind import open_servers
 
-    return open_servers(request, _CAPABILITIES, client.Carla09Connection, client.server_arguments)
+    return open_servers(request, _CAPABILITIES, Carla09Connection, server_arguments)
 
 
-CARLA09 = BackendKind("carla09", "CARLA 0.9", _CAPABILITIES, _open, require_installed=_require_package)
+CARLA09 = BackendKind(
+    name="carla09", title="CARLA 0.9", capabilities=_CAPABILITIES, open=_open, require_installed=_require_package
+)

@@ -1,106 +1,142 @@
-"""The player's cameras and collision sensor."""
+"""The ego vehicle's cameras and its collision sensor."""
 
 import queue
-from typing import Any
 
 import carla
 import numpy as np
 
-from coach_ext.carla.carla09.ownership import marked
-from coach_ext.carla.remote.connection import Request, ServerLostError, decode_image
+from coach_ext.carla.carla09.ownership import marked_as_ours
+from coach_ext.carla.remote.actors import SCENERY_ID
+from coach_ext.carla.remote.connection import Request, ServerLostError
+from coach_ext.carla.remote.images import decode_image, image_kind
 from coach_ext.core.spaces import Space
 from coach_ext.driving import labels
-from coach_ext.driving.world import EGO_ID, OBJECT, PEDESTRIAN, VEHICLE, Contact
+from coach_ext.driving.world import OBJECT, PEDESTRIAN, VEHICLE, Contact
 
-_BLUEPRINTS = {
-    (): "sensor.camera.rgb",
-    ("depth",): "sensor.camera.depth",
-    ("label",): "sensor.camera.semantic_segmentation",
+#: By the kind of image, the id of the camera's blueprint.
+_CAMERA_BLUEPRINTS = {
+    "colour": "sensor.camera.rgb",
+    "depth": "sensor.camera.depth",
+    "label": "sensor.camera.semantic_segmentation",
 }
-#: By the first word of CARLA's id for a type. All else is scenery.
+#: By CARLA 0.8's semantic label, which every backend gives, the names of those of 0.9 that it stands for.
+_CARLA09_LABEL_NAMES = {
+    labels.NOTHING: ("NONE", "Sky"),
+    labels.BUILDING: ("Buildings",),
+    labels.FENCE: ("Fences", "GuardRail"),
+    labels.PEDESTRIAN: ("Pedestrians",),
+    labels.POLE: ("Poles",),
+    labels.ROAD_LINE: ("RoadLines",),
+    labels.ROAD: ("Roads",),
+    labels.SIDEWALK: ("Sidewalks",),
+    labels.VEGETATION: ("Vegetation",),
+    labels.VEHICLE: ("Car", "Truck", "Bus", "Train", "Motorcycle", "Bicycle", "Rider"),
+    labels.WALL: ("Walls",),
+    labels.SIGN: ("TrafficSigns", "TrafficLight"),
+}
+#: By the first word of CARLA's id for a type, the kind of actor. All other types are scenery.
 _ACTOR_KINDS = {"vehicle": VEHICLE, "walker": PEDESTRIAN}
-_OLD_LABELS = {
-    labels.NOTHING: "NONE Sky",
-    labels.BUILDING: "Buildings",
-    labels.FENCE: "Fences GuardRail",
-    labels.PEDESTRIAN: "Pedestrians",
-    labels.POLE: "Poles",
-    labels.ROAD_LINE: "RoadLines",
-    labels.ROAD: "Roads",
-    labels.SIDEWALK: "Sidewalks",
-    labels.VEGETATION: "Vegetation",
-    labels.VEHICLE: "Car Truck Bus Train Motorcycle Bicycle Rider",
-    labels.WALL: "Walls",
-    labels.SIGN: "TrafficSigns TrafficLight",
-}
-#: From 0.9's labels to 0.8's, which every backend uses.
-LABEL_TABLE = np.full(256, labels.OTHER, np.uint8)
-for _label, _names in _OLD_LABELS.items():
-    LABEL_TABLE[[int(getattr(carla.CityObjectLabel, name)) for name in _names.split()]] = _label
+
+
+def _label_table() -> np.ndarray:
+    """Return CARLA 0.8's label for each of the 256 values that a label of 0.9 can have."""
+    table = np.full(256, labels.OTHER, np.uint8)
+    for label, names in _CARLA09_LABEL_NAMES.items():
+        for name in names:
+            table[int(getattr(carla.CityObjectLabel, name))] = label
+    return table
+
+
+_LABEL_TABLE = _label_table()
 
 
 class Sensors:
-    def __init__(self, world: Any, player: Any, request: Request, counts_kerbs: bool) -> None:
-        """The Leaderboard does not count a touch of the kerb as a collision."""
-        self._world, self._player, self._request, self._counts_kerbs = world, player, request, counts_kerbs
-        self._actors: list[Any] = []
-        self._pictures: dict[str, queue.SimpleQueue[Any]] = {}
-        self._impacts: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    """The sensors of one episode. Their data arrives on the library's threads, and waits in a queue for each."""
+
+    def __init__(self, world: carla.World, ego: carla.Vehicle, request: Request, counts_kerbs: bool) -> None:
+        """`counts_kerbs` says whether a touch of the kerb is a contact. For the Leaderboard it is none."""
+        self._world = world
+        self._ego = ego
+        self._request = request
+        self._counts_kerbs = counts_kerbs
+        self._spawned: list[carla.Sensor] = []
+        #: By the name of each camera, its images that have not been read.
+        self._image_queues: dict[str, queue.SimpleQueue[carla.Image]] = {}
+        self._collision_queue: queue.SimpleQueue[carla.CollisionEvent] = queue.SimpleQueue()
 
     def attach(self) -> None:
+        """Spawn the collision sensor and the request's cameras on the ego vehicle."""
         library = self._world.get_blueprint_library()
-        self._listen(library.find("sensor.other.collision"), carla.Transform(), self._impacts)
+        self._attach_sensor(library.find("sensor.other.collision"), carla.Transform(), self._collision_queue)
         for name, space in self._request.cameras.items():
-            view, blueprint = space.view, library.find(_BLUEPRINTS[space.names])
-            assert view
-            for key, value in (
-                ("image_size_y", space.shape[0]),
-                ("image_size_x", space.shape[1]),
-                ("fov", view.field_of_view_deg),
-            ):
-                blueprint.set_attribute(key, str(value))
-            mount = carla.Transform(
-                carla.Location(view.forward_m, view.right_m, view.up_m),
-                carla.Rotation(pitch=view.pitch_deg, yaw=view.yaw_deg),
-            )
-            self._listen(blueprint, mount, self._pictures.setdefault(name, queue.SimpleQueue()))
+            self._attach_camera(library, name, space)
 
-    def _listen(self, blueprint: Any, mount: Any, inbox: queue.SimpleQueue[Any]) -> None:
-        self._actors.append(self._world.spawn_actor(marked(blueprint, self._request), mount, attach_to=self._player))
-        self._actors[-1].listen(inbox.put)
+    def images(self, frame_number: int) -> dict[str, np.ndarray]:
+        """Wait for each camera's image of this frame, and return them by name. Raises ServerLostError if one fails."""
+        images = {}
+        for name, space in self._request.cameras.items():
+            sent = self._wait_for_image(name, frame_number)
+            image = decode_image(sent.raw_data, space)
+            images[name] = _LABEL_TABLE[image] if image_kind(space) == "label" else image
+        return images
 
-    def images(self, frame: int) -> dict[str, np.ndarray]:
-        return {name: self._image(name, space, frame) for name, space in self._request.cameras.items()}
-
-    def _image(self, name: str, space: Space, frame: int) -> np.ndarray:
-        """Pictures arrive late, so those of earlier frames are passed over."""
-        while True:
-            try:
-                picture = self._pictures[name].get(timeout=self._request.timeout_s)
-            except queue.Empty:
-                raise ServerLostError(f"{name} sent no picture of frame {frame}") from None
-            if picture.frame > frame:
-                raise ServerLostError(f"{name} skipped frame {frame}; is another client ticking the server?")
-            if picture.frame == frame:
-                image = decode_image(picture.raw_data, space)
-                return LABEL_TABLE[image] if space.names == ("label",) else image
-
-    def contacts(self) -> list[Contact]:
-        """Return those since the last call. The sensor fires only on contact, so it is never waited for."""
+    def take_contacts(self) -> list[Contact]:
+        """Return the contacts since the last call. The sensor fires only on contact, so it is never waited for."""
         contacts = []
-        while not self._impacts.empty():
-            event = self._impacts.get()
-            impulse = event.normal_impulse.length()
-            type_id = event.other_actor.type_id if event.other_actor else ""
-            kind = _ACTOR_KINDS.get(type_id.partition(".")[0])
-            if kind is not None:
-                contacts.append(Contact(event.other_actor.id, kind, impulse))
-            elif self._counts_kerbs or "sidewalk" not in type_id:
-                contacts.append(Contact(EGO_ID - 1, OBJECT, impulse))
+        while not self._collision_queue.empty():
+            contact = self._contact_of(self._collision_queue.get())
+            if contact:
+                contacts.append(contact)
         return contacts
 
     def remove(self) -> None:
-        actors, self._actors = self._actors, []
-        for sensor in actors:
+        sensors = self._spawned
+        self._spawned = []
+        for sensor in sensors:
             sensor.stop()  # Destroying a sensor that still listens can crash the server.
             sensor.destroy()
+
+    def _attach_camera(self, library: carla.BlueprintLibrary, name: str, space: Space) -> None:
+        height, width, _ = space.shape
+        view = space.view
+        assert view
+        blueprint = library.find(_CAMERA_BLUEPRINTS[image_kind(space)])
+        blueprint.set_attribute("image_size_y", str(height))
+        blueprint.set_attribute("image_size_x", str(width))
+        blueprint.set_attribute("fov", str(view.field_of_view_deg))
+        mount = carla.Transform(
+            carla.Location(view.forward_m, view.right_m, view.up_m),
+            carla.Rotation(pitch=view.pitch_deg, yaw=view.yaw_deg),
+        )
+        self._image_queues[name] = queue.SimpleQueue()
+        self._attach_sensor(blueprint, mount, self._image_queues[name])
+
+    def _attach_sensor(
+        self, blueprint: carla.ActorBlueprint, mount: carla.Transform, inbox: queue.SimpleQueue[carla.SensorData]
+    ) -> None:
+        sensor = self._world.spawn_actor(marked_as_ours(blueprint, self._request), mount, attach_to=self._ego)
+        self._spawned.append(sensor)
+        sensor.listen(inbox.put)
+
+    def _wait_for_image(self, camera: str, frame_number: int) -> carla.Image:
+        """Return a camera's image of this frame. Images arrive late, so those of earlier frames are passed over."""
+        while True:
+            try:
+                image = self._image_queues[camera].get(timeout=self._request.timeout_s)
+            except queue.Empty:
+                raise ServerLostError(f"{camera} sent no picture of frame {frame_number}") from None
+            if image.frame > frame_number:
+                raise ServerLostError(f"{camera} skipped frame {frame_number}; is another client ticking the server?")
+            if image.frame == frame_number:
+                return image
+
+    def _contact_of(self, event: carla.CollisionEvent) -> Contact | None:
+        """Return the contact that an event reports, or None for a touch of the kerb that does not count."""
+        impulse = event.normal_impulse.length()
+        type_id = event.other_actor.type_id if event.other_actor else ""
+        first_word = type_id.partition(".")[0]
+        if first_word in _ACTOR_KINDS:
+            return Contact(event.other_actor.id, _ACTOR_KINDS[first_word], impulse)
+        if "sidewalk" in type_id and not self._counts_kerbs:
+            return None
+        return Contact(SCENERY_ID, OBJECT, impulse)

@@ -1,10 +1,9 @@
-"""What a client of one CARLA server offers, and the conventions that both generations share."""
+"""The interface of a client of one CARLA server, and the errors by which it reports the loss of that server."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import cv2
 import numpy as np
 
 from coach_ext.core.spaces import Space
@@ -12,17 +11,16 @@ from coach_ext.driving.world import Identity, Scene, World
 
 #: Loading a map, or starting a server, may take this many times the timeout of a step.
 LOADING_FACTOR = 6
-_FAR_M, _DEPTH_STEPS = 1000.0, 256**3 - 1
 
 
 class ServerLostError(Exception):
     """The server crashed, hung or cannot be reached. Trying again may help."""
 
-    #: Whether the server had been found free and had been changed, when a connection failed.
+    #: Whether a connection that failed while opening had already found the server free, and begun to change it.
     has_taken_over = False
 
     def __init__(self, cause: str, remedy: str = "") -> None:
-        """`remedy` is whole sentences, from a client that knows more than that the server is gone."""
+        """`cause` is a clause, such as "it closed the connection". `remedy` is whole sentences, if one is known."""
         super().__init__(cause)
         self.remedy = remedy
 
@@ -33,49 +31,44 @@ class DroppedError(ServerLostError):
 
 @dataclass(frozen=True)
 class Request:
-    """What a connection is opened for. `cameras` are whole frames."""
+    """A request says where a server is, and what a connection to it is opened for."""
 
     host: str
     port: int
     town: str
+    #: By the name of each camera, the space of its whole image, before any cropping or shrinking.
     cameras: dict[str, Space]
+    #: The graphics quality, "Low" or "Epic".
     quality: str
+    #: How long the server may take for one step.
     timeout_s: float
     #: The name under which this command spawns its actors.
     owner: str = "coach-ext"
-    #: Whether this command has been connected before, so that it may have left the server as it is.
+    #: Whether this command has been connected before, so that signs of use on the server may be its own.
     is_reconnection: bool = False
 
 
 class Frame(NamedTuple):
+    """A frame is all that a server reports of one step."""
+
     world: World
+    #: By the name of each of the request's cameras, its whole image.
     images: dict[str, np.ndarray]
 
 
 class Connection(Protocol):
-    """Made from a Request. Any call may raise ServerLostError, or InputError for a server that is the wrong one."""
+    """A connection drives the one ego vehicle of one server. It is made from a Request.
+
+    Making it, and any call, may raise ServerLostError, or InputError if the server is not the one that is needed.
+    """
 
     identity: Identity
 
-    def reset(self, scene: Scene) -> Frame: ...
+    def reset(self, scene: Scene) -> Frame:
+        """Begin an episode, and return its first frame."""
 
-    def step(self, controls: Sequence[float]) -> Frame: ...
+    def step(self, controls: Sequence[float]) -> Frame:
+        """Advance the world by one step under these steer, throttle and brake, and return the frame that follows."""
 
-    def close(self) -> None: ...
-
-
-def decode_image(bgra: bytes | memoryview, space: Space) -> np.ndarray:
-    """CARLA's pixels as a new array of `space`."""
-    pixels = np.frombuffer(bgra, np.uint8).reshape(*space.shape[:2], 4)
-    if space.names == ("depth",):
-        return (pixels[..., :3] @ [[65536], [256], [1]] * (_FAR_M / _DEPTH_STEPS)).astype(np.float32)
-    return pixels[..., 2:3].copy() if space.names else cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB)
-
-
-def encode_image(image: np.ndarray, space: Space) -> bytes:
-    if space.is_colour_image:
-        return bytes(cv2.cvtColor(image, cv2.COLOR_RGB2BGRA).data)
-    value = np.rint(
-        image.astype(float).clip(0, _FAR_M) * (_DEPTH_STEPS / _FAR_M if space.names == ("depth",) else 1)
-    ).astype(int)
-    return np.dstack([value >> 16, value >> 8 & 255, value & 255, np.full_like(value, 255)]).astype(np.uint8).tobytes()
+    def close(self) -> None:
+        """Let go of the server, which keeps running."""

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Mapping
 
-from coach_ext.carla.remote.backend import Launch, RemoteBackend, Station
+from coach_ext.carla.remote.backend import RemoteBackend
 from coach_ext.carla.remote.connection import Connection, Request
+from coach_ext.carla.remote.station import Launch, Station
 from coach_ext.core.files import SERVER_LOG_FOLDER
 from coach_ext.driving.backend import BackendRequest, Capabilities
+
+#: This stands for the port of a server that is yet to be started. Its station then finds a free one.
+_PORT_TO_BE_CHOSEN = 0
 
 
 def _no_files(request: Request) -> Mapping[str, str]:
@@ -19,17 +23,25 @@ def open_servers(
     server_arguments: Callable[[Request], list[str]],
     server_files: Callable[[Request], Mapping[str, str]] = _no_files,
 ) -> RemoteBackend:
-    """Return a backend with a slot for each server. The last two arguments are for servers that it has to start."""
+    """Return a backend with a slot for each server, but with no more slots than the request wants.
+
+    `server_arguments` and `server_files` are as in a `Launch`, and matter only if the servers have to be started.
+    """
     servers = request.servers
     launch = None
     if servers.script:
-        launch = Launch(servers.script, server_arguments, request.log_folder / SERVER_LOG_FOLDER, server_files)
-    frames = {name: pipeline.raw for name, pipeline in request.sensors.items()}
-    ports = servers.ports or (0,) * servers.count  # A server that is started here is given a free one.
-    stations = [
-        Station(
-            connect, Request(servers.host, port, request.town.name, frames, servers.quality, servers.timeout_s), launch
+        launch = Launch(servers.script, server_arguments, server_files, request.log_folder / SERVER_LOG_FOLDER)
+    cameras = {name: pipeline.raw for name, pipeline in request.sensors.items()}
+    ports = servers.ports or (_PORT_TO_BE_CHOSEN,) * servers.count
+    stations = []
+    for port in ports[: request.wanted_slots]:
+        server_request = Request(
+            host=servers.host,
+            port=port,
+            town=request.town.name,
+            cameras=cameras,
+            quality=servers.quality,
+            timeout_s=servers.timeout_s,
         )
-        for port in ports[: request.wanted_slots]
-    ]
+        stations.append(Station(connect, server_request, launch))
     return RemoteBackend(stations, request.sensors, capabilities)

@@ -1,92 +1,73 @@
-"""Starts a CARLA server from its folder, and stops it again, and nothing else."""
+"""Starts a CARLA server from its folder, and stops it again without touching any other process."""
 
 import contextlib
-import functools
 import os
 import signal
-import socket
 import subprocess
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from coach_ext.core import console
-from coach_ext.core.errors import InputError, RunError
-from coach_ext.driving.backend import LOOPBACK
+from coach_ext.core.errors import InputError
 
 _SCRIPT = "CarlaUE4.sh"
+#: A server that is asked to stop has this long before it is killed.
 _GRACE_S = 5.0
-_handed_out: set[int] = set()
-_handing_out = threading.Lock()
-
-
-def free_ports(count: int) -> int:
-    """The first of `count` neighbouring ports that are free, and that no earlier call has returned."""
-    # Below the range that the system draws from for outgoing connections, and apart from other processes' choices.
-    start = 20000 + os.getpid() % 1000 * 10
-    with _handing_out:
-        for first in range(start, start + 2000, count):
-            ports = range(first, first + count)
-            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-                if _handed_out.isdisjoint(ports):
-                    for port in ports:
-                        stack.enter_context(socket.socket()).bind((LOOPBACK, port))
-                    _handed_out.update(ports)
-                    return first
-    raise RunError(f"No {count} neighbouring ports are free from {start} on. Stop what holds them.")
-
-
-@functools.cache
-def warn_of_open_ports(program: str) -> None:
-    """Warn once for each program. CARLA takes a port to listen on, but no address, so this cannot be prevented."""
-    console.warn(
-        f"{program} listens on every network interface and has no authentication, and CARLA has no option against "
-        "that. Keep this machine behind a firewall, or use docker/evaluate.sh, which publishes no port."
-    )
 
 
 def server_script(root: Path) -> Path:
-    if not os.access(root / _SCRIPT, os.X_OK):
+    """Return the script that starts the release in the folder `root`. Raises InputError if there is none."""
+    script = root / _SCRIPT
+    if not os.access(script, os.X_OK):
         raise InputError(
             f"CARLA_ROOT is {root}, which has no executable {_SCRIPT}. Point it at an unpacked Linux release, "
             "or start a server yourself and give --port."
         )
-    return (root / _SCRIPT).resolve()
+    return script.resolve()
+
+
+def _start_watchdog(process_group: int) -> subprocess.Popen[bytes]:
+    """Start a shell that kills a process group as soon as its own input closes.
+
+    That input closes even if we are killed outright, so no server is left holding the GPU.
+    """
+    return subprocess.Popen(
+        ["sh", "-c", f"read _; kill -s KILL -- -{process_group}"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 class ServerProcess:
-    """The script and all that it starts, as a process group of its own."""
+    """A server that we have started. Its script, and all that the script starts, are a process group of their own."""
 
     def __init__(self, script: Path, arguments: Sequence[str], log: Path, files: Mapping[str, str]) -> None:
-        """It runs in its log's folder, into which `files` are written first."""
-        log.parent.mkdir(parents=True, exist_ok=True)
+        """Start the script in its log's folder. `files` are texts by their names, and are written there first."""
         self.log = log
+        folder = log.parent
+        folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
-            (log.parent / name).write_text(text)
+            (folder / name).write_text(text)
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 [script, *arguments],
-                cwd=log.parent,
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             )
-        # Its input closes even if we are killed outright, so no server is left holding the GPU.
-        self._watchdog = subprocess.Popen(
-            ["sh", "-c", f"read _; kill -s KILL -- -{self._process.pid}"],
-            stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._watchdog = _start_watchdog(process_group=self._process.pid)
 
     @property
     def exit_status(self) -> int | None:
+        """The script's exit status, which is None for as long as it runs."""
         return self._process.poll()
 
     def stop(self) -> None:
+        """Ask the server to stop, kill whatever is left of it, and wait until it is gone."""
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(self._process.pid, signal.SIGTERM)
             self._process.wait(_GRACE_S)
-        self._watchdog.communicate()  # It kills whatever is left.
+        self._watchdog.communicate()  # This closes its input, on which it kills.
         self._process.wait()

@@ -20,7 +20,7 @@ import carla
 import numpy as np
 from signatures import held_to
 
-from coach_ext.carla.remote.connection import encode_image
+from coach_ext.carla.remote.images import encode_image
 from coach_ext.core.driving_spaces import image_space
 from coach_ext.core.spaces import View
 from coach_ext.driving.roads.town import baked_town
