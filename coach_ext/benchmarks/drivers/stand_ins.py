@@ -1,4 +1,7 @@
-"""The modules that a Leaderboard agent imports, for a machine that lacks them. One that is installed is left alone."""
+"""Stand-ins for the modules that a Leaderboard agent imports, on a machine that lacks them.
+
+Their names and signatures are the official ones. A module that is installed is always preferred to its stand-in.
+"""
 
 import enum
 import importlib.abc
@@ -6,18 +9,40 @@ import importlib.machinery
 import math
 import sys
 import types
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NoReturn
 
-RoadOption = enum.IntEnum(
-    "RoadOption",
-    {"VOID": -1, "LEFT": 1, "RIGHT": 2, "STRAIGHT": 3, "LANEFOLLOW": 4, "CHANGELANELEFT": 5, "CHANGELANERIGHT": 6},
-)
-Track = enum.Enum("Track", {name: name for name in ("SENSORS", "MAP", "SENSORS_QUALIFIER", "MAP_QUALIFIER")})  # type: ignore[misc]
+#: An agent's sparse plan has a point after about so many metres, in Leaderboard 1.0 and in 2.x.
+_FIRST_VERSION_PLAN_GAP_M = 50
+_SECOND_VERSION_PLAN_GAP_M = 200
+
+
+class RoadOption(enum.IntEnum):
+    """A road option is the command at a point of a route."""
+
+    VOID = -1
+    LEFT = 1
+    RIGHT = 2
+    STRAIGHT = 3
+    LANEFOLLOW = 4
+    CHANGELANELEFT = 5
+    CHANGELANERIGHT = 6
+
+
+class Track(enum.Enum):
+    """A track is the part of the competition that an agent enters."""
+
+    SENSORS = "SENSORS"
+    MAP = "MAP"
+    SENSORS_QUALIFIER = "SENSORS_QUALIFIER"
+    MAP_QUALIFIER = "MAP_QUALIFIER"
 
 
 @dataclass
 class Location:
+    """A location is in metres."""
+
     x: float = 0.0
     y: float = 0.0
     z: float = 0.0
@@ -28,6 +53,8 @@ class Location:
 
 @dataclass
 class Rotation:
+    """A rotation is in degrees."""
+
     pitch: float = 0.0
     yaw: float = 0.0
     roll: float = 0.0
@@ -50,89 +77,121 @@ class VehicleControl:
     gear: int = 0
 
 
-def downsample_route(route: list[tuple[Any, Any]], sample_factor: float) -> list[int]:
-    """The indices of the sparse plan: both ends, each change of lane or of option, and a point after so many metres."""
-    kept, gone_m = [0], 0.0
+#: A plan lists the points of a route with their commands. A point is a transform, or a dict of "lat", "lon" and "z".
+WorldPlan = list[tuple[Transform, RoadOption]]
+GpsPlan = list[tuple[dict[str, float], RoadOption]]
+
+
+def _is_lane_change(option: RoadOption) -> bool:
+    # An option may be of the official enumeration, if that is installed, so only values are compared.
+    return option.value > RoadOption.LANEFOLLOW.value
+
+
+def downsample_route(route: WorldPlan, sample_factor: float) -> list[int]:
+    """Return the indices of the points that make up a route's sparse plan.
+
+    These are both ends, each point of a change of lane, and each point at which the command changes, unless from a
+    change of lane. Between them, a point is kept whenever more than `sample_factor` metres have gone by without one.
+    """
+    kept = [0]
+    since_kept_m = 0.0
     for index in range(1, len(route)):
-        (last, before), (transform, option) = route[index - 1 : index + 1]
-        is_new = option.value > 4 or (option != before and before.value <= 4)
-        if is_new or gone_m > sample_factor or index == len(route) - 1:
-            kept, gone_m = [*kept, index], 0.0
+        previous_transform, previous_option = route[index - 1]
+        transform, option = route[index]
+        is_new_command = option != previous_option and not _is_lane_change(previous_option)
+        is_last = index == len(route) - 1
+        if _is_lane_change(option) or is_new_command or since_kept_m > sample_factor or is_last:
+            kept.append(index)
+            since_kept_m = 0.0
         else:
-            gone_m += transform.location.distance(last.location)
+            since_kept_m += transform.location.distance(previous_transform.location)
     return kept
 
 
 class AutonomousAgent:
-    """It can be made as in 1.0, from the path of its configuration, or as in 2.x, from a host and a port."""
+    """The base class of an agent, for either version of the Leaderboard."""
 
     def __init__(self, carla_host: str = "", carla_port: int | None = None, debug: int = 0) -> None:
-        self.track, self._plan_gap_m = Track["SENSORS"], 50 if carla_port is None else 200
-        self._global_plan: Any = None
-        self._global_plan_world_coord: Any = None
-        if carla_port is None:
+        """Leaderboard 2.x gives a host and a port, and calls `setup` later.
+
+        Leaderboard 1.0 gives only the path of the agent's configuration, as the first argument, and that sets it up.
+        """
+        is_first_version = carla_port is None
+        self.track = Track.SENSORS
+        self._plan_gap_m = _FIRST_VERSION_PLAN_GAP_M if is_first_version else _SECOND_VERSION_PLAN_GAP_M
+        # Agents read their sparse plan under these names.
+        self._global_plan: GpsPlan | None = None
+        self._global_plan_world_coord: WorldPlan | None = None
+        if is_first_version:
             self.setup(carla_host)
 
     def setup(self, path_to_conf_file: str) -> None:
-        pass
+        """An agent overrides this to load what it needs."""
 
-    def sensors(self) -> list[dict[str, Any]]:
+    def sensors(self) -> list[dict[str, object]]:
+        """An agent overrides this to describe its sensors."""
         return []
 
     def destroy(self) -> None:
-        pass
+        """An agent overrides this to release what it holds at the end of a route."""
 
-    def set_global_plan(self, global_plan_gps: list[Any], global_plan_world_coord: list[Any]) -> None:
+    def set_global_plan(self, global_plan_gps: GpsPlan, global_plan_world_coord: WorldPlan) -> None:
+        """Keep the sparse plan of a route, which is given point by point in both kinds of coordinates."""
         kept = downsample_route(global_plan_world_coord, self._plan_gap_m)
         self._global_plan = [global_plan_gps[index] for index in kept]
         self._global_plan_world_coord = [global_plan_world_coord[index] for index in kept]
 
 
-class _Absent:
-    """What the official classes import, and an agent of the sensors track has no need of."""
+class _Unavailable:
+    """It stands for a class that agents import, but that one on the sensors track has no need to use.
+
+    Calling it, or any of its public attributes, raises RuntimeError.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
         raise RuntimeError(
             f"{self._name} needs the official evaluator. Here, an agent has only its sensors and its plan."
         )
 
-    def __getattr__(self, name: str) -> Any:
-        return _Absent(f"{self._name}.{name}") if name[0] != "_" else super().__getattribute__(name)
+    def __getattr__(self, name: str) -> "_Unavailable":
+        if name.startswith("_"):
+            # Python probes objects for special attributes, and must get the usual AttributeError.
+            return super().__getattribute__(name)
+        return _Unavailable(f"{self._name}.{name}")
 
 
-_MODULES: dict[str, dict[str, Any]] = {
-    "carla": {kind.__name__: kind for kind in (Location, Rotation, Transform, VehicleControl)},
+#: By the name of each module, what its stand-in holds.
+_MODULES: dict[str, dict[str, object]] = {
+    "carla": {"Location": Location, "Rotation": Rotation, "Transform": Transform, "VehicleControl": VehicleControl},
     "leaderboard.autoagents.autonomous_agent": {"AutonomousAgent": AutonomousAgent, "Track": Track},
     "leaderboard.utils.route_manipulation": {"downsample_route": downsample_route},
     "agents.navigation.local_planner": {"RoadOption": RoadOption},
-}
-_MODULES |= {
-    module: {name: _Absent(name)}
-    for module, name in {
-        "agents.navigation.global_route_planner": "GlobalRoutePlanner",
-        "agents.navigation.global_route_planner_dao": "GlobalRoutePlannerDAO",
-        "srunner.scenariomanager.carla_data_provider": "CarlaDataProvider",
-        "srunner.scenariomanager.timer": "GameTime",
-    }.items()
+    "agents.navigation.global_route_planner": {"GlobalRoutePlanner": _Unavailable("GlobalRoutePlanner")},
+    "agents.navigation.global_route_planner_dao": {"GlobalRoutePlannerDAO": _Unavailable("GlobalRoutePlannerDAO")},
+    "srunner.scenariomanager.carla_data_provider": {"CarlaDataProvider": _Unavailable("CarlaDataProvider")},
+    "srunner.scenariomanager.timer": {"GameTime": _Unavailable("GameTime")},
 }
 
 
-class _LastResort(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        is_package = any(known.startswith(f"{name}.") for known in _MODULES)
-        return (
-            importlib.machinery.ModuleSpec(name, self, is_package=is_package)
-            if is_package or name in _MODULES
-            else None
-        )
+class _StandInImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """The importer makes the modules in _MODULES, and an empty package for each level above them."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        is_package = any(module.startswith(f"{name}.") for module in _MODULES)
+        if is_package or name in _MODULES:
+            return importlib.machinery.ModuleSpec(name, self, is_package=is_package)
+        return None
 
     def exec_module(self, module: types.ModuleType) -> None:
         vars(module).update(_MODULES.get(module.__name__, {}))
 
 
 def install() -> None:
-    if not any(isinstance(finder, _LastResort) for finder in sys.meta_path):
-        sys.meta_path.append(_LastResort())
+    """Make the stand-ins importable in this process. Calling it again changes nothing."""
+    if not any(isinstance(finder, _StandInImporter) for finder in sys.meta_path):
+        sys.meta_path.append(_StandInImporter())  # As the last finder, it is asked only for what is not installed.
