@@ -3,7 +3,6 @@
 A call is a pickled pair of a method's name and its arguments. Its answer is the pickled result, or an exception.
 """
 
-import contextlib
 import os
 import pickle
 import signal
@@ -31,7 +30,7 @@ def main() -> None:
     from coach_ext.carla.carla09.session import Session
 
     session = None
-    with contextlib.suppress(EOFError, OSError):  # On Windows, a broken pipe is a plain OSError.
+    try:
         while True:
             method, arguments = pickle.load(sys.stdin.buffer)
             answer: object = None
@@ -46,8 +45,11 @@ def main() -> None:
                 answer = ServerLostError(str(error))
             pickle.dump(answer, answers)
             answers.flush()
-    if session:
-        session.close()
+    except (EOFError, OSError):  # The parent has gone. On Windows, a broken pipe is a plain OSError.
+        pass
+    finally:
+        if session:  # Also after a fault of ours, since a server that is left synchronous seems to hang.
+            session.close()
     os._exit(0)  # The library's threads can hang or crash an orderly exit.
 
 
