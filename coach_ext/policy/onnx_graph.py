@@ -219,6 +219,8 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             with_new_axis = [part[*axes_before, np.newaxis] for part in arguments[0]]
             return np.concatenate(with_new_axis, axis)
         if name in _REDUCTIONS:
+            if len(arguments) == 1 and keywords.get("axis") is None:
+                raise TypeError(f"it uses numpy.{name} without an axis, which mixes the rows of a batch")
             return self._reduced(example, _REDUCTIONS[name], axis, int(keywords.get("keepdims", False)))
         raise TypeError(f"it uses numpy.{name}")
 

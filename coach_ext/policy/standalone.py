@@ -111,7 +111,7 @@ def standalone_model(policy: SavedPolicy) -> bytes:
 
     def add_network(batch: dict[str, Traced]) -> dict[str, Traced]:
         network_inputs = {value.name.removeprefix(_NETWORK_PREFIX) for value in network.graph.input}
-        for name in batch.keys() & network_inputs:
+        for name in sorted(batch.keys() & network_inputs):
             graph("Identity", batch[name].name, output=_NETWORK_PREFIX + name)
         graph.nodes += network.graph.node
         graph.constants += network.graph.initializer

@@ -309,6 +309,11 @@ def test_an_agents_defaults_train_in_the_town(agent):
     command("benchmark", toy.last_run()[0], "--suite", TINY_PRESET, "-o", "scores")
 
 
+def test_a_reduction_over_the_whole_batch_is_not_exported_as_another():
+    with pytest.raises(TypeError, match="without an axis"):
+        np.mean(Traced(Graph(), "x", np.zeros((1, 3), np.float32)))
+
+
 def test_cil_follows_a_tasks_own_command():
     agent = coach.CILAgentParameters(network_wrappers=toy.cloning().network_wrappers)
     network = agent.network_wrappers["main"]
