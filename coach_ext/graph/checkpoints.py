@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import io
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -121,9 +120,9 @@ class Progress:
 
         The later of two equals wins. In log replay, where ties are common, the lower validation error wins.
         """
-        if ranking != INTERVENTIONS:
+        if ranking != INTERVENTIONS or self.best_validation_error is None:
             return False
-        return signals[VALIDATION_ERROR] > (self.best_validation_error or math.inf)
+        return signals[VALIDATION_ERROR] > self.best_validation_error
 
 
 @dataclass

@@ -88,7 +88,7 @@ def _declared_bounds(space: Space) -> Sequence[tuple[float, float]]:
 def _is_range(low: float, high: float, is_discrete: bool) -> bool:
     """Say whether the bounds leave room for a bin. For whole numbers, they may be equal."""
     end = high + 1 if is_discrete else high
-    return low < end
+    return -math.inf < low < end < math.inf
 
 
 class _Table:
