@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from coach_ext.api.options import BackendOptions, PresetChanges, ServerOptions, SuiteOptions
+from coach_ext.benchmarks.backends import BACKENDS
 from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
@@ -52,12 +53,13 @@ def cluster_of(options: BackendOptions, environment: EnvironmentParameters | Non
 
 def choose_servers(environment: CarlaEnvironmentParameters, options: ServerOptions, count: int | None = None) -> None:
     """Set an environment's backend and its servers, of which `count` are to be started."""
-    if options["backend"] == "builtin":  # A preset's server is then beside the point.
+    name = options["backend"]
+    if name and not BACKENDS[name].capabilities.has_servers:  # A preset's server is then beside the point.
         for field in (*_SERVER_FIELDS.values(), "num_servers"):
             setattr(environment, field, getattr(CarlaEnvironmentParameters, field))
-    for name, value in _given(options, _SERVER_FIELDS).items():
-        with declared_at(f"--{name}"):
-            setattr(environment, _SERVER_FIELDS[name], value)
+    for option, value in _given(options, _SERVER_FIELDS).items():
+        with declared_at(f"--{option}"):
+            setattr(environment, _SERVER_FIELDS[option], value)
     if count:
         with declared_at("-n"):
             environment.num_servers = count

@@ -345,9 +345,9 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     @property
     def recording_protocol(self) -> TimingName:
         """The protocol of its recordings and its random routes."""
-        return self.recording.protocol or (
-            "Leaderboard" if isinstance(self.test_suite, LeaderboardSuite) else "CoRL2017"
-        )
+        if self.recording.protocol:
+            return self.recording.protocol
+        return "Leaderboard" if isinstance(self.test_suite, LeaderboardSuite) else "CoRL2017"
 
     @internal
     def move_to_level(self, level: str) -> bool:

@@ -89,3 +89,5 @@ def test_gnss_imu_and_speedometer_agree_with_the_trace():
 
 def test_presets_can_name_every_backend_of_the_registry():
     assert get_args(Backend) == tuple(BACKENDS)
+    for name, kind in BACKENDS.items():
+        assert coach_ext.CarlaEnvironmentParameters(backend=name).has_servers == kind.capabilities.has_servers
