@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,25 @@ def write_benchmark(folder, arrivals, label=BUILT_IN, town="Town02", routes=10, 
     (episode,) = files.read_benchmark(V1 / "benchmark").episodes
     for number in range(2 * routes):
         route, weather = divmod(number, 2)
-        episode.outcome = "arrived" if route < arrivals else "timed_out"
-        episode.summary |= {"result": int(route < arrivals), "start_point": route, "weather": 1 + 2 * weather}
-        episode.details |= {"route": route, "reward": 1.0 if route < arrivals else 0.5}
-        episode.details["scene"]["seed"] = 1000 * worlds + number
-        files.save_episode(files.episode_path(Path(folder), number), episode)
+        has_arrived = route < arrivals
+        percent = 100.0 if has_arrived else 50.0
+        score = replace(
+            episode.score, success=has_arrived, route_completion=percent, driving_score=percent, reward=percent / 100
+        )
+        scene = replace(episode.setup.scene, seed=1000 * worlds + number)
+        record = replace(
+            episode,
+            number=number,
+            town=town,
+            weather=1 + 2 * weather,
+            outcome="arrived" if has_arrived else "timed_out",
+            events=[] if has_arrived else episode.events,
+            completion=percent / 100,
+            score=score,
+            listing=replace(episode.listing, route=route, start_spot=route),
+            setup=replace(episode.setup, scene=scene),
+        )
+        files.save_episode(Path(folder), record)
 
 
 def write_run(experiment, seed, arrivals=None, *, rate=0.01, test=None, **result):

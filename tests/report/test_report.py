@@ -5,7 +5,7 @@ from pathlib import Path
 import imageio_ffmpeg
 import pytest
 
-from coach_ext.benchmarks.folder import BenchmarkResult
+from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.report.sources import Sources
 from tests.support import coach, refusal, shared
 
