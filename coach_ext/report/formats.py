@@ -1,99 +1,35 @@
-"""A comparison as tables for people, and as CSV, Markdown and LaTeX. In each, a user's text stays text."""
+"""A comparison as a file of CSV, Markdown or LaTeX. In each, a user's text stays text."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from coach_ext.core.console import Table, counted, harmless
-from coach_ext.report.comparison import Comparison, Record
-from coach_ext.report.experiments import grouped
+from coach_ext.core.console import Table, harmless
+from coach_ext.report.comparison import Comparison
+from coach_ext.report.tables import comparison_tables, remarks
 
-_TITLES = {
-    "success": "success (%)",
-    "success_without_collision": "success without collision (%)",
-    "route_completion": "route completion (%)",
-    "validation_error": "validation error (lower is better)",
-}
-_KEY = "Scores are mean ± standard deviation over seeds."
-_INTERVAL_KEY = (
-    "Brackets hold the 95% interval of a difference, which counts the luck of seeds and of any routes. "
-    "A star marks one that excludes 0; by chance, up to one in twenty does."
-)
 _SIGNATURE = "coach-ext comparison"
-_LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "`": r"\textasciigrave{}",
-    "[": "{[}", "]": "{]}", "*": "{*}",  # After the end of a row, these would be read as its options.
-}  # fmt: skip
-
-
-def _figure(record: Record, key: str, sign: str = "") -> str:
-    # Adding 0.0 drops the sign of a negative zero.
-    if record["suite"] or abs(record[key]) >= 1000:
-        return f"{round(record[key], 1) + 0.0:{sign}.1f}"
-    return f"{round(record[key], 9) + 0.0:{sign}.4g}"
-
-
-def _score(record: Record | None, seeds: int) -> str:
-    if not record:
-        return "-"
-    text = _figure(record, "mean")
-    if record["std"] is not None:
-        text += f" ± {_figure(record, 'std')}"
-    if record["seeds"] != seeds:
-        text += f" ({counted(record['seeds'], 'seed')})"
-    return text
-
-
-def _difference(record: Record | None) -> str:
-    if not record or record["difference"] is None:
-        return "-"
-    if record["significant"] is None:
-        return _figure(record, "difference", "+")
-    centre, low, high = (_figure(record, f"difference{end}", "+") for end in ("", "_low", "_high"))
-    star = " *" if record["significant"] else ""
-    return f"{centre} [{low}, {high}]{star}"
-
-
-def _score_table(records: Sequence[Record], names: Sequence[str]) -> Table:
-    """Of one metric. The backend stands in the title, or where there are several, over each column."""
-    first, labels = records[0], {record["backend_label"] for record in records}
-    keys = ["condition", "task"] if first["suite"] else ["condition"]
-    lines = grouped(records, lambda record: (record["condition"], record["task"]))
-    header, rows = list(keys), [[line[0][key] for key in keys] for line in lines]
-    for name in names:
-        cells = [next((record for record in line if record["experiment"] == name), None) for line in lines]
-        if own := [record for record in cells if record]:
-            seeds = max(record["seeds"] for record in own)
-            backend = f"; {own[0]['backend_label']}" if len(labels) > 1 else ""
-            columns = {f"{name} ({counted(seeds, 'seed')}{backend})": [_score(cell, seeds) for cell in cells]}
-            if any(record["difference"] is not None for record in own):
-                columns[f"difference from {names[0]}"] = list(map(_difference, cells))
-            header += columns
-            rows = [[*row, *added] for row, *added in zip(rows, *columns.values(), strict=True)]
-    label = first["backend_label"] if len(labels) == 1 else "different backends"
-    subject = f"{first['suite']} ({label})" if first["suite"] else label
-    return Table(f"{subject}: {_TITLES.get(first['metric'], first['metric'].replace('_', ' '))}", header, rows)
-
-
-def comparison_tables(comparison: Comparison) -> list[Table]:
-    metrics = grouped(comparison, lambda record: (record["suite"], record["metric"]))
-    tables = [_score_table(records, comparison.experiments) for records in metrics]
-    if settings := grouped(comparison.settings, lambda record: record["setting"]):
-        rows = [
-            [line[0]["setting"], *("-" if record["value"] is None else str(record["value"]) for record in line)]
-            for line in settings
-        ]
-        tables.append(Table("Settings that differ", ["setting", *(item["experiment"] for item in settings[0])], rows))
-    return tables
-
-
-def remarks(comparison: Comparison) -> list[str]:
-    """How to read the tables, and the notes."""
-    has_intervals = any(record["significant"] is not None for record in comparison)
-    key = f"{_KEY} {_INTERVAL_KEY}" if has_intervals else _KEY
-    return [key, *comparison.notes]
+#: A spreadsheet would run this as a formula: at a cell's start, and after a semicolon where that is the separator.
+_FORMULA = re.compile(r"(?P<boundary>^|;)(?P<opening> ?\"*[=+@-])")
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$#]")
+_MINUS_SIGN = re.compile(r"(?<![\w.])-(?=\d)")
+_LATEX_ESCAPES = {
+    **{character: f"\\{character}" for character in "#$%&_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "`": r"\textasciigrave{}",
+    # After the end of a row, these three would be read as its options.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
 
 
 def _one_line(text: str) -> str:
@@ -101,45 +37,91 @@ def _one_line(text: str) -> str:
 
 
 def to_csv(comparison: Comparison) -> str:
-    def cell(value: object) -> object:
-        if not isinstance(value, str):
-            return f"{value:.6g}" if isinstance(value, float) else value
-        # A spreadsheet would run it as a formula, also after a semicolon where that is the separator.
-        return re.sub(r"(^|;)( ?\"*[=+@-])", r"\1'\2", _one_line(value))
-
-    writer = csv.writer(content := io.StringIO())
-    writer.writerows([comparison[0], *(map(cell, record.values()) for record in comparison)])
+    """Return CSV with a row for each record, of which there must be one. It has neither the settings nor the notes."""
+    content = io.StringIO()
+    writer = csv.writer(content)
+    writer.writerow(comparison[0].keys())
+    for record in comparison:
+        writer.writerow([_csv_cell(value) for value in record.values()])
     return content.getvalue()
 
 
-def to_markdown(comparison: Comparison) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):
+        return _FORMULA.sub(r"\g<boundary>'\g<opening>", _one_line(value))  # The apostrophe makes it text.
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value
 
-    lines = [f"<!-- {_SIGNATURE} -->"]
-    for title, header, rows in comparison_tables(comparison):
-        grid = (f"| {' | '.join(map(escaped, row))} |" for row in [header, ["---"] * len(header), *rows])
-        lines += ["", f"### {escaped(title)}", "", *grid]
-    return "\n".join([*lines, "", *(f"- {escaped(text)}" for text in remarks(comparison)), ""])
+
+def to_markdown(comparison: Comparison) -> str:
+    """Return Markdown with each table under a heading, and then the remarks as a list."""
+    lines = [f"<!-- {_SIGNATURE} -->", ""]
+    for table in comparison_tables(comparison):
+        lines += [f"### {_markdown_text(table.title)}", ""]
+        lines.append(_markdown_row(table.header))
+        lines.append(_markdown_row(["---"] * len(table.header)))
+        lines += [_markdown_row(row) for row in table.rows]
+        lines.append("")
+    lines += [f"- {_markdown_text(remark)}" for remark in remarks(comparison)]
+    return "\n".join(lines) + "\n"
+
+
+def _markdown_row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(_markdown_text(cell) for cell in cells) + " |"
+
+
+def _markdown_text(text: str) -> str:
+    """Return the text on one line, with a backslash before each character that Markdown would act on."""
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", _one_line(text))
 
 
 def to_latex(comparison: Comparison) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"(?<![\w.])-(?=\d)", "$-$", _one_line(text).translate(str.maketrans(_LATEX)))
+    """Return LaTeX to paste into a paper: a `tabular` for each table, and then a paragraph for each remark."""
+    paragraphs = [rf"% {_SIGNATURE}. It needs \usepackage{{booktabs}}."]
+    paragraphs += [_latex_table(table) for table in comparison_tables(comparison)]
+    paragraphs += [_latex_text(remark) for remark in remarks(comparison)]
+    return "\n\n".join(paragraphs) + "\n"
 
-    lines = [rf"% {_SIGNATURE}. It needs \usepackage{{booktabs}}."]
-    for title, header, rows in comparison_tables(comparison):
-        head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in [header, *rows])
+
+def _latex_table(table: Table) -> str:
+    columns = len(table.header)
+    alignments = "l" * columns
+    lines = [
+        rf"\begin{{tabular}}{{{alignments}}}",
+        r"\toprule",
         # The title is a row, so that the backend's label goes wherever the tabular is pasted.
-        heading = rf"\multicolumn{{{len(header)}}}{{l}}{{{escaped(title)}}} \\"
-        lines += ["", rf"\begin{{tabular}}{{{'l' * len(header)}}}", r"\toprule", heading, r"\midrule", head]
-        lines += [r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\medskip"]
-    return "\n".join([*lines, *(f"\n{escaped(text)}" for text in remarks(comparison)), ""])
+        rf"\multicolumn{{{columns}}}{{l}}{{{_latex_text(table.title)}}} \\",
+        r"\midrule",
+        _latex_row(table.header),
+        r"\midrule",
+        *(_latex_row(row) for row in table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\medskip",
+    ]
+    return "\n".join(lines)
 
 
-#: By suffix: the writer, and how its files begin.
-FORMATS: dict[str, tuple[Callable[[Comparison], str], str]] = {
-    ".csv": (to_csv, "experiment,backend_label,suite,metric,"),
-    ".md": (to_markdown, f"<!-- {_SIGNATURE}"),
-    ".tex": (to_latex, f"% {_SIGNATURE}"),
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(_latex_text(cell) for cell in cells) + r" \\"
+
+
+def _latex_text(text: str) -> str:
+    """Return the text on one line, with LaTeX's special characters escaped, and a true minus before a number."""
+    escaped = _one_line(text).translate(str.maketrans(_LATEX_ESCAPES))
+    return _MINUS_SIGN.sub("$-$", escaped)
+
+
+class FileFormat(NamedTuple):
+    to_text: Callable[[Comparison], str]
+    #: Its files begin with this, by which an earlier comparison is told from a user's own file.
+    signature: str
+
+
+#: The formats by the suffix of their files.
+FORMATS = {
+    ".csv": FileFormat(to_csv, "experiment,backend_label,suite,metric,"),
+    ".md": FileFormat(to_markdown, f"<!-- {_SIGNATURE}"),
+    ".tex": FileFormat(to_latex, f"% {_SIGNATURE}"),
 }

@@ -1,16 +1,18 @@
-"""Assembles the page. Pictures and videos are embedded, and all text is escaped."""
+"""Assembles the page of `coach report`. Pictures and videos are embedded, and all text is escaped."""
 
 import base64
 import numbers
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 
 from coach_ext.agents.imitation.diagnosis import DELETE_DIAGNOSIS, DIAGNOSIS_NAME, Diagnosis
-from coach_ext.benchmarks import cells, tables
-from coach_ext.benchmarks.result import missing_episodes
+from coach_ext.benchmarks import cells
+from coach_ext.benchmarks.result import BenchmarkResult, missing_episodes
+from coach_ext.benchmarks.tables import benchmark_tables, by_condition, other_rules_note
 from coach_ext.core.console import Table
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, write_output
@@ -18,13 +20,53 @@ from coach_ext.core.paths import PathArgument, as_path, as_paths
 from coach_ext.core.stored import reading
 from coach_ext.core.version import VERSION
 from coach_ext.report import figures
-from coach_ext.report.comparison import compare_methods
-from coach_ext.report.experiments import Method, find_methods, grouped
-from coach_ext.report.formats import comparison_tables, remarks
-from coach_ext.report.sources import BenchmarkRecord, RunRecord, find_sources, refuse_to_replace, short_names
-from coach_ext.report.town import town_section
+from coach_ext.report.comparison import Comparison, compare_methods
+from coach_ext.report.experiments import find_methods
+from coach_ext.report.methods import Method, grouped
+from coach_ext.report.overwriting import refuse_to_replace
+from coach_ext.report.sources import BenchmarkRecord, RunRecord, Sources, find_sources, short_names
+from coach_ext.report.tables import comparison_tables, remarks
+from coach_ext.report.town import TownSection, town_section
 
+#: page.html has this near its start, by which an earlier report is told from a user's own file.
 _SIGNATURE = '<meta name="generator" content="coach-ext'
+
+
+class _RunGroup(NamedTuple):
+    """Runs that share a colour and a learning curve."""
+
+    #: The name of their method. It is empty for a run that counts for none.
+    name: str
+    runs: list[RunRecord]
+
+
+@dataclass(frozen=True)
+class _DiagnosisSection:
+    """What page.html shows of a run's best policy on held-out frames."""
+
+    name: str
+    #: The names of the actions, with commas between them.
+    actions: str
+    #: These three are PNGs. A network that sees no colour image has only the first.
+    controls: bytes
+    worst: bytes | None
+    saliency: bytes | None
+
+
+@dataclass(frozen=True)
+class _BenchmarkSection:
+    """What page.html shows of one driver on one suite."""
+
+    name: str
+    #: The first town's result, for what all towns share.
+    first: BenchmarkResult
+    #: Which episodes it lacks, in words, or None if it is finished.
+    lacking: str | None
+    #: A sentence, if other criteria than today's have judged it.
+    other_rules: str | None
+    #: The table that matters most comes first.
+    tables: list[Table]
+    towns: list[TownSection]
 
 
 def write_report(
@@ -37,35 +79,32 @@ def write_report(
         output: The page, ending in .html or .htm. Only an earlier report is replaced.
         videos: How many clips of what went wrong are shown for each town.
     """
-    paths, page = as_paths(sources, "sources"), as_path(output, "output")
+    paths = as_paths(sources, "sources")
+    page = as_path(output, "output")
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{page} does not end in .html. Name an HTML file with -o; `coach compare` writes tables.")
-    if isinstance(videos, bool) or not isinstance(videos, numbers.Integral) or videos < 0:
+    is_whole_number = isinstance(videos, numbers.Integral) and not isinstance(videos, bool)
+    if not is_whole_number or videos < 0:
         raise InputError(f"`videos` is {videos!r:.60}. Give a whole number, 0 or more.")
     write_page(paths, page, int(videos))
     return page
 
 
 def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, ranking: Table | None = None) -> None:
-    """A sweep's `ranking` takes the place of the comparison, and its trials are not grouped."""
+    """Write the page about the runs and benchmarks in `paths` to `output`, which may only replace an earlier report.
+
+    A sweep's `ranking` takes the place of the comparison, and its trials are not grouped into methods.
+    """
     refuse_to_replace(output, _SIGNATURE, "report")
     sources = find_sources(paths)
-    methods, notes = ([], []) if ranking else find_methods(paths, joins_runs=True, without=sources.skipped)
-    # One folder of benchmarks may hold any drivers. Only several such folders stand for methods with their seeds.
-    if sum(not method.seeds[0].result for method in methods) == 1:
-        methods = [method for method in methods if method.seeds[0].result]
-    # Side by side, the intervals of one method's seeds would seem to prove that it beats itself.
-    pooled = {item.path for method in methods if method.seeds[1:] for seed in method.seeds for item in seed.benchmarks}
-    comparison = compare_methods(methods, notes) if sum(len(method.seeds) for method in methods) > 1 else None
+    methods: list[Method] = []
+    comparison = None
+    if ranking is None:
+        methods, notes = _methods_to_compare(paths, sources)
+        comparison = _comparison_of_several_seeds(methods, notes)
     groups = _run_groups(sources.runs, methods)
-    make_parent(output)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters |= {
-        "base64": lambda content: base64.b64encode(content).decode(),
-    }
-    page = environment.get_template("page.html").render(
+    make_parent(output)  # A bad path then fails before the slow drawing and filming.
+    page = _template().render(
         version=VERSION,
         skipped=short_names(list(sources.skipped)) if sources.skipped else [],
         leading=[ranking] if ranking else [],
@@ -73,59 +112,99 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
         remarks=remarks(comparison) if comparison else [],
         groups=groups,
         colours=figures.RUN_COLOURS,
-        curves=groups and figures.learning_curves([runs for _, runs in groups]),
+        curves=figures.learning_curves([group.runs for group in groups]) if groups else None,
         diagnoses=[_diagnosis_section(run, run.diagnosis) for run in sources.runs if run.diagnosis],
-        comparisons=_side_by_side([record for record in sources.benchmarks if record.results[0].path not in pooled]),
-        benchmarks=[
-            {
-                "name": record.name,
-                "first": record.results[0],
-                "lacking": missing_episodes(record.results),
-                "other_rules": tables.other_rules_note(record.results),
-                "tables": tables.benchmark_tables(record.results)[::-1],
-                "towns": [town_section(result, videos_per_town) for result in record.results],
-            }
-            for record in sources.benchmarks
-        ],
+        comparisons=_side_by_side(_not_among_seeds(sources.benchmarks, methods)),
+        benchmarks=[_benchmark_section(record, videos_per_town) for record in sources.benchmarks],
     )
     write_output(output, page)
 
 
-def _run_groups(runs: Sequence[RunRecord], methods: Sequence[Method]) -> list[tuple[str, list[RunRecord]]]:
-    """Each method's seeds under its name, and then by itself each run that counts for none."""
-    left = {run.folder: run for run in runs}
-    groups = [
-        (method.name, [left.pop(seed.folder) for seed in method.seeds if seed.folder in left]) for method in methods
-    ]
-    return [group for group in groups if group[1]] + [("", [run]) for run in left.values()]
+def _template() -> jinja2.Template:
+    """Return page.html, which escapes every value, and has the filter `base64` to embed bytes."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.get_template("page.html")
 
 
-def _diagnosis_section(run: RunRecord, diagnosis: Diagnosis) -> dict[str, Any]:
+def _methods_to_compare(paths: Sequence[Path], sources: Sources) -> tuple[list[Method], list[str]]:
+    """Return the methods among the sources that could be read, and the notes on them."""
+    methods, notes = find_methods(paths, joins_runs=True, without=sources.skipped)
+    # One folder of benchmarks may hold any drivers. Only several such folders stand for methods with their seeds.
+    of_benchmarks = [method for method in methods if not method.is_of_runs]
+    if len(of_benchmarks) == 1:
+        methods = [method for method in methods if method.is_of_runs]
+    return methods, notes
+
+
+def _comparison_of_several_seeds(methods: Sequence[Method], notes: Sequence[str]) -> Comparison | None:
+    """Return the comparison of the methods, or None if they have fewer than two seeds between them."""
+    seeds = sum(len(method.seeds) for method in methods)
+    return compare_methods(methods, notes) if seeds > 1 else None
+
+
+def _run_groups(runs: Sequence[RunRecord], methods: Sequence[Method]) -> list[_RunGroup]:
+    """Return a group for each method that has runs, and then one for each run that counts for no method."""
+    ungrouped = {run.folder: run for run in runs}
+    groups = []
+    for method in methods:
+        own_runs = [ungrouped.pop(seed.folder) for seed in method.seeds if seed.folder in ungrouped]
+        if own_runs:
+            groups.append(_RunGroup(method.name, own_runs))
+    return groups + [_RunGroup("", [run]) for run in ungrouped.values()]
+
+
+def _diagnosis_section(run: RunRecord, diagnosis: Diagnosis) -> _DiagnosisSection:
+    # Some damage to the file shows only when its arrays are drawn.
     with reading(run.folder / DIAGNOSIS_NAME, DELETE_DIAGNOSIS):
-        return {
-            "name": run.name,
-            "actions": ", ".join(diagnosis.action_names),
-            "controls": figures.controls(diagnosis),
-            "worst": figures.worst_frames(diagnosis),
-            "saliency": figures.saliency(diagnosis),
-        }
+        return _DiagnosisSection(
+            name=run.name,
+            actions=", ".join(diagnosis.action_names),
+            controls=figures.controls(diagnosis),
+            worst=figures.worst_frames(diagnosis),
+            saliency=figures.saliency(diagnosis),
+        )
+
+
+def _benchmark_section(record: BenchmarkRecord, videos_per_town: int) -> _BenchmarkSection:
+    return _BenchmarkSection(
+        name=record.name,
+        first=record.results[0],
+        lacking=missing_episodes(record.results),
+        other_rules=other_rules_note(record.results),
+        tables=list(reversed(benchmark_tables(record.results))),
+        towns=[town_section(result, videos_per_town) for result in record.results],
+    )
+
+
+def _not_among_seeds(records: Sequence[BenchmarkRecord], methods: Sequence[Method]) -> list[BenchmarkRecord]:
+    """Return the benchmarks that are not one of several seeds of a method.
+
+    Side by side, the intervals of one method's seeds would seem to prove that it beats itself.
+    """
+    seeds = [seed for method in methods if len(method.seeds) > 1 for seed in method.seeds]
+    paths_of_seeds = {result.path for seed in seeds for result in seed.benchmarks}
+    return [record for record in records if record.results[0].path not in paths_of_seeds]
 
 
 def _side_by_side(records: Sequence[BenchmarkRecord]) -> list[Table]:
     """Return one table for each suite that was run to its end more than once."""
-    whole = [record for record in records if not missing_episodes(record.results)]
-    by_suite = grouped(whole, lambda record: record.results[0].suite)
+    finished = [record for record in records if not missing_episodes(record.results)]
+    by_suite = grouped(finished, lambda record: record.results[0].suite)
     return [_success_table(rivals) for rivals in by_suite if len(rivals) > 1]
 
 
 def _success_table(rivals: Sequence[BenchmarkRecord]) -> Table:
-    """Return a row for each condition and task that any of them has, and a column for each of them."""
+    """Return the success rates of benchmarks of one suite: a column for each, and a row for each condition and task."""
     cells_by_line: dict[tuple[str, str], list[str]] = {}
     for column, rival in enumerate(rivals):
-        for condition, records in tables.by_condition(rival.results).items():
-            for of_task in grouped(records, lambda record: record.listing.task):
-                line = cells_by_line.setdefault((condition, of_task[0].listing.task), [cells.UNKNOWN] * len(rivals))
-                line[column] = cells.success(of_task)
+        for condition, episodes in by_condition(rival.results).items():
+            for of_task in grouped(episodes, lambda episode: episode.listing.task):
+                task = of_task[0].listing.task
+                row = cells_by_line.setdefault((condition, task), [cells.UNKNOWN] * len(rivals))
+                row[column] = cells.success(of_task)
     names = [f"{rival.name} ({rival.results[0].backend_label})" for rival in rivals]
-    rows = [[*line, *successes] for line, successes in cells_by_line.items()]
+    rows = [[condition, task, *successes] for (condition, task), successes in cells_by_line.items()]
     return Table(f"{rivals[0].results[0].suite}: success [95% interval]", ["condition", "task", *names], rows)

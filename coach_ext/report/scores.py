@@ -12,7 +12,7 @@ from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.benchmarks.tables import by_condition
 from coach_ext.core.signals import EVALUATION_REWARD, FITNESS
 from coach_ext.graph.run_folder import SUITE_METRICS
-from coach_ext.report.experiments import Seed, grouped, versions_of
+from coach_ext.report.methods import Seed, grouped, versions_of
 
 ALL_TASKS = "all tasks"
 BEST_EVALUATION = "best evaluation in training"

@@ -1,10 +1,8 @@
-"""Finds the runs and benchmarks in the paths that a user gives."""
+"""Finds and reads the runs and benchmarks in the paths that a user gives."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -25,9 +23,17 @@ from coach_ext.core.text_tables import read_numbers
 from coach_ext.graph.run_folder import CURVE_NAME, RESULT_NAME, TEST_FOLDER, result_in
 
 CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD)
+#: The ticks of an axis overflow near the largest float.
+_LARGEST_SIGNAL = 1e300
+#: A folder with one of these files is a benchmark of ours, or a log of the official runner.
+_BENCHMARK_FILES = (INDEX_NAME, SUMMARY_NAME, METRICS_NAME)
+#: A folder is searched so many levels down.
+_SEARCH_DEPTH = 3
 
 
-class _ShownResult(TypedDict):
+class ShownResult(TypedDict):
+    """The keys of result.json that the page needs."""
+
     status: str
     training_steps: int
     seconds: float
@@ -35,15 +41,13 @@ class _ShownResult(TypedDict):
     backend_label: str
 
 
-#: The ticks of an axis overflow near the largest float.
-_LARGEST_SIGNAL = 1e300
-_MARKERS = (INDEX_NAME, SUMMARY_NAME, METRICS_NAME)
-
-
 @dataclass(frozen=True)
 class RunRecord:
+    """What the page shows of one training run."""
+
     name: str
-    result: dict[str, Any]
+    result: ShownResult
+    #: STEP and those of CURVE_COLUMNS that the run has, each as (rows,) with NaN for a blank.
     curve: dict[str, np.ndarray]
     diagnosis: Diagnosis | None
     folder: Path = Path()
@@ -56,128 +60,171 @@ class BenchmarkRecord:
     name: str
     results: list[BenchmarkResult]
 
+    def accepts(self, result: BenchmarkResult) -> bool:
+        """Say whether a result is a further town of this benchmark. Another runner's log never is."""
+        if not result.index:
+            return False
+        return all(_identity(own) == _identity(result) and own.town != result.town for own in self.results)
+
+    def add_town(self, name: str, result: BenchmarkResult) -> None:
+        """Add a town, and name the whole after the folder that its towns share, or else after each of them."""
+        self.results.append(result)
+        folder = Path(name).parent
+        if self.name in (name, str(folder)):
+            return
+        shares_folder = folder != Path() and folder == Path(self.name).parent
+        self.name = str(folder) if shares_folder else f"{self.name} + {name}"
+
+
+def _identity(result: BenchmarkResult) -> Hashable:
+    """Return what the towns of one benchmark share: the suite, the driver, the backend and the seed."""
+    index = result.index
+    return result.suite, index.get("policy_sha256"), index.get("backend_label"), index.get("seed")
+
 
 @dataclass
 class Sources:
+    """All that a page is made from."""
+
     runs: list[RunRecord] = field(default_factory=list)
     benchmarks: list[BenchmarkRecord] = field(default_factory=list)
     #: By path, why it could not be read.
     skipped: dict[Path, str] = field(default_factory=dict)
 
     def add_benchmark(self, name: str, result: BenchmarkResult) -> None:
-        """Towns that differ in nothing else share one table, as in the paper."""
+        """Add a town that has episodes. Towns that differ in nothing else share one table, as in the paper."""
         if not result.episodes:
             return
         for record in self.benchmarks:
-            if result.index and all(
-                _identity(other) == _identity(result) and other.town != result.town for other in record.results
-            ):
-                record.results.append(result)
-                if record.name in (name, str(Path(name).parent)):
-                    return
-                if Path(record.name).parent == Path(name).parent != Path():
-                    record.name = str(Path(name).parent)
-                else:
-                    record.name += f" + {name}"
+            if record.accepts(result):
+                record.add_town(name, result)
                 return
         self.benchmarks.append(BenchmarkRecord(name, [result]))
 
 
-def _identity(result: BenchmarkResult) -> tuple[Any, ...]:
-    return result.suite, *(result.index.get(name) for name in ("policy_sha256", "backend_label", "seed"))
-
-
-def is_run(folder: Path) -> bool:
-    """The official evaluator's results file may have the name of ours."""
-    return (folder / RESULT_NAME).is_file() and not is_results_file(folder / RESULT_NAME)
-
-
-def _is_source(path: Path) -> bool:
-    return path.is_file() or is_run(path) or any((path / marker).is_file() for marker in _MARKERS)
-
-
-def _below(path: Path, depth: int) -> list[Path]:
-    if _is_source(path):
-        return [path]
-    children = sorted(child for child in path.iterdir() if child.is_dir() and child.name[0] != ".") if depth else []
-    # Beside the folders of our own towns, a results file only repeats them.
-    repeats = {path / RESULTS_NAME} if benchmarks_in(path) else set()
-    files = sorted(filter(is_results_file, set(path.iterdir()) - repeats))
-    return files + [found for child in children for found in _below(child, depth - 1)]
-
-
-def short_names(paths: Sequence[Path], fewest_parts: int = 2) -> list[str]:
-    """The ends of the paths, as long as it takes to tell them apart. The page is shared, so the rest stays private."""
-    for length in range(fewest_parts, max(len(path.parts) for path in paths) + 2):
-        names = [harmless(Path(*path.parts[1:][-length:]).as_posix()) for path in paths]
-        if len(set(names)) == len(names):
-            break
-    return names
-
-
-def _read_run(folder: Path, name: str) -> RunRecord:
-    with reading(folder / RESULT_NAME):
-        result = parse_as(_ShownResult, result_in(folder))
-    with reading(folder / CURVE_NAME):
-        require((folder / CURVE_NAME).is_file(), "there is no such file")
-        curve = read_numbers(folder / CURVE_NAME, [STEP], CURVE_COLUMNS, blanks=True)
-        require(not any((np.abs(values) > _LARGEST_SIGNAL).any() for values in curve.values()), "a number is too large")
-    diagnosis = Diagnosis.read(folder / DIAGNOSIS_NAME) if (folder / DIAGNOSIS_NAME).exists() else None
-    return RunRecord(name, result, curve, diagnosis, folder)
-
-
-def refuse_to_replace(output: Path, signature: str, kind: str) -> None:
-    """Unless the file is one of ours, which has `signature` near its start."""
-    if output.exists():
-        with output.open("rb") if output.is_file() else io.BytesIO() as file:
-            if signature.encode() not in file.read(500):
-                raise InputError(f"{output} exists and is not an earlier {kind}. Choose another file with -o.")
-
-
-def find_paths(paths: Sequence[Path]) -> list[Path]:
-    """A path is a run, a benchmark, a log of the official runner, or a folder with such up to three levels down.
-
-    A folder that holds none is given as it is, and reading it says so.
-    """
-    found: list[Path] = []
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Give a run folder, a benchmark folder or a log.")
-        inside = _below(path, 3) or [path]
-        found += [
-            item.parent
-            if (item.name == RESULT_NAME and is_run(item.parent)) or (item.parent / INDEX_NAME).exists()
-            else item
-            for item in inside
-        ]
-    return list(dict.fromkeys(path.resolve() for path in found))
-
-
-def read_results(path: Path, named: Sequence[Path]) -> BenchmarkResult:
-    """`named` are the paths that the user gave. A town that is one of them stands by itself."""
-    if is_results_file(path):
-        return read_results_file(path)
-    by_itself = path in [item.resolve() for item in named]
-    return read_benchmark(path, by_itself=by_itself) if (path / INDEX_NAME).is_file() else read_log(path)
-
-
 def find_sources(paths: Sequence[Path]) -> Sources:
-    """One that cannot be read is left out with a warning, unless no other can be read either."""
-    found, sources = find_paths(paths), Sources()
+    """Read the runs and benchmarks in these paths. One that cannot be read is left out with a warning.
+
+    Raises:
+        InputError: If nothing is left to report.
+    """
+    found = find_paths(paths)
+    sources = Sources()
     for path, name in zip(found, short_names(found), strict=True):
         try:
             if is_run(path):
-                run, test = _read_run(path, name), path / TEST_FOLDER
-                for town in (town for town in benchmarks_in(test) if town not in found):
-                    sources.add_benchmark(name, read_benchmark(town))
+                run = _read_run(path, name)
+                for town in benchmarks_in(path / TEST_FOLDER):
+                    if town not in found:  # Otherwise it has a turn of its own in this loop.
+                        sources.add_benchmark(name, read_benchmark(town))
                 sources.runs.append(run)
             else:
                 sources.add_benchmark(name, read_results(path, paths))
         except (InputError, OSError) as error:
             sources.skipped[path] = str(error)
+    reasons = list(sources.skipped.values())
     if not sources.runs and not sources.benchmarks:
-        nothing = "No episode has finished yet, so there is nothing to report. Let the benchmark run."
-        raise InputError(next(iter(sources.skipped.values()), nothing))
-    for reason in sources.skipped.values():
+        if reasons:
+            raise InputError(reasons[0])
+        raise InputError("No episode has finished yet, so there is nothing to report. Let the benchmark run.")
+    for reason in reasons:
         console.warn(f"skipped {reason}")
     return sources
+
+
+def _read_run(folder: Path, name: str) -> RunRecord:
+    with reading(folder / RESULT_NAME):
+        result = parse_as(ShownResult, result_in(folder))
+    curve = _read_curve(folder / CURVE_NAME)
+    diagnosis_path = folder / DIAGNOSIS_NAME
+    diagnosis = Diagnosis.read(diagnosis_path) if diagnosis_path.exists() else None
+    return RunRecord(name, result, curve, diagnosis, folder)
+
+
+def _read_curve(path: Path) -> dict[str, np.ndarray]:
+    with reading(path):
+        require(path.is_file(), "there is no such file")
+        curve = read_numbers(path, [STEP], CURVE_COLUMNS, blanks=True)
+        is_too_large = any((np.abs(values) > _LARGEST_SIGNAL).any() for values in curve.values())
+        require(not is_too_large, "a number is too large")
+    return curve
+
+
+def read_results(path: Path, given_paths: Sequence[Path]) -> BenchmarkResult:
+    """Read a Leaderboard's results file, one town of a benchmark of ours, or a log of the official runner.
+
+    `given_paths` are those that the user gave. A town that is one of them is whole without its benchmark's other towns.
+    """
+    if is_results_file(path):
+        return read_results_file(path)
+    if (path / INDEX_NAME).is_file():
+        is_given = path in [given.resolve() for given in given_paths]
+        return read_benchmark(path, by_itself=is_given)
+    return read_log(path)
+
+
+def find_paths(paths: Sequence[Path]) -> list[Path]:
+    """Return the resolved path of each run, benchmark and log that these paths are or hold, once and in order.
+
+    A folder that holds none is returned as it is, so that reading it says so.
+    """
+    found: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Give a run folder, a benchmark folder or a log.")
+        sources = _sources_in(path, _SEARCH_DEPTH) or [path]
+        found += [_whole_source(source) for source in sources]
+    return list(dict.fromkeys(path.resolve() for path in found))
+
+
+def _sources_in(path: Path, depth: int) -> list[Path]:
+    """Return a path itself if it is a source, and otherwise the sources in it, down to `depth` levels of folders."""
+    if _is_source(path):
+        return [path]
+    children = sorted(path.iterdir())
+    # Beside the folders of our own towns, a results file only repeats them.
+    repeated = path / RESULTS_NAME if benchmarks_in(path) else None
+    sources = [child for child in children if child != repeated and is_results_file(child)]
+    if depth > 0:
+        for child in children:
+            if child.is_dir() and not child.name.startswith("."):
+                sources += _sources_in(child, depth - 1)
+    return sources
+
+
+def _is_source(path: Path) -> bool:
+    """Say whether a path is read as it is, and not searched: any file, a run, a benchmark, or the folder of a log."""
+    return path.is_file() or is_run(path) or any((path / name).is_file() for name in _BENCHMARK_FILES)
+
+
+def _whole_source(path: Path) -> Path:
+    """Return the run of a result.json, the benchmark of anything in a benchmark's folder, or else the path itself."""
+    is_result_of_run = path.name == RESULT_NAME and is_run(path.parent)
+    is_in_benchmark = (path.parent / INDEX_NAME).exists()
+    return path.parent if is_result_of_run or is_in_benchmark else path
+
+
+def is_run(folder: Path) -> bool:
+    """Say whether a folder holds a run's result.json. The official evaluator's results file may have that name too."""
+    result_path = folder / RESULT_NAME
+    return result_path.is_file() and not is_results_file(result_path)
+
+
+def short_names(paths: Sequence[Path], fewest_parts: int = 2) -> list[str]:
+    """Return the ends of one or more absolute paths, with as many parts as it takes to tell them apart.
+
+    A page is shared with others, so the rest of each path stays private.
+    """
+    most_parts = max(len(path.parts) for path in paths)
+    length = fewest_parts
+    while True:
+        names = [_end_of(path, length) for path in paths]
+        if len(set(names)) == len(names) or length >= most_parts:
+            return names
+        length += 1
+
+
+def _end_of(path: Path, length: int) -> str:
+    """Return the last `length` parts of an absolute path, but never its root."""
+    below_root = path.parts[1:]
+    return harmless(Path(*below_root[-length:]).as_posix())
