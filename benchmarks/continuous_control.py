@@ -5,93 +5,163 @@ A score is a saved policy's mean over 20 episodes that neither training nor the 
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from coach_ext import EnvironmentEpisodes, load_preset
+from coach_ext.core.signals import EVALUATION_REWARD
 from coach_ext.core.text_tables import read_numbers
 from coach_ext.graph.manager import plan_of
 from coach_ext.graph.run import evaluate, fresh_seed
-from coach_ext.graph.run_folder import CURVE_NAME
+from coach_ext.graph.run_folder import CURVE_NAME, RESULT_NAME, TOTAL_STEPS
 from coach_ext.policy.saved import read_policy
 
+
+class Experiment(NamedTuple):
+    preset: str
+    #: What `-lvl` and `-cp` are given, if anything.
+    level: str = ""
+    changes: str = ""
+
+
+class Curve(NamedTuple):
+    """A run's evaluations. Both arrays are (evaluations,)."""
+
+    environment_steps: np.ndarray
+    rewards: np.ndarray
+
+
 _SHORT = "improve_steps=EnvironmentSteps(5000); steps_between_evaluation_periods=EnvironmentSteps(500)"
-_HOUR = "improve_steps=EnvironmentSteps(15000); steps_between_evaluation_periods=EnvironmentSteps(1000)"
-#: A preset, its level and its changes.
-_RUNS = {
-    "Pendulum MBPO": ("Pendulum_MBPO", "", ""),
-    "Pendulum SAC": ("Pendulum_SAC", "", ""),
-    "InvertedPendulum MBPO": ("Mujoco_MBPO", "inverted_pendulum", ""),
-    "HalfCheetah MBPO": ("Mujoco_MBPO", "half_cheetah", _SHORT),
-    "HalfCheetah SAC": ("Mujoco_SAC", "half_cheetah", _SHORT),
-    "HalfCheetah SAC, 40 updates a step": (
-        "Mujoco_SAC", "half_cheetah", f"{_SHORT}; agent_params.algorithm.num_consecutive_training_steps=40"
-    ),
-    "Hopper MBPO": ("Mujoco_MBPO", "hopper", _HOUR),
-    "Hopper SAC": ("Mujoco_SAC", "hopper", _HOUR),
-}  # fmt: skip
+_LONG = "improve_steps=EnvironmentSteps(15000); steps_between_evaluation_periods=EnvironmentSteps(1000)"
+_MANY_UPDATES = "agent_params.algorithm.num_consecutive_training_steps=40"
+#: The first word of a name is the task, and the rest is the method.
+_EXPERIMENTS = {
+    "Pendulum MBPO": Experiment("Pendulum_MBPO"),
+    "Pendulum SAC": Experiment("Pendulum_SAC"),
+    "InvertedPendulum MBPO": Experiment("Mujoco_MBPO", "inverted_pendulum"),
+    "HalfCheetah MBPO": Experiment("Mujoco_MBPO", "half_cheetah", _SHORT),
+    "HalfCheetah SAC": Experiment("Mujoco_SAC", "half_cheetah", _SHORT),
+    "HalfCheetah SAC, 40 updates a step": Experiment("Mujoco_SAC", "half_cheetah", f"{_SHORT}; {_MANY_UPDATES}"),
+    "Hopper MBPO": Experiment("Mujoco_MBPO", "hopper", _LONG),
+    "Hopper SAC": Experiment("Mujoco_SAC", "hopper", _LONG),
+}
+_TEST_EPISODES = 20
+#: Every other task is trained with one seed.
+_PENDULUM_SEEDS = 3
 _PENDULUM_GOAL = -200
 
 
 def finished_run(output: Path, name: str, seed: int) -> Path:
-    preset, level, changes = _RUNS[name]
-    for path in output.glob(f"{name} {seed}/*/result.json"):
-        if json.loads(path.read_text())["status"] == "finished":
-            return path.parent
-    words = ["-p", preset, "-cp", changes, "--seed", str(seed), "-ep", str(output), "-e", f"{name} {seed}"]
-    if level:
-        words += ["-lvl", level]
-    subprocess.run([sys.executable, "-m", "coach_ext", *words], check=True, stdout=sys.stderr)
+    """Return the finished run of an experiment and a seed in `output`, which is trained first if there is none."""
+    run_name = f"{name} {seed}"
+    for result_path in output.glob(f"{run_name}/*/{RESULT_NAME}"):
+        if json.loads(result_path.read_text())["status"] == "finished":
+            return result_path.parent
+    experiment = _EXPERIMENTS[name]
+    flags = [
+        "-p",
+        experiment.preset,
+        "-cp",
+        experiment.changes,
+        "--seed",
+        str(seed),
+        "-ep",
+        str(output),
+        "-e",
+        run_name,
+    ]
+    if experiment.level:
+        flags += ["-lvl", experiment.level]
+    # Standard output is kept for the table.
+    subprocess.run([sys.executable, "-m", "coach_ext", *flags], check=True, stdout=sys.stderr)
     return finished_run(output, name, seed)
 
 
 def score(name: str, run: Path, seed: int) -> float:
-    graph = load_preset(_RUNS[name][0])
-    if level := _RUNS[name][1]:
-        graph.choose_level(level)
-    return evaluate(plan_of(graph), read_policy(run), EnvironmentEpisodes(20), fresh_seed(seed), run).reward
+    """Return the mean reward of a run's saved policy in fresh episodes."""
+    experiment = _EXPERIMENTS[name]
+    graph = load_preset(experiment.preset)
+    if experiment.level:
+        graph.choose_level(experiment.level)
+    episodes = EnvironmentEpisodes(_TEST_EPISODES)
+    return evaluate(plan_of(graph), read_policy(run), episodes, fresh_seed(seed), log_folder=run).reward
 
 
-def curve(run: Path) -> list[tuple[float, float]]:
-    """Each evaluation's environment steps and reward."""
-    columns = read_numbers(run / CURVE_NAME, ["Total steps", "Evaluation Reward"], blanks=True)
-    return [(steps, reward) for steps, reward in zip(*columns.values(), strict=True) if reward == reward]
+def read_curve(run: Path) -> Curve:
+    columns = read_numbers(run / CURVE_NAME, [TOTAL_STEPS, EVALUATION_REWARD], blanks=True)
+    is_evaluation = ~np.isnan(columns[EVALUATION_REWARD])
+    return Curve(columns[TOTAL_STEPS][is_evaluation], columns[EVALUATION_REWARD][is_evaluation])
 
 
-def plot(curves: dict[str, list[list[tuple[float, float]]]], path: Path) -> None:
-    from matplotlib.figure import Figure
+def _task_of(name: str) -> str:
+    return name.partition(" ")[0]
 
-    tasks = list(dict.fromkeys(name.split()[0] for name in curves))
+
+def _method_of(name: str) -> str:
+    return name.partition(" ")[2]
+
+
+def _steps_to_goal_cell(curves: Sequence[Curve]) -> str:
+    """Return the steps before Pendulum's goal was first reached: their median, and then each seed's."""
+    needed = [min(curve.environment_steps[curve.rewards >= _PENDULUM_GOAL], default=math.inf) for curve in curves]
+    by_seed = ", ".join(f"{steps:,.0f}" for steps in needed)
+    return f"{statistics.median(needed):,.0f} ({by_seed})"
+
+
+def table_row(name: str, runs: Sequence[Path], curves: Sequence[Curve]) -> str:
+    """Return an experiment's row, given its runs and their curves in the order of the seeds."""
+    results = [json.loads((run / RESULT_NAME).read_text()) for run in runs]
+    scores = ", ".join(f"{score(name, run, seed):.0f}" for seed, run in enumerate(runs))
+    most_steps = max(result["environment_steps"] for result in results)
+    steps_to_goal = _steps_to_goal_cell(curves) if _task_of(name) == "Pendulum" else ""
+    most_minutes = max(result["seconds"] for result in results) / 60
+    return f"| {name} | {scores} | {most_steps:,} | {steps_to_goal} | {most_minutes:.1f} |"
+
+
+def plot(curves: dict[str, list[Curve]], path: Path) -> None:
+    """Save a picture with a panel for each task. `curves` has each seed's curve by the name of the experiment."""
+    tasks = list(dict.fromkeys(_task_of(name) for name in curves))
     figure = Figure((4 * len(tasks), 3.2), layout="constrained")
-    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
-        for index, name in enumerate(name for name in curves if name.split()[0] == task):
-            for seed, points in enumerate(curves[name]):
-                axes.plot(*zip(*points, strict=True), f"C{index}.-", label=None if seed else name.partition(" ")[2])
-        axes.set(title=task, xlabel="environment steps", ylabel="evaluation reward", xlim=(0, None))
-        axes.grid(alpha=0.3)
-        axes.legend()
+    panels = figure.subplots(1, len(tasks), squeeze=False)[0]
+    for axes, task in zip(panels, tasks, strict=True):
+        by_method = {_method_of(name): seeds for name, seeds in curves.items() if _task_of(name) == task}
+        _draw_task(axes, task, by_method)
     figure.savefig(path, dpi=90)
 
 
-if __name__ == "__main__":
+def _draw_task(axes: Axes, task: str, curves_by_method: dict[str, list[Curve]]) -> None:
+    for colour_number, (method, curves) in enumerate(curves_by_method.items()):
+        for seed, curve in enumerate(curves):
+            label = method if seed == 0 else None  # The legend names each method once.
+            axes.plot(curve.environment_steps, curve.rewards, ".-", color=f"C{colour_number}", label=label)
+    axes.set(title=task, xlabel="environment steps", ylabel="evaluation reward", xlim=(0, None))
+    axes.grid(alpha=0.3)
+    axes.legend()
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", default=list(_RUNS), help=f"some of: {'; '.join(_RUNS)}")
+    parser.add_argument("runs", nargs="*", default=list(_EXPERIMENTS), help=f"some of: {'; '.join(_EXPERIMENTS)}")
     parser.add_argument("-o", "--output", type=Path, default=Path("experiments/continuous_control"))
-    arguments, curves = parser.parse_args(), {}
+    arguments = parser.parse_args()
     print("| Run | Score, by seed | Steps played | Steps to an evaluation of -200 | Minutes |\n|---|---|---|---|---|")
+    curves = {}
     for name in arguments.runs:
-        runs = [finished_run(arguments.output, name, seed) for seed in range(3 if name.startswith("Pendulum") else 1)]
-        results = [json.loads((run / "result.json").read_text()) for run in runs]
-        curves[name], needed = list(map(curve, runs)), ""
-        if name.startswith("Pendulum"):
-            firsts = [
-                min((steps for steps, reward in points if reward >= _PENDULUM_GOAL), default=float("inf"))
-                for points in curves[name]
-            ]
-            needed = f"{statistics.median(firsts):,.0f} ({', '.join(f'{steps:,.0f}' for steps in firsts)})"
-        scores = ", ".join(f"{score(name, run, seed):.0f}" for seed, run in enumerate(runs))
-        steps, seconds = (max(result[key] for result in results) for key in ("environment_steps", "seconds"))
-        print(f"| {name} | {scores} | {steps:,} | {needed} | {seconds / 60:.1f} |", flush=True)
+        seeds = _PENDULUM_SEEDS if _task_of(name) == "Pendulum" else 1
+        runs = [finished_run(arguments.output, name, seed) for seed in range(seeds)]
+        curves[name] = [read_curve(run) for run in runs]
+        print(table_row(name, runs, curves[name]), flush=True)
     plot(curves, arguments.output / "curves.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -3,28 +3,52 @@
 import statistics
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from coach_ext import load_preset
 from coach_ext.core.text_tables import read_numbers
 from coach_ext.graph.checkpoints import read_checkpoint
-from coach_ext.graph.run_folder import CURVE_NAME
+from coach_ext.graph.run_folder import CURVE_NAME, TRAINING_TIME
 
-#: Pendulum's episodes all have one length, so every generation is the same work.
-_CHANGES = "env_params.level='Pendulum-v1'; agent_params.population_size=160; improve_steps=TrainingSteps(5)"
+_CHANGES = (
+    "env_params.level='Pendulum-v1'; "  # Its episodes all have one length, so every generation is the same work.
+    "agent_params.population_size=160; "
+    "improve_steps=TrainingSteps(5); "
+    "preset_validation_params.min_reward_threshold=-9999"
+)
+#: A row of the curve has this signal if it ends a generation.
+_MEAN_FITNESS = "Fitness/Mean"
 
 
-def trained(workers: int) -> tuple[float, dict[str, np.ndarray]]:
+class Training(NamedTuple):
+    #: The median time of a generation.
+    generation_s: float
+    #: The last checkpoint's arrays, by name.
+    weights: dict[str, np.ndarray]
+
+
+def train(workers: int) -> Training:
     with tempfile.TemporaryDirectory() as folder:
-        graph = load_preset("CartPole_NES", f"{_CHANGES}; preset_validation_params.min_reward_threshold=-9999")
-        run = Path(graph.improve(experiment_path=folder, workers=workers)["run_folder"])
-        columns = read_numbers(run / CURVE_NAME, ["Training Time", "Fitness/Mean"], blanks=True)
-        ends_s = columns["Training Time"][np.isfinite(columns["Fitness/Mean"])]
-        return statistics.median(np.diff(ends_s)), read_checkpoint(run / "checkpoint/last.ckpt").state
+        result = load_preset("CartPole_NES", _CHANGES).improve(experiment_path=folder, workers=workers)
+        run = Path(result["run_folder"])
+        columns = read_numbers(run / CURVE_NAME, [TRAINING_TIME, _MEAN_FITNESS], blanks=True)
+        generation_ends_s = columns[TRAINING_TIME][np.isfinite(columns[_MEAN_FITNESS])]
+        weights = read_checkpoint(run / "checkpoint/last.ckpt").state
+    return Training(statistics.median(np.diff(generation_ends_s)), weights)
+
+
+def main() -> None:
+    one = train(workers=1)
+    two = train(workers=2)
+    print(
+        f"A generation takes {one.generation_s:.2f} s on 1 worker and {two.generation_s:.2f} s on 2: "
+        f"{one.generation_s / two.generation_s:.2f} times as fast."
+    )
+    are_identical = all((one.weights[name] == two.weights[name]).all() for name in one.weights)
+    print("The weights are identical." if are_identical else "The weights are DIFFERENT.")
 
 
 if __name__ == "__main__":
-    (one_s, one), (two_s, two) = trained(1), trained(2)
-    print(f"A generation takes {one_s:.2f} s on 1 worker and {two_s:.2f} s on 2: {one_s / two_s:.2f} times as fast.")
-    print(f"The weights are {'identical' if all((one[name] == two[name]).all() for name in one) else 'DIFFERENT'}.")
+    main()

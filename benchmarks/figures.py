@@ -18,21 +18,34 @@ _SEEDS = (0, 1, 2)
 
 
 def _script(words: str) -> str:
+    """Return the shell command that runs a script of this folder, given its name and its arguments."""
     return f'python "$ROOT"/benchmarks/{words}'
 
 
 def _latest(experiment: str) -> str:
+    """Return a word for the shell that expands to an experiment's latest run folder."""
     return f'"$(ls -dt experiments/{experiment}/* | head -1)"'
 
 
-def _seeded(name: str, preset: str, seeds: tuple[int, ...], *after: str) -> dict[str, list[str]]:
-    """The commands that come after the training have its run folder as {run}, and its name as {name}."""
+def _seeded(name: str, preset: str, seeds: tuple[int, ...], *later_commands: str) -> dict[str, list[str]]:
+    """Return a measurement <name>_<seed> for each seed, which trains a preset and then runs the later commands.
+
+    `preset` may be followed by flags. In a later command, {run} is the run folder and {name} the measurement's name.
+    """
+    measurements = {}
+    for seed in seeds:
+        experiment = f"{name}_{seed}"
+        commands = [f"coach -p {preset} --seed {seed} -e {experiment}"]
+        commands += [command.format(run=_latest(experiment), name=experiment) for command in later_commands]
+        measurements[experiment] = commands
+    return measurements
+
+
+def _benchmarked(driver: str, *suites: str) -> dict[str, list[str]]:
+    """Return a measurement <driver>_<suite> for each suite, which scores a built-in driver on it."""
     return {
-        (key := f"{name}_{seed}"): [
-            f"coach -p {preset} --seed {seed} -e {key}",
-            *(command.format(run=_latest(key), name=key) for command in after),
-        ]
-        for seed in seeds
+        f"{driver}_{suite.lower()}": [f"coach benchmark {driver} --suite {suite} -o {driver}_{suite}"]
+        for suite in suites
     }
 
 
@@ -68,15 +81,9 @@ MEASUREMENTS = {
         _script('exported_agent.py pretrained "$LEADERBOARD" "$SHARED"/data/leaderboard/lead_training_routes.tar.gz')
     ],
     "corl2017_time": [_script(f"benchmark_time.py {_latest('quick_0')}")],
-    **{
-        f"{driver}_{suite.lower()}": [f"coach benchmark {driver} --suite {suite} -o {driver}_{suite}"]
-        for driver, suites in {
-            "expert": ("Longest6", "Town05Long", "CoRL2017", "NoCrash"),
-            "cautious_expert": ("NoCrash",),
-            "blind_expert": ("Longest6", "NoCrash"),
-        }.items()
-        for suite in suites
-    },
+    **_benchmarked("expert", "Longest6", "Town05Long", "CoRL2017", "NoCrash"),
+    **_benchmarked("cautious_expert", "NoCrash"),
+    **_benchmarked("blind_expert", "Longest6", "NoCrash"),
     **_seeded("lite", "CARLA_CIL_Lite", _SEEDS),
     **_seeded("dagger", "CARLA_DAgger", (0,)),
     **_seeded("cil", "CARLA_CIL", (0,)),
@@ -96,46 +103,76 @@ MEASUREMENTS = {
 
 
 def _conditions() -> str:
+    """Return a line that names the processor, the number of usable cores and the commit."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    commit = subprocess.run(["git", "-C", ROOT, "describe", "--always", "--dirty"], capture_output=True, text=True)
+    processor = model[1] if model else "Unknown processor"
     cores = len(os.sched_getaffinity(0))
-    return f"{model[1] if model else 'Unknown processor'}, {cores} cores, commit {commit.stdout.strip() or 'unknown'}"
+    described = subprocess.run(["git", "-C", ROOT, "describe", "--always", "--dirty"], capture_output=True, text=True)
+    commit = described.stdout.strip() or "unknown"
+    return f"{processor}, {cores} cores, commit {commit}"
+
+
+def _shell_variables(shared: Path) -> dict[str, str]:
+    """Return the environment of the commands, in which `python` and `coach` are those of this interpreter."""
+    search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return os.environ | {"ROOT": str(ROOT), "SHARED": str(shared.resolve()), "PATH": search_path}
 
 
 def measure(name: str, commands: list[str], output: Path, shared: Path) -> bool:
-    """Whether it is finished, now or from before. The output of one that fails stays as NAME.failed."""
-    if (kept := output / f"{name}.txt").exists():
+    """Run a measurement's commands, unless it is finished already, and return whether it is finished now.
+
+    What they print goes to NAME.failed in `output`, which becomes NAME.txt once the last has succeeded.
+    """
+    finished_path = output / f"{name}.txt"
+    if finished_path.exists():
         return True
-    (work := output / "work").mkdir(parents=True, exist_ok=True)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables = os.environ | {"ROOT": str(ROOT), "SHARED": str(shared.resolve()), "PATH": path}
-    with (unfinished := kept.with_suffix(".failed")).open("w", buffering=1) as log:
+    work_folder = output / "work"
+    work_folder.mkdir(parents=True, exist_ok=True)
+    variables = _shell_variables(shared)
+    unfinished_path = finished_path.with_suffix(".failed")
+    # Each line is written at once, so that it stays in order with what the commands print.
+    with unfinished_path.open("w", buffering=1) as log:
         print(_conditions(), file=log)
         for command in commands:
             print(f"\n$ {command}", file=log)
             began = time.monotonic()
-            if subprocess.run(["bash", "-uc", command], cwd=work, env=variables, stdout=log, stderr=log).returncode:
+            process = subprocess.run(["bash", "-uc", command], cwd=work_folder, env=variables, stdout=log, stderr=log)
+            if process.returncode:
                 return False
             print(f"It took {time.monotonic() - began:.0f} s.", file=log)
-    unfinished.rename(kept)
+    unfinished_path.rename(finished_path)
     return True
 
 
-if __name__ == "__main__":
+def _matching_names(patterns: list[str], parser: argparse.ArgumentParser) -> list[str]:
+    """Return each measurement that a pattern matches, once. A pattern that matches none is an error of the parser."""
+    names = []
+    for pattern in patterns:
+        matches = fnmatch.filter(MEASUREMENTS, pattern)
+        if not matches:
+            parser.error(f"no measurement is called {pattern}. There are: {', '.join(MEASUREMENTS)}")
+        names += matches
+    return list(dict.fromkeys(names))
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["*"], help="measurements, or patterns such as 'quick_*'")
     parser.add_argument("-o", "--output", type=Path, default=Path("experiments/figures"))
     parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared", help="other people's recordings")
     parser.add_argument("-l", "--list", action="store_true", help="print each measurement's commands, and run nothing")
-    arguments, failed = parser.parse_args(), []
-    if unknown := [pattern for pattern in arguments.names if not fnmatch.filter(MEASUREMENTS, pattern)]:
-        parser.error(f"no measurement is called {unknown[0]}. There are: {', '.join(MEASUREMENTS)}")
-    for name in dict.fromkeys(name for pattern in arguments.names for name in fnmatch.filter(MEASUREMENTS, pattern)):
+    arguments = parser.parse_args()
+    any_failed = False
+    for name in _matching_names(arguments.names, parser):
         if arguments.list:
             print(name, *MEASUREMENTS[name], sep="\n    ")
         elif measure(name, MEASUREMENTS[name], arguments.output, arguments.shared):
             print(f"{name}: {arguments.output / name}.txt", flush=True)
         else:
-            failed.append(name)
+            any_failed = True
             print(f"{name} failed. See {arguments.output / name}.failed", flush=True)
-    sys.exit(bool(failed))
+    sys.exit(1 if any_failed else 0)
+
+
+if __name__ == "__main__":
+    main()

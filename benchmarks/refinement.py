@@ -15,30 +15,49 @@ from coach_ext import (
 )
 from coach_ext.agents.evolution.nes import mean_fitness
 from coach_ext.graph.manager import plan_of
+from coach_ext.graph.plan import Plan
 from coach_ext.graph.run import evaluate
 from coach_ext.graph.training import find_start
 from coach_ext.policy.saved import read_policy
 
 
+def _drive(plan: Plan, name: str, policy_path: Path, episodes: int, run: Path) -> np.ndarray:
+    """Evaluate a policy, print its scores under `name`, and return its fitness in each episode, as (episodes,).
+
+    Every policy gets the same episodes. `run` is the folder for any logs.
+    """
+    assert isinstance(plan.agent, NESAgentParameters)
+    policy = read_policy(policy_path)
+    label = plan.domain.identify(run, data_origin="")
+    evaluation = evaluate(plan, policy, EnvironmentEpisodes(episodes), seed=0, log_folder=run, label=label)
+    summaries = [plan.acting_domain.summary(result) for result in evaluation.results]
+    fitnesses = np.array([mean_fitness(plan.agent, [summary]) for summary in summaries])
+    print(f"{name}: fitness {fitnesses.mean():.1f}; {evaluation}")
+    return fitnesses
+
+
 def compare(run: Path, suite: DrivingSuite | None, episodes: int) -> None:
-    """Without a suite, the routes are random ones in the training town."""
+    """Print a run's gain over the cloned policy. Without a suite, the routes are random ones in the training town."""
     graph = load_preset("CARLA_CIL_NES")
     assert isinstance(graph.env_params, CarlaEnvironmentParameters)
     graph.env_params.experiment_suite = suite
-    plan, scores = plan_of(graph), []
-    assert isinstance(plan.agent, NESAgentParameters)
-    for name, path in (("Cloned", find_start(plan, None).path), ("Refined", run)):
-        assert path
-        found = evaluate(plan, read_policy(path), EnvironmentEpisodes(episodes), 0, run, plan.domain.identify(run, ""))
-        scores.append([mean_fitness(plan.agent, [plan.acting_domain.summary(result)]) for result in found.results])
-        print(f"{name}: fitness {np.mean(scores[-1]):.1f}; {found}")
-    gains = np.subtract(scores[1], scores[0])
-    print(f"Gain: {gains.mean():.1f}, with a standard error of {gains.std(ddof=1) / len(gains) ** 0.5:.1f}")
+    plan = plan_of(graph)
+    cloned_path = find_start(plan, None).path
+    assert cloned_path
+    cloned = _drive(plan, "Cloned", cloned_path, episodes, run)
+    refined = _drive(plan, "Refined", run, episodes, run)
+    gains = refined - cloned
+    standard_error = gains.std(ddof=1) / np.sqrt(len(gains))
+    print(f"Gain: {gains.mean():.1f}, with a standard error of {standard_error:.1f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="of `coach -p CARLA_CIL_NES`, in the present folder")
+    run = parser.parse_args().run
+    compare(run, suite=None, episodes=200)
+    compare(run, suite=CoRL2017("Town02", tasks=["navigation"]), episodes=50)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="of `coach -p CARLA_CIL_NES`, in the present folder")
-    folder = parser.parse_args().run
-    compare(folder, None, 200)
-    compare(folder, CoRL2017("Town02", tasks=["navigation"]), 50)
+    main()

@@ -1,1 +1,4 @@
-"""Each runs in a peer's own environment, takes a JSON argument, and prints one rate for each line of input."""
+"""Scripts that time other frameworks, each in that framework's own environment, for `turns.peer`.
+
+A script takes a job as a JSON argument. For each line of its input, it does the job and prints its rate.
+"""

@@ -6,7 +6,8 @@ import time
 
 from stable_baselines3 import SAC
 
-if __name__ == "__main__":
+
+def main() -> None:
     job = json.loads(sys.argv[1])
     agent = SAC(
         "MlpPolicy", "Pendulum-v1", batch_size=job["batch"], learning_starts=0, policy_kwargs={"net_arch": job["units"]}
@@ -14,4 +15,9 @@ if __name__ == "__main__":
     for _ in sys.stdin:
         began = time.perf_counter()
         agent.learn(job["steps"], reset_num_timesteps=False)
-        print(job["steps"] / (time.perf_counter() - began), flush=True)
+        updates_per_s = job["steps"] / (time.perf_counter() - began)
+        print(updates_per_s, flush=True)
+
+
+if __name__ == "__main__":
+    main()
