@@ -19,25 +19,38 @@ _LARGEST_BYTES = 4_000_000
 
 
 def ship(run: Path, target: Path) -> None:
-    policy, checkpoint = read_policy(run), read_checkpoint(file := find_checkpoint(run))
-    network = stored_network(checkpoint, policy.spec, stored_in(file, run))
+    """Write a run's policy to `target`. If the file is too large for the package, exit with an error, and leave it."""
+    policy = read_policy(run)
+    checkpoint_file = find_checkpoint(run)
+    checkpoint = read_checkpoint(checkpoint_file)
+    network = stored_network(checkpoint, policy.spec, stored_in(checkpoint_file, run))
     assert network
-    state = {name: checkpoint.state[name] for name in network.weights()}
-    write_checkpoint(target, policy, replace(checkpoint, state=state, curve=[], schedule=None))
-    with zipfile.ZipFile(target) as archive:
+    weights = {name: checkpoint.state[name] for name in network.weights()}
+    write_checkpoint(target, policy, replace(checkpoint, state=weights, curve=[], schedule=None))
+    _repack_with_origin(target, checkpoint.progress.seed)
+    size_bytes = target.stat().st_size
+    if size_bytes > _LARGEST_BYTES:
+        raise SystemExit(f"{target} has {size_bytes:,} bytes, and the limit is {_LARGEST_BYTES:,}.")
+
+
+def _repack_with_origin(checkpoint_file: Path, seed: int) -> None:
+    """Compress a checkpoint file as far as zip can, and add origin.json, which has the command that trained it."""
+    with zipfile.ZipFile(checkpoint_file) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    command = shlex.join(["coach", "-p", "CARLA_Transfer", "--seed", str(checkpoint.progress.seed)])
-    members["origin.json"] = json.dumps({"command": command, "seed": checkpoint.progress.seed}).encode()
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=9) as archive:
+    command = shlex.join(["coach", "-p", "CARLA_Transfer", "--seed", str(seed)])
+    members["origin.json"] = json.dumps({"command": command, "seed": seed}).encode()
+    with zipfile.ZipFile(checkpoint_file, "w", zipfile.ZIP_DEFLATED, compresslevel=9) as archive:
         for name, content in members.items():
             archive.writestr(name, content)
-    if target.stat().st_size > _LARGEST_BYTES:
-        raise SystemExit(f"{target} has {target.stat().st_size:,} bytes, and the limit is {_LARGEST_BYTES:,}.")
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=PRETRAINED_FILE)
     arguments = parser.parse_args()
     ship(arguments.run, arguments.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -7,9 +7,8 @@ import importlib
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import coach_ext
 from coach_ext.cli.commands import COMMANDS
@@ -18,7 +17,7 @@ from coach_ext.core.declared import Declared
 from coach_ext.core.internal import is_internal
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
-#: Each name goes under the last of these packages or modules that holds it.
+#: By title, the packages and modules of a section. A name goes into the last section that holds its module.
 _SECTIONS = {
     "Functions and their results": ("api", "loader", "policy", "report", "graph.export", "data", "driving"),
     "Presets and schedules": ("graph.manager", "parameters.schedule", "parameters.visualization", "core.schedules"),
@@ -56,145 +55,229 @@ and `python tools/write_reference.py` writes this page.
     coach -p CARLA_Quick --seed 1 -e first_try
     coach benchmark pretrained --suite NoCrash --town Town02 -o results
 """
-_RETURNS = re.compile(r"^(Returns|Raises):\n((?: {4}.*\n?)+)", re.MULTILINE)
-_SECTION = re.compile(r"^(Args|Attributes):\n((?: {4}.*\n?)+)", re.MULTILINE)
-_EXAMPLE = re.compile(r"::\n\n((?: {4}.*\n?|\n)+)")
+_SHARED_FLAGS_NOTE = (
+    "Every command also takes `-h` or `--help`, `--nocolor` to print without colour, and `--trust-code` to run "
+    "[code that a received policy or sweep names](../guides/extending.md#saving)."
+)
+#: The flags of that note, by the names under which they are parsed. No command's table repeats them.
+_SHARED_FLAGS = ("help", "nocolor", "trust_code")
+#: The opening of the Python page describes these names, so they get no entry.
+_NAMES_IN_OPENING = {"__version__", "ops"}
+#: A default value with more characters than this is abridged.
+_LONGEST_DEFAULT = 60
+
+# The parts of a docstring that need translating into Markdown. A body is the indented lines that follow.
+_ENTRY_LIST = re.compile(r"^(?P<heading>Args|Attributes):\n(?P<body>(?: {4}.*\n?)+)", re.MULTILINE)
+_ENTRY_START = re.compile(r"^ {4}(?=\S)", re.MULTILINE)
+_OUTCOME = re.compile(r"^(?P<heading>Returns|Raises):\n(?P<body>(?: {4}.*\n?)+)", re.MULTILINE)
+_EXAMPLE = re.compile(r"::\n\n(?P<body>(?: {4}.*\n?|\n)+)")
+#: The bracket in a name such as `loss_<head>`, which Markdown would take for the start of a tag.
+_PLACEHOLDER_BRACKET = re.compile(r"(?<=_)<(?=\w+>)")
+
+#: A class, a function or a method.
+Documented = Callable[..., object]
 
 
-def _text(words: str) -> str:
-    """For a table's cell. Outside code, Markdown would take `<label>` for a tag."""
-    parts = " ".join(words.split()).replace("|", r"\|").split("`")
-    return "`".join(part if index % 2 else part.replace("<", "&lt;") for index, part in enumerate(parts))
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Return a Markdown table of cells that are escaped already."""
+    rule = "|" + "---|" * len(header)
+    return "\n".join([_table_row(header), rule, *(_table_row(row) for row in rows)])
 
 
-def _brief(value: Any) -> str:
-    """A long value is shown without the fields of its parts."""
-    if len(repr(value)) <= 60:
+def _table_row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def _cell(text: str) -> str:
+    """Return a text on one line, escaped for a table. Outside code, Markdown would take `<label>` for a tag."""
+    one_line = " ".join(text.split())
+    pieces = one_line.replace("|", r"\|").split("`")
+    pieces[::2] = [prose.replace("<", "&lt;") for prose in pieces[::2]]  # Prose and code alternate.
+    return "`".join(pieces)
+
+
+def _abridged(value: object) -> str:
+    """Return a value as Python. In a long one, an object is shown without its fields."""
+    if len(repr(value)) <= _LONGEST_DEFAULT:
         return repr(value)
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_brief(part)}" for key, part in value.items()) + "}"
-    return f"[{', '.join(map(_brief, value))}]" if isinstance(value, list) else f"{type(value).__name__}(...)"
+        return "{" + ", ".join(f"{key!r}: {_abridged(part)}" for key, part in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_abridged(part) for part in value) + "]"
+    return f"{type(value).__name__}(...)"
 
 
-def _default(value: Any) -> str:
-    return f"`{_brief(value)}`"
-
-
-def _defaults(item: Any) -> dict[str, str]:
+def _default_cells(item: Documented) -> dict[str, str]:
+    """Return by name the cell of the "Default" column, for each field or argument that is not required."""
+    cells = {}
     if dataclasses.is_dataclass(item):
-        return {
-            field.name: _default(field.default_factory() if callable(field.default_factory) else field.default)
-            for field in dataclasses.fields(item)
-            if field.default is not dataclasses.MISSING or callable(field.default_factory)
-        }
-    parameters = () if isinstance(item, enum.EnumType) else inspect.signature(item).parameters.values()
-    found = {part.name: "None" for part in parameters if part.kind is part.VAR_POSITIONAL}
-    return found | {part.name: _default(part.default) for part in parameters if part.default is not part.empty}
+        for field in dataclasses.fields(item):
+            default = field.default_factory() if callable(field.default_factory) else field.default
+            if default is not dataclasses.MISSING:
+                cells[field.name] = f"`{_abridged(default)}`"
+    elif not isinstance(item, enum.EnumType):
+        for parameter in inspect.signature(item).parameters.values():
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                cells[parameter.name] = "None"
+            elif parameter.default is not parameter.empty:
+                cells[parameter.name] = f"`{_abridged(parameter.default)}`"
+    return cells
 
 
-def _described(item: Any) -> str:
-    def table(section: re.Match[str]) -> str:
-        entries = [entry.split(":", 1) for entry in re.split(r"^ {4}(?=\S)", section[2], flags=re.MULTILINE)[1:]]
-        if section[1] == "Attributes":
-            rows = ["| Attribute | Meaning |", "|---|---|", *(f"| `{key}` | {_text(text)} |" for key, text in entries)]
-        else:
-            defaults = _defaults(item)
-            rows = [
-                f"| {'Field' if dataclasses.is_dataclass(item) else 'Argument'} | Default | Meaning |",
-                "|---|---|---|",
-            ]
-            rows += [f"| `{key}` | {defaults.get(key, 'Required')} | {_text(text)} |" for key, text in entries]
-        return "\n".join(rows) + "\n"
-
-    text = _SECTION.sub(table, inspect.getdoc(item) or "")
-    text = _RETURNS.sub(lambda section: f"**{section[1]}:** {textwrap.dedent(section[2])}", text)
-    text = _EXAMPLE.sub(lambda example: f":\n\n```python\n{textwrap.dedent(example[1]).strip()}\n```\n\n", text)
-    return re.sub(r"(?<=_)<(?=\w+>)", "&lt;", text).strip()
+def _entry_table(item: Documented, entry_list: re.Match[str]) -> str:
+    """Return the "Args" or the "Attributes" of an item's docstring as a table."""
+    _, *texts = _ENTRY_START.split(entry_list["body"])
+    entries = [text.split(":", 1) for text in texts]
+    if entry_list["heading"] == "Attributes":
+        header = ["Attribute", "Meaning"]
+        rows = [[f"`{name}`", _cell(meaning)] for name, meaning in entries]
+    else:
+        defaults = _default_cells(item)
+        header = ["Field" if dataclasses.is_dataclass(item) else "Argument", "Default", "Meaning"]
+        rows = [[f"`{name}`", defaults.get(name, "Required"), _cell(meaning)] for name, meaning in entries]
+    return _table(header, rows) + "\n"
 
 
-def _call(name: str, function: Any) -> str:
-    parts = [part for part in inspect.signature(function).parameters.values() if part.name != "self"]
-    return f"{name}{inspect.Signature([part.replace(annotation=part.empty) for part in parts])}"
+def _outcome_paragraph(outcome: re.Match[str]) -> str:
+    return f"**{outcome['heading']}:** {textwrap.dedent(outcome['body'])}"
 
 
-def _is_internal(kind: type, name: str) -> bool:
-    return any(is_internal(getattr(base, name, None)) for base in kind.__mro__)
+def _code_block(example: re.Match[str]) -> str:
+    code = textwrap.dedent(example["body"]).strip()
+    return f":\n\n```python\n{code}\n```\n\n"
 
 
-def _methods(kind: type) -> Iterator[tuple[str, Any]]:
-    """Those that a class introduces and describes. A public base has the others."""
-    inherited = [base for base in kind.__mro__[1:] if base.__name__ in coach_ext.__all__]
+def _description(item: Documented) -> str:
+    """Return an item's docstring as Markdown."""
+    text = inspect.getdoc(item) or ""
+    text = _ENTRY_LIST.sub(lambda entry_list: _entry_table(item, entry_list), text)
+    text = _OUTCOME.sub(_outcome_paragraph, text)
+    text = _EXAMPLE.sub(_code_block, text)
+    return _PLACEHOLDER_BRACKET.sub("&lt;", text).strip()
+
+
+def _signature(name: str, function: Documented) -> str:
+    """Return how a function is called under this name, without `self` and without annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    shown = [parameter.replace(annotation=parameter.empty) for parameter in parameters if parameter.name != "self"]
+    return f"{name}{inspect.Signature(shown)}"
+
+
+def _is_public(kind: type) -> bool:
+    return kind.__name__ in coach_ext.__all__
+
+
+def _own_methods(kind: type) -> Iterator[tuple[str, Documented]]:
+    """Yield by name the public methods that a class introduces and describes. A public base lists the others."""
+    public_bases = [base for base in kind.__mro__[1:] if _is_public(base)]
     for name in vars(kind):
+        if name.startswith("_") or any(hasattr(base, name) for base in (*public_bases, Declared)):
+            continue
         member = getattr(kind, name, None)
-        is_new = not name.startswith("_") and not any(hasattr(base, name) for base in (*inherited, Declared))
-        if is_new and inspect.isroutine(member) and member.__doc__ and not _is_internal(kind, name):
+        is_marked_internal = any(is_internal(getattr(base, name, None)) for base in kind.__mro__)
+        if inspect.isroutine(member) and member.__doc__ and not is_marked_internal:
             yield name, member
 
 
 def _inner_parts(kind: type) -> Iterator[tuple[str, type]]:
-    """The fields that it declares whose classes are private, such as DQN's `algorithm`."""
-    for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
-        value = field.default_factory() if callable(field.default_factory) else None
+    """Yield the name and the class of each of a class's own fields whose class is private, like DQN's `algorithm`."""
+    if not dataclasses.is_dataclass(kind):
+        return
+    for field in dataclasses.fields(kind):
+        default = field.default_factory() if callable(field.default_factory) else None
         is_own = field.name in inspect.get_annotations(kind)
-        if is_own and isinstance(value, Declared) and type(value).__name__ not in coach_ext.__all__:
-            yield field.name, type(value)
+        if is_own and isinstance(default, Declared) and not _is_public(type(default)):
+            yield field.name, type(default)
 
 
 def _entry(name: str) -> str:
+    """Return all that the page says of one public name."""
     item = getattr(coach_ext, name)
-    parts = [f"### `{name}`", *([f"`{_call(name, item)}`"] if inspect.isfunction(item) else []), _described(item)]
-    for field, kind in _inner_parts(item) if inspect.isclass(item) else ():
-        parts += [f"**`{name}.{field}`**", _described(kind)]
-    for method, member in _methods(item) if inspect.isclass(item) else ():
-        parts += [f"**`{_call(f'{name}.{method}', member)}`**", _described(member)]
-    return "\n\n".join(parts)
+    paragraphs = [f"### `{name}`"]
+    if inspect.isfunction(item):
+        paragraphs.append(f"`{_signature(name, item)}`")
+    paragraphs.append(_description(item))
+    if inspect.isclass(item):
+        for field_name, kind in _inner_parts(item):
+            paragraphs += [f"**`{name}.{field_name}`**", _description(kind)]
+        for method_name, method in _own_methods(item):
+            signature = _signature(f"{name}.{method_name}", method)
+            paragraphs += [f"**`{signature}`**", _description(method)]
+    return "\n\n".join(paragraphs)
 
 
 def _section_of(name: str) -> str:
-    module = f"{getattr(coach_ext, name).__module__.removeprefix('coach_ext.')}."
-    return [title for title, homes in _SECTIONS.items() if module.startswith(tuple(f"{home}." for home in homes))][-1]
+    """Return the title of the section in which a public name stands."""
+    module = getattr(coach_ext, name).__module__.removeprefix("coach_ext.")
+    titles = []
+    for title, homes in _SECTIONS.items():
+        if any(module == home or module.startswith(f"{home}.") for home in homes):
+            titles.append(title)
+    return titles[-1]
+
+
+def _links(names: Sequence[str]) -> str:
+    return ", ".join(f"[`{name}`](#{name.lower()})" for name in names)
 
 
 def python_page() -> str:
-    names = sorted(set(coach_ext.__all__) - {"__version__", "ops"}, key=lambda name: (name[0].isupper(), name.lower()))
-    sections = {title: [name for name in names if _section_of(name) == title] for title in _SECTIONS}
-    index = [f"| {title} | {', '.join(f'[`{n}`](#{n.lower()})' for n in found)} |" for title, found in sections.items()]
-    parts = [_PYTHON_OPENING.strip(), "\n".join(["| Subject | Names |", "|---|---|", *index])]
-    for title, found in sections.items():
-        parts += [f"## {title}", *map(_entry, found)]
-    return "\n\n".join(parts) + "\n"
+    """Return the text of python.md: an index, and then the sections, each with its functions before its classes."""
+    all_names = sorted(set(coach_ext.__all__) - _NAMES_IN_OPENING, key=lambda name: (name[0].isupper(), name.lower()))
+    sections = {title: [name for name in all_names if _section_of(name) == title] for title in _SECTIONS}
+    index = _table(["Subject", "Names"], [[title, _links(names)] for title, names in sections.items()])
+    paragraphs = [_PYTHON_OPENING.strip(), index]
+    for title, names in sections.items():
+        paragraphs.append(f"## {title}")
+        paragraphs += [_entry(name) for name in names]
+    return "\n\n".join(paragraphs) + "\n"
 
 
-_SHARED_FLAGS = ("help", "nocolor", "trust_code")
+def _placeholder(action: argparse.Action) -> str:
+    """Return what stands for an argument's value, in square brackets if the value may be left out."""
+    if action.metavar:
+        placeholder = str(action.metavar)
+    elif action.choices:
+        placeholder = "|".join(str(choice) for choice in action.choices)
+    else:
+        placeholder = action.dest.upper()
+    return f"[{placeholder}]" if action.nargs == "?" else placeholder
 
 
-def _flag_row(action: argparse.Action) -> str:
-    value = str(action.metavar or "") or ("|".join(map(str, action.choices)) if action.choices else action.dest.upper())
-    value = f"[{value}]" if action.nargs == "?" else value
-    spellings = [flag if action.nargs == 0 else f"{flag} {value}" for flag in action.option_strings] or [value]
-    return f"| {_text(', '.join(f'`{word}`' for word in spellings))} | {_text((action.help or '') % vars(action))} |"
+def _spellings(action: argparse.Action) -> list[str]:
+    """Return each way to write an argument, such as "-o FILE" and "--output FILE"."""
+    if not action.option_strings:
+        return [_placeholder(action)]
+    if action.nargs == 0:
+        return list(action.option_strings)
+    return [f"{flag} {_placeholder(action)}" for flag in action.option_strings]
+
+
+def _flag_row(action: argparse.Action) -> list[str]:
+    spellings = ", ".join(f"`{spelling}`" for spelling in _spellings(action))
+    meaning = (action.help or "") % vars(action)  # This fills in "%(default)s" and the like, as argparse does.
+    return [_cell(spellings), _cell(meaning)]
+
+
+def _command_section(command: str) -> str:
+    """Return a command's heading, its description and the table of its arguments."""
+    module = importlib.import_module(f"coach_ext.cli.{command}")
+    parser = Parser("", None)
+    module.add_arguments(parser)
+    actions = parser._actions  # Argparse has no public way to list a parser's arguments.
+    rows = [_flag_row(action) for action in actions if action.dest not in _SHARED_FLAGS]
+    heading = "## `coach`" if command == "train" else f"## `coach {command}`"
+    return "\n\n".join([heading, inspect.getdoc(module) or "", _table(["Argument", "Meaning"], rows)])
 
 
 def flags_page() -> str:
-    parts = [
-        _FLAGS_OPENING.strip(),
-        "Every command also takes `-h` or `--help`, `--nocolor` to print without colour, and `--trust-code` to run "
-        "[code that a received policy or sweep names](../guides/extending.md#saving).",
-    ]
-    for command in ("train", *COMMANDS):
-        module = importlib.import_module(f"coach_ext.cli.{command}")
-        module.add_arguments(parser := Parser("", None))
-        rows = [_flag_row(action) for action in parser._actions if action.dest not in _SHARED_FLAGS]
-        parts += [
-            "## `coach`" if command == "train" else f"## `coach {command}`",
-            inspect.getdoc(module) or "",
-            "\n".join(["| Argument | Meaning |", "|---|---|", *rows]),
-        ]
-    return "\n\n".join(parts) + "\n"
+    """Return the text of flags.md, which has a section for each command."""
+    sections = [_command_section(command) for command in ("train", *COMMANDS)]
+    return "\n\n".join([_FLAGS_OPENING.strip(), _SHARED_FLAGS_NOTE, *sections]) + "\n"
 
 
+#: By file name, the function that returns a page's text.
 PAGES = {"python.md": python_page, "flags.md": flags_page}
 
 if __name__ == "__main__":
-    for page, write in PAGES.items():
-        (FOLDER / page).write_text(write(), encoding="utf-8")
+    for file_name, page_text in PAGES.items():
+        (FOLDER / file_name).write_text(page_text(), encoding="utf-8")
