@@ -8,19 +8,24 @@ import sys
 import coach_ext as coach
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 300
+#: By the name of each method, the noise with which its demonstrations are recorded.
 NOISE = {"clean": 0.0, "noisy": 0.3}
+SEEDS = (0, 1, 2)
 
 
 def expert(observation):
-    position, speed, angle, spin = observation
-    return int(0.1 * position + 0.3 * speed + 3 * angle + spin > 0)
+    """Push the cart to the side towards which the pole falls: 1 is right, and 0 is left."""
+    position, speed, angle, angular_speed = observation
+    return int(0.1 * position + 0.3 * speed + 3 * angle + angular_speed > 0)
 
 
 for name, noise in NOISE.items():
-    for seed in (0, 1, 2):
+    for seed in SEEDS:
         preset = coach.load_preset("CartPole_BC")
         agent = preset.agent_params
-        agent.expert, agent.demonstration_frames, agent.demonstration_noise = expert, 40, noise
+        agent.expert = expert
+        agent.demonstration_frames = 40
+        agent.demonstration_noise = noise
         agent.memory.default_dataset_path = f"datasets/cartpole_{name}"
         preset.schedule_params.improve_steps = coach.TrainingSteps(STEPS)
         preset.improve(experiment_name=name, seed=seed)

@@ -9,13 +9,26 @@ import numpy as np
 
 import coach_ext as coach
 
+HEIGHT = 88
+WIDTH = 200
+GREY = 60
+WHITE = 255
+#: The stripe moves so many pixels to either side of the middle.
+SWAY_PIXELS = 80
+HALF_STRIPE_PIXELS = 5
+
 
 def made_up_drive(random, frames):
-    """Replace this with your own recording. Here the car steers towards a bright stripe."""
-    offsets = np.sin(np.linspace(0, 6, frames) + random.uniform(0, 6))
-    pictures = np.full((frames, 88, 200, 3), 60, np.uint8)
-    for picture, column in zip(pictures, (100 + 80 * offsets).astype(int), strict=True):
-        picture[:, column - 5 : column + 5] = 255
+    """Return an episode in which the car steers towards a bright stripe. Replace this with your own recording.
+
+    Each field has one row for each frame.
+    """
+    phase = random.uniform(0, 6)
+    offsets = np.sin(np.linspace(0, 6, frames) + phase)
+    stripe_columns = (WIDTH / 2 + SWAY_PIXELS * offsets).astype(int)
+    pictures = np.full((frames, HEIGHT, WIDTH, 3), GREY, np.uint8)
+    for picture, column in zip(pictures, stripe_columns, strict=True):
+        picture[:, column - HALF_STRIPE_PIXELS : column + HALF_STRIPE_PIXELS] = WHITE
     return {
         "forward_camera": pictures,  # RGB
         "measurements": random.uniform(4, 6, frames),  # The speed, in m/s.
@@ -35,4 +48,4 @@ def main(folder, episodes=20, frames=100):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if sys.argv[1:] else "datasets/mine")
+    main(sys.argv[1] if len(sys.argv) > 1 else "datasets/mine")

@@ -21,17 +21,19 @@ except ImportError:  # Donkeycar's own installations have TensorFlow.
 
 class CoachPilot:
     def __init__(self, path):
-        self._act = Interpreter(model_path=str(path)).get_signature_runner()
+        self._policy = Interpreter(model_path=str(path)).get_signature_runner()
         # Zeros stand for a speed that the car does not measure, the command "follow", and the state at the start.
-        details = self._act.get_input_details()
-        self._inputs = {name: np.zeros(item["shape"], item["dtype"]) for name, item in details.items()}
+        details = self._policy.get_input_details()
+        self._inputs = {name: np.zeros(detail["shape"], detail["dtype"]) for name, detail in details.items()}
 
     def run(self, image):
-        """The steering and the throttle, for an RGB picture of the tub's size."""
+        """Return the steering and the throttle for an RGB picture of the tub's size. A negative throttle brakes."""
         if image is None:  # The camera has not started yet.
             return 0.0, 0.0
-        outputs = self._act(**self._inputs | {"forward_camera": np.asarray(image, np.uint8)[None]})
-        if "next_policy_state" in outputs:
+        batch_of_one = np.asarray(image, np.uint8)[None]
+        inputs = self._inputs | {"forward_camera": batch_of_one}
+        outputs = self._policy(**inputs)
+        if "next_policy_state" in outputs:  # A policy with a memory gets it back at the next step.
             self._inputs["policy_state"] = outputs["next_policy_state"]
-        steer, throttle, *brake = outputs["action"][0].tolist()
-        return steer, throttle - sum(brake)
+        steer, throttle, *brake_if_any = outputs["action"][0].tolist()
+        return steer, throttle - sum(brake_if_any)

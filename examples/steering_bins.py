@@ -13,7 +13,7 @@ class SteeringBins(coach.Head):
     pedal_weight: float = 4.0
 
     def centres(self):
-        """They lie closest round 0, where small corrections keep the lane."""
+        """Return the steering of each bin. The bins lie closest round 0, where small corrections keep the lane."""
         even = np.linspace(-1, 1, self.bins, dtype=np.float32)
         return even * np.abs(even)
 
@@ -24,14 +24,22 @@ class SteeringBins(coach.Head):
         return self.bins + 2
 
     def losses(self, outputs, targets, spaces):
-        steering, pedals = targets["controls"][:, :1], targets["controls"][:, 1:]
-        nearest = ops.argmin(ops.abs(steering - self.centres()), axis=1)
-        surprise = ops.sparse_categorical_crossentropy(nearest, outputs[:, : self.bins], from_logits=True)
-        return surprise + self.pedal_weight * ops.sum(self.penalty(outputs[:, self.bins :] - pedals), axis=1)
+        """Return each frame's loss, as (batch,), from outputs of (batch, bins + 2)."""
+        logits = outputs[:, : self.bins]
+        pedals = outputs[:, self.bins :]
+        recorded_steering = targets["controls"][:, :1]
+        recorded_pedals = targets["controls"][:, 1:]
+        nearest_bin = ops.argmin(ops.abs(recorded_steering - self.centres()), axis=1)
+        steering_loss = ops.sparse_categorical_crossentropy(nearest_bin, logits, from_logits=True)
+        pedal_loss = ops.sum(self.penalty(pedals - recorded_pedals), axis=1)
+        return steering_loss + self.pedal_weight * pedal_loss
 
     def predict(self, outputs, spaces):
-        steering = ops.sum(ops.softmax(outputs[:, : self.bins]) * self.centres(), axis=1, keepdims=True)
-        return {"action": ops.concatenate([steering, outputs[:, self.bins :]], axis=1)}
+        """Return the action, as (batch, 3). Its steering is the mean of the bins, weighted by their probabilities."""
+        probabilities = ops.softmax(outputs[:, : self.bins])
+        steering = ops.sum(probabilities * self.centres(), axis=1, keepdims=True)
+        pedals = outputs[:, self.bins :]
+        return {"action": ops.concatenate([steering, pedals], axis=1)}
 
 
 # All else is the quick start's, on a shorter schedule and tested in the training town.
