@@ -6,13 +6,16 @@ import coach_ext as coach
 from coach_ext import Conv2d, Dense
 
 STEPS = 3000
-NOTHING, UP, DOWN = 0, 2, 3
+NOTHING = 0
+UP = 2
+DOWN = 3
 
 
 def follow_the_ball(screen):
     """Move the green paddle towards the height of the white ball, or to the middle while there is none."""
     court = screen[34:194, :, 0]
-    ball, paddle = np.nonzero(court == 236)[0], np.nonzero(court[:, 141] == 92)[0]
+    ball = np.nonzero(court == 236)[0]
+    paddle = np.nonzero(court[:, 141] == 92)[0]
     gap = (ball.mean() if len(ball) else 80) - (paddle.mean() if len(paddle) else 80)
     return DOWN if gap > 8 else UP if gap < -8 else NOTHING
 

@@ -21,7 +21,8 @@ def mario(stage="1-1", render_mode=None):
     )
     game.reset()
     # Most of the memory never changes, and would drown the rest out.
-    memory, space = game.unwrapped.ram, spaces.Box(-255, 255, (2048,), "float32")
+    memory = game.unwrapped.ram
+    space = spaces.Box(-255, 255, (2048,), "float32")
     at_start = memory.astype("float32")
     return wrappers.TransformObservation(wrappers.MaxAndSkipObservation(game), lambda _: memory - at_start, space)
 

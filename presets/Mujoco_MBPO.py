@@ -49,10 +49,14 @@ def preset(level, steps, updates, *, rollout_length=1, terminates=None, heat_up=
 
 # A small task gets small networks. Without more entropy, its policy balances while the cart drifts off the rail.
 pendulum = preset("inverted_pendulum", 10_000, 10, terminates=pole_falls, heat_up=500, enough=1000)
-agent, network = pendulum.agent_params, pendulum.agent_params.network_wrappers["main"]
+agent = pendulum.agent_params
+network = agent.network_wrappers["main"]
 network.input_embedders_parameters["observation"].scheme = network.middleware_parameters.scheme = [coach.Dense(128)]
-network.learning_rate, agent.critic_units, agent.dynamics.units = 0.001, (128, 128), (128, 128)
-agent.algorithm.target_entropy, agent.algorithm.rate_for_copying_weights_to_target = -0.05, 0.01
+network.learning_rate = 0.001
+agent.critic_units = (128, 128)
+agent.dynamics.units = (128, 128)
+agent.algorithm.target_entropy = -0.05
+agent.algorithm.rate_for_copying_weights_to_target = 0.01
 
 graph_manager = preset("half_cheetah", 400_000, 40)
 graph_manager.level_presets = {

@@ -23,7 +23,8 @@ agent_params.algorithm.rate_for_copying_weights_to_target = 0.02
 network = agent_params.network_wrappers["main"]
 network.input_embedders_parameters["observation"].scheme = [Dense(128)]
 network.middleware_parameters.scheme = [Dense(128)]
-network.batch_size, network.learning_rate = 128, 0.001
+network.batch_size = 128
+network.learning_rate = 0.001
 
 graph_manager = coach.BasicRLGraphManager(
     agent_params,

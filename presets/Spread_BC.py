@@ -16,7 +16,8 @@ def cover_the_landmarks(observation):
     """Share the landmarks out so that the way is shortest in all, and steer each agent to stop on its own."""
     agents = [name for name in observation if name != "state"]
     views = np.array([observation[name] for name in agents])
-    velocities, offsets = views[:, :2], views[:, 4:10].reshape(3, 3, 2)
+    velocities = views[:, :2]
+    offsets = views[:, 4:10].reshape(3, 3, 2)
     distances = np.linalg.norm(offsets, axis=2)
     goals = min(itertools.permutations(range(3)), key=lambda order: distances[range(3), order].sum())
     misses = offsets[range(3), goals] - 0.25 * velocities
