@@ -25,7 +25,13 @@ _SECTIONS = {
     "Networks and layers": ("networks",),
     "Heads": ("networks.heads", "data.sampling"),
     "Filters and augmentation": ("filters",),
-    "Environments and suites": ("parameters.driving", "parameters.tasks", "core.camera", "core.driving_spaces"),
+    "Environments and suites": (
+        "parameters.driving",
+        "parameters.tasks",
+        "core.camera",
+        "core.driving_spaces",
+        "driving.sensors",
+    ),
     "Errors": ("core.errors",),
 }
 _PYTHON_OPENING = """\
