@@ -39,7 +39,11 @@ class ServerOptions(TypedDict, total=False):
     ]
     port: Annotated[
         int | Sequence[int] | None,
-        Option("Its port, or a list with one for each server. The default is 2000.", parse=whole_numbers),
+        Option(
+            "Its port, or a list with one for each server. The default is 2000.",
+            metavar="PORT,...",
+            parse=whole_numbers,
+        ),
     ]
     timeout: Annotated[
         float | None,
@@ -96,13 +100,19 @@ class SuiteOptions(TypedDict, total=False):
             "Of the Leaderboard's routes, it picks that town's."
         ),
     ]
-    tasks: Annotated[Sequence[str] | None, Option("A list of the tasks' names. The default is all.", parse=comma_list)]
+    tasks: Annotated[
+        Sequence[str] | None,
+        Option("A list of the tasks' names. The default is all.", metavar="NAME,...", parse=comma_list),
+    ]
     weathers: Annotated[
-        Sequence[int] | None, Option("A list of the weathers' ids. The default is all.", parse=whole_numbers)
+        Sequence[int] | None,
+        Option("A list of the weathers' ids. The default is all.", metavar="ID,...", parse=whole_numbers),
     ]
     routes: Annotated[
         Sequence[int | str] | None,
-        Option("A list of the ids of the Leaderboard's routes. The default is all.", parse=comma_list),
+        Option(
+            "A list of the ids of the Leaderboard's routes. The default is all.", metavar="ID,...", parse=comma_list
+        ),
     ]
     scenarios: Annotated[
         _Path | None, Option("For a route file of Leaderboard 1.0, its JSON file of scenarios.", metavar="FILE")
