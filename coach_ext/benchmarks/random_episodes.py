@@ -18,6 +18,7 @@ from coach_ext.driving.roads.lanes import POINT_SPACING_M
 from coach_ext.driving.roads.route import Route, route_through, shortest_route
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.scenarios.staging import random_scenarios
+from coach_ext.driving.weathers import WeatherStream
 from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, Scene
 from coach_ext.parameters.driving import RecordingParameters
 
@@ -78,7 +79,7 @@ def _wander(town: Town, point: int, changes_lanes: bool, random: np.random.Gener
 
 def _any_weather(random: np.random.Generator) -> RouteWeather:
     number = int(random.integers(_WEATHER_COUNT))
-    amounts = np.random.default_rng([number, 6]).uniform([0, -0.7, -0.2], [1, 0.8, 1.1])
+    amounts = WeatherStream.ROUTE_WEATHER.of(number).uniform([0, -0.7, -0.2], [1, 0.8, 1.1])
     cloud, rain, puddles = amounts.clip(0, 1).tolist()
     altitude_deg = _SUN_ALTITUDES_DEG[number % len(_SUN_ALTITUDES_DEG)]
     return RouteWeather(0, altitude_deg, max(cloud, rain), rain, max(puddles, rain))

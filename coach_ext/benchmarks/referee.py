@@ -14,7 +14,7 @@ from coach_ext.core.command_timing import CommandTiming
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.scenarios.staging import StagedRoute, staged_route
-from coach_ext.driving.world import COLLISION_FIELDS, Pose, World
+from coach_ext.driving.world import COLLISION_FIELDS, Pose, SceneStream, World
 
 #: Under domain randomisation, this share of the episodes has its turns commanded only 2 to 10 m before the junction.
 _LATE_NOTICE_SHARE = 0.35
@@ -23,9 +23,9 @@ _LATE_NOTICE_SHARE = 0.35
 def _command_timing(episode: Episode) -> CommandTiming:
     if episode.scene.is_randomised:
         # CARLA 0.9's planners command a turn only at the junction, so a car may wait for a light under "follow".
-        chance, notice_m = np.random.default_rng([episode.scene.seed, 5]).uniform([0, 2], [1, 10]).tolist()
-        if chance < _LATE_NOTICE_SHARE:
-            return CommandTiming("route", notice_m)
+        random = SceneStream.COMMAND_TIMING.of(episode.scene.seed)
+        if random.random() < _LATE_NOTICE_SHARE:
+            return CommandTiming("route", turn_notice_m=random.uniform(2, 10))
     return episode.command_timing or episode.protocol.command_timing
 
 

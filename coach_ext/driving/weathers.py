@@ -4,7 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coach_ext.core.streams import Stream
 from coach_ext.driving.world import Scene
+
+
+class WeatherStream(Stream):
+    """What draws from the seed of a made-up weather."""
+
+    WEATHER = 1
+    LIGHTING = 2
+    SKY = 3
+    ROUTE_WEATHER = 6
 
 
 class Weather(NamedTuple):

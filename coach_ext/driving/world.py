@@ -3,6 +3,7 @@
 Coordinates are CARLA's, in metres: x runs east and y south, so a positive turn is to the right. Angles are radians.
 """
 
+import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
@@ -10,6 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 
 from coach_ext.core.annotations import Count, Range
+from coach_ext.core.streams import Stream
 
 STEP_SECONDS = 0.1
 #: The states of a traffic light.
@@ -37,6 +39,18 @@ COLLISION_FIELDS = ("collision_vehicles", "collision_pedestrians", "collision_ot
 
 Coordinate = Annotated[float, Range("a place on a map", -1e8, 1e8)]
 _Crowd = Annotated[int, Range("from 0 to 100,000", 0, 100_000)]
+
+
+@enum.unique
+class SceneStream(Stream):
+    """What draws from a scene's seed, beside its traffic."""
+
+    DISTURBANCE = 1
+    CAR = 2
+    APPEARANCE = 3
+    IS_RANDOMISED = 4
+    SCENARIOS = 5
+    COMMAND_TIMING = 6
 
 
 class Pose(NamedTuple):

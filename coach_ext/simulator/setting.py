@@ -2,13 +2,11 @@
 
 import functools
 
-import numpy as np
-
 from coach_ext.driving.car import CARS
 from coach_ext.driving.roads.ground import Ground, build_ground
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.weathers import weather_of
-from coach_ext.driving.world import Pose, Scene
+from coach_ext.driving.world import Pose, Scene, SceneStream
 from coach_ext.simulator import randomisation
 from coach_ext.simulator.rendering.appearance import Appearance, random_appearance, usual_appearance
 from coach_ext.simulator.rendering.renderer import Renderer
@@ -47,7 +45,7 @@ class Setting:
         self.scenery = _scenery(town, scene.scenery, scene.is_randomised)
         self.car = CARS[scene.rules.car]
         if scene.is_randomised:
-            self.car = randomisation.random_car(self.car, np.random.default_rng([scene.seed, 2]))
+            self.car = randomisation.random_car(self.car, SceneStream.CAR.of(scene.seed))
         #: The level of the ego vehicle: -1 or 1 in a town with overpasses, and otherwise 0.
         self.level = 0
         self.follow_level(scene.start)
@@ -76,7 +74,7 @@ class Setting:
     def appearance(self, step: int) -> Appearance:
         interval = step // randomisation.APPEARANCE_STEPS
         if self._scene.is_randomised and interval != self._appearance_interval:
-            random = np.random.default_rng([self._scene.seed, 3, interval])
+            random = SceneStream.APPEARANCE.of(self._scene.seed, interval)
             self._appearance = random_appearance(self.scenery.style, random)
             self._appearance_interval = interval
         return self._appearance

@@ -12,7 +12,19 @@ from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.town import Roads, Town
 from coach_ext.driving.scenarios.scenario import Body
 from coach_ext.driving.scenarios.staging import StagedRoute
-from coach_ext.driving.world import ACTOR, GREEN, OBJECT, PEDESTRIAN, RED, SCRIPT, VEHICLE, Pose, Scene, pose_of
+from coach_ext.driving.world import (
+    ACTOR,
+    GREEN,
+    OBJECT,
+    PEDESTRIAN,
+    RED,
+    SCRIPT,
+    VEHICLE,
+    Pose,
+    Scene,
+    SceneStream,
+    pose_of,
+)
 from coach_ext.simulator.lane_keeping import start_elsewhere
 from coach_ext.simulator.motion import move_unless_hit
 from coach_ext.simulator.state import INTENT, KIOSK, PLAIN, TWO_WHEELER, VARIED, Worlds, one_world
@@ -72,7 +84,7 @@ class WorldStage:
         self._waiting = sorted(staged.scenarios, key=lambda scenario: -scenario.begin_m)
         self._scripts: list[Iterator[None]] = []
         self.step_s = scene.step_s
-        self.random = np.random.default_rng([scene.seed, 5])
+        self.random = SceneStream.SCENARIOS.of(scene.seed)
         self.along_m = 0.0
         self.noise = (0.0, 0.0)
 

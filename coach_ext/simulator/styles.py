@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coach_ext.core.streams import Stream
 from coach_ext.driving.roads.town import Town
 
 #: How many kinds of house, tree and walker a style has. A "look" is the index of one of them.
@@ -19,6 +20,14 @@ _TOP_LAMP_M = 0.94
 _SHIFT_ROOM_M = 10.8
 _ROOM_LOST_PER_HEIGHT = 2
 _MOST_POLE_SHIFT_M = 4.5
+
+
+class StyleStream(Stream):
+    """What draws from the seed of a randomised style."""
+
+    STYLE = 1
+    TEXTURES = 2
+    SIGNALS = 3
 
 
 class Housing(NamedTuple):
@@ -212,7 +221,7 @@ def randomised_style(town: Town, layout: int) -> Style:
     """
     seed = layout + 1
     style = style_of(town, seed)
-    random = np.random.default_rng([layout, 1])
+    random = StyleStream.STYLE.of(layout)
     facades = _dulled(style.facades, random)
     housing_scale = random.uniform(0.65, 1.1)
     housing = Housing(

@@ -18,6 +18,8 @@ from coach_ext.networks.internals import compiled
 from coach_ext.networks.optimiser import Optimiser
 from coach_ext.parameters.continuous import GAILAgentParameters
 
+#: It keeps the numbers of the first weights apart from all else that the run's seed decides.
+_FIRST_WEIGHTS_STREAM = 1
 #: Each number is divided by its deviation in the demonstrations, but at least by this, so that a number that they hold
 #: still does not swamp the others.
 _LEAST_SCALE = 0.1
@@ -56,7 +58,7 @@ class GAIL(SAC, parameters=GAILAgentParameters):
         """Make the discriminator, the statistics of its inputs and its optimiser, and have checkpoints keep them."""
         parameters = self.parameters
         sizes = [self._demonstrated.shape[1], *parameters.discriminator_units, 1]
-        self._discriminator = Ensemble(1, sizes, tf.tanh, np.random.default_rng([self.seed, 1]))
+        self._discriminator = Ensemble(1, sizes, tf.tanh, np.random.default_rng([self.seed, _FIRST_WEIGHTS_STREAM]))
         self._mean = keras.Variable(self._demonstrated.mean(axis=0), trainable=False)
         self._scale = keras.Variable(np.maximum(self._demonstrated.std(axis=0), _LEAST_SCALE), trainable=False)
 

@@ -13,6 +13,8 @@ from coach_ext.networks.optimiser import Optimiser
 from coach_ext.networks.parameters import NetworkParameters
 from coach_ext.parameters.continuous import DynamicsParameters
 
+#: It keeps the numbers of the first weights apart from all else that the run's seed decides.
+_FIRST_WEIGHTS_STREAM = 1
 _MOST_HELD_OUT = 5000
 #: Every call gives each member so many rows, so that it is compiled once.
 _CHUNK_ROWS = 256
@@ -49,7 +51,7 @@ class Dynamics:
         input_size = state_size + action_size
         output_size = state_size + 1
         sizes = [input_size, *parameters.units, 2 * output_size]  # Each output has a mean and a log variance.
-        random = np.random.default_rng([seed, 1])
+        random = np.random.default_rng([seed, _FIRST_WEIGHTS_STREAM])
         self._members = Ensemble(parameters.ensemble_size, sizes, tf.nn.silu, random)
         settings = NetworkParameters(
             learning_rate=parameters.learning_rate, adam_optimizer_beta2=0.999, optimizer_epsilon=1e-8

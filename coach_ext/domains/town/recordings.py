@@ -26,7 +26,7 @@ from coach_ext.domains.acting import Perturbation, RecordingEpisodes, RecordingJ
 from coach_ext.domains.town.disturbance import Disturbance
 from coach_ext.driving.roads.opendrive import load_town
 from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
-from coach_ext.driving.world import STEP_SECONDS
+from coach_ext.driving.world import STEP_SECONDS, SceneStream
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, RecordingParameters
 from coach_ext.simulator.facts import IDENTITY
@@ -107,7 +107,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
             town=town_name,
             scenery=layout % recording.scenery_layouts,
             crossing_factor=recording.crossing_factor,
-            is_randomised=np.random.default_rng([episode.scene.seed, 4]).random() < recording.variety,
+            is_randomised=SceneStream.IS_RANDOMISED.of(episode.scene.seed).random() < recording.variety,
         )
         limit_s = (steps - 0.5) * STEP_SECONDS
         return replace(episode, scene=scene, time_limit_s=limit_s, command_timing=job.command_timing)
@@ -141,7 +141,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
             for row, slot in enumerate(slots.tolist()):
                 step = environment.steps(slot)
                 if step == 0:
-                    episodes_random = np.random.default_rng([environment.episode(slot).scene.seed, 1])
+                    episodes_random = SceneStream.DISTURBANCE.of(environment.episode(slot).scene.seed)
                     disturbances[slot] = Disturbance(_LONGEST_EPISODE_STEPS, noise, episodes_random)
                     is_students_turn[slot] = episodes_random.random(_LONGEST_EPISODE_STEPS) >= job.expert_share
                 driver = STUDENT_ACTION if is_students_turn[slot][step] else ACTION

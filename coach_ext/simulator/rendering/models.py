@@ -258,7 +258,7 @@ def _shelter(colour: Colour, poster: Colour) -> Sheet:
 
 
 def _clutter_set(random: np.random.Generator) -> list[Sheet]:
-    """Paint one of each kind of clutter, in the order in which `scenery.py` lists their sizes."""
+    """Paint one of each kind of clutter, in the order of `_CLUTTER_SIZES` in scenery.py."""
     dark = shade(_random_colour(random), 0.4)
     red = (random.uniform(150, 240), random.uniform(20, 60), 40)
     return [

@@ -12,7 +12,7 @@ import numpy as np
 
 from coach_ext.driving.compiled import helper
 from coach_ext.driving.roads.ground import smooth_noise
-from coach_ext.driving.weathers import Weather
+from coach_ext.driving.weathers import Weather, WeatherStream
 from coach_ext.simulator.rendering.pixels import Colours, packed_image, unpacked
 from coach_ext.simulator.rendering.simd import Floats, floor, gather, ints
 from coach_ext.simulator.rendering.weather import daylight_of, dusk_of, lighting_of, mix
@@ -59,7 +59,7 @@ class _Painter:
         self._random = np.random.default_rng(1 + weather.seed)
         self._style = _USUAL_STYLE
         if weather.seed:
-            random = np.random.default_rng([weather.seed, 3])
+            random = WeatherStream.SKY.of(weather.seed)
             self._style = _SkyStyle(*random.uniform(_LEAST_RANDOM_STYLE, _MOST_RANDOM_STYLE))
         self._angles_to_sun = _angles_to(self._lighting["to_sun"])
 

@@ -11,7 +11,7 @@ import numpy as np
 from coach_ext.driving.roads.ground import smooth_noise
 from coach_ext.driving.world import GREEN, RED, YELLOW
 from coach_ext.simulator.rendering.sheets import HOLE, SHEET_SIZE, Colour, Outline, Sheet, grey, shade
-from coach_ext.simulator.styles import LOOKS, Style
+from coach_ext.simulator.styles import LOOKS, Style, StyleStream
 
 GLASS = (34, 44, 56)
 RUBBER = (18, 18, 20)
@@ -266,9 +266,9 @@ def _shared() -> _Shared:
 
 def _randomise(sheets: list[Sheet], style: Style) -> None:
     """Put random poles, traffic lights and facades among a style's sheets, which are in the atlas's order."""
-    random = np.random.default_rng([style.seed, 2])
+    random = StyleStream.TEXTURES.of(style.seed)
     sheets[POLE] = Sheet(grey(random.uniform(30, 190)))
-    sheets[SIGNAL:FACADE] = _random_signals(np.random.default_rng([style.seed, 3]))
+    sheets[SIGNAL:FACADE] = _random_signals(StyleStream.SIGNALS.of(style.seed))
     building_stains = _shared().building_stains
     is_replaced = random.random(len(building_stains)) < _RANDOM_FACADE_CHANCE
     for index, stains in enumerate(building_stains):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coach_ext.driving.weathers import Weather
+from coach_ext.driving.weathers import Weather, WeatherStream
 
 #: A weather's light, as the kernels take it.
 LIGHTING = np.dtype(
@@ -52,7 +52,7 @@ class _Light(NamedTuple):
 
 def random_weather(seed: int) -> Weather:
     """Return the random weather with this seed, which is above 0."""
-    random = np.random.default_rng([seed, 1])
+    random = WeatherStream.WEATHER.of(seed)
     cloud = random.uniform(0, 1) ** 1.5
     is_wet = random.random() < 0.55
     rain = random.uniform(0, 1)
@@ -122,7 +122,7 @@ def _usual_light(weather: Weather) -> _Light:
 
 def _randomised_light(usual: _Light, weather: Weather) -> _Light:
     """Return the light as domain randomisation changes it, by the weather's seed."""
-    random = np.random.default_rng([weather.seed, 2])
+    random = WeatherStream.LIGHTING.of(weather.seed)
     # A low sun under a dull sky turns the whole street orange.
     orange = usual.ambient.mean() * np.array([1.35, 0.9, 0.6])
     ambient = mix(usual.ambient, orange, dusk_of(weather) * random.uniform(0, 1))
