@@ -6,7 +6,7 @@ from coach_ext.cli.parser import Parser, path
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("policy", type=path, help="A run folder, a checkpoint, or pretrained.")
+    parser.add_argument("policy", type=path, help="A run folder, a checkpoint, or the word `pretrained`.")
     parser.add_argument(
         "-o",
         "--output",

@@ -27,12 +27,12 @@ def add_run_flags(parser: Parser) -> None:
         help="The default is experiments.",
     )
     add("--dataset", type=path, help="Train on this dataset, or on a recording in any format of `coach convert`.")
-    add("--expert", type=path, metavar="RUN", help="Outside the town, clone this run folder or checkpoint.")
+    add("--expert", type=path, metavar="RUN", help="The run or checkpoint to imitate, in a task other than driving.")
     add(
         "--initial-policy",
         type=path,
         metavar="RUN",
-        help="Fine-tune or refine this run folder or checkpoint, or pretrained.",
+        help="Start from the weights of this run folder or checkpoint. The word `pretrained` names the shipped driver.",
     )
     parser.add_options(PresetChanges, "changes to the preset")
     parser.add_options(Declarations, "what a recording does not say itself")

@@ -81,7 +81,7 @@ def _constructor(level: str) -> Callable[..., object]:
     return constructor
 
 
-def _newest_id(level: str) -> str:
+def _successor_if_retired(level: str) -> str:
     """Return the successor of an id whose version Gymnasium has retired, such as Pendulum-v0, or else the same id."""
     registration = gymnasium.envs.registration
     with contextlib.suppress(gymnasium.error.Error):
@@ -102,13 +102,16 @@ def _mujoco_warning(text: str) -> None:
 
 
 def _make_registered(level: str, most_steps: int | None, keywords: dict[str, Any]) -> gymnasium.Env:
-    """Make an environment by its id. In "module:Id-v0", the module is the one that registers the id."""
+    """Make an environment by its id, or by the newest version of that if Gymnasium has retired this one.
+
+    In "module:Id-v0", the module is the one that registers the id.
+    """
     module, _, level_id = level.rpartition(":")
     if module:
         _import_module(module)
     elif level_id.startswith("ALE/"):
         _import_module("ale_py")
-    level_id = _newest_id(level_id)
+    level_id = _successor_if_retired(level_id)
     if level_id in gymnasium.registry and "mujoco" in str(gymnasium.registry[level_id].entry_point):
         importlib.import_module("mujoco").set_mju_user_warning(_mujoco_warning)
     return gymnasium.make(level_id, max_episode_steps=most_steps, **keywords)
@@ -230,7 +233,7 @@ def _task_of(environment: gymnasium.Env) -> Task:
 
 def _note_if_retired(level: str) -> None:
     asked = level.rpartition(":")[2]
-    used = _newest_id(asked)
+    used = _successor_if_retired(asked)
     if used != asked and _VERSION_SUFFIX.search(asked):
         console.say(f"Note: Gymnasium has retired {asked}, so {used} is used. Its rules may differ.")
 

@@ -73,7 +73,10 @@ def homographies(source: View, source_size: Sequence[int], target: View, target_
 
 
 def _paint(canvas: np.ndarray, target: View, picture: np.ndarray, source: View, border: int) -> None:
-    """Paint the source's picture onto the target's canvas, in place. OpenCV's rule `border` covers what it lacks."""
+    """Paint the source's picture onto the target's canvas, in place.
+
+    `border` is the `cv2.BORDER_*` mode for the pixels that the source did not see.
+    """
     backdrop, ground, horizon = homographies(source, picture.shape, target, canvas.shape)
     # The rows of the canvas's lower part are counted from the horizon.
     ground_from_horizon = ground @ [[1, 0, 0], [0, 1, horizon], [0, 0, 1]]
@@ -89,7 +92,7 @@ def synthesise(
     """Return what the target's camera would see, as (height, width, 3) of uint8. `size` begins with those two.
 
     The camera that looks most nearly the same way comes first, and the others fill in. What none has seen is made up
-    from the first one's edge, by OpenCV's rule `border`.
+    from the first one's edge, in the `cv2.BORDER_*` mode `border`.
     """
 
     def turn_deg(view: View) -> float:

@@ -142,7 +142,9 @@ class Trainer:
             self._improve(player)
         agent.finish(self._run.folder)
 
-        if self._run.ranking in (VALIDATION_ERROR, INTERVENTIONS) and progress.best_validation_error is not None:
+        # Interventions are counted in log replay, so either of these means that it was judged on recorded frames.
+        is_ranked_offline = self._run.ranking in (VALIDATION_ERROR, INTERVENTIONS)
+        if is_ranked_offline and progress.best_validation_error is not None:
             console.say(
                 f"The best policy, from step {progress.best_training_steps:,}, has a validation error of "
                 f"{progress.best_validation_error:.3f} (constant predictor {progress.constant_validation_error:.3f})."

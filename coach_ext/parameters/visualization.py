@@ -100,8 +100,8 @@ class VisualizationParameters(Declared):
             passed. The default passes an evaluation's episode whose reward is a new best.
         tensorboard: Whether TensorBoard logs are written. `-tb` sets it.
         print_networks_summary: Whether a summary of the network is printed.
-        render: Outside the town, whether one copy of the environment is shown in its own window. `-r` sets it.
-        verbosity: Outside the town, "high" prints each step's action and reward, and "low" does not. `-v` sets it.
+        render: Whether one copy of a Gymnasium or PettingZoo environment is shown in its own window. `-r` sets it.
+        verbosity: For such a task, "high" prints each step's action and reward, and "low" does not. `-v` sets it.
         wandb: Whether the settings, the curve and the results are logged to Weights & Biases. It needs the `wandb`
             extra. `--wandb` sets it.
     """

@@ -21,7 +21,8 @@ TICK_S = 0.05
 #: The policy has learnt at 10 Hz.
 TICKS_PER_DECISION = 2
 FOLLOW = 0
-CHANGE_LEFT = 4
+#: The commands for a change of lane to the left and to the right. Those of a junction are 1 to 3.
+LANE_CHANGES = (4, 5)
 #: The policy's command for each of the Leaderboard's road options. Any other is FOLLOW.
 COMMANDS = {1: 1, 2: 2, 3: 3, 5: 4, 6: 5}
 #: How far each GNSS fix pulls the position that is reckoned from the speed and the compass.
@@ -54,7 +55,7 @@ class Plan:
         manoeuvres = self._find_manoeuvres(commands)
         self._sparse_m = self._sparse_plan(manoeuvres, commands)
         self._manoeuvres = [manoeuvre for manoeuvre in manoeuvres if manoeuvre.command < settings["command_count"]]
-        self._junctions = [manoeuvre for manoeuvre in self._manoeuvres if manoeuvre.command < CHANGE_LEFT]
+        self._junctions = [manoeuvre for manoeuvre in self._manoeuvres if manoeuvre.command not in LANE_CHANGES]
 
     def place(self, latitude: float, longitude: float) -> complex:
         return self._scale_m * complex(math.radians(longitude), -math.asinh(math.tan(math.radians(latitude))))
@@ -71,7 +72,7 @@ class Plan:
             if command == FOLLOW:
                 continue
             # A change of lane has a point at each of its ends. A junction lasts up to the point after its own.
-            last = end - 1 if command >= CHANGE_LEFT else min(end, len(commands) - 1)
+            last = end - 1 if command in LANE_CHANGES else min(end, len(commands) - 1)
             enter_m = self._along_m[firsts[run]]
             leave_m = self._along_m[last]
             manoeuvres.append(Manoeuvre(enter_m, leave_m, command, self._centre(enter_m, leave_m)))
@@ -89,8 +90,11 @@ class Plan:
         return complex(entry + inward * ((way_out - entry).conjugate() * outward).imag / crossing)
 
     def _sparse_plan(self, manoeuvres: list[Manoeuvre], commands: np.ndarray) -> np.ndarray:
-        """Return the distances to the target points: the ends of each manoeuvre, the goal, and some between."""
-        ends_m = {0.0, self._along_m[-1], *self._along_m[commands >= CHANGE_LEFT]}
+        """Return the distances to the target points: each manoeuvre's ends and the goal, with some between.
+
+        As in the Leaderboard's own plan, every point of a change of lane is one too.
+        """
+        ends_m = {0.0, self._along_m[-1], *self._along_m[np.isin(commands, LANE_CHANGES)]}
         for manoeuvre in manoeuvres:
             ends_m.update((manoeuvre.enter_m, manoeuvre.leave_m))
         ordered_m = sorted(ends_m)
@@ -108,7 +112,7 @@ class Plan:
 
     def _command(self, place: complex) -> int:
         upcoming = next((manoeuvre for manoeuvre in self._manoeuvres if manoeuvre.leave_m > self._car_m), None)
-        if upcoming and upcoming.command >= CHANGE_LEFT:
+        if upcoming and upcoming.command in LANE_CHANGES:
             notice_m = self._settings["change_notice_m"]
         elif self._settings["measured_by"] == "centre":
             return self._command_by_centre(place)

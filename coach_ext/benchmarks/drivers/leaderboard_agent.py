@@ -15,7 +15,7 @@ from coach_ext.benchmarks.drivers import stand_ins
 from coach_ext.benchmarks.drivers.agent_sensors import AgentSensor, agent_sensors
 from coach_ext.benchmarks.drivers.users_code import checked_actions, loaded_file, users_code
 from coach_ext.benchmarks.leaderboard.results_file import FIRST_VERSION
-from coach_ext.core.driving_spaces import CHANGE_LEFT, FOLLOW
+from coach_ext.core.driving_spaces import CHANGE_LEFT, CHANGE_RIGHT, FOLLOW
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import EPISODE_START, Batch
 from coach_ext.driving.roads.route import Route
@@ -42,7 +42,7 @@ def _plan_points(route: Route) -> tuple[np.ndarray, np.ndarray]:
         first = route.index_at(manoeuvre.enter_m)
         end = route.index_at(manoeuvre.leave_m)
         commands[first:end] = manoeuvre.turn
-        if manoeuvre.turn >= CHANGE_LEFT:
+        if manoeuvre.turn in (CHANGE_LEFT, CHANGE_RIGHT):
             is_kept[first:end] = False
             commands[end] = manoeuvre.turn
         is_kept[[first, end]] = True
