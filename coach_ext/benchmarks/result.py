@@ -29,6 +29,8 @@ class BenchmarkResult:
     path: Path | None = None
     #: How many episodes another runner's file says that there are to be.
     listed: int = 0
+    #: Sentences on how another runner's files were read, which stand beside its scores.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def total_episodes(self) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from coach_ext.benchmarks.corl2017.logs import failure_events, record_of_row
 from coach_ext.benchmarks.corl2017.scoring import share_in_lane
 from coach_ext.benchmarks.events import GREEN_LIGHT, RED_LIGHT, Event, EventKind
-from coach_ext.benchmarks.leaderboard.results_file import record_of_entry
+from coach_ext.benchmarks.leaderboard.results_reading import record_of_entry
 from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord, Score, Setup, place_at, step_lengths_m
 from coach_ext.core.annotations import Count, parse_as
 from coach_ext.core.command_timing import COMMAND_TIMINGS

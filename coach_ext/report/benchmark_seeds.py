@@ -54,6 +54,9 @@ def seeds_of_benchmarks(benchmarks: Sequence[FoundBenchmark], experiment: str, n
     What is left out, or limits the conclusions, is added to `notes` under the name `experiment`.
     """
     seeds = []
+    for path, result in benchmarks:
+        name = experiment if len(benchmarks) == 1 else f"{experiment}, {path.name}"
+        notes.extend(f"{name}: {note}" for note in result.notes)
     for of_seed in grouped(benchmarks, _seed_key):
         finished = _finished_results(of_seed, experiment, notes)
         if finished:

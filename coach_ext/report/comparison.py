@@ -7,7 +7,7 @@ import numpy as np
 
 from coach_ext.graph.provenance import is_below
 from coach_ext.graph.run_folder import SUITE_METRICS
-from coach_ext.report.methods import Method, grouped
+from coach_ext.report.methods import Method
 from coach_ext.report.scores import BEST_EVALUATION, Line, Sample, final_samples, training_samples
 from coach_ext.report.statistics import by_route, difference_interval
 
@@ -105,9 +105,12 @@ def _drop_unlike_seeds(line: Line, row: _Row, methods: Sequence[Method], notes: 
     Among groups of one size, that with the most episodes is kept.
     """
     for index, samples in row.items():
-        groups = grouped(samples, lambda sample: (sample.tests, sample.versions))
+        groups = [
+            [other for other in samples if other.has_same_tests(sample) and other.versions == sample.versions]
+            for sample in samples
+        ]
         row[index] = max(groups, key=lambda group: (len(group), len(group[0].tests)))
-        if len(groups) > 1:
+        if len(row[index]) < len(samples):
             notes.append(
                 f"{methods[index].name}: seeds that drove other episodes of {line.suite}, "
                 "or in another version of the simulator or the criteria, are left out."
@@ -188,7 +191,7 @@ def _why_no_difference(row: _Row, methods: Sequence[Method], index: int) -> str 
         return f"{pair} were scored on different backends or tasks, so no difference is given."
     # Within a method, all samples of a row have the same tests and versions, so the first stands for all.
     sample = row[index][0]
-    if _BASELINE not in row or row[_BASELINE][0].tests != sample.tests:
+    if _BASELINE not in row or not row[_BASELINE][0].has_same_tests(sample):
         return f"Where {pair} did not play the same episodes, no difference is given."
     if row[_BASELINE][0].versions != sample.versions:
         return (

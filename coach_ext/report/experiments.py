@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from coach_ext.core.console import harmless
-from coach_ext.core.errors import InputError
 from coach_ext.report.benchmark_seeds import FoundBenchmark, by_experiment_folder, seeds_of_benchmarks
 from coach_ext.report.methods import Method
+from coach_ext.report.reading import Read, read_results
 from coach_ext.report.run_seeds import RUN_FOLDER_NAME, seeds_of_runs
-from coach_ext.report.sources import find_paths, is_run, read_results, short_names
+from coach_ext.report.sources import find_paths, is_run, short_names
 
 
 @dataclass
@@ -45,6 +45,8 @@ def _find_experiments(
 ) -> dict[Path, _Experiment]:
     """Return the experiments by their folders, in the order of the paths. `find_methods` describes the arguments."""
     found_by_root = {path.resolve(): find_paths([path]) for path in paths}
+    all_found = dict.fromkeys(path for found in found_by_root.values() for path in found if path not in without)
+    read = read_results([path for path in all_found if not is_run(path)], paths)
     experiments: dict[Path, _Experiment] = defaultdict(_Experiment)
     for root, everything in found_by_root.items():
         found = [path for path in everything if path not in without]
@@ -54,32 +56,30 @@ def _find_experiments(
             folder = run if is_given_by_itself and not joins_runs else run.parent
             if run not in experiments[folder].run_folders:
                 experiments[folder].run_folders.append(run)
-        others = [path for path in found if path not in runs]
-        benchmarks = _read_benchmarks(others, paths, notes, may_skip=len(found) > 1)
+        benchmarks = _benchmarks_among(found, read, notes)
+        if len(benchmarks) == 1 and root.is_relative_to(benchmarks[0].path):
+            root = benchmarks[0].path  # The first file of a run that was given file by file stands for its folder.
         for folder, of_experiment in by_experiment_folder(benchmarks, root).items():
             experiments[folder].benchmarks = of_experiment
     return experiments
 
 
-def _read_benchmarks(
-    paths: Sequence[Path], given_paths: Sequence[Path], notes: list[str], *, may_skip: bool
-) -> list[FoundBenchmark]:
-    """Read benchmarks and logs. One that cannot be read raises InputError, or with `may_skip` only adds a note."""
+def _benchmarks_among(found: Sequence[Path], read: Read, notes: list[str]) -> list[FoundBenchmark]:
+    """Return the benchmarks in one of the user's paths. One that could not be read adds a note, unless it is alone."""
     benchmarks = []
-    for path in paths:
-        try:
-            benchmarks.append(FoundBenchmark(path, read_results(path, given_paths)))
-        except InputError as error:
-            if not may_skip:
-                raise
-            notes.append(f"Left out: {error}")
+    for path in found:
+        if path in read.results:
+            result = read.results[path]
+            benchmarks.append(FoundBenchmark(result.path or path, result))
+        elif path in read.failures:
+            if len(found) == 1:
+                raise read.failures[path]
+            notes.append(f"Left out: {read.failures[path]}")
     return benchmarks
 
 
 def _experiment_names(folders: Sequence[Path]) -> list[str]:
     """Return a short name for each folder. A run folder's is only a time, so it gets that of its parent too."""
-    if not folders:
-        return []
     names = []
     for folder, name in zip(folders, short_names(folders, fewest_parts=1), strict=True):
         is_only_a_time = RUN_FOLDER_NAME.fullmatch(name)

@@ -62,8 +62,8 @@ class _BenchmarkSection:
     first: BenchmarkResult
     #: Which episodes it lacks, in words, or None if it is finished.
     lacking: str | None
-    #: A sentence, if other criteria than today's have judged it.
-    other_rules: str | None
+    #: Sentences on how it was read, and on other criteria than today's that have judged it.
+    notes: list[str]
     #: The table that matters most comes first.
     tables: list[Table]
     towns: list[TownSection]
@@ -106,7 +106,7 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
     make_parent(output)  # A bad path then fails before the slow drawing and filming.
     page = _template().render(
         version=VERSION,
-        skipped=short_names(list(sources.skipped)) if sources.skipped else [],
+        skipped=short_names(list(sources.skipped)),
         leading=[ranking] if ranking else [],
         compared=comparison_tables(comparison) if comparison else [],
         remarks=remarks(comparison) if comparison else [],
@@ -169,11 +169,15 @@ def _diagnosis_section(run: RunRecord, diagnosis: Diagnosis) -> _DiagnosisSectio
 
 
 def _benchmark_section(record: BenchmarkRecord, videos_per_town: int) -> _BenchmarkSection:
+    notes = [note for result in record.results for note in result.notes]
+    other_rules = other_rules_note(record.results)
+    if other_rules:
+        notes.append(other_rules)
     return _BenchmarkSection(
         name=record.name,
         first=record.results[0],
         lacking=missing_episodes(record.results),
-        other_rules=other_rules_note(record.results),
+        notes=notes,
         tables=list(reversed(benchmark_tables(record.results))),
         towns=[town_section(result, videos_per_town) for result in record.results],
     )

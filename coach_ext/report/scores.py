@@ -1,6 +1,7 @@
 """What one seed scored, in each row of a comparison."""
 
 import json
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from coach_ext.report.methods import Seed, grouped, versions_of
 
 ALL_TASKS = "all tasks"
 BEST_EVALUATION = "best evaluation in training"
+_LENGTH_TOLERANCE = 0.1
 
 
 class Line(NamedTuple):
@@ -39,6 +41,20 @@ class Sample:
     routes: tuple[Hashable, ...] = ()
     #: The versions of the simulator and the criteria. Scores compare only where these are the same too.
     versions: frozenset[str] = frozenset()
+    #: For routes that must be kept to, the length of each, or 0 if it is unknown.
+    lengths_m: tuple[float, ...] = ()
+
+    def has_same_tests(self, other: "Sample") -> bool:
+        """Say whether both drove the same episodes.
+
+        Route files share their ids, and only lengths tell them apart. Those differ a little between evaluators, so
+        they need only be near on most routes.
+        """
+        if self.tests != other.tests:
+            return False
+        pairs = zip(self.lengths_m, other.lengths_m, strict=True)
+        are_near = [math.isclose(own, theirs, rel_tol=_LENGTH_TOLERANCE) for own, theirs in pairs if own and theirs]
+        return sum(are_near) >= len(are_near) / 2
 
 
 class _Test(NamedTuple):
@@ -52,7 +68,6 @@ class _Test(NamedTuple):
     time_limit_s: int
     #: Only a route that must be kept to has these.
     protocol: str = ""
-    route_m: int = 0
     scenarios: str = ""
 
 
@@ -78,7 +93,7 @@ def _test(record: EpisodeRecord) -> _Test:
     if record.listing.route_id is None:
         return test
     scenarios = json.dumps(record.scenarios, sort_keys=True)
-    return test._replace(protocol=record.protocol, route_m=round(record.route_m or 0), scenarios=scenarios)
+    return test._replace(protocol=record.protocol, scenarios=scenarios)
 
 
 def _by_task(records: Sequence[EpisodeRecord]) -> list[tuple[str, list[EpisodeRecord]]]:
@@ -102,11 +117,12 @@ def _suite_samples(results: Sequence[BenchmarkResult]) -> Iterator[tuple[Line, S
             tests = tuple(_test(record) for record in records)
             worlds = tuple(record.setup.scene.seed if record.setup else None for record in records)
             routes = tuple(test.route for test in tests)
+            lengths_m = tuple(record.route_m or 0.0 for record in records if record.listing.route_id is not None)
             knows_collisions = all(record.knows_collisions for record in records)
             for metric, scale in SUITE_METRICS.items():
                 values = [rows[record][metric] for record in records]
                 if None not in values and (metric == "success" or knows_collisions):
-                    sample = Sample(scale * np.array(values, float), tests, worlds, routes, versions)
+                    sample = Sample(scale * np.array(values, float), tests, worlds, routes, versions, lengths_m)
                     yield Line(results[0].suite, metric, condition, task), sample
 
 

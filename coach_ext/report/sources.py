@@ -8,10 +8,10 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from coach_ext.agents.imitation.diagnosis import DIAGNOSIS_NAME, Diagnosis
-from coach_ext.benchmarks.corl2017.logs import read_log
 from coach_ext.benchmarks.corl2017.official_files import METRICS_NAME, SUMMARY_NAME
 from coach_ext.benchmarks.folder import INDEX_NAME, benchmarks_in, read_benchmark
-from coach_ext.benchmarks.leaderboard.results_file import RESULTS_NAME, is_results_file, read_results_file
+from coach_ext.benchmarks.leaderboard.results_file import RESULTS_NAME
+from coach_ext.benchmarks.leaderboard.results_reading import is_results_file
 from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.core import console
 from coach_ext.core.annotations import parse_as
@@ -21,6 +21,7 @@ from coach_ext.core.signals import CONSTANT_ERROR, EVALUATION_REWARD, MEAN_LOSS,
 from coach_ext.core.stored import reading, require
 from coach_ext.core.text_tables import read_numbers
 from coach_ext.graph.run_folder import CURVE_NAME, RESULT_NAME, TEST_FOLDER, result_in
+from coach_ext.report.reading import read_results
 
 CURVE_COLUMNS = (MEAN_LOSS, VALIDATION_ERROR, CONSTANT_ERROR, EVALUATION_REWARD)
 #: The ticks of an axis overflow near the largest float.
@@ -109,17 +110,22 @@ def find_sources(paths: Sequence[Path]) -> Sources:
         InputError: If nothing is left to report.
     """
     found = find_paths(paths)
-    sources = Sources()
-    for path, name in zip(found, short_names(found), strict=True):
+    read = read_results([path for path in found if not is_run(path)], paths)
+    sources = Sources(skipped={path: str(error) for path, error in read.failures.items()})
+    readable = [path for path in found if path in read.results or is_run(path)]
+    # A run of several results files is named after its folder.
+    own_paths = {path: result.path for path, result in read.results.items()}
+    shown = [own_paths.get(path) or path for path in readable]
+    for path, name in zip(readable, short_names(shown), strict=True):
+        if path in read.results:
+            sources.add_benchmark(name, read.results[path])
+            continue
         try:
-            if is_run(path):
-                run = _read_run(path, name)
-                for town in benchmarks_in(path / TEST_FOLDER):
-                    if town not in found:  # Otherwise it has a turn of its own in this loop.
-                        sources.add_benchmark(name, read_benchmark(town))
-                sources.runs.append(run)
-            else:
-                sources.add_benchmark(name, read_results(path, paths))
+            run = _read_run(path, name)
+            for town in benchmarks_in(path / TEST_FOLDER):
+                if town not in found:  # Otherwise it has a turn of its own in this loop.
+                    sources.add_benchmark(name, read_benchmark(town))
+            sources.runs.append(run)
         except (InputError, OSError) as error:
             sources.skipped[path] = str(error)
     reasons = list(sources.skipped.values())
@@ -148,19 +154,6 @@ def _read_curve(path: Path) -> dict[str, np.ndarray]:
         is_too_large = any((np.abs(values) > _LARGEST_SIGNAL).any() for values in curve.values())
         require(not is_too_large, "a number is too large")
     return curve
-
-
-def read_results(path: Path, given_paths: Sequence[Path]) -> BenchmarkResult:
-    """Read a Leaderboard's results file, one town of a benchmark of ours, or a log of the official runner.
-
-    `given_paths` are those that the user gave. A town that is one of them is whole without its benchmark's other towns.
-    """
-    if is_results_file(path):
-        return read_results_file(path)
-    if (path / INDEX_NAME).is_file():
-        is_given = path in [given.resolve() for given in given_paths]
-        return read_benchmark(path, by_itself=is_given)
-    return read_log(path)
 
 
 def find_paths(paths: Sequence[Path]) -> list[Path]:
@@ -211,11 +204,11 @@ def is_run(folder: Path) -> bool:
 
 
 def short_names(paths: Sequence[Path], fewest_parts: int = 2) -> list[str]:
-    """Return the ends of one or more absolute paths, with as many parts as it takes to tell them apart.
+    """Return the ends of absolute paths, with as many parts as it takes to tell them apart.
 
     A page is shared with others, so the rest of each path stays private.
     """
-    most_parts = max(len(path.parts) for path in paths)
+    most_parts = max((len(path.parts) for path in paths), default=0)
     length = fewest_parts
     while True:
         names = [_end_of(path, length) for path in paths]

@@ -15,7 +15,8 @@ from coach_ext.benchmarks import events
 from coach_ext.benchmarks.events import Event
 from coach_ext.benchmarks.leaderboard import criteria, route_files
 from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
-from coach_ext.benchmarks.leaderboard.results_file import record_of_entry, route_entry, status_of
+from coach_ext.benchmarks.leaderboard.results_file import route_entry, status_of
+from coach_ext.benchmarks.leaderboard.results_reading import record_of_entry
 from coach_ext.benchmarks.leaderboard.suites import listed_routes
 from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.suites import suite_plan

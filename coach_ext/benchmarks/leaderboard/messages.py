@@ -8,7 +8,7 @@ from coach_ext.benchmarks.events import Event, EventKind
 from coach_ext.benchmarks.leaderboard import criteria
 
 #: No scenario of ours has an emergency vehicle, but other people's files list this.
-_NOT_YIELDING = EventKind("yield_emergency_vehicle", "emergency vehicle hindered")
+NOT_YIELDING = EventKind("yield_emergency_vehicle", "emergency vehicle hindered")
 
 
 class OfficialKind(NamedTuple):
@@ -46,7 +46,7 @@ OFFICIAL_KINDS = (
     OfficialKind(events.TIME_OUT, "route_timeout", "Route timeouts", "Route timeout."),
     OfficialKind(events.STALL, "vehicle_blocked", "Agent blocked", "Agent got blocked at {place}"),
     OfficialKind(
-        _NOT_YIELDING,
+        NOT_YIELDING,
         "yield_emergency_vehicle_infractions",
         "Yield emergency vehicles infractions",
         "Agent failed to yield to an emergency vehicle",

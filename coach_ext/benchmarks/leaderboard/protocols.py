@@ -52,5 +52,12 @@ _VERSION_2_0 = replace(
     ),
 )
 _VERSION_2_1 = replace(_VERSION_2_0, name="Leaderboard 2.1", score=scoring.Scorer(scoring.inverse_of_weights))
+#: Other people's results are read under it. No suite is driven under it, so it has the criteria of its ancestor.
+BENCH2DRIVE = replace(
+    _VERSION_2_0,
+    name="Bench2Drive",
+    score=scoring.Scorer(scoring.product_without_slowness, scoring.is_clean),
+    success_means="completing the route with no infraction but slowness",
+)
 #: By the version, as `LeaderboardSuite.rules` names it.
 LEADERBOARD = {"1.0": _VERSION_1_0, "2.0": _VERSION_2_0, "2.1": _VERSION_2_1}

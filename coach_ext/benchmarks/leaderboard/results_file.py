@@ -1,13 +1,9 @@
-"""The Leaderboard's results file. It is written in the layout of the protocol's version, and read in any."""
+"""Writes the Leaderboard's results file, in the layout of the protocol's version."""
 
 import json
-import re
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NotRequired
-
-from typing_extensions import TypedDict
 
 from coach_ext.benchmarks.events import DEVIATION, STALL, TIME_OUT, EventKind
 from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES
@@ -15,70 +11,27 @@ from coach_ext.benchmarks.leaderboard.messages import (
     FIRST_VERSIONS_KINDS,
     OFFICIAL_KINDS,
     OfficialKind,
-    event_of,
     sentence_of,
 )
-from coach_ext.benchmarks.leaderboard.scoring import kilometres_completed
-from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord, Listing, Percent, Score
+from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult, episodes_of
-from coach_ext.core.annotations import Count, NonNegative, parse_as
-from coach_ext.core.errors import InputError
 from coach_ext.core.files import write_text
-from coach_ext.core.stored import parse_json, reading
-from coach_ext.core.text_tables import first_lines, read_text
 
 RESULTS_NAME = "results.json"
 FIRST_VERSION = "Leaderboard 1.0"
 #: The official file does not say whether it is of 2.0 or 2.1.
 UNKNOWN_SECOND_VERSION = "Leaderboard 2.x"
-#: The official evaluator does not write down which CARLA answered.
-_BACKEND_LABEL = "results file of the official evaluator, simulator not recorded"
 _SCORE_LABELS = {
     "score_composed": "Avg. driving score",
     "score_route": "Avg. route completion",
     "score_penalty": "Avg. infraction penalty",
 }
 #: By the event that ends a route. Our outcome has the event's name.
-_FAILED_STATUSES = {
+FAILED_STATUSES = {
     DEVIATION: "Failed - Agent deviated from the route",
     TIME_OUT: "Failed - Agent timed out",
     STALL: "Failed - Agent got blocked",
 }
-
-
-class _Scores(TypedDict):
-    score_route: Percent
-    score_penalty: Percent
-    score_composed: Percent
-
-
-class _Meta(TypedDict):
-    route_length: NonNegative
-    duration_game: NotRequired[float]
-    duration_system: NotRequired[float]
-    town: NotRequired[str]
-    scenarios: NotRequired[dict[str, dict[str, Count]]]
-
-
-class _Route(TypedDict):
-    route_id: str
-    status: str
-    infractions: dict[str, list[str]]
-    scores: _Scores
-    meta: _Meta
-    town_name: NotRequired[object]
-
-
-class _Checkpoint(TypedDict):
-    records: list[dict[str, object]]
-    progress: NotRequired[list[int]]
-
-
-class _ResultsFile(TypedDict):
-    _checkpoint: _Checkpoint
-    backend_label: NotRequired[str]
-    suite: NotRequired[str]
-    rules: NotRequired[object]
 
 
 def _listed_kinds(record: EpisodeRecord) -> Sequence[OfficialKind]:
@@ -92,7 +45,7 @@ def _infraction_count(record: EpisodeRecord) -> int:
 def status_of(record: EpisodeRecord) -> str:
     if record.status:
         return record.status
-    for kind, status in _FAILED_STATUSES.items():
+    for kind, status in FAILED_STATUSES.items():
         if record.count(kind):
             return status
     return "Completed" if _infraction_count(record) or record.protocol == FIRST_VERSION else "Perfect"
@@ -126,7 +79,7 @@ def route_entry(record: EpisodeRecord, index: int) -> dict[str, object]:
     return entry
 
 
-def _infraction_rate(records: Sequence[EpisodeRecord], kind: EventKind) -> float:
+def official_figure(records: Sequence[EpisodeRecord], kind: EventKind) -> float:
     """Return the figure that the official summary gives for a kind of event, which is mostly its count per km."""
     if records[0].protocol == FIRST_VERSION:  # It adds up the routes' rates.
         return sum(record.count(kind) / record.score.kilometres for record in records if record.score.kilometres)
@@ -142,7 +95,7 @@ def _global_record(records: Sequence[EpisodeRecord]) -> tuple[dict[str, object],
     scores = {name: [_scores(record)[name] for record in records] for name in _SCORE_LABELS}
     means = {name: round(statistics.fmean(values), 6) for name, values in scores.items()}
     deviations = {name: round(statistics.stdev(values), 3) if len(values) > 1 else 0 for name, values in scores.items()}
-    rates = {official: _infraction_rate(records, official.kind) for official in _listed_kinds(records[0])}
+    rates = {official: official_figure(records, official.kind) for official in _listed_kinds(records[0])}
     statuses = [status_of(record) for record in records]
     failed = [
         [records[index].listing.route_id, index, status] for index, status in enumerate(statuses) if "Failed" in status
@@ -191,74 +144,3 @@ def write_results(folder: Path, results: Sequence[BenchmarkResult], total: int) 
         "rules": results[0].index["settings"]["rules"],
     }
     write_text(folder / RESULTS_NAME, json.dumps(content, indent=4))
-
-
-def is_results_file(path: Path) -> bool:
-    return path.suffix.lower() == ".json" and path.is_file() and '"_checkpoint"' in first_lines(path)
-
-
-def record_of_entry(entry: object, position: int, protocol: str) -> EpisodeRecord:
-    """Return the record of a route in a results file. It keeps the file's own scores."""
-    route: _Route = parse_as(_Route, entry, "a record")
-    events = [
-        event_of(official.kind, sentence)
-        for official in OFFICIAL_KINDS
-        for sentence in route["infractions"].get(official.key, ())
-    ]
-    has_arrived = route["status"] in ("Completed", "Perfect")
-    failures = [kind.name for kind in _FAILED_STATUSES if any(event.kind == kind for event in events)]
-    digits = re.search(r"\d{1,9}", route["route_id"])
-    number = int(digits[0]) if digits else position
-    meta = route["meta"]
-    town = str(route.get("town_name") or meta.get("town") or "routes")
-    percent = float(route["scores"]["score_route"])
-    score = Score(
-        success=has_arrived,
-        route_completion=percent,
-        penalty=float(route["scores"]["score_penalty"]),
-        driving_score=float(route["scores"]["score_composed"]),
-        kilometres=kilometres_completed(meta["route_length"], percent),
-    )
-    return EpisodeRecord(
-        protocol=protocol,
-        outcome=ARRIVED if has_arrived else next(iter(failures), "failed"),
-        events=events,
-        watched=[official.kind for official in OFFICIAL_KINDS],
-        score=score,
-        listing=Listing(town, 0, position, route["route_id"], start_spot=number, goal_spot=number),
-        number=position,
-        town=town,
-        completion=percent / 100,
-        route_m=meta["route_length"],
-        seconds=meta.get("duration_game"),
-        scenarios=meta.get("scenarios"),
-        wall_seconds=meta.get("duration_system"),
-        status=route["status"],
-    )
-
-
-def read_results_file(path: Path) -> BenchmarkResult:
-    text = read_text(path)
-    with reading(path, "Give a results file as the Leaderboard's evaluator writes it."):
-        content: _ResultsFile = parse_as(_ResultsFile, parse_json(text))
-        checkpoint = content["_checkpoint"]
-        # A route that is under way is listed already.
-        entries = [entry for entry in checkpoint["records"] if entry.get("status") != "Started"]
-        if "rules" in content:
-            protocol = f"Leaderboard {content['rules']}"
-        else:
-            protocol = UNKNOWN_SECOND_VERSION if any("num_infractions" in entry for entry in entries) else FIRST_VERSION
-        records = [record_of_entry(entry, position, protocol) for position, entry in enumerate(entries)]
-    if not records:
-        raise InputError(f"{path} lists no finished route. Let the evaluator run until one has finished.")
-    planned = (checkpoint.get("progress") or [0])[-1]
-    return BenchmarkResult(
-        driver=path.name,
-        suite=content.get("suite", protocol),
-        town="",
-        backend_label=content.get("backend_label", _BACKEND_LABEL),
-        test_weathers=[],
-        episodes=records,
-        path=path,
-        listed=max(planned, len(records)),
-    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from coach_ext.benchmarks.events import OBJECT_COLLISION, PEDESTRIAN_COLLISION, RED_LIGHT, VEHICLE_COLLISION, Event
 from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES, SCENARIO_TIME_OUT, STOP_SIGN_RUN, TOO_SLOW
+from coach_ext.benchmarks.leaderboard.messages import NOT_YIELDING
 from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord, Score
 
 _FACTORS = {
@@ -15,6 +16,7 @@ _FACTORS = {
     RED_LIGHT: 0.7,
     STOP_SIGN_RUN: 0.8,
     SCENARIO_TIME_OUT: 0.7,
+    NOT_YIELDING: 0.7,
     TOO_SLOW: 0.7,
 }
 _WEIGHTS = {
@@ -24,6 +26,7 @@ _WEIGHTS = {
     RED_LIGHT: 0.4,
     STOP_SIGN_RUN: 0.25,
     SCENARIO_TIME_OUT: 0.4,
+    NOT_YIELDING: 0.4,
     TOO_SLOW: 0.4,
 }
 #: The official file has this many decimal places.
@@ -49,6 +52,19 @@ def inverse_of_weights(events: Sequence[Event]) -> float:
     return _share_in_lanes(events) / (1 + weight)
 
 
+def product_without_slowness(events: Sequence[Event]) -> float:
+    return product_of_factors([event for event in events if event.kind != TOO_SLOW])
+
+
+def has_arrived(record: EpisodeRecord) -> bool:
+    return record.outcome == ARRIVED
+
+
+def is_clean(record: EpisodeRecord) -> bool:
+    """Say whether a route was completed with no infraction but slowness, which is Bench2Drive's success."""
+    return has_arrived(record) and all(event.kind == TOO_SLOW or event.kind.role == "note" for event in record.events)
+
+
 def kilometres_completed(route_m: float, completion_percent: float) -> float:
     """Return the distance by which the Leaderboard rates infractions, which is measured along the route."""
     return route_m * completion_percent / 100_000
@@ -58,13 +74,14 @@ def kilometres_completed(route_m: float, completion_percent: float) -> float:
 class Scorer:
     #: It gives what route completion is multiplied by.
     penalty: Callable[[Sequence[Event]], float]
+    is_success: Callable[[EpisodeRecord], bool] = has_arrived
 
     def __call__(self, record: EpisodeRecord) -> Score:
         percent = 100 * (record.completion or 0.0)
         penalty = self.penalty(record.events)
         driving_score = round(percent * penalty, _PLACES)
         return Score(
-            success=record.outcome == ARRIVED,
+            success=self.is_success(record),
             route_completion=round(percent, _PLACES),
             penalty=round(penalty, _PLACES),
             driving_score=driving_score,

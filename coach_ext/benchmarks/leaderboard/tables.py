@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from coach_ext.benchmarks import cells
 from coach_ext.benchmarks.cells import Records
+from coach_ext.benchmarks.events import EventKind
+from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES
 from coach_ext.benchmarks.leaderboard.messages import OFFICIAL_KINDS
-from coach_ext.benchmarks.leaderboard.results_file import status_of
+from coach_ext.benchmarks.leaderboard.results_file import FIRST_VERSION, official_figure, status_of
 from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult, episodes_of
 from coach_ext.core.console import Table
@@ -34,15 +36,29 @@ def _scenario_table(records: Records, subject: str) -> Table:
     return Table(f"{subject}: scenarios", ["type", *_SCENARIO_COLUMNS.values()], rows)
 
 
+def _unit(protocol: str, kind: EventKind) -> str:
+    """Return the unit in which a version's own summary gives a kind of event."""
+    if protocol == FIRST_VERSION:
+        return "per km, summed over the routes"
+    return "km" if kind == OUTSIDE_LANES else "per km"
+
+
 def _infraction_table(records: Records, subject: str) -> Table:
-    driven_km = max(sum(record.score.kilometres for record in records), 0.001)
     counts = Counter(event.kind for record in records for event in record.events if event.kind.role != "note")
     labels = {official.kind: official.label for official in OFFICIAL_KINDS}
     labels |= {kind: kind.words for kind in counts if kind not in labels}
     rows = [
-        [label, str(counts[kind]), f"{counts[kind] / driven_km:.3f}"] for kind, label in labels.items() if counts[kind]
+        [label, str(counts[kind]), f"{official_figure(records, kind):.3f} {_unit(records[0].protocol, kind)}"]
+        for kind, label in labels.items()
+        if counts[kind]
     ]
-    return Table(f"{subject}: infractions in {driven_km:.1f} km", ["kind", "count", "per km"], rows)
+    driven_km = sum(record.score.kilometres for record in records)
+    return Table(f"{subject}: infractions in {driven_km:.1f} km", ["kind", "count", "as the evaluator gives it"], rows)
+
+
+def _successes(records: Records) -> str:
+    count = sum(record.score.success for record in records)
+    return f"{count} of {len(records)} ({count / len(records):.1%})"
 
 
 def _score_table(records: Records, subject: str, success_means: str) -> Table:
@@ -51,11 +67,8 @@ def _score_table(records: Records, subject: str, success_means: str) -> Table:
         groups.setdefault(record.listing.task, []).append(record)
     if len(groups) > 1:
         groups["all"] = list(records)
-    rows = [
-        [town, f"{sum(record.score.success for record in group)} of {len(group)}", *_mean_scores(group)]
-        for town, group in groups.items()
-    ]
-    return Table(f"{subject}: success is {success_means}", ["town", "routes completed", *_SCORE_COLUMNS], rows)
+    rows = [[town, _successes(group), *_mean_scores(group)] for town, group in groups.items()]
+    return Table(f"{subject}: success is {success_means}", ["town", "success", *_SCORE_COLUMNS], rows)
 
 
 def terminal_tables(results: Sequence[BenchmarkResult], success_means: str) -> list[Table]:
@@ -71,8 +84,9 @@ def terminal_tables(results: Sequence[BenchmarkResult], success_means: str) -> l
 
 def report_tables(results: Sequence[BenchmarkResult], success_means: str) -> list[Table]:
     rows = [
-        [record.listing.route_id or "", record.listing.task, status_of(record), *_mean_scores([record])]
+        [record.listing.route_id, record.listing.task, status_of(record), *_mean_scores([record])]
         for record in episodes_of(results)
+        if record.listing.route_id
     ]
     each_route = Table(f"{cells.subject(results)}: each route", ["route", "town", "status", *_SCORE_COLUMNS], rows)
     return [each_route, *terminal_tables(results, success_means)]
