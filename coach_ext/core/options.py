@@ -17,6 +17,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from coach_ext.core.annotations import mismatch
 from coach_ext.core.errors import InputError, unknown_name
 
@@ -65,6 +67,15 @@ def _without_none(annotation: object) -> object:
     return functools.reduce(operator.or_, [part for part in typing.get_args(kind) if part is not types.NoneType])
 
 
+def _plain(value: object, option: Option) -> object:
+    """Return a list for an array or a range, and a truth value for a switch that is given as 0 or 1."""
+    if isinstance(value, np.ndarray | range):
+        return np.asarray(value).tolist()
+    if option.default is False and value in (0, 1):
+        return bool(value)
+    return value
+
+
 def checked_options(options: type, given: Mapping[str, object]) -> Any:
     """Return a value for each option of a TypedDict. One that is left out, or is None, gets its default.
 
@@ -78,6 +89,7 @@ def checked_options(options: type, given: Mapping[str, object]) -> Any:
             raise InputError(unknown_name("option", name, declared))
         if value is None or value is declared[name].option.default:
             continue
+        value = _plain(value, declared[name].option)
         problem = mismatch(value, _without_none(declared[name].annotation))
         if problem:
             raise InputError(f"{declared[name].flags[0]}: {problem}")

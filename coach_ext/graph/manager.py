@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import operator
 import os
 from dataclasses import field
 from pathlib import Path
@@ -93,7 +94,7 @@ class BasicRLGraphManager(Experiment):
         options = RunOptions(
             experiment_path=Path(experiment_path),
             experiment_name=experiment_name or self.name or "experiment",
-            seed=seed,
+            seed=None if seed is None else operator.index(seed),
             restore=Path(restore) if restore else None,
             cluster=Cluster(address=address, cpus=workers) if workers or address else None,
             allows_changes=allow_changes,

@@ -87,6 +87,12 @@ def test_gnss_imu_and_speedometer_agree_with_the_trace():
     assert compass[-1] > compass[0] + 0.01
 
 
+@pytest.mark.parametrize("sensors", [{"gps": GNSS}, [GNSS()], GNSS(), {"forward_camera": "corl2017"}])
+def test_sensors_that_are_declared_wrongly_are_not_ignored(sensors):
+    with pytest.raises(InputError, match=r"GNSS\(\)"):
+        readings_of(sensors, (0, 0, 0))
+
+
 def test_presets_can_name_every_backend_of_the_registry():
     assert get_args(Backend) == tuple(BACKENDS)
     for name, kind in BACKENDS.items():

@@ -111,6 +111,12 @@ def test_a_wrong_action_is_named(action):
         coach_ext.benchmark(type("Wrong", (), {"cameras": (), "act": lambda *_: action}), SHORT, "out")
 
 
+def test_options_may_be_arrays_ranges_and_numpys_numbers():
+    tasks = np.array([SHORT.tasks[0].name])
+    found = coach_ext.benchmark("forward", SHORT, "a", tasks=tasks, weathers=range(1, 2), seed=np.int64(3), resume=0)
+    assert scores(found) == scores(coach_ext.benchmark("forward", SHORT, "b", seed=3))
+
+
 def test_what_is_no_driver_is_refused_before_any_work():
     driver_file()
     for name, message in (("mine.py", "mine.py:Forward"), ("mine.py:Forwards", "'Forward'"), ("gone.py:X", "no file")):

@@ -22,6 +22,7 @@ from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.fingerprint import fingerprint_of_code
 from coach_ext.core.sensor import Sensor
 from coach_ext.core.spaces import EPISODE_START, SLOT, Batch
+from coach_ext.data.cameras import CORL2017
 from coach_ext.driving.sensors.rig import camera_pipelines, require_few_pixels, sensor_pipelines
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.filters.pipeline import Pipeline
@@ -30,11 +31,19 @@ from coach_ext.filters.pipeline import Pipeline
 _MOST_INSTANCES = 16
 
 
+def _means_sensor(value: object) -> bool:
+    kind = value if isinstance(value, type) else type(value)
+    return issubclass(kind, Sensor) or (isinstance(value, str) and value == CORL2017)
+
+
 def _declared_sensors(driver: object) -> Mapping[str, object]:
     """Return a driver's `sensors`. An attribute of that name that holds no sensor is the driver's own affair."""
     sensors = getattr(driver, "sensors", None)
-    is_declaration = isinstance(sensors, Mapping) and any(isinstance(sensor, Sensor) for sensor in sensors.values())
-    return sensors if is_declaration and sensors else {}
+    if isinstance(sensors, Mapping):
+        return sensors if any(map(_means_sensor, sensors.values())) else {}
+    if any(map(_means_sensor, sensors if isinstance(sensors, list | tuple) else [sensors])):
+        raise InputError('A driver\'s sensors need names. Give a dict, as in sensors = {"gps": GNSS()}.')
+    return {}
 
 
 def _declarations(driver: object) -> dict[str, object]:

@@ -40,7 +40,7 @@ def sensor_pipelines(sensors: Mapping[str, object], owner: str) -> dict[str, Pip
         if not can_name_sensor(name):
             raise InputError(f"{owner}: {name!r} cannot name a sensor. Use a word of your own, such as 'rear'.")
         if not isinstance(sensor, Sensor):
-            raise InputError(f"{owner}: the sensor {name} is {sensor!r:.60}. Give a Camera, GNSS, IMU or Speedometer.")
+            raise InputError(f"{owner}: the sensor {name} is {sensor!r:.60}. Give one such as Camera() or GNSS().")
         sensor.validate()
         pipelines[name] = Pipeline(sensor.space, {}, sensor)
     return pipelines
