@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from coach_ext.benchmarks.criteria import RedLights
 from coach_ext.benchmarks.criterion import Criterion
 from coach_ext.benchmarks.events import EventKind
 from coach_ext.benchmarks.record import EpisodeRecord, Score
@@ -56,6 +57,11 @@ class Protocol:
     #: What counts as a success, as words that follow "success is".
     success_means: str
     presentation: Presentation = field(repr=False)
+
+    @property
+    def is_tail_judged(self) -> bool:
+        """Whether a light counts as run if it is red when the car's tail crosses the line, and not its nose."""
+        return any(isinstance(criterion, RedLights) and criterion.judged_at == "tail" for criterion in self.criteria)
 
     @property
     def watched(self) -> list[EventKind]:

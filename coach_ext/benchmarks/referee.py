@@ -54,6 +54,7 @@ class Referee:
             _command_timing(episode),
             route=self._staged.route if self._staged else None,
             detours=[scenario.detour for scenario in scenarios if scenario.detour],
+            is_tail_judged=episode.protocol.is_tail_judged,
         )
         self.navigator.update(*scene.start)
         self.drive = Drive(

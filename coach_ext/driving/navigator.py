@@ -64,7 +64,11 @@ class Navigator:
         timing: CommandTiming,
         route: Route | None = None,
         detours: Sequence[Detour] = (),
+        *,
+        is_tail_judged: bool = False,
     ) -> None:
+        #: Whether the car's tail, and not only its nose, has to be over a stop line before its light turns red.
+        self.is_tail_judged = is_tail_judged
         self.town = town
         self.goal = goal
         self.timing = timing

@@ -9,7 +9,7 @@ from coach_ext import CoRL2017, NoCrash
 from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.benchmarks.events import GREEN_LIGHT, RED_LIGHT
 from coach_ext.driving.experts.drivers import Expert, ForwardDriver
-from coach_ext.driving.experts.pilots import CautiousPilot, LightAhead
+from coach_ext.driving.experts.pilots import CautiousPilot, LightAhead, Pilot
 from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import CARLA08_TOWNS, baked_town
@@ -112,10 +112,17 @@ def test_the_cautious_expert_drives_past_a_walker(ahead_m, right_m):
 
 def test_the_cautious_expert_stops_only_for_a_lamp_that_is_in_its_picture():
     def halt(state, to_line_m, speed):
-        return CautiousPilot().halt_for_light_m(LightAhead(state, to_line_m), to_line_m, speed)
+        return CautiousPilot().halt_for_light_m(LightAhead(state, to_line_m), to_line_m, speed, is_tail_judged=False)
 
     assert [halt(light, 10.0, 7.5) for light in (GREEN, YELLOW, RED)] == [math.inf, 8.5, 8.5]
     assert (halt(RED, -2.0, 0.0), halt(RED, -3.5, 0.0)) == (-3.5, math.inf)
+
+
+def test_the_expert_waits_under_a_lamp_that_it_cannot_see_only_where_its_tail_is_judged():
+    def halt_m(to_stop_m, is_tail_judged):
+        return Pilot().halt_for_light_m(LightAhead(RED, to_stop_m), to_stop_m + 9, 0.0, is_tail_judged)
+
+    assert [halt_m(-1, False), halt_m(-6, False), halt_m(-6, True)] == [-1, math.inf, -6]
 
 
 def test_the_cautious_expert_completes_dense_traffic_without_a_red_light():

@@ -13,7 +13,7 @@ from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.lanes import STOP_SIGN, STOP_ZONE_M
 from coach_ext.driving.roads.route import Crossing, Detour
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, hard_stop_m
+from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, hard_stop_m, must_stop
 from coach_ext.driving.world import GREEN, HALF_LENGTH_M, PEDESTRIAN, RED, YELLOW, World
 
 #: An expert cruises at this share of the speed limit, which is 7.5 m/s in a street.
@@ -95,10 +95,17 @@ class Pilot:
         """Return how far it can drive before it must stand for one of the others."""
         return obstacles.room_on_path_m(navigator.path, navigator.index, ego, others)
 
-    def halt_for_light_m(self, light: LightAhead, to_line_m: float, speed: float) -> float:
-        """Return where it halts for a light whose stop line is `to_line_m` ahead."""
+    def halt_for_light_m(self, light: LightAhead, to_line_m: float, speed: float, is_tail_judged: bool) -> float:
+        """Return where it halts for a light whose stop line is `to_line_m` ahead.
+
+        Well past its stopping place the lamp is out of the camera's view, and waiting there would teach a student to
+        stand for no reason. So it drives on, as the traffic does, unless its whole length has to be over the line in
+        time.
+        """
         can_stop = hard_stop_m(speed) < to_line_m - HALF_LENGTH_M or speed < 2
         stops = light.state == RED or (light.state == YELLOW and can_stop)
+        if not is_tail_judged:
+            stops = stops and must_stop(light.state, light.to_stop_m, speed)
         return light.to_stop_m if stops else math.inf
 
     def _cruise_mps(self, navigator: Navigator) -> float:
@@ -123,7 +130,7 @@ class Pilot:
             tail_is_before_line = to_line_m > 0.5 - HALF_LENGTH_M
             if street.light >= 0 and tail_is_before_line:
                 lights.append(LightAhead(world.lights.item(street.light), to_stop_m))
-                halts_m.append(self.halt_for_light_m(lights[-1], to_line_m, speed))
+                halts_m.append(self.halt_for_light_m(lights[-1], to_line_m, speed, navigator.is_tail_judged))
             has_stood_at_line = navigator.stood_m >= crossing.enter_m - 0.6 * STOP_ZONE_M
             if street.sign == STOP_SIGN and to_line_m > 0 and not has_stood_at_line:
                 halts_m.append(to_stop_m)
@@ -193,7 +200,7 @@ class CautiousPilot(Pilot):
         before_walkers_m = obstacles.room_before_walkers_m(navigator.path, navigator.index, ego, others)
         return min(before_vehicles_m, before_walkers_m)
 
-    def halt_for_light_m(self, light: LightAhead, to_line_m: float, speed: float) -> float:
+    def halt_for_light_m(self, light: LightAhead, to_line_m: float, speed: float, is_tail_judged: bool) -> float:
         is_in_view = light.to_stop_m > -_LAMP_IN_VIEW_M
         return light.to_stop_m - _SHORT_OF_STOP_M if light.state != GREEN and is_in_view else math.inf
 
