@@ -1,4 +1,4 @@
-"""A Donkeycar part that drives with an exported policy. The car needs only NumPy and LiteRT, not coach-ext.
+"""A Donkeycar part that drives with an exported policy. The car needs only NumPy and tflite-runtime, not coach-ext.
 
     coach -p Driving_BC --dataset my_tub
     coach export experiments/Driving_BC/<time> -o pilot.tflite
@@ -11,12 +11,15 @@ Copy this file and pilot.tflite to the car, and add the part in manage.py, where
 
 import numpy as np
 
-try:
-    from ai_edge_litert.interpreter import Interpreter
-except ImportError:  # Donkeycar's own installations have TensorFlow.
-    import tensorflow as tf
+try:  # Donkeycar installs this on a Raspberry Pi.
+    from tflite_runtime.interpreter import Interpreter
+except ImportError:
+    try:  # LiteRT is its successor.
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:  # Donkeycar installs TensorFlow on a PC and on a Jetson.
+        import tensorflow as tf
 
-    Interpreter = tf.lite.Interpreter
+        Interpreter = tf.lite.Interpreter
 
 
 class CoachPilot:
@@ -31,7 +34,7 @@ class CoachPilot:
         if image is None:  # The camera has not started yet.
             return 0.0, 0.0
         batch_of_one = np.asarray(image, np.uint8)[None]
-        inputs = self._inputs | {"forward_camera": batch_of_one}
+        inputs = {**self._inputs, "forward_camera": batch_of_one}  # Donkeycar 4 runs on Python 3.7, without `|`.
         outputs = self._policy(**inputs)
         if "next_policy_state" in outputs:  # A policy with a memory gets it back at the next step.
             self._inputs["policy_state"] = outputs["next_policy_state"]
