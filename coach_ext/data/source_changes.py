@@ -9,18 +9,21 @@ from coach_ext.core import console
 from coach_ext.core.errors import MismatchError
 from coach_ext.core.provenance import Provenance
 from coach_ext.data.formats.common import archives
-from coach_ext.data.formats.common.recording import Options, Part, Recording, UnusableError
+from coach_ext.data.formats.common.recording import Importer, Options, Part, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
-from coach_ext.data.formats.registry import recognise
+from coach_ext.data.formats.registry import IMPORTERS, recognise
 from coach_ext.data.manifest import Manifest, is_dataset, read_if_there
 
 _REVISION_DIGITS = 10
 
 
 def revision(source: Path, options: Options) -> str:
-    """Return a digest that changes when the size or the time of a file that the conversion would read does."""
-    files = _input_files(source, options)
+    """Return a digest that changes with the importer's revision, and with the size or time of a file that it reads."""
+    importers, files = _importers_and_files(source, options)
     digest = hashlib.sha256(ascii(source.resolve()).encode())
+    for importer in importers:
+        if importer.revision > 1:
+            digest.update(ascii((importer.name, importer.revision)).encode())
     for file in files:
         with contextlib.suppress(OSError, ValueError):  # A file that is missing counts by its absence.
             status = file.stat()
@@ -28,12 +31,13 @@ def revision(source: Path, options: Options) -> str:
     return digest.hexdigest()[:_REVISION_DIGITS]
 
 
-def _input_files(source: Path, options: Options) -> Iterable[Path]:
+def _importers_and_files(source: Path, options: Options) -> tuple[list[Importer], Iterable[Path]]:
+    """Return the importers that may read a source, and the files that they read. An archive may hold any format."""
     if archives.is_archive(source):
-        return [source]
+        return IMPORTERS, [source]
     tree = Tree.of(source)
     importer, paths = recognise(source, tree)
-    return importer.inputs(tree, paths, options)
+    return [importer], importer.inputs(tree, paths, options)
 
 
 def require_same_revision(source: Path, target: Path, description: Mapping[str, object]) -> None:
@@ -46,7 +50,7 @@ def require_same_revision(source: Path, target: Path, description: Mapping[str, 
         return
     differences = Provenance(description).differences(Provenance(begun.source))
     if [difference.path for difference in differences] == ["revision"]:
-        raise _changed(source, target, "its files have other sizes or times")
+        raise _changed(source, target, "its files have other sizes or times, or this release reads them differently")
 
 
 def require_unchanged_files(source: Path, target: Path, recording: Recording) -> None:

@@ -171,6 +171,8 @@ class Importer(NamedTuple):
     options: Collection[str] = ()
     #: Gives every file that has a say in the result.
     inputs: Callable[[Tree, list[Path], Options], Iterable[Path]] = _found_files
+    #: It is raised whenever the same files come to give another dataset, so that cached conversions are made again.
+    revision: int = 1
 
 
 def only_one(tree: Tree, paths: Sequence[Path], what: str) -> Path:
