@@ -95,7 +95,7 @@ def _flag_words(name: str, value: object) -> list[str]:
         return []
     if value is True:
         return [_flag(name)]
-    text = str(value).removesuffix(".0")
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
     if text.startswith("-"):  # As a word of its own, it would be taken for a flag.
         return [f"{_flag(name)}={text}"]
     return [_flag(name), text]
