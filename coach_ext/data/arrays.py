@@ -1,5 +1,6 @@
 """Checks an episode that a user gives as arrays, and finds the space of each of its fields."""
 
+import itertools
 import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Batch, Space
 from coach_ext.data import transitions
 from coach_ext.data.cameras import declared_space
+from coach_ext.data.input_names import is_input_name, is_outcome_name
 from coach_ext.data.transitions import OBSERVATION, OUTCOME_FIELDS
 
 DRIVING_SPACES = {
@@ -91,13 +93,37 @@ def _common_length(arrays: Batch) -> int:
     return lengths.pop()
 
 
-def _inputs_of_task(names: Collection[str], observation_parts: Collection[str]) -> set[str]:
-    """Return the fields that a policy sees, in an episode that is not a drive."""
+def _inputs_of_task(arrays: Batch, observation_parts: Collection[str]) -> set[str]:
+    """Return the fields that a policy sees, in an episode that is not a drive. Raise InputError if that is in doubt."""
     if observation_parts:
         return set(observation_parts)
-    if OBSERVATION in names:
+    if OBSERVATION in arrays:
         return {OBSERVATION}
-    return set(names) - {ACTION, *OUTCOME_FIELDS}
+    names = [name for name in arrays if name not in (ACTION, *OUTCOME_FIELDS)]
+    doubtful = _doubtful_inputs({name: arrays[name] for name in names})
+    if doubtful:
+        example = ", ".join(f'"{name}": ...' for name in names if name not in doubtful) or '"NAME": ...'
+        raise InputError(
+            f"it has no {OBSERVATION}, and {', '.join(doubtful)} may not be known before the action is chosen. "
+            f'Put what a policy may see into a dict, as in "{OBSERVATION}": {{{example}}}. Other fields become labels.'
+        )
+    return set(names)
+
+
+def _doubtful_inputs(arrays: Batch) -> list[str]:
+    """Return the fields that cannot be taken for inputs without being declared so."""
+    if len(arrays) == 1:
+        return [name for name in arrays if is_outcome_name(name)]
+    doubtful = [name for name in arrays if not is_input_name(name)]
+    for name, other in itertools.permutations(arrays, 2):
+        if name not in doubtful and _is_a_frame_ahead(arrays[name], arrays[other]):
+            doubtful.append(name)
+    return doubtful
+
+
+def _is_a_frame_ahead(values: np.ndarray, others: np.ndarray) -> bool:
+    """Say whether each row of `values` is the next row of `others`, which do change."""
+    return np.array_equal(values[:-1], others[1:]) and not np.array_equal(others[:-1], others[1:])
 
 
 def _as_array(name: object, values: object, is_drive: bool) -> np.ndarray:

@@ -92,6 +92,7 @@ def write_dataset(
     brake. It may have `measurements`, the speed in m/s; `high_level_command`, as 0 to 3 or as follow, left, right and
     straight; `pose` (n, 3), in metres and radians; and more cameras. Any other task has `observation` and `action`,
     and may have `reward` and `terminated`. Further fields are labels, which a head may learn from and no policy sees.
+    Several observations go into a dict, as in `"observation": {"qpos": ..., "qvel": ...}`.
 
     Args:
         path: The dataset's folder, which must be new or empty.
