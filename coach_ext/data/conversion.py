@@ -39,7 +39,8 @@ class ConvertOptions(Declarations, total=False):
         str | Mapping[str, str | int] | None,
         Option(
             'A log\'s columns by role, each a header or a number from 1, as in "image=frame,steer=3", or as a dict. '
-            f"The roles are {', '.join(ROLES)}.",
+            f"The roles are {', '.join(ROLES)}. "
+            'For arrays it names the roles too, as in "observation=qpos+qvel,action=u,episode_ends=last".',
             metavar="ROLE=COLUMN,...",
         ),
     ]
@@ -55,7 +56,8 @@ class ConvertOptions(Declarations, total=False):
         str | None,
         Option(
             'The environment\'s bounds for RLlib\'s normalised actions, as "-2..2" or "-1..1,0..1". A flag needs its '
-            'equals sign, as in --action-range=-2..2. The word "recorded" keeps the actions as they are.',
+            'equals sign, as in --action-range=-2..2. The word "recorded" keeps the actions as they are, and '
+            '"normalised" takes the bounds from the file, or leaves the scaling to the preset.',
             metavar="LOW..HIGH",
         ),
     ]

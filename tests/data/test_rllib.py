@@ -29,18 +29,23 @@ def stored(name="action"):
 @pytest.mark.parametrize(
     ("actions", "columns", "flags", "expected"),
     [
-        ([-1, 0.25], {}, [], [-2, 0.5]),
-        ([-3, 0.25], {"action_dist_inputs": [[0, 0]] * 2}, [], [-2, 0.5]),
-        ([-1.5, 0.25], {}, [], [-1.5, 0.25]),
+        ([-1, 0.25], {}, ["--action-range", "normalised"], [-2, 0.5]),
+        ([-3, 0.25], {"action_dist_inputs": [[0, 0]] * 2}, ["--action-range", "normalised"], [-2, 0.5]),
         ([-1, 0.25], {}, ["--action-range=0..2"], [0, 1.25]),
         ([-1, 0.25], {}, ["--action-range", "recorded"], [-1, 0.25]),
     ],
 )
 def test_a_preset_learns_the_environments_actions(actions, columns, flags, expected):
-    errors = coach("convert", batch_file(actions, **columns), "-o", "out", *flags).errors
-    assert ("normalised" in errors) == (expected == [-2, 0.5])
+    coach("convert", batch_file(actions, **columns), "-o", "out", *flags)
     pipelines = plan_of(load_preset("Pendulum_BC")).batch_pipelines
     np.testing.assert_allclose(FilteredStore(Store(Path("out")), pipelines).column("action")[:, 0], expected)
+
+
+@pytest.mark.parametrize("actions", [[-1, 0.25], [-1.5, 0.25]])
+def test_the_scale_of_actions_is_asked_for_whatever_their_range(actions):
+    assert refusal("convert", batch_file(actions), "-o", "out").endswith("--action-range recorded\n")
+    drawn = batch_file(actions, action_dist_inputs=[[0, 0]] * 2)
+    assert refusal("convert", drawn, "-o", "out").endswith("--action-range normalised\n")
 
 
 def test_bounds_that_do_not_fit_are_refused(tmp_path):
@@ -79,7 +84,8 @@ def written_by_rllib(tmp_path_factory):
 @pytest.mark.parametrize("level", ["CartPole-v1", "Pendulum-v1"])
 def test_files_that_rllib_wrote(written_by_rllib, level, layout):
     folder = written_by_rllib / level / layout
-    flags = ["--action-range=-2..2"] * (level == "Pendulum-v1" and layout != "episodes")
+    action_range = "normalised" if layout == "episodes" else "-2..2"
+    flags = [f"--action-range={action_range}"] if level == "Pendulum-v1" else []
     coach("convert", folder / "output", "-o", "out", *flags)
     seen = np.load(folder / "seen_by_the_environment.npz")
     for name in ("observation", "action", "reward"):

@@ -138,7 +138,7 @@ STATE, ACTION, DONE = VALUES["state"], VALUES["action"], VALUES["done"]
         ({"Obs": STATE, "Acts": ACTION, "episode_id": [7, 7, 2, 2, 2, 2, 2, 2]}, [2, 6]),
         ({"obs": np.vstack([STATE, STATE[:1]]), "actions": ACTION}, [8]),
         ({"obs": np.insert(STATE, [4, 8], 9, axis=0), "actions": ACTION, "dones": DONE}, [4, 4]),
-        ({"obs": STATE.reshape(2, 4, 2), "actions": ACTION.reshape(2, 4, 2)}, [4, 4]),
+        ({"obs": STATE.reshape(2, 4, 2), "actions": ACTION.reshape(2, 4, 2), "dones": DONE.reshape(2, 4)}, [4, 4]),
     ],
 )
 @pytest.mark.parametrize("suffix", ["npz", "h5"])
@@ -278,7 +278,7 @@ STATES = np.float32(np.arange(60).reshape(30, 2) + 1)
 @pytest.mark.parametrize(
     ("arrays", "episodes", "action_shape"),
     [
-        ({"obs": STATES.reshape(3, 10, 2), "actions": np.arange(30).reshape(3, 10) % 3}, [10] * 3, ()),
+        ({"obs": STATES.reshape(3, 10, 2), "actions": np.arange(27).reshape(3, 9) % 3}, [9] * 3, ()),
         ({"obs": np.zeros((30, 16, 16, 3), np.uint8), "actions": np.zeros((30, 8, 2))}, [30], (8, 2)),
         ({"obs": STATES, "actions": STATES, "terminals": np.zeros(30), "dones": np.arange(30) == 9}, [10, 20], (2,)),
         ({"obs": STATES, "actions": STATES, "traj_lengths": [12, 18]}, [12, 18], (2,)),
@@ -294,7 +294,8 @@ def test_a_vector_environments_rollout_is_read_along_its_first_axis():
     steps, dones = STATES.reshape(2, 15, 2).swapaxes(0, 1), np.zeros((15, 2), bool)
     dones[4, 0] = True
     np.savez("steps.npz", obs=steps, actions=steps, dones=dones)
-    convert("steps.npz", "out")
+    assert "--columns first_axis=steps" in refusal("convert", "steps.npz", "-o", "out")
+    convert("steps.npz", "out", columns="first_axis=steps")
     assert lengths() == [5, 10, 15]
     np.testing.assert_array_equal(columns()["observation"], STATES)
 
@@ -302,7 +303,8 @@ def test_a_vector_environments_rollout_is_read_along_its_first_axis():
 def test_what_follows_from_an_action_is_no_observation():
     later = dict.fromkeys(("logp", "advantages", "returns_to_go", "success", "raw_rewards", "nextstates"), STATES[:, 0])
     np.savez("steps.npz", states=STATES, goal=STATES, actions=STATES, **later)
-    assert "states, goal are the observations" in coach("convert", "steps.npz", "-o", "out").output
+    assert "--columns observation=states+goal\n" in refusal("convert", "steps.npz", "-o", "out")
+    convert("steps.npz", "out", columns="observation=states+goal")
     assert set(columns()) == {"states", "goal", "action"}
 
 

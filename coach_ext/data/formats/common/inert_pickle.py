@@ -13,6 +13,7 @@ import numpy as np
 
 from coach_ext.data.formats.common.recording import UnusableError
 
+FILE_NAME = r".*\.(p|pkl|pickle)"
 _NUMPY_NAMES = re.compile(
     r"numpy\.(ndarray|dtype|_?core\.multiarray\.(_reconstruct|scalar)|_?core\.numeric\._frombuffer)"
 )
@@ -123,6 +124,13 @@ def _from_bytes(content: Record | str | bytes, dtype: Record, shape: tuple[int, 
     raw = stored.encode("latin1") if isinstance(stored, str) else stored
     flat = np.frombuffer(raw, _dtype(dtype))
     return flat.reshape(shape, order="F" if is_fortran else "C")
+
+
+def as_objects(value: object) -> list[Any]:
+    """Return the members of a loaded list, tuple or flat NumPy array of objects, and none of anything else."""
+    if isinstance(value, Record) and value.name == "_reconstruct" and isinstance(value.state, tuple) and value.state:
+        value = value.state[-1]
+    return list(value) if isinstance(value, list | tuple) else []
 
 
 def as_array(value: object) -> np.ndarray:

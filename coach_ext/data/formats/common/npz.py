@@ -1,6 +1,7 @@
-"""Opens the arrays of an .npz file, which are read only as they are sliced. Nothing in it is unpickled."""
+"""Opens the arrays of an .npz file, which are read only as they are sliced. No pickle in it is run."""
 
 import contextlib
+import io
 import math
 import zipfile
 from collections.abc import Iterator
@@ -10,10 +11,13 @@ from typing import IO
 import numpy as np
 
 from coach_ext.core.machine import memory_bytes
+from coach_ext.data.formats.common import inert_pickle
 from coach_ext.data.formats.common.recording import NUMBER_KINDS, UnusableError, reading_library
 
 FILE_NAME = r".*\.npz"
 _CHUNK_BYTES = 2**20
+#: Of the memory. Small objects take many times the size of their pickle.
+_LARGEST_PICKLE_SHARE = 0.02
 
 
 class _Array:
@@ -27,6 +31,7 @@ class _Array:
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         self.shape, is_fortran, self.dtype = read_header(file)
         self._file = file
+        self._size_bytes = size_bytes
         self._header_bytes = file.tell()
         #: All values of an array in Fortran's order, whose rows cannot be read one by one.
         self._whole: np.ndarray | None = None
@@ -48,6 +53,15 @@ class _Array:
             raise UnusableError(f"{self._file.name} is in Fortran's order, and too large to be read whole")
         self._file.seek(self._header_bytes)
         return np.frombuffer(self._file.read(), self.dtype).reshape(self.shape, order="F")
+
+    def pickled_objects(self) -> list[object]:
+        """Return the members of an array of objects as passive records, or none if they cannot be read so."""
+        if self.dtype.kind != "O" or self._size_bytes > _LARGEST_PICKLE_SHARE * memory_bytes():
+            return []
+        with contextlib.suppress(UnusableError), reading_library():
+            self._file.seek(self._header_bytes)
+            return inert_pickle.as_objects(inert_pickle.load(io.BytesIO(self._file.read())))
+        return []
 
     def __len__(self) -> int:
         return int(self.shape[0])

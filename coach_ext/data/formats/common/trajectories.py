@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import statistics
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE
+from coach_ext.core.driving_spaces import ACTION, ACTION_SPACE, CAMERA
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
 from coach_ext.data import transitions
@@ -24,6 +26,7 @@ from coach_ext.data.formats.common.recording import (
     UnusableError,
     reading_library,
 )
+from coach_ext.data.formats.common.shared_fields import FieldRequest, Outline, SharedFields, shared_fields
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.manifest import Split
 
@@ -46,12 +49,6 @@ class Trajectory(NamedTuple):
     lost_episodes: float = 1
 
 
-class SliceableArray(Protocol):
-    """An array whose frames are read by slicing it."""
-
-    def __getitem__(self, rows: slice, /) -> ArrayLike: ...
-
-
 class DeclaredArray(Protocol):
     """An array whose shape and type are known without reading it."""
 
@@ -60,6 +57,12 @@ class DeclaredArray(Protocol):
 
     @property
     def dtype(self) -> np.dtype: ...
+
+
+class SliceableArray(DeclaredArray, Protocol):
+    """An array whose frames are read by slicing it."""
+
+    def __getitem__(self, rows: slice, /) -> ArrayLike: ...
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class Rows:
         with reading_library():
             return np.asarray(self.array[wanted.start : wanted.stop])
 
+    def without_frames(self) -> np.ndarray:
+        """Return an array of no frames in the shape and the type of these, without reading any."""
+        return np.empty((0, *self.array.shape[1:]), self.array.dtype)
+
 
 def holds_numbers(array: DeclaredArray) -> bool:
     """Return whether an array on disk has numbers for each frame. Raise UnusableError if a frame is past the limit."""
@@ -88,17 +95,6 @@ def holds_numbers(array: DeclaredArray) -> bool:
     if math.prod(frame_shape) * array.dtype.itemsize > LARGEST_FRAME_BYTES:
         raise UnusableError(f"a frame of {frame_shape} is larger than {LARGEST_FRAME_BYTES // 2**20} MB")
     return True
-
-
-def _fields_of_first_frame(trajectory: Trajectory) -> dict[str, Space]:
-    """Return the space of each of a trajectory's columns, judged by its first frame."""
-    fields = {}
-    for name, column in trajectory.columns.items():
-        values = _as_numbers(name, column[:1])
-        if len(values) == 0:
-            raise UnusableError("it is empty")
-        fields[name] = transitions.OUTCOME_FIELDS.get(name) or transitions.array_space(values.shape[1:], values.dtype)
-    return fields
 
 
 def _action_space(seen: Space, least: np.ndarray, most: np.ndarray) -> Space:
@@ -115,43 +111,59 @@ def _action_space(seen: Space, least: np.ndarray, most: np.ndarray) -> Space:
     return Space("vector", seen.shape, "int64", low=(0.0,) * len(most), high=tuple(most.astype(float).tolist()))
 
 
-def _discrete_actions(trajectory: Trajectory, space: Space | None) -> np.ndarray | None:
-    """Return all of a trajectory's actions if their `space` is discrete, or None if it is not or there are none."""
-    if not space or not space.is_discrete or len(trajectory.columns.get(ACTION, ())) == 0:
-        return None
-    return _stored(ACTION, trajectory.columns[ACTION][:], Space("vector", space.shape, "int64"))
+class _Survey:
+    """What a first pass over a recording's trajectories shows of their fields."""
 
+    def __init__(self) -> None:
+        self.count = 0
+        self.first_trouble = ""
+        #: Of each trajectory whose first frame can be read.
+        self.outlines: list[Outline] = []
+        #: By field, how many trajectories have each space.
+        self._spaces: dict[str, Counter[Space]] = defaultdict(Counter)
+        #: By the size of a discrete action, the least and the greatest of each of its values in each trajectory.
+        self._extremes: dict[int, list[np.ndarray]] = defaultdict(list)
 
-def _inferred_fields(trajectories: Iterable[Trajectory], source: str) -> tuple[dict[str, Space], int]:
-    """Return the fields of a recording, and the number of its trajectories.
-
-    The fields come from the first frame that can be read. The choices of a discrete action come from all frames.
-    """
-    fields: dict[str, Space] = {}
-    first_trouble = ""
-    count = 0
-    least = np.zeros((), int)
-    most = np.zeros((), int)
-    for trajectory in trajectories:
-        count += 1
+    def add(self, trajectory: Trajectory) -> None:
+        """Take note of a trajectory, or of why it cannot be used."""
+        self.count += 1
         try:
             if trajectory.flaw:
                 raise UnusableError(trajectory.flaw)
-            if not fields:
-                fields = _fields_of_first_frame(trajectory)
-            actions = _discrete_actions(trajectory, fields.get(ACTION))
+            spaces = {name: self._space_of(name, column) for name, column in trajectory.columns.items()}
+            if ACTION in spaces and spaces[ACTION].is_discrete:
+                whole_numbers = Space("vector", spaces[ACTION].shape, "int64")
+                actions = _stored(ACTION, trajectory.columns[ACTION][:], whole_numbers)
+                self._extremes[actions[0].size] += [actions.min(axis=0).ravel(), actions.max(axis=0).ravel()]
         except UnusableError as error:
-            first_trouble = first_trouble or f"{trajectory.name}: {error}"
-            continue
-        if actions is not None:
-            least = np.minimum(least, actions.min(axis=0))
-            most = np.maximum(most, actions.max(axis=0))
-    if not fields:
-        raise InputError(f"{source} has no usable frame ({first_trouble or 'it is empty'}). Check the recording.")
-    if ACTION in fields:
-        shape = fields[ACTION].shape
-        fields[ACTION] = _action_space(fields[ACTION], np.broadcast_to(least, shape), np.broadcast_to(most, shape))
-    return fields, count
+            self.first_trouble = self.first_trouble or f"{trajectory.name}: {error}"
+            return
+        for name, space in spaces.items():
+            self._spaces[name][space] += 1
+        frames = min(map(len, trajectory.columns.values()), default=0)
+        self.outlines.append(Outline(tuple(spaces), frames))
+
+    def _space_of(self, name: str, column: Any) -> Space:
+        """Return a column's space, judged by its first frame."""
+        if len(column) == 0:
+            raise UnusableError("it is empty")
+        is_cheap_to_read = isinstance(column, Rows | np.ndarray | list)
+        if self._spaces[name] and not is_cheap_to_read:  # A video is not opened again for each episode.
+            return next(iter(self._spaces[name]))
+        values = column.without_frames() if isinstance(column, Rows) else _as_numbers(name, column[:1])
+        return transitions.OUTCOME_FIELDS.get(name) or transitions.array_space(values.shape[1:], values.dtype)
+
+    def space(self, name: str) -> Space:
+        """Return the space that suits most trajectories in a field. A discrete action has all choices that occur."""
+        counts = self._spaces[name]
+        usual = max(counts, key=lambda space: (counts[space], name == ACTION and not space.is_discrete))
+        if name == ACTION:
+            extremes = np.array([np.zeros(math.prod(usual.shape), int), *self._extremes[math.prod(usual.shape)]])
+            return _action_space(usual, extremes.min(axis=0), extremes.max(axis=0))
+        if usual.kind != "vector":
+            return usual
+        common_type = np.result_type(*(space.dtype for space in counts if space.shape == usual.shape))
+        return dataclasses.replace(usual, dtype=common_type.name)
 
 
 def _as_numbers(name: str, values: ArrayLike) -> np.ndarray:
@@ -221,24 +233,54 @@ def write_trajectory(trajectory: Trajectory, sink: FrameSink) -> None:
         sink.append(batch)
 
 
+def _write_shared(trajectory: Trajectory, shared: SharedFields, new_names: Mapping[str, str], sink: FrameSink) -> None:
+    """Store the fields of a trajectory that the dataset keeps, some of them under `new_names`."""
+    if not trajectory.flaw:
+        shared.require_in(trajectory.columns)
+        columns = {new_names.get(name, name): trajectory.columns[name] for name in shared.names}
+        trajectory = trajectory._replace(columns=columns)
+    write_trajectory(trajectory, sink)
+
+
 def recording_of(
-    trajectories: Callable[[], Iterable[Trajectory]], source: object, notes: Sequence[str] = ()
+    trajectories: Callable[[], Iterable[Trajectory]],
+    source: object,
+    notes: Sequence[str] = (),
+    request: FieldRequest | None = None,
 ) -> Recording:
-    """Return a recording with a part for each trajectory. `source` names it in errors.
+    """Return a recording with a part for each trajectory, and the fields that they share. `source` names it in errors.
 
     `trajectories` is called twice, to find the fields and to store, so that only one need be in memory at a time.
     `notes` are taken after the first call, which may add to them.
     """
-    fields, count = _inferred_fields(trajectories(), str(source))
-    parts = (
-        Part(trajectory.name, functools.partial(write_trajectory, trajectory), progress=min(number / count, 1))
-        for number, trajectory in enumerate(trajectories(), 1)
-    )
-    return Recording(fields, parts, list(dict.fromkeys(notes)))
+    request = request or FieldRequest()
+    survey = _Survey()
+    for trajectory in trajectories():
+        survey.add(trajectory)
+    if not survey.outlines:
+        cause = survey.first_trouble or "it is empty"
+        raise InputError(f"{source} has no usable frame ({cause}). Check the recording.")
+
+    shared = shared_fields(survey.outlines, source, request)
+    inputs = [name for name in shared.names if request.is_input(name)]
+    new_names = {}
+    if request.renames_lone_input and len(inputs) == 1 and inputs != [CAMERA]:
+        new_names[inputs[0]] = transitions.OBSERVATION
+    fields = {new_names.get(name, name): survey.space(name) for name in shared.names}
+
+    def part(number: int, trajectory: Trajectory) -> Part:
+        write = functools.partial(_write_shared, trajectory, shared, new_names)
+        return Part(trajectory.name, write, progress=min(number / survey.count, 1))
+
+    parts = itertools.starmap(part, enumerate(trajectories(), 1))
+    return Recording(fields, parts, list(dict.fromkeys([*notes, *shared.notes])))
 
 
 def recording_of_files(
-    tree: Tree, paths: Sequence[Path], episodes: Callable[[Path, list[str]], Iterable[Trajectory]]
+    tree: Tree,
+    paths: Sequence[Path],
+    episodes: Callable[[Path, list[str]], Iterable[Trajectory]],
+    request: FieldRequest,
 ) -> Recording:
     """Return a recording of the episodes in several files.
 
@@ -262,4 +304,4 @@ def recording_of_files(
                 yield Trajectory(tree.name_of(path), {}, str(error), lost_episodes=max(usual_count - count, 1))
 
     source = paths[0] if len(paths) == 1 else tree.root
-    return recording_of(trajectories, source, notes)
+    return recording_of(trajectories, source, notes, request)

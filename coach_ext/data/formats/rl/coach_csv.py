@@ -90,4 +90,4 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     return recording_of(lambda: trajectories, paths[0], notes)
 
 
-IMPORTER = Importer("Coach CSV", _find, _read)
+IMPORTER = Importer("Coach CSV", _find, _read, revision=2)

@@ -16,6 +16,7 @@ from coach_ext.data.formats.carla import corl2017
 from coach_ext.data.formats.common import inert_pickle
 from coach_ext.data.formats.common.inert_pickle import Record, as_array
 from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError, left_out_note
+from coach_ext.data.formats.common.shared_fields import FieldRequest
 from coach_ext.data.formats.common.trajectories import Trajectory, recording_of
 from coach_ext.data.formats.common.tree import Tree
 
@@ -45,7 +46,7 @@ _COMMANDS = {code - 2: command for code, command in driving.CARLA_COMMANDS.items
 
 
 def _find(tree: Tree) -> list[Path]:
-    return tree.named(r".*\.(p|pkl|pickle)")
+    return tree.named(inert_pickle.FILE_NAME)
 
 
 def _attribute(record: Record, name: str) -> Any:
@@ -158,9 +159,8 @@ def _drives(trajectory: Trajectory, speed_factor: float) -> Iterator[Trajectory]
         first += length
 
 
-def _driving_fields(path: Path, pickled_fields: Mapping[str, Space]) -> dict[str, Space]:
+def _driving_fields(path: Path, camera: Space) -> dict[str, Space]:
     """Return the CoRL2017 dataset's fields. Pictures of another size than its own get an unknown camera."""
-    camera = next(pickled_fields[key] for key in _CAMERA_KEYS if key in pickled_fields)
     if camera.kind != "image":
         raise InputError(f"{path} has pictures of {camera}, where bytes are needed. Record it with uint8 images.")
     if camera.shape == corl2017.FIELDS[driving.CAMERA].shape:
@@ -177,20 +177,23 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     source = tree.root if len(paths) > 1 else paths[0]
     texts: set[str] = set()
     trajectories = [trajectory for path in paths for trajectory in _load(tree, path, texts)]
-    recording = recording_of(lambda: trajectories, source, left_out_note(sorted(texts), "texts"))
-    first_columns = next(trajectory.columns for trajectory in trajectories if not trajectory.flaw)
-    if not _is_drive(first_columns):
-        if options.speed_unit:
+    usable = [trajectory for trajectory in trajectories if not trajectory.flaw]
+    pickled_drives = [trajectory for trajectory in usable if _is_drive(trajectory.columns)]
+    if 2 * len(pickled_drives) <= len(usable):
+        if usable and options.speed_unit:
             raise InputError(f"{paths[0]} is not a drive, so --speed-unit has no use. Leave it out.")
-        return recording
+        notes = left_out_note(sorted(texts), "texts")
+        return recording_of(lambda: trajectories, source, notes, FieldRequest.of(options))
 
+    if options.columns:
+        raise InputError(f"{paths[0]} is a drive, whose fields are fixed, so --columns has no use. Leave it out.")
     # With speed as its only measurement it came from Coach's converter, which left it in km/h.
-    has_only_speed = first_columns[driving.MEASUREMENTS][0].size == 1
+    has_only_speed = pickled_drives[0].columns[driving.MEASUREMENTS][0].size == 1
     speed_factor, note = options.speed_factor("km/h" if has_only_speed else "m/s")
-    fields = _driving_fields(paths[0], recording.fields)
     drives = [drive for trajectory in trajectories for drive in _drives(trajectory, speed_factor)]
-    parts = recording_of(lambda: drives, source).parts
-    return Recording(fields, parts, notes=[note], simulator="carla08")
+    recording = recording_of(lambda: drives, source)
+    fields = _driving_fields(paths[0], recording.fields[driving.CAMERA])
+    return Recording(fields, recording.parts, notes=[note], simulator="carla08")
 
 
-IMPORTER = Importer("Coach pickle", _find, _read, options={"speed_unit"})
+IMPORTER = Importer("Coach pickle", _find, _read, options={"speed_unit", "columns"}, revision=2)

@@ -9,8 +9,10 @@ import numpy as np
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.data.formats.common import npz
 from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError, left_out_note
+from coach_ext.data.formats.common.shared_fields import FieldRequest
 from coach_ext.data.formats.common.trajectories import Rows, Trajectory, holds_numbers, recording_of_files
 from coach_ext.data.formats.common.tree import Tree
+from coach_ext.data.formats.rl.imitation import hit_time_limit, terminations
 from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED
 
 _NEEDED = {"obs", "acts", "indices", "terminal"}
@@ -43,18 +45,18 @@ def _episodes(path: Path, notes: list[str]) -> Iterator[Trajectory]:
         if min(np.diff(starts)) < 0 or not lengths_fit:
             raise UnusableError("its indices do not fit the lengths of its arrays")
 
+        infos = all_arrays["infos"].pickled_objects() if "infos" in all_arrays else []
         for number, (start, end) in enumerate(itertools.pairwise(starts)):
             columns = {OBSERVATION: Rows(arrays["obs"], range(start + number, end + number))}
             for field, name in _STEP_ARRAYS.items():
                 if name in arrays:
                     columns[field] = Rows(arrays[name], range(start, end))
-            is_last_step = np.arange(start, end) == end - 1
-            terminated = is_last_step & is_terminal[number].any()
-            yield Trajectory(f"episode {number}", {**columns, TERMINATED: terminated})
+            terminates = bool(is_terminal[number].any()) and not hit_time_limit(infos, end - 1)
+            yield Trajectory(f"episode {number}", {**columns, TERMINATED: terminations(end - start, terminates)})
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
-    return recording_of_files(tree, paths, _episodes)
+    return recording_of_files(tree, paths, _episodes, FieldRequest())
 
 
-IMPORTER = Importer("imitation's npz", _find, _read)
+IMPORTER = Importer("imitation's npz", _find, _read, revision=2)

@@ -1,5 +1,6 @@
 """Reads Minari datasets, through the `minari` package. Those from before Minari 0.5 keep their metadata elsewhere."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -26,6 +27,7 @@ from coach_ext.data.formats.common.recording import (
     only_one,
     reading_library,
 )
+from coach_ext.data.formats.common.shared_fields import FieldRequest, Outline, SharedFields, shared_fields
 from coach_ext.data.formats.common.trajectories import Trajectory, write_trajectory
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.manifest import Split
@@ -37,7 +39,9 @@ if TYPE_CHECKING:
 OWN_METADATA = "coach_ext"
 _METADATA_FILE = "metadata.json"
 _HDF5_FILE = "main_data.hdf5"
-_EPISODE_ARRAYS = ("observations", "actions", "rewards", "terminations")
+#: By the name of an episode's array, its field.
+_OUTCOMES = {"rewards": transitions.REWARD, "terminations": transitions.TERMINATED}
+_EPISODE_ARRAYS = ("observations", "actions", *_OUTCOMES)
 
 
 def storage_class() -> "type[MinariStorage]":
@@ -57,13 +61,13 @@ def _find(tree: Tree) -> list[Path]:
     return sorted(with_hdf5 | with_tables)
 
 
-def _nested(node: h5py.Group | h5py.Dataset) -> object:
+def _nested(node: h5py.Group | h5py.Dataset, reads: bool = True) -> object:
     """Return the arrays of an HDF5 group in dicts, and in tuples where Minari numbers its members."""
     if not isinstance(node, h5py.Group):
-        return node[()]
+        return node[()] if reads else node
     if "_index_0" in node:
-        return tuple(_nested(node[f"_index_{index}"]) for index in range(len(node)))
-    return {name: _nested(member) for name, member in node.items()}
+        return tuple(_nested(node[f"_index_{index}"], reads) for index in range(len(node)))
+    return {name: _nested(member, reads) for name, member in node.items()}
 
 
 def _read_episode(folder: Path, storage: "MinariStorage | None", index: int) -> Mapping[str, object]:
@@ -72,24 +76,46 @@ def _read_episode(folder: Path, storage: "MinariStorage | None", index: int) -> 
         with hdf5.opened(folder / _HDF5_FILE) as file:
             group = file[f"episode_{index}"]
             hdf5.arrays_in(group)  # It refuses arrays that declare more than the file holds.
-            if storage is None:
-                return {name: _nested(group[name]) for name in _EPISODE_ARRAYS}
+            present = [name for name in _EPISODE_ARRAYS if name in group]
+            if storage is None or len(present) < len(_EPISODE_ARRAYS):  # Minari reads only whole episodes.
+                return {name: _nested(group[name]) for name in present}
     return dict(*storage.get_episodes([index]))
 
 
-def _write_episode(read: Callable[[], Mapping[str, object]], name: str, split: Split | None, sink: FrameSink) -> None:
+def _by_field(episode: Mapping[str, object], fields: Iterable[str]) -> dict[str, Any]:
+    """Return an episode's array for each of the fields that it has."""
+    arrays = transitions.flattened(episode["observations"]) | transitions.flattened(episode["actions"], ACTION)
+    arrays |= {field: episode[name] for name, field in _OUTCOMES.items() if name in episode}
+    # A field of our own export may have a name that flattening changes, such as one with a dot.
+    keys = {field: field if field in arrays else transitions.field_name(field) for field in fields}
+    return {field: arrays[key] for field, key in keys.items() if key in arrays}
+
+
+def _outlines(folder: Path, fields: Collection[str], count: int) -> list[Outline]:
+    """Return which of the declared fields each episode has. Only in an HDF5 file can that be seen without reading."""
+    outlines = []
+    with contextlib.suppress(UnusableError), hdf5.opened(folder / _HDF5_FILE) as file:
+        for index in range(count):
+            with contextlib.suppress(UnusableError), reading_library():
+                group = file[f"episode_{index}"]
+                episode = {name: _nested(group[name], reads=False) for name in _EPISODE_ARRAYS if name in group}
+                arrays = _by_field(episode, fields)
+                outlines.append(Outline(tuple(arrays), min(map(len, arrays.values()))))
+    return outlines or [Outline(fields, frames=1)]
+
+
+def _write_episode(
+    read: Callable[[], Mapping[str, object]], name: str, split: Split | None, shared: SharedFields, sink: FrameSink
+) -> None:
     with reading_library():
         episode = read()
         # The observation after the last action has no label.
-        arrays = {key: values[:-1] for key, values in transitions.flattened(episode["observations"]).items()}
-        arrays |= transitions.flattened(episode["actions"], ACTION)
-        arrays[transitions.REWARD] = episode["rewards"]
-        arrays[transitions.TERMINATED] = episode["terminations"]
+        observations = transitions.flattened(episode["observations"])
         columns = {}
-        for field in sink.fields:
-            # A field of our own export may have a name that flattening changes, such as one with a dot.
-            key = field if field in arrays else transitions.field_name(field)
-            columns[field] = arrays[key][:]
+        for field, values in _by_field(episode, sink.fields).items():
+            is_observation = field in observations or transitions.field_name(field) in observations
+            columns[field] = values[:-1] if is_observation else values[:]
+    shared.require_in(columns)
     write_trajectory(Trajectory(name, columns, split=split), sink)
 
 
@@ -121,7 +147,7 @@ def _split(index: int, held_out: Collection[int]) -> Split | None:
     return "validation" if index in held_out else "train"
 
 
-def _recording(tree: Tree, folder: Path) -> Recording:
+def _recording(tree: Tree, folder: Path, request: FieldRequest) -> Recording:
     storage_type = storage_class()
     from minari.serialization import deserialize_space
 
@@ -138,20 +164,23 @@ def _recording(tree: Tree, folder: Path) -> Recording:
     count = int(metadata["total_episodes"])
     if count > sum(path.stat().st_size for path in tree.below(folder)):
         raise UnusableError(f"it cannot hold the {count:,} episodes that it claims")
+    labels = list(exported.get("labels", ()))
+    shared = shared_fields(_outlines(folder, fields, count), folder, request._replace(labels=labels))
+    fields = {name: space for name, space in fields.items() if name in shared.names}
 
     def part(index: int) -> Part:
         name = f"episode {index}"
         read = functools.partial(_read_episode, folder, storage, index)
-        write = functools.partial(_write_episode, read, name, _split(index, held_out))
+        write = functools.partial(_write_episode, read, name, _split(index, held_out), shared)
         return Part(name, write, progress=(index + 1) / count)
 
     return Recording(
         fields,
         parts=map(part, range(count)),
-        notes=left_out_note(transitions.texts_in(observation_space), "texts"),
+        notes=left_out_note(transitions.texts_in(observation_space), "texts") + shared.notes,
         simulator=str(exported.get("simulator", "")),
         vehicle=Vehicle.parse(exported.get("vehicle")),
-        labels=[name for name in exported.get("labels", ()) if name in fields],
+        labels=[name for name in labels if name in fields],
         fps=float(exported.get("fps", 0)) or None,
     )
 
@@ -159,7 +188,7 @@ def _recording(tree: Tree, folder: Path) -> Recording:
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     only_one(tree, [path.parent for path in paths], "Minari datasets")
     with reading_library():
-        return _recording(tree, paths[0])
+        return _recording(tree, paths[0], FieldRequest.of(options))
 
 
-IMPORTER = Importer("Minari dataset", _find, _read, inputs=all_below)
+IMPORTER = Importer("Minari dataset", _find, _read, options={"columns"}, inputs=all_below, revision=2)

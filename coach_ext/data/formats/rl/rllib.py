@@ -11,19 +11,21 @@ from typing import NamedTuple
 import lz4.frame
 import numpy as np
 
-from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import NORMALISED, Batch, Space
 from coach_ext.data.formats.common import inert_pickle
-from coach_ext.data.formats.common.recording import Options, Recording, UnusableError
+from coach_ext.data.formats.common.recording import FlagNeededError, Options, Recording, UnusableError
+from coach_ext.data.formats.common.shared_fields import FieldRequest
 from coach_ext.data.formats.common.trajectories import Trajectory, recording_of
 from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED, flat_bounds, flattened
 
 LARGEST_COLUMN_BYTES = 2**30
 #: The value of --action-range that keeps the actions as they are.
 AS_RECORDED = "recorded"
-#: A policy that draws its actions from a distribution records this column, and its draws may pass 1.
+#: The value of --action-range that says that they are normalised, without giving the bounds.
+AS_NORMALISED = "normalised"
+#: RLlib's own policies record this column, and by default their actions are normalised.
 DRAWN = "action_dist_inputs"
 #: More than any sampler runs side by side.
 _MOST_OPEN_EPISODES = 4096
@@ -182,7 +184,10 @@ class _OpenEpisode:
             self._columns.setdefault(name, []).extend(values)
 
     def trajectory(self) -> Trajectory:
-        return Trajectory(self._name, self._columns)
+        """Return the episode, with the columns that all its pieces have."""
+        steps = len(self._columns[ACTION])
+        whole_columns = {name: values for name, values in self._columns.items() if len(values) == steps}
+        return Trajectory(self._name, whole_columns)
 
 
 def _joined(pieces: Iterable[Piece | Trajectory], bounds: Bounds | None = None) -> Iterator[Trajectory]:
@@ -216,14 +221,14 @@ class _ContinuousActions:
 
     #: Of one action.
     shape: tuple[int, ...]
-    largest_magnitude: float = 0.0
     is_drawn: bool = False
     #: The first that a piece has.
     bounds: Bounds | None = None
 
     @property
-    def seem_normalised(self) -> bool:
-        return self.is_drawn or self.largest_magnitude <= 1
+    def need_no_scaling(self) -> bool:
+        """Whether the environment's bounds are -1 to 1, so that it makes no difference if they are normalised."""
+        return self.bounds is not None and bool((self.bounds.low == -1).all() and (self.bounds.high == 1).all())
 
 
 def _continuous_actions(pieces: Iterable[Piece | Trajectory]) -> _ContinuousActions | None:
@@ -235,7 +240,6 @@ def _continuous_actions(pieces: Iterable[Piece | Trajectory]) -> _ContinuousActi
         actions = piece.columns[ACTION]
         if actions.dtype.kind == "f":
             survey = survey or _ContinuousActions(_action_shape(actions))
-            survey.largest_magnitude = max(survey.largest_magnitude, np.abs(actions).max(initial=0))
             survey.is_drawn = survey.is_drawn or piece.is_drawn
             survey.bounds = survey.bounds or piece.bounds
         elif survey is None:
@@ -252,43 +256,44 @@ def _declared_bounds(text: str, shape: tuple[int, ...]) -> Bounds:
     if not all(matches) or len(matches) not in (1, size) or not (low < high).all():
         raise InputError(
             f"--action-range: {text!r} is not the bounds of {size} actions. Give LOW..HIGH for all or for each, "
-            f"as in --action-range=-1..1,0..1, or the word {AS_RECORDED}."
+            f"as in --action-range=-1..1,0..1, or the word {AS_NORMALISED} or {AS_RECORDED}."
         )
     return Bounds(np.resize(low, size).reshape(shape), np.resize(high, size).reshape(shape))
+
+
+def _scale_question(source: object, actions: _ContinuousActions) -> FlagNeededError:
+    """Return the refusal of actions whose scale is not known. It proposes RLlib's default if RLlib's policy acted."""
+    return FlagNeededError(
+        f"{source} does not say whether its actions are normalised to -1 to 1. If RLlib's own policy made them, with "
+        f"its default normalize_actions=True, give --action-range {AS_NORMALISED}, or the environment's bounds as in "
+        f"--action-range=-2..2. If they are in the environment's units, give --action-range {AS_RECORDED}.",
+        action_range=AS_NORMALISED if actions.is_drawn else AS_RECORDED,
+    )
 
 
 def rllib_recording(pieces: Callable[[], Iterable[Piece | Trajectory]], source: object, options: Options) -> Recording:
     """Return the recording that the pieces make up. `pieces` is called once for each pass over them.
 
-    RLlib records what its policy gave, from -1 to 1, and scales it only on the way to the environment. So continuous
-    actions are scaled to the environment's bounds, where the user or the file gives those.
+    By default RLlib records what its policy gave, from -1 to 1, and scales it only on the way to the environment.
+    No file says whether it did, so the user must. Normalised actions are scaled to the bounds, where those are known.
     """
+    request = FieldRequest.of(options)
     actions = _continuous_actions(pieces())
     if options.action_range and not actions:
         raise InputError(f"{source} has no continuous actions, so --action-range has no use. Leave it out.")
     if not actions or options.action_range == AS_RECORDED:
-        return recording_of(lambda: _joined(pieces()), source)
-    if options.action_range:
-        bounds = _declared_bounds(options.action_range, actions.shape)
-        return _scaled_recording(pieces, source, actions.shape, bounds)
-    if actions.seem_normalised:
-        return _scaled_recording(pieces, source, actions.shape, actions.bounds)
-    return recording_of(lambda: _joined(pieces()), source, ["the actions pass 1, so they are the environment's own"])
+        return recording_of(lambda: _joined(pieces()), source, request=request)
+    if not options.action_range and not actions.need_no_scaling:
+        raise _scale_question(source, actions)
 
-
-def _scaled_recording(
-    pieces: Callable[[], Iterable[Piece | Trajectory]], source: object, shape: tuple[int, ...], known: Bounds | None
-) -> Recording:
-    """Return a recording whose normalised actions are scaled to the `known` bounds, or else only clipped."""
-    remedy = f"if RLlib ran with normalize_actions=False, give --action-range {AS_RECORDED}"
-    bounds = known or Bounds(-np.ones(shape), np.ones(shape))
-    notes = [f"its normalised actions are scaled to the environment's bounds ({remedy})"] if known else []
-    recording = recording_of(lambda: _joined(pieces(), bounds), source, notes)
+    known = actions.bounds
+    if options.action_range and options.action_range not in (AS_NORMALISED, "normalized"):
+        known = _declared_bounds(options.action_range, actions.shape)
+    bounds = known or Bounds(-np.ones(actions.shape), np.ones(actions.shape))
     space = Space("vector", bounds.low.shape, "float32", low=flat_bounds(bounds.low), high=flat_bounds(bounds.high))
+    note = "its normalised actions are scaled to the environment's bounds"
     if not known:
-        console.warn(
-            "RLlib records normalised actions, from -1 to 1, and not the environment's. A preset with an environment "
-            f"scales them to its bounds. To store them so, give --action-range=LOW..HIGH; {remedy}."
-        )
         space = dataclasses.replace(space, units=(NORMALISED,) * bounds.low.size)
+        note = "its actions stay normalised, and a preset with an environment scales them to its bounds"
+    recording = recording_of(lambda: _joined(pieces(), bounds), source, [note], request)
     return dataclasses.replace(recording, fields=recording.fields | {ACTION: space})

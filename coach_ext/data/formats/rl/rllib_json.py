@@ -61,4 +61,4 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     return rllib_recording(lambda: _pieces(tree, paths), paths[0], options)
 
 
-IMPORTER = Importer("RLlib JSON", _find, _read, options={"action_range"})
+IMPORTER = Importer("RLlib JSON", _find, _read, options={"action_range", "columns"}, revision=2)

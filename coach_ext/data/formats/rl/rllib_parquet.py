@@ -213,4 +213,4 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     return rllib_recording(lambda: _without_repeats(_pieces(tree, paths)), source, options)
 
 
-IMPORTER = Importer("RLlib Parquet", _find, _read, options={"action_range"})
+IMPORTER = Importer("RLlib Parquet", _find, _read, options={"action_range", "columns"}, revision=2)

@@ -4,16 +4,18 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION
-from coach_ext.core.errors import missing_extra
+from coach_ext.core.errors import InputError, missing_extra
 from coach_ext.core.spaces import LARGEST_FRAME_BYTES, Space
 from coach_ext.data import transitions
+from coach_ext.data.formats.common import array_roles
 from coach_ext.data.formats.common.recording import (
     MOST_FILE_FRAMES,
     Importer,
@@ -26,9 +28,10 @@ from coach_ext.data.formats.common.recording import (
     only_one,
     reading_library,
 )
+from coach_ext.data.formats.common.shared_fields import names_of
 from coach_ext.data.formats.common.trajectories import Rows, Trajectory, write_trajectory
 from coach_ext.data.formats.common.tree import Tree
-from coach_ext.data.transitions import OBSERVATION
+from coach_ext.data.transitions import OBSERVATION, OUTCOME_FIELDS
 
 if TYPE_CHECKING:
     import zarr
@@ -37,6 +40,8 @@ if TYPE_CHECKING:
 _CODECS = ("blosc", "bz2", "delta", "gzip", "lz4", "lzma", "zlib", "zstd")
 #: The first array with one of these names is the observation.
 _STATE_NAMES = (OBSERVATION, "state", "obs")
+#: Beside the state, a policy sees the pictures that have Diffusion Policy's own names.
+_CAMERA_NAME = re.compile(r"img|image|camera_?[0-9]+")
 
 
 def _find(tree: Tree) -> list[Path]:
@@ -90,8 +95,10 @@ def _space(name: str, array: "zarr.Array") -> Space:
     return space
 
 
-def _check_lengths(arrays: Mapping[str, "zarr.Array"], frames: int, state: str | None, notes: list[str]) -> None:
-    """Raise UnusableError unless each array has so many frames, and the action and the state have all their chunks.
+def _check_lengths(
+    arrays: Mapping[str, "zarr.Array"], frames: int, needed: Collection[str | None], notes: list[str]
+) -> None:
+    """Raise UnusableError unless each array has so many frames, and the `needed` ones have all their chunks.
 
     The absent chunks of any other array get a note.
     """
@@ -100,7 +107,7 @@ def _check_lengths(arrays: Mapping[str, "zarr.Array"], frames: int, state: str |
             raise UnusableError(f"{name} has {array.shape[0]:,} frames, and the episodes end at {frames:,}")
         # Zarr reads an absent chunk as zeros, and may leave out one that is all zeros.
         absent = array.nchunks - array.nchunks_initialized
-        if absent and name in (ACTION, state):
+        if absent and name in needed:
             raise UnusableError(f"{absent:,} of the chunks of {name} are absent")
         if absent:
             notes.append(f"{absent:,} absent chunks of {name} are read as its fill value")
@@ -117,30 +124,73 @@ def _parts(arrays: Mapping[str, "zarr.Array"], ends: list[int]) -> list[Part]:
     return parts
 
 
-def _recording(root: Path) -> Recording:
+def _inputs(names: Collection[str], columns: Mapping[str, str], doubts: list[array_roles.Doubt]) -> list[str]:
+    """Return the arrays that a policy sees, of those that have no other role. If that is in doubt, add the doubt."""
+    named = names_of(columns, OBSERVATION)
+    if named:
+        return [transitions.field_name(name) for name in named]
+    states = [name for name in _STATE_NAMES if name in names]
+    if states:
+        return [states[0], *filter(_CAMERA_NAME.fullmatch, names)]
+    only = array_roles.certain_input(list(names))
+    if not only:
+        doubts.append(array_roles.inputs_doubt(list(names), list(names)))
+    return [only] if only else []
+
+
+def _sources(root: Path, names: Collection[str], columns: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Return the name of each field's array, and the fields that are labels. Raises FlagNeededError if in doubt."""
+    doubts = []
+    sources = {}
+    for role in (ACTION, *OUTCOME_FIELDS):
+        usual = [name for name in names if array_roles.usual_role(name) == role]
+        if role in columns:
+            sources[role] = transitions.field_name(columns[role])
+        elif usual:
+            sources[role] = role if role in usual else usual[0]
+    if ACTION not in sources:
+        doubts.append(array_roles.action_doubt(root, names))
+        sources[ACTION] = doubts[0].answer
+    free = [name for name in names if name not in sources.values() and name not in sources]
+    inputs = _inputs(free, columns, doubts)
+    if doubts:
+        raise array_roles.question_about(root, doubts, columns)
+    for name in (*inputs, *sources.values()):
+        if name not in names:
+            raise InputError(f"--columns: {root} has no array {name}. Choose among {', '.join(names)}.")
+
+    state = next((name for name in _STATE_NAMES if name in inputs), None)
+    observations = {OBSERVATION if name == state else name: name for name in inputs}
+    labels = [name for name in free if name not in inputs and name not in observations]
+    return observations | sources | {name: name for name in labels}, labels
+
+
+def _recording(root: Path, columns: Mapping[str, str]) -> Recording:
     folders = sorted(path.parent for path in root.glob("data/*/.zarray"))
     texts = [folder for folder in folders if _is_text(folder)]
     notes = left_out_note([folder.name for folder in texts], "texts")
-    arrays = {transitions.field_name(folder.name): _open_array(folder) for folder in folders if folder not in texts}
+    by_name = {transitions.field_name(folder.name): _open_array(folder) for folder in folders if folder not in texts}
     ends = np.asarray(_open_array(root / "meta" / "episode_ends")[:])
-    if ACTION not in arrays:
-        raise UnusableError("it has no data/action")
     if ends.dtype.kind not in "iu" or ends.ndim != 1 or (np.diff(ends.astype(np.int64), prepend=0) < 0).any():
         raise UnusableError("its episode_ends are not rising whole numbers")
 
-    state = next((name for name in _STATE_NAMES if name in arrays), None)
-    _check_lengths(arrays, int(ends[-1]), state, notes)
+    sources, labels = _sources(root, by_name, columns)
+    state = sources.get(OBSERVATION)
+    _check_lengths(by_name, int(ends[-1]), (sources[ACTION], state), notes)
     if state and state != OBSERVATION:
-        observations = arrays.pop(state)
-        arrays = {OBSERVATION: observations, **arrays}
         notes.append(f"{state} is the {OBSERVATION}")
+    if labels:
+        notes.append(f"no policy sees {', '.join(labels)}, unless --columns names them as observations")
+    arrays = {field: by_name[name] for field, name in sources.items()}
     fields = {name: _space(name, array) for name, array in arrays.items()}
-    return Recording(fields, _parts(arrays, ends.tolist()), notes)
+    return Recording(fields, _parts(arrays, ends.tolist()), notes, labels=labels)
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    columns = options.columns or {}
+    array_roles.check_roles(columns, (OBSERVATION, ACTION, *OUTCOME_FIELDS))
     with reading_library():
-        return _recording(only_one(tree, paths, "Zarr recordings"))
+        return _recording(only_one(tree, paths, "Zarr recordings"), columns)
 
 
-IMPORTER = Importer("Diffusion Policy's Zarr", _find, _read, inputs=all_below)
+IMPORTER = Importer("Diffusion Policy's Zarr", _find, _read, options={"columns"}, inputs=all_below, revision=2)

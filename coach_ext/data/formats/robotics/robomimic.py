@@ -16,6 +16,7 @@ from coach_ext.data.formats.common.recording import (
     left_out_note,
     reading_library,
 )
+from coach_ext.data.formats.common.shared_fields import FieldRequest
 from coach_ext.data.formats.common.trajectories import Rows, Trajectory, holds_numbers, recording_of_files
 from coach_ext.data.formats.common.tree import Tree, natural_order
 from coach_ext.data.manifest import Split
@@ -95,14 +96,15 @@ def _demonstrations(path: Path, notes: list[str]) -> Iterator[Trajectory]:
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    request = FieldRequest.of(options)
     # robomimic's downloads put the raw demonstrations beside the same ones with observations.
     raw = [path for path in paths if _has_only_states(path)]
     others = [path for path in paths if path not in raw]
     if not any(_has_layout(path) for path in others):
-        return recording_of_files(tree, paths, _demonstrations)
-    recording = recording_of_files(tree, others, _demonstrations)
+        return recording_of_files(tree, paths, _demonstrations, request)
+    recording = recording_of_files(tree, others, _demonstrations, request)
     recording.notes.extend(left_out_note(map(tree.name_of, raw), "files without obs"))
     return recording
 
 
-IMPORTER = Importer("robomimic HDF5", _find, _read)
+IMPORTER = Importer("robomimic HDF5", _find, _read, options={"columns"}, revision=2)
