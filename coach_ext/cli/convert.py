@@ -10,7 +10,8 @@ def add_arguments(parser: Parser) -> None:
     parser.epilog = (
         "formats: CoRL2017 HDF5, COiLTRAiNE episodes, Udacity's and other driving logs, Donkeycar tubs,\n"
         "JetRacer, carla_garage, PDM-Lite, Bench2Drive, LeRobot, robomimic, Diffusion Policy's Zarr, Minari,\n"
-        "imitation's npz, plain arrays in npz or HDF5, RLlib's JSON and Parquet, Coach's pickles and CSV"
+        "d3rlpy's dumps, imitation's Arrow, Parquet, npz and pickles,\n"
+        "plain arrays in npz or HDF5, RLlib's JSON and Parquet, Coach's pickles and CSV"
     )
     parser.add_argument("source", type=path, help="A folder, a file, or a tar or zip archive.")
     parser.add_argument("-o", "--output", type=path, required=True, help="The dataset's folder.")

@@ -5,13 +5,23 @@ from pathlib import Path
 
 from coach_ext.core import console, text_tables
 from coach_ext.core.errors import InputError
-from coach_ext.data.formats import plain_arrays
+from coach_ext.data.formats import plain_arrays, unnamed_arrays
 from coach_ext.data.formats.carla import bench2drive, carla_garage, coiltraine, corl2017
 from coach_ext.data.formats.common import archives, hdf5, npz, parquet
 from coach_ext.data.formats.common.recording import Importer
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.formats.driving_logs import donkeycar, driving_log, jetracer
-from coach_ext.data.formats.rl import coach_csv, coach_pickle, imitation_npz, minari_dataset, rllib_json, rllib_parquet
+from coach_ext.data.formats.rl import (
+    coach_csv,
+    coach_pickle,
+    d3rlpy_dump,
+    imitation_npz,
+    imitation_pickle,
+    imitation_tables,
+    minari_dataset,
+    rllib_json,
+    rllib_parquet,
+)
 from coach_ext.data.formats.robotics import diffusion_policy, lerobot, robomimic
 
 #: Where one of these is found beside the format that is read, the user is told.
@@ -28,7 +38,19 @@ _FOLDER_FORMATS = (
     jetracer,
 )
 #: These come last, since a project's folder holds such files for other purposes too.
-_FILE_FORMATS = (robomimic, corl2017, imitation_npz, plain_arrays, rllib_parquet, rllib_json, coach_pickle)
+_FILE_FORMATS = (
+    robomimic,
+    corl2017,
+    d3rlpy_dump,
+    imitation_npz,
+    plain_arrays,
+    imitation_tables,
+    rllib_parquet,
+    rllib_json,
+    imitation_pickle,
+    coach_pickle,
+    unnamed_arrays,
+)
 IMPORTERS: list[Importer] = [module.IMPORTER for module in (*_FOLDER_FORMATS, *_FILE_FORMATS)]
 _LONGEST_LIST_OF_NAMES = 300
 
