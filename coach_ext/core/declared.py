@@ -11,7 +11,7 @@ import numpy as np
 from coach_ext.core.annotations import mismatch
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.internal import internal
-from coach_ext.core.origins import OVERRIDE, current_origin
+from coach_ext.core.origins import OVERRIDE, current_origin, defining_file
 
 if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler, ValidationInfo
@@ -49,7 +49,7 @@ class Declared:
         module = cls.__module__
         if module.partition(".")[0] == "coach_ext":
             return
-        cls.defining_file = Path(current_origin().source).absolute()
+        cls.defining_file = defining_file()
         if module.startswith("__"):  # A preset or a script runs under a name by which it cannot be imported.
             module = cls.defining_file.stem
         cls.stored_name = f"{module}:{cls.__name__}"
@@ -120,7 +120,8 @@ class Declared:
         origins = vars(self)["_origins"]
         subject = f"{type(self).__name__}.{field}" if field else type(self).__name__
         origin = origins.get(field, origins[_WHOLE]).of_keyword(field)
-        return InputError(f"{origin}: {subject}: {message}")
+        place = f"{origin}: " if origin.source else ""
+        return InputError(f"{place}{subject}: {message}")
 
     @internal
     def unused_fields(self) -> dict[str, str]:

@@ -3,19 +3,26 @@
 import ast
 import contextlib
 import contextvars
+import functools
 import inspect
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 from typing import NamedTuple
 
 #: The origin of an override begins with this.
 OVERRIDE = "-cp"
 #: The packages whose frames lie between a user's declaration and `current_origin`.
 _INNER_PACKAGES = ("coach_ext", "dataclasses", "abc")
+#: What calls this module is the script that starts the command, and nothing that a user wrote.
+_COMMAND_MODULE = "coach_ext.cli.main"
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 
 
 class Origin(NamedTuple):
-    """A line of a file; or, without a line, something else that a user wrote, such as a flag."""
+    """A line of a file; or, without a line, something else that a user wrote, such as a flag. An unknown one is ""."""
 
     source: str
     line: int | None = None
@@ -56,15 +63,48 @@ def declared_at(origin: str) -> Iterator[None]:
         _stated.reset(token)
 
 
+def _outer_frames() -> Iterator[FrameType]:
+    """Yield the running frames that are not ours, from the innermost up to the start of the command."""
+    frame = inspect.currentframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if module == _COMMAND_MODULE:
+            return
+        if module.partition(".")[0] not in _INNER_PACKAGES:
+            yield frame
+        frame = frame.f_back
+
+
+@functools.cache
+def _is_installed(file: str) -> bool:
+    return any(folder in Path(file).parts for folder in _PACKAGE_FOLDERS)
+
+
+@functools.cache
+def _is_standard(file: str) -> bool:
+    return file.startswith("<frozen") or Path(file).is_relative_to(_STANDARD_LIBRARY)
+
+
+def _is_a_librarys(frame: FrameType) -> bool:
+    """Say whether a frame runs a library's code. The top level of an installed module may be a preset, so it is not."""
+    file = frame.f_code.co_filename
+    if not _is_installed(file):
+        return _is_standard(file)
+    return frame.f_code.co_name != "<module>" or frame.f_globals.get("__name__") == "__main__"
+
+
 def current_origin() -> Origin:
     """Return the origin that `declared_at` has stated, or else the innermost line of the user's code that runs."""
     stated = _stated.get()
     if stated:
         return Origin(stated)
-    frame = inspect.currentframe()
-    while frame:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in _INNER_PACKAGES:
+    for frame in _outer_frames():
+        if not _is_a_librarys(frame):
             return Origin(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
-    return Origin("preset")
+    return Origin("")
+
+
+def defining_file() -> Path:
+    """Return the file of the class that is being defined, which may be part of an installed package."""
+    files = (frame.f_code.co_filename for frame in _outer_frames())
+    return Path(next(files, "preset")).absolute()
