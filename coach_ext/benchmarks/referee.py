@@ -1,6 +1,7 @@
 """Follows one episode, shows each step to its protocol's criteria, and makes its record."""
 
 import copy
+import dataclasses
 import math
 import time
 from collections import Counter
@@ -21,12 +22,13 @@ _LATE_NOTICE_SHARE = 0.35
 
 
 def _command_timing(episode: Episode) -> CommandTiming:
+    timing = episode.command_timing or episode.protocol.command_timing
     if episode.scene.is_randomised:
         # CARLA 0.9's planners command a turn only at the junction, so a car may wait for a light under "follow".
         random = SceneStream.COMMAND_TIMING.of(episode.scene.seed)
         if random.random() < _LATE_NOTICE_SHARE:
-            return CommandTiming("route", turn_notice_m=random.uniform(2, 10))
-    return episode.command_timing or episode.protocol.command_timing
+            return dataclasses.replace(timing, measured_by="route", turn_notice_m=random.uniform(2, 10))
+    return timing
 
 
 def _staged_route(town: Town, episode: Episode, stages_scenarios: bool) -> StagedRoute | None:

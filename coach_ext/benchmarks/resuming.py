@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ def benchmark_settings(suite: Suite, driver: ActorSpec, backend: BackendChoice, 
     """Return all that can change an outcome in one town, but for the simulator's version, as JSON gives it back."""
     settings = {
         "policy_sha256": driver.digest,
-        "command_timing": asdict(driver.command_timing) if driver.command_timing else None,
+        "command_timing": driver.command_timing.to_json() if driver.command_timing else None,
         "backend": backend.name,
         "quality": backend.servers.quality,
         "seed": seed,

@@ -1,14 +1,16 @@
 """When a driver is told of the next turn. A policy learns one timing, and turns too early or too late under another."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Annotated, Literal
 
-from coach_ext.core.annotations import Positive
+from coach_ext.core.annotations import Positive, Range
 from coach_ext.core.errors import InputError, unknown_name
 
 TimingName = Literal["CoRL2017", "Leaderboard"]
 #: Within this distance of a junction's centre, CARLA 0.8's planner keeps its plan, and so its command.
 HOLD_RADIUS_M = 12.0
+#: The usual longest gap in a sparse plan, as in the CARLA Leaderboard 1.0.
+SPARSE_M = 50.0
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,21 @@ class CommandTiming:
     turn_notice_m: Positive
     #: How far along the route a change of lane is commanded before it begins.
     change_notice_m: Positive = 8.0
+    #: How far before the end of a turn or a change of lane its command is withdrawn. "centre" holds turns longer.
+    release_m: Annotated[float, Range("from 0 to 100 m", 0, 100)] = 0.0
+    #: The longest gap between two target points.
+    plan_gap_m: Annotated[float, Range("from 1 to 10,000 m", 1, 10_000)] = SPARSE_M
+
+    def to_json(self) -> dict[str, object]:
+        """Return the timing as plain data. Fields that earlier releases lack are left out while they have no effect.
+
+        A policy's digest hashes this, and must stay the same in later releases.
+        """
+        content = asdict(self)
+        for name in ("release_m", "plan_gap_m"):
+            if content[name] == getattr(CommandTiming, name):
+                del content[name]
+        return content
 
 
 COMMAND_TIMINGS: dict[str, CommandTiming] = {

@@ -88,6 +88,7 @@ class Navigator:
         self.index = 0
         #: Where to drive: the route's points, but round what blocks it.
         self.path = route.path(self.detours)
+        self._targets_m = route.sparse_m(self.timing.plan_gap_m)
         #: Where along the route the car stood last.
         self.stood_m = -math.inf
 
@@ -99,7 +100,8 @@ class Navigator:
     def command_with_changes(self) -> int:
         """One of all six commands."""
         along_m = self.along_m
-        upcoming = next((item for item in self.route.manoeuvres if item.leave_m > along_m), None)
+        released_m = along_m + self.timing.release_m
+        upcoming = next((item for item in self.route.manoeuvres if item.leave_m > released_m), None)
         if not isinstance(upcoming, LaneChange):
             return self.command
         return upcoming.turn if upcoming.enter_m - along_m <= self.timing.change_notice_m else FOLLOW
@@ -120,8 +122,8 @@ class Navigator:
     def target_point(self, x: float, y: float, yaw: float) -> tuple[float, float]:
         """Return the next point of the sparse plan, in metres ahead of the car and to its right."""
         route = self.route
-        upcoming = np.searchsorted(route.sparse_m, self.along_m + TARGET_REACHED_M)
-        along_m = route.sparse_m.take(upcoming, mode="clip")
+        upcoming = np.searchsorted(self._targets_m, self.along_m + TARGET_REACHED_M)
+        along_m = self._targets_m.take(upcoming, mode="clip")
         target_x, target_y = route.points[np.searchsorted(route.along_m, along_m), :2].tolist()
         return to_local(target_x, target_y, x, y, yaw)
 
@@ -151,7 +153,7 @@ class Navigator:
     def _command_by_route(self) -> int:
         along_m = self.along_m
         for crossing in self.route.crossings:
-            if crossing.leave_m > along_m:
+            if crossing.leave_m > along_m + self.timing.release_m:
                 return crossing.turn if crossing.enter_m - along_m <= self.timing.turn_notice_m else FOLLOW
         return FOLLOW
 

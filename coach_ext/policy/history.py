@@ -140,7 +140,9 @@ class History:
 
     def to_json(self) -> dict[str, Any]:
         content = dataclasses.asdict(self)
-        if not self.command_timing:
+        if self.command_timing:
+            content["command_timing"] = self.command_timing.to_json()
+        else:
             del content["command_timing"]  # A policy's digest hashes this, and must stay the same in later releases.
         return content
 

@@ -17,7 +17,7 @@ from coach_ext.benchmarks.drivers.leaderboard_agent import _plans
 from coach_ext.benchmarks.leaderboard.suites import listed_routes
 from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M
 from coach_ext.driving import navigator as planner
-from coach_ext.driving.roads.route import SPARSE_M, route_through
+from coach_ext.driving.roads.route import route_through
 from coach_ext.driving.roads.town import baked_town
 from tests.driving.test_leaderboard import route_file
 from tests.support import coach, refusal
@@ -122,7 +122,7 @@ def test_the_exported_agent_finds_the_commands_and_target_points_of_training(
     (listed,) = listed_routes(Longest6(routes=[route_id]))
     town = baked_town(listed.town)
     route = route_through(town, listed.spec.keypoints)
-    settings = {"plan_gap_m": SPARSE_M, "target_reached_m": planner.TARGET_REACHED_M}
+    settings = {"target_reached_m": planner.TARGET_REACHED_M}
     settings |= {**asdict(COMMAND_TIMINGS[timing]), "command_count": 6, "hold_radius_m": HOLD_RADIUS_M}
     plan = Plan(_plans(route)[0], settings)
     navigator = planner.Navigator(town, None, None, COMMAND_TIMINGS[timing], route)

@@ -15,7 +15,7 @@ from coach_ext.core.driving_spaces import COMMAND, MEASUREMENT_SPACE, MEASUREMEN
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import write_output
 from coach_ext.core.spaces import Space
-from coach_ext.driving.roads.route import SPARSE_M, TARGET_REACHED_M
+from coach_ext.driving.roads.route import TARGET_REACHED_M
 from coach_ext.policy.saved import SavedPolicy
 
 AGENT_NAME = "agent.py"
@@ -64,7 +64,6 @@ def agent_settings(name: str, policy: SavedPolicy) -> dict[str, object]:
         },
         "state_size": policy.spec.state_ends[-1],
         "command_count": len(inputs[COMMAND].raw.names) if COMMAND in inputs else 0,
-        "plan_gap_m": SPARSE_M,
         "target_reached_m": TARGET_REACHED_M,
         "hold_radius_m": HOLD_RADIUS_M,
         **asdict(timing),

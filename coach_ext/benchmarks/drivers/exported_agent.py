@@ -111,7 +111,8 @@ class Plan:
         return self._command(place), [target.real, target.imag]
 
     def _command(self, place: complex) -> int:
-        upcoming = next((manoeuvre for manoeuvre in self._manoeuvres if manoeuvre.leave_m > self._car_m), None)
+        released_m = self._car_m + self._settings["release_m"]
+        upcoming = next((manoeuvre for manoeuvre in self._manoeuvres if manoeuvre.leave_m > released_m), None)
         if upcoming and upcoming.command in LANE_CHANGES:
             notice_m = self._settings["change_notice_m"]
         elif self._settings["measured_by"] == "centre":
@@ -153,7 +154,7 @@ class CoachAgent(AutonomousAgent):
         self._action = [0.0, 0.0, 1.0]
 
     def set_global_plan(self, global_plan_gps: list[Any], global_plan_world_coord: list[Any]) -> None:
-        """Keep the dense plan. 2.x thins it to a point in 200 m, and the policy has learnt with one in 50 m."""
+        """Keep the dense plan. The Leaderboard thins it, and the policy needs the gaps that it has learnt with."""
         super().set_global_plan(global_plan_gps, global_plan_world_coord)
         self._dense_plan = global_plan_gps
 

@@ -59,7 +59,7 @@ class TownManualControl:
         identity = self._environment.backend.identity
         self._caption = f"{town.name} ({identity.label})"
         self.fields = {name: pipeline.stored for name, pipeline in pipelines.items()} | {ACTION: ACTION_SPACE}
-        timing = dataclasses.asdict(next(episodes()).protocol.command_timing)
+        timing = next(episodes()).protocol.command_timing.to_json()
         self.source = dataclasses.asdict(identity) | {"town": town.name, "driver": "a person", "command_timing": timing}
         self.frames_per_second = 1 / STEP_SECONDS
 

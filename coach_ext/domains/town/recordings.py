@@ -121,7 +121,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         source |= {"town": self._town.name, "driver": self._declared.expert, "seed": job.seed}
         source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
         source["protocol"] = self._protocol_name
-        source["command_timing"] = dataclasses.asdict(job.command_timing or self._routes.protocol.command_timing)
+        source["command_timing"] = (job.command_timing or self._routes.protocol.command_timing).to_json()
         if self._town.name not in BUILT_IN_TOWNS or self._town is not load_town(self._town.name):
             source["map_sha256"] = self._town.digest  # The simulator's version stands for the maps that come with it.
         if job.student:

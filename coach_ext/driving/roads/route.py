@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coach_ext.core.command_timing import SPARSE_M
 from coach_ext.core.driving_spaces import CHANGE_LEFT, CHANGE_RIGHT, COMMAND_NAMES
 from coach_ext.core.errors import InputError
 from coach_ext.driving.roads import polylines
@@ -14,8 +15,6 @@ from coach_ext.driving.roads.search import Keypoint, path_through, shortest_path
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose
 
-#: The longest gap in a sparse plan, as in the CARLA Leaderboard's.
-SPARSE_M = 50.0
 #: The target point moves on to the sparse plan's next once it is this near along the route, as carla_garage's does.
 TARGET_REACHED_M = 7.5
 #: A detour takes this long to reach the next lane, and as long to come back.
@@ -90,14 +89,13 @@ class Route:
         """The crossings and the changes of lane, in their order along the route."""
         return sorted([*self.crossings, *self.changes], key=lambda manoeuvre: manoeuvre.enter_m)
 
-    @functools.cached_property
-    def sparse_m(self) -> np.ndarray:
-        """The distances to the sparse plan's points: both ends of the route and of each manoeuvre, and some between."""
+    def sparse_m(self, gap_m: float = SPARSE_M) -> np.ndarray:
+        """Return the distances to the target points: the ends of the route and its manoeuvres, and some between."""
         ends_m = [0.0]
         for manoeuvre in self.manoeuvres:
             ends_m += [manoeuvre.enter_m, manoeuvre.leave_m]
         ends_m.append(self.length_m)
-        between_m = [np.arange(from_m, to_m, SPARSE_M) for from_m, to_m in itertools.pairwise(ends_m)]
+        between_m = [np.arange(from_m, to_m, gap_m) for from_m, to_m in itertools.pairwise(ends_m)]
         return np.unique(np.concatenate([ends_m, *between_m]))
 
     def path(self, detours: Sequence[Detour]) -> np.ndarray:
