@@ -3,9 +3,10 @@
 import contextlib
 import errno
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import IO, Any
 
 from coach_ext.core.errors import InputError, RunError
 
@@ -14,10 +15,49 @@ DEEPEST_JSON = 100
 _LONGEST_CAUSE = 300
 #: What a missing file, or a wrong offset in one, gives. Other errors are the machine's, such as a full disk.
 _DAMAGE_CODES = (None, errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EINVAL, errno.ENAMETOOLONG, errno.ELOOP)
+_SNIFFED_BYTES = 256
+_LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/v1\s")
+
+
+def first_bytes(source: Path | IO[bytes]) -> bytes:
+    """Return the beginning of a file, or no bytes if it cannot be read. An open file keeps its position."""
+    with contextlib.suppress(OSError, ValueError):
+        if not isinstance(source, Path):
+            position = source.tell()
+            source.seek(0)
+            beginning = source.read(_SNIFFED_BYTES)
+            source.seek(position)
+            return beginning
+        if source.is_file():  # Reading a pipe could wait for ever.
+            with source.open("rb") as file:
+                return file.read(_SNIFFED_BYTES)
+    return b""
+
+
+def lfs_cause(source: Path | IO[bytes]) -> str | None:
+    """Return a clause with the cause and the remedy if a file is a pointer of Git LFS, and else None."""
+    if not _LFS_POINTER.match(first_bytes(source)):
+        return None
+    return "it is only a Git LFS pointer; install Git LFS, and run `git lfs pull` in its repository to fetch the file"
+
+
+def require_no_pointer(path: Path) -> None:
+    """Raise InputError if a file is a pointer of Git LFS."""
+    error = _pointer_error(path)
+    if error:
+        raise error from None
+
+
+def _pointer_error(path: Path) -> InputError | None:
+    cause = lfs_cause(path)
+    return InputError(f"{path} cannot be read, as {cause}.") if cause else None
 
 
 def damaged(path: Path, cause: object, remedy: str = RESTORE) -> InputError:
-    """Return the error for a damaged file. The cause is put on one line, and cut if it is long."""
+    """Return the error for a damaged file, or for a pointer in its place. A long cause is cut, and put on one line."""
+    pointer_error = _pointer_error(path)
+    if pointer_error:
+        return pointer_error
     text = " ".join(str(cause).split()).rstrip(".")
     if len(text) > _LONGEST_CAUSE:
         text = f"{text[:_LONGEST_CAUSE]}..."
@@ -33,6 +73,8 @@ def reading(path: Path | None, remedy: str = RESTORE) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if path is not None:
+            require_no_pointer(path)
         names_the_file = isinstance(error, InputError) and str(path) in str(error)
         is_machines_fault = isinstance(error, OSError) and error.errno not in _DAMAGE_CODES
         if path is None or names_the_file or is_machines_fault or isinstance(error, RunError):

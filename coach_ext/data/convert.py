@@ -17,6 +17,7 @@ from coach_ext.core.files import scratch_folder
 from coach_ext.core.machine import require_disk, size_text
 from coach_ext.core.provenance import Provenance
 from coach_ext.core.spaces import Space
+from coach_ext.core.stored import require_no_pointer
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.core.version import VERSION
 from coach_ext.data import source_changes
@@ -214,7 +215,12 @@ def _read(job: Conversion, tree: Tree) -> tuple[Importer, Recording]:
     warn_of_other_formats(tree, importer)
     try:
         return importer, importer.read(tree, paths, job.options)
-    except UnusableError as error:
+    except (InputError, UnusableError) as error:
+        if re.search("cut off|damaged", str(error)):  # A library that meets a Git LFS pointer can only report damage.
+            for file in importer.inputs(tree, paths, job.options):
+                require_no_pointer(file)
+        if isinstance(error, InputError):
+            raise
         raise InputError(
             f"{paths[0]} cannot be read as {importer.name} ({error}). Download or save it again."
         ) from None
@@ -262,6 +268,7 @@ def _description(
         "resize": list(job.size),
         "labels": list(recording.labels),
         "fps": recording.fps,
+        "command_timing": recording.command_timing and recording.command_timing.to_json(),
     }
     if job.size:
         settings["recorded_sizes"] = {

@@ -1,13 +1,16 @@
 """The formats that are read, and which of them a recording has."""
 
 import contextlib
+import itertools
 from pathlib import Path
 
 from coach_ext.core import console, text_tables
 from coach_ext.core.errors import InputError
+from coach_ext.core.stored import require_no_pointer
 from coach_ext.data.formats import plain_arrays, unnamed_arrays
 from coach_ext.data.formats.carla import bench2drive, carla_garage, coiltraine, corl2017
 from coach_ext.data.formats.common import archives, hdf5, npz, parquet
+from coach_ext.data.formats.common.file_kinds import other_content
 from coach_ext.data.formats.common.recording import Importer
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.formats.driving_logs import donkeycar, driving_log, jetracer
@@ -22,7 +25,7 @@ from coach_ext.data.formats.rl import (
     rllib_json,
     rllib_parquet,
 )
-from coach_ext.data.formats.robotics import diffusion_policy, lerobot, robomimic
+from coach_ext.data.formats.robotics import diffusion_policy, lerobot, lerobot_layout, robomimic
 
 #: Where one of these is found beside the format that is read, the user is told.
 _FOLDER_FORMATS = (
@@ -53,6 +56,7 @@ _FILE_FORMATS = (
 )
 IMPORTERS: list[Importer] = [module.IMPORTER for module in (*_FOLDER_FORMATS, *_FILE_FORMATS)]
 _LONGEST_LIST_OF_NAMES = 300
+_MOST_SNIFFED_FILES = 1000
 
 
 def recognise(source: Path, tree: Tree) -> tuple[Importer, list[Path]]:
@@ -84,11 +88,20 @@ def _hint(source: Path, tree: Tree) -> str:
 
     Raises InputError if that file cannot be read or is empty.
     """
-    readers = {hdf5.FILE_NAME: hdf5.top_names, npz.FILE_NAME: npz.array_names, parquet.FILE_NAME: parquet.column_names}
-    for pattern, names_in in readers.items():
+    for path in itertools.islice(tree.below(tree.root), _MOST_SNIFFED_FILES):
+        require_no_pointer(path)
+    readers = (
+        ("HDF5", hdf5.FILE_NAME, hdf5.top_names),
+        ("zip", npz.FILE_NAME, npz.array_names),
+        ("Parquet", parquet.FILE_NAME, parquet.column_names),
+    )
+    for kind, pattern, names_in in readers:
         paths = tree.named(pattern)
         if paths:
             names = sorted(map(str, names_in(paths[0]) or ()))
+            cause = None if names else other_content(paths[0], [kind])
+            if cause:
+                raise InputError(f"{paths[0]} cannot be read, as {cause}.")
             return _hint_from_names(source, tree.name_of(paths[0]), names)
 
     tables = tree.named(r".*\.(csv|tsv)")
@@ -106,7 +119,7 @@ def _hint_from_names(source: Path, file: str, names: list[str]) -> str:
         raise InputError(
             f"{source} has no usable frame ({file} is empty, cut off or damaged). Download or save it again."
         )
-    if lerobot.EPISODE in names:
+    if lerobot_layout.EPISODE in names:
         return f"{file} is a part of a LeRobot dataset, whose folder has meta/info.json. "
     return f"{file} has {', '.join(names)[:_LONGEST_LIST_OF_NAMES]}, which is none of their layouts. "
 

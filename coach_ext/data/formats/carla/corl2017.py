@@ -18,6 +18,7 @@ from coach_ext.core import driving_spaces as driving
 from coach_ext.core.spaces import Batch
 from coach_ext.data.checksums import checksum_of
 from coach_ext.data.formats.common import archives, hdf5
+from coach_ext.data.formats.common.file_kinds import other_content
 from coach_ext.data.formats.common.recording import FrameSink, Importer, Options, Part, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.manifest import CORL2017_FORMAT, Split
@@ -100,6 +101,9 @@ def _batch(pictures: np.ndarray, targets: np.ndarray, speed_factor: float) -> Ba
 
 def convert_file(name: str, content: IO[bytes], sink: FrameSink, speed_factor: float) -> None:
     """Store the usable frames, each unbroken run as an episode, and report the others as skipped."""
+    cause = other_content(content, ["HDF5"])
+    if cause:
+        raise UnusableError(cause)
     with _reading():
         file = h5py.File(content, "r")
     with file:

@@ -15,6 +15,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
 from coach_ext.core.errors import InputError
+from coach_ext.data.formats.common.file_kinds import kind_of, other_content
 from coach_ext.data.formats.common.tree import is_clutter
 from coach_ext.data.manifest import Skipped
 
@@ -25,6 +26,11 @@ _LONGEST_PATH_BYTES = 1000
 _CHUNK_BYTES = 2**20
 #: The bit of a zip entry's flags that says that its name is in UTF-8.
 _UTF8_FLAG = 0x800
+#: The bit that says that it needs a password.
+_ENCRYPTED_FLAG = 0x1
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+#: The kinds of file that are an archive, or may hold a tar archive.
+_KINDS = ("zip", "gzip", "xz", "bzip2")
 _READ_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 
 
@@ -78,7 +84,9 @@ def _reading() -> Iterator[None]:
     """Turn whatever reading an archive raises into DamagedArchiveError."""
     try:
         yield
-    # The last four are how zipfile and bz2 report a password, an unknown method and wrong offsets.
+    except InputError:
+        raise
+    # The last four are how zipfile and bz2 report garbled headers and wrong offsets.
     except (*_READ_ERRORS, RuntimeError, NotImplementedError, ValueError, OSError) as error:
         first_line = str(error).partition("\n")[0]
         raise DamagedArchiveError(first_line[:200] or type(error).__name__) from None
@@ -114,17 +122,29 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
         return entry.filename
 
 
+def _require_readable(path: Path, entry: zipfile.ZipInfo) -> None:
+    """Raise InputError if an entry is packed in a way that Python cannot undo."""
+    remedy = "Unpack it with another program, and give the folder."
+    if entry.flag_bits & _ENCRYPTED_FLAG:
+        raise InputError(f"{path} is protected by a password. {remedy}")
+    if entry.compress_type not in _ZIP_METHODS:
+        raise InputError(f"{path} is compressed by zip's method {entry.compress_type}, which is not read. {remedy}")
+
+
 def _zip_members(path: Path) -> Iterator[Member]:
     with _reading(), zipfile.ZipFile(path) as archive:
         entries = [entry for entry in archive.infolist() if not entry.filename.endswith(("/", "\\"))]
         for number, entry in enumerate(entries, 1):
+            _require_readable(path, entry)
             progress = functools.partial(operator.truediv, number, len(entries))
             yield Member(_zip_name(entry), entry.file_size, progress, functools.partial(archive.open, entry))
 
 
 def members(path: Path) -> Iterator[Member]:
     """Yield an archive's members, without folders and hidden files. Raise DamagedArchiveError on reaching damage."""
-    read_members = _zip_members if path.suffix.lower() == ".zip" else _tar_members
+    kind = kind_of(path)
+    is_zip = kind == "zip" if kind in _KINDS else path.suffix.lower() == ".zip"
+    read_members = _zip_members if is_zip else _tar_members
     for member in read_members(path):
         parts = [part for part in member.name.replace("\\", "/").split("/") if part != "."]
         if not any(is_clutter(part) for part in parts if part != ".."):
@@ -163,6 +183,9 @@ def unpack(path: Path, folder: Path) -> tuple[list[Skipped], DamagedArchiveError
             if reason:
                 skipped.append(Skipped(member.name[:_LONGEST_PATH_BYTES], reason))
     except DamagedArchiveError as error:
+        cause = other_content(path, _KINDS)
+        if member_count == 0 and cause:
+            raise InputError(f"{path} cannot be read, as {cause}.") from None
         if member_count == 0:
             raise InputError(f"{path} is not a readable tar or zip archive ({error}). Download it again.") from None
         return skipped, error

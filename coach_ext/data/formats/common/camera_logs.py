@@ -20,13 +20,15 @@ from PIL import Image
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch, Space
+from coach_ext.core.stored import lfs_cause
+from coach_ext.data.formats.common.file_kinds import other_content
 from coach_ext.data.formats.common.recording import FrameSink, Part, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
 
 LARGEST_PICTURE_SIDE = 4096
 #: The size of the largest picture's pixels. A file beyond it is not worth keeping in their place.
 _LARGEST_KEPT_FILE_BYTES = 3 * LARGEST_PICTURE_SIDE**2
-_PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+_PICTURE_KINDS = ("JPEG", "PNG", "BMP", "WebP")
 _ROWS_PER_PART = 200
 _SAMPLED_ROWS = 60
 #: A side camera is kept if this share of the sampled frames has it. The other frames are then skipped.
@@ -76,6 +78,7 @@ class LogFields:
     has_pose: bool = False
     #: Further fields, whose values come from `LogRow.others`.
     others: Mapping[str, Space] = field(default_factory=dict)
+    commands: Space = driving.COMMAND_SPACE
 
 
 def unusable(reason: str) -> Callable[[], LogRow]:
@@ -112,23 +115,35 @@ class _PictureError(UnusableError):
         self.path = path
 
 
-def read_picture(source: Path | IO[bytes]) -> np.ndarray:
-    """Return a picture as RGB bytes of shape (height, width, 3). Raise UnusableError if it cannot be read.
+@contextlib.contextmanager
+def opened_picture(source: Path | IO[bytes], kinds: Sequence[str]) -> Iterator[Image.Image]:
+    """Open a picture of one of these kinds. Raise UnusableError if it cannot be opened, or decoded in the block.
 
     Pillow reads it, since OpenCV fills a cut-off JPEG with grey and reports nothing.
     """
+    formats = [kind.upper() for kind in kinds]
+    too_large = f"the picture is over {LARGEST_PICTURE_SIDE} pixels on a side"
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=_PICTURE_FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=formats) as image:
             if max(image.size) > LARGEST_PICTURE_SIDE:
-                raise UnusableError(f"the picture is over {LARGEST_PICTURE_SIDE} pixels on a side")
-            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white.
-                grey = np.asarray(image) >> 8
-                return np.dstack([grey, grey, grey]).astype(np.uint8)
-            return np.asarray(image.convert("RGB"))
+                raise UnusableError(too_large)
+            yield image
     except FileNotFoundError:
         raise UnusableError("the picture is missing") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise UnusableError("the picture is damaged") from None
+    except Image.DecompressionBombError:
+        raise UnusableError(too_large) from None
+    except (OSError, ValueError, SyntaxError):
+        cause = other_content(source, kinds)
+        raise UnusableError(f"the picture cannot be used, as {cause}" if cause else "the picture is damaged") from None
+
+
+def read_picture(source: Path | IO[bytes]) -> np.ndarray:
+    """Return a picture as RGB bytes of shape (height, width, 3). Raise UnusableError if it cannot be read."""
+    with opened_picture(source, _PICTURE_KINDS) as image:
+        if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white.
+            grey = np.asarray(image) >> 8
+            return np.dstack([grey, grey, grey]).astype(np.uint8)
+        return np.asarray(image.convert("RGB"))
 
 
 def _picture(path: Path) -> np.ndarray:
@@ -187,13 +202,13 @@ def _columns(row: Row, sink: FrameSink) -> Batch:
     return {name: np.asarray(values[name])[None] for name in sink.fields}
 
 
-def _sampled_sizes(tree: Tree, rows: Sequence[Row]) -> tuple[dict[str, Counter[tuple[int, ...]]], set[str]]:
+def _sampled_sizes(tree: Tree, rows: Sequence[Row]) -> tuple[dict[str, Counter[tuple[int, ...]]], dict[str, Path]]:
     """Read the pictures of some frames from all over the recording.
 
-    Return how often each camera had each height and width, and the cameras beside the forward one that the frames name.
+    Return how often each camera had each height and width, and one file of each camera beside the forward one.
     """
     sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in (driving.CAMERA, *driving.SIDE_CAMERAS)}
-    named_cameras = set()
+    named_cameras = {}
     first_trouble = ""
     for index in np.random.default_rng(0).permutation(len(rows)):
         try:
@@ -208,7 +223,7 @@ def _sampled_sizes(tree: Tree, rows: Sequence[Row]) -> tuple[dict[str, Counter[t
         for name, path in pictures.items():
             if name == driving.CAMERA:
                 continue
-            named_cameras.add(name)
+            named_cameras[name] = path
             counts = sizes.setdefault(name, Counter())
             with contextlib.suppress(UnusableError):
                 counts[_picture(path).shape[:2]] += 1
@@ -230,8 +245,16 @@ def _cameras(tree: Tree, rows: Sequence[Row], layout: LogFields) -> tuple[dict[s
         if counts and counts.total() >= least_pictures:
             (height, width), _ = counts.most_common(1)[0]
             cameras[name] = layout.camera(name, height, width)
-    absent = sorted(named_cameras - cameras.keys())
-    notes = [f"{' and '.join(absent)} left out, as their pictures are missing"] if absent else []
+    notes = []
+    absent = []
+    for name in sorted(named_cameras.keys() - cameras.keys()):
+        cause = other_content(named_cameras[name], _PICTURE_KINDS)
+        if cause:
+            notes.append(f"{name} is left out ({tree.name_of(named_cameras[name])}: {cause})")
+        else:
+            absent.append(name)
+    if absent:
+        notes.append(f"{' and '.join(absent)} left out, as their pictures are missing")
     return cameras, notes
 
 
@@ -241,6 +264,9 @@ def _blame(tree: Tree, row: Row, error: UnusableError) -> tuple[str, str]:
     if isinstance(error, _PictureError):
         record = f"{record_file}, {row.place}" if row.place else record_file
         return tree.name_of(error.path), f"{error} ({record})"
+    pointer = lfs_cause(row.file)
+    if pointer:
+        return record_file, pointer
     reason = f"{row.place}: {error}" if row.place else str(error)
     return record_file, reason
 
@@ -295,7 +321,7 @@ def camera_recording(tree: Tree, rows: Sequence[Row], layout: LogFields) -> Reco
     fields = dict(cameras)
     if layout.has_speed:
         fields[driving.MEASUREMENTS] = driving.MEASUREMENT_SPACE
-    fields[driving.COMMAND] = driving.COMMAND_SPACE
+    fields[driving.COMMAND] = layout.commands
     fields[driving.ACTION] = layout.actions
     if layout.has_pose:
         fields[driving.POSE] = driving.POSE_SPACE

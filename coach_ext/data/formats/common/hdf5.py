@@ -8,7 +8,7 @@ from typing import IO
 import h5py
 
 from coach_ext.core.machine import size_text
-from coach_ext.data.formats.common.recording import MOST_FILE_FRAMES, UnusableError, reading_library
+from coach_ext.data.formats.common.recording import MOST_FILE_FRAMES, UnusableError, opening, reading_library
 
 #: Minari's file has the same ending.
 FILE_NAME = r"(?!main_data\.hdf5).*\.(h5|hdf5)"
@@ -21,7 +21,7 @@ _SMALL_ARRAY_BYTES = 2**20
 @contextlib.contextmanager
 def opened(source: Path | IO[bytes]) -> Iterator[h5py.File]:
     """Open a file for reading. Raise UnusableError if it is damaged."""
-    with reading_library():
+    with opening(source, "HDF5"):
         file = h5py.File(source, "r")
     with file:
         yield file
@@ -44,6 +44,16 @@ def check_declared_size(array: h5py.Dataset) -> None:
     believable_bytes = max(_BEST_COMPRESSION * array.id.get_storage_size(), _SMALL_ARRAY_BYTES)
     if array.nbytes > believable_bytes or array.external or array.is_virtual:
         raise UnusableError(f"{array.name} declares {size_text(array.nbytes)} that the file does not hold")
+    _check_filters(array)
+
+
+def _check_filters(array: h5py.Dataset) -> None:
+    """Raise UnusableError if an array is compressed by a plugin that h5py lacks, which it would report as damage."""
+    settings = array.id.get_create_plist()
+    for index in range(settings.get_nfilters()):
+        code = settings.get_filter(index)[0]
+        if not h5py.h5z.filter_avail(code):
+            raise UnusableError(f"{array.name} needs HDF5's filter {code}, which is a plugin; save it with gzip")
 
 
 def arrays_in(group: h5py.Group) -> dict[str, h5py.Dataset]:

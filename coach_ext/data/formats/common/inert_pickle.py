@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from coach_ext.data.formats.common.file_kinds import other_content
 from coach_ext.data.formats.common.recording import UnusableError
 
 FILE_NAME = r".*\.(p|pkl|pickle)"
@@ -106,7 +107,7 @@ def load(file: IO[bytes], allowed: Collection[str] = ()) -> Any:
     try:
         return unpickler.load()
     except GARBLED:
-        raise UnusableError("it is cut off, or is no pickle") from None
+        raise UnusableError(other_content(file, ["pickle"]) or "it is cut off, or is no pickle") from None
 
 
 def _dtype(record: Record) -> np.dtype:

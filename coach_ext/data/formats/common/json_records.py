@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from coach_ext.core.stored import lfs_cause
 from coach_ext.core.text_tables import LARGEST_TEXT_BYTES, decode, read_text
 from coach_ext.data.formats.common.recording import UnusableError
 
@@ -31,7 +32,7 @@ def read_record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(_read_text(path))
     except (json.JSONDecodeError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error):
-        raise UnusableError(_NOT_JSON) from None
+        raise UnusableError(lfs_cause(path) or _NOT_JSON) from None
     except OSError as error:
         raise UnusableError(f"cannot be opened: {error.strerror}") from None
     if not isinstance(record, dict):
@@ -61,6 +62,10 @@ def numbered_records(path: Path) -> Iterator[tuple[int, dict[str, Any] | Unusabl
 
     The objects may have a line each, be indented, or form a list. Those of a list all have the list's first line.
     """
+    pointer = lfs_cause(path)
+    if pointer:
+        yield 1, UnusableError(pointer)
+        return
     text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     position = 0
     line_number = 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from coach_ext.core.machine import memory_bytes
 from coach_ext.data.formats.common import inert_pickle
-from coach_ext.data.formats.common.recording import NUMBER_KINDS, UnusableError, reading_library
+from coach_ext.data.formats.common.recording import NUMBER_KINDS, UnusableError, opening, reading_library
 
 FILE_NAME = r".*\.npz"
 _CHUNK_BYTES = 2**20
@@ -89,7 +89,7 @@ def opened(path: Path) -> Iterator[dict[str, _Array]]:
     """Yield a file's arrays by name. Raise UnusableError if it is damaged."""
     with contextlib.ExitStack() as stack:
         arrays = {}
-        with reading_library():
+        with opening(path, "zip"):
             archive = stack.enter_context(zipfile.ZipFile(path))
             for entry in archive.infolist():
                 if entry.filename.endswith(".npy"):

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from coach_ext.core.errors import missing_extra
-from coach_ext.data.formats.common.recording import MOST_FILE_FRAMES, NUMBER_KINDS, UnusableError, reading_library
+from coach_ext.data.formats.common.recording import (
+    MOST_FILE_FRAMES,
+    NUMBER_KINDS,
+    UnusableError,
+    opening,
+    reading_library,
+)
 
 if TYPE_CHECKING:
     from pyarrow import DataType, RecordBatch
@@ -31,7 +37,7 @@ def arrow() -> ModuleType:
 
 
 def _opened(path: Path) -> "ParquetFile":
-    with reading_library():
+    with opening(path, "Parquet"):
         file = arrow().parquet.ParquetFile(
             path, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )

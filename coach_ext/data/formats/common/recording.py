@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from coach_ext.core.camera import Camera
+from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.vehicle import Vehicle
+from coach_ext.data.formats.common.file_kinds import other_content
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.writer import DatasetWriter
 from coach_ext.filters.observation import resize
@@ -79,7 +81,19 @@ def reading_library() -> Iterator[None]:
     except Exception as error:
         first_line = str(error).partition("\n")[0]
         cause = first_line[:120] or type(error).__name__
+        if isinstance(error, NotImplementedError):
+            raise UnusableError(f"it uses a feature that cannot be read ({cause}); save it without that") from None
         raise UnusableError(f"it is cut off or damaged ({cause})") from None
+
+
+@contextlib.contextmanager
+def opening(source: Path | IO[bytes], *kinds: str) -> Iterator[None]:
+    """Act as `reading_library`, but name the true cause if the file is a Git LFS pointer or of none of these kinds."""
+    try:
+        with reading_library():
+            yield
+    except UnusableError as error:
+        raise UnusableError(other_content(source, kinds) or str(error), error.lost_parts) from None
 
 
 class FrameSink:
@@ -146,6 +160,8 @@ class Recording:
     labels: Sequence[str] = ()
     #: Frames a second, of a recording that is not of a vehicle.
     fps: float | None = None
+    #: When its turns are commanded, if the format tells.
+    command_timing: CommandTiming | None = None
 
 
 def _found_files(tree: Tree, paths: list[Path], options: Options) -> Iterable[Path]:

@@ -14,7 +14,8 @@ from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.dataset import Store
 from coach_ext.data.formats.common import parquet
-from coach_ext.data.formats.robotics.lerobot import EPISODE, OUTCOME_KEYS, OWN_METADATA, TASK, TIME
+from coach_ext.data.formats.robotics.lerobot import OUTCOME_KEYS, OWN_METADATA, TASK, TIME
+from coach_ext.data.formats.robotics.lerobot_layout import EPISODE
 from coach_ext.data.track import USUAL_FPS, frame_rate
 from coach_ext.data.transitions import OBSERVATION
 
