@@ -3,7 +3,14 @@
 from pathlib import Path
 
 from coach_ext.core.declared import UnsupportedOption, refuse_unsupported
-from coach_ext.core.driving_spaces import ACTION, COMMAND, COMMAND_SPACE, STUDENT_ACTION, CameraTypes
+from coach_ext.core.driving_spaces import (
+    ACTION,
+    ALL_COMMANDS_SPACE,
+    COMMAND,
+    COMMAND_SPACE,
+    STUDENT_ACTION,
+    CameraTypes,
+)
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.data.opening import open_any
@@ -14,7 +21,7 @@ from coach_ext.domains.base import Domain
 from coach_ext.domains.town.observations import town_task
 from coach_ext.filters.observation import ImageObservationSpace, ObservationFilter, ObservationRescaleToSizeFilter
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.parameters.agent import AgentParameters
+from coach_ext.parameters.agent import AgentParameters, CILAgentParameters
 from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.parameters.schedule import PresetValidationParameters, ScheduleParameters
 from coach_ext.parameters.visualization import VisualizationParameters
@@ -27,6 +34,10 @@ _SHRUNK_SIDE = 128
 
 def _is_flat(action: Space) -> bool:
     return bool(action.choice_counts) if action.is_discrete else len(action.shape) == 1
+
+
+def _takes_four_commands(agent: AgentParameters) -> bool:
+    return isinstance(agent, CILAgentParameters) and agent.memory.num_classes == len(COMMAND_SPACE.names)
 
 
 class OfflineDomain(Domain):
@@ -47,6 +58,8 @@ class OfflineDomain(Domain):
         label_names = (STUDENT_ACTION, *OUTCOME_FIELDS, *manifest.labels)
         self.labels = dict(self.labels) | {name: space for name, space in fields.items() if name in label_names}
         observations = {name: space for name, space in fields.items() if name not in (ACTION, *self.labels)}
+        if _takes_four_commands(agent) and observations.get(COMMAND) == ALL_COMMANDS_SPACE:
+            observations[COMMAND] = COMMAND_SPACE
         self.task = Task(observations, fields[ACTION])
 
     def _check_fields(self, named: object, fields: dict[str, Space]) -> None:

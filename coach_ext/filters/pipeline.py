@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from coach_ext.core.declared import Declared
+from coach_ext.core.driving_spaces import ALL_COMMANDS_SPACE, CHANGE_LEFT, COMMAND_SPACE, FOLLOW
 from coach_ext.core.errors import InputError
 from coach_ext.core.plain import to_json
 from coach_ext.core.sensor import Sensor
@@ -164,7 +165,12 @@ def _unchanged(batch: np.ndarray) -> np.ndarray:
 
 
 def _category_adapter(source: Space, target: Space) -> Transform:
-    """Return a function that renumbers categories. The target must know each of the source's."""
+    """Return a function that renumbers categories.
+
+    The target must know each of the source's. Only a change of lane may be unknown to it, and then becomes "follow".
+    """
+    if (source, target) == (ALL_COMMANDS_SPACE, COMMAND_SPACE):
+        return lambda batch: np.where(batch < CHANGE_LEFT, batch, FOLLOW).astype(target.dtype)
     target_indices = _positions(source.names, target.names, source, target)
     return np.array(target_indices, target.dtype).take
 

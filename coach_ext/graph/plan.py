@@ -9,7 +9,7 @@ from coach_ext.agents.base import Plan
 from coach_ext.agents.registry import agent_class
 from coach_ext.core import console
 from coach_ext.core.declared import IneffectiveSetting, is_users, refuse_overridden
-from coach_ext.core.driving_spaces import ACTION, COMMAND
+from coach_ext.core.driving_spaces import ACTION, CAMERA, COMMAND
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.machine import require_memory
 from coach_ext.core.schedules import Rounds, TrainingSteps
@@ -22,6 +22,7 @@ from coach_ext.domains.offline import OfflineDomain, OfflineDriving
 from coach_ext.domains.town.domain import TownDomain
 from coach_ext.filters.action import ActionFilter
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.graph.dataset_bonnet import reprojects, without_bonnet
 from coach_ext.graph.dataset_camera import with_dataset_camera
 from coach_ext.graph.dry_run import dry_run
 from coach_ext.networks.layout import Layout, lay_out
@@ -219,6 +220,10 @@ def _pipelines(agent: AgentParameters, domain: Domain) -> dict[str, Pipeline]:
         # A recording of ours can be made again with the preset's crop. Someone else's has to be taken as it is.
         if manifest and "driver" not in manifest.source:
             pipelines |= _with_dataset_crops(pipelines, manifest)
+    if CAMERA in pipelines and reprojects(pipelines[CAMERA]):
+        manifest = _given_manifest(agent, domain)
+        if manifest:
+            pipelines[CAMERA] = without_bonnet(pipelines[CAMERA], manifest)
     return pipelines
 
 

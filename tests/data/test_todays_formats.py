@@ -175,7 +175,7 @@ def test_carla_garage(tmp_path):
     made.carla_garage(tmp_path / "data")
     coach("convert", "data", "-o", "out")
     found = columns()
-    assert (lengths(), found["high_level_command"].tolist()) == ([4, 4], [1, 2, 3, 0, 0, 0, 1, 2])
+    assert (lengths(), found["high_level_command"].tolist()) == ([4, 4], [1, 2, 3, 0, 4, 5, 1, 2])
     assert (found["action"][:4, 2].tolist(), found["target_speed"][:4, 0].tolist()) == ([1, 0, 0, 1], [8, 8, 8, 0])
     np.testing.assert_allclose(found["route_ahead"][5], np.outer(np.arange(2, 21, 2), [0.8, 0.6]), atol=1e-5)
     np.testing.assert_allclose([*found["pose"][5], *found["target_point"][5]], [5, 7, 0.5, 20, -4])
@@ -203,7 +203,7 @@ def test_bench2drive(tmp_path):
     made.bench2drive(tmp_path / "data")
     coach("convert", "data", "-o", "out")
     found, fields = columns(), Store(Path("out")).fields
-    assert (lengths(), found["high_level_command"].tolist()) == ([4, 4], [1, 2, 3, 0, 0, 0, 1, 2])
+    assert (lengths(), found["high_level_command"].tolist()) == ([4, 4], [1, 2, 3, 0, 4, 5, 1, 2])
     np.testing.assert_allclose(found["pose"][:4], [[5, 3 * number, np.pi / 2] for number in range(4)], atol=1e-6)
     np.testing.assert_allclose(found["target_point"], [[10, 2]] * FRAMES, atol=1e-5)
     np.testing.assert_allclose(found["route_ahead"], [np.outer(np.arange(2, 21, 2), [1, 0])] * FRAMES, atol=1e-5)
@@ -215,7 +215,7 @@ def test_bench2drive(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("write", [made.carla_garage, made.bench2drive])
 def test_a_path_head_learns_from_the_leaderboards_datasets(tmp_path, write):
-    write(tmp_path / "data", 32, 16)
+    write(tmp_path / "data", 52, 26)
     assert train(tmp_path / "runs", "data", SHORT, preset="CARLA_FineTune")[0].is_dir()
 
 

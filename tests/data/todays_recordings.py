@@ -207,9 +207,13 @@ def carla_garage(folder, frames=FRAMES, per_route=FRAMES // 2):
 
 
 def bench2drive(folder, frames=FRAMES, per_route=FRAMES // 2):
-    """The car drives along y, 3 m a frame. The target lies 10 m ahead and 2 m towards -x, which is to its right."""
-    for index in range(frames):
-        clip, number = folder / f"Accident_Town03_Route{index // per_route}_Weather1", index % per_route
+    """The car drives along y, 3 m a frame. The target lies 10 m ahead and 2 m towards -x, which is to its right.
+
+    Each clip has one record more than it has frames, which holds the last frame's action.
+    """
+    for route, number in np.ndindex(frames // per_route, per_route + 1):
+        clip = folder / f"Accident_Town03_Route{route}_Weather1"
+        index = route * per_route + number
         for offset, view in enumerate(("front", "front_left", "back")):
             write_picture(
                 clip / "camera" / f"rgb_{view}" / f"{number:05}.jpg", (20 * index + 4 * offset) % 256, (9, 16)
@@ -223,7 +227,7 @@ def bench2drive(folder, frames=FRAMES, per_route=FRAMES // 2):
             "y_command_far": 3.0 * number + 10,
         }
         record |= {
-            "steer": index % 8 / 10 - 0.4,
+            "steer": (index - 1) % 8 / 10 - 0.4,
             "throttle": 0.5,
             "brake": 0.0,
             "command_near": 1 + index % 6,

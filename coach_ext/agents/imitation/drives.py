@@ -11,7 +11,11 @@ from coach_ext.agents.imitation.demonstrations import SIDE_CAMERA_STREAM, VIEW_S
 from coach_ext.core import console
 from coach_ext.core.driving_spaces import (
     ACTION,
+    ALL_COMMANDS_SPACE,
     CAMERA,
+    CHANGE_LEFT,
+    COMMAND,
+    COMMAND_SPACE,
     EXECUTED_ACTION,
     MEASUREMENTS,
     POSE,
@@ -19,6 +23,7 @@ from coach_ext.core.driving_spaces import (
     SIDE_CAMERAS,
     SPEED,
     STANDING_SPEED_MPS,
+    TARGET_POINT,
 )
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Batch
@@ -98,6 +103,22 @@ class Drives(Demonstrations):
     def _class_key(self) -> str | None:
         return self._plan.layout.command
 
+    def _classes(self) -> dict[str, np.ndarray]:
+        """Leave out the changes of lane that nothing announces to the network, as they would teach it to swerve."""
+        classes = super()._classes()
+        has_four_commands = self._class_key() == COMMAND and self._pipelines[COMMAND].output == COMMAND_SPACE
+        if not has_four_commands or TARGET_POINT in self._plan.layout.inputs:
+            return classes
+        changes_lane = np.concatenate([_changes_lane(part.store) for part in self.parts])
+        remaining = {name: is_member & ~changes_lane for name, is_member in classes.items()}
+        if not changes_lane.any() or not all(is_member.any() for is_member in remaining.values()):
+            return classes
+        console.say(
+            f"Note: {changes_lane.sum():,} frames of changes of lane are not trained on, as the network has neither a "
+            "command nor a target point for them."
+        )
+        return remaining
+
     def _stand_in_pipelines(self) -> dict[str, Pipeline]:
         if not self._parameters.memory.side_camera_share:
             return {}
@@ -154,6 +175,13 @@ class Drives(Demonstrations):
             drifts = views.draw_drifts(rows, radius_m, np.random.default_rng(0))
             views.correct_labels(batch, self._spaces, radius_m, drifts)
         return batch
+
+
+def _changes_lane(store: Store) -> np.ndarray:
+    """Return, per frame, whether its recorded command is to change lanes."""
+    if store.fields.get(COMMAND) != ALL_COMMANDS_SPACE:
+        return np.zeros(len(store), bool)
+    return store.column(COMMAND) >= CHANGE_LEFT
 
 
 def standing(data: Demonstrations) -> np.ndarray:

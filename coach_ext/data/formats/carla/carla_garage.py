@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,15 @@ from numpy.typing import ArrayLike
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.camera import Camera
+from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.errors import InputError
+from coach_ext.core.stored import require_no_pointer
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.formats.carla import leaderboard_routes as routes
+from coach_ext.data.formats.carla.episode_folders import survey, with_refusals
 from coach_ext.data.formats.common.camera_logs import LogFields, LogRow, camera_recording, number
 from coach_ext.data.formats.common.json_records import read_record
-from coach_ext.data.formats.common.recording import FrameSink, Importer, Options, Part, Recording, UnusableError
+from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.track import paths_ahead
 
@@ -25,6 +28,24 @@ _RECORDS = "measurements"
 _PICTURES = "rgb"
 _RESULTS = "results.json.gz"
 _FULL_SCORE = 100
+_FPS = 4
+#: The authors leave out the first 2.5 s of each route, in which the car is dropped onto the road and pulls away.
+_WARM_UP_FRAMES = 10
+#: Where the car's own body begins on the camera's image plane. In PDM-Lite's 512x1024, it fills the lowest 30%.
+_BONNET_FROM = 0.2 * math.tan(math.radians(_CAMERA.fov_deg / 2))
+#: The expert takes the next point of its sparse plan, and so the next command, 7.5 m before it reaches the last.
+_TIMING = CommandTiming("route", turn_notice_m=7.5, change_notice_m=7.5, release_m=7.5)
+_PDM_LITE_TIMING = dataclasses.replace(_TIMING, plan_gap_m=200.0)
+#: PDM-Lite's pictures are twice as wide as high, and those of the earlier dataset four times.
+_WIDEST_PDM_LITE_RATIO = 3
+#: By each field that a recording can do without, the keys that a record needs for it.
+_OPTIONAL_KEYS = {
+    driving.MEASUREMENTS: ("speed",),
+    driving.POSE: ("pos_global", "theta"),
+    driving.TARGET_POINT: ("target_point",),
+    driving.ROUTE_AHEAD: ("route",),
+    driving.TARGET_SPEED: ("target_speed",),
+}
 _OTHER_FIELDS = {
     driving.TARGET_POINT: driving.TARGET_POINT_SPACE,
     driving.ROUTE_AHEAD: driving.LABELS[driving.ROUTE_AHEAD],
@@ -55,42 +76,53 @@ def _route_ahead(route: np.ndarray) -> np.ndarray:
     return paths_ahead(line, headings)[0]
 
 
-def _other_values(record: Mapping[str, object]) -> dict[str, ArrayLike]:
-    """Return a record's values of _OTHER_FIELDS."""
-    target = routes.points(record, "target_point").ravel()
-    route = routes.points(record, "route").ravel()
-    if len(target) != 1:
-        raise UnusableError("its target_point is not one point")
-    # `brake` is the expert's decision to stop, and `target_speed` does not follow it.
-    target_speed = 0.0 if number(record, "brake") else number(record, "target_speed")
-    return {
-        driving.TARGET_POINT: [target[0].real, target[0].imag],
-        driving.ROUTE_AHEAD: _route_ahead(route),
-        driving.TARGET_SPEED: [target_speed],
-    }
+def _optional_fields(route: Path, record: Mapping[str, object]) -> list[str]:
+    return [name for name, keys in _OPTIONAL_KEYS.items() if all(record.get(key) is not None for key in keys)]
 
 
-def _frame(rows: routes.RouteRows, path: Path, position: int) -> LogRow:
-    record = read_record(path)
-    brake = max(number(record, "brake"), number(record, "control_brake", default=0))
+def _other_values(record: Mapping[str, object], fields: Collection[str]) -> dict[str, ArrayLike]:
+    """Return a record's values of those _OTHER_FIELDS that are among `fields`."""
+    values: dict[str, ArrayLike] = {}
+    if driving.TARGET_POINT in fields:
+        target = routes.points(record, "target_point").ravel()
+        if len(target) != 1:
+            raise UnusableError("its target_point is not one point")
+        values[driving.TARGET_POINT] = [target[0].real, target[0].imag]
+    if driving.ROUTE_AHEAD in fields:
+        values[driving.ROUTE_AHEAD] = _route_ahead(routes.points(record, "route").ravel())
+    if driving.TARGET_SPEED in fields:
+        # `brake` is the expert's decision to stop, and `target_speed` does not follow it.
+        values[driving.TARGET_SPEED] = [0.0 if number(record, "brake") else number(record, "target_speed")]
+    return values
+
+
+def _pose(record: Mapping[str, object]) -> list[float]:
     place = routes.points(record, "pos_global").ravel()[0]
+    return [place.real, place.imag, number(record, "theta")]
+
+
+def _frame(fields: Collection[str], rows: routes.RouteRows, path: Path, position: int) -> LogRow:
+    record = rows.record(path)
+    brake = max(number(record, "brake"), number(record, "control_brake", default=0))
     return LogRow(
         pictures={driving.CAMERA: routes.picture(path.parent.with_name(_PICTURES), path)},
         action=[number(record, "steer"), number(record, "throttle"), brake],
-        speed_mps=number(record, "speed"),
+        speed_mps=number(record, "speed") if driving.MEASUREMENTS in fields else 0.0,
         command=routes.command(record, "command"),
-        pose=[place.real, place.imag, number(record, "theta")],
-        others=functools.partial(_other_values, record),
+        pose=_pose(record) if driving.POSE in fields else None,
+        others=functools.partial(_other_values, record, fields),
     )
 
 
 def _flaw(route: Path) -> str | None:
     """Return why a route is left out, or None if it is kept.
 
-    The authors leave out a route on which their expert did anything wrong but drive slowly.
+    The authors leave out a route that has no results, or on which their expert did anything wrong but drive slowly.
     """
     if not (route / _RESULTS).exists():
-        return None
+        return f"it has no {_RESULTS}, so its recording crashed; to keep the route, convert it by itself"
+    require_no_pointer(route / _RESULTS)
+    remedy = "to keep the route, remove that file and convert the route by itself"
     try:
         results = read_record(route / _RESULTS)
         scores = results["scores"]
@@ -101,35 +133,68 @@ def _flaw(route: Path) -> str | None:
             if route_completion >= _FULL_SCORE:
                 return None
     except (UnusableError, LookupError, TypeError, AttributeError):
-        return f"its {_RESULTS} is damaged; to keep the route, remove that file"
+        return f"its {_RESULTS} is damaged; {remedy}"
     if score >= _FULL_SCORE:
         return None
-    return f"the expert scored {score:.4g}; to keep the route, remove its {_RESULTS}"
+    return f"the expert scored {score:.4g} in its {_RESULTS}; {remedy}"
 
 
-def _refused_part(name: str, reason: str) -> Part:
-    """Return a part that stores nothing, and only reports a route as left out on purpose."""
+def _flaws(paths: list[Path], notes: list[str]) -> dict[Path, str]:
+    """Return why each route that is left out is so. If none has results, all are kept, with a note."""
+    if not any((route / _RESULTS).exists() for route in paths):
+        notes.append(f"no route has a {_RESULTS}, so failed and crashed routes cannot be told from the others")
+        return {}
+    flaws = {route: _flaw(route) for route in paths}
+    if all(flaws.values()):
+        raise InputError(f"{paths[0]} has no usable frame: {flaws[paths[0]]}.")
+    return {route: flaw for route, flaw in flaws.items() if flaw}
 
-    def refuse(sink: FrameSink) -> None:
-        raise UnusableError(reason, lost_parts=0)
 
-    return Part(name, refuse, progress=0.0)
+def _rows(tree: Tree, kept_routes: list[Path], fields: Collection[str], notes: list[str]) -> routes.RouteRows:
+    """Return the rows that follow each route's warm-up. A sample that has no others keeps those of the warm-up."""
+    folders = [route / _RECORDS for route in kept_routes]
+    frame = functools.partial(_frame, fields)
+    rows = routes.RouteRows(tree, folders, frame, choose=lambda numbers: numbers >= _WARM_UP_FRAMES)
+    if not rows:
+        return routes.RouteRows(tree, folders, frame, choose=lambda numbers: numbers >= 0)
+    notes.append(f"the first {_WARM_UP_FRAMES / _FPS:g} s of each route are left out")
+    return rows
+
+
+def _bonnet_share(height: int, width: int) -> float | None:
+    """Return the share of the rows that show the car in pictures of this size, or None if they end above it."""
+    view = dataclasses.replace(_CAMERA, height=height, width=width).space.view
+    assert view
+    share = round((view.bottom - _BONNET_FROM) / (view.bottom - view.top), 3)
+    return share if share > 0 else None
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
-    flaws = {route: _flaw(route) for route in paths}
-    kept_routes = [route for route in paths if not flaws[route]]
-    if not kept_routes:
-        raise InputError(f"{paths[0]} has no usable frame: {flaws[paths[0]]}.")
-    rows = routes.RouteRows(tree, [route / _RECORDS for route in kept_routes], _frame)
-    notes = [routes.COMMAND_NOTE, "of the sensors, only rgb is kept"]
+    def records_of(route: Path) -> list[Path]:
+        return [route / _RECORDS / name for name in routes.record_names(tree, route / _RECORDS)]
+
+    notes = ["of the sensors, only rgb is kept"]
+    flaws = _flaws(paths, notes)
+    shared = survey([route for route in paths if route not in flaws], records_of, _optional_fields)
+    flaws |= shared.odd_episodes
+    rows = _rows(tree, [route for route in paths if route not in flaws], shared.kept, notes)
     layout = LogFields(
-        driving.ACTION_SPACE, has_speed=True, notes=notes, simulator="carla09", has_pose=True, others=_OTHER_FIELDS
+        driving.ACTION_SPACE,
+        has_speed=driving.MEASUREMENTS in shared.kept,
+        notes=notes + shared.notes,
+        simulator="carla09",
+        has_pose=driving.POSE in shared.kept,
+        others={name: space for name, space in _OTHER_FIELDS.items() if name in shared.kept},
+        commands=driving.ALL_COMMANDS_SPACE,
     )
-    recording = camera_recording(tree, rows, layout)
-    refused_parts = [_refused_part(tree.name_of(route), flaw) for route, flaw in flaws.items() if flaw]
-    parts = itertools.chain(refused_parts, recording.parts)
-    return dataclasses.replace(recording, parts=parts, cameras={driving.CAMERA: _CAMERA}, vehicle=Vehicle(fps=4))
+    recording = with_refusals(tree, camera_recording(tree, rows, layout), flaws)
+    height, width, _ = recording.fields[driving.CAMERA].shape
+    return dataclasses.replace(
+        recording,
+        cameras={driving.CAMERA: _CAMERA},
+        vehicle=Vehicle(fps=_FPS, bonnet=_bonnet_share(height, width)),
+        command_timing=_PDM_LITE_TIMING if width / height < _WIDEST_PDM_LITE_RATIO else _TIMING,
+    )
 
 
-IMPORTER = Importer("carla_garage routes", _find, _read, inputs=_inputs)
+IMPORTER = Importer("carla_garage routes", _find, _read, inputs=_inputs, revision=2)

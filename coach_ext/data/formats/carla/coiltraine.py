@@ -3,20 +3,22 @@
 import contextlib
 import functools
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.core.spaces import Space
+from coach_ext.data.formats.carla.episode_folders import survey, with_refusals
 from coach_ext.data.formats.common.camera_logs import LogFields, LogRow, Row, camera_recording, number
+from coach_ext.data.formats.common.episode_fields import SharedFields
 from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
 
 #: By camera, how the names of its pictures begin.
 _PREFIXES = dict(zip((driving.CAMERA, *driving.SIDE_CAMERAS), ("CentralRGB", "LeftRGB", "RightRGB"), strict=True))
-_SAMPLED_RECORDS = 60
 
 
 def _find(tree: Tree) -> list[Path]:
@@ -59,27 +61,29 @@ def _pose(record: dict[str, Any]) -> list[float] | None:
     return [x, y, math.radians(yaw_deg)]
 
 
-def _has_pose(paths: list[Path]) -> bool:
-    """Return whether the records have a pose, judged by some from all over the recording."""
-    step = max(len(paths) // _SAMPLED_RECORDS, 1)
-    poses = []
-    for path in paths[::step]:
-        with contextlib.suppress(UnusableError):
-            poses.append(_pose(read_record(path)))
-    return bool(poses) and None not in poses
+def _optional_fields(tree: Tree, episode: Path, record: dict[str, Any]) -> list[str]:
+    """Return those of the fields that a recording can do without which an episode has, judged by one of its records."""
+    fields = [camera for camera in driving.SIDE_CAMERAS if tree.names_in(episode, f"{_PREFIXES[camera]}_.*")]
+    if _pose(record):
+        fields.append(driving.POSE)
+    with contextlib.suppress(UnusableError):
+        _speed(record)
+        fields.append(driving.MEASUREMENTS)
+    return fields
 
 
-def _pictures(record_path: Path, jpegs: set[Path]) -> dict[str, Path]:
-    """Return a record's picture of each camera: the JPEG file if the recording has it, and else the PNG file."""
+def _pictures(record_path: Path, jpegs: set[Path], left_out: Collection[str]) -> dict[str, Path]:
+    """Return a record's picture of each camera that is kept: the JPEG file if there is one, and else the PNG file."""
     digits = _frame_digits(record_path)
     pictures = {}
     for camera, prefix in _PREFIXES.items():
-        jpeg = record_path.with_name(f"{prefix}_{digits}.jpg")
-        pictures[camera] = jpeg if jpeg in jpegs else jpeg.with_suffix(".png")
+        if camera not in left_out:
+            jpeg = record_path.with_name(f"{prefix}_{digits}.jpg")
+            pictures[camera] = jpeg if jpeg in jpegs else jpeg.with_suffix(".png")
     return pictures
 
 
-def _frame(path: Path, speed_factor: float, jpegs: set[Path]) -> LogRow:
+def _frame(path: Path, speed_factor: float, jpegs: set[Path], shared: SharedFields[Path]) -> LogRow:
     record = read_record(path)
     code = number(record, "directions")
     if code not in driving.CARLA_COMMANDS:
@@ -87,9 +91,9 @@ def _frame(path: Path, speed_factor: float, jpegs: set[Path]) -> LogRow:
     if record.keys().isdisjoint(driving.ACTION_SPACE.names):
         raise UnusableError("it has no controls")
     return LogRow(
-        pictures=_pictures(path, jpegs),
+        pictures=_pictures(path, jpegs, shared.left_out),
         action=[number(record, name, default=0) for name in driving.ACTION_SPACE.names],
-        speed_mps=_speed(record) * speed_factor,
+        speed_mps=_speed(record) * speed_factor if driving.MEASUREMENTS in shared.kept else 0.0,
         command=driving.CARLA_COMMANDS[int(code)],
         pose=_pose(record),
     )
@@ -108,22 +112,28 @@ def _camera_space(name: str, height: int, width: int) -> Space:
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     speed_factor, speed_note = options.speed_factor("m/s")
     jpegs = set(tree.named(r".*\.jpg"))
+    records = defaultdict(list)
+    for path in paths:
+        records[path.parent].append(path)
+    shared = survey(records, records.__getitem__, functools.partial(_optional_fields, tree))
     rows = []
     for position, path in enumerate(paths):
+        if path.parent in shared.odd_episodes:
+            continue
         # The offset stays the same along frames that are numbered without a gap.
         offset = int(_frame_digits(path)) - position
         episode = f"{tree.name_of(path.parent)}, offset {offset}"
-        rows.append(Row(path, "", functools.partial(_frame, path, speed_factor, jpegs), episode))
+        rows.append(Row(path, "", functools.partial(_frame, path, speed_factor, jpegs, shared), episode))
     size_note = "pictures of 600x800 are the benchmark's cameras', and those of 88x200 their rows 90 to 485"
     layout = LogFields(
         driving.ACTION_SPACE,
-        has_speed=True,
-        notes=[speed_note, size_note],
+        has_speed=driving.MEASUREMENTS in shared.kept,
+        notes=[speed_note, size_note, *shared.notes],
         camera=_camera_space,
         simulator="carla08",
-        has_pose=_has_pose(paths),
+        has_pose=driving.POSE in shared.kept,
     )
-    return camera_recording(tree, rows, layout)
+    return with_refusals(tree, camera_recording(tree, rows, layout), shared.odd_episodes)
 
 
-IMPORTER = Importer("COiLTRAiNE episodes", _find, _read, options={"speed_unit"}, inputs=_inputs)
+IMPORTER = Importer("COiLTRAiNE episodes", _find, _read, options={"speed_unit"}, inputs=_inputs, revision=2)

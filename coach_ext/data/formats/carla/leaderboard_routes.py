@@ -8,6 +8,7 @@ import numpy as np
 
 from coach_ext.core import driving_spaces as driving
 from coach_ext.data.formats.common.camera_logs import LogRow, Row, number
+from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import UnusableError
 from coach_ext.data.formats.common.tree import Tree
 
@@ -19,10 +20,9 @@ _COMMANDS = {
     2: driving.RIGHT,
     3: driving.STRAIGHT,
     4: driving.FOLLOW,
-    5: driving.FOLLOW,  # A change to the left lane.
-    6: driving.FOLLOW,  # A change to the right lane.
+    5: driving.CHANGE_LEFT,
+    6: driving.CHANGE_RIGHT,
 }
-COMMAND_NOTE = "a change of lane has the command follow"
 #: No map is so large.
 _LARGEST_M = 1e7
 
@@ -62,6 +62,15 @@ def _frame_digits(record_name: str) -> str:
     return record_name.partition(".")[0]
 
 
+def frame_number(record_name: str) -> int:
+    return int(_frame_digits(record_name))
+
+
+def record_names(tree: Tree, folder: Path) -> list[str]:
+    """Return the names of a folder's records, in the order of their numbers."""
+    return sorted(tree.names_in(folder, RECORD_NAME), key=frame_number)
+
+
 def picture(folder: Path, record: Path) -> Path:
     """Return the picture in `folder` that has the record's number: the JPEG file, unless only a PNG file exists."""
     jpeg = folder / f"{_frame_digits(record.name)}.jpg"
@@ -72,21 +81,38 @@ def picture(folder: Path, record: Path) -> Path:
 
 
 class RouteRows(Sequence[Row]):
-    """A row for each record of these folders, made only when it is asked for: such a dataset has millions."""
+    """A row for each chosen record of these folders, made only when it is asked for: such a dataset has millions."""
 
-    def __init__(self, tree: Tree, folders: Sequence[Path], frame: Callable[["RouteRows", Path, int], LogRow]) -> None:
-        """`frame` reads a record. It gets these rows, the record's path, and its position in its folder."""
+    def __init__(
+        self,
+        tree: Tree,
+        folders: Sequence[Path],
+        frame: Callable[["RouteRows", Path, int], LogRow],
+        choose: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        """List the rows.
+
+        Args:
+            tree: The recording's files.
+            folders: The folders of records.
+            frame: Reads a record. It gets these rows, the record's path, and its position among all of its folder.
+            choose: Gives, for the rising numbers of a folder's records, whether each of them becomes a row.
+        """
         self._tree = tree
         self._folders = folders
         self._frame = frame
-        record_counts = [len(tree.names_in(folder, RECORD_NAME)) for folder in folders]
+        self._choose = choose
+        self.names_in = functools.lru_cache(2)(functools.partial(record_names, tree))
+        #: Reads a record. The last ones are remembered, since a frame may need its neighbour's too.
+        self.record = functools.lru_cache(2)(read_record)
+        self._positions_in = functools.lru_cache(2)(self._chosen_positions)
+        row_counts = [len(self._positions_in(folder)) for folder in folders]
         #: The index of each folder's first row, and last the number of rows.
-        self._starts = np.cumsum([0, *record_counts])
-        self.names_in = functools.lru_cache(2)(self._names_in)
+        self._starts = np.cumsum([0, *row_counts])
 
-    def _names_in(self, folder: Path) -> list[str]:
-        """Return the names of a folder's records, in the order of their numbers."""
-        return sorted(self._tree.names_in(folder, RECORD_NAME), key=lambda name: int(_frame_digits(name)))
+    def _chosen_positions(self, folder: Path) -> np.ndarray:
+        numbers = np.array([frame_number(name) for name in self.names_in(folder)])
+        return np.flatnonzero(self._choose(numbers))
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -95,10 +121,11 @@ class RouteRows(Sequence[Row]):
         """Return the row at an index from 0. Unlike other sequences, this one takes no slices."""
         route = int(np.searchsorted(self._starts, index, side="right")) - 1
         folder = self._folders[route]
-        position = int(index - self._starts[route])
+        row_in_route = int(index - self._starts[route])
+        position = int(self._positions_in(folder)[row_in_route])
         path = folder / self.names_in(folder)[position]
-        # The offset stays the same along records that are numbered without a gap.
-        offset = int(_frame_digits(path.name)) - position
+        # The offset stays the same along rows that are numbered without a gap.
+        offset = frame_number(path.name) - row_in_route
         episode = f"{self._tree.name_of(folder.parent)}, offset {offset}"
         read_once = functools.cache(functools.partial(self._frame, self, path, position))
         return Row(path, "", read_once, episode)
