@@ -1,6 +1,7 @@
 """A file that cannot be read is reported with its true cause, and no error cites a library's file."""
 
 import functools
+import gzip
 import shutil
 import zipfile
 from pathlib import Path
@@ -78,6 +79,13 @@ def test_a_compression_that_is_lacking_is_not_called_damage():
         archive.writestr("steps.npz", b"content")
         archive.infolist()[0].compress_type = 9
     assert "method 9" in refusal("convert", "packed.zip", "-o", "out")
+
+
+def test_a_sound_file_that_holds_no_recording_is_not_called_damaged():
+    h5py.File("bare.h5", "w").close()
+    assert "holds no arrays" in refusal("convert", "bare.h5", "-o", "out")
+    Path("single.tar.gz").write_bytes(gzip.compress(b"text" * 900))
+    assert "one compressed file" in refusal("convert", "single.tar.gz", "-o", "out")
 
 
 def test_an_archive_is_read_by_its_content():

@@ -92,13 +92,16 @@ def _hint(source: Path, tree: Tree) -> str:
         require_no_pointer(path)
     readers = (
         ("HDF5", hdf5.FILE_NAME, hdf5.top_names),
-        ("zip", npz.FILE_NAME, npz.array_names),
+        ("zip", npz.FILE_NAME, lambda path: npz.array_names(path) or None),
         ("Parquet", parquet.FILE_NAME, parquet.column_names),
     )
     for kind, pattern, names_in in readers:
         paths = tree.named(pattern)
         if paths:
-            names = sorted(map(str, names_in(paths[0]) or ()))
+            found = names_in(paths[0])
+            if found == set():
+                raise InputError(f"{source} has no usable frame ({paths[0].name} holds no arrays). Save it again.")
+            names = sorted(map(str, found or ()))
             cause = None if names else other_content(paths[0], [kind])
             if cause:
                 raise InputError(f"{paths[0]} cannot be read, as {cause}.")

@@ -1,8 +1,10 @@
 """Reads tar and zip archives. Only plain files come out, and only below the folder that is given."""
 
+import bz2
 import contextlib
 import functools
 import gzip
+import io
 import lzma
 import operator
 import shutil
@@ -29,8 +31,13 @@ _UTF8_FLAG = 0x800
 #: The bit that says that it needs a password.
 _ENCRYPTED_FLAG = 0x1
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_DECOMPRESSORS: dict[str, Callable[[Path], io.BufferedIOBase]] = {
+    "gzip": gzip.GzipFile,
+    "xz": lzma.LZMAFile,
+    "bzip2": bz2.BZ2File,
+}
 #: The kinds of file that are an archive, or may hold a tar archive.
-_KINDS = ("zip", "gzip", "xz", "bzip2")
+_KINDS = ("zip", *_DECOMPRESSORS)
 _READ_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 
 
@@ -164,6 +171,19 @@ def _refusal(member: Member) -> str | None:
     return None
 
 
+def _is_one_compressed_file(path: Path) -> bool:
+    """Return whether a file is a sound compressed stream of something other than a tar archive."""
+    opener = _DECOMPRESSORS.get(kind_of(path) or "")
+    if not opener:
+        return False
+    with contextlib.suppress(DamagedArchiveError), _reading(), opener(path) as content:
+        is_tar = b"ustar" in content.read(tarfile.BLOCKSIZE)
+        while not is_tar and content.read(_CHUNK_BYTES):  # Its checksum is compared only at its end.
+            pass
+        return not is_tar
+    return False
+
+
 def unpack(path: Path, folder: Path) -> tuple[list[Skipped], DamagedArchiveError | None]:
     """Unpack into an empty folder. Return the members that were left out, and the damage that ended it, if any."""
     skipped = []
@@ -186,6 +206,8 @@ def unpack(path: Path, folder: Path) -> tuple[list[Skipped], DamagedArchiveError
         cause = other_content(path, _KINDS)
         if member_count == 0 and cause:
             raise InputError(f"{path} cannot be read, as {cause}.") from None
+        if member_count == 0 and _is_one_compressed_file(path):
+            raise InputError(f"{path} is one compressed file, and no tar archive. Unpack it, and give that.") from None
         if member_count == 0:
             raise InputError(f"{path} is not a readable tar or zip archive ({error}). Download it again.") from None
         return skipped, error
