@@ -205,7 +205,7 @@ def unpack(path: Path, folder: Path) -> tuple[list[Skipped], DamagedArchiveError
     except DamagedArchiveError as error:
         cause = other_content(path, _KINDS)
         if member_count == 0 and cause:
-            raise InputError(f"{path} cannot be read, as {cause}.") from None
+            raise InputError(f"{path} is not a readable tar or zip archive, as {cause}.") from None
         if member_count == 0 and _is_one_compressed_file(path):
             raise InputError(f"{path} is one compressed file, and no tar archive. Unpack it, and give that.") from None
         if member_count == 0:
