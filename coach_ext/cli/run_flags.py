@@ -55,7 +55,8 @@ def apply_sources(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> 
     if arguments.camera or arguments.vehicle:
         if not arguments.dataset or is_dataset(arguments.dataset):
             raise InputError(
-                "--camera and --vehicle describe a recording that is not converted yet. Give one with --dataset."
+                "--camera and --vehicle describe a recording that is not converted yet. Give one with --dataset. "
+                "For a dataset of your own arrays, give them to `write_dataset`, which with append=True adds a vehicle."
             )
         from coach_ext.data.convert import open_converted
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from coach_ext.core.errors import InputError
+from coach_ext.core.files import only_writer
 from coach_ext.core.spaces import Space
+from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.arrays import checked_episode
 from coach_ext.data.cameras import CameraOption, camera_texts, declared_cameras
 from coach_ext.data.manifest import ARRAYS_FORMAT, Manifest, is_dataset
@@ -17,7 +19,9 @@ from coach_ext.data.writer import DatasetWriter, writing_dataset
 class EpisodeWriter:
     """What `write_dataset` yields."""
 
-    def __init__(self, folder: Path, camera: CameraOption, append: bool, held: contextlib.ExitStack) -> None:
+    def __init__(
+        self, folder: Path, camera: CameraOption, vehicle: Vehicle, append: bool, held: contextlib.ExitStack
+    ) -> None:
         """The dataset is opened in `held`, and so is finished when that closes."""
         self._folder = folder
         self._cameras = declared_cameras(camera)
@@ -27,6 +31,8 @@ class EpisodeWriter:
         self._source: dict[str, object] = {"format": ARRAYS_FORMAT}
         if self._cameras:
             self._source["camera"] = camera_texts(self._cameras)
+        if str(vehicle):
+            self._source["vehicle"] = str(vehicle)
         #: The first episode settles the fields, so nothing is written before it.
         self._writer: DatasetWriter | None = None
         if append and is_dataset(folder):
@@ -36,11 +42,18 @@ class EpisodeWriter:
 
     def _continue_dataset(self) -> None:
         earlier = Manifest.read(self._folder)
-        source = dict(self._source)
-        if "labels" in earlier.source:
-            source["labels"] = earlier.source["labels"]
-        if earlier.source != source:
-            raise InputError(f"{self._folder} was not written from arrays with this camera. Choose another folder.")
+        kept = {name: earlier.source[name] for name in ("labels", "vehicle") if name in earlier.source}
+        source = kept | self._source
+        newly_declared = {"vehicle": source["vehicle"]} if "vehicle" in source and "vehicle" not in kept else {}
+        if earlier.source | newly_declared != source:
+            raise InputError(
+                f"{self._folder} was not written from arrays with this camera and vehicle. Choose another folder."
+            )
+        if newly_declared:
+            with only_writer(self._folder):
+                earlier = Manifest.read(self._folder)
+                earlier.source |= newly_declared
+                earlier.write(self._folder)
         if earlier.parts:
             self._writer = self._held.enter_context(writing_dataset(self._folder, earlier.fields, source))
 
@@ -81,7 +94,7 @@ class EpisodeWriter:
 
 @contextlib.contextmanager
 def write_dataset(
-    path: str | os.PathLike[str], camera: CameraOption = None, *, append: bool = False
+    path: str | os.PathLike[str], camera: CameraOption = None, *, vehicle: str | None = None, append: bool = False
 ) -> Iterator[EpisodeWriter]:
     """Write a dataset from arrays. It is finished when the `with` block ends without an exception::
 
@@ -98,10 +111,12 @@ def write_dataset(
         path: The dataset's folder, which must be new or empty.
         camera: The camera of `forward_camera`: "corl2017", a text such as "fov=90,forward=1.3,up=1.3,pitch=0", or a
             `Camera`. A dict declares several, by field. Without one, a policy cannot drive in the town.
+        vehicle: Its frame rate and turning radius, as `convert` takes them. With `append`, this also declares them for
+            a dataset that was written without.
         append: Whether to add to a dataset that this function wrote at `path`, or to finish one that was interrupted.
     """
     with contextlib.ExitStack() as held:
-        writer = EpisodeWriter(Path(path).expanduser(), camera, append, held)
+        writer = EpisodeWriter(Path(path).expanduser(), camera, Vehicle.parse(vehicle), append, held)
         try:
             yield writer
         finally:

@@ -4,9 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import coach_ext
 from coach_ext import Camera, InputError, load_policy, open_dataset, write_dataset
 from coach_ext.core.driving_spaces import POSE_SPACE, corl2017_image_space
 from coach_ext.data.dataset import Store
+from coach_ext.data.track import declared_vehicle
 from tests.support import ROOT, coach, refusal, train
 
 SHORT = "improve_steps=TrainingSteps(2); agent_params.network_wrappers['main'].batch_size=8"
@@ -151,3 +153,17 @@ def test_the_example_trains_the_quick_starts_preset(tmp_path):
     run, outcome = train(tmp_path / "runs", "mine", SHORT + NO_DRIVING, preset="CARLA_CIL_Lite")
     assert "takes the dataset's camera" not in outcome.output
     assert load_policy(run).act(open_dataset("mine")[0]).shape == (3,)
+
+
+def test_a_vehicle_can_be_declared_later_but_not_changed():
+    frames = {"forward_camera": np.zeros((4, 6, 8, 3), np.uint8), "action": np.zeros((4, 3))}
+    with coach_ext.write_dataset("mine") as writer:
+        writer.add_episode(frames)
+    with coach_ext.write_dataset("mine", vehicle="fps=10,turning_radius=3.04", append=True):
+        pass
+    with coach_ext.write_dataset("mine", append=True) as writer:
+        writer.add_episode(frames)
+    store = Store(Path("mine"))
+    assert (len(store), declared_vehicle(store).turning_radius) == (8, 3.04)
+    with pytest.raises(InputError, match="and vehicle"), coach_ext.write_dataset("mine", vehicle="fps=5", append=True):
+        pass
