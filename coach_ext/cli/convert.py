@@ -9,8 +9,8 @@ from coach_ext.data.conversion import ConvertOptions, convert
 def add_arguments(parser: Parser) -> None:
     parser.epilog = (
         "formats: CoRL2017 HDF5, COiLTRAiNE episodes, Udacity's and other driving logs, Donkeycar tubs,\n"
-        "JetRacer, carla_garage, PDM-Lite, Bench2Drive, LeRobot, robomimic, Diffusion Policy's Zarr, Minari,\n"
-        "d3rlpy's dumps, imitation's Arrow, Parquet, npz and pickles,\n"
+        "a JSON record for each picture, JetRacer, carla_garage, PDM-Lite, Bench2Drive, LeRobot, robomimic,\n"
+        "Diffusion Policy's Zarr, Minari, d3rlpy's dumps, imitation's Arrow, Parquet, npz and pickles,\n"
         "plain arrays in npz or HDF5, RLlib's JSON and Parquet, Coach's pickles and CSV"
     )
     parser.add_argument("source", type=path, help="A folder, a file, or a tar or zip archive.")

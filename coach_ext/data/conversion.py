@@ -17,7 +17,7 @@ from coach_ext.data.convert import Conversion, convert_recording, report
 from coach_ext.data.declarations import Declarations
 from coach_ext.data.formats.common.camera_logs import LARGEST_PICTURE_SIDE
 from coach_ext.data.formats.common.recording import Options
-from coach_ext.data.formats.driving_logs.log_columns import ROLES
+from coach_ext.data.formats.driving_logs.log_roles import ROLES
 from coach_ext.data.formats.rl.minari_export import export_minari
 from coach_ext.data.formats.robotics.lerobot_export import export_lerobot
 from coach_ext.data.manifest import Manifest
@@ -43,6 +43,10 @@ class ConvertOptions(Declarations, total=False):
             'For arrays it names the roles too, as in "observation=qpos+qvel,action=u,episode_ends=last".',
             metavar="ROLE=COLUMN,...",
         ),
+    ]
+    steering_centre: Annotated[
+        float | None,
+        Option("A log's steering value for straight ahead. The default is 0.", metavar="VALUE", parse=float),
     ]
     full_lock: Annotated[
         float | None,
@@ -97,12 +101,6 @@ def _size(given: int | tuple[int, int] | str | None) -> tuple[int, ...]:
     return sides
 
 
-def _scale(flag: str, given: float | None, meaning: str) -> float | None:
-    if given == 0:
-        raise InputError(f"{flag}: {given!r} is not a number other than 0. Give {meaning}.")
-    return None if given is None else float(given)
-
-
 def _export(source: Path, target: Path, to: str) -> Manifest:
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{target} exists and is not empty. Choose a new folder.")
@@ -126,13 +124,23 @@ def _columns(given: str | Mapping[str, str | int]) -> dict[str, str]:
     return {pair[0]: pair[1] for pair in pairs}
 
 
+def _as_float(number: float | None) -> float | None:
+    """Return 25 as 25.0, so that a function's call and a command describe their dataset alike."""
+    return None if number is None else float(number)
+
+
 def _conversion(source: Path, options: ConvertOptions) -> Conversion:
+    if options["full_lock"] == (options["steering_centre"] or 0):
+        raise InputError("--full-lock is the value of straight ahead. Give that of a full right turn.")
+    if options["full_pedal"] == 0:
+        raise InputError("--full-pedal is 0. Give the value of a pedal that is pressed all the way.")
     reading = Options(
-        options["speed_unit"],
-        None if options["columns"] is None else _columns(options["columns"]),
-        _scale("--full-lock", options["full_lock"], "a full right turn's value"),
-        _scale("--full-pedal", options["full_pedal"], "the value of a pedal that is pressed all the way"),
-        options["action_range"],
+        speed_unit=options["speed_unit"],
+        columns=None if options["columns"] is None else _columns(options["columns"]),
+        steering_centre=_as_float(options["steering_centre"]),
+        full_lock=_as_float(options["full_lock"]),
+        full_pedal=_as_float(options["full_pedal"]),
+        action_range=options["action_range"],
     )
     return Conversion(
         source,

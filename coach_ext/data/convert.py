@@ -92,7 +92,7 @@ def _flag(name: str) -> str:
 
 def _flag_words(name: str, value: object) -> list[str]:
     """Return the words of a command line that give an option this value."""
-    if not value:
+    if value is None or value is False or value == "":
         return []
     if value is True:
         return [_flag(name)]

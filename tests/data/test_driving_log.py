@@ -68,14 +68,11 @@ def test_numbers_survive_in_any_order_of_columns(tmp_path_factory, records, orde
 def test_a_cut_off_last_line_is_counted_wherever_it_ends(tmp_path):
     whole = udacity(tmp_path).read_text()
     last_line = whole.splitlines()[-1]
-    for kept in [3, 40, *range(len(last_line) - 20, len(last_line) - 7), len(last_line) - 5]:
+    for kept in [3, 40, *range(len(last_line) - 20, len(last_line) - 7), len(last_line) - 5, len(last_line) - 2]:
         (tmp_path / "driving_log.csv").write_text(whole[: whole.index(last_line) + kept])
         coach("convert", "driving_log.csv", "-o", out := f"out{kept}")
         np.testing.assert_allclose(values(out), CLEAN[:-1], atol=1e-5)
         assert [entry["reason"][:6] for entry in inspect(out)["skipped"]] == ["line 8"]
-    (tmp_path / "driving_log.csv").write_text(whole[:-3])  # It could be whole.
-    assert "with fewer decimals than above" in coach("convert", "driving_log.csv", "-o", "out").output
-    assert inspect()["frames"] == FRAMES
 
 
 def test_missing_and_broken_pictures_are_skipped_and_split_the_episode(tmp_path, monkeypatch):
@@ -128,19 +125,25 @@ def test_a_column_mapping_with_units_commands_and_episodes(tmp_path):
     )
     assert "--columns" in refusal("convert", "mine.csv", "-o", "out")
     flags = ("--columns", "image=bild,steer=3,speed=v,command=Befehl,episode=Runde", "--speed-unit", "km/h")
-    assert "line 2: steer is -12,5, outside -1 to 1" in refusal("convert", "mine.csv", "-o", "out", *flags)
+    assert "line 3: steer is 25, beyond full lock" in refusal("convert", "mine.csv", "-o", "out", *flags)
     coach("convert", "mine.csv", "-o", "out", *flags, "--full-lock", "-25")
     found = [[*frame["action"], *frame["measurements"], frame["high_level_command"]] for frame in open_dataset("out")]
     assert (found, inspect()["episodes"]) == ([[0.5, 10, 1], [-1, 5, 0]], 2)
     assert [entry["reason"] for entry in inspect()["skipped"]] == [
-        "line 4: unknown command 'reverse'",
-        "line 5: it has no steer",
+        "line 4: its command is missing or unknown ('reverse')",
+        "line 5: its steer is missing or unknown ('')",
     ]
 
 
 @pytest.mark.parametrize(
     ("codes", "commands"),
-    [("2453", [0, 2, 3, 1]), ("0123", [0, 1, 2, 3]), ("2332", None), (["-1", "0", "1"], None), ("1450", None)],
+    [
+        ("2224053", [0, 0, 0, 2, 0, 3, 1]),
+        ("0123", [0, 1, 2, 3]),
+        ("44423", [0, 0, 0, 2, 3]),
+        ("4444", [0, 0, 0, 0]),
+        *((codes, None) for codes in ("2453", "2332", "1450", "44402", "00023", ["-1", "0", "1"])),
+    ],
 )
 def test_command_numbers_are_read_only_where_they_are_clear(tmp_path, codes, commands):
     write_picture(tmp_path / "a.png", 0)
@@ -149,7 +152,14 @@ def test_command_numbers_are_read_only_where_they_are_clear(tmp_path, codes, com
         coach("convert", "log.csv", "-o", "out")
         assert [frame["high_level_command"] for frame in open_dataset("out")] == commands
     else:
-        assert "log.csv, line 2: the commands" in refusal("convert", "log.csv", "-o", "out")
+        assert "--columns command=command:" in refusal("convert", "log.csv", "-o", "out")
+
+
+@pytest.mark.parametrize(("numbering", "commands"), [("from0", [2, 3]), ("carla08", [0, 1]), ("carla09", [2, 3])])
+def test_the_numbering_of_commands_can_be_named(tmp_path, numbering, commands):
+    log = log_with(tmp_path, "image,steer,order\na.png,0,2\na.png,0,3\n")
+    coach("convert", log, "-o", "out", "--columns", f"command=order:{numbering}")
+    assert [frame["high_level_command"] for frame in open_dataset("out")] == commands
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from coach_ext import open_dataset
+from coach_ext.core.driving_spaces import CHANGE_LEFT
 from coach_ext.data.dataset import Store
 from tests.data.recordings import inspect, tub_v1, tub_v2, udacity, write_picture
 from tests.support import coach, refusal
@@ -23,7 +24,9 @@ def log(text, pictures=None, encoding="utf-8"):
 
 
 def rows(pattern, count=6):
-    return "".join(pattern.format(i=index, steer=index / 10 - 0.2, wide=index * 7.5) + "\n" for index in range(count))
+    return "".join(
+        pattern.format(i=index, steer=index / 10 - 0.2, wide=index * 7.5 - 15) + "\n" for index in range(count)
+    )
 
 
 def found(*names):
@@ -74,9 +77,9 @@ def test_other_names_for_pedals_and_speed():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (rows("{i}.png {wide}"), [[index * 7.5 / 38] for index in range(6)]),
+        (rows("{i}.png {wide}"), [[(index * 7.5 - 15) / 23] for index in range(6)]),
         (rows("{i}.png,0.5,{steer},1,2,3,4"), [[steer] for _, steer in STEERING]),
-        ("Bild;Lenkung;gas\n" + rows("{i}.png;{wide};50"), [[index * 7.5 / 38, 0.5] for index in range(6)]),
+        ("Bild;Lenkung;gas\n" + rows("{i}.png;{wide};50"), [[(index * 7.5 - 15) / 23, 0.5] for index in range(6)]),
     ],
 )
 def test_one_refusal_gives_the_command_that_works(text, expected):
@@ -164,11 +167,11 @@ def test_time_in_the_pictures_names_gives_episodes_and_the_rate():
     assert (lengths(), Store(Path("out")).manifest.source["vehicle"]) == ([4, 2], "fps=10")
 
 
-@pytest.mark.parametrize("last", ["0", "1", "0.5", "0."])
-def test_a_short_last_number_without_a_line_end_is_kept(last):
-    above = "1." if last == "0." else "0.123456"
-    coach("convert", log(rows(f"{{i}}.png,{above}", 5) + f"5.png,{last}"), "-o", "out")
-    assert found("forward_camera", "action")[-1] == [5, float(last)]
+@pytest.mark.parametrize("column", ["0.15 0.25 0.35 0.45 0.55 0.65", "0.1 0.25 0 0.125 0.5 0", "0. 1. 0. 0. 1. 0."])
+def test_a_last_number_without_a_line_end_is_kept_if_it_looks_like_those_above(column):
+    *_, last = column.split()
+    coach("convert", log("\n".join(f"{index}.png,{cell}" for index, cell in enumerate(column.split()))), "-o", "out")
+    assert found("forward_camera", "action")[-1] == pytest.approx([5, float(last)])
 
 
 @pytest.mark.parametrize("written", ["center/", "", "/home/pi/center/"])
@@ -249,17 +252,63 @@ def test_a_unit_needs_no_underscore(header, mps):
 
 
 @pytest.mark.parametrize(
-    "cells", ["4 4 4 4 1 2", "LANEFOLLOW RoadOption.LANEFOLLOW lane_follow CHANGELANELEFT turn_left RoadOption.RIGHT"]
+    "cells", ["4 4 4 5 1 2", "LANEFOLLOW RoadOption.LANEFOLLOW lane_follow CHANGELANELEFT turn_left RoadOption.RIGHT"]
 )
 def test_the_commands_of_carla_09(cells):
     text = "".join(f"{index}.png,0,{cell}\n" for index, cell in enumerate(cells.split()))
     coach("convert", log("image,steer,command\n" + text), "-o", "out")
-    assert found("high_level_command") == [[0], [0], [0], [0], [1], [2]]
+    assert found("high_level_command") == [[0], [0], [0], [CHANGE_LEFT], [1], [2]]
 
 
-def test_commands_that_are_mostly_right_turns_earn_a_warning():
-    text = "image,steer,command\n" + rows("{i}.png,0,4", 5) + "5.png,0,2\n"
-    assert "read as CARLA 0.8's right turn" in coach("convert", log(text), "-o", "out").errors
+@pytest.mark.parametrize(
+    ("values", "flags", "expected"),
+    [
+        ([90, 90, 80, 70, 100, 110], (), [0, 0, -0.5, -1, 0.5, 1]),
+        ([1500, 1000, 1500, 2000, 1750, 1500], (), [0, -1, 0, 1, 0.5, 0]),
+        ([0, 90, 90, 90, 135, 180], (), [-1, 0, 0, 0, 0.5, 1]),
+        ([90, 90, 80, 70, 100, 110], ("--full-lock", 110), [0, 0, -0.5, -1, 0.5, 1]),
+        ([0.5, 0.5, 0.25, 0.5, 1, 0.5] * 10, (), [0, 0, -0.5, 0, 1, 0] * 10),
+    ],
+)
+def test_steering_of_one_sign_is_asked_for_its_centre(values, flags, expected):
+    source = log("".join(f"{index % 6}.png {value}\n" for index, value in enumerate(values)))
+    advice = refusal("convert", source, "-o", "out", *flags).strip().splitlines()[-1]
+    assert "--steering-centre" in advice
+    coach(*shlex.split(advice)[1:])
+    np.testing.assert_allclose(np.ravel(found("action")), expected, atol=1e-6)
+
+
+def test_a_centre_of_0_can_be_confirmed_and_a_servo_may_run_the_other_way():
+    source = log("".join(f"{index}.png {value}\n" for index, value in enumerate([90, 45, 0, 180, 90, 135])))
+    coach("convert", source, "-o", "out", "--steering-centre", 90, "--full-lock", 0)
+    assert np.ravel(found("action")).tolist() == [0, 0.5, 1, -1, 0, -0.5]
+    assert "--steering-centre 0 --full-lock 180" in refusal("convert", source, "-o", "b", "--steering-centre", 0)
+    assert "value of straight ahead" in refusal("convert", source, "-o", "b", "--full-lock", 0)
+
+
+def test_a_header_like_udacitys_does_not_decide_the_unit_of_speed():
+    source = log("center,steering,speed\n" + rows("{i}.png,{steer},10"))
+    assert "--speed-unit mph" in refusal("convert", source, "-o", "out")
+
+
+@pytest.mark.parametrize("header", ["done", "Terminal", "is_last"])
+def test_a_column_may_mark_the_ends_of_episodes(header):
+    coach("convert", log(f"image,steer,{header}\n" + "".join(f"{i}.png,0,{i == 3}\n" for i in range(6))), "-o", "out")
+    assert lengths() == [4, 2]
+
+
+def test_logs_whose_columns_differ_keep_what_they_share():
+    log("image,steer,speed\n" + rows("{i}.png,{steer},5"))
+    Path("drive").rename("first")
+    log("image,steer\n" + rows("{i}.png,{steer}"))
+    assert "these columns are left out: speed" in coach("convert", ".", "-o", "out").output
+    assert lengths() == [6, 6]
+
+
+@pytest.mark.parametrize("x", ['"1,200.5"', "1 200.5", "1'200.5"])
+def test_thousands_may_be_grouped(x):
+    coach("convert", log(f"image,steer,x,y,yaw\n0.png,0,{x},0,0\n"), "-o", "out")
+    assert found("pose") == [[1200.5, 0, 0]]
 
 
 @pytest.mark.parametrize(("header", "step"), [("time_s", 0.05), ("timestamp_ms", 50), ("milliseconds", 50)])

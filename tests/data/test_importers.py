@@ -69,7 +69,8 @@ def test_what_a_folder_loses_or_leaves_out_is_named(tmp_path):
     errors = coach("convert", "all", "-o", "out").errors
     assert all(text in errors for text in ("lap/driving_log.csv is in another format", "catalogue is missing"))
     manifest.unlink()
-    assert "has no manifest.json" in coach("convert", "all/tub", "-o", "other").errors
+    assert "--columns deleted=none" in refusal("convert", "all/tub", "-o", "other")
+    coach("convert", "all/tub", "-o", "other", "--columns", "deleted=none")
 
 
 def test_coiltraines_speed_commands_and_view(tmp_path):

@@ -8,8 +8,6 @@ import pytest
 
 from coach_ext import convert, open_dataset
 from coach_ext.core.driving_spaces import POSE_SPACE
-from coach_ext.data.formats.driving_logs import driving_log
-from coach_ext.data.formats.driving_logs.log_pose import Poses
 from coach_ext.data.manifest import Manifest
 from tests.data import recordings
 from tests.data.test_arrays import SHORT
@@ -54,7 +52,7 @@ def test_a_small_angle_is_in_the_headers_unit_or_else_said_to_be_radians():
 @pytest.mark.parametrize(
     ("header", "rows", "left_out"),
     [
-        ("time,yaw_rate,empty", ["1,2,"], "time, yaw_rate"),
+        ("gear,yaw_rate,empty", ["1,2,"], "gear, yaw_rate"),
         ("x,y", ["1,2"], "x, y"),
         ("x,pos_x,y,yaw", ["1,2,3,4"], "x, pos_x, y, yaw"),
         ("x,y,yaw", ["1,2,3", "1,,3", "lost,2,3"], "x, y, yaw"),
@@ -79,10 +77,8 @@ def test_a_named_pose_must_be_whole():
     assert "needs x, y and yaw" in converted("a,b", "1,2", flags=["--columns", "x=a,y=b"], out="other", run=refusal)
 
 
-def test_a_dataset_without_the_pose_mixes_with_one_that_has_it(tmp_path, monkeypatch):
-    with monkeypatch.context() as without_poses:
-        without_poses.setattr(driving_log, "read_poses", lambda log: Poses([], {}, []))
-        converted("x,y,yaw", *[f"{index},2,3" for index in range(6)], out="old")
+def test_a_dataset_without_the_pose_mixes_with_one_that_has_it(tmp_path):
+    converted("x,y,yaw", *[f"{index},2,3" for index in range(6)], out="old", flags=["--columns", "x=none"])
     assert poses("old") == [None] * 6
     assert "pose" in convert("log.csv", "new")["fields"]
     train(tmp_path / "runs", "new", f"{SHORT}; agent_params.memory.mixed_datasets={{'old': 1}}", preset="Driving_BC")

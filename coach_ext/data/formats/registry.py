@@ -13,7 +13,7 @@ from coach_ext.data.formats.common import archives, hdf5, npz, parquet
 from coach_ext.data.formats.common.file_kinds import other_content
 from coach_ext.data.formats.common.recording import Importer
 from coach_ext.data.formats.common.tree import Tree
-from coach_ext.data.formats.driving_logs import donkeycar, driving_log, jetracer
+from coach_ext.data.formats.driving_logs import donkeycar, driving_log, jetracer, json_folder
 from coach_ext.data.formats.rl import (
     coach_csv,
     coach_pickle,
@@ -52,6 +52,7 @@ _FILE_FORMATS = (
     rllib_json,
     imitation_pickle,
     coach_pickle,
+    json_folder,
     unnamed_arrays,
 )
 IMPORTERS: list[Importer] = [module.IMPORTER for module in (*_FOLDER_FORMATS, *_FILE_FORMATS)]

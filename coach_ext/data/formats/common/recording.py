@@ -34,6 +34,8 @@ class Options:
     speed_unit: str | None = None
     #: From a role, such as "steer", to a column's name or number.
     columns: Mapping[str, str] | None = None
+    #: The recorded steering value of straight ahead.
+    steering_centre: float | None = None
     #: The recorded steering value of a full turn to the right.
     full_lock: float | None = None
     #: The recorded value of a pedal that is pressed all the way.

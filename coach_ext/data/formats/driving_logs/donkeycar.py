@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from coach_ext.core import console
 from coach_ext.core.driving_spaces import CAMERA
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Space
@@ -26,7 +25,7 @@ from coach_ext.data.formats.common.recording import (
 )
 from coach_ext.data.formats.common.time_stamps import Stamp, parse_stamp, split_at_jumps
 from coach_ext.data.formats.common.tree import Tree
-from coach_ext.data.formats.driving_logs.log_columns import likely_role, view_in
+from coach_ext.data.formats.driving_logs.log_roles import role_of, view_in
 
 #: A negative throttle reverses.
 _ACTIONS = Space("vector", (2,), "float32", names=("steer", "throttle"), low=(-1.0, -1.0), high=(1.0, 1.0))
@@ -70,8 +69,6 @@ def _bookkeeping(tub: Path, has_catalogues: bool) -> tuple[set[int], list[Path]]
     """Return the indices of a tub's deleted records, and the catalogues that it lists and lacks."""
     path = tub / ("manifest.json" if has_catalogues else "exclude.json")
     if not path.is_file():
-        if has_catalogues:
-            console.warn(f"The tub {tub.name} has no manifest.json, so records that were deleted are taken too.")
         return set(), []
     text = read_text(path)
     try:
@@ -84,7 +81,7 @@ def _bookkeeping(tub: Path, has_catalogues: bool) -> tuple[set[int], list[Path]]
         return deleted, [catalogue for catalogue in catalogues if not catalogue.exists()]
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         raise InputError(
-            f"{path} is damaged, so it is not known which records were deleted. Restore it, or remove it to take all."
+            f"{path} is damaged, so it is not known which records were deleted. Restore it from a copy."
         ) from None
 
 
@@ -151,7 +148,7 @@ def _recognised_keys(values: Mapping[str, object]) -> dict[str, str]:
     forward_pictures = [key for key in pictures if view_in(key) in ("image", None)]
     candidates = {"image": forward_pictures or pictures}
     for role in _ACTIONS.names:
-        candidates[role] = [key for key in values if likely_role(key) == role]
+        candidates[role] = [key for key in values if role_of(key) == role]
     keys = {}
     for role, usual_key in _USUAL_KEYS.items():
         if usual_key in values:
@@ -195,17 +192,13 @@ def _keys(tub: Path, contents: list[Mapping[str, object]], columns: Mapping[str,
 
 
 def _stamp(record: _Record) -> Stamp | None:
-    """Return a record's time.
-
-    Two of the keys name their unit, so they give the frame rate even if they count from the drive's start.
-    """
+    """Return a record's time, from the first of _TIME_KEYS that it has."""
     if isinstance(record.content, UnusableError):
         return None
     for key in _TIME_KEYS:
-        stamp = parse_stamp(record.content[key]) if key in record.content else None
+        stamp = parse_stamp(str(record.content.get(key, "")), key)
         if stamp:
-            is_milliseconds = not stamp.is_seconds and key != "timestamp"
-            return Stamp(stamp.value / 1000, is_seconds=True) if is_milliseconds else stamp
+            return stamp
     return None
 
 
@@ -253,12 +246,18 @@ def _notes(records: list[_Record], keys_by_tub: Mapping[Path, Mapping[str, str]]
 
 
 def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
+    columns = dict(options.columns or {})
+    takes_all = columns.pop("deleted", None) == "none"
+    for tub in {path.parent for path in paths if _is_catalogue(path)}:
+        if not takes_all and not (tub / "manifest.json").is_file():
+            doubt = f"The tub {tub} has no manifest.json, which lists the records that were deleted, such as crashes."
+            raise FlagNeededError(f"{doubt} Restore it, or say that none was.", columns=columns | {"deleted": "none"})
     records, deleted_count = _undeleted_records(paths)
     contents_by_tub: dict[Path, list[Mapping[str, object]]] = {path.parent: [] for path in paths}
     for record in records:
         if not isinstance(record.content, UnusableError):
             contents_by_tub[record.file.parent].append(record.content)
-    keys_by_tub = {tub: _keys(tub, contents, options.columns or {}) for tub, contents in contents_by_tub.items()}
+    keys_by_tub = {tub: _keys(tub, contents, columns) for tub, contents in contents_by_tub.items()}
     has_throttle = any("throttle" in keys for keys in keys_by_tub.values())
     actions = _ACTIONS.select([0, 1] if has_throttle else [0])
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from coach_ext.core.driving_spaces import CAMERA
@@ -64,7 +65,8 @@ def _steering_category(tree: Tree, categories: Mapping[str, Path]) -> str:
 def _frame(snapshot: _Snapshot, has_old_scale: bool) -> LogRow:
     with reading_library(), Image.open(snapshot.path, formats=("JPEG", "PNG")) as picture:
         width, height = (_OLD_SCALE, _OLD_SCALE) if has_old_scale else picture.size
-    action = [2 * snapshot.x / width - 1, 2 * snapshot.y / height - 1]
+    # A click on the widget's border gives a point just outside the picture, and means its edge.
+    action = np.clip([2 * snapshot.x / width - 1, 2 * snapshot.y / height - 1], -1, 1).tolist()
     return LogRow({CAMERA: snapshot.path}, action)
 
 
@@ -87,4 +89,4 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     return camera_recording(tree, rows, LogFields(_ACTIONS, has_speed=False, notes=notes, simulator="a JetRacer"))
 
 
-IMPORTER = Importer("JetRacer folder", _find, _read)
+IMPORTER = Importer("JetRacer folder", _find, _read, revision=2)

@@ -29,20 +29,20 @@ def _find(tree: Tree) -> list[Path]:
 def _trajectories(path: Path, name: str) -> list[Trajectory]:
     """Return the episodes of one file, and after them a flaw if its last line is cut off."""
     text = tables.read_text(path)
-    header, rows, separator = tables.find_header(path, text, _REQUIRED)
-    features = [column for column in map(tables.plain_name, header) if column.startswith(_FEATURE_PREFIX)]
+    table = tables.table_with(path, text, _REQUIRED)
+    titles = [tables.plain_name(title) for title in table.header]
+    features = [column for column in titles if column.startswith(_FEATURE_PREFIX)]
     if not features:
         raise InputError(f"{path} has no column state_feature_0. Check its header.")
     features.sort(key=natural_order)
 
     flaws = []
-    if rows:
-        last_line, last_cells = rows[-1]
-        if tables.is_short(last_cells, header) or tables.is_cut_off(path, text, rows):
-            flaws.append(Trajectory(name, {}, flaw=f"line {last_line}: it is cut off"))
-            rows.pop()
-    columns = tables.number_columns(path, header, rows, separator, (*_REQUIRED, _ORDER, *features), blanks=True)
-    steps = _steps(path, columns, lines=[line for line, _ in rows])
+    cut_off = table.cut_off_line(text)
+    if cut_off:
+        flaws.append(Trajectory(name, {}, flaw=f"line {cut_off}: it is cut off"))
+        del table.rows[cut_off]
+    columns = {title: table.numbers(title, blanks=True) for title in (*_REQUIRED, _ORDER, *features) if title in titles}
+    steps = _steps(path, columns, lines=list(table.rows))
     return _episodes(name, steps, features) + flaws
 
 
