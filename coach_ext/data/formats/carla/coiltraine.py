@@ -12,7 +12,7 @@ from coach_ext.core import driving_spaces as driving
 from coach_ext.core.spaces import Space
 from coach_ext.data.formats.carla.episode_folders import survey, with_refusals
 from coach_ext.data.formats.common.camera_logs import LogFields, LogRow, Row, camera_recording, number
-from coach_ext.data.formats.common.episode_fields import SharedFields
+from coach_ext.data.formats.common.episode_fields import EpisodeFields
 from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
@@ -83,7 +83,7 @@ def _pictures(record_path: Path, jpegs: set[Path], left_out: Collection[str]) ->
     return pictures
 
 
-def _frame(path: Path, speed_factor: float, jpegs: set[Path], shared: SharedFields[Path]) -> LogRow:
+def _frame(path: Path, speed_factor: float, jpegs: set[Path], shared: EpisodeFields[Path]) -> LogRow:
     record = read_record(path)
     code = number(record, "directions")
     if code not in driving.CARLA_COMMANDS:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from coach_ext.data.formats.common.episode_fields import SharedFields, shared_fields
+from coach_ext.data.formats.common.episode_fields import EpisodeFields, episode_fields
 from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import FrameSink, Part, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
@@ -20,7 +20,7 @@ def survey(
     episodes: Collection[Path],
     records_of: Callable[[Path], Sequence[Path]],
     fields_of: Callable[[Path, dict[str, Any]], Collection[str]],
-) -> SharedFields[Path]:
+) -> EpisodeFields[Path]:
     """Return the fields that the episodes share, judged by a few records from all over each.
 
     Args:
@@ -39,7 +39,7 @@ def survey(
         counts = Counter(name for record in records for name in fields_of(episode, record))
         if records:  # An episode that cannot be read has no say.
             fields[episode] = {name for name, count in counts.items() if 2 * count > len(records)}
-    return shared_fields(fields)
+    return episode_fields(fields)
 
 
 def _refused_part(name: str, reason: str) -> Part:

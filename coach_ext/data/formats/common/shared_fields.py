@@ -81,6 +81,15 @@ def _lacking(names: Collection[str], outlines: Sequence[Outline]) -> list[Outlin
     return [outline for outline in outlines if any(name not in outline.fields for name in names)]
 
 
+def affordable_fields(wanted: Sequence[str], outlines: Sequence[Outline], required: Sequence[str] = ()) -> list[str]:
+    """Return the `required` fields, and in their order those of `wanted` that cost no more than a few odd episodes."""
+    kept = list(required)
+    for name in wanted:
+        if not _lacking([name], outlines) or _are_odd(_lacking([*kept, name], outlines), outlines):
+            kept.append(name)
+    return kept
+
+
 def _wanted_fields(outlines: Sequence[Outline], source: object, request: FieldRequest) -> list[str]:
     """Return the fields that any episode has, without the inputs that the user has passed over."""
     names = list(dict.fromkeys(name for outline in outlines for name in outline.fields))
@@ -99,11 +108,8 @@ def shared_fields(outlines: Sequence[Outline], source: object, request: FieldReq
     Raise FlagNeededError if that would lose an input which more than a few odd episodes have.
     """
     wanted = _wanted_fields(outlines, source, request)
-    kept = list(request.inputs)
     # The inputs come first, as they have the first claim on the few episodes that may be skipped.
-    for name in sorted(wanted, key=request.is_input, reverse=True):
-        if not _lacking([name], outlines) or _are_odd(_lacking([*kept, name], outlines), outlines):
-            kept.append(name)
+    kept = affordable_fields(sorted(wanted, key=request.is_input, reverse=True), outlines, required=request.inputs)
     names = [name for name in wanted if name in kept]
     left_out = [name for name in wanted if name not in kept]
     _require_inputs(names, left_out, outlines, source, request)

@@ -21,7 +21,7 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.formats.common import parquet
-from coach_ext.data.formats.common.episode_fields import shared_fields
+from coach_ext.data.formats.common.episode_fields import episode_fields
 from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import (
     Importer,
@@ -158,9 +158,9 @@ class _Dataset:
         # One missing video is a gap in a download, even where there are only two episodes.
         needed = {key for key in found if key in self._clips and len(present) == 2}
         observed = {key for key in found if key.startswith(OBSERVATION)}
-        if observed.isdisjoint(shared_fields(present).kept):  # A policy would be left with nothing to see.
+        if observed.isdisjoint(episode_fields(present).kept):  # A policy would be left with nothing to see.
             needed |= observed
-        shared = shared_fields({index: own - needed for index, own in present.items()})
+        shared = episode_fields({index: own - needed for index, own in present.items()})
         self.notes += shared.notes
         self._odd_episodes = shared.odd_episodes
         return set(optional) - shared.kept - needed
