@@ -183,6 +183,12 @@ def test_pictures_in_a_deeper_folder_are_found(written):
     np.testing.assert_allclose(found("forward_camera", "action"), STEERING, atol=1e-6)
 
 
+@pytest.mark.parametrize("folder", ["Desktop", "left_turns", "feedback"])
+def test_the_only_pictures_are_the_forward_cameras_whatever_their_folder_is_called(folder):
+    coach("convert", log(rows(f"C:/{folder}/{{i}}.png,{{steer}}")), "-o", "out")
+    np.testing.assert_allclose(found("forward_camera", "action"), STEERING, atol=1e-6)
+
+
 def test_two_deeper_folders_that_fit_are_named():
     assert "could be in" in refusal("convert", log("0.png,0\n", ["a/x/0.png", "a/y/0.png"]), "-o", "out")
 

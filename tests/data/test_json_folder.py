@@ -61,6 +61,16 @@ def test_a_lost_picture_or_record_shifts_no_other_and_each_folder_is_an_episode(
     assert inspect()["episodes"] == 3
 
 
+def test_records_may_be_dicts_as_python_prints_them_but_no_code():
+    write_drive("measurements/{}.json", "rgb/{}.png", usual)
+    for number in range(6):
+        Path(f"drive/measurements/{number}.json").write_text(str(usual(number)))
+    Path("drive/measurements/5.json").write_text("{'steer': open('ran', 'w')}")
+    coach("convert", "drive", "-o", "out")
+    np.testing.assert_allclose(pictures_and_steering(), [[n, n / 20 - 0.1] for n in range(5)], atol=1e-6)
+    assert not Path("ran").exists()
+
+
 def test_side_cameras_and_nested_keys():
     for camera in ("rgb", "rgb_left", "rgb_right", "depth"):
         write_drive("measurements/{}.json", f"{camera}/{{}}.png", lambda n: {"control": {"steer": -n / 10}})

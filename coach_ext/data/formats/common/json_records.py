@@ -1,5 +1,6 @@
 """Reads JSON objects from other people's files."""
 
+import ast
 import gzip
 import json
 import re
@@ -13,6 +14,8 @@ from coach_ext.core.text_tables import LARGEST_TEXT_BYTES, decode, read_text
 from coach_ext.data.formats.common.recording import UnusableError
 
 _NOT_JSON = "it is cut off, or is not JSON"
+#: Python's parser needs far more memory than JSON's.
+_LONGEST_PYTHON_TEXT = 2**20
 _NOT_AN_OBJECT = "it is not a JSON object"
 #: A line from its first visible character. A tub that lost power is padded with zero bytes.
 _LINE = re.compile(r"[^\0 \t\r\n][^\r\n]*")
@@ -27,11 +30,17 @@ def _read_text(path: Path) -> str:
     return read_text(path)
 
 
+def _parsed(text: str) -> object:
+    """Parse JSON, or a dict as Python prints it, which some recorders write instead. Neither runs any code."""
+    is_pythons = text.lstrip().startswith("{'") and len(text) <= _LONGEST_PYTHON_TEXT
+    return ast.literal_eval(text.strip()) if is_pythons else json.loads(text)
+
+
 def read_record(path: Path) -> dict[str, Any]:
     """Return the JSON object in a file, which may be compressed by gzip. Raise UnusableError if it holds none."""
     try:
-        record = json.loads(_read_text(path))
-    except (json.JSONDecodeError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error):
+        record = _parsed(_read_text(path))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error):
         raise UnusableError(lfs_cause(path) or _NOT_JSON) from None
     except OSError as error:
         raise UnusableError(f"cannot be opened: {error.strerror}") from None

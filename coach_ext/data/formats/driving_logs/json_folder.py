@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from coach_ext.core.errors import InputError
 from coach_ext.core.text_tables import first_lines
 from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.picture_paths import PICTURE_SUFFIX, is_picture_path
@@ -76,6 +77,8 @@ def _log(tree: Tree, folder: Path) -> Log:
             contents[line] = dict(_cells(read_record(file)))
         except UnusableError as error:
             flaws[line] = str(error)
+    if not contents:
+        raise InputError(f"{folder} has no usable frame ({files[1].name}: {flaws[1]}). Check the recording.")
     keys = list(dict.fromkeys(key for content in contents.values() for key in content))
     rows = {}
     for line, content in contents.items():

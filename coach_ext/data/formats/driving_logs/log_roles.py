@@ -1,6 +1,7 @@
 """Gives the columns of a driving log their roles. What neither --columns nor a header settles is asked."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 
 from coach_ext.core.errors import InputError, unknown_name
@@ -68,15 +69,16 @@ def _index_of(table: Table, column: str) -> int:
 
 def _candidates(table: Table, columns: Mapping[int, list[str]]) -> dict[str, list[int]]:
     """Return by role those of the `columns`, which are their filled cells by index, that may have it."""
-    found: dict[str, list[int]] = {role: [] for role in ROLES}
+    found: dict[str, list[int]] = defaultdict(list)
     for index, cells in columns.items():
         picture = next(filter(is_picture_path, cells), None)
         title = table.header[index]
         role = (view_in(title) or view_in(picture) or "image") if picture else role_of(title)
-        if role and role in found:
+        if role:
             found[role].append(index)
-    if not found["image"]:
-        found["image"] = found.pop("left_image") + found.pop("right_image")
+    other_views = found.pop("other", [])
+    if not found["image"]:  # A word in a path may have misled, as "top" does in "Desktop".
+        found["image"] = found.pop("left_image", []) + found.pop("right_image", []) + other_views
     found["steer"] = found["steer"] or [i for i in columns if plain_name(table.header[i]) in ("angle", "user_angle")]
     return found
 
