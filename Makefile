@@ -46,6 +46,6 @@ $(BIN)/python:
 .venv/.everything: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing coach-ext and its extras into .venv. TensorFlow is large, so this takes a few minutes."
 	$(INSTALL) '.[atari,carla,minari,mujoco,multiagent,parquet,pretrained,pusht,ray,wandb,dev]'
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps gym-pusht==0.1.8
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps gym-pusht==0.1.8 py123d==0.7.0
 	$(COMPILE)
 	@touch $@ .venv/.core

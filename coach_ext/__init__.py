@@ -11,6 +11,7 @@ from coach_ext.core.camera import Camera
 from coach_ext.core.declared import UnknownFieldError
 from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import InputError, RunError, unknown_name
+from coach_ext.core.lidar import Lidar, LidarHistogram, Radar
 from coach_ext.core.schedules import (
     ConstantSchedule,
     CosineSchedule,
@@ -27,6 +28,7 @@ from coach_ext.data.sampling import Target
 from coach_ext.data.user_writer import write_dataset
 from coach_ext.driving.sensors.gnss import GNSS
 from coach_ext.driving.sensors.imu import IMU
+from coach_ext.driving.sensors.opendrive_map import OpenDriveMap
 from coach_ext.driving.sensors.speedometer import Speedometer
 from coach_ext.filters.action import ActionFilter, AntiStall
 from coach_ext.filters.augmentation import ImageAugmentation
@@ -186,6 +188,8 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "LeaderboardSuite",
+    "Lidar",
+    "LidarHistogram",
     "LinearSchedule",
     "LocalContrast",
     "Longest6",
@@ -207,6 +211,7 @@ __all__ = [
     "ObservationRescaleToSizeFilter",
     "ObservationStackingFilter",
     "ObservationToUInt8Filter",
+    "OpenDriveMap",
     "PathFollower",
     "PathHeadParameters",
     "PettingZooEnvironmentParameters",
@@ -215,6 +220,7 @@ __all__ = [
     "PresetValidationParameters",
     "PrioritizedExperienceReplayParameters",
     "QHeadParameters",
+    "Radar",
     "RandomAgentParameters",
     "RecordingParameters",
     "RecurrentLayer",

@@ -18,6 +18,7 @@ os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
 os.environ["XLA_FLAGS"] = ""
 # Tests leave nothing in the user's home folder.
 os.environ["COACH_EXT_STATE"] = tempfile.mkdtemp()
+os.environ["COACH_EXT_CACHE"] = f"{os.environ['COACH_EXT_STATE']}/cache"
 atexit.register(shutil.rmtree, os.environ["COACH_EXT_STATE"], ignore_errors=True)
 
 

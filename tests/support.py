@@ -54,6 +54,11 @@ class Outcome:
     output: str
     errors: str
 
+    @property
+    def text(self):
+        """All that was printed, on one line."""
+        return " ".join((self.output + self.errors).split())
+
 
 def coach(*words, status=0):
     """Run the command in this process, and require its exit status."""

@@ -8,6 +8,8 @@ import argparse
 import json
 from pathlib import Path
 
+import numpy as np
+
 from coach_ext.benchmarks.leaderboard.route_files import BAKED_FOLDER
 from coach_ext.benchmarks.leaderboard.suites import listed_routes
 from coach_ext.parameters.driving import LeaderboardSuite
@@ -15,10 +17,14 @@ from coach_ext.parameters.driving import LeaderboardSuite
 
 def bake(suite: LeaderboardSuite) -> str:
     routes = sorted(listed_routes(suite), key=lambda route: int(route.id))
-    exact = json.dumps(
-        [{"id": route.id, "town": route.town, **vars(route.spec), "rules": route.rules} for route in routes]
-    )
-    return json.dumps(json.loads(exact, parse_float=lambda text: round(float(text), 2)), separators=(",", ":")) + "\n"
+    entries = []
+    for route in routes:
+        exact = json.dumps({"id": route.id, "town": route.town, **vars(route.spec), "rules": route.rules})
+        entry = json.loads(exact, parse_float=lambda text: round(float(text), 2))
+        # The planner takes them in float32, and their last digits can decide a route.
+        entry["keypoints"] = [[float(str(np.float32(value))) for value in point] for point in route.spec.keypoints]
+        entries.append(entry)
+    return json.dumps(entries, separators=(",", ":")) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,83 +1,81 @@
-"""Bake an OpenDRIVE file into the geometry that ships in the package.
+"""Bake one of CARLA's towns into the geometry that ships in the package.
 
-    python tools/bake_town.py Town01.xodr --spots Town01_spots.csv --routes routes.csv
-    python tools/bake_town.py Town03_2019.xodr --stop-lines Town03_stoplines.json
-    python tools/bake_town.py Town05_2019.xodr --sumo Town05.net.xml
+    python tools/bake_town.py Town01 --spots Town01_spots.csv --routes routes.csv
+    python tools/bake_town.py Town03 --stop-triggers stop_triggers.csv
 
 Spots need the columns index, x, y and yaw_deg. Routes need suite, town, route_set, start, goal, planner_distance_m and
-turns (words, separated by spaces). The lights and signs that a map lacks are taken from torchdrivesim's stop lines, or
-from the signalled junctions of a SUMO network. It needs the `carla` extra.
+turns (words, separated by spaces). Stop triggers need town, x and y: most stop signs are not in the maps, and only a
+server knows them. The map is that of `make install` or CARLA_ROOT, and reading it needs the `carla` extra.
 """
 
 import argparse
 import csv
 import json
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
-from xml.etree import ElementTree
 
 import numpy as np
 
 from coach_ext.driving.roads import polylines
-from coach_ext.driving.roads.lanes import STOP_SIGN, USUAL_SPEED_LIMIT_MPS, YIELD_SIGN, LaneRecord
+from coach_ext.driving.roads.lanes import NO_SIGN, STOP_SIGN, USUAL_SPEED_LIMIT_MPS, LaneRecord
+from coach_ext.driving.roads.map_files import carla_map_file
 from coach_ext.driving.roads.network import junction_ahead
-from coach_ext.driving.roads.opendrive import read_lanes
+from coach_ext.driving.roads.opendrive import read_map
 from coach_ext.driving.roads.route import route_with_turns
 from coach_ext.driving.roads.town import BAKED_FOLDER, OfficialRoute, Town
 from coach_ext.driving.world import Pose
 
-#: CARLA ignores its maps' speeds, and goes by signs: 90 km/h on the roads that declare 65 mph, and 30 on most others.
-_HIGHWAY_MPS = 25.0
-#: By torchdrivesim's names for them.
-_SIGNS = {"stop_sign": STOP_SIGN, "yield_sign": YIELD_SIGN}
-#: A stop line can be a lane's if it is this near to the lane's end, and faces the same way.
-_STOP_LINE_AHEAD_M = 16
-_STOP_LINE_ASIDE_M = 2.5
-_SAME_WAY_COSINE = 0.8
-#: The far side of a junction is sought this far to the left and to the right of a lane.
-_FAR_SIDE_HALF_WIDTH_M = 14
-_LIGHT_RIGHT_OF_LANE_M = 3
+#: In the search for a trigger's street, a metre aside of that counts as so many before or beyond its end.
+_ASIDE_WEIGHT = 3
 
 
-class _Signal(NamedTuple):
-    """A light or a sign at the end of a lane."""
+def _read_lanes(name: str) -> list[LaneRecord]:
+    """Return a town's lanes. A server ignores the speeds that a map declares, even if that has no signs."""
+    records = read_map(carla_map_file(name)).lanes
+    if any(record.speed_signs for record in records):
+        return records
+    return [replace(record, speed_limit_mps=USUAL_SPEED_LIMIT_MPS) for record in records]
 
-    lane: int
-    #: It is "traffic_light", or a key of _SIGNS.
-    kind: str
 
-
-def bake(map_path: Path, spots_path: Path, routes_path: Path) -> str:
-    """Return the text of the file for a town that has start spots and official routes, as Town01 and Town02 do."""
-    # Their other fields keep the defaults. Stored results hold these towns' digests, which any more would change.
-    records = [
-        LaneRecord(record.points, record.width_m, record.junction, record.exits, record.light)
-        for record in read_lanes(map_path)
-    ]
-    town = Town(map_path.stem, records, _read_spots(spots_path))
+def bake(name: str, spots_path: Path, routes_path: Path) -> str:
+    """Return the text of the file for a town of CARLA 0.8, which has start spots and official routes."""
+    # That simulator paints these streets with a dashed yellow line alone, which is what a lane has by default.
+    records = [replace(record, borders=None) for record in _read_lanes(name)]
+    town = Town(name, records, _read_spots(spots_path))
     town.route_sets = _read_route_sets(town, routes_path)
     return _file_text(town)
 
 
-def bake_later_town(map_path: Path, stop_lines: Path | None, sumo: Path | None) -> str:
-    """Return the text of the file for a town of CARLA 0.9. Lights are added only if its map has none at all."""
-    town = Town(map_path.stem, [_with_carlas_speed_limit(record) for record in read_lanes(map_path)])
-    signals: list[_Signal] = []
-    if stop_lines:
-        signals += _signals_at_stop_lines(town, stop_lines)
-    if sumo:
-        signals += _lights_of_sumo_network(town, sumo)
+def bake_later_town(name: str, triggers_path: Path) -> str:
+    """Return the text of the file for a town of CARLA 0.9. Its stop signs are those that a server has triggers for."""
+    records = [replace(record, sign=NO_SIGN) if record.sign == STOP_SIGN else record for record in _read_lanes(name)]
+    town = Town(name, list(records))
+    triggers = [(float(row["x"]), float(row["y"])) for row in _csv_rows(triggers_path) if row["town"] == name]
+    by_street = [(_street_of(town, trigger), trigger) for trigger in triggers]
+    beside = [(other, trigger) for street, trigger in by_street for other in _side_by_side(town, street)]
+    for street, trigger in [*beside, *by_street]:  # A street's own trigger comes last, and so prevails.
+        records[street] = replace(records[street], sign=STOP_SIGN, stop_trigger=trigger)
+    return _file_text(Town(name, records))
 
-    records = list(town.records)
-    for lane, kind in signals:
-        if kind in _SIGNS:
-            records[lane] = replace(records[lane], sign=_SIGNS[kind])
-        elif not len(town.lights):
-            records[lane] = replace(records[lane], light=_place_for_light(town, lane))
-    return _file_text(Town(town.name, records))
+
+def _street_of(town: Town, trigger: tuple[float, float]) -> int:
+    """Return the street at whose end a trigger is."""
+    streets = np.flatnonzero(junction_ahead(town.records) >= 0)
+    ends = town.points[town.lanes["last"][streets]]
+    ahead_m, right_m = polylines.ahead_and_right(trigger - ends[:, :2], ends[:, 2])
+    return int(streets[np.hypot(ahead_m, _ASIDE_WEIGHT * right_m).argmin()])
+
+
+def _side_by_side(town: Town, street: int) -> list[int]:
+    """Return the lanes that enter a junction abreast of a street, and share its sign."""
+    lanes = []
+    for side in range(2):
+        point = town.neighbours[town.lanes["last"][street] - 1, side]
+        while point >= 0 and town.is_on_street[point]:
+            lanes.append(int(town.lane_of_point[point]))
+            point = town.neighbours[point, side]
+    return lanes
 
 
 def _file_text(town: Town) -> str:
@@ -116,66 +114,19 @@ def _read_route_sets(town: Town, path: Path) -> dict[str, list[OfficialRoute]]:
     return route_sets
 
 
-def _with_carlas_speed_limit(record: LaneRecord) -> LaneRecord:
-    is_highway = record.speed_limit_mps > _HIGHWAY_MPS
-    return replace(record, speed_limit_mps=_HIGHWAY_MPS if is_highway else USUAL_SPEED_LIMIT_MPS)
-
-
-def _signals_at_stop_lines(town: Town, path: Path) -> Iterator[_Signal]:
-    """Yield a signal for each stop line in a file of torchdrivesim, unless no street enters a junction near it."""
-    streets = np.flatnonzero(junction_ahead(town.records) >= 0)
-    ends = town.points[town.lanes["last"][streets]]
-    yaws = ends[:, 2]
-    for line in json.loads(path.read_text(encoding="utf-8")):
-        ahead_m, right_m = polylines.ahead_and_right((line["x"], line["y"]) - ends[:, :2], yaws)
-        is_near = (np.abs(ahead_m) < _STOP_LINE_AHEAD_M) & (np.abs(right_m) < _STOP_LINE_ASIDE_M)
-        fits = is_near & (np.cos(yaws - line["orientation"]) > _SAME_WAY_COSINE)
-        if fits.any():
-            nearest = np.hypot(ahead_m[fits], right_m[fits]).argmin()
-            yield _Signal(int(streets[fits][nearest]), line["agent_type"])
-
-
-def _lights_of_sumo_network(town: Town, path: Path) -> Iterator[_Signal]:
-    """Yield a light for each street that ends at a junction which has lights in a SUMO network."""
-    root = ElementTree.parse(path).getroot()
-    offset_x, offset_y = map(float, root.findall("location")[0].attrib["netOffset"].split(","))
-    leads_to = junction_ahead(town.records)
-    for signalled in root.findall("junction[@type='traffic_light']"):
-        x = float(signalled.attrib["x"]) - offset_x
-        y = offset_y - float(signalled.attrib["y"])  # SUMO's y runs north, and CARLA's south.
-        junction = np.hypot(town.junctions["x"] - x, town.junctions["y"] - y).argmin()
-        for street in np.flatnonzero(leads_to == junction).tolist():
-            yield _Signal(street, "traffic_light")
-
-
-def _place_for_light(town: Town, street: int) -> tuple[float, float]:
-    """Return the x and y for a street's light: on the right beyond the junction, where CARLA's later towns have it."""
-    end = town.line(street)[-1, :2]
-    yaw = town.line(street)[-1, 2]
-    junction = town.lanes["junction"][town.exits(street)[0]]
-    is_in_junction = town.lanes["junction"][town.lane_of_point] == junction
-    ahead_m, right_m = polylines.ahead_and_right(town.points[is_in_junction, :2] - end, yaw)
-    far_side_m = ahead_m[np.abs(right_m) < _FAR_SIDE_HALF_WIDTH_M].max()
-    forward = np.array([math.cos(yaw), math.sin(yaw)])
-    x, y = end + far_side_m * forward + _LIGHT_RIGHT_OF_LANE_M * polylines.rightward(yaw)
-    return round(x, 2), round(y, 2)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("map", type=Path)
+    parser.add_argument("town")
     parser.add_argument("--spots", type=Path)
     parser.add_argument("--routes", type=Path)
-    parser.add_argument("--stop-lines", type=Path)
-    parser.add_argument("--sumo", type=Path)
+    parser.add_argument("--stop-triggers", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=BAKED_FOLDER, help="folder (default: the package's)")
     arguments = parser.parse_args()
     if arguments.spots:
-        text = bake(arguments.map, arguments.spots, arguments.routes)
+        text = bake(arguments.town, arguments.spots, arguments.routes)
     else:
-        text = bake_later_town(arguments.map, arguments.stop_lines, arguments.sumo)
-    town_name, _, _ = arguments.map.stem.partition("_")
-    target = arguments.output / f"{town_name}.json"
+        text = bake_later_town(arguments.town, arguments.stop_triggers)
+    target = arguments.output / f"{arguments.town}.json"
     target.write_text(text, encoding="utf-8")
     print(f"Wrote {target}")
 

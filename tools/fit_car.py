@@ -1,4 +1,4 @@
-"""Fit the simulator's car to a measurements.csv of the official runner, and report the error of the shipped constants.
+"""Fit the Mustang to a measurements.csv of the official runner, and report the error of the shipped constants.
 
 The logged controls are replayed for 2 s from every frame at which the car moves, unless it collides meanwhile.
 """
@@ -12,22 +12,15 @@ from scipy.optimize import least_squares
 
 from coach_ext.benchmarks.corl2017.logs import read_traces
 from coach_ext.benchmarks.record import controls_of
-from coach_ext.driving.car import CarModel, move
+from coach_ext.core.cars import CarModel, mustang_model
+from coach_ext.driving.car import DRIVETRAIN_FIELDS, move
 from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS
 
 _WINDOW_STEPS = 20
 #: A log has no heading, and that of a slower car cannot be told from its positions.
 _SLOWEST_MPS = 0.5
-_FIRST_GUESS = CarModel(
-    throttle_acceleration=5,
-    throttle_exponent=1,
-    drag=0.3,
-    closed_throttle_drag=0.1,
-    rolling_deceleration=0.3,
-    brake_deceleration=5,
-    full_lock_curvature_per_m=0.3,
-    centre_to_pivot_m=1,
-)
+#: The arguments of `mustang_model`.
+_FIRST_GUESS = (5, 1, 0.3, 0.1, 0.3, 5, 0.3, 1)
 #: Every constant of a fit lies between these.
 _BOUNDS = (0, 30)
 #: Larger misses weigh less than their squares, so that a few odd windows do not decide the fit.
@@ -48,7 +41,7 @@ def replay_misses(model: CarModel, traces: Sequence[np.ndarray]) -> np.ndarray:
 def _misses_in(model: CarModel, trace: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the miss in x and y for each window of one episode that can be replayed."""
     positions = np.column_stack([trace["pos_x"], trace["pos_y"]])
-    controls = controls_of(trace).tolist()
+    controls = controls_of(trace)[:, :3].tolist()
     total_impulses = np.sum([trace[name] for name in COLLISION_FIELDS], axis=0)
     for start in range(1, len(trace) - _WINDOW_STEPS):
         end = start + _WINDOW_STEPS
@@ -70,19 +63,23 @@ def _replay(
     first_steer, _, _ = controls[0]
     slip = model.centre_to_pivot_m * model.full_lock_curvature_per_m * first_steer
     yaw = np.arctan2(velocity[1], velocity[0]) - slip
+    drivetrain = np.zeros(1, DRIVETRAIN_FIELDS)[0]
     for steer, throttle, brake in controls:
-        x, y, yaw, speed = move(model, x, y, yaw, speed, steer, throttle, brake)
+        drivetrain["steer"] = steer
+        drivetrain["throttle"] = throttle
+        drivetrain["brake"] = brake
+        x, y, yaw, speed = move(model, drivetrain, x, y, yaw, speed, STEP_SECONDS)
     return np.array([x, y])
 
 
-def fit(traces: Sequence[np.ndarray]) -> CarModel:
-    """Return the car whose replays of these episodes miss the least."""
+def fit(traces: Sequence[np.ndarray]) -> list[float]:
+    """Return the arguments of `mustang_model` for the car whose replays of these episodes miss the least."""
 
     def misses_m(constants: np.ndarray) -> np.ndarray:
-        return replay_misses(CarModel(*constants), traces).ravel()
+        return replay_misses(mustang_model(*constants), traces).ravel()
 
     solution = least_squares(misses_m, _FIRST_GUESS, bounds=_BOUNDS, loss="soft_l1", f_scale=_OUTLIER_M)
-    return CarModel(*solution.x.round(3).tolist())
+    return list(solution.x.round(3).tolist())
 
 
 def _held_out_misses(traces: list[np.ndarray]) -> np.ndarray:
@@ -90,7 +87,7 @@ def _held_out_misses(traces: list[np.ndarray]) -> np.ndarray:
     misses = []
     for index, held_out in enumerate(traces):
         others = traces[:index] + traces[index + 1 :]
-        misses.append(replay_misses(fit(others), [held_out]))
+        misses.append(replay_misses(mustang_model(*fit(others)), [held_out]))
     return np.concatenate(misses)
 
 
@@ -105,7 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurements", type=Path)
     traces = logged_traces(parser.parse_args().measurements)
-    print("Shipped constants:", _summary(replay_misses(CarModel(), traces)))
+    print("Shipped constants:", _summary(replay_misses(mustang_model(), traces)))
     print("Best fit:", fit(traces))
     print("Each episode replayed by a fit to the others:", _summary(_held_out_misses(traces)))
 

@@ -29,6 +29,7 @@ _SECTIONS = {
         "parameters.driving",
         "parameters.tasks",
         "core.camera",
+        "core.lidar",
         "core.driving_spaces",
         "driving.sensors",
     ),

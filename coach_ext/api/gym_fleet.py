@@ -26,7 +26,7 @@ from coach_ext.core.origins import declared_at
 from coach_ext.core.spaces import Batch
 from coach_ext.data.cameras import CORL2017 as SMALL_CAMERA
 from coach_ext.driving.experts.drivers import Expert
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.sensors.rig import camera_pipelines
 from coach_ext.driving.world import Scene

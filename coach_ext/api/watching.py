@@ -23,6 +23,7 @@ from coach_ext.benchmarks.suite_plan import suite_town
 from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.core import console
 from coach_ext.core.annotations import Count
+from coach_ext.core.cars import other_car_note
 from coach_ext.core.errors import InputError
 from coach_ext.core.options import Option, takes_options, whole_number
 from coach_ext.core.paths import PathArgument, as_path
@@ -129,6 +130,10 @@ def _live_episodes(driver: object, options: WatchOptions) -> _Episodes:
         first = max(episodes, key=lambda episode: episode.listing.task_index).number
     elif first >= len(episodes):
         raise InputError(f"{suite.name} has {len(episodes)} episodes here. Give an --episode below that.")
+    spec = spec.ready_for(suite_town(suite), episodes[first:])
+    other_car = other_car_note(spec.name, spec.car, episodes[first].scene.rules.car)
+    if other_car:
+        console.warn(other_car)
     with (
         tempfile.TemporaryDirectory() as logs,
         backend.open(suite_town(suite), spec.pipelines | viewer.SCREEN, 1, Path(logs)) as environment,

@@ -10,9 +10,11 @@ from coach_ext.carla.carla08.kind import CARLA08
 from coach_ext.carla.carla09.kind import CARLA09
 from coach_ext.carla.remote.launcher import server_script
 from coach_ext.core import console
+from coach_ext.core.driving_spaces import CARLA09_LABEL
 from coach_ext.core.errors import InputError
 from coach_ext.driving.backend import LOOPBACK, BackendKind, BackendRequest, Capabilities, Servers
-from coach_ext.driving.roads.town import Town, baked_town
+from coach_ext.driving.roads.loading import load_town
+from coach_ext.driving.roads.town import Town
 from coach_ext.driving.sensors.rig import require_few_pixels, sensor_kind, simulated_sensors
 from coach_ext.driving.world import Identity, Pose
 from coach_ext.filters.pipeline import Pipeline
@@ -87,7 +89,7 @@ class BackendChoice:
     def check(self, town: Town, starts: Sequence[Pose]) -> None:
         """Raise InputError unless it has this town, and can begin episodes at these starts."""
         towns = self.can.towns
-        if towns and not (town.name in towns and town is baked_town(town.name)):
+        if towns and not (town.name in towns and town is load_town(town.name)):
             listed = f"{', '.join(towns[:-1])} and {towns[-1]}"
             raise InputError(f"The {self.name} backend has only {listed}. Drive {town.name} on {BUILTIN.name}.")
         if not self.can.starts_anywhere and not set(starts) <= set(town.spots):
@@ -129,3 +131,5 @@ class BackendChoice:
                     f"The {self.name} backend has no {kind.__name__}, which {name} is. "
                     "Leave that sensor out, or choose another backend."
                 )
+            if pipeline.raw.names == (CARLA09_LABEL,) and not self.can.has_later_labels:
+                raise InputError(f'{self.kind.title} has only its own labels. Give {name} the kind "segmentation".')

@@ -9,15 +9,17 @@ import cv2
 import numpy as np
 
 from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.events import EventKind
 from coach_ext.benchmarks.record import EpisodeRecord, FilmedStep
 from coach_ext.benchmarks.referee import Referee
+from coach_ext.core.cars import CAR
 from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMANDS_SPACE, COMMAND, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import RunError
 from coach_ext.core.spaces import EPISODE_START, Batch
 from coach_ext.data.replay_buffer import Experience
 from coach_ext.driving.backend import Backend
 from coach_ext.driving.navigator import Navigator
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.loading import town_of_scene
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.sensors.speedometer import Speedometer
 from coach_ext.driving.sensors.state import Instant, StateSensor
@@ -71,11 +73,15 @@ class DrivingEnvironment:
         return self.referees[slot].drive.steps
 
     def begin(self, slot: int, episode: Episode) -> None:
-        town = load_town(episode.scene.town) if episode.scene.town else self.town
+        town = town_of_scene(episode.scene, self.town)
         self.referees[slot] = Referee(town, episode, self.backend.capabilities.stages_scenarios)
         self._earned[slot] = 0.0
         self._rewards[slot] = 0.0
         self.backend.reset(slot, episode.scene)
+
+    def give_up(self, slot: int, failure: EventKind) -> None:
+        """Let a slot's episode end with its next step, through a failure of its driver."""
+        self.referees[slot].driver_failure = failure
 
     def observe(self, slots: np.ndarray) -> Batch:
         observations = self.backend.readings(slots)
@@ -86,6 +92,7 @@ class DrivingEnvironment:
             observations[name] = np.array(readings, sensor.space.dtype)
         observations[COMMAND] = np.array([self._command(slot) for slot in listed], np.uint8)
         observations[EPISODE_START] = np.array([self.steps(slot) == 0 for slot in listed])
+        observations[CAR] = np.array([self.episode(slot).scene.rules.car for slot in listed])
         if self._gives_target_point:
             targets = [self.navigator(slot).target_point(*self.world(slot).ego.item()[:3]) for slot in listed]
             observations[TARGET_POINT] = np.array(targets, np.float32)
@@ -95,18 +102,19 @@ class DrivingEnvironment:
         referee = self.referees[slot]
         drive = referee.drive
         noise_seed = (referee.episode.scene.seed, sensor_seed, drive.steps)
-        return Instant(
-            self.backend.world(slot), drive.step_s, drive.previous_pose.yaw, drive.previous_speed, noise_seed
-        )
+        town = referee.navigator.town
+        return Instant(self.world(slot), town, drive.step_s, drive.previous_pose.yaw, drive.previous_speed, noise_seed)
 
     def _command(self, slot: int) -> int:
         navigator = self.navigator(slot)
         return navigator.command_with_changes if self._commands_changes else navigator.command
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, EpisodeRecord]:
+        """A row of `actions` has the fields of `Controls`, or the first three."""
         if not np.isfinite(actions).all():
             raise RunError("The driver gave a control that is not a number. If it is a policy, train it again.")
-        controls = actions.astype(np.float32).clip(ACTION_SPACE.low, ACTION_SPACE.high)
+        controls = actions.astype(np.float32)
+        controls[:, :3] = controls[:, :3].clip(ACTION_SPACE.low, ACTION_SPACE.high)
         if self.keeps_footage:
             for slot in slots.tolist():
                 self._keep_footage(slot)

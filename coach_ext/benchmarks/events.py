@@ -29,6 +29,8 @@ GREEN_LIGHT = EventKind("green_light", "light passed in time", "note")
 DEVIATION = EventKind("deviated", "deviated", "failure")
 STALL = EventKind("stalled", "stalled", "failure")
 TIME_OUT = EventKind("timed_out", "timed out", "failure")
+AGENT_CRASH = EventKind("agent_crashed", "agent crashed", "failure")
+AGENT_SETUP_FAILURE = EventKind("agent_not_set_up", "agent not set up", "failure")
 
 
 @dataclass(frozen=True)

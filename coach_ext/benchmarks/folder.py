@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from coach_ext.benchmarks.record import TRACE, EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult
-from coach_ext.benchmarks.upgrades import upgrade_episode, upgrade_index
+from coach_ext.benchmarks.upgrades import upgrade_episode, upgrade_index, upgrade_trace
 from coach_ext.core.annotations import Range, parse_as
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.files import Format, replacing
@@ -55,6 +55,7 @@ class _Index(TypedDict):
     inputs: dict[str, object]
     trained_in: Places
     towns: list[str]
+    notes: list[str]
     total_episodes: Annotated[int, Range(f"from 0 to the limit of {MOST_EPISODES:,}", 0, MOST_EPISODES)]
 
 
@@ -91,7 +92,7 @@ def load_episode(folder: Path, number: int, index: dict[str, Any]) -> EpisodeRec
     path = episode_path(folder, number)
     with reading(path, _REPEAT_EPISODE):
         content = read_arrays(path, _LARGEST_EPISODE_BYTES)
-        trace = content["trace"]
+        trace = upgrade_trace(content["trace"])
         require(trace.dtype == TRACE and trace.ndim == 1 and len(trace), "its trace is not a row for each step")
         require(np.isfinite([trace["pos_x"], trace["pos_y"]]).all(), "a position is not a number")
         if "facts" in content:
@@ -114,6 +115,7 @@ def result_of(index: dict[str, Any], records: list[EpisodeRecord], folder: Path 
         test_weathers=suite["test_weathers"],
         episodes=records,
         index=index,
+        notes=index["notes"],
         path=folder,
     )
 

@@ -15,12 +15,13 @@ from coach_ext.benchmarks.filming import ONE_SLOT, viewer_frames
 from coach_ext.benchmarks.protocols import protocol_of
 from coach_ext.benchmarks.record import EpisodeRecord, controls_of, place_at
 from coach_ext.benchmarks.result import BenchmarkResult
-from coach_ext.core.driving_spaces import image_space
+from coach_ext.core.driving_spaces import SEMANTIC_CLASSES, image_space
 from coach_ext.core.errors import DepartedError, InputError
+from coach_ext.core.lidar import LidarHistogram
 from coach_ext.core.spaces import Batch
 from coach_ext.core.stored import reading, require
-from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.roads.town import Town
+from coach_ext.driving.roads.loading import load_town
+from coach_ext.driving.roads.town import BAKED_TOWNS, Town
 from coach_ext.driving.viewer import SCREEN
 from coach_ext.driving.weathers import WEATHERS
 from coach_ext.driving.world import COLLISION_FIELDS
@@ -46,10 +47,14 @@ class _StoredControls:
 
 def town_of(result: BenchmarkResult) -> Town | None:
     """Return the town of some results, or None if they name none, or one that is not on this machine as it was."""
+    if not result.index and result.town not in BAKED_TOWNS:  # Reading a large map takes long, and it has no routes.
+        return None
     try:
         town = load_town(result.index["settings"]["suite"]["town"] if result.index else result.town)
     except InputError:
         return None
+    if not town.file:  # A baked town keeps its roads when it is baked again. The simulator's version tells the rest.
+        return town
     has_changed = result.index and town.digest != result.index["settings"]["map_sha256"]
     return None if has_changed else town
 
@@ -61,10 +66,14 @@ def can_play_back(result: BenchmarkResult) -> bool:
 
 def _can_render(pipeline: Pipeline) -> bool:
     space = pipeline.stored
+    if space.scan:
+        return LidarHistogram.of_space(space).space == space
     view = space.view
     if not view or view.up_m <= 0 or np.abs(astuple(view)).max() >= 1000 or max(space.shape) > 4096:
         return False
-    return space in [image_space(kind, space.shape[0], space.shape[1], view) for kind in ("colour", "depth", "label")]
+    return space in [
+        image_space(kind, space.shape[0], space.shape[1], view) for kind in ("colour", "depth", *SEMANTIC_CLASSES)
+    ]
 
 
 def _begun(record: EpisodeRecord, town: Town, cameras: dict[str, Pipeline]) -> DrivingEnvironment:

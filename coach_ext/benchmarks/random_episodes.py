@@ -15,6 +15,7 @@ from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.protocol import Protocol
 from coach_ext.core.errors import InputError
 from coach_ext.driving.roads.lanes import POINT_SPACING_M
+from coach_ext.driving.roads.large_maps import District
 from coach_ext.driving.roads.route import Route, route_through, shortest_route
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.scenarios.staging import random_scenarios
@@ -125,6 +126,7 @@ class RandomEpisodes:
             cars=round(density * conditions.max_cars),
             walkers=round(density * conditions.max_walkers),
             seed=int(random.integers(2**32)),
+            town=town.key if isinstance(town, District) else "",  # Otherwise its route would get a district of its own.
             route=spec,
             sky=sky,
         )

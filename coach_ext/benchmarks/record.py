@@ -9,20 +9,20 @@ import numpy as np
 from coach_ext.benchmarks.events import COLLISIONS, Event, EventKind
 from coach_ext.core.annotations import Count, NonNegative, Range
 from coach_ext.core.command_timing import CommandTiming
-from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS, Pose, Scene
+from coach_ext.driving.world import COLLISION_FIELDS, STEP_SECONDS, Controls, Pose, Scene
 
 ARRIVED = "arrived"
 #: By the kind of the other actor, the outcome of an episode that fails through a collision.
 COLLISION_OUTCOMES = ("collided_vehicle", "collided_pedestrian", "collided_other")
 _STATE_FIELDS = (*COLLISION_FIELDS, "intersection_offroad", "intersection_otherlane", "pos_x", "pos_y")
 #: One row per step: the state that followed it, and the controls that were sent. The names are CARLA 0.8's.
-TRACE = np.dtype([(name, "f8") for name in (*_STATE_FIELDS, "steer", "throttle", "brake")])
+TRACE = np.dtype([(name, "f8") for name in (*_STATE_FIELDS, *Controls._fields)])
 Percent = Annotated[float, Range("from 0 to 100", 0, 100.001)]
 
 
 def controls_of(trace: np.ndarray) -> np.ndarray:
-    """Return (steps, 3) of steer, throttle and brake."""
-    return np.column_stack([trace["steer"], trace["throttle"], trace["brake"]])
+    """Return (steps, 5) with the fields of `Controls`."""
+    return np.column_stack([trace[name] for name in Controls._fields])
 
 
 def step_lengths_m(trace: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class EpisodeRecord:
 
     #: The name of the protocol that judged it.
     protocol: str
-    #: ARRIVED, or why it failed: "timed_out", "stalled", "deviated" or one of COLLISION_OUTCOMES.
+    #: ARRIVED, or why it failed: "timed_out", "stalled", "deviated", one of COLLISION_OUTCOMES, or an agent's failure.
     outcome: str
     #: In the order in which the criteria reported them.
     events: list[Event]

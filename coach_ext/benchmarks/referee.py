@@ -10,12 +10,13 @@ import numpy as np
 
 from coach_ext.benchmarks.criterion import Drive
 from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.events import EventKind
 from coach_ext.benchmarks.record import ARRIVED, TRACE, EpisodeRecord, FilmedStep, Setup
 from coach_ext.core.command_timing import CommandTiming
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.scenarios.staging import StagedRoute, staged_route
-from coach_ext.driving.world import COLLISION_FIELDS, Pose, SceneStream, World
+from coach_ext.driving.world import COLLISION_FIELDS, Controls, Pose, SceneStream, World
 
 #: Under domain randomisation, this share of the episodes has its turns commanded only 2 to 10 m before the junction.
 _LATE_NOTICE_SHARE = 0.35
@@ -57,6 +58,7 @@ class Referee:
             route=self._staged.route if self._staged else None,
             detours=[scenario.detour for scenario in scenarios if scenario.detour],
             is_tail_judged=episode.protocol.is_tail_judged,
+            rules=scene.rules,
         )
         self.navigator.update(*scene.start)
         self.drive = Drive(
@@ -78,6 +80,8 @@ class Referee:
         #: By the kind of actor, the total impulse of the contacts with it.
         self._impulses = [0.0] * len(COLLISION_FIELDS)
         self._began = time.monotonic()
+        #: Why the driver has given up, if it has. The next step then ends the episode.
+        self.driver_failure: EventKind | None = None
 
     def observe(self, world: World, controls: list[float]) -> EpisodeRecord | None:
         """Take the world after a step under these controls. Returns the record if the episode is over."""
@@ -85,7 +89,7 @@ class Referee:
         x, y, yaw, _, _, speed, *_ = world.ego.item()
         for contact in world.contacts:
             self._impulses[contact.kind] += contact.impulse
-        self._rows.append((*self._impulses, *world.footprint.item(), x, y, *controls))
+        self._rows.append((*self._impulses, *world.footprint.item(), x, y, *Controls(*controls)))
         self.navigator.update(x, y, yaw, speed)
         left_m = self.navigator.route.length_m - self.navigator.along_m
 
@@ -96,6 +100,8 @@ class Referee:
         drive.speed = speed
         drive.completion = max(drive.completion, 1 - left_m / self._route_m)
         drive.outcome = None  # A caller that steps on past the end has it judged anew.
+        if self.driver_failure:
+            drive.end(self.driver_failure.name, self.driver_failure)
         for criterion in self._criteria:
             criterion.watch(drive, world)
         return self._record(drive.outcome) if drive.outcome else None

@@ -25,8 +25,9 @@ from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.benchmarks.suite_plan import suite_town
 from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.core import console
+from coach_ext.core.cars import other_car_note
 from coach_ext.core.declared import is_users
-from coach_ext.core.files import only_writer, output_folder
+from coach_ext.core.files import only_writer, output_folder, removed_if_unused
 from coach_ext.core.version import VERSION
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Identity
@@ -47,7 +48,7 @@ def _library_part(pipeline: Pipeline) -> Pipeline:
 def _new_index(town: Town, driver: ActorSpec, identity: Identity, settings: dict[str, object]) -> dict[str, Any]:
     versions = {"coach-ext": VERSION, identity.simulator: identity.version, "python": platform.python_version()}
     versions |= {name: metadata.version(name) for name in ("numpy", "numba", "onnxruntime")}
-    cameras = {name: pipeline for name, pipeline in driver.pipelines.items() if pipeline.raw.view}
+    cameras = {name: pipeline for name, pipeline in driver.pipelines.items() if pipeline.raw.kind == "image"}
     return {
         "policy": driver.name,
         "town": town.name,
@@ -91,6 +92,9 @@ class _Player:
     backend: BackendChoice
     folder: Path
 
+    def ready_for(self, episodes: Sequence[Episode]) -> "_Player":
+        return dataclasses.replace(self, driver=self.driver.ready_for(self.town, episodes))
+
     def open(self, episode_count: int) -> DrivingEnvironment:
         slots = min(episode_count, self.driver.most_slots)
         return self.backend.open(self.town, self.driver.pipelines, slots, self.folder)
@@ -103,18 +107,18 @@ class _Player:
             yield from finished_in(step, actor)
 
     def __call__(self, episodes: list[Episode]) -> Generator[EpisodeRecord, None, None]:
-        with self.open(len(episodes)) as environment:
-            yield from self.play_in(environment, episodes)
+        player = self.ready_for(episodes)
+        with player.open(len(episodes)) as environment:
+            yield from player.play_in(environment, episodes)
 
 
 def _drive_and_save(
     folder: Path, drive: Work[EpisodeRecord], episodes: Sequence[Episode], label: str
 ) -> Iterator[EpisodeRecord]:
     """Yield each episode's record once it is on disk."""
-    longest_first = sorted(episodes, key=lambda episode: -episode.time_limit_s)  # So few slots stand idle at the end.
     finished_s = 0.0
     with console.progress(label, sum(episode.time_limit_s for episode in episodes)) as update:
-        for record in drive(longest_first):
+        for record in drive(list(episodes)):
             files.save_episode(folder, record)
             yield record
             finished_s += record.time_limit_s or 0.0
@@ -142,19 +146,24 @@ def run_benchmark(
     planned = [episode.suited_to(driver) for episode in suite_plan(suite).episodes(seed)]
     settings = resuming.benchmark_settings(suite, driver, backend, seed)
     player = _Player(town, driver, backend, folder)
-    with output_folder(folder, files.INDEX_NAME), contextlib.ExitStack() as stack:
+    with removed_if_unused(folder), output_folder(folder, files.INDEX_NAME), contextlib.ExitStack() as stack:
         resuming.refuse_to_mix(folder, settings)
         records = _finished_records(folder, len(planned))
         finished = {record.number for record in records}
         waiting = [episode for episode in planned if episode.number not in finished]
+        waiting.sort(key=lambda episode: -episode.time_limit_s)  # With the longest first, few slots idle at the end.
         if records:
             console.say(f"Resuming: {len(records)} of {len(planned)} episodes are already done.")
         if waiting:
+            if not pool:
+                player = player.ready_for(waiting)
             environment = stack.enter_context(player.open(len(waiting)))
             identity = environment.backend.identity
             resuming.refuse_to_mix(folder, settings, identity)  # Only now is it known which simulator answers.
             warn_if_foreign(driver.data_origin, identity)
-            index = _new_index(town, driver, identity, settings)
+            index = _new_index(town, player.driver, identity, settings)
+            other_car = other_car_note(driver.name, driver.car, planned[0].scene.rules.car)
+            index["notes"] = [*filter(None, [other_car]), *suite_plan(suite).notes()]
         else:
             index = files.INDEX_FORMAT.read(folder / files.INDEX_NAME)
         index |= {"total_episodes": len(planned), "resumed_episodes": len(records), "towns": list(towns)}
@@ -194,7 +203,7 @@ def run_suites(
     planned = [episode for suite in suites for episode in suite_plan(suite).episodes(seed)]
     write_official_files = planned[0].protocol.presentation.write_official_files
     results: list[BenchmarkResult] = []
-    with only_writer(folder):
+    with removed_if_unused(folder), only_writer(folder):
         resuming.refuse_other_results(folder, towns)
         resuming.check_folders(by_folder, driver, backend, seed, resume)
         # The routes of later towns stay in the shared results file while an earlier town is driven.

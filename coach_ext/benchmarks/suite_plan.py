@@ -9,7 +9,7 @@ import numpy as np
 from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.core.errors import InputError
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.roads.town import Town
 from coach_ext.parameters.driving import Suite
 
@@ -37,6 +37,10 @@ class SuitePlan(abc.ABC):
         """The name of its town, or the whole path of a user's own map."""
         path = Path(str(self.suite.town))
         return str(path.resolve()) if path.suffix else path.name
+
+    def notes(self) -> list[str]:
+        """Return sentences on what was made of the suite's files, where that is not what they say."""
+        return []
 
     @abc.abstractmethod
     def by_town(self) -> Sequence[Suite]:

@@ -13,7 +13,7 @@ from coach_ext.benchmarks.corl2017.logs import failure_events, record_of_row
 from coach_ext.benchmarks.corl2017.scoring import share_in_lane
 from coach_ext.benchmarks.events import GREEN_LIGHT, RED_LIGHT, Event, EventKind
 from coach_ext.benchmarks.leaderboard.results_reading import record_of_entry
-from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord, Score, Setup, place_at, step_lengths_m
+from coach_ext.benchmarks.record import ARRIVED, TRACE, EpisodeRecord, Score, Setup, place_at, step_lengths_m
 from coach_ext.core.annotations import Count, parse_as
 from coach_ext.core.command_timing import COMMAND_TIMINGS
 from coach_ext.core.stored import require
@@ -31,8 +31,18 @@ def upgrade_index(index: dict[str, Any], version: int) -> None:
     index.setdefault("trained_in", asdict(UNKNOWN_PLACES))
     index.setdefault("towns", [])
     index.setdefault("inputs", {})
+    index.setdefault("notes", [])
     for name in ("criteria", "simulator", "quality"):
         index["settings"].setdefault(name, None)
+
+
+def upgrade_trace(trace: np.ndarray) -> np.ndarray:
+    """Return a trace that was stored when no car had a hand brake or a reverse gear, with both. Any other is kept."""
+    if trace.dtype.descr != TRACE.descr[:-2]:
+        return trace
+    whole = np.zeros(trace.shape, TRACE)
+    whole[list(TRACE.names or ())[:-2]] = trace
+    return whole
 
 
 def upgrade_episode(facts: dict[str, Any], trace: np.ndarray, index: dict[str, Any]) -> EpisodeRecord:

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal, Self
 
 from coach_ext.core.annotations import Pixels, Range
-from coach_ext.core.driving_spaces import image_space
+from coach_ext.core.driving_spaces import CARLA08_LABEL, CARLA09_LABEL, image_space
 from coach_ext.core.errors import InputError
 from coach_ext.core.internal import internal
 from coach_ext.core.origins import declared_at
@@ -23,9 +23,10 @@ _WORDS = {
 }
 #: The fields that a camera shares with its `View`.
 _MOUNT_FIELDS = ("forward_m", "right_m", "up_m", "pitch_deg", "yaw_deg")
-_Kind = Literal["colour", "depth", "segmentation"]
-#: The kinds of camera, by the names of their pictures' channels. Any other picture is in colour.
-_KINDS: dict[tuple[str, ...], _Kind] = {("depth",): "depth", ("label",): "segmentation"}
+_Kind = Literal["colour", "depth", "segmentation", "segmentation09"]
+#: For each kind of camera but that of colour, the name of its pictures' channel.
+_CHANNELS: dict[_Kind, str] = {"depth": "depth", "segmentation": CARLA08_LABEL, "segmentation09": CARLA09_LABEL}
+_KINDS: dict[tuple[str, ...], _Kind] = {(channel,): kind for kind, channel in _CHANNELS.items()}
 _EXAMPLE = 'Write it as "fov=90,forward=1.3,up=1.3,pitch=0", in degrees and metres, or as "corl2017".'
 
 
@@ -43,7 +44,8 @@ class Camera(Sensor):
         yaw_deg: How far it is turned to the right, in degrees.
         height: The height of a whole frame, in pixels.
         width: The width of a whole frame, in pixels.
-        kind: "colour" gives RGB, "depth" metres, and "segmentation" CARLA 0.8's semantic labels.
+        kind: "colour" gives RGB, "depth" metres, "segmentation" CARLA 0.8's semantic labels, and "segmentation09"
+            those of CARLA 0.9.14 and later.
     """
 
     _: KW_ONLY
@@ -55,15 +57,14 @@ class Camera(Sensor):
     yaw_deg: Yaw = 0.0
     height: Pixels = 600
     width: Pixels = 800
-    kind: Literal["colour", "depth", "segmentation"] = "colour"
+    kind: Literal["colour", "depth", "segmentation", "segmentation09"] = "colour"
 
     @property
     def space(self) -> Space:
         """The space of a whole frame."""
         mount = {name: float(getattr(self, name)) for name in _MOUNT_FIELDS}
         view = View.centred(self.height, self.width, self.fov_deg, **mount)
-        image_kind = "label" if self.kind == "segmentation" else self.kind
-        return image_space(image_kind, self.height, self.width, view)
+        return image_space(_CHANNELS.get(self.kind, "colour"), self.height, self.width, view)
 
     @classmethod
     @internal

@@ -92,8 +92,10 @@ class CameraTypes(enum.StrEnum):
 #: The sign of the steering that a label gains when each takes the forward camera's place. The left one shows what a
 #: car that points too far left would see, so its label steers to the right.
 SIDE_CAMERAS = {CameraTypes.LEFT.value: 1, CameraTypes.RIGHT.value: -1}
-#: How many semantic labels CARLA 0.8 has.
-SEMANTIC_CLASSES = 13
+#: The names of a segmentation's channel, with the labels of CARLA 0.8 or of 0.9, and how many labels each has.
+CARLA08_LABEL = "label"
+CARLA09_LABEL = "label09"
+SEMANTIC_CLASSES = {CARLA08_LABEL: 13, CARLA09_LABEL: 29}
 #: The rows of the benchmark's frame that the CoRL2017 dataset keeps: the first, and the one after the last.
 CORL2017_ROWS = (115, 510)
 #: The rows that CARLA's data collector keeps.
@@ -116,12 +118,18 @@ _UNKNOWN_FIELD_OF_VIEW_DEG = 90
 
 
 def image_space(kind: str, height: int, width: int, view: View) -> Space:
-    """Return the space of a picture. `kind` is "colour", "depth" (in metres) or "label" (CARLA 0.8's semantic ids)."""
+    """Return the space of a picture. `kind` is "colour", "depth" (in metres) or one of SEMANTIC_CLASSES."""
     if kind == "depth":
         return Space("image", (height, width, 1), "float32", names=("depth",), units=("m",), view=view)
-    if kind == "label":
-        return Space("image", (height, width, 1), "uint8", names=("label",), view=view)
+    if kind in SEMANTIC_CLASSES:
+        return Space("image", (height, width, 1), "uint8", names=(kind,), view=view)
     return Space("image", (height, width, 3), "uint8", view=view)
+
+
+def label_count(space: Space) -> int:
+    """Return how many labels a segmentation has, and 0 for any other space."""
+    is_one_picture = space.kind == "image" and len(space.names) == 1
+    return SEMANTIC_CLASSES.get(space.names[0], 0) if is_one_picture else 0
 
 
 def camera_space(camera: str = CAMERA, height: int = _FRAME_HEIGHT, width: int = _FRAME_WIDTH) -> Space:

@@ -149,6 +149,18 @@ class Format:
 
 
 @contextlib.contextmanager
+def removed_if_unused(path: Path) -> Iterator[None]:
+    """Remove a folder that the block has made, if that fails before it holds more than a lock."""
+    is_new = not path.exists()
+    try:
+        yield
+    except InputError:
+        if is_new and {entry.name for entry in path.glob("*")} <= {_LOCK_NAME}:
+            shutil.rmtree(path, ignore_errors=True)
+        raise
+
+
+@contextlib.contextmanager
 def output_folder(path: Path, marker: str) -> Iterator[None]:
     """Hold a folder as its only writer. It must be new, empty, or ours, which the file `marker` shows."""
     other_files = [

@@ -2,8 +2,11 @@
 
 from typing import Annotated
 
+import numpy as np
+
 from coach_ext.core.annotations import Range
 from coach_ext.core.declared import Declared
+from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Space
 
 Offset = Annotated[float, Range("from -50 to 50 m", -50, 50)]
@@ -17,3 +20,8 @@ class Sensor(Declared):
     def space(self) -> Space:
         """The shape, type and units of one reading."""
         raise NotImplementedError
+
+    @internal
+    def unpadded(self, reading: np.ndarray) -> np.ndarray:
+        """Return a reading without what only fills up the shape of `space`."""
+        return reading

@@ -111,6 +111,8 @@ class Space:
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
     view: View | None = None
+    #: For a picture of a LiDAR's points, the fields of the `LidarHistogram` that makes it.
+    scan: tuple[tuple[str, float], ...] = ()
 
     @property
     def size_bytes(self) -> int:
@@ -217,7 +219,7 @@ class Space:
         """Raise ValueError unless its parts fit its kind and shape. What a user's filter gives need not."""
         lengths = {len(part) for part in (self.names, self.units, self.low, self.high) if part}
         if self.kind == "image":
-            fits = len(self.shape) == 3 and all(self.shape)
+            fits = len(self.shape) == 3 and all(self.shape) and not (self.scan and self.view)
         elif self.kind == "vector":
             fits = lengths <= {math.prod(self.shape)} and len(self.low) == len(self.high)
         else:

@@ -27,7 +27,7 @@ class Backend(Protocol):
     def reset(self, slot: int, scene: Scene) -> None: ...
 
     def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
-        """Advance these worlds by their scenes' `step_s` under (len(slots), 3) steer, throttle and brake.
+        """Advance these worlds by their scenes' `step_s` under a row of `Controls` each, or of its first three.
 
         Returns the slots whose worlds were lost with their server, and must be reset.
         """
@@ -59,6 +59,8 @@ class Capabilities:
     loads_towns: bool = True
     #: Whether it can step at another rate than 10 Hz.
     changes_rate: bool = True
+    #: Whether its segmentation can have the labels of CARLA 0.9.
+    has_later_labels: bool = True
     #: Whether a running server takes the graphics quality from its client.
     takes_quality: bool = False
     #: Whether it can render a part of a camera's view.

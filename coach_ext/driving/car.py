@@ -1,62 +1,101 @@
-"""A kinematic bicycle model of CARLA 0.8's default car. `tools/fit_car.py` fits it to a real log."""
+"""Moves a car as a kinematic bicycle, whose engine and wheels follow their controls with a lag."""
 
 import math
-from typing import NamedTuple
 
+import numpy as np
+
+from coach_ext.core.cars import CarModel
 from coach_ext.driving.compiled import helper
-from coach_ext.driving.world import STEP_SECONDS
 
 #: The one crash in the real log added 12,800 kg m/s to the collision total, at 7 m/s.
 MASS_KG = 1800.0
+#: No log has a car in reverse. It is taken to pull as it does forwards, but to have only one gear, which ends here.
+_TOP_REVERSE_MPS = 8.0
+
+#: The fields of `Controls`, and then what a car keeps of the earlier ones.
+DRIVETRAIN_FIELDS = [
+    ("steer", "f8"),
+    ("throttle", "f8"),
+    ("brake", "f8"),
+    ("hand_brake", "f8"),
+    ("reverse", "f8"),
+    ("wheels", "f8"),  # The steering that the wheels have reached.
+    ("engine", "f8"),  # The throttle that the engine has reached.
+    ("throttle_s", "f8"),  # For how long the throttle has been open, in all.
+]
 
 
-class CarModel(NamedTuple):
-    """How a car answers its controls. Accelerations are in m/s². A drag is in 1/s, and is multiplied by the speed."""
-
-    #: What full throttle gives.
-    throttle_acceleration: float = 6.96
-    #: The throttle is raised to this power, so half of it gives more than half of the acceleration.
-    throttle_exponent: float = 0.79
-    drag: float = 0.266
-    #: The engine's braking. It is added to `drag`, and fades as the throttle opens.
-    closed_throttle_drag: float = 0.521
-    rolling_deceleration: float = 1.63
-    #: What the full brake gives.
-    brake_deceleration: float = 4.54
-    full_lock_curvature_per_m: float = 0.329
-    #: In a turn the car's centre slips sideways, at an angle of this length times the curvature.
-    centre_to_pivot_m: float = 0.926
+@helper
+def _locate(knots: np.ndarray, value: float) -> tuple[int, float]:
+    """Return the interval between rising knots that a value is in, and its share of that. The last has no end."""
+    index = 0
+    while index < len(knots) - 2 and value > knots[index + 1]:
+        index += 1
+    return index, (value - knots[index]) / (knots[index + 1] - knots[index])
 
 
-#: The ego vehicles that a protocol can prescribe.
-CARS = {"mustang": CarModel()}
+@helper
+def _acceleration(model: CarModel, throttle: float, speed: float) -> float:
+    row, row_share = _locate(model.throttles, throttle)
+    column, column_share = _locate(model.speeds_mps, speed)
+    table = model.accelerations
+    lower = table[row, column] * (1 - column_share) + table[row, column + 1] * column_share
+    upper = table[row + 1, column] * (1 - column_share) + table[row + 1, column + 1] * column_share
+    return lower + (upper - lower) * row_share
+
+
+@helper
+def _followed(value: float, wanted: float, lag_s: float, step_s: float) -> float:
+    """Return a value one step later, as it follows another with a lag."""
+    if lag_s <= 0:
+        return wanted
+    return wanted + (value - wanted) * math.exp(-step_s / lag_s)
+
+
+@helper
+def follow_controls(model: CarModel, drivetrain: np.void, step_s: float) -> None:
+    """Let the wheels and the engine of a record with DRIVETRAIN_FIELDS follow its controls for a step."""
+    if drivetrain["throttle"] > 0:
+        drivetrain["throttle_s"] += step_s
+    share_in_gear = min(max((drivetrain["throttle_s"] - model.engaging_s) / step_s, 0.0), 1.0)
+    throttle = drivetrain["throttle"] * share_in_gear
+    drivetrain["engine"] = _followed(drivetrain["engine"], throttle, model.engine_lag_s, step_s)
+    drivetrain["wheels"] = _followed(drivetrain["wheels"], drivetrain["steer"], model.steering_lag_s, step_s)
+
+
+@helper
+def _next_speed(model: CarModel, drivetrain: np.void, speed: float, step_s: float) -> float:
+    """Return the speed a step later. Drag and brakes bring a car to a stand, and never push it the other way."""
+    gear = -1.0 if drivetrain["reverse"] else 1.0
+    throttle = drivetrain["engine"]
+    if speed < -_TOP_REVERSE_MPS:
+        throttle = 0.0
+    brake = 1.0 if drivetrain["hand_brake"] else drivetrain["brake"]
+    rolls_against_gear = speed * gear < 0
+    if rolls_against_gear:  # The engine then works as a brake.
+        brake = min(brake + throttle, 1.0)
+        throttle = 0.0
+    if drivetrain["hand_brake"]:
+        throttle = 0.0
+    acceleration = _acceleration(model, throttle, abs(speed)) - model.brake_deceleration * brake
+    direction = -gear if rolls_against_gear else gear
+    return direction * max(abs(speed) + acceleration * step_s, 0.0)
 
 
 @helper
 def move(
-    model: CarModel,
-    x: float,
-    y: float,
-    yaw: float,
-    speed: float,
-    steer: float,
-    throttle: float,
-    brake: float,
-    step_s: float = STEP_SECONDS,
+    model: CarModel, drivetrain: np.void, x: float, y: float, yaw: float, speed: float, step_s: float
 ) -> tuple[float, float, float, float]:
-    """Return a car's x, y, yaw and speed one step later. The speed is in m/s, and there is no reverse.
+    """Return a car's x, y, yaw and speed one step later. The speed is in m/s, and below 0 in reverse.
 
-    CARLA's controls act a step late, so pass those of the step before.
+    `drivetrain` has DRIVETRAIN_FIELDS, and is changed. CARLA's controls act a step late, so it is to hold those of the
+    step before.
     """
-    acceleration = (
-        model.throttle_acceleration * throttle**model.throttle_exponent
-        - (model.drag + model.closed_throttle_drag * (1 - throttle)) * speed
-        - model.rolling_deceleration
-        - model.brake_deceleration * brake
-    )
-    new_speed = max(speed + acceleration * step_s, 0.0)
+    follow_controls(model, drivetrain, step_s)
+    new_speed = _next_speed(model, drivetrain, speed, step_s)
     distance_m = (speed + new_speed) / 2 * step_s
-    curvature_per_m = model.full_lock_curvature_per_m * steer
+    understeer = 1 + (speed / model.half_lock_speed_mps) ** 2
+    curvature_per_m = model.full_lock_curvature_per_m * drivetrain["wheels"] / understeer
     # The centre moves along the heading that the car has half-way through the step, turned further by its slip.
     course = yaw + curvature_per_m * (distance_m / 2 + model.centre_to_pivot_m)
     new_x = x + distance_m * math.cos(course)

@@ -12,7 +12,7 @@ from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import STOPPED_MPS
 from coach_ext.driving.roads.route import TARGET_REACHED_M, Detour, LaneChange, Route, plan_route, shortest_route
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.world import Pose
+from coach_ext.driving.world import Pose, WorldRules
 
 #: A car that is farther from a route which it need not keep to gets a new one.
 _OFF_ROUTE_M = 6.0
@@ -66,7 +66,10 @@ class Navigator:
         detours: Sequence[Detour] = (),
         *,
         is_tail_judged: bool = False,
+        rules: WorldRules | None = None,
     ) -> None:
+        #: They say which car it is, and how fast that may go.
+        self.rules = rules or WorldRules()
         #: Whether the car's tail, and not only its nose, has to be over a stop line before its light turns red.
         self.is_tail_judged = is_tail_judged
         self.town = town
@@ -88,6 +91,8 @@ class Navigator:
         self.index = 0
         #: Where to drive: the route's points, but round what blocks it.
         self.path = route.path(self.detours)
+        #: The speed limit at each of the route's points.
+        self.limits_mps = self.town.speed_limits_mps[route.town_points].clip(max=self.rules.top_speed_kmh / 3.6)
         self._targets_m = route.sparse_m(self.timing.plan_gap_m)
         #: Where along the route the car stood last.
         self.stood_m = -math.inf
@@ -109,7 +114,7 @@ class Navigator:
     def update(self, x: float, y: float, yaw: float, speed: float = math.inf) -> None:
         """Take the car's next pose, and its speed in m/s if that is known."""
         if self.keeps_route:
-            self.index, self.off_route_m = follow(self.route.points, self.index, x, y, yaw)
+            self.index, self.off_route_m = follow(self.path, self.index, x, y, yaw)
         else:
             self._follow_or_replan(x, y, yaw)
         if abs(speed) < STOPPED_MPS:
@@ -128,7 +133,7 @@ class Navigator:
         return to_local(target_x, target_y, x, y, yaw)
 
     def _follow_or_replan(self, x: float, y: float, yaw: float) -> None:
-        points = self.route.points
+        points = self.path
         index, distance_m = _nearest(points, self.index - _POINTS_BEHIND, _SEARCH_POINTS, x, y, yaw)
         is_past_goal = index == len(points) - 1 and distance_m > _OFF_ROUTE_M / 2
         if distance_m <= _OFF_ROUTE_M and not is_past_goal:

@@ -5,7 +5,7 @@ import math
 from coach_ext.core.command_timing import TimingName, timing_named
 from coach_ext.core.driving_spaces import COMMAND_NAMES
 from coach_ext.driving.navigator import Navigator
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.loading import load_town
 
 
 class Planner:

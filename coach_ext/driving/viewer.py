@@ -39,7 +39,7 @@ _CORNERS = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)])
 
 
 def driving_shot(image: np.ndarray, command: int, speed_mps: float, controls: np.ndarray) -> Shot:
-    return Shot(image, ALL_COMMAND_NAMES[command], speed_mps, dict(zip(ACTION_SPACE.names, controls, strict=True)))
+    return Shot(image, ALL_COMMAND_NAMES[command], speed_mps, dict(zip(ACTION_SPACE.names, controls[:3], strict=True)))
 
 
 @dataclass(frozen=True)

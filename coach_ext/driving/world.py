@@ -6,11 +6,12 @@ Coordinates are CARLA's, in metres: x runs east and y south, so a positive turn 
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from coach_ext.core.annotations import Count, Range
+from coach_ext.core.annotations import Count, Positive, Range
+from coach_ext.core.cars import CarName
 from coach_ext.core.streams import Stream
 
 STEP_SECONDS = 0.1
@@ -18,7 +19,7 @@ STEP_SECONDS = 0.1
 GREEN, YELLOW, RED = range(3)
 #: It follows a simulator's name in the origin of a policy's pictures, if those had domain randomisation.
 RANDOMISED_SUFFIX = " with the wide variety"
-#: The ego vehicle, which is the car that is driven and judged, is CARLA 0.8's default, a Mustang.
+#: A usual car's. The ego vehicle, which is the car that is driven and judged, has its own.
 HALF_LENGTH_M = 2.35
 HALF_WIDTH_M = 0.95
 
@@ -30,8 +31,9 @@ CONTROLS, TRAFFIC, SCRIPT = range(3)
 EGO_ID = 0
 
 BOX_FIELDS = [(name, "f8") for name in ("x", "y", "yaw", "half_length", "half_width")]
-#: A body in a world. Its speed is forward, in m/s, and its id stays the same for as long as it exists.
-ACTOR = np.dtype([*BOX_FIELDS, ("speed", "f8"), ("kind", "i8"), ("mover", "i8"), ("id", "i8")], align=True)
+#: A body in a world. Its speed is forward, in m/s, and its id stays the same for as long as it exists. Its z is the
+#: map's height under it.
+ACTOR = np.dtype([*BOX_FIELDS, ("speed", "f8"), ("kind", "i8"), ("mover", "i8"), ("id", "i8"), ("z", "f8")], align=True)
 #: The shares of the ego vehicle's footprint that are off the road, and on a lane that runs the other way.
 FOOTPRINT = np.dtype([("offroad", "f8"), ("other_lane", "f8")], align=True)
 #: By the kind of actor, CARLA 0.8's name for the running total of the impulses of contacts with it.
@@ -61,6 +63,16 @@ class Pose(NamedTuple):
 
 def pose_of(actor: np.void) -> Pose:
     return Pose._make(actor.item()[:3])
+
+
+class Controls(NamedTuple):
+    """What is sent to a car. Most drivers give only the first three. The last two are 0 or 1."""
+
+    steer: float
+    throttle: float
+    brake: float
+    hand_brake: float = 0.0
+    reverse: float = 0.0
 
 
 class Contact(NamedTuple):
@@ -118,12 +130,24 @@ class RouteSpec:
     weathers: tuple[RouteWeather, ...] = ()
 
 
+class LightTiming(NamedTuple):
+    """How long each light of a junction has green and yellow in its turn, and how long all are then red."""
+
+    green_s: Positive
+    yellow_s: Positive
+    red_s: Positive
+
+
 @dataclass(frozen=True)
 class WorldRules:
     """What a protocol prescribes of the world itself. The defaults are CARLA 0.8's."""
 
     #: The ego vehicle.
-    car: Literal["mustang"] = "mustang"
+    car: CarName = "mustang"
+    #: These are short enough that a driver who obeys the lights meets the time limit of CoRL2017's shortest routes.
+    light_timing: LightTiming = LightTiming(5.0, 2.5, 0.5)  # noqa: RUF009  # It cannot change.
+    #: The traffic and the experts take any higher speed limit for this one.
+    top_speed_kmh: Positive = 30.0
     #: Whether a car that is stuck is taken away even near the ego vehicle, as CARLA 0.9's traffic manager does.
     clears_jams: bool = False
     #: Whether a server's report of a contact with the kerb counts. The built-in simulator's kerbs are flat.

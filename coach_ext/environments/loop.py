@@ -1,12 +1,13 @@
 """The one acting loop. Evaluation, recording and benchmarks all consume it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from coach_ext.core.cars import CarName
 from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.errors import MismatchError
 from coach_ext.core.spaces import Batch
@@ -88,6 +89,14 @@ class ActorSpec:
     places: Places = UNKNOWN_PLACES
     #: When it expects turns to be commanded. None leaves that to the protocol.
     command_timing: CommandTiming | None = None
+    #: The car whose steering and pedals it has learnt. None is any car, or one that is not known.
+    car: CarName | None = None
+    #: For an actor that knows its observations only once it has seen a town and its episodes, it gives the whole spec.
+    prepare: "Callable[[Any, Sequence[Any]], ActorSpec] | None" = None
+
+    def ready_for(self, town: object, episodes: Sequence[object]) -> "ActorSpec":
+        """Return the spec with which to play these episodes once, in their order."""
+        return self.prepare(town, episodes) if self.prepare else self
 
     def require_word(self, folder: Path, resume: bool) -> None:
         """Raise MismatchError unless this actor's episodes in `folder` may be continued.
@@ -139,6 +148,7 @@ class ActorSpec:
             is_fully_known=not spec.users_filters,
             places=spec.history.places,
             command_timing=spec.history.command_timing,
+            car=spec.only_car,
         )
 
 

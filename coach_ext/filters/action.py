@@ -7,8 +7,10 @@ from dataclasses import KW_ONLY
 import numpy as np
 
 from coach_ext.core.annotations import Positive, Share
+from coach_ext.core.cars import Tuning
 from coach_ext.core.declared import Declared
 from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, PREDICTED_SPEED, SPEED
+from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Batch, Space
 
 LIGHTEST_BRAKE = 0.1
@@ -39,6 +41,11 @@ class ActionFilter(Declared, abc.ABC):
     def state_size(self, spaces: Mapping[str, Space]) -> int:
         """Return how many numbers it keeps from one step to the next. They are 0 when an episode begins."""
         return 0
+
+    @internal
+    def retuned(self, tuning: Tuning) -> "ActionFilter | None":
+        """Return it for a car that has this tuning, or None unless it works any car's controls by itself."""
+        return None
 
     def _trial_states(self) -> Sequence[float]:
         """Return the values of its state at which its behaviour changes, so that an export is checked at each."""

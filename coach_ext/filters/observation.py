@@ -11,6 +11,7 @@ import numpy as np
 
 from coach_ext.core.annotations import Count, Few, Pixels, PositiveCount, Range
 from coach_ext.core.declared import Declared
+from coach_ext.core.driving_spaces import label_count
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Space
@@ -27,7 +28,7 @@ def resize(images: np.ndarray, height: int, width: int, space: Space) -> np.ndar
     """
     if images.shape[1:3] == (height, width):
         return images
-    method = cv2.INTER_NEAREST_EXACT if space.names == ("label",) else cv2.INTER_AREA
+    method = cv2.INTER_NEAREST_EXACT if label_count(space) else cv2.INTER_AREA
     resized = np.empty((len(images), height, width, images.shape[3]), images.dtype)
     for first in range(0, images.shape[3], _CHANNELS_PER_RESIZE):
         channels = slice(first, first + _CHANNELS_PER_RESIZE)

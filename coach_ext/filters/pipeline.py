@@ -73,7 +73,7 @@ class Pipeline:
             space = self.stages[index]
             self.stages.append(step.output_space(space))
             only_reframed_so_far = self._stored_index == index
-            if only_reframed_so_far and step.only_reframes(space):
+            if only_reframed_so_far and not raw.scan and step.only_reframes(space):  # A scan is stored whole.
                 self._stored_index += 1
         self.raw = raw
         self.stored = self.stages[self._stored_index]
@@ -106,7 +106,7 @@ class Pipeline:
             return self._stored_index, adapter(source, self.stored)
         except InputError:
             # Pictures without a camera may have been recorded after more of the filters, as Atari's usually are.
-            if not equal_stages or source.kind != "image" or source.view:
+            if not equal_stages or source.kind != "image" or source.view or source.scan:
                 raise
             is_stacked_already = len(self.lags) > 1 and equal_stages[0] == len(self.filters)
             if is_stacked_already:
@@ -205,6 +205,9 @@ def _image_adapter(source: Space, target: Space) -> Transform:
     """Return a function that crops pictures to the target's view, and resizes them to its size."""
     if (source.shape[2], source.dtype) != (target.shape[2], target.dtype):
         raise InputError(f"its images are {source}, which cannot become {target}")
+    if source.scan != target.scan:
+        differing = [name for name, value in target.scan if (name, value) not in source.scan]
+        raise InputError(f"its pictures are not those of this LiDAR, which differs in {', '.join(differing) or 'kind'}")
     if not source.view and not target.view:
         raise InputError(f"its images are {source}, and the filters take {target}")
     edges = _pixel_edges(source, target)

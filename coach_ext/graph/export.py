@@ -1,5 +1,6 @@
 """Writes a policy as a standalone ONNX or TensorFlow Lite file, and checks that against the network in another form."""
 
+import dataclasses
 import functools
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coach_ext.core import console
+from coach_ext.core.cars import CarName
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import make_parent, new_output
@@ -114,7 +116,7 @@ def _write_leaderboard_agent(source: Path, folder: Path, overwrite: bool) -> Non
         _refuse_to_replace(folder / name, overwrite)
     policy = read_policy(source)
     settings = agent.agent_settings(str(source), policy)
-    _write_model(source, folder / agent.MODEL_NAME, overwrite, with_keras=False)
+    _write_model(source, folder / agent.MODEL_NAME, overwrite, with_keras=False, car="mkz")
     agent.write_agent(folder, settings, policy.digest)
     console.say(f"Give the evaluator --agent {folder / agent.AGENT_NAME} --track SENSORS.")
 
@@ -135,10 +137,13 @@ def _check_target(target: Path, overwrite: bool, with_keras: bool) -> None:
         _refuse_to_replace(target.with_suffix(".keras"), overwrite)
 
 
-def _write_model(source: Path, target: Path, overwrite: bool, with_keras: bool = True) -> None:
+def _write_model(
+    source: Path, target: Path, overwrite: bool, with_keras: bool = True, car: CarName | None = None
+) -> None:
     """Export the policy at `source` in the format of `target`'s suffix. Nothing is written unless its check passes.
 
     An ONNX file is checked against the Keras file that goes with it, if any. Otherwise the saved policy serves.
+    A follower is tuned for `car`, or else for the one that the policy has learnt in.
     """
     _check_target(target, overwrite, with_keras)
     from coach_ext.policy import standalone, tflite  # They load ONNX.
@@ -148,6 +153,7 @@ def _write_model(source: Path, target: Path, overwrite: bool, with_keras: bool =
         raise InputError(f"{source} is an export already. Give the run folder or the checkpoint that it came from.")
     make_parent(target)
     policy = read_policy(source)
+    policy = dataclasses.replace(policy, spec=dataclasses.replace(policy.spec, driven_car=car))
     checkpoint = read_checkpoint(checkpoint_path)
     model = standalone.standalone_model(policy)
     spaces = standalone.input_spaces(policy.spec)

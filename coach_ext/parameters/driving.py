@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from coach_ext.core.annotations import Count, Few, NonNegative, Pixels, Positive, PositiveCount, Range, Share
 from coach_ext.core.camera import Camera
+from coach_ext.core.cars import CAR
 from coach_ext.core.command_timing import TimingName
 from coach_ext.core.declared import Declared, is_overridden
 from coach_ext.core.driving_spaces import (
@@ -22,6 +23,7 @@ from coach_ext.core.driving_spaces import (
 )
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.internal import internal
+from coach_ext.core.lidar import Lidar, LidarHistogram
 from coach_ext.core.spaces import EPISODE_START, SLOT, Space
 from coach_ext.parameters.tasks import EnvironmentParameters
 
@@ -30,7 +32,18 @@ Backend = Literal["builtin", "carla08", "carla09"]
 Port = Annotated[int, Range("1 to 65533", 1, 65533)]
 TRAINING_WEATHERS = (1, 3, 6, 8)
 ALL_WEATHERS = tuple(range(15))
-_RESERVED_NAMES = {MEASUREMENTS, COMMAND, TARGET_POINT, ACTION, STUDENT_ACTION, EPISODE_START, SLOT, "screen", *LABELS}
+_RESERVED_NAMES = {
+    MEASUREMENTS,
+    COMMAND,
+    TARGET_POINT,
+    ACTION,
+    STUDENT_ACTION,
+    EPISODE_START,
+    SLOT,
+    CAR,
+    "screen",
+    *LABELS,
+}
 #: A start spot's index, or (x, y, yaw in degrees) in CARLA's coordinates.
 Place = Count | tuple[float, float, float]
 
@@ -69,7 +82,7 @@ class DrivingSuite(Declared):
 
     Args:
         name: What the suite is called in results.
-        town: "Town01" to "Town07", "Town10HD", or the path of an OpenDRIVE file.
+        town: One of CARLA's twelve towns, or the path of an OpenDRIVE file. Of a large map, it is the centre.
         tasks: The tasks, each with a name of its own.
         weathers: The weathers that training may see, as CARLA 0.8's ids from 0 to 14.
         test_weathers: Further weathers, which are kept out of training. Evaluation during training leaves them out.
@@ -169,7 +182,7 @@ class LeaderboardSuite(Declared):
 
     Args:
         routes: A route file of Leaderboard 1.0 or 2.x, or "Longest6" or "Town05Long".
-        town: The town whose routes are run. None runs all.
+        town: The town whose routes are run. None runs all. If the file names no known town, all are run in this one.
         only_routes: The ids of the routes to run. None runs all.
         scenarios: For a route file of 1.0, its JSON file of scenarios. None runs it without any.
         rules: The version whose penalties and time limits hold. None is 1.0 for a file of 1.0 and for Town05Long, 2.0
@@ -245,10 +258,10 @@ class RecordingParameters(Declared):
         scenarios_per_km: In the built-in simulator, how many of the Leaderboard's scenarios are tried on each km.
         any_weather: Whether episodes draw their weather from the range of the Leaderboard's routes,
             which includes the night, instead of from `weathers`.
-        protocol: Whose routes and commands are recorded. "CoRL2017" takes the shortest way to a random goal, and
-            commands a turn within 37 m of a junction's centre. "Leaderboard" keeps to a route of random turns, and
-            commands each 25 m before its junction. None is "Leaderboard" if the test suite is one of its, and
-            otherwise "CoRL2017". The policy remembers the timing, and is always driven with it.
+        protocol: Whose car, lights, routes and commands are recorded. "CoRL2017" has the Mustang, takes the shortest
+            way to a random goal, and commands a turn within 37 m of a junction's centre. "Leaderboard" has the MKZ,
+            keeps to a route of random turns, and commands each 25 m before its junction. None is "Leaderboard" if the
+            test suite is one of its, and otherwise "CoRL2017". The policy remembers the car and the timing.
     """
 
     _: KW_ONLY
@@ -297,8 +310,8 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     steer (-1 to 1), throttle and brake (0 to 1).
 
     Args:
-        level: The town of training and recording: "Town01" to "Town07", "Town10HD" or an OpenDRIVE file. None is the
-            suite's, or else Town01. `-lvl` sets it.
+        level: The town of training and recording: one of CARLA's twelve, or an OpenDRIVE file. Of a large map, it is
+            the centre. None is the suite's, or else Town01. `-lvl` sets it.
         backend: The simulator: "builtin", "carla08" (CARLA 0.8) or "carla09" (CARLA 0.9).
         host: The address of a running server. With neither this nor `port`, servers are started from $CARLA_ROOT if
             that is set, and otherwise the address is 127.0.0.1:2000.
@@ -306,6 +319,8 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         num_servers: How many servers to start from $CARLA_ROOT.
         server_timeout_s: How many seconds a server may be silent or away before it counts as lost.
         cameras: The car's cameras: members of `CameraTypes` or their values, or a `Camera` for each observation's name.
+        lidars: A `Lidar` or a `LidarHistogram` for each further observation's name. The observation is a picture from
+            above, which an embedder takes like a camera's.
         camera_height: The height of a whole frame of the `CameraTypes`, in pixels.
         camera_width: Its width, in pixels.
         allow_braking: False discards the policy's brake. It is saved with the policy.
@@ -328,6 +343,7 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     num_servers: Few = 1
     server_timeout_s: Positive = 20.0
     cameras: Sequence[str] | dict[str, Camera] = (CameraTypes.FRONT,)
+    lidars: dict[str, Lidar] = field(default_factory=dict)
     camera_height: Pixels = 600
     camera_width: Pixels = 800
     allow_braking: bool = True
@@ -378,7 +394,14 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
             return {str(name): camera.space for name, camera in self.cameras.items()}
         return {str(name): camera_space(name, self.camera_height, self.camera_width) for name in self.cameras}
 
+    @property
+    def lidar_spaces(self) -> dict[str, Space]:
+        return {name: LidarHistogram.of(lidar).space for name, lidar in self.lidars.items()}
+
     def check(self) -> None:
+        for name in self.lidars:
+            if not can_name_sensor(name) or name in self.cameras:
+                raise self.error("lidars", f"{name!r} cannot name a LiDAR. Use a word of your own, such as 'lidar'.")
         if isinstance(self.port, list | tuple) and (not self.port or len(set(self.port)) < len(self.port)):
             raise self.error("port", "list at least one port, and each only once.")
         for name in self.cameras:

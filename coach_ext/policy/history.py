@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from coach_ext.core.annotations import Count, Pixels, Positive, parse_as
+from coach_ext.core.cars import CarName
 from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, POSE
 from coach_ext.core.errors import InputError
@@ -113,12 +114,15 @@ class History:
     recorded_sizes: dict[str, list[Pixels]] = field(default_factory=dict)
     #: When the turns of its data were commanded, if that is known and was the same throughout.
     command_timing: CommandTiming | None = None
+    #: The car in which its data was driven, if that is known.
+    car: CarName | None = None
 
     def after(self, earlier: "History") -> "History":
         """Return this history for a policy that began with the weights of an earlier one."""
         splits = self.splits + [split for split in earlier.splits if split not in self.splits]
         timing = self.command_timing or earlier.command_timing
-        return dataclasses.replace(self, places=self.places | earlier.places, splits=splits, command_timing=timing)
+        places = self.places | earlier.places
+        return dataclasses.replace(self, places=places, splits=splits, command_timing=timing)
 
     def unseen_frames(self, store: Store) -> np.ndarray | None:
         """Return whether each frame of a dataset was kept from training, or None if it has not learnt from that."""
@@ -144,6 +148,8 @@ class History:
             content["command_timing"] = self.command_timing.to_json()
         else:
             del content["command_timing"]  # A policy's digest hashes this, and must stay the same in later releases.
+        if not self.car:
+            del content["car"]
         return content
 
     @classmethod

@@ -1,5 +1,6 @@
 """Acting: observation filters, a network and action filters, with a state for each slot."""
 
+import dataclasses
 import functools
 import itertools
 from collections import Counter, deque
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from coach_ext.core.cars import CAR
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import EPISODE_START, Batch, Space
@@ -146,6 +148,8 @@ class PolicyActor:
         `sources` are the observations' spaces. By default a task gives raw observations, and a backend stored ones.
         """
         starts = observations[EPISODE_START]
+        if CAR in observations and observations[CAR][0] != self._spec.driven_car:  # One batch has one protocol.
+            self._spec = dataclasses.replace(self._spec, driven_car=observations[CAR].item(0))
         inputs = {}
         for name in self._spec.pipelines:
             read = self._reader(name, sources[name]) if sources else self._usual_readers[name]

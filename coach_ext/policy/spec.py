@@ -10,6 +10,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from coach_ext.core.annotations import Count, parse_as
+from coach_ext.core.cars import CARS, CarName
 from coach_ext.core.declared import Declared, is_users
 from coach_ext.core.driving_spaces import ACTION, COMMAND
 from coach_ext.core.own_classes import StoredIn
@@ -24,6 +25,8 @@ from coach_ext.policy.history import History
 
 _LONGEST_STACK_STEPS = 10_000
 _FLOAT32_BYTES = 4
+#: These had only the Mustang when a policy's history did not yet name its car.
+_SIMULATORS = ("builtin", "carla08", "carla09")
 
 
 class _StoredPipeline(TypedDict):
@@ -87,6 +90,22 @@ class PolicySpec:
     #: The highest speed in the training data, if that is known.
     top_speed_mps: float | None = None
     history: History = dataclasses.field(default_factory=History)
+    #: The car that it is driving. None is the one that it has learnt in. It is not stored.
+    driven_car: CarName | None = None
+
+    @property
+    def learnt_car(self) -> CarName | None:
+        return self.history.car or ("mustang" if self.data_origin.startswith(_SIMULATORS) else None)
+
+    @property
+    def has_follower(self) -> bool:
+        """Whether its controls are worked by a filter that suits any car."""
+        return any(step.retuned(CARS["mustang"].tuning) for step in self.action_filters)
+
+    @property
+    def only_car(self) -> CarName | None:
+        """The car that it is tied to, since it has learnt that one's controls."""
+        return None if self.has_follower else self.learnt_car
 
     @property
     def takes_stored_observations(self) -> bool:
@@ -101,7 +120,8 @@ class PolicySpec:
     @functools.cached_property
     def chain(self) -> list[ActionFilter]:
         """All action filters, in the order in which they apply."""
-        chain = [*self.action_filters, Limits()]
+        tuning = CARS[self.driven_car or self.learnt_car or "mustang"].tuning
+        chain = [*(step.retuned(tuning) or step for step in self.action_filters), Limits()]
         if has_pedals(self.actions):
             chain.append(self.pedals)
         if self.anti_stall:

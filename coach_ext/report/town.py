@@ -22,6 +22,7 @@ from coach_ext.core.errors import DepartedError
 from coach_ext.core.stored import reading
 from coach_ext.core.video import write_frames
 from coach_ext.driving import viewer
+from coach_ext.driving.roads.loading import town_of_scene
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import Town
 from coach_ext.report.figures import png
@@ -124,8 +125,11 @@ def town_map(town: Town, records: Sequence[EpisodeRecord]) -> bytes | None:
         return None
     figure = Figure((6, 6), layout="constrained")
     axes = figure.subplots()
-    lanes = [town.line(lane)[:, :2] for lane in range(len(town.lanes))]
-    axes.add_collection(LineCollection(lanes, colors="#dcdcdc", linewidths=5))
+    # On a large map, each route has a district of its own.
+    districts = dict.fromkeys(town_of_scene(record.setup.scene, town) if record.setup else town for record in records)
+    lanes = [np.array(record.points) for district in districts for record in district.records]
+    extent_m = np.ptp(np.concatenate(lanes), axis=0).max()
+    axes.add_collection(LineCollection(lanes, colors="#dcdcdc", linewidths=np.clip(2500 / extent_m, 1, 5)))
     _draw_paths(axes, arrived, "arrived", "#56b4e9")
     _draw_paths(axes, failed, "failed", "#d55e00")
     for kind, incidents in incidents_of(records).items():

@@ -5,31 +5,28 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from coach_ext.core.cars import CarModel
 from coach_ext.core.spaces import Batch
-from coach_ext.driving.car import CarModel
 from coach_ext.driving.compiled import in_parallel, kernel
-from coach_ext.driving.roads.footprint import measure_footprint
+from coach_ext.driving.roads.footprint import measure_footprint, take_height
 from coach_ext.driving.roads.ground import Ground
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.loading import town_of_scene
 from coach_ext.driving.roads.town import Roads, Town
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.sensors.rig import sensor_kind
-from coach_ext.driving.world import Scene, World, pose_of
+from coach_ext.driving.world import Controls, Scene, World, pose_of
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.simulator import lights, motion, traffic, walkers
 from coach_ext.simulator.facts import CAPABILITIES, IDENTITY
-from coach_ext.simulator.population import populate, site_of
-from coach_ext.simulator.sensors.registry import READERS, Readout
-from coach_ext.simulator.setting import Setting
+from coach_ext.simulator.population import populate
+from coach_ext.simulator.sensors.registry import Readout, reader_of
+from coach_ext.simulator.setting import FOLLOWING_STEPS, Setting
 from coach_ext.simulator.stage import WorldStage
-from coach_ext.simulator.state import Worlds, one_world
+from coach_ext.simulator.state import CARS, Worlds, one_world
 from coach_ext.simulator.table import ActorTable
 
 _WORLDS_PER_JOB = 16
-#: No built-in town has more lights or junctions, and a scene may name any of those towns.
-_MOST_BUILT_IN_LIGHTS = 64
-#: The ego vehicle's level, and the weather of a route, are looked up anew after so many steps.
-_LEVEL_STEPS = 5
+#: The weather of a route is looked up anew after so many steps.
 _WEATHER_STEPS = 50
 
 
@@ -48,17 +45,21 @@ def _step(
     for index, slot in enumerate(slots):
         world = one_world(worlds, slot)
         world.status["step"] += 1
-        time_s = world.status["step"] * world.status["step_s"]
-        lights.update_lights(roads, worlds.light_offsets_s[slot], time_s, worlds.held_lights[slot], world.lights)
+        lights.update_lights(roads, world.status, worlds.light_offsets_s[slot], worlds.held_lights[slot], world.lights)
         for row in range(len(world.driven)):
             motion.drive_by_controls(model, props, world, row)
+            take_height(ground, world.actors[row])
         measure_footprint(ground, world.actors[0], worlds.footprints[slot])
         traffic.drive_cars(roads, world)
         walkers.move_walkers(pavements, world)
+        for row in range(world.status["ends"][CARS], len(world.actors)):
+            take_height(ground, world.actors[row])
         ego = world.intents[0]
         ego["steer"] = controls[index, 0]
         ego["throttle"] = controls[index, 1]
         ego["brake"] = controls[index, 2]
+        ego["hand_brake"] = controls[index, 3]
+        ego["reverse"] = controls[index, 4]
 
 
 class Simulator:
@@ -69,7 +70,7 @@ class Simulator:
 
     def __init__(self, town: Town, sensors: Mapping[str, Pipeline], slots: int) -> None:
         self.slots = slots
-        self.table = ActorTable(slots, max(len(town.lights), len(town.junctions), _MOST_BUILT_IN_LIGHTS))
+        self.table = ActorTable(slots)
         self._town = town
         self._sensors = sensors
         self._settings: dict[int, Setting] = {}
@@ -77,31 +78,35 @@ class Simulator:
         self._stages: dict[int, WorldStage] = {}
 
     def reset(self, slot: int, scene: Scene) -> None:
-        town = load_town(scene.town) if scene.town else self._town
-        self._settings[slot] = Setting(town, scene)
-        populate(self.table, slot, town, scene, self._settings[slot].level)
+        town = town_of_scene(scene, self._town)
+        setting = Setting(town, scene)
+        self._settings[slot] = setting
+        populate(self.table, slot, setting, scene)
         self._stages.pop(slot, None)
         if scene.route and (scene.route.scenarios or len(scene.route.weathers) > 1):
-            self._stages[slot] = WorldStage(town, self.table, slot, staged_route(town, scene.route), scene)
+            self._stages[slot] = WorldStage(setting, self.table, slot, staged_route(town, scene.route), scene)
 
     def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
-        controls = controls.astype(np.float64)
+        given = controls
+        controls = np.zeros((len(slots), len(Controls._fields)))
+        controls[:, : given.shape[1]] = given
         self.table.forget_contacts(slots)
         rows_by_surroundings: dict[object, list[int]] = {}
         for row, slot in enumerate(slots.tolist()):
             setting = self._settings[slot]
-            if setting.level:
-                self._follow_level(slot)
+            if setting.follows_car:
+                self._follow_car(slot)
             if slot in self._stages:
                 self._run_scripts(slot, controls[row])
-            rows_by_surroundings.setdefault((setting.scenery, setting.car, setting.level), []).append(row)
+            surroundings = (setting.scenery, setting.level, id(setting.car), id(setting.pavements))
+            rows_by_surroundings.setdefault(surroundings, []).append(row)
         in_parallel(job for rows in rows_by_surroundings.values() for job in self._jobs(slots[rows], controls[rows]))
         return []
 
-    def _follow_level(self, slot: int) -> None:
+    def _follow_car(self, slot: int) -> None:
         status = self.table.worlds.statuses[slot]
-        if status["step"] % _LEVEL_STEPS == 0:
-            self._settings[slot].follow_level(pose_of(self.world(slot).ego))
+        if status["step"] % FOLLOWING_STEPS == 0:
+            self._settings[slot].follow(pose_of(self.world(slot).ego))
             status["level"] = self._settings[slot].level
 
     def _run_scripts(self, slot: int, controls: np.ndarray) -> None:
@@ -116,8 +121,7 @@ class Simulator:
     def _jobs(self, slots: np.ndarray, controls: np.ndarray) -> Iterator[Callable[[], None]]:
         """Divide the step of worlds that share their surroundings into jobs."""
         setting = self._settings[slots[0]]
-        town = setting.town
-        surroundings = (setting.car, town.roads, setting.ground, site_of(town).pavements, setting.scenery.props)
+        surroundings = (setting.car, setting.town.roads, setting.ground, setting.pavements, setting.scenery.props)
         for first in range(0, len(slots), _WORLDS_PER_JOB):
             part = slice(first, first + _WORLDS_PER_JOB)
             yield functools.partial(_step, *surroundings, self.table.worlds, slots[part], controls[part])
@@ -130,8 +134,7 @@ class Simulator:
         batch = {}
         jobs: list[Callable[[], object]] = []
         for name, pipeline in self._sensors.items():
-            kind = sensor_kind(pipeline)
-            reader = next(READERS[base] for base in READERS if kind and issubclass(kind, base))
+            reader = reader_of(sensor_kind(pipeline))
             batch[name] = np.empty((len(slots), *pipeline.stored.shape), pipeline.stored.dtype)
             jobs += reader(Readout(pipeline, self.table.worlds, slots, settings, batch[name]))
         in_parallel(jobs)

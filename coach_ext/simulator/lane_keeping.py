@@ -21,6 +21,9 @@ _MERGES_PER_S = 1.0
 #: A change needs this much free road ahead and behind, and this much before the stopping place.
 _CHANGE_GAP_M = 14.0
 _CHANGE_ROOM_M = 35.0
+#: One that comes from behind, faster by more than the traffic's speeds differ, must be this long in catching up.
+_USUAL_SPREAD_MPS = 3.0
+_CATCHING_UP_S = 5.0
 _STEEPEST_CHANGE = 0.16
 _Pose = tuple[float, float, float]
 
@@ -79,6 +82,7 @@ def place_car(roads: Roads, world: OneWorld, index: int, lane: int, along_m: flo
     intent["permission"] = APPROACHING
     intent["waited_s"] = 0.0
     intent["is_away"] = False
+    car["z"] = roads.heights_m[point_of(roads, intent)]
     choose_exit(roads, intent, world.status)
 
 
@@ -109,7 +113,8 @@ def _hinders_change(others: np.ndarray, car: np.void, side: int) -> bool:
     for other in others:
         ahead, right = to_local(other["x"], other["y"], car["x"], car["y"], car["yaw"])
         nearest_aside_m = -1.5 if ahead > 0 else 1.5
-        if abs(ahead) < _CHANGE_GAP_M and nearest_aside_m < side * right < 8.5:
+        catching_up_m = _CATCHING_UP_S * max(other["speed"] - car["speed"] - _USUAL_SPREAD_MPS, 0.0)
+        if -_CHANGE_GAP_M - catching_up_m < ahead < _CHANGE_GAP_M and nearest_aside_m < side * right < 8.5:
             return True
     return False
 

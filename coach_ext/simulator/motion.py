@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from coach_ext.driving.car import MASS_KG, CarModel, move
+from coach_ext.core.cars import CarModel
+from coach_ext.driving.car import MASS_KG, move
 from coach_ext.driving.compiled import helper
 from coach_ext.driving.geometry import overlap
 from coach_ext.driving.world import EGO_ID, OBJECT
@@ -15,7 +16,7 @@ from coach_ext.simulator.state import OneWorld
 
 _EGO_ROW = 0
 #: More than one step of full throttle gives, so that pushing against an obstacle is not a series of crashes.
-_PUSHING_SPEED_MPS = 0.6
+_PUSHING_SPEED_MPS = 0.8
 _CONTACT_HALVINGS = 7
 _Pose = tuple[float, float, float]
 
@@ -96,8 +97,7 @@ def drive_by_controls(model: CarModel, props: np.ndarray, world: OneWorld, row: 
     car = world.actors[row]
     intent = world.intents[row]
     status = world.status
-    controls = (intent["steer"], intent["throttle"], intent["brake"])
-    x, y, yaw, speed = move(model, car["x"], car["y"], car["yaw"], car["speed"], *controls, status["step_s"])
+    x, y, yaw, speed = move(model, intent, car["x"], car["y"], car["yaw"], car["speed"], status["step_s"])
     before = _swap_pose(car, (x, y, yaw))
     car["speed"] = speed
 
@@ -111,9 +111,9 @@ def drive_by_controls(model: CarModel, props: np.ndarray, world: OneWorld, row: 
         car["speed"] = 0.0
         _stop_at_contact(car, before, props, -1)
         if row == _EGO_ROW:
-            _note_contact(world, EGO_ID - 1 - hit_prop, OBJECT, speed, status["touches_scenery"])
+            _note_contact(world, EGO_ID - 1 - hit_prop, OBJECT, abs(speed), status["touches_scenery"])
             status["touches_scenery"] = True
-    elif row == _EGO_ROW and speed > _PUSHING_SPEED_MPS:
+    elif row == _EGO_ROW and abs(speed) > _PUSHING_SPEED_MPS:
         status["touches_scenery"] = False
         for other in world.intents:
             other["touches_ego"] = False

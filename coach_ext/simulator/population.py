@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coach_ext.core.cars import CARS as EGO_CARS
+from coach_ext.core.cars import Car
 from coach_ext.driving.compiled import kernel
-from coach_ext.driving.roads.footprint import measure_footprint
-from coach_ext.driving.roads.ground import Ground, build_ground
+from coach_ext.driving.roads.footprint import measure_footprint, take_height
+from coach_ext.driving.roads.ground import Ground
 from coach_ext.driving.roads.town import Roads, Town
 from coach_ext.driving.world import (
     ACTOR,
     CONTROLS,
-    HALF_LENGTH_M,
-    HALF_WIDTH_M,
     PEDESTRIAN,
     TRAFFIC,
     VEHICLE,
@@ -23,7 +23,8 @@ from coach_ext.driving.world import (
 from coach_ext.simulator import lights, randomisation, traffic, walkers
 from coach_ext.simulator.facts import MOST_TRAFFIC, spawn_points_of
 from coach_ext.simulator.lane_keeping import place_car
-from coach_ext.simulator.state import CARS, INTENT, WALKERS, Worlds, one_world
+from coach_ext.simulator.setting import Setting
+from coach_ext.simulator.state import CARS, INTENT, OWN_CAR, WALKERS, Worlds, one_world
 from coach_ext.simulator.table import ActorTable
 
 _CLEAR_OF_EGO_M = 12.0
@@ -34,44 +35,48 @@ _NEAR_PAVEMENT_POINTS = 2900
 _LONGEST_CYCLE_TURNS = 12
 
 
-class Site(NamedTuple):
-    """Where a town's traffic can be."""
+class _SpawnPoints(NamedTuple):
+    """Where a town's cars can start."""
 
-    pavements: np.ndarray
     #: Each is a lane and a distance along it.
-    spawn_points: np.ndarray
-    #: The x and y of each spawn point.
-    spawn_places: np.ndarray
+    on_lanes: np.ndarray
+    #: The x and y of each.
+    places: np.ndarray
 
 
-@functools.cache
-def site_of(town: Town) -> Site:
-    spawn_points = spawn_points_of(town)
-    lanes = town.lanes[spawn_points[:, 0].astype(int)]
-    nearest = lanes["first"] + spawn_points[:, 1] / lanes["length"] * (lanes["last"] - lanes["first"])
-    return Site(walkers.build_pavements(town, build_ground(town)), spawn_points, town.points[nearest.astype(int), :2])
+@functools.lru_cache(maxsize=16)
+def _spawn_points(town: Town) -> _SpawnPoints:
+    on_lanes = spawn_points_of(town)
+    lanes = town.lanes[on_lanes[:, 0].astype(int)]
+    nearest = lanes["first"] + on_lanes[:, 1] / lanes["length"] * (lanes["last"] - lanes["first"])
+    return _SpawnPoints(on_lanes, town.points[nearest.astype(int), :2])
 
 
-def add_driven_car(table: ActorTable, slot: int, pose: Pose) -> int:
+def add_driven_car(table: ActorTable, slot: int, pose: Pose, kind: Car) -> int:
     """Add a standing car that its controls will move, and return its id."""
     car = np.zeros(1, ACTOR)
     car["x"], car["y"], car["yaw"] = pose
-    car["half_length"] = HALF_LENGTH_M
-    car["half_width"] = HALF_WIDTH_M
+    car["half_length"] = kind.half_length_m
+    car["half_width"] = kind.half_width_m
     car["kind"] = VEHICLE
     car["mover"] = CONTROLS
-    return table.add(slot, car, np.zeros(1, INTENT))[0]
+    intent = np.zeros(1, INTENT)
+    intent["model"] = OWN_CAR
+    intent["height_m"] = kind.height_m
+    return table.add(slot, car, intent)[0]
 
 
-def _free_places(site: Site, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+def _free_places(setting: Setting, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     """Return the spawn points at which a scene's cars may start, and the pavement's points for its walkers."""
-    distances_m = np.hypot(*(site.spawn_places - scene.start[:2]).T)
+    spawn_points = _spawn_points(setting.town)
+    pavements = setting.pavements
+    distances_m = np.hypot(*(spawn_points.places - scene.start[:2]).T)
     is_free = distances_m > _CLEAR_OF_EGO_M
     if not scene.town:
-        return site.spawn_points[is_free], np.arange(len(site.pavements))
+        return spawn_points.on_lanes[is_free], np.arange(len(pavements))
     is_free[distances_m.argsort()[_NEAR_SPAWN_POINTS:]] = False
-    pavement_distances_m = np.hypot(site.pavements["x"] - scene.start.x, site.pavements["y"] - scene.start.y)
-    return site.spawn_points[is_free], pavement_distances_m.argsort()[:_NEAR_PAVEMENT_POINTS]
+    pavement_distances_m = np.hypot(pavements["x"] - scene.start.x, pavements["y"] - scene.start.y)
+    return spawn_points.on_lanes[is_free], pavement_distances_m.argsort()[:_NEAR_PAVEMENT_POINTS]
 
 
 def _draw_traffic(
@@ -108,31 +113,35 @@ def _take_places(
     for row in range(world.status["ends"][CARS], world.status["ends"][WALKERS]):
         walker = world.actors[row]
         walker["x"], walker["y"] = walkers.target_of(pavements, world.intents[row])
+        take_height(ground, walker)
     traffic.hide_other_level(roads, world)
-    lights.update_lights(roads, worlds.light_offsets_s[slot], 0.0, worlds.held_lights[slot], world.lights)
+    lights.update_lights(roads, world.status, worlds.light_offsets_s[slot], worlds.held_lights[slot], world.lights)
+    take_height(ground, world.actors[0])
     measure_footprint(ground, world.actors[0], worlds.footprints[slot])
 
 
-def populate(table: ActorTable, slot: int, town: Town, scene: Scene, level: int) -> None:
-    """Begin a scene in a slot. `level` is that of its start."""
+def populate(table: ActorTable, slot: int, setting: Setting, scene: Scene) -> None:
+    """Begin a scene in a slot."""
     random = np.random.default_rng(scene.seed)
-    site = site_of(town)
-    table.clear(slot, len(town.lights))
-    offsets_s = random.uniform(0, _LONGEST_CYCLE_TURNS * lights.TURN_S, len(town.junctions))
+    town = setting.town
+    table.clear(slot, len(town.lights), len(town.junctions))
+    offsets_s = random.uniform(0, _LONGEST_CYCLE_TURNS * sum(scene.rules.light_timing), len(town.junctions))
     table.worlds.light_offsets_s[slot, : len(offsets_s)] = offsets_s
     table.worlds.held_lights[slot] = -1
-    free_spawn_points, pavement_points = _free_places(site, scene)
+    free_spawn_points, pavement_points = _free_places(setting, scene)
     spawn_points = random.permutation(free_spawn_points)[: scene.cars]
 
     status = table.worlds.statuses[slot]
     status["random"] = random.integers(2**63)
     status["step_s"] = scene.step_s
-    status["level"] = level
+    status["level"] = setting.level
+    status["light_timing"] = scene.rules.light_timing
+    status["top_speed_mps"] = scene.rules.top_speed_kmh / 3.6
     status["clears_jams"] = scene.rules.clears_jams
 
-    add_driven_car(table, slot, scene.start)
+    add_driven_car(table, slot, scene.start, EGO_CARS[scene.rules.car])
     car_count = len(spawn_points)
     actors, intents = _draw_traffic(scene, car_count, pavement_points, random)
     table.add(slot, actors[:car_count], intents[:car_count])
     table.add(slot, actors[car_count:], intents[car_count:])
-    _take_places(town.roads, build_ground(town, level), site.pavements, table.worlds, slot, spawn_points)
+    _take_places(town.roads, setting.ground, setting.pavements, table.worlds, slot, spawn_points)

@@ -1,8 +1,8 @@
-"""Domain randomisation of the traffic and the car. `sensors/camera/appearance.py` has that of the pictures."""
+"""Domain randomisation of the traffic and the car. `rendering/appearance.py` has that of the pictures."""
 
 import numpy as np
 
-from coach_ext.driving.car import CarModel
+from coach_ext.core.cars import CarModel
 from coach_ext.driving.world import VEHICLE
 from coach_ext.simulator.state import PLAIN, TWO_WHEELER, VARIED
 
@@ -10,6 +10,7 @@ from coach_ext.simulator.state import PLAIN, TWO_WHEELER, VARIED
 APPEARANCE_STEPS = 20
 _VARIED_SHARE = 0.8
 _TWO_WHEELER_SHARE = 0.3
+_ENGINE_SHARE_OF_DRAG = 0.5
 
 
 def vary_traffic(actors: np.ndarray, intents: np.ndarray, random: np.random.Generator) -> None:
@@ -25,9 +26,12 @@ def vary_traffic(actors: np.ndarray, intents: np.ndarray, random: np.random.Gene
 def random_car(usual: CarModel, random: np.random.Generator) -> CarModel:
     """Return a car that pulls, coasts, brakes and steers otherwise than the usual one, as CARLA's cars all differ."""
     pull, drag, brake, lock = random.uniform([0.8, 0.6, 0.9, 0.85], [1.3, 1.2, 1.8, 1.2]).tolist()
+    coasting = usual.accelerations[0]
+    gain = usual.accelerations - coasting
+    # The engine's drag fades as the throttle opens.
+    further_drag = (drag - 1) * _ENGINE_SHARE_OF_DRAG * coasting * (1 - usual.throttles[:, None])
     return usual._replace(
-        throttle_acceleration=pull * usual.throttle_acceleration,
-        closed_throttle_drag=drag * usual.closed_throttle_drag,
+        accelerations=usual.accelerations + (pull - 1) * gain[:, :1] + further_drag,
         brake_deceleration=brake * usual.brake_deceleration,
         full_lock_curvature_per_m=lock * usual.full_lock_curvature_per_m,
     )

@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from coach_ext.driving.roads import polylines
-from coach_ext.driving.roads.ground import PAVEMENT_WIDTH_M, Ground, build_ground, edge_distance_at, outlines
+from coach_ext.driving.roads.ground import PAVEMENT_WIDTH_M, Ground, edge_distance_at, outlines
+from coach_ext.driving.roads.land import Parcel, Window, land_of
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import BOX_FIELDS
-from coach_ext.simulator.signals import signals_of
+from coach_ext.simulator.signals import Signals
 from coach_ext.simulator.styles import LOOKS, Style
 
 
@@ -100,18 +101,54 @@ _FENCE_CHANCE = 0.6
 _BOUNDARY_PANEL_M = 4.0
 _PANEL_HALF_THICKNESS_M = 0.06
 
+#: Beyond the end of a lane that leads nowhere, this much ground is free, and this much to each side of its middle.
+_RUN_OFF_M = 8.0
+_RUN_OFF_ASIDE_M = 1.5
+
 #: The official runner's maps end 14.3 m beyond the outermost lanes, and it crashes if the car leaves them.
 _TOWN_WALL_MARGIN_M = 14.0
 _TOWN_WALL_HEIGHT_M = 2.0
 _TOWN_WALL_PANEL_M = 20.0
 
 
-def build_scenery(town: Town, ground: Ground, layout: int, style: Style) -> np.ndarray:
-    """Return all that stands beside a town's roads in one layout, as an array of PROP."""
-    random = np.random.default_rng(zlib.crc32(town.name.encode()) + layout)
-    props = [*_signal_poles(town, style), *_street_lamps(town)]
+class _Site(NamedTuple):
+    """A parcel, with the lines along which its scenery stands."""
+
+    parcel: Parcel
+    #: Just behind the pavements, with a point every metre. The plots lie along them.
+    frontages: list[np.ndarray]
+    #: Just behind the kerbs, with a point wherever a street lamp may stand.
+    lamp_lines: list[np.ndarray]
+
+
+@functools.lru_cache(maxsize=12)
+def _sites(town: Town, window: Window) -> list[_Site]:
+    return [
+        _Site(
+            parcel,
+            frontages=outlines(parcel.ground, offset_m=PAVEMENT_WIDTH_M + 0.2, spacing_m=1.0),
+            lamp_lines=outlines(parcel.ground, offset_m=_LAMP_TO_KERB_M, spacing_m=_LAMP_SPACING_M),
+        )
+        for parcel in land_of(town).parcels(window)
+    ]
+
+
+def build_scenery(town: Town, window: Window, signals: Signals, layout: int, style: Style) -> np.ndarray:
+    """Return all that stands beside the roads of a window in one layout, as an array of PROP."""
+    props = list(_signal_poles(town, signals, style))
+    for site in _sites(town, window):
+        random = np.random.default_rng([zlib.crc32(town.name.encode()) + layout, *site.parcel.seed])
+        props += _props_of_site(town, site, style, random)
+    if land_of(town).is_bounded:
+        props += _town_wall(town)
+    return _clear_of_dead_ends(town, np.array(props, PROP))
+
+
+def _props_of_site(town: Town, site: _Site, style: Style, random: np.random.Generator) -> list[Prop]:
+    ground = site.parcel.ground
+    props = list(_street_lamps(town, site.lamp_lines))
     buildings: list[Prop] = []
-    for plot in _plots(town, random):
+    for plot in _plots(site.frontages, random):
         building = _building(plot, style, random)
         is_built = random.random() < style.built_share and _fits(building, buildings, ground)
         if is_built:
@@ -120,50 +157,49 @@ def build_scenery(town: Town, ground: Ground, layout: int, style: Style) -> np.n
             props += _boundary(plot, random)
         if not is_built:
             props += _trees(plot, style, ground, random)
-    for frontage in _frontages(town):
+    for frontage in site.frontages:
         props += _clutter(frontage, town, style, random)
-    return np.array([*props, *buildings, *_town_wall(town)], PROP)
+    return [*props, *buildings]
 
 
-@functools.cache
-def _frontages(town: Town) -> list[np.ndarray]:
-    """Return the loops just behind the pavements, along which plots lie. They have a point every metre."""
-    return outlines(build_ground(town), offset_m=PAVEMENT_WIDTH_M + 0.2, spacing_m=1.0)
-
-
-@functools.cache
-def _lamp_loops(town: Town) -> list[np.ndarray]:
-    """Return the loops just behind the kerbs, with a point wherever a street lamp may stand."""
-    return outlines(build_ground(town), offset_m=_LAMP_TO_KERB_M, spacing_m=_LAMP_SPACING_M)
+def _clear_of_dead_ends(town: Town, props: np.ndarray) -> np.ndarray:
+    """Leave out what stands where a car overshoots a lane that ends, since a route's goal may be that very end."""
+    ends = town.points[town.lanes["last"][town.lanes["exit_count"] == 0]]
+    places = np.column_stack([props["x"], props["y"]])
+    radii_m = np.hypot(props["half_length"], props["half_width"])
+    is_kept = np.ones(len(props), bool)
+    for x, y, yaw in ends.tolist():
+        ahead_m, right_m = polylines.ahead_and_right(places - (x, y), yaw)
+        is_kept &= (ahead_m < 0) | (ahead_m > _RUN_OFF_M + radii_m) | (np.abs(right_m) > _RUN_OFF_ASIDE_M + radii_m)
+    return props[is_kept | (props["kind"] == Kind.SIGNAL_POLE)]
 
 
 def _is_clear_of_lights(town: Town, x: float, y: float, distance_m: float) -> bool:
     return bool(np.all(np.hypot(town.lights["x"] - x, town.lights["y"] - y) > distance_m))
 
 
-def _signal_poles(town: Town, style: Style) -> Iterator[Prop]:
+def _signal_poles(town: Town, signals: Signals, style: Style) -> Iterator[Prop]:
     """Yield the poles of the traffic lights and the signs, except those that found no room."""
-    signals = signals_of(town, style.pole_shift_m)
     roadside_height_m = style.housing.bottom_m + _POLE_IN_HOUSING_M
     for light, (x, y) in zip(town.lights, signals.light_poles, strict=True):
         if math.isfinite(x):
             height_m = MAST_HEIGHT_M if light["is_overhead"] else roadside_height_m
             yield Prop(x, y, light["yaw"], _POLE_RADIUS_M, _POLE_RADIUS_M, height_m, Kind.SIGNAL_POLE)
-    for x, y in signals.sign_poles:
+    for x, y in (*signals.sign_poles, *signals.speed_signs[:, :2]):
         if math.isfinite(x):
             yield Prop(x, y, 0.0, _POLE_RADIUS_M, _POLE_RADIUS_M, SIGN_POLE_HEIGHT_M, Kind.SIGNAL_POLE)
 
 
-def _street_lamps(town: Town) -> Iterator[Prop]:
-    for loop in _lamp_loops(town):
-        for x, y, yaw in loop:
+def _street_lamps(town: Town, lines: list[np.ndarray]) -> Iterator[Prop]:
+    for line in lines:
+        for x, y, yaw in line:
             if _is_clear_of_lights(town, x, y, _LAMP_TO_LIGHT_M):
                 yield Prop(x, y, yaw, _LAMP_RADIUS_M, _LAMP_RADIUS_M, _LAMP_HEIGHT_M, Kind.STREET_LAMP)
 
 
-def _plots(town: Town, random: np.random.Generator) -> Iterator[np.ndarray]:
+def _plots(frontages: list[np.ndarray], random: np.random.Generator) -> Iterator[np.ndarray]:
     """Cut the frontages into plots of random lengths. Each begins at the point where the one before it ends."""
-    for frontage in _frontages(town):
+    for frontage in frontages:
         start = 0
         while start < len(frontage) - 1:
             plot = frontage[start : start + random.integers(11, 25)]
@@ -197,7 +233,7 @@ def _fits(building: Prop, others: list[Prop], ground: Ground) -> bool:
     ahead = np.array([np.cos(building.yaw), np.sin(building.yaw)])
     right = polylines.rightward(building.yaw)
     grid = [building.x, building.y] + along_m[..., None] * ahead + across_m[..., None] * right
-    return bool(edge_distance_at(ground, grid).min() > PAVEMENT_WIDTH_M + 0.1)
+    return bool(ground.covers(grid).all() and edge_distance_at(ground, grid).min() > PAVEMENT_WIDTH_M + 0.1)
 
 
 def _boundary(plot: np.ndarray, random: np.random.Generator) -> Iterator[Prop]:
@@ -222,7 +258,8 @@ def _trees(plot: np.ndarray, style: Style, ground: Ground, random: np.random.Gen
     for point in plot[2::4]:
         setback_m = random.uniform(1, 10)
         place = point[:2] + polylines.rightward(point[2]) * setback_m
-        if random.random() < style.tree_share and edge_distance_at(ground, place) > PAVEMENT_WIDTH_M + 0.5:
+        has_room = ground.covers(place) and edge_distance_at(ground, place) > PAVEMENT_WIDTH_M + 0.5
+        if random.random() < style.tree_share and has_room:
             x, y = place
             height_m = random.uniform(6, 12)
             look = int(random.integers(LOOKS))

@@ -2,8 +2,11 @@
 
 import functools
 
-from coach_ext.driving.car import CARS
-from coach_ext.driving.roads.ground import Ground, build_ground
+import numpy as np
+
+from coach_ext.core.cars import CARS
+from coach_ext.driving.roads.ground import Ground
+from coach_ext.driving.roads.land import Window, land_of
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.weathers import weather_of
 from coach_ext.driving.world import Pose, Scene, SceneStream
@@ -11,60 +14,86 @@ from coach_ext.simulator import randomisation
 from coach_ext.simulator.rendering.appearance import Appearance, random_appearance, usual_appearance
 from coach_ext.simulator.rendering.renderer import Renderer
 from coach_ext.simulator.scenery import build_scenery
+from coach_ext.simulator.signals import signals_of
 from coach_ext.simulator.styles import randomised_style, style_of
+from coach_ext.simulator.walkers import build_pavements
+
+#: The window and the level of the ego vehicle are looked up anew after so many steps.
+FOLLOWING_STEPS = 5
 
 
 class Scenery:
-    """One layout of the buildings and trees that line a town's roads."""
+    """One layout of the buildings and trees that line the roads, in one window of a town."""
 
-    def __init__(self, town: Town, layout: int, is_randomised: bool) -> None:
+    def __init__(self, town: Town, window: Window, layout: int, is_randomised: bool) -> None:
         self.town = town
         self.style = randomised_style(town, layout) if is_randomised else style_of(town, layout)
+        #: It has the roads of all levels.
+        self.ground = land_of(town).ground(window)
+        self._signals = signals_of(town, window, self.style.pole_shift_m)
         #: An array of boxes, which cars collide with.
-        self.props = build_scenery(town, build_ground(town), layout, self.style)
+        self.props = build_scenery(town, window, self._signals, layout, self.style)
 
     @functools.cached_property
     def renderer(self) -> Renderer:
-        return Renderer(self.town, build_ground(self.town), self.props, self.style)
+        return Renderer(self.town, self.ground, self._signals, self.props, self.style)
 
 
 _scenery = functools.lru_cache(maxsize=4)(Scenery)
 
 
-@functools.cache
-def _has_overpasses(town: Town) -> bool:
-    return bool(town.roads.overpass_levels.any())
+@functools.lru_cache(maxsize=16)
+def _pavements_of(town: Town, window: Window) -> np.ndarray:
+    return build_pavements(town, land_of(town).ground(window))
 
 
 class Setting:
     """The surroundings of one slot's episode."""
 
+    scenery: Scenery
+    #: The ground round the ego vehicle, on its level.
+    ground: Ground
+
     def __init__(self, town: Town, scene: Scene) -> None:
         self._scene = scene
         self.town = town
-        self.scenery = _scenery(town, scene.scenery, scene.is_randomised)
-        self.car = CARS[scene.rules.car]
+        self.seed = scene.seed
+        self.car = CARS[scene.rules.car].model
         if scene.is_randomised:
             self.car = randomisation.random_car(self.car, SceneStream.CAR.of(scene.seed))
+        self._land = land_of(town)
+        self._has_overpasses = bool(town.roads.overpass_levels.any())
+        #: Whether it changes as the car drives on.
+        self.follows_car = self._has_overpasses or not self._land.is_bounded
         #: The level of the ego vehicle: -1 or 1 in a town with overpasses, and otherwise 0.
         self.level = 0
-        self.follow_level(scene.start)
+        self._window = self._land.window_at(scene.start.x, scene.start.y)
+        self._take(self._window, self._level_at(scene.start))
+        #: The walkers stay in the window in which the episode began.
+        self.pavements = _pavements_of(town, self._window)
         self._appearance = usual_appearance(self.scenery.style, weather_of(scene))
         self._appearance_interval = -1
 
-    @property
-    def ground(self) -> Ground:
-        """The ground of the ego vehicle's level."""
-        return build_ground(self.town, self.level)
+    def follow(self, pose: Pose) -> None:
+        """Take the window and the level of a car at this pose."""
+        window = self._land.window_at(pose.x, pose.y, self._window)
+        level = self._level_at(pose)
+        if (window, level) != (self._window, self.level):
+            self._take(window, level)
 
-    def follow_level(self, pose: Pose) -> None:
-        """Take the level of a car at this pose. At an overpass, it stays on the one that it has."""
-        if not _has_overpasses(self.town):
-            return
+    def _take(self, window: Window, level: int) -> None:
+        self._window = window
+        self.level = level
+        self.scenery = _scenery(self.town, window, self._scene.scenery, self._scene.is_randomised)
+        self.ground = self._land.ground(window, level)
+
+    def _level_at(self, pose: Pose) -> int:
+        """At an overpass, a car stays on the level that it has."""
+        if not self._has_overpasses:
+            return 0
         levels, is_at_overpass = self.town.levels
         point = self.town.nearest_point(pose)
-        if not (self.level and is_at_overpass[point]):
-            self.level = int(levels[point])
+        return self.level if self.level and is_at_overpass[point] else int(levels[point])
 
     def follow_weather(self, share: float) -> None:
         """Take the weather at this share of the route, unless domain randomisation decides the look."""

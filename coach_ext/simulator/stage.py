@@ -8,8 +8,8 @@ import numpy as np
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.navigator import follow
 from coach_ext.driving.roads import polylines
-from coach_ext.driving.roads.ground import build_ground, edge_distance_at
-from coach_ext.driving.roads.town import Roads, Town
+from coach_ext.driving.roads.ground import edge_distance_at
+from coach_ext.driving.roads.town import Roads
 from coach_ext.driving.scenarios.scenario import Body
 from coach_ext.driving.scenarios.staging import StagedRoute
 from coach_ext.driving.world import (
@@ -27,7 +27,8 @@ from coach_ext.driving.world import (
 )
 from coach_ext.simulator.lane_keeping import start_elsewhere
 from coach_ext.simulator.motion import move_unless_hit
-from coach_ext.simulator.state import INTENT, KIOSK, PLAIN, TWO_WHEELER, VARIED, Worlds, one_world
+from coach_ext.simulator.setting import Setting
+from coach_ext.simulator.state import BICYCLE_LOOK, INTENT, KIOSK, PLAIN, TWO_WHEELER, VARIED, Worlds, one_world
 from coach_ext.simulator.table import ActorTable
 
 
@@ -44,8 +45,6 @@ _BUILDS = {
     "cyclist": _Build(VEHICLE, TWO_WHEELER, 0.9, 0.35),
     "kiosk": _Build(OBJECT, KIOSK, 0.45, 0.45),
 }
-#: A two-wheeler is a bicycle if its look leaves this remainder by 4.
-_BICYCLE_LOOK = 3
 _CLEAR_M = 2.5
 _FARTHEST_KERB_M = 16.0
 #: Most places that a car could go to are inside junctions, or taken.
@@ -74,8 +73,9 @@ def _clear(roads: Roads, worlds: Worlds, slot: int, points: np.ndarray) -> None:
 class WorldStage:
     """Implements `Stage` for one slot, and runs the scripts of its route."""
 
-    def __init__(self, town: Town, table: ActorTable, slot: int, staged: StagedRoute, scene: Scene) -> None:
-        self._town = town
+    def __init__(self, setting: Setting, table: ActorTable, slot: int, staged: StagedRoute, scene: Scene) -> None:
+        self._setting = setting
+        self._town = setting.town
         self._table = table
         self._slot = slot
         self._route = staged.route
@@ -118,10 +118,11 @@ class WorldStage:
         actor["half_width"] = build.half_width_m
         actor["kind"] = build.kind
         actor["mover"] = SCRIPT
+        actor["z"] = self._table.world(self._slot).ego["z"]  # It holds only where it is far from any road.
         intent = np.zeros(1, INTENT)
         intent["model"] = build.model
         intent["look"] = 4 * self.random.integers(2**12)
-        intent["look"] += _BICYCLE_LOOK if body == "cyclist" else self.random.integers(4)
+        intent["look"] += BICYCLE_LOOK if body == "cyclist" else self.random.integers(4)
         return self._table.add(self._slot, actor, intent)[0]
 
     def move(self, actor: int, pose: Pose, speed: float) -> bool:
@@ -143,5 +144,5 @@ class WorldStage:
     def kerb_m(self, pose: Pose, side: int) -> float:
         steps_m = np.arange(0, _FARTHEST_KERB_M, 0.25)
         places = pose[:2] + side * steps_m[:, None] * polylines.rightward(pose.yaw)
-        is_off_road = edge_distance_at(build_ground(self._town), places) > 0
+        is_off_road = edge_distance_at(self._setting.scenery.ground, places) > 0
         return float(steps_m[is_off_road].min(initial=_FARTHEST_KERB_M))

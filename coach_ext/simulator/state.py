@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coach_ext.driving.car import DRIVETRAIN_FIELDS
 from coach_ext.driving.compiled import helper, inlined
 
 #: The groups of rows, in their order.
 DRIVEN, CARS, WALKERS, SCRIPTED = range(4)
-#: How an actor is drawn: as a plain car or walker, or as one of the further models.
-PLAIN, VARIED, TWO_WHEELER, KIOSK = range(4)
+#: How an actor is drawn: as a plain car or walker, as one of the further models, or as the ego vehicle.
+PLAIN, VARIED, TWO_WHEELER, KIOSK, OWN_CAR = range(5)
+#: A two-wheeler is a bicycle if its look leaves this remainder by 4.
+BICYCLE_LOOK = 3
 #: This is added to the x of a car on the other level of an overpass, so that nothing sees or meets it.
 AWAY_M = 1e5
 
@@ -29,7 +32,9 @@ STATUS = np.dtype(
         ("contact_count", "i8"),
         ("touches_scenery", "?"),  # Whether the ego vehicle has not driven off since it last did.
         ("level", "i8"),  # The ego vehicle's, as `relations.levels` has it.
-        ("clears_jams", "?"),
+        ("clears_jams", "?"),  # These three are of the scene's `WorldRules`.
+        ("light_timing", "f8", 3),
+        ("top_speed_mps", "f8"),
     ],
     align=True,
 )
@@ -39,10 +44,9 @@ INTENT = np.dtype(
         ("look", "i8"),  # It picks the colour or the clothes.
         ("model", "i8"),
         ("touches_ego", "?"),  # Whether the ego vehicle has not driven off since they last touched.
-        # For an actor with controls, those that act in the next step:
-        ("steer", "f8"),
-        ("throttle", "f8"),
-        ("brake", "f8"),
+        # For an actor with controls, its height, and the controls that act in the next step:
+        ("height_m", "f8"),
+        *DRIVETRAIN_FIELDS,
         # For the traffic:
         ("pace", "f8"),  # The speed that it likes.
         ("waited_s", "f8"),

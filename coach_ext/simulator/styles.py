@@ -173,6 +173,10 @@ _STYLES = {
     "Town06": _LOW_HOUSES_BY_HIGHWAYS,
     "Town07": _FARMLAND,
     "Town10HD": _DOWNTOWN,
+    "Town11": _FARMLAND,
+    "Town12": _SUBURB,
+    "Town13": _OFFICES_AND_WAREHOUSES,
+    "Town15": _CITY_CENTRE,
 }
 
 

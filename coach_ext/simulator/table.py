@@ -27,24 +27,32 @@ def _widened(values: np.ndarray, columns: int) -> np.ndarray:
 class ActorTable:
     """It owns the arrays of all slots. Adding an actor may replace them, so read `worlds` anew after that."""
 
-    def __init__(self, slots: int, most_lights: int) -> None:
+    def __init__(self, slots: int) -> None:
         self.worlds = Worlds(
             statuses=np.zeros(slots, STATUS),
             actors=np.zeros((slots, _FIRST_CAPACITY), ACTOR),
             intents=np.zeros((slots, _FIRST_CAPACITY), INTENT),
             contacts=np.zeros((slots, _CONTACTS_PER_ROW * _FIRST_CAPACITY), CONTACT),
             footprints=np.zeros(slots, FOOTPRINT),
-            lights=np.zeros((slots, most_lights), np.int64),
-            held_lights=np.zeros((slots, most_lights), np.int64),
-            light_offsets_s=np.zeros((slots, most_lights)),
+            lights=np.zeros((slots, 1), np.int64),
+            held_lights=np.zeros((slots, 1), np.int64),
+            light_offsets_s=np.zeros((slots, 1)),
         )
         self._contact_counts = self.worlds.statuses["contact_count"]
         self._light_counts = [0] * slots
         #: Views into `worlds`, by slot. They hold until rows are added or removed.
         self._views: dict[int, World] = {}
 
-    def clear(self, slot: int, light_count: int) -> None:
-        """Leave a world without actors, in a town with so many lights. The next actor is its ego vehicle."""
+    def clear(self, slot: int, light_count: int, junction_count: int) -> None:
+        """Leave a world without actors, in a town with so many lights and junctions. The next is its ego vehicle."""
+        columns = max(light_count, junction_count)
+        if columns > self.worlds.lights.shape[1]:
+            self.worlds = self.worlds._replace(
+                lights=_widened(self.worlds.lights, columns),
+                held_lights=_widened(self.worlds.held_lights, columns),
+                light_offsets_s=_widened(self.worlds.light_offsets_s, columns),
+            )
+            self._views.clear()
         self.worlds.statuses[slot] = np.zeros((), STATUS)
         self.worlds.statuses[slot]["next_id"] = EGO_ID
         self._light_counts[slot] = light_count

@@ -92,8 +92,9 @@ def _speed_before_others(roads: Roads, world: OneWorld, index: int) -> float:
 
 
 @helper
-def _cruising_speed(roads: Roads, car: np.void, intent: np.void) -> float:
-    hurry = min(roads.lanes[intent["lane"]]["speed_limit"] / USUAL_SPEED_LIMIT_MPS, _MOST_HURRY)
+def _cruising_speed(roads: Roads, status: np.void, car: np.void, intent: np.void) -> float:
+    limit_mps = min(roads.speed_limits_mps[lane_keeping.point_of(roads, intent)], status["top_speed_mps"])
+    hurry = min(limit_mps / USUAL_SPEED_LIMIT_MPS, _MOST_HURRY)
     _, _, yaw_ahead = lane_keeping.pose_ahead(roads, intent, 8.0)
     is_in_bend = math.cos(yaw_ahead - car["yaw"]) < 0.97
     return min(intent["pace"] * hurry, TURN_SPEED_MPS if is_in_bend else math.inf)
@@ -106,7 +107,7 @@ def _drive_car(roads: Roads, world: OneWorld, index: int) -> None:
     step_s = world.status["step_s"]
     lane_keeping.try_lane_change(roads, world, index)
     wanted = min(
-        _cruising_speed(roads, car, intent),
+        _cruising_speed(roads, world.status, car, intent),
         _speed_behind_cars(roads, world, index),
         speed_at_junction(roads, world, index),
         _speed_before_others(roads, world, index),
@@ -117,6 +118,7 @@ def _drive_car(roads: Roads, world: OneWorld, index: int) -> None:
     car["speed"] += min(max(wanted - car["speed"], -_EMERGENCY_BRAKING * step_s), _ACCELERATION * step_s)
     if car["speed"] > 0:
         lane_keeping.advance(roads, world, index)
+        car["z"] = roads.heights_m[lane_keeping.point_of(roads, intent)]
 
     intent["waited_s"] = 0.0 if car["speed"] > 0 else intent["waited_s"] + step_s
     is_unseen = lane_keeping.is_clear_of(world.driven, car["x"], car["y"], lane_keeping.OUT_OF_REACH_M)

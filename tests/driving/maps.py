@@ -30,6 +30,18 @@ def signal(lane, kind=TRAFFIC_LIGHT_TYPE, s=0, right_m=None, height_m=0):
     )
 
 
+def speed_sign(name, s):
+    """Return a sign for the eastward lanes of a `long_road`. CARLA's maps have them as objects such as "Speed_60"."""
+    return f'<object id="{s}" name="{name}" s="{s}" t="-6" zOffset="0" hdg="0" orientation="-" type="-1"/>'
+
+
+def long_road(path, length_m, objects=(), shape="<line/>", slope=0.0):
+    """Write one road along x, with a lane each way. It rises by `slope` metres in each metre."""
+    profile = f'<elevationProfile><elevation s="0" a="0" b="{slope}" c="0" d="0"/></elevationProfile>'
+    inside = f"{profile}<objects>{''.join(objects)}</objects>"
+    return _write(path, _road(1, x=0, length_m=length_m, link="", shape=shape, inside=inside))
+
+
 def straight(path, lanes=1, signals=(), mark="", limit_kmh=None):
     """Write a road along x, 220 m long, with a junction from 100 to 120 m. It has `lanes` lanes east, and one west."""
     limit = ""

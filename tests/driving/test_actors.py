@@ -9,11 +9,13 @@ from coach_ext.benchmarks.corl2017.protocols import CORL2017, NOCRASH
 from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.benchmarks.events import COLLISIONS, PEDESTRIAN_COLLISION, VEHICLE_COLLISION
 from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
+from coach_ext.core.cars import CARS
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.world import CONTROLS, SCRIPT, TRAFFIC, Pose, RouteSpec, Scene
 from coach_ext.simulator.backend import Simulator
 from coach_ext.simulator.population import add_driven_car
+from coach_ext.simulator.setting import Setting
 from coach_ext.simulator.stage import WorldStage
 from tests.support import episode_of
 
@@ -31,7 +33,9 @@ def begun(protocol=CORL2017, slots=1, **traffic):
     environment = DrivingEnvironment(TOWN, Simulator(TOWN, {}, slots))
     for slot in range(slots):
         environment.begin(slot, episode_of(scene, Pose(320, 133.5, 0), 100, protocol))
-    return environment, WorldStage(TOWN, environment.backend.table, 0, staged_route(TOWN, STREET), scene)
+    return environment, WorldStage(
+        Setting(TOWN, scene), environment.backend.table, 0, staged_route(TOWN, STREET), scene
+    )
 
 
 def collisions(environment):
@@ -94,7 +98,7 @@ def test_two_cars_that_hit_at_once_are_two_collisions_and_each_counts_once():
 def test_a_second_car_is_moved_by_its_own_controls_until_it_hits_the_first():
     environment, _ = begun(walkers=3)
     table = environment.backend.table
-    second = add_driven_car(table, 0, Pose(115, 133.5, math.pi))
+    second = add_driven_car(table, 0, Pose(115, 133.5, math.pi), CARS["mustang"])
     table.worlds.intents[0, table.row_of(0, second)]["throttle"] = 0.8
     for _ in range(60):
         environment.step(SLOT, BRAKE)

@@ -77,7 +77,7 @@ def test_a_backend_that_lacks_a_kind_of_sensor_says_so_before_it_connects():
 def test_gnss_imu_and_speedometer_agree_with_the_trace():
     readings, record = readings_of({"gps": GNSS(), "imu": IMU(), "speed": Speedometer()}, (0.004, 0.6, 0))
     places = np.column_stack([record.trace["pos_x"], record.trace["pos_y"]])[:-1]
-    errors_deg = readings["gps"][1:, :2] - [latitude_longitude(x, y) for x, y in places]
+    errors_deg = readings["gps"][1:, :2] - [latitude_longitude(x, y, (0, 0)) for x, y in places]
     assert errors_deg.std() == pytest.approx(5e-6, rel=0.25)
     np.testing.assert_array_equal(readings["speed"], readings["measurements"])
     assert 0.1 * readings["imu"][:, 0].sum() == pytest.approx(readings["speed"][-1, 0], abs=1e-3)

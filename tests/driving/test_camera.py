@@ -70,20 +70,20 @@ def test_depth_and_labels_follow_the_benchmarks_mounting():
     # The camera is 1.4 m high and looks 15 degrees down, and the sky is at the top.
     assert depth_m[middle_row, middle_column] == pytest.approx(1.4 / math.sin(math.radians(15)), rel=0.01)
     assert depth_m[0, middle_column] == 1000
-    assert segmentation[0, middle_column] == labels.NOTHING
+    assert segmentation[0, middle_column] == labels.TO_CARLA08[labels.SKY] == 0
 
     # The kerb is 2.3 m to the right.
     kerb_column = round(middle_column + focal_pixels * 2.3 / depth_m[middle_row, middle_column])
-    assert segmentation[middle_row, kerb_column - 8] == labels.ROAD
-    assert segmentation[middle_row, kerb_column + 8] == labels.SIDEWALK
+    assert segmentation[middle_row, kerb_column - 8] == labels.TO_CARLA08[labels.ROAD] == 7
+    assert segmentation[middle_row, kerb_column + 8] == labels.TO_CARLA08[labels.SIDEWALK] == 8
 
     # The centre line is 2 m to the left.
     first_near_row = 260
-    rows, columns = np.nonzero(segmentation[first_near_row:] == labels.ROAD_LINE)
+    rows, columns = np.nonzero(segmentation[first_near_row:] == labels.TO_CARLA08[labels.ROAD_LINE])
     line_right_m = (columns - middle_column) / focal_pixels * depth_m[first_near_row + rows, columns]
     assert np.median(line_right_m) == pytest.approx(-2, abs=0.05)
 
-    assert {labels.BUILDING, labels.POLE, labels.VEGETATION} <= set(np.unique(segmentation))
+    assert set(labels.TO_CARLA08[[labels.BUILDING, labels.POLE, labels.VEGETATION]]) <= set(np.unique(segmentation))
 
 
 @pytest.mark.parametrize(("camera", "turn_deg"), [("left_camera", -30), ("right_camera", 30)])
@@ -94,10 +94,11 @@ def test_side_cameras_look_thirty_degrees_aside(camera, turn_deg):
     y = START.y + 2 * (math.sin(START.yaw) - math.sin(yaw))
     aside = pictures([Scene(START)], camera_space(camera, height=60, width=80))
     ahead_of_turned_car = pictures([Scene(Pose(x, y, yaw))], camera_space(height=60, width=80))
-    assert np.abs(aside.astype(int) - ahead_of_turned_car).mean() < 0.1
+    above_the_bonnet = np.s_[:, :40]
+    assert np.abs(aside.astype(int) - ahead_of_turned_car)[above_the_bonnet].mean() < 0.1
 
 
-@pytest.mark.parametrize(("car_m", "walker_m", "label"), [(10, 16, labels.VEHICLE), (16, 8, labels.PEDESTRIAN)])
+@pytest.mark.parametrize(("car_m", "walker_m", "label"), [(10, 16, 10), (16, 8, 4)], ids=["car", "walker"])
 def test_the_nearer_hides_the_farther(car_m, walker_m, label):
     simulator = simulator_with([Scene(START, cars=1, walkers=1)], camera_space("segmentation"))
     others = simulator.world(0).others

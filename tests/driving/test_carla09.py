@@ -251,8 +251,8 @@ def test_a_contact_counts_by_the_larger_of_sensor_and_overlap():
         return Contact(walker, PEDESTRIAN, impulse)
 
     hits = WalkerHits()
-    ego = np.array([(0, 0, 0, 2.35, 0.95, 0, VEHICLE, CONTROLS, EGO_ID)], ACTOR)[0]
-    near, far = (np.array([(x, 0, 0, 0.25, 0.25, 0, PEDESTRIAN, TRAFFIC, 7)], ACTOR) for x in (2.5, 9))
+    ego = np.array([(0, 0, 0, 2.35, 0.95, 0, VEHICLE, CONTROLS, EGO_ID, 0)], ACTOR)[0]
+    near, far = (np.array([(x, 0, 0, 0.25, 0.25, 0, PEDESTRIAN, TRAFFIC, 7, 0)], ACTOR) for x in (2.5, 9))
     assert hits.contacts(ego, near, []) == []  # The car stands.
     ego["speed"] = 2
     assert hits.contacts(ego, near, [hit(7, 50)]) == [hit(7, 2 * MASS_KG)]

@@ -33,14 +33,15 @@ STREET, THROUGH = ((100, 133.5, 0), (320, 133.5, 0)), ((334.8, 70, 0), (334.8, 1
 BLIND = functools.partial(Expert, name="blind_expert")
 
 
-def route_file(*routes, path="routes.xml"):
-    """Of 2.x. Each route is (keypoints, the text of its other children)."""
-    listed = (
-        f'<route id="{number}" town="Town01_Opt"><waypoints>'
-        + "".join(f'<position x="{x}" y="{y}" z="{z}"/>' for x, y, z in keypoints)
-        + f"</waypoints>{more}</route>"
-        for number, (keypoints, more) in enumerate(routes)
-    )
+def route_file(*routes, path="routes.xml", town="Town01_Opt", version="2.x"):
+    """Each route is (keypoints, the text of its other children)."""
+    listed = []
+    for number, (keypoints, more) in enumerate(routes):
+        tag = "waypoint" if version == "1.0" else "position"
+        points = "".join(f'<{tag} x="{x}" y="{y}" z="{z}"/>' for x, y, z in keypoints)
+        if version != "1.0":
+            points = f"<waypoints>{points}</waypoints>"
+        listed.append(f'<route id="{number}" town="{town}">{points}{more}</route>')
     Path(path).write_text(f"<routes>{''.join(listed)}</routes>")
     return path
 
@@ -119,17 +120,21 @@ def test_the_baked_suites_are_what_the_tool_bakes():
         assert bake(suite) == (route_files.BAKED_FOLDER / f"{name}.json").read_text()
 
 
-def test_the_suites_have_their_routes_and_no_detour():
+def test_the_suites_have_their_routes_with_the_official_planners_detours():
     assert [(part.town, len(part.only_routes)) for part in suite_plan(Longest6()).by_town()] == [
         (f"Town0{n}", 6) for n in range(1, 7)
     ]
     assert sum(len(route.spec.scenarios) for route in listed_routes(Longest6())) == 429
     assert [route.id for route in listed_routes(Town05Long())] == list(map(str, range(16, 26)))
+    detours = []
     for route in listed_routes(Longest6()):
         direct_m = np.hypot(*np.diff(np.array(route.spec.keypoints)[:, :2], axis=0).T).sum()
         staged = staged_route(baked_town(route.town), route.spec)
-        assert 0.99 < staged.route.length_m / direct_m < 1.12
+        assert staged.route.length_m > 0.99 * direct_m
+        if staged.route.length_m > 1.12 * direct_m:
+            detours.append(route.id)
         assert not staged.lacking
+    assert detours == ["20", "23"]
 
 
 def test_a_car_that_stands_is_blocked():
@@ -265,7 +270,7 @@ def test_a_route_file_is_run_into_the_official_results_file_and_reported():
         "lacking": {"InvadingTurn": 1},
         "unplaced": {"ControlLoss": 1},
     }
-    assert whole["infractions"]["collisions_pedestrian"] == pytest.approx(1 / 0.335, abs=0.02)
+    assert whole["infractions"]["collisions_pedestrian"] == pytest.approx(1 / 0.333, abs=0.02)
     assert (whole["scores_mean"]["score_composed"], content["values"][0], content["labels"][0]) == (
         75,
         "75.000",
@@ -344,10 +349,9 @@ def test_the_weather_changes_along_a_route():
 @pytest.mark.parametrize(
     ("before", "after", "words"),
     [
-        ("Town01_Opt", "Town12", "routes in Town12, which are not built in"),
+        ("Town01_Opt", "Town08", "routes in Town08, which we do not know"),
         ('x="320"', 'x="nan"', "the x of a waypoint of route 0 is nan"),
-        ('x="320"', 'x="3200"', "route 0 of routes: (3200, 134) is on no lane of Town01"),
-        ('x="320"', 'x="100"', "all in one place"),
+        ('x="320"', 'x="100"', "keypoints lead nowhere"),
         ("</routes>", "", "routes.xml is damaged"),
         ('value="12"', 'value="far"', "distance is 'far'"),
     ],

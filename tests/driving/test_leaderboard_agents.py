@@ -13,7 +13,7 @@ import pytest
 import coach_ext
 from coach_ext import LeaderboardSuite, Longest6
 from coach_ext.benchmarks.drivers import stand_ins
-from coach_ext.benchmarks.drivers.leaderboard_agent import _plans
+from coach_ext.benchmarks.drivers.agent_plan import dense_plans
 from coach_ext.benchmarks.leaderboard.suites import listed_routes
 from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M
 from coach_ext.driving import navigator as planner
@@ -69,11 +69,13 @@ def test_an_agent_gets_its_sensors_and_its_plan_20_times_a_second(rules, tmp_pat
     seen, degrees_per_m = json.loads(log.read_text()), math.degrees(1 / 6_378_137)
     assert (episode["driving_score"], episode["seconds"]) == (100, len(seen) / 20)
     assert np.diff([item["time"] for item in seen]) == pytest.approx(0.05)
-    assert sum(item["speed"] for item in seen) / 20 == pytest.approx(35, abs=1)
+    assert sum(item["speed"] for item in seen) / 20 == pytest.approx(
+        33.5, abs=1
+    )  # A route ends before its last keypoint.
     blue, _, red, alpha = seen[0]["sky"]
     assert (seen[0]["shape"], blue > red, alpha) == ([30, 40, 4], True, 255)
     assert seen[0]["goal"] == pytest.approx(
-        {"lat": -133.5 * degrees_per_m, "lon": 135 * degrees_per_m, "z": 0}, abs=3e-6
+        {"lat": -133.5 * degrees_per_m, "lon": 133.5 * degrees_per_m, "z": 0}, abs=3e-6
     )
     assert np.std([item["gps"][0] for item in seen]) == pytest.approx(5e-6, rel=0.25)
     assert seen[-1]["imu"][6] == pytest.approx(math.pi / 2, abs=0.01)
@@ -84,8 +86,8 @@ def test_an_agent_gets_its_sensors_and_its_plan_20_times_a_second(rules, tmp_pat
 @pytest.mark.parametrize(
     ("before", "after", "words"),
     [
-        ("sensor.other.imu", "sensor.lidar.ray_cast", "asks for sensor.lidar.ray_cast (imu)"),
-        ('"x": 1.3', '"x": 4', "over 3 m"),
+        ("sensor.other.imu", "sensor.camera.dvs", "asks for sensor.camera.dvs (imu)"),
+        ('"z": 2', '"z": 120', "over 100 m"),
         ('"fov": 90', '"view": 90', "lacks a number"),
         ('"id": "gps"', '"id": "imu"', "same id"),
     ],
@@ -124,7 +126,7 @@ def test_the_exported_agent_finds_the_commands_and_target_points_of_training(
     route = route_through(town, listed.spec.keypoints)
     settings = {"target_reached_m": planner.TARGET_REACHED_M}
     settings |= {**asdict(COMMAND_TIMINGS[timing]), "command_count": 6, "hold_radius_m": HOLD_RADIUS_M}
-    plan = Plan(_plans(route)[0], settings)
+    plan = Plan(dense_plans(town, route)[1], settings)
     navigator = planner.Navigator(town, None, None, COMMAND_TIMINGS[timing], route)
     commands, misses_m = [], []
     for x, y, yaw in route.points:

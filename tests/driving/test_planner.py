@@ -71,9 +71,7 @@ def test_the_shipped_towns_are_what_the_tool_bakes(name, lights):
     pytest.importorskip("carla")
     from tools.bake_town import bake
 
-    baked = json.loads(
-        bake(shared(f"towns/{name}.xodr"), shared(f"towns/{name}_spots.csv"), shared("towns/routes.csv"))
-    )
+    baked = json.loads(bake(name, shared(f"towns/{name}_spots.csv"), shared("towns/routes.csv")))
     town = baked_town(name)
     assert len(town.lights) == lights
     assert baked["route_sets"] == town.to_json()["route_sets"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from coach_ext import RecordingParameters, load_policy, open_dataset
+from coach_ext.core.cars import CARS
 from coach_ext.core.driving_spaces import LABELS
 from coach_ext.data.dataset import Store
 from coach_ext.data.manifest import Manifest
@@ -19,7 +20,7 @@ def collect(folder, overrides="", *flags, frames=320):
 
 
 def disturbed(**conditions):
-    noise = Disturbance(20_000, RecordingParameters(**conditions), np.random.default_rng(0))
+    noise = Disturbance(20_000, RecordingParameters(**conditions), CARS["mustang"], np.random.default_rng(0))
     return np.array([noise.apply(np.array([0, 0.5, 0]), step) for step in range(20_000)])
 
 
@@ -30,7 +31,7 @@ def test_noise_comes_in_pulses_for_a_share_of_the_time():
     assert ((steer != 0).mean(), (throttle != 0.5).mean()) == pytest.approx((0.3, 0.4), abs=0.04)
     assert (steer.min(), steer.max()) == pytest.approx((-0.2, 0.2), abs=0.01)
     assert np.abs(steer[steer != 0]).mean() == pytest.approx(0.065, abs=0.01)
-    assert set(zip(throttle, brake, strict=True)) == {(0.5, 0), (0.65, 0), (0, 0.15)}
+    assert set(zip(throttle.round(2), brake.round(2), strict=True)) == {(0.5, 0), (0.65, 0), (0, 0.15)}
     assert (disturbed(steering_noise_share=0, pedal_noise_share=0) == [0, 0.5, 0]).all()
     assert (disturbed(steering_noise_share=1, straight_on_share=0.4)[:, 0] == 0).mean() == pytest.approx(0.4, abs=0.04)
 

@@ -11,8 +11,9 @@ from coach_ext import NoCrash
 from coach_ext.benchmarks.corl2017.criteria import STALL_S
 from coach_ext.benchmarks.corl2017.protocols import CORL2017, NOCRASH
 from coach_ext.benchmarks.events import GREEN_LIGHT, RED_LIGHT
+from coach_ext.core.cars import CARS
 from coach_ext.driving import compiled
-from coach_ext.driving.car import MASS_KG, CarModel
+from coach_ext.driving.car import MASS_KG
 from coach_ext.driving.geometry import overlap
 from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.town import baked_town
@@ -34,7 +35,7 @@ def simulator_with(scene):
 
 
 def test_the_car_replays_a_real_log():
-    misses = replay_misses(CarModel(), logged_traces(shared("benchmark_logs/basic_town01/measurements.csv")))
+    misses = replay_misses(CARS["mustang"].model, logged_traces(shared("benchmark_logs/basic_town01/measurements.csv")))
     assert len(misses) > 700
     assert np.median(np.hypot(*misses.T)) <= 0.5
 

@@ -8,7 +8,7 @@ import pytest
 import coach_ext
 from coach_ext.core.command_timing import COMMAND_TIMINGS
 from coach_ext.driving.navigator import Navigator
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.loading import load_town
 from tests.support import TINY_PRESET, coach, refusal, train
 
 EMBEDDER = "agent_params.network_wrappers['main'].input_embedders_parameters['target_point']"

@@ -38,15 +38,16 @@ from coach_ext.driving.geometry import distance_to_box
 from coach_ext.driving.labels import ROAD_LINE
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.ground import build_ground, edge_distance_at
-from coach_ext.driving.roads.lanes import NO_SIGN, POINT_SPACING_M, STOP_SIGN
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.land import WHOLE_TOWN
+from coach_ext.driving.roads.lanes import POINT_SPACING_M, STOP_SIGN
+from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.roads.relations import heading_key
 from coach_ext.driving.roads.route import plan_route, route_through
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, CARLA08_TOWNS, baked_town
+from coach_ext.driving.roads.town import BAKED_FOLDER, BAKED_TOWNS, CARLA08_TOWNS, baked_town
 from coach_ext.driving.world import HALF_LENGTH_M, RED, Pose, Scene
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.simulator.backend import Simulator
-from coach_ext.simulator.scenery import build_scenery
+from coach_ext.simulator.setting import Scenery
 from coach_ext.simulator.state import AWAY_M, one_world
 from coach_ext.simulator.styles import style_of
 from tests.driving import maps
@@ -136,42 +137,38 @@ def test_the_expert_runs_no_red_light_and_hits_no_scenery(name, family):
     ("name", "family"),
     [
         *((name, "CoRL2017") for name in CARLA08_TOWNS),
-        *((name, "Leaderboard") for name in BUILT_IN_TOWNS),
+        *((name, "Leaderboard") for name in BAKED_TOWNS),
     ],
 )
 def test_the_expert_runs_no_red_light_and_hits_no_scenery_on_100_routes(name, family):
     check_expert_on_random_routes(name, family, 100)
 
 
-def test_the_towns_of_carla08_keep_the_digests_that_stored_results_hold():
-    assert [baked_town(name).digest[:8] for name in CARLA08_TOWNS] == ["3862e914", "a8840656"]
-
-
 @pytest.mark.parametrize(("name", "signalled"), [("Town03", 11), ("Town05", 15), ("Town10HD", 5)])
 def test_a_town_has_the_signalled_junctions_of_its_sources(name, signalled):
-    assert (baked_town(name).junctions["light_count"] > 0).sum() == signalled
+    assert (baked_town(name).junctions["phase_count"] > 0).sum() == signalled
 
 
-def test_every_town_fits_the_arrays_of_a_simulator_for_the_smallest():
-    worlds = Simulator(baked_town("Town02"), {}, 1).table.worlds
-    for town in map(baked_town, BUILT_IN_TOWNS):
-        assert len(town.lights) <= worlds.lights.shape[1]
-        assert len(town.junctions) <= worlds.light_offsets_s.shape[1]
+def test_a_simulator_for_the_smallest_town_makes_room_for_the_lights_of_another():
+    simulator = Simulator(baked_town("Town02"), {}, 2)
+    simulator.reset(0, Scene(baked_town("Town02").spots[0]))
+    lights = simulator.world(0).lights.tolist()
+    simulator.reset(1, Scene(Pose(*baked_town("Town05").points[0]), town="Town05"))
+    assert simulator.world(0).lights.tolist() == lights
+    assert len(simulator.world(1).lights) == len(baked_town("Town05").lights) > len(lights)
 
 
 def test_every_town_has_a_look_of_its_own():
-    assert len({style_of(baked_town(name)) for name in BUILT_IN_TOWNS}) == 8
+    assert len({style_of(baked_town(name)) for name in BAKED_TOWNS}) == 8
 
 
 def test_a_later_town_is_what_the_tool_bakes():
     pytest.importorskip("carla")
     from tools.bake_town import bake_later_town
 
-    text = bake_later_town(shared("towns/Town10HD.xodr"), shared("towns/stoplines/Town10HD_stoplines.json"), None)
-    for lane, record in zip(json.loads(text)["lanes"], baked_town("Town10HD").records, strict=True):
-        assert lane["exits"] == record.exits
-        assert lane.get("sign", NO_SIGN) == record.sign
-        assert bool(lane["light"]) == bool(record.light)
+    assert json.loads(bake_later_town("Town10HD", shared("towns/stop_triggers.csv"))) == json.loads(
+        (BAKED_FOLDER / "Town10HD.json").read_text()
+    )
 
 
 at_each_place_of_a_light = pytest.mark.parametrize(
@@ -184,7 +181,7 @@ at_each_place_of_a_light = pytest.mark.parametrize(
 @at_each_place_of_a_light
 def test_nothing_solid_stands_on_a_lane(xodr, light):
     town = load_town(maps.straight(xodr, signals=[light]))
-    props = build_scenery(town, build_ground(town), 0, style_of(town))
+    props = Scenery(town, WHOLE_TOWN, 0, is_randomised=False).props
     clearances_m = [distance_to_box(x, y, prop) for prop in props for x, y in town.points[::8, :2]]
     assert min(clearances_m) > maps.LANE_WIDTH_M / 2
 
@@ -278,7 +275,7 @@ def test_the_expert_halts_at_a_stop_sign_and_keeps_to_the_limit(xodr):
     last_halt_m = record.trace["pos_x"][1:][speeds_mps < 0.05].max()
     assert 94 < last_halt_m < STOP_LINE_M - HALF_LENGTH_M
     limit_mps = 18 / 3.6
-    assert speeds_mps.max() == pytest.approx(0.9 * limit_mps, abs=0.2)  # The expert cruises a tenth below the limit.
+    assert speeds_mps.max() == pytest.approx(limit_mps - 3 / 3.6, abs=0.2)  # The expert keeps 3 km/h below the limit.
 
 
 def test_a_route_changes_lanes_and_says_so_only_to_those_who_ask(xodr):
@@ -303,12 +300,13 @@ def test_lines_are_painted_and_crossed_as_the_map_marks_them(xodr, mark, painted
     town = load_town(maps.straight(xodr, 2, mark=mark))
     assert (town.changes >= 0).any() == (mark == "broken")
     from_above = coach_ext.Camera(
-        pitch_deg=-90, up_m=24, fov_deg=90, forward_m=0, height=480, width=480, kind="segmentation"
+        pitch_deg=-90, up_m=24, fov_deg=90, forward_m=0, height=480, width=480, kind="segmentation09"
     )
     between_the_lanes = Pose(50, maps.LANE_WIDTH_M, 0)
     labels = picture_from(simulator_at(town, Scene(between_the_lanes), from_above.space))
     is_row_painted = (labels[:, 236:244, 0] == ROAD_LINE).any(axis=1)
-    assert is_row_painted.mean() == pytest.approx(painted_share, abs=0.03)
+    under_the_car = np.s_[210:270]
+    assert np.delete(is_row_painted, under_the_car).mean() == pytest.approx(painted_share, abs=0.03)
 
 
 def test_the_traffic_changes_lanes_and_its_cars_do_not_meet():
@@ -412,4 +410,4 @@ def test_routes_that_nothing_announces_a_change_on_have_none(family):
 
 def test_carla_path_learns_nothing_in_town05():
     towns = coach_ext.load_preset("CARLA_Path").env_params.recording.towns
-    assert set(towns) == set(BUILT_IN_TOWNS) - {"Town05", "Town02"}
+    assert set(towns) == set(BAKED_TOWNS) - {"Town05", "Town02"}

@@ -33,7 +33,7 @@ def reckless(tmp_path_factory):
         return expert
 
     folder = tmp_path_factory.mktemp("reckless") / "out"
-    run_benchmark(folder, SUITE, ActorSpec("reckless", "reckless", driver), BackendChoice(), 0)
+    run_benchmark(folder, SUITE, ActorSpec("reckless", "reckless", driver), BackendChoice(), 2)
     return folder
 
 

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from coach_ext.agents.base import Plan
 from coach_ext.core.annotations import parse_as
+from coach_ext.core.cars import CarName
 from coach_ext.core.command_timing import COMMAND_TIMINGS, CommandTiming
 from coach_ext.core.errors import InputError
 from coach_ext.core.stored import reading
@@ -20,6 +21,7 @@ from coach_ext.policy.history import UNKNOWN_PLACES, History, Places, Split, is_
 
 #: The commands of recordings in these formats come from CARLA 0.8's planner.
 _FORMATS_OF_CARLA_08 = (CORL2017_FORMAT, "COiLTRAiNE episodes")
+_FORMATS_OF_LEADERBOARD = ("carla_garage routes", "Bench2Drive clips")
 
 
 class _RecordedPlaces(TypedDict, total=False):
@@ -53,6 +55,16 @@ def _command_timing(store: Store) -> CommandTiming | None:
     with reading(store.folder / MANIFEST_NAME, REMAKE):
         timing: CommandTiming | None = parse_as(CommandTiming | None, source.get("command_timing"), "command_timing")
     return timing
+
+
+def _car(store: Store) -> CarName | None:
+    """Return the car in which a dataset was driven, or None if it does not say."""
+    source = store.manifest.source
+    if source.get("format") in _FORMATS_OF_LEADERBOARD:
+        return "mkz"
+    with reading(store.folder / MANIFEST_NAME, REMAKE):
+        car: CarName | None = parse_as(CarName | None, source.get("car"), "car")
+    return car
 
 
 def _common_timing(stores: Sequence[Store]) -> CommandTiming | None:
@@ -103,4 +115,5 @@ def history_of(plan: Plan, stores: Sequence[Store], held_out: np.ndarray) -> His
         depends_on_rate=depends_on_rate,
         recorded_sizes=recorded_sizes,
         command_timing=_common_timing(stores),
+        car=_car(main),
     )

@@ -9,11 +9,14 @@ from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.drivers.agent_sensors import FARTHEST_SENSOR_M
 from coach_ext.benchmarks.drivers.finding import check_drivable
 from coach_ext.carla.carla09.kind import CARLA09
+from coach_ext.core import console
 from coach_ext.core.camera import Camera
+from coach_ext.core.cars import other_car_note
 from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M
 from coach_ext.core.driving_spaces import COMMAND, MEASUREMENT_SPACE, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import write_output
+from coach_ext.core.lidar import FULL_CELL_POINTS, GROUND_TOP_M, Lidar, LidarHistogram, RangeSensor
 from coach_ext.core.spaces import Space
 from coach_ext.driving.roads.route import TARGET_REACHED_M
 from coach_ext.policy.saved import SavedPolicy
@@ -28,7 +31,7 @@ def _camera_entry(name: str, key: str, space: Space) -> dict[str, object]:
     camera = Camera.of_space(space) if space.is_colour_image else None
     if not camera or math.hypot(camera.forward_m, camera.right_m, camera.up_m) > FARTHEST_SENSOR_M:
         raise InputError(
-            f"{name} takes {key} ({space}), and the Leaderboard offers it only the speed, and RGB cameras "
+            f"{name} takes {key} ({space}), and the Leaderboard offers it only the speed, LiDAR, and RGB cameras "
             f"within {FARTHEST_SENSOR_M:g} m of the car's centre. Train it without that input."
         )
     return {
@@ -46,18 +49,46 @@ def _camera_entry(name: str, key: str, space: Space) -> dict[str, object]:
     }
 
 
+def _lidar_entry(name: str, key: str, space: Space) -> dict[str, object]:
+    """Return the Leaderboard's sensor for a LiDAR's histogram, and how that is made of its points."""
+    lidar = LidarHistogram.of_space(space)
+    pattern = [field for field in Lidar.field_names() if field not in RangeSensor.field_names()]
+    own = [field for field in pattern if getattr(lidar, field) != getattr(Lidar, field)]
+    if own or math.hypot(lidar.forward_m, lidar.right_m, lidar.up_m) > FARTHEST_SENSOR_M:
+        raise InputError(
+            f"{name} takes {key}, and the Leaderboard offers only the default LiDAR, within {FARTHEST_SENSOR_M:g} m "
+            f"of the car's centre. Train it with the default {', '.join(own) or 'mounting'}."
+        )
+    mounting = {"x": lidar.forward_m, "y": lidar.right_m, "z": lidar.up_m}
+    angles = {"roll": lidar.roll_deg, "pitch": lidar.pitch_deg, "yaw": lidar.yaw_deg}
+    return {
+        "sensor": {"type": "sensor.lidar.ray_cast", "id": key, **mounting, **angles},
+        "axes": lidar.axes.tolist(),
+        **{field: getattr(lidar, field) for field in ("ahead_m", "behind_m", "aside_m", "cell_m")},
+        "ground_top_m": GROUND_TOP_M,
+        "full_cell_points": FULL_CELL_POINTS,
+    }
+
+
 def agent_settings(name: str, policy: SavedPolicy) -> dict[str, object]:
     """Return the content of policy.json. Raises InputError for a policy that the Leaderboard's sensors cannot feed."""
     check_drivable(name, policy, BackendChoice(CARLA09.name))
     inputs = policy.spec.inputs
+    other_car = other_car_note(name, policy.spec.only_car, "mkz")
+    if other_car:
+        console.warn(other_car)
     cameras = []
+    lidars = []
     for key, pipeline in inputs.items():
         is_speed = key == MEASUREMENTS and pipeline.raw == MEASUREMENT_SPACE
-        if key not in (COMMAND, TARGET_POINT) and not is_speed:
+        if pipeline.raw.scan:
+            lidars.append(_lidar_entry(name, key, pipeline.raw))
+        elif key not in (COMMAND, TARGET_POINT) and not is_speed:
             cameras.append(_camera_entry(name, key, pipeline.raw))
     timing = policy.spec.history.command_timing or COMMAND_TIMINGS["Leaderboard"]
     return {
         "cameras": cameras,
+        "lidars": lidars,
         "inputs": {
             key: {"lags": pipeline.lags, "dtype": "int64" if key == COMMAND else pipeline.raw.dtype}
             for key, pipeline in inputs.items()

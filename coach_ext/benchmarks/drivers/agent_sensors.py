@@ -1,47 +1,71 @@
 """A Leaderboard agent's sensors as ours, and our readings as the agent expects them."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 
+from coach_ext.carla.remote.images import BYTES_PER_PIXEL, encode_image
 from coach_ext.core.camera import Camera
 from coach_ext.core.errors import InputError
+from coach_ext.core.lidar import Lidar, Radar
 from coach_ext.core.origins import declared_at
 from coach_ext.core.sensor import Sensor
 from coach_ext.driving.sensors.gnss import GNSS
 from coach_ext.driving.sensors.imu import IMU
+from coach_ext.driving.sensors.opendrive_map import OpenDriveMap
 from coach_ext.driving.sensors.rig import require_few_pixels
 from coach_ext.driving.sensors.speedometer import Speedometer
 from coach_ext.filters.pipeline import Pipeline
 
-#: The Leaderboard allows no sensor farther from the car's centre.
+#: The Leaderboard allows no sensor farther from the car's centre. Bench2Drive allows more, for a camera that logs.
 FARTHEST_SENSOR_M = 3.0
-#: Our fields for the mounting, by the Leaderboard's keys.
+_FARTHEST_LOGGING_M = 100.0
+#: Our fields, by the Leaderboard's keys. Those of the mounting may be left out.
 _MOUNTING = {"x": "forward_m", "y": "right_m", "z": "up_m", "yaw": "yaw_deg"}
+_TILTS = {"pitch": "pitch_deg", "roll": "roll_deg"}
+_OPTICS = {"width": "width", "height": "height", "fov": "fov_deg"}
+_CONE = {"horizontal_fov": "horizontal_fov_deg", "vertical_fov": "vertical_fov_deg"}
 
 
 class _SensorType(NamedTuple):
-    kind: type[Sensor]
+    #: It makes our sensor from its fields.
+    make: Callable[..., Sensor]
     #: It turns one of our readings into the Leaderboard's.
-    convert: Callable[[np.ndarray], object]
+    convert: Callable[[Sensor, Any], object]
+    #: The fields that it takes beside _MOUNTING, by the Leaderboard's keys.
+    fields: Mapping[str, str] = {}
 
 
-def _as_bgra(image: np.ndarray) -> np.ndarray:
-    return np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2BGRA))
+def _camera(kind: Any, width: float, height: float, **fields: Any) -> Camera:
+    return Camera(kind=kind, width=int(width), height=int(height), **fields)
 
 
-def _as_speed(reading: np.ndarray) -> dict[str, float]:
-    return {"speed": float(reading[0])}
+def _as_bgra(sensor: Sensor, image: np.ndarray) -> np.ndarray:
+    pixels = np.frombuffer(bytearray(encode_image(image, sensor.space)), np.uint8)
+    return pixels.reshape(*image.shape[:2], BYTES_PER_PIXEL)
+
+
+def _as_it_is(sensor: Sensor, reading: np.ndarray) -> np.ndarray:
+    return sensor.unpadded(reading).copy()
+
+
+def _camera_type(kind: str) -> _SensorType:
+    return _SensorType(functools.partial(_camera, kind), _as_bgra, {"pitch": "pitch_deg", **_OPTICS})
 
 
 _TYPES = {
-    "sensor.camera.rgb": _SensorType(Camera, _as_bgra),
-    "sensor.other.gnss": _SensorType(GNSS, np.copy),
-    "sensor.other.imu": _SensorType(IMU, np.copy),
-    "sensor.speedometer": _SensorType(Speedometer, _as_speed),
+    "sensor.camera.rgb": _camera_type("colour"),
+    "sensor.camera.depth": _camera_type("depth"),
+    "sensor.camera.semantic_segmentation": _camera_type("segmentation09"),
+    "sensor.lidar.ray_cast": _SensorType(Lidar, _as_it_is, _TILTS),
+    "sensor.other.radar": _SensorType(Radar, _as_it_is, _TILTS | _CONE),
+    "sensor.other.gnss": _SensorType(GNSS, _as_it_is),
+    "sensor.other.imu": _SensorType(IMU, _as_it_is),
+    "sensor.speedometer": _SensorType(Speedometer, lambda _, reading: {"speed": float(reading[0])}),
+    "sensor.opendrive_map": _SensorType(OpenDriveMap, lambda _, text: {"opendrive": text}),
 }
 
 
@@ -49,27 +73,26 @@ class AgentSensor(NamedTuple):
     #: The agent's name for it.
     id: object
     pipeline: Pipeline
-    convert: Callable[[np.ndarray], object]
+    convert: Callable[[Any], object]
 
 
 def _sensor(name: str, declared: Mapping[str, Any]) -> Sensor:
-    kind = _TYPES[declared["type"]].kind
+    kind = _TYPES[declared["type"]]
     subject = f"the sensor {declared['id']}"
+    given = dict.fromkeys(_MOUNTING | _TILTS, 0.0) | dict(declared)
+    needed = list(dict.fromkeys([*_MOUNTING, *_TILTS, *kind.fields]))
     try:
-        numbers = {key: float(declared.get(key, 0)) for key in (*_MOUNTING, "roll", "pitch")}
-        fields = {field: numbers[key] for key, field in _MOUNTING.items()}
-        if kind is Camera:
-            fields |= {"height": int(declared["height"]), "width": int(declared["width"])}
-            fields |= {"fov_deg": float(declared["fov"]), "pitch_deg": numbers["pitch"]}
+        numbers = {key: float(given[key]) for key in needed}
     except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"{name}: {subject} lacks a number ({error}). A camera needs width, height and fov.") from None
+        raise InputError(f"{name}: {subject} lacks a number ({error}). It takes {', '.join(needed)}.") from None
     if not all(map(math.isfinite, numbers.values())):
-        raise InputError(f"{name}: the place or an angle of {subject} is no finite number. Mend it.")
-    is_too_far = math.hypot(numbers["x"], numbers["y"], numbers["z"]) > FARTHEST_SENSOR_M
-    if is_too_far or (kind is Camera and numbers["roll"]):
-        raise InputError(f"{name}: {subject} is rolled, or over 3 m from the car's centre. Move it.")
+        raise InputError(f"{name}: the place, an angle or the size of {subject} is no finite number. Mend it.")
+    is_too_far = math.hypot(numbers["x"], numbers["y"], numbers["z"]) > _FARTHEST_LOGGING_M
+    is_rolled_camera = "fov" in numbers and numbers["roll"]
+    if is_too_far or is_rolled_camera:
+        raise InputError(f"{name}: {subject} is rolled, or over {_FARTHEST_LOGGING_M:g} m from the car. Move it.")
     with declared_at(f"{name}, sensor {declared['id']}"):
-        sensor = kind(**fields)
+        sensor = kind.make(**{field: numbers[key] for key, field in {**_MOUNTING, **kind.fields}.items()})
     sensor.validate()
     return sensor
 
@@ -83,8 +106,7 @@ def agent_sensors(name: str, declared: object) -> dict[str, AgentSensor]:
     others = [f"{entry['type']} ({entry['id']})" for entry in declared if str(entry["type"]) not in _TYPES]
     if others:
         raise InputError(
-            f"{name} asks for {', '.join(others)}. Only RGB cameras, GNSS, IMU and the speed are offered, "
-            "so use an agent that needs no more."
+            f"{name} asks for {', '.join(others)}, which the Leaderboard does not offer. Use only {', '.join(_TYPES)}."
         )
     if len({entry["id"] for entry in declared}) < len(declared):
         raise InputError(f"{name} has two sensors with the same id. Give each its own.")
@@ -92,6 +114,7 @@ def agent_sensors(name: str, declared: object) -> dict[str, AgentSensor]:
     for number, entry in enumerate(declared):
         sensor = _sensor(name, entry)
         pipeline = Pipeline(sensor.space, {}, sensor)
-        sensors[f"sensor_{number}"] = AgentSensor(entry["id"], pipeline, _TYPES[entry["type"]].convert)
+        convert = functools.partial(_TYPES[entry["type"]].convert, sensor)
+        sensors[f"sensor_{number}"] = AgentSensor(entry["id"], pipeline, convert)
     require_few_pixels({key: sensor.pipeline for key, sensor in sensors.items() if sensor.pipeline.raw.view}, name)
     return sensors

@@ -71,7 +71,8 @@ def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice, *, al
         raise InputError(
             f"{name} is not a driver. Evaluate it with its own preset: coach -p PRESET -crd RUN --evaluate"
         )
-    views = [pipeline.raw.view for pipeline in policy.spec.pipelines.values() if pipeline.raw.kind == "image"]
+    spaces = [pipeline.raw for pipeline in policy.spec.pipelines.values()]
+    views = [space.view for space in spaces if space.kind == "image" and not space.scan]
     if not all(view and view.up_m for view in views):
         raise InputError(
             f"{name} learnt from another vehicle's camera, whose mounting is unknown, so it cannot drive in a town. "

@@ -1,26 +1,36 @@
-"""An agent's file, as the CARLA Leaderboard takes it, as a driver."""
+"""An agent's file, as the CARLA Leaderboard takes it, as a driver.
+
+As in the official evaluator, each route gets a new agent, which is set up once. Only then does it know its sensors, so
+the first route's agent is made before the backend is opened.
+"""
 
 import contextlib
-import importlib
+import functools
 import inspect
-import math
 import os
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from coach_ext.benchmarks.drivers import stand_ins
+from coach_ext.benchmarks.drivers.agent_plan import dense_plans
 from coach_ext.benchmarks.drivers.agent_sensors import AgentSensor, agent_sensors
+from coach_ext.benchmarks.drivers.hero import Hero
 from coach_ext.benchmarks.drivers.users_code import checked_actions, loaded_file, users_code
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.events import AGENT_CRASH, AGENT_SETUP_FAILURE, EventKind
 from coach_ext.benchmarks.leaderboard.results_file import FIRST_VERSION
-from coach_ext.core.driving_spaces import CHANGE_LEFT, CHANGE_RIGHT, FOLLOW
+from coach_ext.core import console
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import EPISODE_START, Batch
-from coach_ext.driving.roads.route import Route
-from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.sensors.gnss import latitude_longitude
+from coach_ext.driving.roads.loading import town_of_scene
+from coach_ext.driving.roads.route import plan_route, route_through
+from coach_ext.driving.roads.town import Town
+from coach_ext.driving.world import Controls
 from coach_ext.environments.loop import ActorSpec
 
 if TYPE_CHECKING:
@@ -28,41 +38,18 @@ if TYPE_CHECKING:
 
 ENTRY_POINT = "get_entry_point"
 _STEP_S = 0.05
-#: The Leaderboard's road option for each of our commands.
-_ROAD_OPTIONS = ("LANEFOLLOW", "LEFT", "RIGHT", "STRAIGHT", "CHANGELANELEFT", "CHANGELANERIGHT")
-#: Each entry is a place and its road option.
-_Plan = list[tuple[object, object]]
+_STANDING = Controls(steer=0.0, throttle=0.0, brake=1.0)
+#: An agent that cannot be set up for any of its first routes is taken to be wrongly configured.
+_MOST_FIRST_FAILURES = 3
 
 
-def _plan_points(route: Route) -> tuple[np.ndarray, np.ndarray]:
-    """Return the dense plan's poses, a metre apart, and their commands. A change of lane has only its two ends."""
-    commands = np.full(len(route.points), FOLLOW)
-    is_kept = np.arange(len(route.points)) % 2 == 0
-    for manoeuvre in route.manoeuvres:
-        first = route.index_at(manoeuvre.enter_m)
-        end = route.index_at(manoeuvre.leave_m)
-        commands[first:end] = manoeuvre.turn
-        if manoeuvre.turn in (CHANGE_LEFT, CHANGE_RIGHT):
-            is_kept[first:end] = False
-            commands[end] = manoeuvre.turn
-        is_kept[[first, end]] = True
-    is_kept[-1] = True
-    return route.points[is_kept], commands[is_kept]
+class _AgentError(Exception):
+    """An agent's own code has raised. The message has the traceback."""
 
 
-def _plans(route: Route) -> tuple[_Plan, _Plan]:
-    """Return the dense plan as the official evaluator gives it: in GNSS's coordinates, and in the world's."""
-    carla = importlib.import_module("carla")
-    road_options = importlib.import_module("agents.navigation.local_planner").RoadOption
-    poses, commands = _plan_points(route)
-    on_globe: _Plan = []
-    in_world: _Plan = []
-    for (x, y, yaw), command in zip(poses.tolist(), commands, strict=True):
-        option = road_options[_ROAD_OPTIONS[command]]
-        latitude, longitude = latitude_longitude(x, y)
-        on_globe.append(({"lat": latitude, "lon": longitude, "z": 0.0}, option))
-        in_world.append((carla.Transform(carla.Location(x, y, 0.0), carla.Rotation(yaw=math.degrees(yaw))), option))
-    return on_globe, in_world
+class _Agent(NamedTuple):
+    instance: Any
+    hero: Hero
 
 
 def _takes_a_host(kind: type) -> bool:
@@ -73,75 +60,160 @@ def _takes_a_host(kind: type) -> bool:
 
 @dataclass(frozen=True)
 class _AgentFile:
+    name: str
     path: Path
     source: bytes
     config: str
-    #: Whether it has shown that it must be made as Leaderboard 1.0 makes an agent.
-    is_of_first_version: bool = False
 
-    def new_agent(self, route: Route, protocol: str = "") -> Any:
-        """Return an agent that is set up, and has its plan."""
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Turn what the agent raises into _AgentError, or into InputError if it wants what only CARLA has."""
+        try:
+            with users_code(self.name, _AgentError):
+                yield
+        except _AgentError as error:
+            wanted = stand_ins.wanted_by(error.__cause__)
+            if not wanted:
+                raise
+            raise InputError(
+                f"{self.name} uses {wanted}, and here an agent has only its sensors and its plan. Run it with the "
+                f"official evaluator on a CARLA server: leaderboard_evaluator.py --agent {shlex.quote(self.name)} "
+                "--routes ROUTES"
+            ) from None
+
+    def new_agent(self, town: Town, episode: Episode) -> _Agent:
+        """Return an agent that is set up, and has an episode's plan. `town` is the one that the backend has."""
+        scene = episode.scene
+        town = town_of_scene(scene, town)
+        route = (
+            route_through(town, scene.route.keypoints) if scene.route else plan_route(town, scene.start, episode.goal)
+        )
         stand_ins.install()
-        module = loaded_file(self.path, self.source).module
-        kind = getattr(module, getattr(module, ENTRY_POINT)())
+        plans = dense_plans(town, route)
+        hero = Hero(scene.start.x, scene.start.y, town.places.item(route.town_points[0], 2), scene.start.yaw)
+        stand_ins.CarlaDataProvider.hero = hero
+        with self.running():
+            module = loaded_file(self.path, self.source).module
+            kind = getattr(module, getattr(module, ENTRY_POINT)())
+            return _Agent(self._set_up(kind, plans, episode.protocol.name), hero)
+
+    def _set_up(self, kind: Any, plans: Sequence[object], protocol: str) -> Any:
         if kind.__init__ is stand_ins.AutonomousAgent.__init__:  # Ours takes the arguments of either version.
-            is_first_version = self.is_of_first_version or protocol == FIRST_VERSION
+            is_first_version = protocol == FIRST_VERSION
         else:
             is_first_version = not _takes_a_host(kind)
-        if is_first_version:
-            agent = kind(self.config)  # This calls `setup`.
-            agent.set_global_plan(*_plans(route))
-        else:
+        if not is_first_version:
             agent = kind("127.0.0.1", 2000, 0)
-            agent.set_global_plan(*_plans(route))
-            agent.setup(self.config)
+            try:
+                agent.set_global_plan(*plans)
+            except AttributeError:  # An agent of 1.0 may need its `setup` before its plan.
+                agent.setup(self.config)
+                agent.set_global_plan(*plans)
+            else:
+                agent.setup(self.config)
+            return agent
+        agent = kind(self.config)  # This calls `setup`.
+        agent.set_global_plan(*plans)
         return agent
 
 
 class AgentActor:
-    """As in the official evaluator, each route gets a new agent."""
+    """An agent that raises fails its route, and the benchmark goes on."""
 
     def __init__(
-        self, name: str, file: _AgentFile, sensors: dict[str, AgentSensor], environment: "DrivingEnvironment"
+        self,
+        file: _AgentFile,
+        sensors: dict[str, AgentSensor],
+        prepared: dict[int, _Agent | _AgentError],
+        environment: "DrivingEnvironment",
     ) -> None:
-        self._name = name
+        """`prepared` has, by an episode's number, what came of setting an agent up for it beforehand."""
         self._file = file
         self._sensors = sensors
+        self._prepared = prepared
         self._environment = environment
-        self._agents: dict[int, Any] = {}
+        self._agents: dict[int, _Agent] = {}
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         actions = []
         for row, slot in enumerate(slots.tolist()):
             if observations[EPISODE_START][row]:
                 self._begin(slot)
-            frame = self._environment.steps(slot) + 1
-            data = {
-                sensor.id: (frame, sensor.convert(observations[name][row])) for name, sensor in self._sensors.items()
-            }
-            with users_code(self._name):
-                control = self._agents[slot].run_step(data, frame * _STEP_S)
-            actions.append(self._controls(control))
+            readings = {name: observations[name][row] for name in self._sensors}
+            actions.append(self._step(slot, readings) if slot in self._agents else _STANDING)
         return np.array(actions, np.float32)
 
     def _begin(self, slot: int) -> None:
         self.finish(slot)
-        route = self._environment.navigator(slot).route
-        with users_code(self._name):
-            self._agents[slot] = self._file.new_agent(route, self._environment.episode(slot).protocol.name)
+        episode = self._environment.episode(slot)
+        agent = self._prepared.pop(episode.number, None) or _tried(self._file, self._environment.town, episode)
+        if isinstance(agent, _AgentError):
+            self._fail(slot, AGENT_SETUP_FAILURE, agent)
+        else:
+            self._agents[slot] = agent
 
-    def _controls(self, control: object) -> tuple[float, float, float]:
-        given = [getattr(control, key, repr(control)) for key in ("steer", "throttle", "brake")]
-        steer, throttle, brake = checked_actions(self._name, given, (3,))
-        # The car has no reverse gear, so it stands instead.
-        stands = getattr(control, "hand_brake", False) or getattr(control, "reverse", False)
-        return (steer, 0, 1) if stands else (steer, throttle, brake)
+    def _step(self, slot: int, readings: dict[str, np.ndarray]) -> Controls:
+        instance, hero = self._agents[slot]
+        hero.follow(self._environment.world(slot).ego, _STEP_S)
+        stand_ins.CarlaDataProvider.hero = hero
+        frame = self._environment.steps(slot) + 1
+        data = {sensor.id: (frame, sensor.convert(readings[name])) for name, sensor in self._sensors.items()}
+        try:
+            with self._file.running():
+                control = instance.run_step(data, frame * _STEP_S)
+            given = [getattr(control, key, repr(control)) for key in ("steer", "throttle", "brake")]
+            steer, throttle, brake = checked_actions(self._file.name, given, (3,), _AgentError)
+        except _AgentError as error:
+            self._fail(slot, AGENT_CRASH, error)
+            return _STANDING
+        hand_brake, reverse = (bool(getattr(control, key, False)) for key in ("hand_brake", "reverse"))
+        return Controls(steer, throttle, brake, hand_brake, reverse)
+
+    def _fail(self, slot: int, failure: EventKind, error: _AgentError) -> None:
+        episode = self._environment.episode(slot)
+        console.warn(f"{episode.listing.route_id or f'Episode {episode.number}'} has failed, since {error}")
+        self._environment.give_up(slot, failure)
 
     def finish(self, slot: int) -> None:
-        """Destroy the agent of a slot, if it has one."""
-        if slot in self._agents:
-            with users_code(self._name):
-                self._agents.pop(slot).destroy()
+        """Destroy the agent of a slot, if it has one. Its route is over, so a failure of that changes no score."""
+        if slot not in self._agents:
+            return
+        try:
+            with self._file.running():
+                self._agents.pop(slot).instance.destroy()
+        except _AgentError as error:
+            console.warn(f"After its route, {error}")
+
+
+def _tried(file: _AgentFile, town: Town, episode: Episode) -> _Agent | _AgentError:
+    try:
+        return file.new_agent(town, episode)
+    except _AgentError as error:
+        return error
+
+
+def _ready(file: _AgentFile, spec: ActorSpec, town: Town, episodes: Sequence[Episode]) -> ActorSpec:
+    """Return the spec with the sensors of the first agent that can be set up. That agent then drives its episode."""
+    prepared: dict[int, _Agent | _AgentError] = {}
+    for episode in episodes[:_MOST_FIRST_FAILURES]:
+        agent = _tried(file, town, episode)
+        prepared[episode.number] = agent
+        if isinstance(agent, _Agent):
+            break
+    else:
+        raise InputError(str(prepared[episodes[0].number]))
+    with users_code(file.name, InputError):
+        declared = agent.instance.sensors()
+    sensors = agent_sensors(file.name, declared)
+    return replace(
+        spec,
+        make=lambda environment, _: AgentActor(file, sensors, prepared, environment),
+        pipelines={key: sensor.pipeline for key, sensor in sensors.items()},
+    )
+
+
+def _unready(name: str, *_: object) -> AgentActor:
+    raise InputError(f"{name} is an agent of the Leaderboard, which only `benchmark` and `watch` can drive.")
 
 
 def _config_stamps(config: str) -> list[tuple[str, int, int]]:
@@ -155,28 +227,19 @@ def _config_stamps(config: str) -> list[tuple[str, int, int]]:
 
 
 def agent_driver(name: str, path: Path, config: str) -> ActorSpec:
-    file = _AgentFile(path.resolve(), path.read_bytes(), os.path.expanduser(config))  # noqa: PTH111  # It may be any text.
-    town = baked_town("Town01")
-    any_route = Route(town, np.arange(town.lanes["last"][0] + 1))
+    file = _AgentFile(name, path.resolve(), path.read_bytes(), os.path.expanduser(config))  # noqa: PTH111  # Any text.
     stand_ins.install()
-    with users_code(name, InputError):
-        loaded = loaded_file(file.path, file.source, again=True)
-        # Only an agent that is set up knows its sensors, and it may look at its plan for that.
-        try:
-            agent = file.new_agent(any_route)
-        except AttributeError:  # An agent of 1.0 may need its `setup` before its plan.
-            file = replace(file, is_of_first_version=True)
-            agent = file.new_agent(any_route)
-        declared = agent.sensors()
-    with contextlib.suppress(Exception):  # It may expect to have driven.
-        agent.destroy()
-    sensors = agent_sensors(name, declared)
-    return ActorSpec(
+    try:
+        with file.running():
+            loaded = loaded_file(file.path, file.source, again=True)
+    except _AgentError as error:
+        raise InputError(str(error)) from None
+    spec = ActorSpec(
         name,
         loaded.digest(repr([file.config, _config_stamps(file.config)])),
-        make=lambda environment, _: AgentActor(name, file, sensors, environment),
-        pipelines={key: sensor.pipeline for key, sensor in sensors.items()},
+        make=functools.partial(_unready, name),
         most_slots=1,
         step_s=_STEP_S,
         is_fully_known=False,
     )
+    return replace(spec, prepare=functools.partial(_ready, file, spec))

@@ -2,7 +2,7 @@
 
 import functools
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,12 +57,18 @@ def _declarations(driver: object) -> dict[str, object]:
 
 class _OutsideActor:
     def __init__(
-        self, name: str, make: Callable[[], Any], is_batched: bool, observed: Iterable[str], declared: dict[str, object]
+        self,
+        name: str,
+        make: Callable[[], Any],
+        is_batched: bool,
+        observed: Mapping[str, Pipeline],
+        declared: dict[str, object],
     ) -> None:
         self._name = name
         self._make = make
         self._is_batched = is_batched
         self._observed = [*observed, MEASUREMENTS, COMMAND, EPISODE_START]
+        self._sensors = {name: pipeline.sensor for name, pipeline in observed.items() if pipeline.sensor}
         self._declared = declared
         self._drivers: dict[int, Any] = {}
 
@@ -83,10 +89,12 @@ class _OutsideActor:
         actions = []
         for row, slot in enumerate(slots.tolist()):
             driver = self._driver(slot)
+            observation = {name: values[row] for name, values in seen.items()}
+            observation |= {name: sensor.unpadded(observation[name]) for name, sensor in self._sensors.items()}
             with users_code(self._name):
                 if is_start[row] and hasattr(driver, "reset"):
                     driver.reset()
-                action = driver.act({name: values[row] for name, values in seen.items()})
+                action = driver.act(observation)
             actions.append(checked_actions(self._name, action, (3,)))
         return np.stack(actions)
 

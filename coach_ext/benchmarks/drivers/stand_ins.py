@@ -9,9 +9,9 @@ import importlib.machinery
 import math
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 #: An agent's sparse plan has a point after about so many metres, in Leaderboard 1.0 and in 2.x.
 _FIRST_VERSION_PLAN_GAP_M = 50
@@ -40,12 +40,14 @@ class Track(enum.Enum):
 
 
 @dataclass
-class Location:
-    """A location is in metres."""
-
+class Vector3D:
     x: float = 0.0
     y: float = 0.0
     z: float = 0.0
+
+
+class Location(Vector3D):
+    """A location is in metres."""
 
     def distance(self, other: "Location") -> float:
         return math.dist((self.x, self.y, self.z), (other.x, other.y, other.z))
@@ -64,6 +66,15 @@ class Rotation:
 class Transform:
     location: Location = field(default_factory=Location)
     rotation: Rotation = field(default_factory=Rotation)
+
+    def get_forward_vector(self) -> Vector3D:
+        """Our cars neither pitch nor roll."""
+        yaw = math.radians(self.rotation.yaw)
+        return Vector3D(math.cos(yaw), math.sin(yaw))
+
+    def get_right_vector(self) -> Vector3D:
+        forward = self.get_forward_vector()
+        return Vector3D(-forward.y, forward.x)
 
 
 @dataclass
@@ -109,7 +120,7 @@ def downsample_route(route: WorldPlan, sample_factor: float) -> list[int]:
 
 
 class AutonomousAgent:
-    """The base class of an agent, for either version of the Leaderboard."""
+    """The base class of an agent, for either version of the Leaderboard, and for Bench2Drive."""
 
     def __init__(self, carla_host: str = "", carla_port: int | None = None, debug: int = 0) -> None:
         """Leaderboard 2.x gives a host and a port, and calls `setup` later.
@@ -122,6 +133,7 @@ class AutonomousAgent:
         # Agents read their sparse plan under these names.
         self._global_plan: GpsPlan | None = None
         self._global_plan_world_coord: WorldPlan | None = None
+        self.hero_actor = CarlaDataProvider.hero
         if is_first_version:
             self.setup(carla_host)
 
@@ -140,21 +152,38 @@ class AutonomousAgent:
         kept = downsample_route(global_plan_world_coord, self._plan_gap_m)
         self._global_plan = [global_plan_gps[index] for index in kept]
         self._global_plan_world_coord = [global_plan_world_coord[index] for index in kept]
+        self._plan_gps_HACK = global_plan_gps  # Bench2Drive keeps the dense plan under this name.
+
+    def get_metric_info(self) -> dict[str, list[float]]:
+        """Return the car's true motion, from which Bench2Drive computes its figures of comfort."""
+        transform = self.hero_actor.get_transform()
+        vectors = {
+            "acceleration": self.hero_actor.get_acceleration(),
+            "angular_velocity": self.hero_actor.get_angular_velocity(),
+            "forward_vector": transform.get_forward_vector(),
+            "right_vector": transform.get_right_vector(),
+            "location": transform.location,
+        }
+        rotation = transform.rotation
+        numbers = {name: [vector.x, vector.y, vector.z] for name, vector in vectors.items()}
+        return numbers | {"rotation": [rotation.roll, rotation.pitch, rotation.yaw]}
+
+
+class UnavailableError(RuntimeError):
+    """An agent has used what only the official evaluator has. The message is its name."""
 
 
 class _Unavailable:
     """It stands for a class that agents import, but that one on the sensors track has no need to use.
 
-    Calling it, or any of its public attributes, raises RuntimeError.
+    Calling it, or any of its public attributes, raises UnavailableError.
     """
 
     def __init__(self, name: str) -> None:
         self._name = name
 
     def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
-        raise RuntimeError(
-            f"{self._name} needs the official evaluator. Here, an agent has only its sensors and its plan."
-        )
+        raise UnavailableError(self._name)
 
     def __getattr__(self, name: str) -> "_Unavailable":
         if name.startswith("_"):
@@ -163,15 +192,35 @@ class _Unavailable:
         return _Unavailable(f"{self._name}.{name}")
 
 
+class _DataProvider(_Unavailable):
+    """Bench2Drive's own base class looks for its car among the world's actors, so that much is available."""
+
+    #: The `Hero` of the agent that is running.
+    hero: Any = None
+
+    def get_world(self) -> "_World":
+        return _World("CarlaDataProvider.get_world()")
+
+
+class _World(_Unavailable):
+    def get_actors(self) -> Iterator[object]:
+        """Yield the car. Whoever looks on for others must not take the world to be empty."""
+        yield CarlaDataProvider.hero
+        raise UnavailableError("the world's other actors")
+
+
+CarlaDataProvider = _DataProvider("CarlaDataProvider")
+#: The packages of the official evaluator, of which only the modules below have stand-ins.
+_OFFICIAL_PACKAGES = ("agents", "leaderboard", "srunner")
 #: By the name of each module, what its stand-in holds.
 _MODULES: dict[str, dict[str, object]] = {
-    "carla": {"Location": Location, "Rotation": Rotation, "Transform": Transform, "VehicleControl": VehicleControl},
+    "carla": {kind.__name__: kind for kind in (Location, Rotation, Transform, Vector3D, VehicleControl)},
     "leaderboard.autoagents.autonomous_agent": {"AutonomousAgent": AutonomousAgent, "Track": Track},
     "leaderboard.utils.route_manipulation": {"downsample_route": downsample_route},
     "agents.navigation.local_planner": {"RoadOption": RoadOption},
     "agents.navigation.global_route_planner": {"GlobalRoutePlanner": _Unavailable("GlobalRoutePlanner")},
     "agents.navigation.global_route_planner_dao": {"GlobalRoutePlannerDAO": _Unavailable("GlobalRoutePlannerDAO")},
-    "srunner.scenariomanager.carla_data_provider": {"CarlaDataProvider": _Unavailable("CarlaDataProvider")},
+    "srunner.scenariomanager.carla_data_provider": {"CarlaDataProvider": CarlaDataProvider},
     "srunner.scenariomanager.timer": {"GameTime": _Unavailable("GameTime")},
 }
 
@@ -189,6 +238,14 @@ class _StandInImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: types.ModuleType) -> None:
         vars(module).update(_MODULES.get(module.__name__, {}))
+
+
+def wanted_by(error: BaseException | None) -> str | None:
+    """Return the name of the official evaluator's part that an error shows an agent to lack, or None."""
+    if isinstance(error, UnavailableError):
+        return str(error)
+    is_module = isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] in _OFFICIAL_PACKAGES
+    return getattr(error, "name", None) if is_module else None
 
 
 def install() -> None:

@@ -35,13 +35,13 @@ def _is_ours(file: str) -> bool:
     return file == contextlib.__file__ or Path(file).parent == Path(__file__).parent
 
 
-def checked_actions(name: str, actions: object, shape: tuple[int, ...]) -> np.ndarray:
-    """Return what a driver gave as controls of this shape, within their bounds. Raises RunError if it is none."""
+def checked_actions(name: str, actions: object, shape: tuple[int, ...], kind: type[Exception] = RunError) -> np.ndarray:
+    """Return what a driver gave as controls of this shape, within their bounds. Raises `kind` if it is none."""
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         values = np.array(actions, np.float32)
         if values.shape in (shape, (1, *shape)) and np.isfinite(values).all():
             return values.reshape(shape).clip(ACTION_SPACE.low, ACTION_SPACE.high).astype(np.float32)
-    raise RunError(
+    raise kind(
         f"the driver {name} returned {repr(actions)[:200]}. Return steer, throttle and brake as plain, "
         f"finite numbers, in the shape {shape}."
     )

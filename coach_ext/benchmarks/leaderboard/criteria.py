@@ -209,7 +209,7 @@ class RouteTimeLimit(Criterion):
         """Return for each point of a route the time limit of a car that has got so far."""
         limits_s = np.full(len(route.points), float(int(self.per_metre_s * route.length_m + self.base_s)))
         if self.share_of_speed_limit:
-            speeds = self.share_of_speed_limit * town.lanes["speed_limit"][town.lane_of_point[route.town_points]]
+            speeds = self.share_of_speed_limit * town.speed_limits_mps[route.town_points]
             limits_s += np.cumsum(np.diff(route.along_m, prepend=0) / speeds)
         return limits_s
 

@@ -9,7 +9,7 @@ from coach_ext.benchmarks.protocol import ALL_ROUTES, Condition, Presentation, P
 from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.core.command_timing import COMMAND_TIMINGS
-from coach_ext.driving.world import WorldRules
+from coach_ext.driving.world import LightTiming, WorldRules
 
 
 def _condition(result: BenchmarkResult, record: EpisodeRecord) -> Condition:
@@ -22,7 +22,9 @@ _GIVING_UP = (Deviation(farthest_m=30.0, most_astray_share=0.3), criteria.Blocke
 
 _VERSION_1_0 = Protocol(
     name=FIRST_VERSION,
-    world_rules=WorldRules(car="mustang", clears_jams=True, counts_kerbs=False),
+    world_rules=WorldRules(
+        car="mkz", light_timing=LightTiming(10.0, 3.0, 2.0), top_speed_kmh=90.0, clears_jams=True, counts_kerbs=False
+    ),
     command_timing=COMMAND_TIMINGS["Leaderboard"],
     keeps_route=True,
     criteria=(

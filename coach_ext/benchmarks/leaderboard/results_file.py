@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from coach_ext.benchmarks.events import DEVIATION, STALL, TIME_OUT, EventKind
+from coach_ext.benchmarks.events import AGENT_CRASH, AGENT_SETUP_FAILURE, DEVIATION, STALL, TIME_OUT, EventKind
 from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES
 from coach_ext.benchmarks.leaderboard.messages import (
     FIRST_VERSIONS_KINDS,
@@ -31,6 +31,8 @@ FAILED_STATUSES = {
     DEVIATION: "Failed - Agent deviated from the route",
     TIME_OUT: "Failed - Agent timed out",
     STALL: "Failed - Agent got blocked",
+    AGENT_CRASH: "Failed - Agent crashed",
+    AGENT_SETUP_FAILURE: "Failed - Agent couldn't be set up",
 }
 
 

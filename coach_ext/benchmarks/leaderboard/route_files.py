@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -101,7 +102,7 @@ def _route(element: Element) -> ListedRoute:
     require(len(element.attrib["id"]) <= _LONGEST_ID, f"a route's id has more than {_LONGEST_ID} characters")
     where = f"route {element.get('id')}"
     is_first_version = element.find("waypoints") is None
-    waypoints = element.findall("waypoint" if is_first_version else "waypoints/position")
+    waypoints = element.findall(".//waypoint" if is_first_version else "waypoints//position")  # TCP nests them.
     require(len(waypoints) > 1, f"{where} has fewer than two waypoints")
     spec = RouteSpec(
         keypoints=tuple(_keypoint(waypoint, f"a waypoint of {where}") for waypoint in waypoints),
@@ -134,8 +135,21 @@ def read_routes(name_or_path: str | Path) -> list[ListedRoute]:
     with reading(path, "Check it against a route file of the CARLA Leaderboard."):
         routes = [_route(element) for element in fromstring(text.lstrip()).iter("route")]
         require(routes, "it has no <route>")
-        require(len({route.id for route in routes}) == len(routes), "two routes have the same id")
-    return routes
+    return _with_distinct_ids(routes)
+
+
+def _with_distinct_ids(routes: Sequence[ListedRoute]) -> list[ListedRoute]:
+    """The official parsers let an id recur, and many files do. The second route 7 becomes 7.2, and so on."""
+    counts: Counter[str] = Counter()
+    taken = {route.id for route in routes}
+    distinct = []
+    for route in routes:
+        counts[route.id] += 1
+        while counts[route.id] > 1 and f"{route.id}.{counts[route.id]}" in taken:
+            counts[route.id] += 1
+        is_repeated = counts[route.id] > 1
+        distinct.append(replace(route, id=f"{route.id}.{counts[route.id]}") if is_repeated else route)
+    return distinct
 
 
 def read_scenarios(path: Path) -> dict[str, list[ScenarioSpec]]:

@@ -18,9 +18,9 @@ from coach_ext.benchmarks.leaderboard.route_files import ListedRoute
 from coach_ext.benchmarks.record import Listing
 from coach_ext.benchmarks.suite_plan import SuitePlan, seed_from, suite_town
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.driving.roads.opendrive import load_town
+from coach_ext.driving.roads.loading import CARLA_TOWNS, load_town, town_of_scene
 from coach_ext.driving.roads.route import route_through
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
+from coach_ext.driving.roads.town import BAKED_TOWNS, Town
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.world import Scene
 from coach_ext.parameters.driving import LeaderboardSuite
@@ -33,6 +33,8 @@ _USUAL_CARS = 120
 _MOST_ROUTES = 1000
 _LONGEST_ROUTE_KM = 50
 _LONGEST_SUITE_KM = 2500
+#: A keypoint that is farther from every lane is worth a note.
+_OFF_ROAD_M = 4.0
 #: A longer number would not survive the official files, which hold it as a float.
 _MOST_ID_DIGITS = 15
 
@@ -45,6 +47,10 @@ def _in_chosen_town(suite: LeaderboardSuite, routes: list[ListedRoute]) -> list[
     if not suite.town:
         return routes
     chosen = Path(suite.town).name.removesuffix("_Opt")
+    if not any(_is_own_map(route.town) or route.town in CARLA_TOWNS for route in routes):
+        # Some files hold a placeholder, and their evaluators are told the town.
+        town = str(Path(suite.town).expanduser().resolve()) if _is_own_map(chosen) else chosen
+        return [replace(route, town=town) for route in routes]
     towns = sorted({Path(route.town).name for route in routes})
     if chosen not in towns:
         raise suite.error("town", f"{suite.name} has routes in {', '.join(towns)}, and none in {suite.town}.")
@@ -87,15 +93,15 @@ def _require_within_limits(suite: LeaderboardSuite, routes: list[ListedRoute]) -
 
 def _require_known_towns(suite: LeaderboardSuite, routes: list[ListedRoute]) -> None:
     towns = {route.town for route in routes}
-    lacking = sorted(town for town in towns if not _is_own_map(town) and town not in BUILT_IN_TOWNS)
+    lacking = sorted(town for town in towns if not _is_own_map(town) and town not in CARLA_TOWNS)
     if not lacking:
         return
     others = sorted(towns.difference(lacking))
     if others:
         remedy = f"Choose one of its other towns with --town: {', '.join(others)}"
     else:
-        remedy = f"Use routes in {', '.join(BUILT_IN_TOWNS)}"
-    raise suite.error("routes", f"{suite.name} has routes in {', '.join(lacking)}, which are not built in. {remedy}.")
+        remedy = f"Say with --town where they lie: {', '.join(CARLA_TOWNS)}, or a .xodr file"
+    raise suite.error("routes", f"{suite.name} has routes in {', '.join(lacking)}, which we do not know. {remedy}.")
 
 
 def _with_map_path(suite: LeaderboardSuite, route: ListedRoute) -> ListedRoute:
@@ -109,14 +115,12 @@ def _with_scenario_file(suite: LeaderboardSuite, routes: list[ListedRoute], path
     scenarios = route_files.read_scenarios(path)
     if any(route.spec.scenarios for route in routes):
         raise suite.error("scenarios", f"{suite.name} has scenarios of its own. Leave this file out.")
-    bare_towns = sorted({route.town for route in routes} - scenarios.keys())
-    if bare_towns:
-        remedy = "Give another, or leave it out for that town."
-        raise suite.error("scenarios", f"the file has none for {bare_towns[0]}. {remedy}")
     completed = []
     for route in routes:
-        planned = route_through(load_town(_with_map_path(suite, route).town), route.spec.keypoints)
-        completed.append(replace(route, spec=route_files.with_scenarios(route.spec, planned, scenarios[route.town])))
+        keypoints = route.spec.keypoints
+        planned = route_through(load_town(_with_map_path(suite, route).town).along(keypoints), keypoints)
+        spec = route_files.with_scenarios(route.spec, planned, scenarios.get(route.town, ()))
+        completed.append(replace(route, spec=spec))
     return completed
 
 
@@ -152,14 +156,32 @@ class LeaderboardPlan(SuitePlan):
             "routes_sha256": hashlib.sha256(described.encode()).hexdigest(),
         }
 
+    def notes(self) -> list[str]:
+        notes = []
+        town = suite_town(self.suite)
+        if self.suite.scenarios and not route_files.read_scenarios(Path(self.suite.scenarios).expanduser()).get(
+            town.name
+        ):
+            notes.append(f"{self.suite.scenarios} has no scenarios for {town.name}, so its routes are driven without.")
+        for route in listed_routes(self.suite):
+            keypoints = route.spec.keypoints
+            misses_m = town.along(keypoints).planner.plan(keypoints).misses_m
+            if max(misses_m) > _OFF_ROAD_M:
+                x, y, _ = keypoints[misses_m.index(max(misses_m))]
+                notes.append(
+                    f"Route {route.id} has a keypoint {max(misses_m):.0f} m from any lane, at ({x:.0f}, {y:.0f}). "
+                    "As the official planner does, it takes the nearest lane, and may run on to the end of that."
+                )
+        return notes
+
     def check(self, backend: BackendChoice) -> None:
         if not backend.can.starts_anywhere:
             remedy = f"Use the backend {backends_that('starts_anywhere')}."
             raise self.suite.error("", f"{backend.kind.title} cannot run the Leaderboard's routes. {remedy}")
         town = suite_town(self.suite)
         backend.check(town, [])
-        check_traffic(town, self.suite.cars or 0, 0)
-        self.episodes(0)
+        for episode in self.episodes(0):
+            check_traffic(town_of_scene(episode.scene, town), self.suite.cars or 0, 0)
 
     def episodes(self, seed: int) -> list[Episode]:
         town = suite_town(self.suite)
@@ -169,10 +191,11 @@ class LeaderboardPlan(SuitePlan):
         if self.suite.cars is not None:
             return self.suite.cars
         usual = _CARS.get(town.name, _USUAL_CARS)
-        return usual if town.name in BUILT_IN_TOWNS else min(usual, room_for_cars(town) // 4)
+        return usual if town.name in BAKED_TOWNS else min(usual, room_for_cars(town) // 4)
 
     def _episode(self, town: Town, listed: ListedRoute, seed: int, number: int) -> Episode:
         try:
+            town = town.along(listed.spec.keypoints)
             route = staged_route(town, listed.spec).route
         except InputError as error:
             raise self.suite.error("routes", f"route {listed.id} of {self.suite.name}: {error}") from None

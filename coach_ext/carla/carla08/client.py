@@ -18,7 +18,7 @@ from coach_ext.carla.remote.images import BYTES_PER_PIXEL, decode_image
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.driving.roads.town import CARLA08_TOWNS, baked_town
-from coach_ext.driving.world import STEP_SECONDS, Identity, Scene
+from coach_ext.driving.world import STEP_SECONDS, Controls, Identity, Scene
 
 #: These channels are opened anew for each episode.
 _EPISODE_CHANNELS = ("stream", "control")
@@ -104,9 +104,12 @@ class Carla08Connection:
         return self.step((0, 0, 0))  # The official runner too answers the first frame with an empty control.
 
     def step(self, controls: Sequence[float]) -> Frame:
-        steer, throttle, brake = controls
+        steer, throttle, brake, hand_brake, reverse = Controls(*controls)
+        control = messages.Control(
+            steer=steer, throttle=throttle, brake=brake, hand_brake=bool(hand_brake), reverse=bool(reverse)
+        )
         with self._exchange():
-            self._channels["control"].send(messages.Control(steer=steer, throttle=throttle, brake=brake))
+            self._channels["control"].send(control)
             frame = self._read_frame()
             if frame.images.keys() != self._request.cameras.keys():
                 raise ServerLostError("a frame lacks a camera's image")

@@ -4,7 +4,12 @@ from coach_ext.driving.backend import Backend, BackendKind, BackendRequest, Capa
 from coach_ext.driving.roads.town import CARLA08_TOWNS
 
 _CAPABILITIES = Capabilities(
-    towns=CARLA08_TOWNS, starts_anywhere=False, loads_towns=False, changes_rate=False, takes_quality=True
+    towns=CARLA08_TOWNS,
+    starts_anywhere=False,
+    loads_towns=False,
+    changes_rate=False,
+    has_later_labels=False,
+    takes_quality=True,
 )
 
 

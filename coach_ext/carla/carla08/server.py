@@ -13,7 +13,6 @@ from coach_ext.carla.carla08.listener import Listener
 from coach_ext.carla.carla08.measurements import to_message
 from coach_ext.carla.carla08.settings import Settings, post_processing
 from coach_ext.carla.remote.images import encode_image
-from coach_ext.core import console
 from coach_ext.core.driving_spaces import ACTION_SPACE, CAMERA, camera_space
 from coach_ext.core.spaces import Space
 from coach_ext.driving.roads.town import Town
@@ -52,7 +51,6 @@ class ServedEpisode:
         #: The ego vehicle's, each as x and y.
         self._velocity_mps = np.zeros(2)
         self._acceleration_mps2 = np.zeros(2)
-        self._has_warned_of_reverse = False
 
     def frame(self) -> bytes:
         parts = [messages.framed(self._measurements())]
@@ -67,9 +65,6 @@ class ServedEpisode:
         return b"".join(parts)
 
     def step(self, control: messages.Control) -> None:
-        if control.reverse and not self._has_warned_of_reverse:
-            console.warn("The client asks for reverse. The built-in car has none, so it gets no throttle meanwhile.")
-            self._has_warned_of_reverse = True
         self._simulator.step(_SLOTS, _simulator_controls(control))
         self._steps += 1
 
@@ -111,11 +106,9 @@ class ServedEpisode:
 
 
 def _simulator_controls(control: messages.Control) -> np.ndarray:
-    """Return (1, 3) of steer, throttle and brake. They are within their bounds, whatever a client has sent."""
-    throttle = 0 if control.reverse else control.throttle
-    brake = 1 if control.hand_brake else control.brake
-    controls = np.nan_to_num([[control.steer, throttle, brake]])
-    return controls.clip(ACTION_SPACE.low, ACTION_SPACE.high)
+    """Return a row with the fields of `Controls`. They are within their bounds, whatever a client has sent."""
+    action = np.nan_to_num([control.steer, control.throttle, control.brake]).clip(ACTION_SPACE.low, ACTION_SPACE.high)
+    return np.array([[*action, control.hand_brake, control.reverse]])
 
 
 def _compile_kernels(town: Town) -> None:

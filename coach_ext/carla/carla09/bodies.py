@@ -25,4 +25,5 @@ def actor_row(state: carla.ActorSnapshot, extent: carla.Vector3D, kind: int, mov
         kind=kind,
         mover=mover,
         id=actor_id,
+        z=transform.location.z,
     )

@@ -4,9 +4,9 @@ import importlib.util
 
 from coach_ext.core.errors import missing_extra
 from coach_ext.driving.backend import Backend, BackendKind, BackendRequest, Capabilities
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS
+from coach_ext.driving.roads.town import BAKED_TOWNS
 
-_CAPABILITIES = Capabilities(towns=BUILT_IN_TOWNS)
+_CAPABILITIES = Capabilities(towns=BAKED_TOWNS)
 
 
 def _require_package() -> None:

@@ -9,6 +9,7 @@ from coach_ext.carla.carla09.ownership import marked_as_ours
 from coach_ext.carla.remote.actors import SCENERY_ID
 from coach_ext.carla.remote.connection import Request, ServerLostError
 from coach_ext.carla.remote.images import decode_image, image_kind
+from coach_ext.core.driving_spaces import CARLA08_LABEL, CARLA09_LABEL
 from coach_ext.core.spaces import Space
 from coach_ext.driving import labels
 from coach_ext.driving.world import OBJECT, PEDESTRIAN, VEHICLE, Contact
@@ -17,37 +18,11 @@ from coach_ext.driving.world import OBJECT, PEDESTRIAN, VEHICLE, Contact
 _CAMERA_BLUEPRINTS = {
     "colour": "sensor.camera.rgb",
     "depth": "sensor.camera.depth",
-    "label": "sensor.camera.semantic_segmentation",
-}
-#: By CARLA 0.8's semantic label, which every backend gives, the names of those of 0.9 that it stands for.
-_CARLA09_LABEL_NAMES = {
-    labels.NOTHING: ("NONE", "Sky"),
-    labels.BUILDING: ("Buildings",),
-    labels.FENCE: ("Fences", "GuardRail"),
-    labels.PEDESTRIAN: ("Pedestrians",),
-    labels.POLE: ("Poles",),
-    labels.ROAD_LINE: ("RoadLines",),
-    labels.ROAD: ("Roads",),
-    labels.SIDEWALK: ("Sidewalks",),
-    labels.VEGETATION: ("Vegetation",),
-    labels.VEHICLE: ("Car", "Truck", "Bus", "Train", "Motorcycle", "Bicycle", "Rider"),
-    labels.WALL: ("Walls",),
-    labels.SIGN: ("TrafficSigns", "TrafficLight"),
+    CARLA08_LABEL: "sensor.camera.semantic_segmentation",
+    CARLA09_LABEL: "sensor.camera.semantic_segmentation",
 }
 #: By the first word of CARLA's id for a type, the kind of actor. All other types are scenery.
 _ACTOR_KINDS = {"vehicle": VEHICLE, "walker": PEDESTRIAN}
-
-
-def _label_table() -> np.ndarray:
-    """Return CARLA 0.8's label for each of the 256 values that a label of 0.9 can have."""
-    table = np.full(256, labels.OTHER, np.uint8)
-    for label, names in _CARLA09_LABEL_NAMES.items():
-        for name in names:
-            table[int(getattr(carla.CityObjectLabel, name))] = label
-    return table
-
-
-_LABEL_TABLE = _label_table()
 
 
 class Sensors:
@@ -77,7 +52,7 @@ class Sensors:
         for name, space in self._request.cameras.items():
             sent = self._wait_for_image(name, frame_number)
             image = decode_image(sent.raw_data, space)
-            images[name] = _LABEL_TABLE[image] if image_kind(space) == "label" else image
+            images[name] = labels.TO_CARLA08[image] if image_kind(space) == CARLA08_LABEL else image
         return images
 
     def take_contacts(self) -> list[Contact]:

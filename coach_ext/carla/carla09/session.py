@@ -16,14 +16,24 @@ from coach_ext.carla.carla09.walkers import WalkerHits
 from coach_ext.carla.remote.actors import single_actor
 from coach_ext.carla.remote.connection import LOADING_FACTOR, Frame, Request, ServerLostError
 from coach_ext.carla.remote.ports import free_ports
+from coach_ext.core.cars import CARS
 from coach_ext.core.errors import InputError
 from coach_ext.driving.roads.footprint import footprint_of
 from coach_ext.driving.roads.town import Town, baked_town
 from coach_ext.driving.weathers import WEATHERS
-from coach_ext.driving.world import CONTROLS, EGO_ID, PEDESTRIAN, STEP_SECONDS, VEHICLE, Identity, Pose, Scene, World
+from coach_ext.driving.world import (
+    CONTROLS,
+    EGO_ID,
+    PEDESTRIAN,
+    STEP_SECONDS,
+    VEHICLE,
+    Controls,
+    Identity,
+    Pose,
+    Scene,
+    World,
+)
 
-#: By the car that a protocol prescribes, the id of its blueprint.
-_EGO_BLUEPRINTS = {"mustang": "vehicle.ford.mustang"}
 #: In so many ticks the cars drop onto their wheels, and the cameras' exposure settles.
 _SETTLING_TICKS = 10
 #: A step must fit into its substeps of physics. The default of 10 would sit exactly on the limit for a step of 0.1 s.
@@ -138,9 +148,12 @@ class Session:
         return self._read_frame(frame_number)
 
     def step(self, controls: Sequence[float]) -> Frame:
-        """Advance the world by one step under these steer, throttle and brake, and return the frame that follows."""
-        steer, throttle, brake = controls
-        self._ego.apply_control(carla.VehicleControl(steer=steer, throttle=throttle, brake=brake))
+        """Advance the world by one step under the fields of `Controls`, and return the frame that follows."""
+        steer, throttle, brake, hand_brake, reverse = Controls(*controls)
+        control = carla.VehicleControl(
+            steer=steer, throttle=throttle, brake=brake, hand_brake=bool(hand_brake), reverse=bool(reverse)
+        )
+        self._ego.apply_control(control)
         frame_number = self._world.tick()
         return self._read_frame(frame_number)
 
@@ -199,7 +212,7 @@ class Session:
         waypoint = self._map.get_waypoint(carla.Location(x, y, lane_height_m))
         location = carla.Location(x, y, waypoint.transform.location.z + DROP_M)
         transform = carla.Transform(location, carla.Rotation(yaw=math.degrees(yaw)))
-        blueprint = self._world.get_blueprint_library().find(_EGO_BLUEPRINTS[scene.rules.car])
+        blueprint = self._world.get_blueprint_library().find(CARS[scene.rules.car].blueprint)
         blueprint.set_attribute("role_name", "hero")
         ego = self._world.try_spawn_actor(blueprint, transform)
         if ego is None:

@@ -23,6 +23,7 @@ class ActorRow(NamedTuple):
     kind: int
     mover: int
     id: int
+    z: float = 0.0
 
 
 def actor_table(rows: Sequence[ActorRow]) -> np.ndarray:

@@ -20,7 +20,7 @@ _BYTE_VALUES = np.array([[256**2], [256], [1]])
 
 
 def image_kind(space: Space) -> str:
-    """Return what a camera's images show: "colour", "depth" or "label"."""
+    """Return what a camera's images show: "colour", "depth" or one of SEMANTIC_CLASSES."""
     return space.names[0] if space.names else "colour"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from coach_ext.core.cars import Car
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.parameters.driving import RecordingParameters
 
@@ -12,9 +13,10 @@ from coach_ext.parameters.driving import RecordingParameters
 _STEERING_PULSE_SECONDS = (0.5, 2.0)
 _HELD_PEDAL_SECONDS = (1.0, 4.0)
 _STRAIGHT_ON_SECONDS = (0.5, 1.5)
-#: The throttle and brake that hold cruising speed, and those that slow the car gently.
-_DRIVING_ON = (0.65, 0.0)
-_SLOWING = (0.0, 0.15)
+#: Held pedals either keep this speed, or slow the car gently: with this much less than its idle throttle, and a brake.
+_CRUISING_MPS = 7.75
+_SLOWING_THROTTLE = 0.2
+_SLOWING_BRAKE = 0.15
 _DRIVING_ON_SHARE = 0.7
 
 
@@ -33,7 +35,9 @@ def _intervals(
 class Disturbance:
     """One episode's noise: pulses added to the steering, and intervals in which the pedals or the wheel are held."""
 
-    def __init__(self, steps: int, conditions: RecordingParameters, random: np.random.Generator) -> None:
+    def __init__(self, steps: int, conditions: RecordingParameters, car: Car, random: np.random.Generator) -> None:
+        driving_on = (car.tuning.idle_throttle + car.tuning.throttle_per_mps * _CRUISING_MPS, 0.0)
+        slowing = (max(car.tuning.idle_throttle - _SLOWING_THROTTLE, 0.0), _SLOWING_BRAKE)
         self._steering = np.zeros(steps)
         for start, end in _intervals(steps, conditions.steering_noise_share, _STEERING_PULSE_SECONDS, random):
             height = conditions.steering_noise_peak * random.uniform(0.3, 1) * random.choice([-1, 1])
@@ -42,7 +46,7 @@ class Disturbance:
         self._held_pedals = np.full((steps, 2), np.nan)
         for start, end in _intervals(steps, conditions.pedal_noise_share, _HELD_PEDAL_SECONDS, random):
             drives_on = random.random() < _DRIVING_ON_SHARE
-            self._held_pedals[round(start) : round(end)] = _DRIVING_ON if drives_on else _SLOWING
+            self._held_pedals[round(start) : round(end)] = driving_on if drives_on else slowing
         # Pulses alone never make the car late for a turn, so a network that begins one late would give it up.
         self._is_held_straight = np.zeros(steps, bool)
         for start, end in _intervals(steps, conditions.straight_on_share, _STRAIGHT_ON_SECONDS, random):

@@ -21,6 +21,7 @@ from coach_ext.benchmarks.suite_plan import suite_town
 from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.benchmarks.tables import print_results
 from coach_ext.core import console
+from coach_ext.core.cars import CarName, other_car_note
 from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.declared import IneffectiveSetting, UnsupportedOption, refuse_unsupported
 from coach_ext.core.driving_spaces import CAMERA, COMMAND, LABELS
@@ -39,8 +40,8 @@ from coach_ext.domains.town.evaluation import (
 )
 from coach_ext.domains.town.observations import default_camera_filters, town_task
 from coach_ext.domains.town.recordings import TownRecordings, possible_recording
-from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
+from coach_ext.driving.roads.loading import CARLA_TOWNS, load_town
+from coach_ext.driving.roads.town import Town
 from coach_ext.driving.weathers import weather_of
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.keyboard import ManualControl
@@ -85,6 +86,8 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
         self._identity = IDENTITY
         #: That of the run's policy, once `with_own_history` or `check_compatibility` has been shown it.
         self._command_timing: CommandTiming | None = None
+        #: Whether the run's policy works any car's controls, once `policy_spec` has been shown it.
+        self._has_follower = False
         if not environment.allow_braking:
             console.warn("allow_braking is False, so the braking that the policy learns is discarded. Set it to True.")
         if self.test_suite and self.backend.has_one_town and suite_town(self.test_suite) is not self.evaluation_town:
@@ -113,6 +116,7 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
         if self._visualization.films and self.backend.can.has_servers and CAMERA not in spec.pipelines:
             reason = f"a server's videos show {CAMERA}, which the network does not take. Switch them off."
             raise self._visualization.error("", reason)
+        self._has_follower = spec.has_follower
         return replace(spec, pedals=PedalFilter(self.environment.allow_braking))
 
     def check(self, agent: AgentParameters, schedule: ScheduleParameters, target: PresetValidationParameters) -> None:
@@ -173,16 +177,26 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
             towns = recording.towns if agent.round_parameters and recording.towns else [self.town.name]
             places |= Places(list(towns), weathers)
             self._command_timing = history.command_timing or self._routes().protocol.command_timing
+            history = replace(history, car=history.car or self._routes().protocol.world_rules.car)
+        if schedule.evaluation_steps.num_steps and not self._has_follower:
+            self._warn_of_other_car("The policy", history.car)
         if schedule.chooses_by_evaluation:
             suite = self.environment.experiment_suite
             evaluated_weathers = list(evaluation_weathers(suite)) if suite else weathers
             places |= Places([self.evaluation_town.name], evaluated_weathers)
         return replace(history, places=places, command_timing=self._command_timing)
 
+    def _warn_of_other_car(self, name: str, learnt: CarName | None) -> None:
+        """Warn if a driver that knows only the `learnt` car is evaluated in another."""
+        other_car = other_car_note(name, learnt, next(self.evaluation_episodes(0)).scene.rules.car)
+        if other_car:
+            console.warn(other_car)
+
     def check_compatibility(self, name: str, policy: SavedPolicy, spec: PolicySpec) -> SavedPolicy:
         """From here on, the domain's episodes have this policy's command timing."""
         check_drivable(name, policy, self.backend)
         self._command_timing = policy.spec.history.command_timing
+        self._warn_of_other_car(name, policy.spec.only_car)
         return policy.with_rules_of(spec)
 
     def versions(self) -> dict[str, object]:
@@ -331,8 +345,8 @@ def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoic
         for part in suite_plan(suite).by_town():
             suite_plan(part).check(backend)
     for name in recording.towns or ():
-        if name not in BUILT_IN_TOWNS:
-            raise recording.error("towns", unknown_name("town", name, BUILT_IN_TOWNS))
+        if name not in CARLA_TOWNS:
+            raise recording.error("towns", unknown_name("town", name, CARLA_TOWNS))
     default = environment.experiment_suite.town if environment.experiment_suite else "Town01"
     try:
         town = load_town(environment.level or default)

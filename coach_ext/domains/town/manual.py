@@ -59,8 +59,13 @@ class TownManualControl:
         identity = self._environment.backend.identity
         self._caption = f"{town.name} ({identity.label})"
         self.fields = {name: pipeline.stored for name, pipeline in pipelines.items()} | {ACTION: ACTION_SPACE}
-        timing = next(episodes()).protocol.command_timing.to_json()
-        self.source = dataclasses.asdict(identity) | {"town": town.name, "driver": "a person", "command_timing": timing}
+        protocol = next(episodes()).protocol
+        self.source = dataclasses.asdict(identity) | {
+            "town": town.name,
+            "driver": "a person",
+            "command_timing": protocol.command_timing.to_json(),
+            "car": protocol.world_rules.car,
+        }
         self.frames_per_second = 1 / STEP_SECONDS
 
     def begin(self, episode_number: int) -> None:

@@ -26,7 +26,8 @@ from coach_ext.parameters.driving import CarlaEnvironmentParameters
 
 def town_task(environment: CarlaEnvironmentParameters) -> Task:
     commands = ALL_COMMANDS_SPACE if environment.lane_change_commands else COMMAND_SPACE
-    observations = environment.camera_spaces | {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: commands}
+    observations = environment.camera_spaces | environment.lidar_spaces
+    observations |= {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: commands}
     if environment.target_point:
         observations[TARGET_POINT] = TARGET_POINT_SPACE
     return Task(observations, ACTION_SPACE)
@@ -39,7 +40,7 @@ def default_camera_filters(task: Task, agent: AgentParameters) -> dict[str, dict
     that it does not take is cut and shrunk as the colour picture of the same view is.
     """
     embedders = agent.main_network.input_embedders_parameters if agent.main_network else {}
-    cameras = {name: space for name, space in task.observations.items() if space.kind == "image"}
+    cameras = {name: space for name, space in task.observations.items() if space.view}
     unnamed = {name: space for name, space in cameras.items() if name not in embedders}
     if OBSERVATION in embedders:
         return {name: {"rescale": _rescale(88, 200, space)} for name, space in unnamed.items()}

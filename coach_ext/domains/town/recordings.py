@@ -17,6 +17,7 @@ from coach_ext.benchmarks.events import RED_LIGHT
 from coach_ext.benchmarks.random_episodes import RandomEpisodes
 from coach_ext.benchmarks.record import COLLISION_OUTCOMES, EpisodeRecord
 from coach_ext.core import console
+from coach_ext.core.cars import CARS, other_car_note
 from coach_ext.core.declared import IneffectiveSetting, refuse_overridden
 from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
 from coach_ext.core.errors import InputError
@@ -24,8 +25,8 @@ from coach_ext.core.plain import to_json
 from coach_ext.core.spaces import Batch
 from coach_ext.domains.acting import Perturbation, RecordingEpisodes, RecordingJob, Recordings
 from coach_ext.domains.town.disturbance import Disturbance
-from coach_ext.driving.roads.opendrive import load_town
-from coach_ext.driving.roads.town import BUILT_IN_TOWNS, Town
+from coach_ext.driving.roads.loading import load_town
+from coach_ext.driving.roads.town import BAKED_TOWNS, Town
 from coach_ext.driving.world import STEP_SECONDS, SceneStream
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, RecordingParameters
@@ -66,6 +67,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         self._recording = possible_recording(environment.recording, backend)
         self._town = town
         self._backend = backend
+        self._car = routes.protocol.world_rules.car
         self._routes = replace(routes, conditions=self._recording)
 
     def episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes[Episode]:
@@ -104,7 +106,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         episode = self._routes.episode(town, job.seed, "recording", number)
         scene = replace(
             episode.scene,
-            town=town_name,
+            town=town_name or episode.scene.town,
             scenery=layout % recording.scenery_layouts,
             crossing_factor=recording.crossing_factor,
             is_randomised=SceneStream.IS_RANDOMISED.of(episode.scene.seed).random() < recording.variety,
@@ -121,8 +123,9 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         source |= {"town": self._town.name, "driver": self._declared.expert, "seed": job.seed}
         source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
         source["protocol"] = self._protocol_name
+        source["car"] = self._car
         source["command_timing"] = (job.command_timing or self._routes.protocol.command_timing).to_json()
-        if self._town.name not in BUILT_IN_TOWNS or self._town is not load_town(self._town.name):
+        if self._town.name not in BAKED_TOWNS or self._town is not load_town(self._town.name):
             source["map_sha256"] = self._town.digest  # The simulator's version stands for the maps that come with it.
         if job.student:
             source |= {"pupil": job.student.name, "teacher_share": job.expert_share}
@@ -142,7 +145,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
                 step = environment.steps(slot)
                 if step == 0:
                     episodes_random = SceneStream.DISTURBANCE.of(environment.episode(slot).scene.seed)
-                    disturbances[slot] = Disturbance(_LONGEST_EPISODE_STEPS, noise, episodes_random)
+                    disturbances[slot] = Disturbance(_LONGEST_EPISODE_STEPS, noise, CARS[self._car], episodes_random)
                     is_students_turn[slot] = episodes_random.random(_LONGEST_EPISODE_STEPS) >= job.expert_share
                 driver = STUDENT_ACTION if is_students_turn[slot][step] else ACTION
                 actions[row] = disturbances[slot].apply(labels[driver][row], step)
@@ -154,6 +157,9 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         if expert.step_s:
             raise InputError(f"{expert.name} acts at 20 Hz, and recordings have 10. Wrap it as a driver class.")
         warn_if_foreign(expert.data_origin, environment.backend.identity)
+        other_car = other_car_note(expert.name, expert.car, self._car)
+        if other_car:
+            console.warn(other_car)
 
     def labeller(self, environment: "DrivingEnvironment") -> Callable[[np.ndarray], Batch]:
         from coach_ext.driving.experts.drivers import Expert  # It loads kernels.

@@ -7,21 +7,27 @@ import math
 
 import numpy as np
 
+from coach_ext.core.cars import Tuning
 from coach_ext.core.driving_spaces import ROUTE_SPACING_M
-from coach_ext.driving.car import CarModel
 from coach_ext.driving.compiled import helper, kernel
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import POINT_SPACING_M
 from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, TURN_SPEED_MPS, speed_to_stop_in
 
-LOOK_AHEAD_POINTS = int(LOOK_AHEAD_M / POINT_SPACING_M)
-_FULL_LOCK_CURVATURE = CarModel().full_lock_curvature_per_m
-#: The path bends where its heading changes so much within this many points that the cosine is below this.
+#: A bend is measured by how the heading changes within so many points. Below this cosine it is a turn.
 _BEND_POINTS = 8
-_BEND_COSINE = 0.98
+_TURN_COSINE = 0.98
+#: In m/s²: how hard a car may be pushed aside in a bend that is no turn, and how gently it slows down for either.
+_SIDEWAYS_ACCELERATION = 3.0
+_GENTLE_BRAKING = 1.5
 #: With less room than this, the car brakes fully.
 _LEAST_ROOM_M = 0.5
-_MOST_THROTTLE = 0.85
+
+
+@helper
+def look_ahead_m(speed: float) -> float:
+    """Return how far an expert looks for what it must stop for. In town that is always the same."""
+    return max(LOOK_AHEAD_M, speed**2 / (2 * _GENTLE_BRAKING))
 
 
 @helper
@@ -41,39 +47,52 @@ def lead_m(points: np.ndarray, index: int, car: np.void) -> float:
 
 
 @helper
-def _steer(points: np.ndarray, index: int, car: np.void) -> float:
+def _steer(tuning: Tuning, points: np.ndarray, index: int, car: np.void) -> float:
     """Return the steering of pure pursuit, from -1 to 1."""
-    aim_m = 3.0 + 0.3 * car["speed"]
+    aim_m = tuning.look_ahead_m + tuning.look_ahead_s * max(car["speed"], 0.0)
     x, y = point_on(points, index + int(aim_m / POINT_SPACING_M))
     ahead, right = to_local(x, y, car["x"], car["y"], car["yaw"])
     if ahead < 0:
         return math.copysign(1.0, right)
     curvature = 2 * right / (ahead**2 + right**2)
-    return min(max(curvature / _FULL_LOCK_CURVATURE, -1.0), 1.0)
+    return min(max(curvature / tuning.full_lock_curvature_per_m, -1.0), 1.0)
 
 
 @helper
-def _speed_for_bends(points: np.ndarray, index: int) -> float:
-    """Return the speed from which the car slows gently to the turning speed by the next bend, or infinity."""
-    for ahead in range(index, min(index + LOOK_AHEAD_POINTS, len(points) - _BEND_POINTS), 2):
-        if math.cos(points[ahead + _BEND_POINTS, 2] - points[ahead, 2]) < _BEND_COSINE:
-            return math.sqrt(TURN_SPEED_MPS**2 + 3.0 * (ahead - index) * POINT_SPACING_M)
-    return math.inf
+def _speed_in_bend(points: np.ndarray, index: int) -> float:
+    turn = abs(points[index + _BEND_POINTS, 2] - points[index, 2])
+    if math.cos(turn) < _TURN_COSINE:
+        return TURN_SPEED_MPS
+    return math.sqrt(_SIDEWAYS_ACCELERATION * _BEND_POINTS * POINT_SPACING_M / max(abs(math.sin(turn)), 1e-6))
+
+
+@helper
+def _speed_for_road(points: np.ndarray, index: int, cruising_mps: np.ndarray) -> float:
+    """Return the highest speed from which the car slows gently for each bend and each lower limit ahead."""
+    speed = cruising_mps[index]
+    end = index + int(look_ahead_m(speed) / POINT_SPACING_M)
+    for ahead in range(index, min(end, len(points) - _BEND_POINTS), 2):
+        there_mps = min(_speed_in_bend(points, ahead), cruising_mps[ahead])
+        speed = min(speed, math.sqrt(there_mps**2 + 2 * _GENTLE_BRAKING * (ahead - index) * POINT_SPACING_M))
+    return speed
 
 
 @kernel
 def control(
-    points: np.ndarray, index: int, car: np.void, room_m: float, cruise_mps: float
+    tuning: Tuning, points: np.ndarray, index: int, car: np.void, room_m: float, cruising_mps: np.ndarray
 ) -> tuple[float, float, float, float]:
-    """Return steer, throttle, brake and the speed that they aim at, for a car that must stand after `room_m`."""
-    steer = _steer(points, index, car)
+    """Return steer, throttle, brake and the speed that they aim at, for a car that must stand after `room_m`.
+
+    `cruising_mps` has for each point the speed on a straight and empty road.
+    """
+    steer = _steer(tuning, points, index, car)
     if room_m < _LEAST_ROOM_M:
         return steer, 0.0, 1.0, 0.0
-    target = min(cruise_mps, _speed_for_bends(points, index), speed_to_stop_in(min(room_m, 100.0)))
+    target = min(_speed_for_road(points, index, cruising_mps), speed_to_stop_in(min(room_m, 1000.0)))
     shortfall = target - car["speed"]
-    holding_throttle = 0.2 + 0.058 * target
-    throttle = min(max(holding_throttle + 0.3 * shortfall, 0.0), _MOST_THROTTLE)
-    brake = min(max(-0.4 * shortfall - 0.5, 0.0), 1.0) if throttle == 0 else 0.0
+    holding_throttle = tuning.idle_throttle + tuning.throttle_per_mps * target
+    throttle = min(max(holding_throttle + tuning.throttle_gain * shortfall, 0.0), tuning.most_throttle)
+    brake = min(max(tuning.brake_gain * (-shortfall - tuning.coasting_mps), 0.0), 1.0) if throttle == 0 else 0.0
     return steer, throttle, brake, target
 
 

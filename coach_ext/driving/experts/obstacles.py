@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from coach_ext.driving.compiled import helper, kernel
-from coach_ext.driving.experts.control import LOOK_AHEAD_POINTS, lead_m, point_on
+from coach_ext.driving.experts.control import lead_m, look_ahead_m, point_on
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import POINT_SPACING_M
 from coach_ext.driving.roads.town import Roads
-from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, TURN_SPEED_MPS, blocks, conflict_m
-from coach_ext.driving.world import HALF_LENGTH_M, PEDESTRIAN
+from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, TURN_SPEED_MPS, blocks, conflict_m, hard_stop_m
+from coach_ext.driving.world import PEDESTRIAN
 
 #: An expert stands this far behind an obstacle.
 STANDING_GAP_M = 1.0
@@ -25,6 +25,12 @@ _WALKER_GAP_M = 4.0
 _CAMERA_AHEAD_M = 2.0
 _VIEW_SLOPE = math.tan(math.radians(50))
 _FARTHEST_SEEN_M = 2 * LOOK_AHEAD_M
+#: A leader that is faster than the town's traffic needs room to stop too, even at this braking in m/s².
+_TOWN_SPEED_MPS = 8.5
+_LEADERS_BRAKING = 8.0
+_STANDING_MPS = 0.3
+#: A standing car whose centre is farther behind than this is not in the way of a change of lane.
+_ABREAST_M = 2.0
 
 
 @helper
@@ -39,16 +45,19 @@ def _blocks_point(other: np.void, point: np.ndarray) -> bool:
 @kernel
 def room_on_path_m(points: np.ndarray, index: int, ego: np.void, others: np.ndarray) -> float:
     """Return how far the car can drive before it must stand for one of the others."""
-    end = min(index + LOOK_AHEAD_POINTS, len(points))
+    reach_m = look_ahead_m(ego["speed"])
+    end = min(index + int(reach_m / POINT_SPACING_M), len(points))
     past_point_m = lead_m(points, index, ego)
     room_m = math.inf
     for other in others:
-        if (other["x"] - ego["x"]) ** 2 + (other["y"] - ego["y"]) ** 2 > (LOOK_AHEAD_M + 4) ** 2:
+        if (other["x"] - ego["x"]) ** 2 + (other["y"] - ego["y"]) ** 2 > (reach_m + 4) ** 2:
             continue
         for ahead in range(index + 4, end):
             if _blocks_point(other, points[ahead]):
                 distance_m = (ahead - index) * POINT_SPACING_M - past_point_m
-                room_m = min(room_m, distance_m - HALF_LENGTH_M - STANDING_GAP_M)
+                their_speed = max(other["speed"] * math.cos(other["yaw"] - points[ahead, 2]), _TOWN_SPEED_MPS)
+                their_braking_m = (their_speed**2 - _TOWN_SPEED_MPS**2) / (2 * _LEADERS_BRAKING)
+                room_m = min(room_m, distance_m + their_braking_m - ego["half_length"] - STANDING_GAP_M)
                 break
     return room_m
 
@@ -57,13 +66,13 @@ def room_on_path_m(points: np.ndarray, index: int, ego: np.void, others: np.ndar
 def room_before_walkers_m(points: np.ndarray, index: int, ego: np.void, others: np.ndarray) -> float:
     """Return how far the car can drive before it must stand for any walker near its path, whichever way that goes."""
     past_point_m = lead_m(points, index, ego)
-    for step in range(LOOK_AHEAD_POINTS):
+    for step in range(int(LOOK_AHEAD_M / POINT_SPACING_M)):
         x, y = point_on(points, index + step)
         yaw = points[min(index + step, len(points) - 1), 2]
         for other in others:
             ahead, right = to_local(other["x"], other["y"], x, y, yaw)
             if other["kind"] == PEDESTRIAN and abs(ahead) < POINT_SPACING_M and abs(right) < _WALKER_ASIDE_M:
-                return step * POINT_SPACING_M + ahead - past_point_m - HALF_LENGTH_M - _WALKER_GAP_M
+                return step * POINT_SPACING_M + ahead - past_point_m - ego["half_length"] - _WALKER_GAP_M
     return math.inf
 
 
@@ -101,7 +110,10 @@ def lane_is_taken(
         if heading_cosine < -0.5 and -5 < ahead < length_m + 8 + covered_meanwhile_m:
             return True
         gap_behind_m = 5.5 + 0.5 * other["speed"] + 2.5 * max(other["speed"] - speed, 0.0)
-        if heading_cosine > 0.5 and -gap_behind_m < ahead < 7:
+        if other["speed"] < _STANDING_MPS:  # It may be waiting for the ego vehicle.
+            gap_behind_m = _ABREAST_M
+        gap_ahead_m = 7 + hard_stop_m(max(speed - other["speed"], 0.0))
+        if heading_cosine > 0.5 and -gap_behind_m < ahead < gap_ahead_m:
             return True
     return False
 

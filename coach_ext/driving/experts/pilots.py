@@ -6,24 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import CHANGE_LEFT, LIGHT_STATES
+from coach_ext.core.cars import CARS
+from coach_ext.core.driving_spaces import LIGHT_STATES
 from coach_ext.driving.experts import obstacles
-from coach_ext.driving.experts.control import control
+from coach_ext.driving.experts.control import control, look_ahead_m
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.lanes import STOP_SIGN, STOP_ZONE_M
-from coach_ext.driving.roads.route import Crossing, Detour
+from coach_ext.driving.roads.route import Crossing, Detour, Merge
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, hard_stop_m, must_stop
 from coach_ext.driving.world import GREEN, HALF_LENGTH_M, PEDESTRIAN, RED, YELLOW, World
 
-#: An expert cruises at this share of the speed limit, which is 7.5 m/s in a street.
-_SHARE_OF_LIMIT = 0.9
+#: An expert cruises this far below the speed limit, which is 7.5 m/s in a street.
+_BELOW_LIMIT_MPS = 3 / 3.6
 #: The labels give these distances where no obstacle or light is nearer.
 _FARTHEST_OBSTACLE_M = LOOK_AHEAD_M - HALF_LENGTH_M
 _FARTHEST_LIGHT_M = 2 * LOOK_AHEAD_M
-_USUAL_LANE_WIDTH_M = 3.5
 #: Some streets are shorter than half a car, and a car that waited on one would have its nose beyond the stop line.
 _LEAST_SETBACK_M = 3.0
+#: It drives on at yellow only if it reaches the line within this time.
+_LONGEST_DASH_S = 1.8
 #: The cautious expert halts this far before other cars do.
 _SHORT_OF_STOP_M = 1.5
 #: A lamp stays below the frame's row 40 until the car is this far past the place where other cars halt.
@@ -59,7 +61,7 @@ class _StreetEnd(NamedTuple):
     setback_m: float
 
 
-@functools.cache
+@functools.lru_cache(maxsize=64)
 def _street_ends(town: Town) -> list[_StreetEnd]:
     """Return each lane's end as plain numbers, which Python reads much faster than a NumPy record."""
     setbacks_m = np.maximum(town.lanes["length"] - town.lanes["stop"], _LEAST_SETBACK_M)
@@ -70,8 +72,7 @@ def _street_ends(town: Town) -> list[_StreetEnd]:
 class Pilot:
     """Follows a route, obeys lights and signs, and yields. Each halt is a distance ahead, or infinite for none."""
 
-    #: From a higher speed it could not stop within the distance that it looks ahead.
-    top_speed_mps = 10.5
+    top_speed_mps = math.inf
 
     def controls(self, world: World, navigator: Navigator) -> tuple[float, float, float]:
         """Return steer, throttle and brake."""
@@ -83,7 +84,9 @@ class Pilot:
         lane_halt_m = self._halt_for_next_lane_m(world.ego, others, navigator)
         room_m = self.room_m(navigator, world.ego, others)
         halt_m = min(junction_halt_m, lane_halt_m, room_m)
-        controls = control(navigator.path, navigator.index, world.ego, halt_m, self._cruise_mps(navigator))
+        tuning = CARS[navigator.rules.car].tuning
+        cruising_mps = np.minimum(navigator.limits_mps - _BELOW_LIMIT_MPS, self.top_speed_mps)
+        controls = control(tuning, navigator.path, navigator.index, world.ego, halt_m, cruising_mps)
         obstacle_m = min(max(room_m + obstacles.STANDING_GAP_M, 0.0), _FARTHEST_OBSTACLE_M)
         return Decision(*controls, obstacle_m, *light)
 
@@ -99,29 +102,26 @@ class Pilot:
         """Return where it halts for a light whose stop line is `to_line_m` ahead.
 
         Well past its stopping place the lamp is out of the camera's view, and waiting there would teach a student to
-        stand for no reason. So it drives on, as the traffic does, unless its whole length has to be over the line in
-        time.
+        stand for no reason. So it drives on, as the traffic does, unless it might not be over the line in time.
         """
-        can_stop = hard_stop_m(speed) < to_line_m - HALF_LENGTH_M or speed < 2
+        room_m = to_line_m if is_tail_judged else to_line_m - HALF_LENGTH_M
+        can_stop = hard_stop_m(speed) < room_m or speed < 2
         stops = light.state == RED or (light.state == YELLOW and can_stop)
         if not is_tail_judged:
-            stops = stops and must_stop(light.state, light.to_stop_m, speed)
+            is_late = light.state == RED or room_m > speed * _LONGEST_DASH_S
+            stops = stops and (must_stop(light.state, light.to_stop_m, speed) or (is_late and can_stop and room_m > 0))
         return light.to_stop_m if stops else math.inf
-
-    def _cruise_mps(self, navigator: Navigator) -> float:
-        town = navigator.town
-        lane = town.lane_of_point[navigator.route.town_points[navigator.index]]
-        return min(_SHARE_OF_LIMIT * town.records[lane].speed_limit_mps, self.top_speed_mps)
 
     def _at_junctions(self, world: World, others: np.ndarray, navigator: Navigator) -> tuple[float, LightAhead]:
         """Return the nearest halt for any of the junctions ahead, which may be close together, and the next light."""
         speed = float(world.ego["speed"])
         along_m = navigator.along_m
+        reach_m = look_ahead_m(speed)
         halts_m = [math.inf]
         lights = []
         for crossing in navigator.route.crossings:
             to_line_m = crossing.enter_m - along_m
-            if to_line_m > _FARTHEST_LIGHT_M:
+            if to_line_m > reach_m + LOOK_AHEAD_M:
                 break
             if crossing.leave_m < along_m:
                 continue
@@ -134,27 +134,30 @@ class Pilot:
             has_stood_at_line = navigator.stood_m >= crossing.enter_m - 0.6 * STOP_ZONE_M
             if street.sign == STOP_SIGN and to_line_m > 0 and not has_stood_at_line:
                 halts_m.append(to_stop_m)
-            if to_line_m < LOOK_AHEAD_M:
+            if to_line_m < reach_m:
                 halts_m.append(_halt_for_crossing_traffic_m(world, others, navigator.town, crossing, to_line_m))
-        return min(halts_m), lights[0] if lights else _NO_LIGHT
+        is_light_near = bool(lights) and lights[0].to_stop_m <= _FARTHEST_LIGHT_M
+        return min(halts_m), lights[0] if is_light_near else _NO_LIGHT
 
     def _halt_for_next_lane_m(self, ego: np.void, others: np.ndarray, navigator: Navigator) -> float:
         """Return where it halts before a change of lane or a detour, while the other lane has no gap."""
         along_m = navigator.along_m
-        changes = [
-            Detour(
-                change.enter_m,
-                change.leave_m,
-                -_USUAL_LANE_WIDTH_M if change.turn == CHANGE_LEFT else _USUAL_LANE_WIDTH_M,
-            )
-            for change in navigator.route.changes
-        ]
-        for enter_m, leave_m, right_m in (*changes, *navigator.detours):
-            to_change_m = enter_m - along_m
-            if not -3 < to_change_m < 10:
+        speed = float(ego["speed"])
+        route = navigator.route
+        stretches: list[Merge | Detour] = [*route.merges, *navigator.detours]
+        for stretch in stretches:
+            to_change_m = stretch.enter_m - along_m
+            if not -3 < to_change_m < look_ahead_m(speed) / 2:
                 continue
-            pose = navigator.route.pose_at(min(along_m, enter_m))
-            if obstacles.lane_is_taken(*pose, right_m, leave_m - along_m, float(ego["speed"]), others):
+            index = route.index_at(min(along_m, stretch.enter_m))
+            if isinstance(stretch, Detour):
+                x, y, yaw = route.points[index].tolist()
+                right_m = stretch.right_m
+            else:
+                x, y, _ = navigator.path[index].tolist()
+                yaw = route.points.item(index, 2)
+                right_m = stretch.shift_m - route.shifts_m.item(index)
+            if obstacles.lane_is_taken(x, y, yaw, right_m, stretch.leave_m - along_m, speed, others):
                 return to_change_m - 1
         return math.inf
 
@@ -187,7 +190,7 @@ class CautiousPilot(Pilot):
     A frame does not show which way a walker goes, or anything beside the car, or a lamp that the car has nearly passed.
     """
 
-    #: No sign shows a higher limit than a street's.
+    #: A frame does not show which sign the car has passed last.
     top_speed_mps = 7.5
 
     def heeded(self, world: World) -> np.ndarray:

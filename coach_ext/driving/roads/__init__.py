@@ -3,5 +3,5 @@
 It may import `core`, and of `driving` only `world`, `geometry`, `car` and `compiled`. A town must load without Numba
 and SciPy, so that commands start quickly: only `ground.py` and `footprint.py` may import those at the top.
 
-Start with `town.py`, and then `route.py`. `opendrive.py` reads a user's own map.
+Start with `town.py`, and then `route.py`. `loading.py` opens a town, and `large_maps.py` cuts one out of a large map.
 """

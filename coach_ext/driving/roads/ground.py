@@ -1,15 +1,19 @@
 """A town's surface as smooth maps. Distances interpolate exactly along straight edges, so coarse cells stay sharp."""
 
 import functools
+import io
 import itertools
 from typing import NamedTuple
 
 import contourpy
+import lz4.frame
 import numpy as np
 from scipy.spatial import KDTree
 
+from coach_ext.core.user_state import cached_bytes
 from coach_ext.driving.roads import polylines
-from coach_ext.driving.roads.road_shapes import Grid, edge_distances, lane_lines
+from coach_ext.driving.roads.map_files import cache_of_map
+from coach_ext.driving.roads.road_shapes import Grid, edge_distances, lane_lines, road_outlines
 from coach_ext.driving.roads.town import Town
 
 CELL_M = 0.5
@@ -24,7 +28,7 @@ _MARGIN_M = 45.0
 #: A large town is painted in square tiles, each with a border. No distance is known beyond that border's width.
 _TILE_CELLS = 500
 _BORDER_CELLS = 44
-_FARTHEST_EDGE_M = _BORDER_CELLS * CELL_M
+FARTHEST_EDGE_M = _BORDER_CELLS * CELL_M
 _PATCH_CELLS = 9
 #: Cells know their nearest line up to this far outside the road.
 _LINES_KNOWN_M = PAVEMENT_WIDTH_M + 1
@@ -52,14 +56,27 @@ class Ground(NamedTuple):
     flow: np.ndarray
     #: The Marking of the nearest lane line.
     markings: np.ndarray
+    #: The height of the nearest lane, which is NaN far from any. Nothing is drawn at that height.
+    heights_m: np.ndarray
+
+    def covers(self, places: np.ndarray) -> np.ndarray:
+        """Say for each of (..., 2) places whether it lies on this ground, which knows nothing of what is beyond."""
+        far_corner = self.corner + CELL_M * np.array(self.flow.shape[::-1])
+        return np.asarray(((self.corner <= places) & (places <= far_corner)).all(axis=-1))
+
+    def part(self, top: int, left: int, size: int) -> "Ground":
+        """Return a square of so many cells. Its maps are views, so painting it paints this ground."""
+        cells = np.s_[top : top + size, left : left + size]
+        corner = self.corner + CELL_M * np.array([left, top])
+        return Ground(corner, *(values[cells] for values in self[1:]))
 
 
 def build_ground(town: Town, level: int = 0) -> Ground:
-    """Return a town's ground, which is built once and shared.
+    """Return the ground of a town that is small enough to have it in one piece. It is built once and shared.
 
     The ground is flat, so that of level -1 or 1 lacks the other level's road at each overpass. Level 0 has all roads.
     """
-    return _ground_of_level(town, level) if level else _whole_ground(town)
+    return _kept_ground(town, level)
 
 
 def smooth_noise(random: np.random.Generator, rows: int, columns: int, feature_cells: float) -> np.ndarray:
@@ -81,9 +98,9 @@ def edge_distance_at(ground: Ground, places: np.ndarray) -> np.ndarray:
 
 
 def outlines(ground: Ground, offset_m: float, spacing_m: float) -> list[np.ndarray]:
-    """Return the closed loops that run `offset_m` outside the road, with the road on their left.
+    """Return the lines that run `offset_m` outside the road, with the road on their left.
 
-    Each is (points, 3) of x, y and heading, and does not repeat its first point.
+    Each is (points, 3) of x, y and heading. It is a loop without its last point, unless a road leaves the ground.
     """
     loops = []
     for cells in contourpy.contour_generator(z=ground.surface[..., EDGE]).lines(offset_m):
@@ -111,45 +128,59 @@ def nearest_off_road(ground: Ground, place: np.ndarray) -> np.ndarray:
 
 
 @functools.cache
+def _kept_ground(town: Town, level: int) -> Ground:
+    def make() -> bytes:
+        stored = io.BytesIO()
+        ground = _ground_of_level(town, level) if level else _whole_ground(town)
+        np.savez(stored, **ground._asdict())
+        return bytes(lz4.frame.compress(stored.getbuffer()))
+
+    return cached_bytes(cache_of_map(town.digest) / f"ground-{level}.npz.lz4", make, _decoded_ground)
+
+
+def _decoded_ground(stored: bytes) -> Ground:
+    try:
+        content = lz4.frame.decompress(stored)
+    except RuntimeError as error:
+        raise ValueError("it is damaged") from error
+    with np.load(io.BytesIO(content)) as arrays:
+        return Ground(**arrays)
+
+
 def _whole_ground(town: Town) -> Ground:
-    ground = _bare_ground(town)
-    all_points = np.ones(len(town.points), bool)
-    _Painter(town, is_shown=all_points).paint_near(ground, town.points[:, :2])
-    return ground
-
-
-@functools.cache
-def _ground_of_level(town: Town, level: int) -> Ground:
-    """Return a copy of the whole ground in which the overpasses are painted anew, without the other level's road."""
-    ground = Ground(*(values.copy() for values in _whole_ground(town)))
-    is_hidden = town.roads.overpass_levels == -level
-    _Painter(town, is_shown=~is_hidden).paint_near(ground, town.points[is_hidden, :2])
-    return ground
-
-
-def _bare_ground(town: Town) -> Ground:
-    """Return a ground that is large enough for a town, but has no roads yet."""
     corner = np.floor(town.points[:, :2].min(axis=0) - _MARGIN_M)
     far_corner = town.points[:, :2].max(axis=0) + _MARGIN_M
     columns, rows = np.ceil((far_corner - corner) / CELL_M).astype(int)
+    ground = bare_ground(corner, rows, columns)
+    all_points = np.ones(len(town.points), bool)
+    Painter(town, is_shown=all_points).paint_near(ground, town.points[:, :2])
+    return ground
+
+
+def _ground_of_level(town: Town, level: int) -> Ground:
+    """Return a copy of the whole ground in which the overpasses are painted anew, without the other level's road."""
+    ground = Ground(*(values.copy() for values in build_ground(town)))
+    is_hidden = town.roads.overpass_levels == -level
+    Painter(town, is_shown=~is_hidden).paint_near(ground, town.points[is_hidden, :2])
+    return ground
+
+
+def bare_ground(corner: np.ndarray, rows: int, columns: int, noise_cells: int | None = None) -> Ground:
+    """Return a ground that has no roads yet. Its patches repeat after `noise_cells`, if that is given."""
     surface = np.zeros((rows, columns, 4), np.float32)
-    surface[..., EDGE] = _FARTHEST_EDGE_M
+    surface[..., EDGE] = FARTHEST_EDGE_M
     surface[..., LINE_OFFSET] = NO_LINE
-    surface[..., PATCHES] = smooth_noise(np.random.default_rng(0), rows, columns, _PATCH_CELLS)
+    noise = smooth_noise(np.random.default_rng(0), noise_cells or rows, noise_cells or columns, _PATCH_CELLS)
+    surface[..., PATCHES] = np.pad(noise, [(0, rows - noise.shape[0]), (0, columns - noise.shape[1])], mode="wrap")
     flow = np.full((rows, columns), np.nan, np.float32)
     markings = np.zeros((rows, columns), np.uint8)
-    return Ground(corner, surface, flow, markings)
+    return Ground(corner, surface, flow, markings, heights_m=flow.copy())
 
 
 def _tiles_of(ground: Ground) -> list[Ground]:
-    """Return the tiles of a ground. Their maps are views, so painting a tile paints the ground."""
     rows, columns = ground.flow.shape
-    tiles = []
-    for top, left in itertools.product(range(0, rows, _TILE_CELLS), range(0, columns, _TILE_CELLS)):
-        corner = ground.corner + CELL_M * np.array([left, top])
-        cells = np.s_[top : top + _TILE_CELLS, left : left + _TILE_CELLS]
-        tiles.append(Ground(corner, ground.surface[cells], ground.flow[cells], ground.markings[cells]))
-    return tiles
+    corners = itertools.product(range(0, rows, _TILE_CELLS), range(0, columns, _TILE_CELLS))
+    return [ground.part(top, left, _TILE_CELLS) for top, left in corners]
 
 
 def _places_of(ground: Ground, is_chosen: np.ndarray) -> np.ndarray:
@@ -158,12 +189,12 @@ def _places_of(ground: Ground, is_chosen: np.ndarray) -> np.ndarray:
     return columns_and_rows * CELL_M + ground.corner
 
 
-class _Painter:
+class Painter:
     """Paints on a ground the roads of those points of a town that a mask shows."""
 
     def __init__(self, town: Town, is_shown: np.ndarray) -> None:
         self._town = town
-        self._is_shown = is_shown
+        self._outlines = road_outlines(town, is_shown)
         self._shown_points = np.flatnonzero(is_shown)
         self._point_tree = KDTree(town.points[self._shown_points, :2])
         self._lines = lane_lines(town, is_shown)
@@ -171,13 +202,12 @@ class _Painter:
 
     def paint_near(self, ground: Ground, places: np.ndarray) -> None:
         """Paint each tile on which a road at one of these (n, 2) places has a bearing."""
-        half_tile_m = _TILE_CELLS * CELL_M / 2
-        reach_m = half_tile_m + 2 * _FARTHEST_EDGE_M
         for tile in _tiles_of(ground):
+            half_tile_m = max(tile.flow.shape) * CELL_M / 2
             from_centre_m = np.abs(places - tile.corner - half_tile_m).max(axis=1)
-            if (from_centre_m < reach_m).any():
+            if (from_centre_m < half_tile_m + 2 * FARTHEST_EDGE_M).any():
                 self._paint_edges(tile)  # It comes first, as the other two read the edges.
-                self._paint_flow(tile)
+                self._paint_lanes(tile)
                 self._paint_lines(tile)
 
     def _paint_edges(self, tile: Ground) -> None:
@@ -188,16 +218,20 @@ class _Painter:
             columns=columns + 2 * _BORDER_CELLS,
             cell_m=CELL_M,
         )
-        distances_m = edge_distances(self._town, self._is_shown, with_border)
+        distances_m = edge_distances(self._outlines, with_border)
         inner = slice(_BORDER_CELLS, -_BORDER_CELLS)
-        tile.surface[..., EDGE] = distances_m[inner, inner].clip(max=_FARTHEST_EDGE_M)
+        tile.surface[..., EDGE] = distances_m[inner, inner].clip(max=FARTHEST_EDGE_M)
 
-    def _paint_flow(self, tile: Ground) -> None:
-        is_on_road = tile.surface[..., EDGE] < CELL_M
-        _, nearest = self._point_tree.query(_places_of(tile, is_on_road))
+    def _paint_lanes(self, tile: Ground) -> None:
+        town = self._town
+        is_near_road = tile.surface[..., EDGE] < _LINES_KNOWN_M
+        is_on_road = tile.surface[is_near_road, EDGE] < CELL_M
+        _, nearest = self._point_tree.query(_places_of(tile, is_near_road))
         points = self._shown_points[nearest]
         tile.flow[:] = np.nan
-        tile.flow[is_on_road] = np.where(self._town.is_on_street[points], self._town.points[points, 2], np.nan)
+        tile.flow[is_near_road] = np.where(is_on_road & town.is_on_street[points], town.points[points, 2], np.nan)
+        tile.heights_m[:] = np.nan
+        tile.heights_m[is_near_road] = town.places[points, 2]
 
     def _paint_lines(self, tile: Ground) -> None:
         lines = self._lines

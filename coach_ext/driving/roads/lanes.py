@@ -5,7 +5,8 @@ junction.
 """
 
 import enum
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Marking(enum.IntEnum):
     NONE = 5
 
 
-#: Its lengths are in metres, and its speed limit is in m/s.
+#: Its lengths are in metres.
 LANE = np.dtype(
     [
         ("first", "i8"),  # Its points are points[first:last + 1].
@@ -45,7 +46,6 @@ LANE = np.dtype(
         ("light", "i8"),  # The light at its end, or -1.
         ("sign", "i8"),
         ("stop", "f8"),  # How far along it the centre of a waiting car stands. Its end is the stop line.
-        ("speed_limit", "f8"),
         ("exit_count", "i8"),
     ],
     align=True,
@@ -55,7 +55,7 @@ JUNCTION = np.dtype(
         ("x", "f8"),
         ("y", "f8"),
         ("radius", "f8"),  # The distance to the farthest end of a way through it.
-        ("light_count", "i8"),
+        ("phase_count", "i8"),  # How many groups of its lights take turns.
     ],
     align=True,
 )
@@ -66,7 +66,7 @@ LIGHT = np.dtype(
         ("y", "f8"),
         ("yaw", "f8"),  # The heading of the traffic that obeys it.
         ("junction", "i8"),
-        ("turn", "i8"),  # Its place in its junction's cycle.
+        ("phase", "i8"),  # Its place in its junction's cycle.
         ("is_overhead", "?"),
     ],
     align=True,
@@ -83,6 +83,32 @@ class BorderStretch(NamedTuple):
     #: The width that is paved beside the lane.
     left_shoulder_m: float
     right_shoulder_m: float
+
+
+class SpeedSign(NamedTuple):
+    """A sign that sets a lane's speed limit, from where it stands."""
+
+    along_m: float
+    limit_kmh: float
+    #: Where its pole is.
+    x: float
+    y: float
+
+
+class PlanSection(NamedTuple):
+    """A piece of a lane, as CARLA's route planner knows it. It lasts until the next one begins."""
+
+    from_m: float
+    #: Its start's x, y and height, in whole metres. To that planner, sections that begin at one node are joined.
+    node: tuple[int, int, int]
+    #: Its length, as that planner counts it: in whole metres of its road's reference line.
+    cost: int
+    #: The lane, and the index of the section in that, to which a car may change on the left and on the right.
+    left: tuple[int, int] | None = None
+    right: tuple[int, int] | None = None
+    #: The x, y and height of the corners by which CARLA finds the lane that is nearest to a place, exact in float32.
+    #: Where the ways through a junction run together, their last digits decide that, and with it a whole route.
+    index_line: Sequence[tuple[float, float, float]] = ()
 
 
 @dataclass(frozen=True)
@@ -104,4 +130,34 @@ class LaneRecord:
     heights_m: list[float] | None = None
     is_light_overhead: bool = False
     sign: int = NO_SIGN
+    #: It holds up to the first of `speed_signs`.
     speed_limit_mps: float = USUAL_SPEED_LIMIT_MPS
+    speed_signs: list[SpeedSign] | None = None
+    #: The lights of a junction take turns in the order of these numbers, and those with equal ones go together. None
+    #: gives its light a turn of its own.
+    light_phase: int | None = None
+    #: The x and y of the middle of the box by which a server's stop sign acts, where that is known.
+    stop_trigger: tuple[float, float] | None = None
+    #: None makes it one section, from which no car changes lanes.
+    sections: list[PlanSection] | None = None
+
+
+def lanes_among(records: Sequence[LaneRecord], chosen: Sequence[int]) -> list[LaneRecord]:
+    """Return the chosen lanes as a map of their own. They and their junctions are numbered anew, in the same order."""
+    numbers = {lane: number for number, lane in enumerate(chosen)}
+    junctions = sorted({records[lane].junction for lane in chosen} - {-1})
+    junction_numbers = {junction: number for number, junction in enumerate(junctions)} | {-1: -1}
+
+    def renumbered(link: tuple[int, int] | None) -> tuple[int, int] | None:
+        return (numbers[link[0]], link[1]) if link and link[0] in numbers else None
+
+    kept = []
+    for lane in chosen:
+        record = records[lane]
+        sections = [
+            section._replace(left=renumbered(section.left), right=renumbered(section.right))
+            for section in record.sections or ()
+        ]
+        exits = [numbers[next_lane] for next_lane in record.exits if next_lane in numbers]
+        kept.append(replace(record, junction=junction_numbers[record.junction], exits=exits, sections=sections or None))
+    return kept

@@ -22,6 +22,8 @@ _STOP_BEFORE_OVERHEAD_M = 14.0
 _FARTHEST_POLE_M = 7.5
 #: Lanes that enter a junction at a smaller angle to each other share a light.
 _SIDE_BY_SIDE_COSINE = math.cos(math.radians(35))
+#: A light that its map puts in no phase gets one after all that the map has.
+_OWN_PHASES_FROM = 1_000_000
 #: Lines count as parallel if they fix a point less than this share as firmly along them as across them.
 _PARALLEL_SHARE = 0.05
 
@@ -82,7 +84,6 @@ def _build_lanes(records: Sequence[LaneRecord], lines: Sequence[np.ndarray]) -> 
         lane["turn"] = FOLLOW if record.junction < 0 else _turn_of(line)
         lane["sign"] = record.sign
         lane["stop"] = max(lane["length"] - _STOP_BEFORE_LINE_M, 0)
-        lane["speed_limit"] = record.speed_limit_mps
         lane["exit_count"] = len(record.exits)
         lanes["approach"][record.exits] = index
     return lanes
@@ -130,7 +131,7 @@ def _place_lights(
 ) -> np.ndarray:
     """Return an array of LIGHT. `ends` is (lanes, 3), the pose at the end of each lane.
 
-    It also writes to `lanes` the light and the stopping place of each, and to `junctions` their counts of lights.
+    It also writes to `lanes` the light and the stopping place of each, and to `junctions` their counts of phases.
     """
     leads_to = junction_ahead(records)
     lights: list[tuple[float, ...]] = []
@@ -147,10 +148,14 @@ def _place_lights(
 
         lanes["light"][governed] = len(lights)
         lanes["stop"][governed] = (lanes["length"][governed] - _setback_m(ahead_m, is_overhead)).clip(min=0)
-        place_in_cycle = junctions["light_count"][junction]
-        lights.append((*record.light, yaw, junction, place_in_cycle, is_overhead))
-        junctions["light_count"][junction] += 1
-    return np.array(lights, LIGHT)
+        phase = _OWN_PHASES_FROM + index if record.light_phase is None else record.light_phase
+        lights.append((*record.light, yaw, junction, phase, is_overhead))
+    placed = np.array(lights, LIGHT)
+    for junction in np.unique(placed["junction"]):
+        is_here = placed["junction"] == junction
+        phases, placed["phase"][is_here] = np.unique(placed["phase"][is_here], return_inverse=True)
+        junctions["phase_count"][junction] = len(phases)
+    return placed
 
 
 def _suits_a_pole(ahead_m: np.ndarray, right_m: np.ndarray, widths_m: np.ndarray) -> bool:

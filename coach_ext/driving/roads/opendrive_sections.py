@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     import carla
 
-_WAYPOINT_SPACING_M = 0.5
+#: CARLA's route planner takes steps of this length.
+PLAN_STEP_M = 1.0
+#: A lane that is linked to nothing is found if it has this many of the spacings of waypoints.
+_SEARCH_SPACINGS = 8
 #: A section is a ring if it has more waypoints than this, and its two ends are nearer than this.
 _RING_WAYPOINTS = 20
 _RING_GAP_M = 1.5
@@ -33,8 +36,6 @@ class Section:
     start: "carla.Waypoint"
     #: The sections that it leads to.
     successors: set[SectionId] = field(default_factory=set)
-    #: They run from its start to near its end.
-    waypoints: list["carla.Waypoint"] = field(default_factory=list)
 
 
 def position_of(item: "carla.Waypoint | carla.Landmark") -> tuple[float, float, float]:
@@ -43,18 +44,21 @@ def position_of(item: "carla.Waypoint | carla.Landmark") -> tuple[float, float, 
     return location.x, location.y, location.z
 
 
-def find_sections(road_map: "carla.Map") -> dict[SectionId, Section]:
+def find_sections(road_map: "carla.Map", spacing_m: float) -> dict[SectionId, Section]:
     """Return the sections of all driving lanes."""
     sections = _linked_sections(road_map)
     # The topology can leave out a lane that is linked to nothing.
-    for waypoint in sorted(road_map.generate_waypoints(_WAYPOINT_SPACING_M), key=_order_of_travel):
-        section_id = _id_of(waypoint)
-        if section_id not in sections:
-            sections[section_id] = Section(waypoint)
+    unlinked = [
+        waypoint
+        for waypoint in road_map.generate_waypoints(_SEARCH_SPACINGS * spacing_m)
+        if id_of(waypoint) not in sections
+    ]
+    for waypoint in sorted(unlinked, key=_order_of_travel):
+        if id_of(waypoint) not in sections:
+            sections[id_of(waypoint)] = Section(_start_before(waypoint, spacing_m))
     for section_id, section in sections.items():
-        section.waypoints = _walk(section.start)
         # The topology gives a section that leads into itself just as it gives a dead end.
-        if not section.successors and _is_ring(section):
+        if not section.successors and _is_ring(walk(section.start, spacing_m)):
             section.successors.add(section_id)
     return sections
 
@@ -79,7 +83,7 @@ def find_chains(sections: dict[SectionId, Section]) -> list[list[SectionId]]:
     return chains
 
 
-def _id_of(waypoint: "carla.Waypoint") -> SectionId:
+def id_of(waypoint: "carla.Waypoint") -> SectionId:
     return SectionId(waypoint.road_id, waypoint.section_id, waypoint.lane_id)
 
 
@@ -89,11 +93,11 @@ def _order_of_travel(waypoint: "carla.Waypoint") -> float:
 
 
 def _linked_sections(road_map: "carla.Map") -> dict[SectionId, Section]:
-    """Return the sections that the map's topology lists, with their successors but without waypoints."""
+    """Return the sections that the map's topology lists, with their successors."""
     sections: dict[SectionId, Section] = {}
     for start, following in road_map.get_topology():
-        section_id = _id_of(start)
-        following_id = _id_of(following)
+        section_id = id_of(start)
+        following_id = id_of(following)
         section = sections.setdefault(section_id, Section(start))
         section.start = start  # It is surer than the waypoint by which another section may have led here.
         if following_id != section_id:
@@ -102,24 +106,33 @@ def _linked_sections(road_map: "carla.Map") -> dict[SectionId, Section]:
     return sections
 
 
-def _walk(start: "carla.Waypoint") -> list["carla.Waypoint"]:
+def _start_before(waypoint: "carla.Waypoint", spacing_m: float) -> "carla.Waypoint":
+    """Return the earliest waypoint of a section, given one that is at most _SEARCH_SPACINGS from its start."""
+    for _ in range(_SEARCH_SPACINGS):
+        earlier = [behind for behind in waypoint.previous(spacing_m) if id_of(behind) == id_of(waypoint)]
+        waypoint = earlier[0] if earlier else waypoint
+    return waypoint
+
+
+def walk(start: "carla.Waypoint", spacing_m: float) -> list["carla.Waypoint"]:
     """Return waypoints from the start of a section to near its end."""
-    section_id = _id_of(start)
+    road, section, lane = id_of(start)
     waypoints = [start]
+    last_s = start.s
     while True:
-        last = waypoints[-1]
-        ahead = [waypoint for waypoint in last.next(_WAYPOINT_SPACING_M) if _id_of(waypoint) == section_id]
-        if not ahead:
+        ahead = waypoints[-1].next(spacing_m)
+        if len(ahead) != 1 or (ahead[0].road_id, ahead[0].section_id, ahead[0].lane_id) != (road, section, lane):
             return waypoints
-        has_come_round = abs(ahead[0].s - last.s) > 2 * _WAYPOINT_SPACING_M  # On a ring road, s jumps back.
+        has_come_round = abs(ahead[0].s - last_s) > 2 * spacing_m  # On a ring road, s jumps back.
         if has_come_round:
             return waypoints
         waypoints.append(ahead[0])
+        last_s = ahead[0].s
 
 
-def _is_ring(section: Section) -> bool:
-    gap_m = math.dist(position_of(section.waypoints[0]), position_of(section.waypoints[-1]))
-    return len(section.waypoints) > _RING_WAYPOINTS and gap_m < _RING_GAP_M
+def _is_ring(waypoints: list["carla.Waypoint"]) -> bool:
+    gap_m = math.dist(position_of(waypoints[0]), position_of(waypoints[-1]))
+    return len(waypoints) > _RING_WAYPOINTS and gap_m < _RING_GAP_M
 
 
 def _continuations(sections: dict[SectionId, Section]) -> dict[SectionId, SectionId]:

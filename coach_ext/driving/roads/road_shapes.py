@@ -3,6 +3,7 @@
 In each function, `is_shown` says for each of the town's points whether its piece of road is there.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -57,11 +58,21 @@ class LinePoints(NamedTuple):
         return LinePoints(*(values[is_kept] for values in self))
 
 
-def edge_distances(town: Town, is_shown: np.ndarray, grid: Grid) -> np.ndarray:
+class Outline(NamedTuple):
+    """The paved area of an unbroken piece of a lane."""
+
+    #: (n, 2) of x and y, and for each the unit vector that leads away from the lane's middle.
+    corners: np.ndarray
+    outward: np.ndarray
+    #: The least x and y of its corners, and the greatest.
+    bounds: tuple[float, float, float, float]
+
+
+def edge_distances(outlines: Sequence[Outline], grid: Grid) -> np.ndarray:
     """Return (rows, columns): how many metres each cell is outside the road. It is negative on the road."""
     pixel_m = grid.cell_m / _PIXELS_PER_CELL
     pixels = Grid(grid.corner, grid.rows * _PIXELS_PER_CELL, grid.columns * _PIXELS_PER_CELL, pixel_m)
-    road = _draw_road(town, is_shown, pixels)
+    road = _draw_road(outlines, pixels)
     # This mask is within 2% of the exact distance, and several times as fast.
     outside = cv2.distanceTransform(1 - road, cv2.DIST_L2, cv2.DIST_MASK_5).clip(max=_FARTHEST_PIXELS)
     inside = cv2.distanceTransform(road, cv2.DIST_L2, cv2.DIST_MASK_5)
@@ -72,21 +83,33 @@ def edge_distances(town: Town, is_shown: np.ndarray, grid: Grid) -> np.ndarray:
     return smooth[::_PIXELS_PER_CELL, ::_PIXELS_PER_CELL] * pixel_m
 
 
-def _draw_road(town: Town, is_shown: np.ndarray, pixels: Grid) -> np.ndarray:
-    """Return a (rows, columns) picture that is 1 on the road and its shoulders, and 0 elsewhere."""
+def road_outlines(town: Town, is_shown: np.ndarray) -> list[Outline]:
     half_widths_m = town.lanes["width"][town.lane_of_point, None] / 2
-    shoulders_m = np.maximum(town.borders.shoulders_m, _LEAST_SHOULDER_M)
-    # OpenCV also fills the pixels on a polygon's outline, which makes it half a pixel wider on each side.
-    reach_m = half_widths_m + shoulders_m - pixels.cell_m / 2
+    reach_m = half_widths_m + np.maximum(town.borders.shoulders_m, _LEAST_SHOULDER_M)
     rightward = polylines.rightward(town.points[:, 2])
     left_edge = town.points[:, :2] - rightward * reach_m[:, :1]
     right_edge = town.points[:, :2] + rightward * reach_m[:, 1:]
-
-    road = np.zeros((pixels.rows, pixels.columns), np.uint8)
+    outlines = []
     for piece in _shown_pieces(town, is_shown):
-        outline = np.concatenate([right_edge[piece], left_edge[piece[::-1]]])
-        corners = np.rint((outline - pixels.corner) / pixels.cell_m * 2**_FRACTION_BITS).astype(np.int32)
-        cv2.fillPoly(road, [corners], 1, shift=_FRACTION_BITS)
+        corners = np.concatenate([right_edge[piece], left_edge[piece[::-1]]])
+        outward = np.concatenate([rightward[piece], -rightward[piece[::-1]]])
+        outlines.append(Outline(corners, outward, (*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist())))
+    return outlines
+
+
+def _draw_road(outlines: Sequence[Outline], pixels: Grid) -> np.ndarray:
+    """Return a (rows, columns) picture that is 1 on the road and its shoulders, and 0 elsewhere."""
+    west, north = pixels.corner.tolist()
+    east = west + pixels.columns * pixels.cell_m
+    south = north + pixels.rows * pixels.cell_m
+    road = np.zeros((pixels.rows, pixels.columns), np.uint8)
+    for outline in outlines:
+        least_x, least_y, most_x, most_y = outline.bounds
+        if most_x < west or least_x > east or most_y < north or least_y > south:
+            continue
+        # OpenCV also fills the pixels on a polygon's outline, which makes it half a pixel wider on each side.
+        in_pixels = (outline.corners - pixels.corner) / pixels.cell_m - outline.outward / 2
+        cv2.fillPoly(road, [np.rint(in_pixels * 2**_FRACTION_BITS).astype(np.int32)], 1, shift=_FRACTION_BITS)
     return cv2.morphologyEx(road, cv2.MORPH_CLOSE, np.ones((_GAP_PIXELS, _GAP_PIXELS), np.uint8))
 
 

@@ -5,16 +5,19 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from coach_ext.core.annotations import parse_as
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.driving.roads import relations
 from coach_ext.driving.roads.lanes import BorderStretch, LaneRecord, Marking
 from coach_ext.driving.roads.network import build_network
+from coach_ext.driving.roads.official_planner import Keypoint, OfficialPlanner
+from coach_ext.driving.roads.speed_limits import limits_along
 from coach_ext.driving.world import Pose
 
 if TYPE_CHECKING:
@@ -24,10 +27,8 @@ if TYPE_CHECKING:
 BAKED_FOLDER = Path(__file__).with_name("towns")
 #: The towns of CARLA 0.8, and so of CoRL2017 and NoCrash.
 CARLA08_TOWNS = ("Town01", "Town02")
-BUILT_IN_TOWNS = (*CARLA08_TOWNS, "Town03", "Town04", "Town05", "Town06", "Town07", "Town10HD")
+BAKED_TOWNS = (*CARLA08_TOWNS, "Town03", "Town04", "Town05", "Town06", "Town07", "Town10HD")
 
-#: A lane's other fields are written only where they differ from their defaults, so a new field changes no digest.
-_ALWAYS_WRITTEN = ("points", "width_m", "junction", "exits", "light")
 #: A start or a goal that a user gives may be this far from the middle of its lane.
 _FARTHEST_FROM_LANE_M = 2
 
@@ -48,6 +49,9 @@ class Roads(NamedTuple):
     conflicts: np.ndarray
     #: For each point, its level if it is at an overpass, or else 0.
     overpass_levels: np.ndarray
+    #: For each point, its height in metres and its speed limit in m/s.
+    heights_m: np.ndarray
+    speed_limits_mps: np.ndarray
 
 
 class Borders(NamedTuple):
@@ -85,6 +89,10 @@ class Town:
     spots: Sequence[Pose] = ()
     #: They have names such as "CoRL2017/straight".
     route_sets: dict[str, list[OfficialRoute]] = field(default_factory=dict)
+    #: The latitude and the longitude at which x and y are 0.
+    origin_deg: tuple[float, float] = (0.0, 0.0)
+    #: The OpenDRIVE file that it was read from. A baked town has none.
+    file: Path | None = None
 
     def __post_init__(self) -> None:
         self._network = build_network(self.records)
@@ -99,9 +107,9 @@ class Town:
 
     def __reduce__(self) -> tuple[Callable[..., "Town"], tuple[object, ...]]:
         """Pickle a built-in town as its name, so that another process uses its own, with all that it has worked out."""
-        if self.name in BUILT_IN_TOWNS and self is baked_town(self.name):
+        if self.name in BAKED_TOWNS and self is baked_town(self.name):
             return baked_town, (self.name,)
-        return Town, (self.name, self.records, self.spots, self.route_sets)
+        return Town, (self.name, self.records, self.spots, self.route_sets, self.origin_deg, self.file)
 
     @functools.cached_property
     def along_m(self) -> np.ndarray:
@@ -121,6 +129,15 @@ class Town:
         """The points as (points, 3) of x, y and height."""
         heights_m = [_heights_at(record, along_m) for record, along_m in self._records_with_distances()]
         return np.column_stack([self.points[:, :2], np.concatenate(heights_m)])
+
+    @functools.cached_property
+    def speed_limits_mps(self) -> np.ndarray:
+        """The limit at each point."""
+        return np.concatenate([limits_along(record, along_m) for record, along_m in self._records_with_distances()])
+
+    @functools.cached_property
+    def planner(self) -> OfficialPlanner:
+        return OfficialPlanner(self.name, self.records)
 
     @functools.cached_property
     def borders(self) -> Borders:
@@ -157,6 +174,8 @@ class Town:
             changes=self.changes,
             conflicts=relations.conflicts(self.places, self.lane_of_point, self.along_m, self.lanes),
             overpass_levels=np.where(self.levels.is_at_overpass, self.levels.level, 0),
+            heights_m=np.ascontiguousarray(self.places[:, 2]),
+            speed_limits_mps=self.speed_limits_mps,
         )
 
     @functools.cached_property
@@ -169,10 +188,28 @@ class Town:
         x, y, yaw = self.points.T
         return relations.tree_of(np.column_stack([x, y, *relations.heading_key(yaw)]))
 
-    @functools.cached_property
+    @property
     def digest(self) -> str:
         """The SHA-256 of all but its name, by which stored results know their map."""
+        return self._digest
+
+    @functools.cached_property
+    def _digest(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()
+
+    def along(self, keypoints: Sequence[Keypoint]) -> "Town":
+        """Return the town in which a route through these keypoints is driven. Only a large map has several."""
+        return self
+
+    @property
+    def reach_note(self) -> str:
+        """A sentence for the message on a place that it lacks, if it is only a part of its map."""
+        return ""
+
+    def point_at(self, lane: int, along_m: float) -> int:
+        """Return the point of a lane that is nearest to a distance along it."""
+        first, last, length_m = self.lanes[["first", "last", "length"]][lane].item()
+        return int(first + round(min(max(along_m / length_m, 0), 1) * (last - first)))
 
     def exits(self, lane: int) -> list[int]:
         """Return the lanes that a lane leads to."""
@@ -198,7 +235,9 @@ class Town:
         pose = Pose(place[0], place[1], math.radians(place[2]))
         nearest = self.points[self.nearest_point(pose)]
         if math.dist(pose[:2], nearest[:2]) > _FARTHEST_FROM_LANE_M:
-            raise InputError(f"{tuple(place)} is not on a lane of {self.name} that runs that way. Move or turn it.")
+            raise InputError(
+                f"{tuple(place)} is not on a lane of {self.name} that runs that way. Move or turn it.{self.reach_note}"
+            )
         return pose
 
     def to_json(self) -> dict[str, object]:
@@ -249,28 +288,17 @@ def _usual_border(record: LaneRecord) -> BorderStretch:
 
 
 def _written_fields(record: LaneRecord) -> dict[str, object]:
-    """Return the fields of a lane that a town's file holds."""
-    written = {}
-    for name, value in vars(record).items():
-        if name in _ALWAYS_WRITTEN or value != getattr(LaneRecord, name):
-            written[name] = value
-    return written
-
-
-def _with_named_borders(record: LaneRecord) -> LaneRecord:
-    """Return a record that was read from JSON, where a BorderStretch is a plain list, with those made records again."""
-    if not record.borders:
-        return record
-    return replace(record, borders=[BorderStretch(*values) for values in record.borders])
+    """Return the fields of a lane that a town's file holds, which are those that differ from their defaults."""
+    return {name: value for name, value in vars(record).items() if value != getattr(LaneRecord, name, MISSING)}
 
 
 @functools.cache
 def baked_town(name: str) -> Town:
-    """Return one of BUILT_IN_TOWNS, and the same object each time. Raises InputError for any other name."""
-    if name not in BUILT_IN_TOWNS:
-        raise InputError(f"{unknown_name('town', name, BUILT_IN_TOWNS)} The path of a .xodr file also serves.")
+    """Return one of BAKED_TOWNS, and the same object each time. Raises InputError for any other name."""
+    if name not in BAKED_TOWNS:
+        raise InputError(unknown_name("town", name, BAKED_TOWNS))
     content = json.loads((BAKED_FOLDER / f"{name}.json").read_text(encoding="utf-8"))
-    records = [_with_named_borders(LaneRecord(**lane)) for lane in content["lanes"]]
+    records = parse_as(list[LaneRecord], content["lanes"])
     spots = [Pose(x, y, math.radians(yaw_deg)) for x, y, yaw_deg in content["spots"]]
     route_sets = {}
     for set_name, routes in content["route_sets"].items():

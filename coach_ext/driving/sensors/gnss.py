@@ -1,4 +1,4 @@
-"""The car's place on the globe. CARLA's towns lie at latitude and longitude 0."""
+"""The car's place on the globe, as CARLA up to 0.9.15 and the Leaderboard's plans give it."""
 
 import math
 
@@ -11,9 +11,12 @@ _EARTH_RADIUS_M = 6_378_137.0
 _NOISE_DEG = 0.000005
 
 
-def latitude_longitude(x: float, y: float) -> tuple[float, float]:
-    """Return the degrees of a place on a map, by the Mercator projection."""
-    return math.degrees(math.atan(math.sinh(-y / _EARTH_RADIUS_M))), math.degrees(x / _EARTH_RADIUS_M)
+def latitude_longitude(x: float, y: float, origin_deg: tuple[float, float]) -> tuple[float, float]:
+    """Return the degrees of a place on a map, by the Mercator projection. At `origin_deg`, x and y are 0."""
+    origin_latitude, origin_longitude = map(math.radians, origin_deg)
+    radius_m = _EARTH_RADIUS_M * math.cos(origin_latitude)
+    northing = math.asinh(math.tan(origin_latitude)) - y / radius_m
+    return math.degrees(math.atan(math.sinh(northing))), math.degrees(origin_longitude + x / radius_m)
 
 
 class GNSS(StateSensor):
@@ -34,5 +37,6 @@ class GNSS(StateSensor):
         car = pose_of(instant.world.ego)
         x = car.x + self.forward_m * math.cos(car.yaw) - self.right_m * math.sin(car.yaw)
         y = car.y + self.forward_m * math.sin(car.yaw) + self.right_m * math.cos(car.yaw)
-        latitude, longitude = latitude_longitude(x, y) + instant.random().normal(0, _NOISE_DEG, 2)
-        return [latitude, longitude, self.up_m]
+        noise_deg = instant.random().normal(0, _NOISE_DEG, 2)
+        latitude, longitude = latitude_longitude(x, y, instant.town.origin_deg) + noise_deg
+        return [latitude, longitude, instant.world.ego["z"] + self.up_m]

@@ -6,6 +6,7 @@ from typing import cast
 from coach_ext.core.camera import Camera
 from coach_ext.core.driving_spaces import CORL2017_ROWS
 from coach_ext.core.errors import InputError
+from coach_ext.core.lidar import LidarHistogram
 from coach_ext.core.machine import size_text
 from coach_ext.core.origins import declared_at
 from coach_ext.core.sensor import Sensor
@@ -21,6 +22,8 @@ def sensor_kind(pipeline: Pipeline) -> type[Sensor] | None:
     """Return the class of the sensor behind an observation, or None if it has none, as the command has not."""
     if pipeline.sensor:
         return type(pipeline.sensor)
+    if pipeline.raw.scan:
+        return LidarHistogram
     return Camera if pipeline.raw.kind == "image" else None
 
 

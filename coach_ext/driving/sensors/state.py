@@ -9,6 +9,7 @@ import numpy as np
 
 from coach_ext.core.internal import internal
 from coach_ext.core.sensor import Offset, Sensor, Yaw
+from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import World
 
 
@@ -16,6 +17,7 @@ class Instant(NamedTuple):
     """A world at the moment of a reading, and how its ego vehicle moved a step before."""
 
     world: World
+    town: Town
     step_s: float
     previous_yaw: float
     previous_speed: float
@@ -45,5 +47,5 @@ class StateSensor(Sensor, abc.ABC):
 
     @internal
     @abc.abstractmethod
-    def read(self, instant: Instant) -> Sequence[float] | np.ndarray:
+    def read(self, instant: Instant) -> Sequence[float] | np.ndarray | str:
         """Return one reading, in the shape of `space`."""

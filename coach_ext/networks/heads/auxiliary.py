@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 
 from coach_ext.core.annotations import Few
-from coach_ext.core.driving_spaces import SEMANTIC_CLASSES
+from coach_ext.core.driving_spaces import label_count
 from coach_ext.core.spaces import Space
 from coach_ext.data.sampling import Target
 from coach_ext.networks.framework import Tensor, ops, tf
@@ -99,7 +99,7 @@ def _class_count(space: Space) -> int:
     """Return how many classes a category or a segmentation has, and 0 for a field that is regressed."""
     if space.kind == "category":
         return len(space.names)
-    return SEMANTIC_CLASSES if space.kind == "image" and space.names == ("label",) else 0
+    return label_count(space)
 
 
 def _mean_cross_entropy(outputs: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -1,11 +1,13 @@
 """A path and a wanted speed, as in TransFuser++ (Jaeger et al., 2023), and the controller that follows them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
+from typing import Self
 
 import numpy as np
 
 from coach_ext.core.annotations import NonNegative, Positive
+from coach_ext.core.cars import CARS, Tuning
 from coach_ext.core.driving_spaces import (
     ACTION,
     ACTION_SPACE,
@@ -15,6 +17,7 @@ from coach_ext.core.driving_spaces import (
     SPEED,
     TARGET_SPEED,
 )
+from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.sampling import Target
 from coach_ext.filters.action import ActionFilter
@@ -33,12 +36,13 @@ _CREEP_MPS = 4.0
 _STANDING_MPS = 0.3
 #: This keeps the curvature finite where the aim lies on the car itself.
 _LEAST_SQUARED_DISTANCE_M2 = 1e-3
+_MUSTANG_TUNING = CARS["mustang"].tuning
 
 
 class PathFollower(ActionFilter):
     """Steers by pure pursuit of the prediction "path", and works the pedals towards the prediction "wanted_speed".
 
-    The defaults suit the benchmark's car.
+    What is left at None is tuned for whichever car the protocol prescribes.
 
     Args:
         look_ahead_m: How far along the path a standing car aims.
@@ -57,17 +61,28 @@ class PathFollower(ActionFilter):
     """
 
     _: KW_ONLY
-    look_ahead_m: Positive = 3.0
-    look_ahead_s: NonNegative = 0.3
-    full_lock_curvature_per_m: Positive = 0.329
+    look_ahead_m: Positive | None = None
+    look_ahead_s: NonNegative | None = None
+    full_lock_curvature_per_m: Positive | None = None
     stopping_speed_mps: NonNegative = 0.8
-    idle_throttle: NonNegative = 0.2
-    throttle_per_mps: NonNegative = 0.058
-    throttle_gain: NonNegative = 0.3
-    brake_gain: NonNegative = 0.4
-    coasting_mps: NonNegative = 1.25
-    most_throttle: Positive = 0.85
+    idle_throttle: NonNegative | None = None
+    throttle_per_mps: NonNegative | None = None
+    throttle_gain: NonNegative | None = None
+    brake_gain: NonNegative | None = None
+    coasting_mps: NonNegative | None = None
+    most_throttle: Positive | None = None
     creep_after_s: Positive | None = None
+
+    def _over(self, usual: Tuning) -> Tuning:
+        """Return a tuning with this follower's own constants in the place of the usual ones."""
+        own = {name: getattr(self, name) for name in Tuning._fields}
+        return usual._replace(**{name: value for name, value in own.items() if value is not None})
+
+    @internal
+    def retuned(self, tuning: Tuning) -> Self:
+        # A policy of an earlier release holds all of the Mustang's constants, although nobody has chosen them.
+        is_unchosen = tuple(getattr(self, name) for name in Tuning._fields) == _MUSTANG_TUNING
+        return replace(self, **(tuning if is_unchosen else self._over(tuning))._asdict())
 
     def observations(self) -> Sequence[str]:
         return (MEASUREMENTS,)
@@ -94,8 +109,12 @@ class PathFollower(ActionFilter):
         speed_mps = values[MEASUREMENTS][:, [speed_column]]
         if self.creep_after_s:
             wanted_mps, state = self._creep(values, speed_mps, state)
-        steer = self._steer_towards(self._aim_point(path, speed_mps))
-        throttle, brake = self._pedals(speed_mps, wanted_mps)
+        tuning = self._over(_MUSTANG_TUNING)
+        steer = _steer_towards(tuning, _aim_point(tuning, path, speed_mps))
+        throttle, brake = _pedals(tuning, speed_mps, wanted_mps)
+        stops = wanted_mps < self.stopping_speed_mps
+        throttle = np.where(stops, 0, throttle)
+        brake = np.where(stops, 1, brake)
         return np.concatenate([steer, throttle, brake], axis=1), state
 
     def _creep(self, values: Batch, speed_mps: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,31 +137,32 @@ class PathFollower(ActionFilter):
         keeps_counting = np.where(is_waiting, one_if_standing, one_if_creeping)
         return np.maximum(values[WANTED_SPEED], least_mps), keeps_counting * (steps + 1)
 
-    def _aim_point(self, path: np.ndarray, speed_mps: np.ndarray) -> np.ndarray:
-        """Return (rows, 2): the point at the look-ahead distance along the path, in metres ahead and to the right."""
-        point_numbers = np.arange(1, path.shape[1] + 1, dtype=np.float32)
-        look_ahead_m = self.look_ahead_m + self.look_ahead_s * speed_mps
-        aim_number = np.clip(look_ahead_m / ROUTE_SPACING_M, 1, len(point_numbers))
-        # Only the two points between which the aim lies get a share.
-        shares = np.maximum(1 - np.abs(aim_number - point_numbers), 0)
-        return np.sum(path * shares[..., None], axis=1)
 
-    def _steer_towards(self, point: np.ndarray) -> np.ndarray:
-        """Return (rows, 1): the steering of the arc through the point, or full lock if the point is behind the car."""
-        ahead = point[:, :1]
-        right = point[:, 1:]
-        curvature = 2 * right / np.maximum(ahead * ahead + right * right, _LEAST_SQUARED_DISTANCE_M2)
-        return np.where(ahead < 0, np.sign(right), np.clip(curvature / self.full_lock_curvature_per_m, -1, 1))
+def _aim_point(tuning: Tuning, path: np.ndarray, speed_mps: np.ndarray) -> np.ndarray:
+    """Return (rows, 2): the point at the look-ahead distance along the path, in metres ahead and to the right."""
+    point_numbers = np.arange(1, path.shape[1] + 1, dtype=np.float32)
+    look_ahead_m = tuning.look_ahead_m + tuning.look_ahead_s * speed_mps
+    aim_number = np.clip(look_ahead_m / ROUTE_SPACING_M, 1, len(point_numbers))
+    # Only the two points between which the aim lies get a share.
+    shares = np.maximum(1 - np.abs(aim_number - point_numbers), 0)
+    return np.sum(path * shares[..., None], axis=1)
 
-    def _pedals(self, speed_mps: np.ndarray, wanted_mps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the throttle and the brake, each (rows, 1)."""
-        holding_throttle = self.idle_throttle + self.throttle_per_mps * wanted_mps
-        stops = wanted_mps < self.stopping_speed_mps
-        throttle = np.clip(holding_throttle + self.throttle_gain * (wanted_mps - speed_mps), 0, self.most_throttle)
-        has_throttle = throttle > 0
-        excess_mps = speed_mps - wanted_mps - self.coasting_mps
-        brake = np.where(has_throttle, 0, np.clip(self.brake_gain * excess_mps, 0, 1))
-        return np.where(stops, 0, throttle), np.where(stops, 1, brake)
+
+def _steer_towards(tuning: Tuning, point: np.ndarray) -> np.ndarray:
+    """Return (rows, 1): the steering of the arc through the point, or full lock if the point is behind the car."""
+    ahead = point[:, :1]
+    right = point[:, 1:]
+    curvature = 2 * right / np.maximum(ahead * ahead + right * right, _LEAST_SQUARED_DISTANCE_M2)
+    return np.where(ahead < 0, np.sign(right), np.clip(curvature / tuning.full_lock_curvature_per_m, -1, 1))
+
+
+def _pedals(tuning: Tuning, speed_mps: np.ndarray, wanted_mps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the throttle and the brake, each (rows, 1)."""
+    holding_throttle = tuning.idle_throttle + tuning.throttle_per_mps * wanted_mps
+    throttle = np.clip(holding_throttle + tuning.throttle_gain * (wanted_mps - speed_mps), 0, tuning.most_throttle)
+    has_throttle = throttle > 0
+    excess_mps = speed_mps - wanted_mps - tuning.coasting_mps
+    return throttle, np.where(has_throttle, 0, np.clip(tuning.brake_gain * excess_mps, 0, 1))
 
 
 class PathHeadParameters(Head):

@@ -10,6 +10,7 @@ import numpy as np
 
 from coach_ext.driving import labels
 from coach_ext.driving.compiled import helper
+from coach_ext.driving.geometry import to_local
 from coach_ext.driving.world import PEDESTRIAN
 from coach_ext.simulator.rendering import models, textures
 from coach_ext.simulator.rendering.faces import BILLBOARD, CUTOUT, NO_FLAGS, SHADOW, Face, plain_face
@@ -18,7 +19,7 @@ from coach_ext.simulator.rendering.models import CAR_HEIGHTS_M, CAR_PROFILES
 from coach_ext.simulator.rendering.raster import Shot, draw_face
 from coach_ext.simulator.rendering.textures import CAR_PANELS, STRIDES, TEXTURES_PER_CAR
 from coach_ext.simulator.rendering.vectors import Vector, minus, plus, plus_scaled, scaled
-from coach_ext.simulator.state import KIOSK, TWO_WHEELER, VARIED
+from coach_ext.simulator.state import BICYCLE_LOOK, KIOSK, OWN_CAR, TWO_WHEELER, VARIED
 from coach_ext.simulator.styles import LOOKS
 
 #: A circle of this radius holds any actor.
@@ -34,6 +35,8 @@ _KIOSK_HEIGHT_M = 1.9
 _CAR_FACES = CAR_PANELS + 2
 _PLAIN_CAR_COLOURS = len(textures.CAR_COLOURS)
 _PLAIN_CAR_HEIGHTS_M = (1.5, 1.6, 1.7)
+#: The index of the ego vehicle's colour among the plain ones.
+_OWN_COLOUR = 3
 _RIDER_HEIGHT_M = 1.7
 #: A two-wheeler's view from behind stands at this share of its length from the rear.
 _REAR_VIEW_PLACE = 0.3
@@ -85,7 +88,7 @@ def _walker_face(walker: np.void, intent: np.void, time_s: float) -> Face:
 
 @helper
 def _kiosk_face(kiosk: np.void) -> Face:
-    return _standing_face(kiosk, _KIOSK_WIDTH_M, _KIOSK_HEIGHT_M, models.KIOSK, labels.OTHER, NO_FLAGS)
+    return _standing_face(kiosk, _KIOSK_WIDTH_M, _KIOSK_HEIGHT_M, models.KIOSK, labels.STATIC, NO_FLAGS)
 
 
 @helper
@@ -101,6 +104,8 @@ def _footprint_of(vehicle: np.void) -> _Footprint:
 @helper
 def _car_model_of(intent: np.void) -> _CarModel:
     look = intent["look"]
+    if intent["model"] == OWN_CAR:
+        return _CarModel(models.PLAIN_CAR_SHAPE, intent["height_m"], textures.CAR + _OWN_COLOUR * TEXTURES_PER_CAR)
     if intent["model"] == VARIED:
         shape = look % len(CAR_HEIGHTS_M)
         return _CarModel(shape, CAR_HEIGHTS_M[shape], models.CAR + (look % models.CAR_MODELS) * TEXTURES_PER_CAR)
@@ -129,14 +134,14 @@ def _car_panel(footprint: _Footprint, model: _CarModel, panel: int) -> Face:
     has_gap_between_tyres = panel == 0 or panel == CAR_PANELS - 1
     flags = CUTOUT if has_gap_between_tyres else NO_FLAGS
     texture = model.first_texture + panel
-    return plain_face(upper, footprint.to_right, minus(lower, upper), texture, labels.VEHICLE, flags)
+    return plain_face(upper, footprint.to_right, minus(lower, upper), texture, labels.CAR, flags)
 
 
 @helper
-def _upright_cutout(foot: Vector, across: Vector, height_m: float, texture: int) -> Face:
+def _upright_cutout(foot: Vector, across: Vector, height_m: float, texture: int, label: int) -> Face:
     """Return an upright face of a vehicle, which has its bottom left corner at `foot`."""
     corner = plus(foot, (0.0, 0.0, height_m))
-    return plain_face(corner, across, (0.0, 0.0, -height_m), texture, labels.VEHICLE, CUTOUT)
+    return plain_face(corner, across, (0.0, 0.0, -height_m), texture, label, CUTOUT)
 
 
 @helper
@@ -146,18 +151,35 @@ def _car_face(footprint: _Footprint, model: _CarModel, index: int) -> Face:
         return _car_panel(footprint, model, index)
     is_left_side = index == CAR_PANELS
     foot = footprint.rear_left if is_left_side else plus(footprint.rear_left, footprint.to_right)
-    return _upright_cutout(foot, footprint.to_front, model.height_m, model.first_texture + CAR_PANELS)
+    return _upright_cutout(foot, footprint.to_front, model.height_m, model.first_texture + CAR_PANELS, labels.CAR)
 
 
 @helper
 def _two_wheeler_face(footprint: _Footprint, look: int, view: int) -> Face:
     """Return a two-wheeler's view from behind (0) or from the side (1). It has no body but the cross of those two."""
     texture = models.TWO_WHEELER + (look % models.TWO_WHEELER_MODELS) * models.TWO_WHEELER_VIEWS + view
+    label = labels.BICYCLE if look % 4 == BICYCLE_LOOK else labels.MOTORCYCLE
     if view == 0:
         foot = plus_scaled(footprint.rear_left, footprint.to_front, _REAR_VIEW_PLACE)
-        return _upright_cutout(foot, footprint.to_right, _RIDER_HEIGHT_M, texture)
+        return _upright_cutout(foot, footprint.to_right, _RIDER_HEIGHT_M, texture, label)
     foot = plus_scaled(footprint.rear_left, footprint.to_right, 0.5)
-    return _upright_cutout(foot, footprint.to_front, _RIDER_HEIGHT_M, texture)
+    return _upright_cutout(foot, footprint.to_front, _RIDER_HEIGHT_M, texture, label)
+
+
+@helper
+def _is_inside(point: Vector, car: np.void, model: _CarModel) -> bool:
+    """Say whether a point is within a car's body."""
+    ahead_m, right_m = to_local(point[0], point[1], car["x"], car["y"], car["yaw"])
+    share = (ahead_m / car["half_length"] + 1) / 2
+    if abs(right_m) > car["half_width"]:
+        return False
+    profile = CAR_PROFILES[model.shape]
+    for corner in range(CAR_PANELS):
+        rear_share, front_share = profile[corner, 0], profile[corner + 1, 0]
+        if rear_share <= share < front_share:
+            slope = (profile[corner + 1, 1] - profile[corner, 1]) / (front_share - rear_share)
+            return point[2] < model.height_m * (profile[corner, 1] + slope * (share - rear_share))
+    return False
 
 
 @helper
@@ -172,17 +194,26 @@ def _shadow_face(footprint: _Footprint, width_share: float, to_sun: np.ndarray, 
 
 @helper
 def _draw_vehicle(shot: Shot, vehicle: np.void, intent: np.void) -> None:
-    """Draw a car or a two-wheeler, the shade under it, and the shadow beside it."""
+    """Draw a car or a two-wheeler, the shade under it, and the shadow beside it.
+
+    A sensor inside the ego vehicle looks out through all that rises above it, as if that were glass.
+    """
     footprint = _footprint_of(vehicle)
     car_model = _car_model_of(intent)
     is_two_wheeler = intent["model"] == TWO_WHEELER
     face_count = models.TWO_WHEELER_VIEWS if is_two_wheeler else _CAR_FACES
+    is_own = intent["model"] == OWN_CAR
+    is_inside = is_own and _is_inside(shot.eye.position, vehicle, car_model)
+    highest_m = shot.eye.position[2] if is_inside else math.inf
     for index in range(face_count):
         if is_two_wheeler:
             face = _two_wheeler_face(footprint, intent["look"], index)
         else:
             face = _car_face(footprint, car_model, index)
-        draw_face(shot, face)
+        if face.corner[2] < highest_m:
+            draw_face(shot, face)
+    if is_own:
+        return
 
     to_sun = shot.lighting["to_sun"]
     width_share = _TWO_WHEELER_SHADOW_SHARE if is_two_wheeler else 1.0

@@ -79,11 +79,10 @@ def new_workspace(height: int, width: int, samples: int) -> Workspace:
 
 @helper
 def find_faces(shot: Shot, static_faces: StaticFaces, worlds: Worlds, slot: int) -> None:
-    """Fill a shot's canvas anew with the faces of one world. The ego vehicle has none."""
+    """Fill a shot's canvas anew with the faces of one world."""
     status = worlds.statuses[slot]
     actor_count = status["ends"][SCRIPTED]
-    others = worlds.actors[slot, EGO_ROW + 1 : actor_count]
-    their_intents = worlds.intents[slot, EGO_ROW + 1 : actor_count]
     clear(shot.canvas)
-    draw_actors(shot, others, their_intents, status["step"] * status["step_s"])
+    time_s = status["step"] * status["step_s"]
+    draw_actors(shot, worlds.actors[slot, :actor_count], worlds.intents[slot, :actor_count], time_s)
     draw_static_faces(shot, static_faces, worlds.lights[slot])

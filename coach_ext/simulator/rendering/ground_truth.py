@@ -19,7 +19,7 @@ _SKY_DEPTH_M = 1000.0
 
 
 @helper
-def _is_solid(canvas: Canvas, owner: int) -> bool:
+def is_solid(canvas: Canvas, owner: int) -> bool:
     """Return whether the owner of a sample is a face that hides the ground and the sky. A shadow does not."""
     return owner != NO_FACE and not canvas.faces[owner]["flags"] & SHADOW
 
@@ -36,7 +36,7 @@ def render_depth(job: Job, setup: Setup, workspace: Workspace) -> None:
         for row in range(height):
             background_m = min(ground_row_of(eye, row).depth_m, _SKY_DEPTH_M)
             for column in range(width):
-                if _is_solid(canvas, canvas.owners[row, column]):
+                if is_solid(canvas, canvas.owners[row, column]):
                     job.images[index, row, column, 0] = 1 / canvas.inverse_depths[row, column]
                 else:
                     job.images[index, row, column, 0] = background_m
@@ -48,7 +48,7 @@ def _label_background(target: np.ndarray, strip: np.ndarray, maps: GroundMaps, e
     ground_row = ground_row_of(eye, row)
     if ground_row.depth_m == math.inf:
         for start in range(0, width, SIMD_WIDTH):
-            store(target, start, labels.NOTHING)
+            store(target, start, labels.SKY)
         return
     fill_strip(strip, maps, eye, ground_row, width)
     for start in range(0, width, SIMD_WIDTH):
@@ -69,7 +69,7 @@ def render_labels(job: Job, setup: Setup, workspace: Workspace) -> None:
             _label_background(background, workspace.strip, setup.ground, eye, row, width)
             for column in range(width):
                 owner = canvas.owners[row, column]
-                if _is_solid(canvas, owner):
+                if is_solid(canvas, owner):
                     job.images[index, row, column, 0] = canvas.faces[owner]["label"]
                 else:
                     job.images[index, row, column, 0] = background[column]

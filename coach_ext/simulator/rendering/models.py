@@ -53,6 +53,9 @@ KIOSK = CLUTTER + 2  # It is the first vending machine.
 ROAD_PAINT = CLUTTER + CLUTTER_LOOKS
 YIELD_SIGN = ROAD_PAINT + 1  # + 1 for its back
 STOP_SIGN = YIELD_SIGN + 2  # + 1 for its back
+SPEED_SIGN_BACK = STOP_SIGN + 2
+SPEED_SIGN = SPEED_SIGN_BACK + 1  # + the index into SPEED_SIGNS_KMH
+SPEED_SIGNS_KMH = tuple(range(10, 140, 10))
 
 _SIGN_RED = (190, 28, 30)
 _SIGN_WHITE = (236, 236, 230)
@@ -296,6 +299,25 @@ def _stop_sign() -> list[Sheet]:
     return [front, _plate(octagon, _SIGN_BACK)]
 
 
+def _disc(colour: Colour) -> Sheet:
+    sheet = Sheet(colour, alpha=HOLE)
+    sheet.oval(0.5, 0.5, 0.5, 0.5, colour)
+    return sheet
+
+
+def _speed_sign(limit_kmh: int) -> Sheet:
+    text = str(limit_kmh)
+    scale = 3.4 if len(text) == 2 else 2.5
+    (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, thickness=12)
+    digits = np.zeros((SHEET_SIZE, SHEET_SIZE), np.uint8)
+    origin = ((SHEET_SIZE - width) // 2, (SHEET_SIZE + height) // 2)
+    cv2.putText(digits, text, origin, cv2.FONT_HERSHEY_SIMPLEX, scale, color=255, thickness=12)
+    sheet = _disc(_SIGN_RED)
+    sheet.oval(0.5, 0.5, 0.4, 0.4, _SIGN_WHITE)
+    sheet.pixels[digits > 127, :3] = RUBBER
+    return sheet
+
+
 def _all_sheets() -> Iterator[Sheet]:
     """Yield the sheets in the atlas's order. Each takes a megabyte, so they are not all kept at once."""
     random = np.random.default_rng(5)
@@ -314,6 +336,8 @@ def _all_sheets() -> Iterator[Sheet]:
     yield Sheet((205, 205, 200))  # The road paint.
     yield from _yield_sign()
     yield from _stop_sign()
+    yield _disc(_SIGN_BACK)
+    yield from map(_speed_sign, SPEED_SIGNS_KMH)
 
 
 @functools.cache

@@ -186,7 +186,7 @@ def ground_labels(place: StripPlace, finish: np.void) -> Ints:
     """Return the semantic label of the surface that covers most of each pixel."""
     cover = _cover_of(place, finish)
     on_road = where(cover.line > 0.5, labels.ROAD_LINE, labels.ROAD)
-    off_road = where(cover.verge > 0.5, labels.OTHER, labels.SIDEWALK)
+    off_road = where(cover.verge > 0.5, labels.TERRAIN, labels.SIDEWALK)
     return where(cover.road > 0.5, on_road, off_road)
 
 

@@ -7,8 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from coach_ext.core.driving_spaces import CARLA08_LABEL
 from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import Space
+from coach_ext.driving import labels
 from coach_ext.driving.roads.ground import Ground
 from coach_ext.driving.roads.town import Town
 from coach_ext.simulator.rendering.appearance import Appearance
@@ -19,12 +21,14 @@ from coach_ext.simulator.rendering.ground_truth import render_depth, render_labe
 from coach_ext.simulator.rendering.lens import directions_of, lens_of, mismounted
 from coach_ext.simulator.rendering.models import paint_models
 from coach_ext.simulator.rendering.pixels import packed_image
+from coach_ext.simulator.rendering.rays import Fan, meet_faces
 from coach_ext.simulator.rendering.shadows import cast_shadows
 from coach_ext.simulator.rendering.sky import panorama_of
 from coach_ext.simulator.rendering.static_faces import static_faces_of
 from coach_ext.simulator.rendering.strip import GroundMaps
 from coach_ext.simulator.rendering.textures import paint_textures
 from coach_ext.simulator.rendering.weather import LOWEST_SUN_DEG
+from coach_ext.simulator.signals import Signals
 from coach_ext.simulator.state import Worlds
 from coach_ext.simulator.styles import Style
 
@@ -40,7 +44,7 @@ def _atlas_of(style: Style) -> np.ndarray:
     return packed_image(np.concatenate([paint_textures(style), paint_models()])).ravel()
 
 
-@functools.lru_cache(maxsize=4 * core_count())
+@functools.lru_cache(maxsize=12 * core_count())
 def _workspace_of(thread_id: int, height: int, width: int, samples: int) -> Workspace:
     """Return a thread's own workspace for frames of this size."""
     return new_workspace(height, width, samples)
@@ -68,6 +72,8 @@ def _render(job: Job, setup: Setup, space: Space, appearance: Appearance) -> Non
                 appearance.optics.apply(job.images[index])
     elif job.images.dtype == np.uint8:
         render_labels(job, setup, workspace)
+        if space.names == (CARLA08_LABEL,):
+            job.images[job.indices] = labels.TO_CARLA08[job.images[job.indices]]
     else:
         render_depth(job, setup, workspace)
 
@@ -75,9 +81,9 @@ def _render(job: Job, setup: Setup, space: Space, appearance: Appearance) -> Non
 class Renderer:
     """Renders the worlds that share one town and one layout of its scenery, whose `props` are an array of PROP."""
 
-    def __init__(self, town: Town, ground: Ground, props: np.ndarray, style: Style) -> None:
+    def __init__(self, town: Town, ground: Ground, signals: Signals, props: np.ndarray, style: Style) -> None:
         self._atlas = _atlas_of(style)
-        self._static_faces = static_faces_of(town, props, style)
+        self._static_faces = static_faces_of(town, signals, props, style)
         self._shadows_at_altitude = functools.cache(functools.partial(cast_shadows, ground, props, style.sun_turn))
 
     def jobs(
@@ -101,6 +107,13 @@ class Renderer:
         job_count = math.ceil(len(indices) / frames_per_job)
         jobs = [Job(images, np.array(indices[first::job_count]), slots, worlds) for first in range(job_count)]
         return [functools.partial(_render, job, setup, space, appearance) for job in jobs]
+
+    def inverse_depths(self, fan: Fan, worlds: Worlds, slot: int, lighting: np.void) -> np.ndarray:
+        """Return for each of a fan's rays one over the depth of the face that it meets, or 0 for none."""
+        canvas = _workspace_of(threading.get_ident(), *fan.shape, 1).canvas
+        result = np.empty(len(fan.rays))
+        meet_faces(canvas, self._atlas, self._static_faces, lighting, worlds, slot, fan.lens, fan.samples, result)
+        return result
 
     def _setup(self, space: Space, appearance: Appearance, ground: Ground) -> Setup:
         view = space.view

@@ -14,6 +14,7 @@ from coach_ext.simulator.rendering.road_paint import paint_faces
 from coach_ext.simulator.rendering.simd import SIMD_WIDTH, any_of, load
 from coach_ext.simulator.rendering.town_faces import light_faces, prop_faces, sign_faces
 from coach_ext.simulator.rendering.vectors import vector_of
+from coach_ext.simulator.signals import Signals
 from coach_ext.simulator.styles import Style
 
 #: Buildings and trees make the skyline, so they are drawn from farther away than the rest.
@@ -27,24 +28,25 @@ class StaticFaces(NamedTuple):
 
     #: An array of FACE.
     faces: np.ndarray
-    #: A circle on the map round each face's top edge, with the distance up to which it is drawn. It is float32 of
+    #: A circle on the map round each face, with the distance up to which it is drawn. It is float32 of
     #: (4, faces + SIMD_WIDTH). The spare circles have a distance of 0, so they are never in sight.
     circles: np.ndarray
 
 
 def _circles_round(faces: np.ndarray) -> np.ndarray:
     """Return the `StaticFaces.circles` of an array of FACE."""
-    middles = faces["corner"] + faces["across"] / 2
-    radii_m = np.abs(faces["across"][:, :2]).sum(axis=1) / 2
+    middles = faces["corner"] + (faces["across"] + faces["down"]) / 2
+    radii_m = (np.abs(faces["across"][:, :2]) + np.abs(faces["down"][:, :2])).sum(axis=1) / 2
     is_skyline = np.isin(faces["label"], (labels.BUILDING, labels.VEGETATION))
     draw_distances_m = np.where(is_skyline, _SKYLINE_DRAW_DISTANCE_M, DRAW_DISTANCE_M)
     circles = np.array([middles[:, 0], middles[:, 1], radii_m, draw_distances_m], np.float32)
     return np.pad(circles, [(0, 0), (0, SIMD_WIDTH)])
 
 
-def static_faces_of(town: Town, props: np.ndarray, style: Style) -> StaticFaces:
+def static_faces_of(town: Town, signals: Signals, props: np.ndarray, style: Style) -> StaticFaces:
     """Return the faces of a town's signals and road paint, and of its scenery's array of PROP."""
-    listed = [*prop_faces(props, style), *light_faces(town, style), *sign_faces(town, style), *paint_faces(town, style)]
+    of_signals = [*light_faces(town, signals, style), *sign_faces(town, signals)]
+    listed = [*prop_faces(props, style), *of_signals, *paint_faces(town, style)]
     faces = np.array(listed, FACE)
     # Cutouts come last. Testing their holes is slow, and what is hidden by then is spared it.
     faces = faces[np.argsort(faces["flags"] & CUTOUT, kind="stable")]

@@ -13,7 +13,7 @@ from coach_ext.driving.roads.town import Town
 from coach_ext.simulator.rendering import models, textures
 from coach_ext.simulator.rendering.faces import BILLBOARD, CUTOUT, GLOWS, NO_FLAGS, NO_LIGHT, ONE_SIDED, Face
 from coach_ext.simulator.scenery import MAST_HEIGHT_M, SIGN_POLE_HEIGHT_M, STOREY_M, Kind, Prop
-from coach_ext.simulator.signals import signals_of
+from coach_ext.simulator.signals import Signals
 from coach_ext.simulator.styles import Style
 
 #: A tree's picture is this share of its height wide.
@@ -51,7 +51,7 @@ _FENCE = _Surface(textures.FENCE, labels.FENCE, CUTOUT, tile_width_m=_BOUNDARY_B
 _WALL = _Surface(textures.WALL, labels.WALL, tile_width_m=_BOUNDARY_BAY_M)
 _POLE = _Surface(textures.POLE, labels.POLE, BILLBOARD)
 _ARM = _Surface(textures.POLE, labels.POLE)
-_HOUSING = _Surface(textures.HOUSING, labels.SIGN, ONE_SIDED)
+_HOUSING = _Surface(textures.HOUSING, labels.TRAFFIC_LIGHT, ONE_SIDED)
 
 
 def footprints(boxes: np.ndarray, half_length_m: np.ndarray | float, half_width_m: np.ndarray | float) -> np.ndarray:
@@ -97,7 +97,20 @@ def _billboard(prop: Prop, half_width_m: float, surface: _Surface) -> Face:
 
 
 def _building_faces(building: Prop, footprint: np.ndarray) -> Iterator[Face]:
-    """Yield the ground floor and the upper storeys of each side. A building has no roof."""
+    """Yield the roof, and the ground floor and the upper storeys of each side."""
+    rear_left, rear_right, _, front_left = footprint
+    across = front_left - rear_left
+    down = rear_right - rear_left
+    yield Face(
+        corner=(rear_left[0], rear_left[1], building.height),
+        across=(across[0], across[1], 0),
+        down=(down[0], down[1], 0),
+        repeats=(1, 1),
+        texture=textures.POLE,
+        label=labels.BUILDING,
+        flags=ONE_SIDED,
+        light=NO_LIGHT,
+    )
     shopfront = _Surface(textures.SHOPFRONT + building.look, labels.BUILDING, ONE_SIDED, _SHOPFRONT_BAY_M, STOREY_M)
     facade = _Surface(textures.FACADE + building.look, labels.BUILDING, ONE_SIDED, _FACADE_BAY_M, STOREY_M)
     for left, right in _sides(footprint):
@@ -132,7 +145,7 @@ def _faces_of_prop(prop: Prop, footprint: np.ndarray, style: Style) -> Iterator[
     elif prop.kind == Kind.TREE:
         yield _tree_face(prop, style)
     elif prop.kind == Kind.CLUTTER:
-        yield _billboard(prop, prop.half_width, _Surface(models.CLUTTER + prop.look, labels.OTHER, CUTOUT | BILLBOARD))
+        yield _billboard(prop, prop.half_width, _Surface(models.CLUTTER + prop.look, labels.STATIC, CUTOUT | BILLBOARD))
     else:
         yield _billboard(prop, prop.half_width, _POLE)
         if prop.kind == Kind.STREET_LAMP:
@@ -154,7 +167,7 @@ def _head_faces(light: np.void, light_index: int, places: np.ndarray, style: Sty
     heads = np.full(len(places), light)
     heads["x"], heads["y"] = places.T
     # A light has the yaw of its traffic, so it is the rear side that has the lamps.
-    lamps = _Surface(textures.SIGNAL, labels.SIGN, ONE_SIDED | GLOWS, light=light_index)
+    lamps = _Surface(textures.SIGNAL, labels.TRAFFIC_LIGHT, ONE_SIDED | GLOWS, light=light_index)
     surfaces = (lamps, _HOUSING, _HOUSING, _HOUSING)
     for footprint in footprints(heads, _HOUSING_HALF_DEPTH_M, scale * style.housing.width_m / 2):
         for (left, right), surface in zip(_sides(footprint), surfaces, strict=True):
@@ -168,25 +181,30 @@ def _mast_arm_face(light: np.void, head_places: np.ndarray, pole: np.ndarray) ->
     return _upright(left_to_right[0], left_to_right[-1], MAST_HEIGHT_M - _MAST_ARM_THICKNESS_M, MAST_HEIGHT_M, _ARM)
 
 
-def light_faces(town: Town, style: Style) -> Iterator[Face]:
+def light_faces(town: Town, signals: Signals, style: Style) -> Iterator[Face]:
     """Yield the faces of a town's traffic lights, except for their poles, which are props."""
-    signals = signals_of(town, style.pole_shift_m)
     for index, light in enumerate(town.lights):
         yield from _head_faces(light, index, signals.heads[index], style)
         if light["is_overhead"]:
             yield _mast_arm_face(light, signals.heads[index], signals.light_poles[index])
 
 
-def sign_faces(town: Town, style: Style) -> Iterator[Face]:
-    """Yield the front and the back of each sign that has a pole."""
-    signals = signals_of(town, style.pole_shift_m)
+def _plate_faces(pole: np.ndarray, yaw: float, front_texture: int, back_texture: int) -> Iterator[Face]:
+    """Yield the front and the back of a sign for the traffic that has this heading."""
     top_m = SIGN_POLE_HEIGHT_M + _SIGN_SIZE_M
+    to_right_edge = _SIGN_SIZE_M / 2 * polylines.rightward(yaw)
+    front = _Surface(front_texture, labels.SIGN, CUTOUT | ONE_SIDED)
+    back = front._replace(texture=back_texture)
+    yield _upright(pole - to_right_edge, pole + to_right_edge, SIGN_POLE_HEIGHT_M, top_m, front)
+    yield _upright(pole + to_right_edge, pole - to_right_edge, SIGN_POLE_HEIGHT_M, top_m, back)
+
+
+def sign_faces(town: Town, signals: Signals) -> Iterator[Face]:
+    """Yield the faces of each sign that has a pole. A speed sign shows the nearest limit that there is a plate for."""
     for lane, pole in zip(town.lanes[signals.signed_lanes], signals.sign_poles, strict=True):
-        if not np.isfinite(pole).all():
-            continue
-        _, _, yaw = town.points[lane["last"]]
-        to_right_edge = _SIGN_SIZE_M / 2 * polylines.rightward(yaw)
-        front = _Surface(_SIGN_TEXTURES[lane["sign"]], labels.SIGN, CUTOUT | ONE_SIDED)
-        back = front._replace(texture=front.texture + 1)
-        yield _upright(pole - to_right_edge, pole + to_right_edge, SIGN_POLE_HEIGHT_M, top_m, front)
-        yield _upright(pole + to_right_edge, pole - to_right_edge, SIGN_POLE_HEIGHT_M, top_m, back)
+        if np.isfinite(pole).all():
+            texture = _SIGN_TEXTURES[lane["sign"]]
+            yield from _plate_faces(pole, town.points[lane["last"], 2], texture, texture + 1)
+    for sign in signals.speed_signs:
+        plate = int(np.abs(np.subtract(models.SPEED_SIGNS_KMH, sign[3])).argmin())
+        yield from _plate_faces(sign[:2], sign[2], models.SPEED_SIGN + plate, models.SPEED_SIGN_BACK)

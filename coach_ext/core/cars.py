@@ -1,0 +1,159 @@
+"""The cars that a protocol can prescribe: their sizes, how they answer their controls, and how to drive them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+CarName = Literal["mustang", "mkz"]
+#: Beside the observations of a town: for each row, the CarName of the car that is driven.
+CAR = "ego_car"
+
+
+class CarModel(NamedTuple):
+    """How a car answers its controls. `driving/car.py` moves a car by it, and `tools/` has the fits."""
+
+    #: (throttles, speeds): the acceleration on level ground without the brake, in m/s². It is linear in between.
+    accelerations: np.ndarray
+    throttles: np.ndarray
+    speeds_mps: np.ndarray
+    #: What the full brake takes off that, in m/s².
+    brake_deceleration: float
+    #: One over the radius of a slow turn at a steering of 1.
+    full_lock_curvature_per_m: float
+    #: In a turn the car's centre slips sideways, at an angle of this length times the curvature.
+    centre_to_pivot_m: float
+    #: The speed at which the same steering turns the car half as tightly.
+    half_lock_speed_mps: float = math.inf
+    #: The time constants with which the engine follows the throttle, and the wheels the steering.
+    engine_lag_s: float = 0.0
+    steering_lag_s: float = 0.0
+    #: The car begins in neutral, and finds its gear after the throttle has been open for this long.
+    engaging_s: float = 0.0
+
+
+class Tuning(NamedTuple):
+    """The constants with which the experts and `PathFollower` work a car's controls. That class explains them."""
+
+    look_ahead_m: float
+    look_ahead_s: float
+    full_lock_curvature_per_m: float
+    idle_throttle: float
+    throttle_per_mps: float
+    throttle_gain: float
+    brake_gain: float
+    coasting_mps: float
+    most_throttle: float
+
+
+@dataclass(frozen=True, eq=False)
+class Car:
+    #: What it is called in a sentence.
+    title: str
+    #: Its id on a CARLA 0.9 server.
+    blueprint: str
+    half_length_m: float
+    half_width_m: float
+    height_m: float
+    model: CarModel
+    tuning: Tuning
+
+
+def mustang_model(
+    pull: float = 6.96,
+    exponent: float = 0.79,
+    drag: float = 0.266,
+    engine_drag: float = 0.521,
+    rolling: float = 1.63,
+    brake: float = 4.54,
+    full_lock_curvature_per_m: float = 0.329,
+    centre_to_pivot_m: float = 0.926,
+) -> CarModel:
+    """Return CARLA 0.8's default car. Its log is too short to fill a table, so that is made from a formula.
+
+    The throttle is raised to `exponent`. Both drags are in 1/s, and that of the engine fades as the throttle opens.
+    """
+    throttles = np.linspace(0, 1, 21) ** 2  # They lie densest where the power curves most.
+    speeds_mps = np.array([0.0, 30.0])
+    throttle = throttles[:, None]
+    accelerations = pull * throttle**exponent - (drag + engine_drag * (1 - throttle)) * speeds_mps - rolling
+    return CarModel(accelerations, throttles, speeds_mps, brake, full_lock_curvature_per_m, centre_to_pivot_m)
+
+
+#: From `tools/fit_mkz.py`. The bumps are the gearbox's, and the engine alone brakes hard in the low gears.
+_MKZ_MODEL = CarModel(
+    accelerations=np.array(
+        [
+            [-0.3, -0.8, -2.78, -5.19, -4.93, -3.78, -2.74, -2.73, -2.65, -2.52],
+            [1.17, 0.44, -0.31, -0.57, -0.77, -1.48, -0.45, -0.18, -0.02, 0.11],
+            [1.36, 1.1, 1.16, 0.29, 0.39, -0.09, 0.12, 0.35, 0.49, 0.6],
+            [1.67, 2.05, 2.21, 1.58, 2.03, 1.38, 0.66, 0.73, 0.83, 0.88],
+            [2.08, 2.9, 3.73, 3.41, 3.2, 2.2, 1.54, 0.97, 0.99, 1.0],
+            [3.73, 3.76, 3.81, 4.29, 4.82, 3.4, 2.43, 1.32, 1.24, 1.08],
+            [5.56, 5.63, 5.71, 5.74, 5.43, 4.16, 2.95, 1.83, 1.47, 1.13],
+            [7.48, 7.53, 7.49, 7.1, 6.06, 4.86, 3.6, 2.46, 1.52, 1.18],
+        ]
+    ),
+    throttles=np.array([0.0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]),
+    speeds_mps=np.array([0.0, 1.0, 2.5, 5.0, 8.0, 12.0, 17.0, 22.0, 28.0, 34.0]),
+    brake_deceleration=4.608,
+    full_lock_curvature_per_m=0.382,
+    centre_to_pivot_m=0.38,
+    half_lock_speed_mps=26.194,
+    engine_lag_s=0.289,
+    steering_lag_s=0.089,
+    engaging_s=0.25,
+)
+
+CARS: dict[str, Car] = {
+    "mustang": Car(
+        title="CARLA 0.8's Mustang",
+        blueprint="vehicle.ford.mustang",
+        half_length_m=2.35,
+        half_width_m=0.95,
+        height_m=1.3,
+        model=mustang_model(),
+        tuning=Tuning(
+            look_ahead_m=3.0,
+            look_ahead_s=0.3,
+            full_lock_curvature_per_m=0.329,
+            idle_throttle=0.2,
+            throttle_per_mps=0.058,
+            throttle_gain=0.3,
+            brake_gain=0.4,
+            coasting_mps=1.25,
+            most_throttle=0.85,
+        ),
+    ),
+    "mkz": Car(
+        title="the Leaderboard's Lincoln MKZ",
+        blueprint="vehicle.lincoln.mkz_2020",
+        half_length_m=2.446,
+        half_width_m=0.918,
+        height_m=1.49,
+        model=_MKZ_MODEL,
+        tuning=Tuning(
+            look_ahead_m=2.0,
+            look_ahead_s=0.55,
+            full_lock_curvature_per_m=0.36,
+            idle_throttle=0.4,
+            throttle_per_mps=0.008,
+            throttle_gain=0.2,
+            brake_gain=0.5,
+            coasting_mps=1.5,
+            most_throttle=0.8,
+        ),
+    ),
+}
+
+
+def other_car_note(driver: str, learnt: CarName | None, driven: CarName) -> str | None:
+    """Return a sentence on a driver that has learnt the controls of another car than it drives, or None."""
+    if learnt in (None, driven):
+        return None
+    return (
+        f"{driver} has learnt the steering and the pedals of {CARS[str(learnt)].title}, and drives "
+        f"{CARS[driven].title}, which answers them differently. Its score shows that too. Record its data under this "
+        "protocol, or give it a path head."
+    )
