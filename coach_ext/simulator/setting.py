@@ -69,10 +69,14 @@ class Setting:
         self.level = 0
         self._window = self._land.window_at(scene.start.x, scene.start.y)
         self._take(self._window, self._level_at(scene.start))
-        #: The walkers stay in the window in which the episode began.
-        self.pavements = _pavements_of(town, self._window)
+        self._first_window = self._window
         self._appearance = usual_appearance(self.scenery.style, weather_of(scene))
         self._appearance_interval = -1
+
+    @functools.cached_property
+    def pavements(self) -> np.ndarray:
+        """An array of PAVEMENT. The walkers stay in the window in which the episode began."""
+        return _pavements_of(self.town, self._first_window)
 
     def follow(self, pose: Pose) -> None:
         """Take the window and the level of a car at this pose."""

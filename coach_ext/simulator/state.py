@@ -14,8 +14,8 @@ from coach_ext.driving.compiled import helper, inlined
 
 #: The groups of rows, in their order.
 DRIVEN, CARS, WALKERS, SCRIPTED = range(4)
-#: How an actor is drawn: as a plain car or walker, as one of the further models, or as the ego vehicle.
-PLAIN, VARIED, TWO_WHEELER, KIOSK, OWN_CAR = range(5)
+#: How an actor is drawn: as a plain car or walker, as one of the further models, as the ego vehicle, or not at all.
+PLAIN, VARIED, TWO_WHEELER, KIOSK, OWN_CAR, BOX, UNSEEN = range(7)
 #: A two-wheeler is a bicycle if its look leaves this remainder by 4.
 BICYCLE_LOOK = 3
 #: This is added to the x of a car on the other level of an overpass, so that nothing sees or meets it.
@@ -43,9 +43,10 @@ INTENT = np.dtype(
     [
         ("look", "i8"),  # It picks the colour or the clothes.
         ("model", "i8"),
+        ("height_m", "f8"),  # Where these two are 0, they are its model's.
+        ("label", "i8"),
         ("touches_ego", "?"),  # Whether the ego vehicle has not driven off since they last touched.
-        # For an actor with controls, its height, and the controls that act in the next step:
-        ("height_m", "f8"),
+        # For an actor with controls, those that act in the next step:
         *DRIVETRAIN_FIELDS,
         # For the traffic:
         ("pace", "f8"),  # The speed that it likes.

@@ -22,6 +22,9 @@ _ROUTE_REACH_M = 110.0
 _ROUTE_SPACING_M = 40.0
 #: The town for all that has no route reaches this far from the middle of the map's densest lights.
 _CENTRE_REACH_M = 400.0
+#: The towns round places have their middles on a grid. Each serves a little farther than to the next.
+_GRID_M = 200
+_SERVES_M = 130.0
 _KEPT_DISTRICTS = 256
 _LANES_NAME = "lanes.json"
 #: Reading a larger file takes long enough to be announced.
@@ -85,16 +88,21 @@ class CachedMap:
         return places[[np.argmax(counts)]]
 
     def district(self, keypoints: tuple[Keypoint, ...]) -> "District":
-        """Return the town round a route, or without keypoints that round the map's centre."""
+        """Return the town round a route, round a single place, or without keypoints round the map's centre."""
 
         def cut() -> MapContent:
             if not keypoints:
                 return self.content._replace(lanes=self.lanes_near(self._centre(), _CENTRE_REACH_M))
+            if len(keypoints) == 1:
+                place = np.array(keypoints)[:, :2]
+                return self.content._replace(lanes=self.lanes_near(place, _SERVES_M + _ROUTE_REACH_M))
             places = self.planner.places_along(self.planner.plan(keypoints).stretches, _ROUTE_SPACING_M)
             return self.content._replace(lanes=self.lanes_near(places, _ROUTE_REACH_M))
 
         name = hashlib.sha256(json.dumps(keypoints).encode()).hexdigest()[:16]
         content = self._cached(f"district-{name}.json", cut)
+        if not content.lanes:  # A town needs lanes, even if none of them can be seen.
+            content = content._replace(lanes=self.district(()).records)
         return District(
             self.name, content.lanes, origin_deg=content.origin_deg, file=self.path, whole=self, keypoints=keypoints
         )
@@ -137,6 +145,13 @@ class District(Town):
 
     def along(self, keypoints: Sequence[Keypoint]) -> Town:
         return district_of(self.whole, tuple(keypoints))
+
+    def around(self, x: float, y: float) -> Town:
+        if len(self.keypoints) == 1:
+            middle_x, middle_y, _ = self.keypoints[0]
+            if max(abs(x - middle_x), abs(y - middle_y)) <= _SERVES_M:
+                return self
+        return self.along([(_GRID_M * round(x / _GRID_M), _GRID_M * round(y / _GRID_M), 0)])
 
     @property
     def reach_note(self) -> str:

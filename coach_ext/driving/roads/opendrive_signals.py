@@ -45,7 +45,7 @@ def _signals_of_type(road_map: "carla.Map", signal_type: str) -> dict[_RoadLane,
     return dict(signals)
 
 
-def _limit_kmh(signal: "carla.Landmark") -> float:
+def limit_kmh(signal: "carla.Landmark") -> float:
     """CARLA makes signs of objects with such names as "Speed_30". It says mph of those, but drives them as km/h."""
     is_object = signal.name.lower().startswith("speed_")
     return float(signal.value if is_object else round(signal.value * _KMH_PER_UNIT.get(signal.unit, 1.0), 1))
@@ -87,7 +87,6 @@ class Signals:
                 if misses_m.min() <= PLAN_STEP_M and signal.value > 0:
                     x, y, _ = position_of(signal)
                     at_m = round(along_m.item(first + misses_m.argmin()), 1)
-                    limit_kmh = _limit_kmh(signal)
-                    signs[x, y] = SpeedSign(at_m, limit_kmh, *to_millimetres(x, y))
+                    signs[x, y] = SpeedSign(at_m, limit_kmh(signal), *to_millimetres(x, y))
             first += len(waypoints)
         return sorted(signs.values())

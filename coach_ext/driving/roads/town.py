@@ -201,6 +201,10 @@ class Town:
         """Return the town in which a route through these keypoints is driven. Only a large map has several."""
         return self
 
+    def around(self, x: float, y: float) -> "Town":
+        """Return the town that has all which can be seen from a place. That is this one, for as long as it serves."""
+        return self
+
     @property
     def reach_note(self) -> str:
         """A sentence for the message on a place that it lacks, if it is only a part of its map."""

@@ -1,4 +1,4 @@
-"""Makes and draws the faces of a world's actors: cars, two-wheelers, walkers and kiosks.
+"""Makes and draws the faces of a world's actors: cars, two-wheelers, walkers, kiosks and boxes.
 
 An actor is an ACTOR, and comes with its INTENT, whose `model` and `look` pick its textures.
 """
@@ -16,13 +16,14 @@ from coach_ext.simulator.rendering import models, textures
 from coach_ext.simulator.rendering.faces import BILLBOARD, CUTOUT, NO_FLAGS, SHADOW, Face, plain_face
 from coach_ext.simulator.rendering.lens import DRAW_DISTANCE_M, is_in_sight
 from coach_ext.simulator.rendering.models import CAR_HEIGHTS_M, CAR_PROFILES
+from coach_ext.simulator.rendering.prop_textures import CROSSED_PROPS
 from coach_ext.simulator.rendering.raster import Shot, draw_face
 from coach_ext.simulator.rendering.textures import CAR_PANELS, STRIDES, TEXTURES_PER_CAR
 from coach_ext.simulator.rendering.vectors import Vector, minus, plus, plus_scaled, scaled
-from coach_ext.simulator.state import BICYCLE_LOOK, KIOSK, OWN_CAR, TWO_WHEELER, VARIED
+from coach_ext.simulator.state import BICYCLE_LOOK, BOX, KIOSK, OWN_CAR, TWO_WHEELER, UNSEEN, VARIED
 from coach_ext.simulator.styles import LOOKS
 
-#: A circle of this radius holds any actor.
+#: A circle of this radius holds any actor up to the size of a car, with its shadow.
 _ACTOR_RADIUS_M = 3.0
 _WALKER_WIDTH_M = 0.8
 _WALKER_HEIGHT_M = 1.78
@@ -31,6 +32,8 @@ _STRIDES_PER_M = 5
 _KIOSK_WIDTH_M = 1.0
 _KIOSK_HEIGHT_M = 1.9
 
+#: A box has four sides and a top.
+_BOX_FACES = 5
 #: A car has its panels and two sides.
 _CAR_FACES = CAR_PANELS + 2
 _PLAIN_CAR_COLOURS = len(textures.CAR_COLOURS)
@@ -65,6 +68,7 @@ class _CarModel(NamedTuple):
     shape: int
     height_m: float
     first_texture: int
+    label: int
 
 
 @helper
@@ -83,7 +87,9 @@ def _walker_face(walker: np.void, intent: np.void, time_s: float) -> Face:
         first_texture = models.WALKER + (look % models.WALKER_MODELS) * STRIDES
     else:
         first_texture = textures.WALKER + (look % LOOKS) * STRIDES
-    return _standing_face(walker, _WALKER_WIDTH_M, _WALKER_HEIGHT_M, first_texture + stride, labels.PEDESTRIAN, CUTOUT)
+    height_m = intent["height_m"] or _WALKER_HEIGHT_M
+    width_m = _WALKER_WIDTH_M * (height_m / _WALKER_HEIGHT_M)
+    return _standing_face(walker, width_m, height_m, first_texture + stride, labels.PEDESTRIAN, CUTOUT)
 
 
 @helper
@@ -104,14 +110,16 @@ def _footprint_of(vehicle: np.void) -> _Footprint:
 @helper
 def _car_model_of(intent: np.void) -> _CarModel:
     look = intent["look"]
-    if intent["model"] == OWN_CAR:
-        return _CarModel(models.PLAIN_CAR_SHAPE, intent["height_m"], textures.CAR + _OWN_COLOUR * TEXTURES_PER_CAR)
     if intent["model"] == VARIED:
         shape = look % len(CAR_HEIGHTS_M)
-        return _CarModel(shape, CAR_HEIGHTS_M[shape], models.CAR + (look % models.CAR_MODELS) * TEXTURES_PER_CAR)
-    colour = look % _PLAIN_CAR_COLOURS
-    height_m = _PLAIN_CAR_HEIGHTS_M[(look // _PLAIN_CAR_COLOURS) % len(_PLAIN_CAR_HEIGHTS_M)]
-    return _CarModel(models.PLAIN_CAR_SHAPE, height_m, textures.CAR + colour * TEXTURES_PER_CAR)
+        usual_height_m = CAR_HEIGHTS_M[shape]
+        first_texture = models.CAR + (look % models.CAR_MODELS) * TEXTURES_PER_CAR
+    else:
+        shape = models.PLAIN_CAR_SHAPE
+        usual_height_m = _PLAIN_CAR_HEIGHTS_M[(look // _PLAIN_CAR_COLOURS) % len(_PLAIN_CAR_HEIGHTS_M)]
+        colour = _OWN_COLOUR if intent["model"] == OWN_CAR else look % _PLAIN_CAR_COLOURS
+        first_texture = textures.CAR + colour * TEXTURES_PER_CAR
+    return _CarModel(shape, intent["height_m"] or usual_height_m, first_texture, intent["label"] or labels.CAR)
 
 
 @helper
@@ -134,7 +142,7 @@ def _car_panel(footprint: _Footprint, model: _CarModel, panel: int) -> Face:
     has_gap_between_tyres = panel == 0 or panel == CAR_PANELS - 1
     flags = CUTOUT if has_gap_between_tyres else NO_FLAGS
     texture = model.first_texture + panel
-    return plain_face(upper, footprint.to_right, minus(lower, upper), texture, labels.CAR, flags)
+    return plain_face(upper, footprint.to_right, minus(lower, upper), texture, model.label, flags)
 
 
 @helper
@@ -151,7 +159,7 @@ def _car_face(footprint: _Footprint, model: _CarModel, index: int) -> Face:
         return _car_panel(footprint, model, index)
     is_left_side = index == CAR_PANELS
     foot = footprint.rear_left if is_left_side else plus(footprint.rear_left, footprint.to_right)
-    return _upright_cutout(foot, footprint.to_front, model.height_m, model.first_texture + CAR_PANELS, labels.CAR)
+    return _upright_cutout(foot, footprint.to_front, model.height_m, model.first_texture + CAR_PANELS, model.label)
 
 
 @helper
@@ -164,6 +172,21 @@ def _two_wheeler_face(footprint: _Footprint, look: int, view: int) -> Face:
         return _upright_cutout(foot, footprint.to_right, _RIDER_HEIGHT_M, texture, label)
     foot = plus_scaled(footprint.rear_left, footprint.to_right, 0.5)
     return _upright_cutout(foot, footprint.to_front, _RIDER_HEIGHT_M, texture, label)
+
+
+@helper
+def _box_face(footprint: _Footprint, intent: np.void, index: int) -> Face:
+    """Return a box's rear, front, left side, right side or top."""
+    texture = models.PROP + 2 * intent["look"]
+    height_m = intent["height_m"]
+    rear_left, to_front, to_right = footprint
+    if index == _BOX_FACES - 1:
+        corner = plus(rear_left, (0.0, 0.0, height_m))
+        return plain_face(corner, to_right, to_front, texture + 1, intent["label"], CUTOUT)
+    across = to_right if index < 2 else to_front
+    share = 0.5 if intent["look"] < CROSSED_PROPS else float(index % 2)
+    foot = plus_scaled(rear_left, to_front if index < 2 else to_right, share)
+    return _upright_cutout(foot, across, height_m, texture, intent["label"])
 
 
 @helper
@@ -194,25 +217,28 @@ def _shadow_face(footprint: _Footprint, width_share: float, to_sun: np.ndarray, 
 
 @helper
 def _draw_vehicle(shot: Shot, vehicle: np.void, intent: np.void) -> None:
-    """Draw a car or a two-wheeler, the shade under it, and the shadow beside it.
+    """Draw a car, a two-wheeler or a box. Other vehicles than the ego get a shade under them, and a shadow beside them.
 
     A sensor inside the ego vehicle looks out through all that rises above it, as if that were glass.
     """
     footprint = _footprint_of(vehicle)
     car_model = _car_model_of(intent)
     is_two_wheeler = intent["model"] == TWO_WHEELER
-    face_count = models.TWO_WHEELER_VIEWS if is_two_wheeler else _CAR_FACES
+    is_box = intent["model"] == BOX
+    face_count = models.TWO_WHEELER_VIEWS if is_two_wheeler else _BOX_FACES if is_box else _CAR_FACES
     is_own = intent["model"] == OWN_CAR
     is_inside = is_own and _is_inside(shot.eye.position, vehicle, car_model)
     highest_m = shot.eye.position[2] if is_inside else math.inf
     for index in range(face_count):
         if is_two_wheeler:
             face = _two_wheeler_face(footprint, intent["look"], index)
+        elif is_box:
+            face = _box_face(footprint, intent, index)
         else:
             face = _car_face(footprint, car_model, index)
         if face.corner[2] < highest_m:
             draw_face(shot, face)
-    if is_own:
+    if is_own or is_box:
         return
 
     to_sun = shot.lighting["to_sun"]
@@ -227,7 +253,8 @@ def draw_actors(shot: Shot, actors: np.ndarray, intents: np.ndarray, time_s: flo
     for row in range(len(actors)):
         actor = actors[row]
         intent = intents[row]
-        if not is_in_sight(shot.eye, actor["x"], actor["y"], _ACTOR_RADIUS_M, DRAW_DISTANCE_M):
+        radius_m = max(_ACTOR_RADIUS_M, actor["half_length"] + actor["half_width"] / 2)
+        if intent["model"] == UNSEEN or not is_in_sight(shot.eye, actor["x"], actor["y"], radius_m, DRAW_DISTANCE_M):
             continue
         is_walker = actor["kind"] == PEDESTRIAN
         # Each call of `draw_face` compiles to a copy of it, so walkers and kiosks share one.

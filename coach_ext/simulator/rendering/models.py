@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from coach_ext.simulator.rendering import textures
+from coach_ext.simulator.rendering.prop_textures import prop_sheets
 from coach_ext.simulator.rendering.sheets import HOLE, OPAQUE, SHEET_SIZE, Colour, Outline, Sheet, grey, shade
 from coach_ext.simulator.rendering.textures import GLASS, RUBBER, STRIDES, TEXTURES_PER_CAR, Outfit
 from coach_ext.simulator.scenery import CLUTTER_LOOKS, CLUTTER_SETS
@@ -30,6 +31,7 @@ _COUPE = _CarShape(((0, 0), (0, 0.66), (0.1, 0.72), (0.36, 1), (0.54, 1), (0.72,
 _PICKUP = _CarShape(((0, 0), (0, 0.6), (0.4, 0.61), (0.42, 1), (0.66, 1), (0.76, 0.63), (1, 0.6), (1, 0)), 1.85)
 #: The models of car take these shapes in turn.
 _CAR_SHAPES = (_SALOON, _HATCHBACK, _VAN, _COUPE, _PICKUP)
+CAR_SHAPE_NAMES = ("saloon", "hatchback", "van", "coupe", "pickup")
 #: The profiles as (shapes, corners, 2), and the heights, for the kernels.
 CAR_PROFILES = np.array([shape.profile for shape in _CAR_SHAPES], np.float64)
 CAR_HEIGHTS_M = np.array([shape.height_m for shape in _CAR_SHAPES])
@@ -56,6 +58,7 @@ STOP_SIGN = YIELD_SIGN + 2  # + 1 for its back
 SPEED_SIGN_BACK = STOP_SIGN + 2
 SPEED_SIGN = SPEED_SIGN_BACK + 1  # + the index into SPEED_SIGNS_KMH
 SPEED_SIGNS_KMH = tuple(range(10, 140, 10))
+PROP = SPEED_SIGN + len(SPEED_SIGNS_KMH)  # + 2 * the index into PROP_NAMES, + 1 for its top
 
 _SIGN_RED = (190, 28, 30)
 _SIGN_WHITE = (236, 236, 230)
@@ -338,6 +341,7 @@ def _all_sheets() -> Iterator[Sheet]:
     yield from _stop_sign()
     yield _disc(_SIGN_BACK)
     yield from map(_speed_sign, SPEED_SIGNS_KMH)
+    yield from prop_sheets()
 
 
 @functools.cache

@@ -93,7 +93,7 @@ def _lidar_rays(pattern: _Pattern) -> _Rays:
     return _rays_of(own, np.reshape(pattern.axes, (3, 3)), pattern.place)
 
 
-def lidar_points(lidar: Lidar, sweep: Sweep) -> np.ndarray:
+def lidar_points(lidar: Lidar, sweep: Sweep, loss_at_no_intensity: float = _LOSS_AT_NO_INTENSITY) -> np.ndarray:
     """Return (points, 4) of x, y, z and intensity. The first turn begins straight ahead, and goes to the right."""
     turn_deg = 360 * lidar.rotation_hz * sweep.step_s
     first_deg = round(turn_deg * sweep.step, 6) % 360
@@ -106,7 +106,7 @@ def lidar_points(lidar: Lidar, sweep: Sweep) -> np.ndarray:
     rays = _lidar_rays(pattern)
     distances_m = _distances_m(lidar, rays, sweep)
     intensities = np.exp(-_ATTENUATION_PER_M * distances_m)
-    faint_loss = _LOSS_AT_NO_INTENSITY * (1 - intensities / _SAFE_INTENSITY).clip(min=0)
+    faint_loss = loss_at_no_intensity * (1 - intensities / _SAFE_INTENSITY).clip(min=0)
     survives = sweep.random(lidar).random(len(distances_m)) < (1 - lidar.dropout) * (1 - faint_loss)
     is_kept = survives & (distances_m <= lidar.range_m)
     return np.column_stack([rays.own[is_kept] * distances_m[is_kept, None], intensities[is_kept]])
