@@ -9,17 +9,17 @@ from pathlib import Path
 
 from coach_ext.core.errors import InputError
 
-_SCRIPT = "CarlaUE4.sh"
+SCRIPT = "CarlaUE4.sh"
 #: A server that is asked to stop has this long before it is killed.
 _GRACE_S = 5.0
 
 
 def server_script(root: Path) -> Path:
     """Return the script that starts the release in the folder `root`. Raises InputError if there is none."""
-    script = root / _SCRIPT
+    script = root / SCRIPT
     if not os.access(script, os.X_OK):
         raise InputError(
-            f"CARLA_ROOT is {root}, which has no executable {_SCRIPT}. Point it at an unpacked Linux release, "
+            f"CARLA_ROOT is {root}, which has no executable {SCRIPT}. Point it at an unpacked Linux release, "
             "or start a server yourself and give --port."
         )
     return script.resolve()
@@ -39,19 +39,30 @@ def _start_watchdog(process_group: int) -> subprocess.Popen[bytes]:
 
 
 class ServerProcess:
-    """A server that we have started. Its script, and all that the script starts, are a process group of their own."""
+    """A server or an evaluator that we have started. With all that it starts, it is a process group of its own."""
 
-    def __init__(self, script: Path, arguments: Sequence[str], log: Path, files: Mapping[str, str]) -> None:
-        """Start the script in its log's folder. `files` are texts by their names, and are written there first."""
+    def __init__(
+        self,
+        script: Path,
+        arguments: Sequence[str],
+        log: Path,
+        files: Mapping[str, str],
+        folder: Path | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        """Start the script in a folder, by default its log's. `files` are texts by their names, to be put beside that.
+
+        `variables` take the place of our own environment.
+        """
         self.log = log
-        folder = log.parent
-        folder.mkdir(parents=True, exist_ok=True)
+        log.parent.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
-            (folder / name).write_text(text)
+            (log.parent / name).write_text(text)
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 [script, *arguments],
-                cwd=folder,
+                cwd=folder or log.parent,
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -69,5 +80,9 @@ class ServerProcess:
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(self._process.pid, signal.SIGTERM)
             self._process.wait(_GRACE_S)
+        self.kill()
+
+    def kill(self) -> None:
+        """End it at once, and wait until it is gone."""
         self._watchdog.communicate()  # This closes its input, on which it kills.
         self._process.wait()
