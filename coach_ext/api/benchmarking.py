@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from coach_ext.api.choosing import choose_backend, chosen_suites, cluster_of
-from coach_ext.api.options import BackendOptions, ResumeOption, SeedOption, SuiteOptions
+from coach_ext.api.options import BenchmarkOptions
 from coach_ext.benchmarks import folder as files
 from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.drivers.finding import find_driver
+from coach_ext.benchmarks.evaluator import folder as evaluator_files
 from coach_ext.benchmarks.result import BenchmarkResult, missing_episodes
 from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.benchmarks.tables import other_rules_note, print_results
@@ -24,10 +25,6 @@ from coach_ext.workers.pool import open_pool
 
 #: The episodes that agree in these share a row of the summary.
 _SUMMARY_KEYS = ("suite", "town", "task", "is_test_weather", "driver", "backend_label")
-
-
-class BenchmarkOptions(SuiteOptions, SeedOption, ResumeOption, BackendOptions, total=False):
-    pass
 
 
 @dataclass(frozen=True)
@@ -84,9 +81,25 @@ def benchmark(
             route file, or a preset that declares a suite.
         output: The folder for the results.
     """
+    folder = as_path(output, "output")
+    if options["evaluator"]:
+        from coach_ext.api.evaluating import run_evaluator
+
+        results = [run_evaluator(driver, suite, folder, options)]
+    elif options["evaluator_python"]:
+        raise InputError("--evaluator-python has no use without --evaluator. Add that, or leave it out.")
+    else:
+        results = _run_ourselves(driver, suite, folder, options)
+    print_results(results)
+    console.say(f"Results: {folder}")
+    return _results(results, folder)
+
+
+def _run_ourselves(
+    driver: object, suite: PathArgument | Suite, folder: Path, options: BenchmarkOptions
+) -> list[BenchmarkResult]:
     from coach_ext.benchmarks.runner import run_suites  # It loads the simulator's kernels.
 
-    folder = as_path(output, "output")
     environment = CarlaEnvironmentParameters()
     choose_backend(environment, options)
     backend = BackendChoice.of(environment)
@@ -100,10 +113,7 @@ def benchmark(
     if cluster:
         backend.check_for_workers()
     with open_pool(cluster) as pool:
-        results = run_suites(folder, suites, actor, backend, int(options["seed"] or 0), pool, resume=options["resume"])
-    print_results(results)
-    console.say(f"Results: {folder}")
-    return _results(results, folder)
+        return run_suites(folder, suites, actor, backend, int(options["seed"] or 0), pool, resume=options["resume"])
 
 
 def read_benchmark(folder: PathArgument, *, partial: bool = False) -> BenchmarkResults:
@@ -116,9 +126,11 @@ def read_benchmark(folder: PathArgument, *, partial: bool = False) -> BenchmarkR
     """
     folder = as_path(folder, "folder")
     found = files.benchmarks_in(folder) or files.benchmarks_in(folder / TEST_FOLDER)
-    if not found:
-        raise InputError(f"{folder} holds no benchmark. Give the folder that `coach benchmark` wrote with -o.")
     results = [files.read_benchmark(path, by_itself=path == folder) for path in found]
+    if (folder / evaluator_files.INDEX_NAME).is_file():
+        results = [evaluator_files.read_evaluation(folder)]
+    if not results:
+        raise InputError(f"{folder} holds no benchmark. Give the folder that `coach benchmark` wrote with -o.")
     lacking = missing_episodes(results)
     if lacking and not partial:
         raise InputError(f"{folder} is unfinished ({lacking}). Repeat its command to finish it, or give partial=True.")

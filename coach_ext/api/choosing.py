@@ -133,12 +133,19 @@ def _narrow(suite: Suite, chosen: Mapping[str, object]) -> None:
     suite.validate()
 
 
+def _narrowed_suites(suite: PathArgument | Suite, options: SuiteOptions) -> list[Suite]:
+    town = town_name(os.fspath(options["town"])) if options["town"] else None
+    suites = _declared_suites(suite, town)
+    for declared in suites:
+        _narrow(declared, _given({**options, "town": town}, _SUITE_FIELDS))
+    return suites
+
+
+def declared_suite(suite: PathArgument | Suite, options: SuiteOptions) -> Suite:
+    """Return the part of a suite that the options choose. Of CoRL2017 and NoCrash, it is the first town's."""
+    return _narrowed_suites(suite, options)[0]
+
+
 def chosen_suites(suite: PathArgument | Suite, options: SuiteOptions) -> list[Suite]:
     """Return the part of a suite that the options choose, as one suite for each of its towns."""
-    town = town_name(os.fspath(options["town"])) if options["town"] else None
-    chosen = _given({**options, "town": town}, _SUITE_FIELDS)
-    by_town: list[Suite] = []
-    for declared in _declared_suites(suite, town):
-        _narrow(declared, chosen)
-        by_town += suite_plan(declared).by_town()
-    return by_town
+    return [part for declared in _narrowed_suites(suite, options) for part in suite_plan(declared).by_town()]

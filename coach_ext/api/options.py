@@ -122,3 +122,18 @@ class SuiteOptions(TypedDict, total=False):
         Option("The Leaderboard's version: 1.0, 2.0 or 2.1. The default is the suite's own."),
     ]
     agent_config: Annotated[_Path | None, Option("What a Leaderboard agent's `setup` is given.", metavar="PATH")]
+
+
+class BenchmarkOptions(SuiteOptions, SeedOption, ResumeOption, BackendOptions, total=False):
+    evaluator: Annotated[
+        _Path | None,
+        Option(
+            "Let the official evaluator in this folder, which holds leaderboard/ and scenario_runner/, judge the "
+            "routes of a file. Workers are then servers, and the timeout is 300 s by default.",
+            metavar="DIR",
+        ),
+    ]
+    evaluator_python: Annotated[
+        _Path | None,
+        Option("The Python that has the evaluator's and the agent's packages. The default is ours.", metavar="PATH"),
+    ]

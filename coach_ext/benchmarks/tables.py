@@ -48,7 +48,7 @@ def print_results(results: Sequence[BenchmarkResult]) -> None:
     has_conditions = list(by_condition(results)) != [ALL_ROUTES.heading]
     if has_conditions and any(result.trained_in.has_unknown for result in results):
         console.say("The driver does not say where it was trained, so what counts as new is the benchmark's rule.")
-    for note in dict.fromkeys(note for result in results if result.index for note in result.notes):
+    for note in dict.fromkeys(note for result in results for note in result.notes):
         console.say(note)
     records = episodes_of(results)
     if not all(record.score.success for record in records):

@@ -2,7 +2,8 @@
 
 import argparse
 
-from coach_ext.api.benchmarking import BenchmarkOptions, benchmark
+from coach_ext.api.benchmarking import benchmark
+from coach_ext.api.options import BenchmarkOptions
 from coach_ext.cli.parser import Parser, options_in, path
 
 

@@ -99,7 +99,7 @@ def test_an_agent_that_cannot_be_set_up_at_all_is_refused_with_its_own_error():
 def test_an_agent_that_needs_carlas_world_is_sent_to_the_official_evaluator(text, wanted):
     message = " ".join(refusal("benchmark", agent(text), "--suite", route_file(ROUTES[0]), "-o", "out").split())
     assert wanted in message
-    assert "leaderboard_evaluator.py --agent agent.py" in message
+    assert "coach benchmark agent.py --suite ROUTES.xml --evaluator" in message
 
 
 def test_bench2drives_agents_can_log_their_motion():

@@ -125,7 +125,7 @@ def saved_or_outside(driver: object) -> SavedPolicy | ActorSpec:
     return read_policy(path)
 
 
-def _is_leaderboard_agent(name: str) -> bool:
+def is_leaderboard_agent(name: str) -> bool:
     if not name.endswith(".py"):
         return False
     file = Path(name).expanduser()
@@ -135,7 +135,7 @@ def _is_leaderboard_agent(name: str) -> bool:
 def find_driver(driver: object, backend: BackendChoice, agent_config: PathArgument | None = None) -> ActorSpec:
     """Return the driver that is a script's name, a Leaderboard agent's file, or what `saved_or_outside` takes."""
     name = os.fspath(driver) if isinstance(driver, str | os.PathLike) else ""
-    if _is_leaderboard_agent(name):
+    if is_leaderboard_agent(name):
         if not backend.can.changes_rate:
             remedy = f"Use the backend {backends_that('changes_rate')}."
             raise InputError(f"{name} acts 20 times a second, and {backend.kind.title} runs at 10. {remedy}")

@@ -6,6 +6,7 @@ the first route's agent is made before the backend is opened.
 
 import contextlib
 import functools
+import hashlib
 import inspect
 import os
 import shlex
@@ -76,9 +77,8 @@ class _AgentFile:
             if not wanted:
                 raise
             raise InputError(
-                f"{self.name} uses {wanted}, and here an agent has only its sensors and its plan. Run it with the "
-                f"official evaluator on a CARLA server: leaderboard_evaluator.py --agent {shlex.quote(self.name)} "
-                "--routes ROUTES"
+                f"{self.name} uses {wanted}, and here an agent has only its sensors and its plan. Let the official "
+                f"evaluator run it: coach benchmark {shlex.quote(self.name)} --suite ROUTES.xml --evaluator DIR -o OUT"
             ) from None
 
     def new_agent(self, town: Town, episode: Episode) -> _Agent:
@@ -224,6 +224,11 @@ def _config_stamps(config: str) -> list[tuple[str, int, int]]:
     for path in named:
         files += sorted(path.rglob("*")) if path.is_dir() else [path]
     return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+
+
+def agent_digest(path: Path, config: str) -> str:
+    """Return the SHA-256 of an agent's file and of what its configuration names, without running any of it."""
+    return hashlib.sha256(path.read_bytes() + repr([config, _config_stamps(config)]).encode()).hexdigest()
 
 
 def agent_driver(name: str, path: Path, config: str) -> ActorSpec:

@@ -109,6 +109,12 @@ def _result(run: RunParts, known_routes: _KnownRoutes) -> BenchmarkResult:
     )
     if len(run.files) > 1:
         result.notes.append(f"Its {len(run.files)} files give no route two results, so they count as one run.")
+    skipped = [name for file in run.files for name in file.skipped_scenarios]
+    if skipped:
+        result.notes.append(
+            f"The evaluator could not set up {counted(len(skipped), 'scenario')}, and drove on without, which flatters "
+            f"the score: {', '.join(skipped[:_MOST_NAMED])}."
+        )
     if first.protocol == BENCH2DRIVE.name and result.episodes:
         result.listed = _bench2drive_total(run.files, result.listed)
         begun = [route.listing for route in routes if route.status == STARTED]

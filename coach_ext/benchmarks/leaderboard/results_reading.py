@@ -1,6 +1,7 @@
 """Reads one results file of any version of the Leaderboard, or of Bench2Drive. Its routes keep the file's scores."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NotRequired
@@ -50,6 +51,8 @@ class _Route(TypedDict):
     scores: _Scores
     meta: NotRequired[_Meta]
     town_name: NotRequired[object]
+    #: `coach benchmark --evaluator` adds the names of those that the evaluator could not set up.
+    skipped_scenarios: NotRequired[list[str]]
 
 
 class _Checkpoint(TypedDict):
@@ -82,6 +85,8 @@ class ResultsFile:
     planned: int
     #: For a file that Bench2Drive has merged, the number of routes by which its own means are divided.
     merged_over: int | None
+    #: The names of the scenarios without which its routes were driven, as far as it says.
+    skipped_scenarios: Sequence[str] = ()
 
 
 def is_results_file(path: Path) -> bool:
@@ -163,6 +168,8 @@ def read_results_file(path: Path) -> ResultsFile:
         checkpoint = content["_checkpoint"]
         protocol = _protocol(content)
         routes = [record_of_entry(entry, position, protocol) for position, entry in enumerate(checkpoint["records"])]
+        entries: list[_Route] = parse_as(list[_Route], checkpoint["records"])
+    skipped = [name for entry in entries for name in entry.get("skipped_scenarios", ())]
     planned = max(checkpoint.get("progress", []), default=0)  # It is the routes that are done, and then all.
     return ResultsFile(
         path,
@@ -172,4 +179,5 @@ def read_results_file(path: Path) -> ResultsFile:
         routes=routes,
         planned=min(max(planned, len(routes)), _MOST_ROUTES),
         merged_over=_merged_over(content, routes),
+        skipped_scenarios=skipped,
     )

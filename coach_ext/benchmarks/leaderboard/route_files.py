@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from xml.etree.ElementTree import Element, fromstring
+from xml.etree.ElementTree import Element, fromstring, tostring
 
 from coach_ext.core.annotations import parse_as
 from coach_ext.core.errors import InputError, unknown_name
@@ -150,6 +150,20 @@ def _with_distinct_ids(routes: Sequence[ListedRoute]) -> list[ListedRoute]:
         is_repeated = counts[route.id] > 1
         distinct.append(replace(route, id=f"{route.id}.{counts[route.id]}") if is_repeated else route)
     return distinct
+
+
+def route_texts(path: Path, chosen: Sequence[ListedRoute]) -> dict[str, str]:
+    """Return a route file for each of the routes that were chosen from one, by the id."""
+    elements = fromstring(read_text(path).lstrip()).iter("route")
+    by_id = {route.id: (route, element) for route, element in zip(read_routes(path), elements, strict=True)}
+    texts = {}
+    for route in chosen:
+        as_listed, element = by_id[route.id]
+        element.set("id", route.id)
+        if route.town != as_listed.town:  # The file has a placeholder.
+            element.set("town", route.town)
+        texts[route.id] = f"<routes>\n{tostring(element, encoding='unicode').strip()}\n</routes>\n"
+    return texts
 
 
 def read_scenarios(path: Path) -> dict[str, list[ScenarioSpec]]:

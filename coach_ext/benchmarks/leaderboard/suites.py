@@ -124,10 +124,16 @@ def _with_scenario_file(suite: LeaderboardSuite, routes: list[ListedRoute], path
     return completed
 
 
-def listed_routes(suite: LeaderboardSuite) -> list[ListedRoute]:
-    """Return the routes that a suite has chosen, with their scenarios and rules."""
+def chosen_routes(suite: LeaderboardSuite) -> list[ListedRoute]:
+    """Return the routes that a suite has chosen, as its file lists them."""
     routes = _with_chosen_ids(suite, _in_chosen_town(suite, route_files.read_routes(suite.routes)))
     _require_within_limits(suite, routes)
+    return routes
+
+
+def listed_routes(suite: LeaderboardSuite) -> list[ListedRoute]:
+    """Return the routes that a suite has chosen, with their scenarios and rules."""
+    routes = chosen_routes(suite)
     _require_known_towns(suite, routes)
     if suite.scenarios:
         routes = _with_scenario_file(suite, routes, Path(suite.scenarios).expanduser())

@@ -1,0 +1,65 @@
+"""Runs an official evaluator in its own Python, which may be as old as 3.7 and has no coach-ext.
+
+    python inside.py HEARTBEAT EVALUATOR_FILE ARGUMENTS...
+
+Nothing is changed of how the evaluator drives or judges. It is only kept from starting and killing servers.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import pathlib
+import sys
+import threading
+import time
+import types
+from xml.etree import ElementTree
+
+_HEARTBEAT_S = 1.0
+
+
+def _restore_getchildren() -> None:
+    """Route parsers call this method, which Python 3.9 has removed. A built-in class takes none in the usual way."""
+    (attributes,) = gc.get_referents(vars(ElementTree.Element))
+    attributes.setdefault("getchildren", lambda element: list(element))
+
+
+def _leave_servers_alone(evaluator: types.ModuleType) -> None:
+    """Bench2Drive's evaluator starts a server, waits a minute for it, and after a crash kills processes by name."""
+    no_process = types.SimpleNamespace(pid=None, returncode=None)
+    replacements = {
+        "find_free_port": lambda port: port,
+        "subprocess": types.SimpleNamespace(Popen=lambda *_, **__: no_process),
+        "atexit": types.SimpleNamespace(register=lambda *_: None),
+        "time": types.SimpleNamespace(**{**vars(time), "sleep": lambda seconds: time.sleep(min(seconds, 0.5))}),
+    }
+    vars(evaluator).update({name: value for name, value in replacements.items() if hasattr(evaluator, name)})
+
+
+def _beat(path: pathlib.Path) -> None:
+    """Write the route's time to a file whenever it has moved on, so that a hang shows."""
+    clock = importlib.import_module("srunner.scenariomanager.timer").GameTime
+    written = None
+    while True:
+        seconds = clock.get_time()
+        if seconds != written:
+            path.write_text(str(seconds))
+            written = seconds
+        time.sleep(_HEARTBEAT_S)
+
+
+def main() -> None:
+    heartbeat = pathlib.Path(sys.argv[1])
+    file = pathlib.Path(sys.argv[2])
+    sys.argv = sys.argv[2:]
+    sys.path[0] = str(file.parent)
+    _restore_getchildren()
+    evaluator = importlib.import_module(file.stem)
+    _leave_servers_alone(evaluator)
+    threading.Thread(target=_beat, args=(heartbeat,), daemon=True).start()
+    evaluator.main()
+
+
+if __name__ == "__main__":
+    main()
