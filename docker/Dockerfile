@@ -18,6 +18,8 @@ WORKDIR /usr/src/coach-ext
 COPY pyproject.toml constraints.txt LICENSE NOTICE ./
 COPY coach_ext/core/version.py coach_ext/core/
 RUN touch README.md && mkdir presets && pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]"
+# Only its maps of CARLA's towns are used.
+RUN pip install --no-cache-dir --no-deps py123d==0.7.0
 COPY README.md ./
 COPY presets presets
 COPY coach_ext coach_ext

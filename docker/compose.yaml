@@ -1,7 +1,7 @@
 # docker/evaluate.sh sets the variables and runs one of these profiles. No port is published.
 name: coach-ext
 
-x-evaluation: &evaluation
+x-image: &image
   image: coach-ext
   build:
     context: ..
@@ -10,6 +10,9 @@ x-evaluation: &evaluation
   user: "${HOST_UID:-1000}:${HOST_GID:-1000}"
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+
+x-evaluation: &evaluation
+  <<: *image
   environment:
     TOWN: "${TOWN:-Town02}"
     DRIVER: "${DRIVER:-/policy}"
@@ -72,6 +75,22 @@ services:
     profiles: [carla09]
     image: carlasim/carla:0.9.16
     command: [/bin/bash, CarlaUE4.sh, -RenderOffScreen, -nosound, -carla-rpc-port=2000]
+
+  # These two are `carla09` without a GPU: CARLA's client drives the built-in simulator.
+  served09:
+    <<: *evaluation
+    profiles: [served09]
+    networks: [simulation]
+    depends_on: [served09-server]
+    entrypoint:
+      [/bin/sh, /usr/local/bin/entrypoint, evaluate, --backend, carla09, --host, served09-server, --timeout, "120"]
+
+  served09-server:
+    <<: *image
+    profiles: [served09]
+    restart: "on-failure:20"
+    networks: [simulation]
+    command: [serve, --carla, 0.9.16, --town, "${TOWN:-Town02}", --host, 0.0.0.0]
 
 networks:
   simulation:

@@ -3,12 +3,12 @@
 set -eu
 usage() {
     echo "Error: $1" >&2
-    echo "Usage: [TOWN=Town01] $0 builtin|carla08|carla09 POLICY RESULTS [flags of coach benchmark]" >&2
+    echo "Usage: [TOWN=Town01] $0 builtin|served09|carla08|carla09 POLICY RESULTS [flags of coach benchmark]" >&2
     exit 2
 }
 [ $# -ge 3 ] || usage "three arguments are needed."
 profile=$1
-case $profile in builtin | carla08 | carla09) ;; *) usage "there is no profile '$profile'." ;; esac
+case $profile in builtin | served09 | carla08 | carla09) ;; *) usage "there is no profile '$profile'." ;; esac
 DRIVER=/policy mounted=$2
 if [ "$2" = pretrained ] && [ ! -f "$2" ] && [ ! -d "$2/checkpoint" ]; then
     # It is in the image. Compose must mount something all the same.

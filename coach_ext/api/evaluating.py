@@ -93,8 +93,8 @@ def _stations(installation: Installation, options: BenchmarkOptions, log_folder:
 def run_evaluator(
     driver: object, suite: PathArgument | Suite, folder: Path, options: BenchmarkOptions
 ) -> BenchmarkResult:
-    python = options["evaluator_python"]
-    installation = Installation.found(as_path(options["evaluator"], "evaluator"), python and os.fspath(python))
+    python = os.fspath(options["evaluator_python"] or "")
+    installation = Installation.found(as_path(options["evaluator"], "evaluator"), python)
     chosen = _route_file_suite(suite, options)
     texts = route_texts(Path(chosen.routes).expanduser(), chosen_routes(chosen))
     scenarios = _scenario_file(chosen, installation)

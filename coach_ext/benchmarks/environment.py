@@ -74,7 +74,7 @@ class DrivingEnvironment:
 
     def begin(self, slot: int, episode: Episode) -> None:
         town = town_of_scene(episode.scene, self.town)
-        self.referees[slot] = Referee(town, episode, self.backend.capabilities.stages_scenarios)
+        self.referees[slot] = Referee(town, episode)
         self._earned[slot] = 0.0
         self._rewards[slot] = 0.0
         self.backend.reset(slot, episode.scene)

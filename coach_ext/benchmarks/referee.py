@@ -15,7 +15,7 @@ from coach_ext.benchmarks.record import ARRIVED, TRACE, EpisodeRecord, FilmedSte
 from coach_ext.core.command_timing import CommandTiming
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.scenarios.staging import StagedRoute, staged_route
+from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.world import COLLISION_FIELDS, Controls, Pose, SceneStream, World
 
 #: Under domain randomisation, this share of the episodes has its turns commanded only 2 to 10 m before the junction.
@@ -32,23 +32,12 @@ def _command_timing(episode: Episode) -> CommandTiming:
     return timing
 
 
-def _staged_route(town: Town, episode: Episode, stages_scenarios: bool) -> StagedRoute | None:
-    """Return an episode's given route, if it has one. On a backend that stages no scenario, they are all lacking."""
-    spec = episode.scene.route
-    if not spec:
-        return None
-    staged = staged_route(town, spec)
-    if stages_scenarios:
-        return staged
-    return StagedRoute(staged.route, [], lacking=Counter(item.type for item in spec.scenarios), unplaced=Counter())
-
-
 class Referee:
-    def __init__(self, town: Town, episode: Episode, stages_scenarios: bool = True) -> None:
+    def __init__(self, town: Town, episode: Episode) -> None:
         self.episode = episode
         self.footage: list[FilmedStep] = []
         scene = episode.scene
-        self._staged = _staged_route(town, episode, stages_scenarios)
+        self._staged = staged_route(town, scene.route) if scene.route else None
         scenarios = self._staged.scenarios if self._staged else []
         self.navigator = Navigator(
             town,

@@ -81,7 +81,9 @@ class RouteFolder:
 
 
 def write_results(folder: Path, routes: Sequence[RouteFolder], backend_label: str) -> None:
-    records = [route.record() | {"index": index} for index, route in enumerate(routes) if route.is_done]
+    records: list[dict[str, Any]] = [
+        route.record() | {"index": index} for index, route in enumerate(routes) if route.is_done
+    ]
     is_finished = len(records) == len(routes)
     summary = {}
     if is_finished:

@@ -47,8 +47,8 @@ class Installation:
     python: str
 
     @classmethod
-    def found(cls, folder: Path, python: str | None) -> Self:
-        """Raises InputError if the folder holds no evaluator, or there is no such Python."""
+    def found(cls, folder: Path, python: str) -> Self:
+        """An empty `python` is ours. Raises InputError if the folder holds no evaluator, or there is no such Python."""
         for part in (_EVALUATOR, _SCENARIOS):
             if not (folder / part).exists():
                 raise InputError(

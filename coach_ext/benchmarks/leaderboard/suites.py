@@ -184,6 +184,12 @@ class LeaderboardPlan(SuitePlan):
         if not backend.can.starts_anywhere:
             remedy = f"Use the backend {backends_that('starts_anywhere')}."
             raise self.suite.error("", f"{backend.kind.title} cannot run the Leaderboard's routes. {remedy}")
+        if not backend.can.stages_scenarios and any(route.spec.scenarios for route in listed_routes(self.suite)):
+            raise self.suite.error(
+                "",
+                f"{self.suite.name} has scenarios, which the {backend.name} backend cannot stage. Let CARLA's own "
+                "evaluator drive its route file on that server, with --evaluator DIR.",
+            )
         town = suite_town(self.suite)
         backend.check(town, [])
         for episode in self.episodes(0):

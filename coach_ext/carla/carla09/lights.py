@@ -5,6 +5,7 @@ import math
 import carla
 import numpy as np
 
+from coach_ext.core.errors import InputError
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import GREEN, RED, YELLOW
 
@@ -47,18 +48,17 @@ class TrafficLights:
     """The traffic lights of a server, in the order of the town's."""
 
     def __init__(self, town: Town, world: carla.World) -> None:
+        """Raises InputError if the server lacks any, since running that light could not be judged."""
         server_lights = list(world.get_actors().filter("traffic.traffic_light"))
-        self._lights = _match_lights(town, server_lights)
-
-    @property
-    def missing_count(self) -> int:
-        """How many of the town's lights the server lacks."""
-        return sum(light is None for light in self._lights)
+        matched = _match_lights(town, server_lights)
+        self._lights = [light for light in matched if light is not None]
+        if len(self._lights) < len(matched):
+            raise InputError(
+                f"The server lacks {len(matched) - len(self._lights)} of the {len(matched)} traffic lights of "
+                f"{town.name}, so running them could not be judged. Use the map that comes with CARLA, or let "
+                "CARLA's own evaluator judge, with --evaluator."
+            )
 
     def states(self) -> np.ndarray:
-        """Return the present state of each of the town's lights. One that the server lacks is green."""
-        states = np.full(len(self._lights), GREEN)
-        for index, light in enumerate(self._lights):
-            if light is not None:
-                states[index] = _STATES.get(light.get_state(), GREEN)
-        return states
+        """Return the present state of each of the town's lights."""
+        return np.array([_STATES.get(light.get_state(), GREEN) for light in self._lights], int)

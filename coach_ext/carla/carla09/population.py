@@ -12,6 +12,7 @@ from coach_ext.carla.carla09.ownership import destroy_actors, marked_as_ours
 from coach_ext.carla.carla09.walkers import Strides
 from coach_ext.carla.remote.actors import actor_table
 from coach_ext.carla.remote.connection import Request
+from coach_ext.core.errors import InputError
 from coach_ext.driving.roads.relations import CLEARANCE_M
 from coach_ext.driving.world import PEDESTRIAN, TRAFFIC, VEHICLE, Pose, Scene
 
@@ -23,7 +24,7 @@ _CROSSING_SHARE = 0.2
 _SLOWEST_WALKER_MPS = 1.0
 _FASTEST_WALKER_MPS = 1.7
 #: A walker's random place may be taken, so those that are still missing are tried again, in so many rounds.
-_WALKER_SPAWN_ROUNDS = 5
+_WALKER_SPAWN_ROUNDS = 30
 #: A server is given seeds below this.
 _SEED_LIMIT = 2**31
 #: No road rises by more than this share of its length.
@@ -58,6 +59,14 @@ def _are_on_one_level(first: carla.Location, second: carla.Location) -> bool:
     return abs(first.z - second.z) < CLEARANCE_M + _STEEPEST_SLOPE * distance_m
 
 
+def _require_all(what: str, spawned_ids: Sequence[int], wanted: int) -> None:
+    if len(spawned_ids) < wanted:
+        raise InputError(
+            f"The server has room for only {len(spawned_ids)} of the episode's {wanted} {what}, and a score with "
+            "fewer would be too kind. Ask for less traffic."
+        )
+
+
 class Population:
     """A population is a server's traffic. For each episode, call `spawn`, let the world tick, and call `start`."""
 
@@ -80,15 +89,17 @@ class Population:
         self.strides = Strides()
 
     def spawn(self, scene: Scene) -> None:
-        """Spawn a scene's cars and walkers, or as many of them as find room."""
+        """Spawn a scene's cars and walkers. Raises InputError unless all of them find room."""
         random = np.random.default_rng(scene.seed)
         server_seed = scene.seed % _SEED_LIMIT
         self._traffic_manager.set_random_device_seed(server_seed)
         self._world.set_pedestrians_seed(server_seed)
         self._world.set_pedestrians_cross_factor(_CROSSING_SHARE)
         self._spawn_cars(scene.cars, scene.start, random)
+        _require_all("cars", self._car_ids, scene.cars)
         self._spawn_walkers(scene.walkers, random)
         self._spawn_controllers(random)
+        _require_all("pedestrians", self._controller_ids, scene.walkers)
 
     def start(self) -> None:
         """Set the walkers going, and note every actor's size. The world must have ticked since `spawn`."""
@@ -150,6 +161,8 @@ class Population:
                 model.set_attribute("is_invincible", "false")  # An invincible walker reports no collision.
         for _ in range(_WALKER_SPAWN_ROUNDS):
             missing = count - len(self._walker_ids)
+            if not missing:
+                return
             locations = [self._world.get_random_location_from_navigation() for _ in range(missing)]
             commands = []
             for location in locations:

@@ -32,7 +32,8 @@ def call(host: str, port: int, timeout_s: float, name: str, *arguments: object) 
 def identity_of(version: str, spectators_attributes: dict[str, str]) -> Identity:
     """Return what a server really is. Only `coach serve` marks its spectator."""
     if MARK in spectators_attributes:
-        return Identity(OWN_SIMULATOR, spectators_attributes[MARK], "built-in simulator, not CARLA")
+        own_version = f"coach serve {spectators_attributes[MARK]} as {version}"
+        return Identity(OWN_SIMULATOR, own_version, "built-in simulator through CARLA 0.9's protocol, not CARLA")
     return Identity("carla09", version, f"CARLA {version}")
 
 

@@ -11,6 +11,7 @@ from coach_ext.carla.carla09.handshake import reach_server
 from coach_ext.carla.carla09.lights import TrafficLights
 from coach_ext.carla.carla09.ownership import remove_own_leftovers, require_free
 from coach_ext.carla.carla09.population import Population
+from coach_ext.carla.carla09.probe import identity_of
 from coach_ext.carla.carla09.sensors import Sensors
 from coach_ext.carla.carla09.walkers import WalkerHits
 from coach_ext.carla.remote.actors import single_actor
@@ -125,7 +126,7 @@ class Session:
         self._lights = TrafficLights(self._town, self._world)
         self.reset(Scene(_trial_start(self._town)))
         self._client.set_timeout(self._request.timeout_s)
-        return self._identity()
+        return identity_of(self._version, self._world.get_spectator().attributes)
 
     def reset(self, scene: Scene) -> Frame:
         """Replace the present episode with one that begins from this scene, and return its first frame."""
@@ -181,12 +182,6 @@ class Session:
         self._settings_cleanup.callback(traffic_manager.set_synchronous_mode, False)
         traffic_manager.set_synchronous_mode(True)
         return traffic_manager
-
-    def _identity(self) -> Identity:
-        label = f"CARLA {self._version}"
-        if self._lights.missing_count:
-            label += f", {self._lights.missing_count} of {len(self._town.lights)} lights not found"
-        return Identity(simulator="carla09", version=self._version, label=label)
 
     def _spawn_actors(self, scene: Scene) -> None:
         """Spawn the ego vehicle, its sensors and the traffic.

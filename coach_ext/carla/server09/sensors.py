@@ -110,7 +110,7 @@ class ColourCamera(SeeingSensor):
             height=int(self._number("image_size_y")),
             width=int(self._number("image_size_x")),
             kind=self._SHOWS,
-            **_mounting(mount),  # type: ignore[arg-type]  # All its keys are those of floats.
+            **_mounting(mount),
         )
 
     def read(self, view: View) -> list[bytes]:
@@ -157,7 +157,7 @@ class LidarSensor(SeeingSensor):
             rotation_hz=self._number("rotation_frequency"),
             dropout=self._number("dropoff_general_rate"),
             roll_deg=mount.roll,
-            **_mounting(mount),  # type: ignore[arg-type]  # All its keys are those of floats.
+            **_mounting(mount),
         )
 
     def read(self, view: View) -> list[bytes]:
@@ -196,7 +196,7 @@ class RadarSensor(SeeingSensor):
             range_m=self._number("range"),
             points_per_second=int(self._number("points_per_second")),
             roll_deg=mount.roll,
-            **_mounting(mount),  # type: ignore[arg-type]  # All its keys are those of floats.
+            **_mounting(mount),
         )
 
     def read(self, view: View) -> list[bytes]:

@@ -21,7 +21,7 @@ _PERCENT = 100.0
 
 
 class Settings(NamedTuple):
-    """The first three of CARLA's settings have an effect. The rest are on its engine, and are only given back."""
+    """Only the mode and the step have an effect. CARLA's other settings are on its engine, and are given back."""
 
     is_synchronous: bool = False
     has_no_rendering: bool = False

@@ -102,7 +102,7 @@ class CachedMap:
         name = hashlib.sha256(json.dumps(keypoints).encode()).hexdigest()[:16]
         content = self._cached(f"district-{name}.json", cut)
         if not content.lanes:  # A town needs lanes, even if none of them can be seen.
-            content = content._replace(lanes=self.district(()).records)
+            content = content._replace(lanes=list(self.district(()).records))
         return District(
             self.name, content.lanes, origin_deg=content.origin_deg, file=self.path, whole=self, keypoints=keypoints
         )
