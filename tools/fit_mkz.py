@@ -4,7 +4,8 @@
 
 Both logs are at 20 Hz. Drives need the columns drive, steer, throttle, brake, x, y, yaw_deg and speed. Runs need
 throttle and speed: each begins at rest, and has the full brake from its highest speed on. Every third drive is left out
-of the fit. A drive's controls are replayed for 2 s from every frame at which the car moves.
+of the fit. A drive's controls are replayed for 2 s from every frame at which the car moves. They are the driver's
+commands, and show in the car's motion by the next frame.
 """
 
 import argparse
@@ -33,7 +34,17 @@ _RUN_WEIGHT = 12
 _CHECKED_WEIGHT = 120
 _ROUGHNESS_WEIGHT = 2.0
 _SHIPPED = CARS["mkz"].model
-_SCALARS = CarModel._fields[3:]
+#: The constants that are fitted with the table, and their first guesses.
+_SCALARS = {
+    "brake_deceleration": 5.0,
+    "full_lock_curvature_per_m": 0.3,
+    "half_lock_speed_mps": 20.0,
+    "engine_lag_s": 0.2,
+    "steering_lag_s": 0.1,
+    "engaging_s": 0.43,
+}
+#: Places are rounded to 0.1 m, so the slip is measured over so many steps.
+_SLIP_STEPS = 8
 
 
 class Drives(NamedTuple):
@@ -152,19 +163,35 @@ def checked_errors(model: CarModel, run: Run, stride: int = 1) -> np.ndarray:
     return run_speeds(model, run, stride)[frames] / run.speeds[frames] - 1
 
 
-def _model_of(constants: np.ndarray) -> CarModel:
+def fit_slip(drives: Drives) -> tuple[float, float]:
+    """Return `centre_to_pivot_m` and `slipless_speed_mps`, from how far the car moves sideways as it turns.
+
+    The ends of windows cannot tell these from the steering's lag, although they decide what a swerving car touches.
+    """
+    x, y, yaw, speed = drives.states.T
+    turns = np.diff(np.unwrap(yaw))
+    sideways_m = (np.diff(x + 1j * y) * np.exp(-1j * (yaw[:-1] + turns / 2))).imag
+    steps = drives.windows(held_out=False)[:, None] + np.arange(_SLIP_STEPS)
+    terms = np.column_stack([turns[steps].sum(axis=1), -(turns[steps] * speed[steps] ** 2).sum(axis=1)])
+    (centre_to_pivot_m, give), *_ = np.linalg.lstsq(terms, sideways_m[steps].sum(axis=1))
+    return float(centre_to_pivot_m), float(np.sqrt(centre_to_pivot_m / give))
+
+
+def _model_of(base: CarModel, constants: np.ndarray) -> CarModel:
     """The constants begin with the table, as its first row and then the rise to each next row."""
     rises, scalars = np.split(constants, [_SHIPPED.accelerations.size])
     table = rises.reshape(_SHIPPED.accelerations.shape).cumsum(axis=0)
-    return _SHIPPED._replace(accelerations=table, **dict(zip(_SCALARS, scalars.tolist(), strict=True)))
+    return base._replace(accelerations=table, **dict(zip(_SCALARS, scalars.tolist(), strict=True)))
 
 
 def fit(drives: Drives, runs: dict[float, Run]) -> CarModel:
     """Return the car that misses the least. More throttle never slows it, and without any it never gains speed."""
     frames = drives.windows(held_out=False)[::_WINDOW_STRIDE]
+    centre_to_pivot_m, slipless_speed_mps = fit_slip(drives)
+    base = _SHIPPED._replace(centre_to_pivot_m=centre_to_pivot_m, slipless_speed_mps=slipless_speed_mps)
 
     def misses(constants: np.ndarray) -> np.ndarray:
-        model = _model_of(constants)
+        model = _model_of(base, constants)
         parts = [replay_misses(model, drives, frames).ravel()]
         for run in runs.values():
             errors = (run_speeds(model, run) - run.speeds) / np.maximum(run.speeds, 3)
@@ -176,14 +203,14 @@ def fit(drives: Drives, runs: dict[float, Run]) -> CarModel:
         return np.concatenate(parts)
 
     rows, columns = _SHIPPED.accelerations.shape
-    first_guess = [*[-2.0] * columns, *[2.0] * columns, *[0.7] * (rows - 2) * columns, 5, 0.3, 1, 20, 0.2, 0.1, 0.43]
+    first_guess = [*[-2.0] * columns, *[2.0] * columns, *[0.7] * (rows - 2) * columns, *_SCALARS.values()]
     lowest = [*[-10.0] * columns, *[0.05] * (rows - 1) * columns, *[0.01] * len(_SCALARS)]
     highest = [*[-0.3] * columns, *[100.0] * (len(first_guess) - columns)]
     bounds = (lowest, highest)
     # A robust loss converges badly from afar, so plain squares go first.
     rough = least_squares(misses, first_guess, bounds=bounds, x_scale="jac", max_nfev=20)
     best = least_squares(misses, rough.x, bounds=bounds, x_scale="jac", loss="soft_l1", f_scale=_OUTLIER_M, max_nfev=30)
-    return _model_of(best.x)
+    return _model_of(base, best.x)
 
 
 def _report(title: str, model: CarModel, drives: Drives, runs: dict[float, Run]) -> None:
@@ -208,7 +235,7 @@ def main() -> None:
     best = fit(drives, runs)
     _report("Best fit", best, drives, runs)
     print(*best.accelerations.round(2).tolist(), sep=",\n")
-    print({name: round(getattr(best, name), 3) for name in _SCALARS})
+    print({name: round(getattr(best, name), 3) for name in (*_SCALARS, "centre_to_pivot_m", "slipless_speed_mps")})
 
 
 if __name__ == "__main__":

@@ -22,8 +22,10 @@ class CarModel(NamedTuple):
     brake_deceleration: float
     #: One over the radius of a slow turn at a steering of 1.
     full_lock_curvature_per_m: float
-    #: In a turn the car's centre slips sideways, at an angle of this length times the curvature.
+    #: In a slow turn the car's centre slips inwards, at an angle of this length times the curvature.
     centre_to_pivot_m: float
+    #: The tyres give way outwards with the square of the speed. At this one, that just cancels the slip.
+    slipless_speed_mps: float = math.inf
     #: The speed at which the same steering turns the car half as tightly.
     half_lock_speed_mps: float = math.inf
     #: The time constants with which the engine follows the throttle, and the wheels the steering.
@@ -31,6 +33,8 @@ class CarModel(NamedTuple):
     steering_lag_s: float = 0.0
     #: The car begins in neutral, and finds its gear after the throttle has been open for this long.
     engaging_s: float = 0.0
+    #: Whether controls act only in the step after the one for which they were given, as they do in CARLA 0.8.
+    answers_late: bool = False
 
 
 class Tuning(NamedTuple):
@@ -78,32 +82,35 @@ def mustang_model(
     speeds_mps = np.array([0.0, 30.0])
     throttle = throttles[:, None]
     accelerations = pull * throttle**exponent - (drag + engine_drag * (1 - throttle)) * speeds_mps - rolling
-    return CarModel(accelerations, throttles, speeds_mps, brake, full_lock_curvature_per_m, centre_to_pivot_m)
+    return CarModel(
+        accelerations, throttles, speeds_mps, brake, full_lock_curvature_per_m, centre_to_pivot_m, answers_late=True
+    )
 
 
 #: From `tools/fit_mkz.py`. The bumps are the gearbox's, and the engine alone brakes hard in the low gears.
 _MKZ_MODEL = CarModel(
     accelerations=np.array(
         [
-            [-0.3, -0.8, -2.78, -5.19, -4.93, -3.78, -2.74, -2.73, -2.65, -2.52],
-            [1.17, 0.44, -0.31, -0.57, -0.77, -1.48, -0.45, -0.18, -0.02, 0.11],
-            [1.36, 1.1, 1.16, 0.29, 0.39, -0.09, 0.12, 0.35, 0.49, 0.6],
-            [1.67, 2.05, 2.21, 1.58, 2.03, 1.38, 0.66, 0.73, 0.83, 0.88],
-            [2.08, 2.9, 3.73, 3.41, 3.2, 2.2, 1.54, 0.97, 0.99, 1.0],
-            [3.73, 3.76, 3.81, 4.29, 4.82, 3.4, 2.43, 1.32, 1.24, 1.08],
-            [5.56, 5.63, 5.71, 5.74, 5.43, 4.16, 2.95, 1.83, 1.47, 1.13],
-            [7.48, 7.53, 7.49, 7.1, 6.06, 4.86, 3.6, 2.46, 1.52, 1.18],
+            [-0.3, -0.81, -2.77, -5.2, -4.94, -3.78, -2.7, -2.77, -2.76, -2.72],
+            [1.17, 0.44, -0.31, -0.57, -0.77, -1.49, -0.46, -0.18, -0.01, 0.11],
+            [1.36, 1.1, 1.16, 0.29, 0.39, -0.09, 0.12, 0.35, 0.5, 0.61],
+            [1.67, 2.04, 2.2, 1.58, 2.02, 1.39, 0.66, 0.73, 0.83, 0.89],
+            [2.09, 2.9, 3.72, 3.41, 3.2, 2.2, 1.54, 0.97, 0.99, 1.02],
+            [3.72, 3.76, 3.81, 4.28, 4.82, 3.4, 2.44, 1.32, 1.25, 1.1],
+            [5.55, 5.62, 5.7, 5.72, 5.43, 4.16, 2.95, 1.82, 1.47, 1.15],
+            [7.45, 7.5, 7.47, 7.08, 6.06, 4.86, 3.59, 2.46, 1.52, 1.2],
         ]
     ),
     throttles=np.array([0.0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]),
     speeds_mps=np.array([0.0, 1.0, 2.5, 5.0, 8.0, 12.0, 17.0, 22.0, 28.0, 34.0]),
-    brake_deceleration=4.608,
-    full_lock_curvature_per_m=0.382,
-    centre_to_pivot_m=0.38,
-    half_lock_speed_mps=26.194,
+    brake_deceleration=4.589,
+    full_lock_curvature_per_m=0.351,
+    centre_to_pivot_m=1.217,
+    slipless_speed_mps=13.989,
+    half_lock_speed_mps=36.178,
     engine_lag_s=0.289,
-    steering_lag_s=0.089,
-    engaging_s=0.25,
+    steering_lag_s=0.095,
+    engaging_s=0.247,
 )
 
 CARS: dict[str, Car] = {

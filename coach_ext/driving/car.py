@@ -83,12 +83,18 @@ def _next_speed(model: CarModel, drivetrain: np.void, speed: float, step_s: floa
 
 
 @helper
+def pivot_m(model: CarModel, speed: float) -> float:
+    """Return how far behind the car's centre that point lies which does not slip sideways in a turn."""
+    return model.centre_to_pivot_m * (1 - (speed / model.slipless_speed_mps) ** 2)
+
+
+@helper
 def move(
     model: CarModel, drivetrain: np.void, x: float, y: float, yaw: float, speed: float, step_s: float
 ) -> tuple[float, float, float, float]:
     """Return a car's x, y, yaw and speed one step later. The speed is in m/s, and below 0 in reverse.
 
-    `drivetrain` has DRIVETRAIN_FIELDS, and is changed. CARLA's controls act a step late, so it is to hold those of the
+    `drivetrain` has DRIVETRAIN_FIELDS, and is changed. If the model `answers_late`, it is to hold the controls of the
     step before.
     """
     follow_controls(model, drivetrain, step_s)
@@ -97,7 +103,7 @@ def move(
     understeer = 1 + (speed / model.half_lock_speed_mps) ** 2
     curvature_per_m = model.full_lock_curvature_per_m * drivetrain["wheels"] / understeer
     # The centre moves along the heading that the car has half-way through the step, turned further by its slip.
-    course = yaw + curvature_per_m * (distance_m / 2 + model.centre_to_pivot_m)
+    course = yaw + curvature_per_m * (distance_m / 2 + pivot_m(model, speed))
     new_x = x + distance_m * math.cos(course)
     new_y = y + distance_m * math.sin(course)
     new_yaw = yaw + curvature_per_m * distance_m

@@ -7,7 +7,7 @@ import numpy as np
 
 from coach_ext.core.cars import CarModel
 from coach_ext.core.spaces import Batch
-from coach_ext.driving.compiled import in_parallel, kernel
+from coach_ext.driving.compiled import helper, in_parallel, kernel
 from coach_ext.driving.roads.footprint import measure_footprint, take_height
 from coach_ext.driving.roads.ground import Ground
 from coach_ext.driving.roads.loading import town_of_scene
@@ -30,6 +30,15 @@ _WORLDS_PER_JOB = 16
 _WEATHER_STEPS = 50
 
 
+@helper
+def _take_controls(ego: np.void, controls: np.ndarray) -> None:
+    ego["steer"] = controls[0]
+    ego["throttle"] = controls[1]
+    ego["brake"] = controls[2]
+    ego["hand_brake"] = controls[3]
+    ego["reverse"] = controls[4]
+
+
 @kernel
 def _step(
     model: CarModel,
@@ -41,10 +50,12 @@ def _step(
     slots: np.ndarray,
     controls: np.ndarray,
 ) -> None:
-    """Advance worlds that share their surroundings. As in CARLA, `controls` act only in the step after this one."""
+    """Advance worlds that share their surroundings. `controls` has a row for each of the `slots`."""
     for index, slot in enumerate(slots):
         world = one_world(worlds, slot)
         world.status["step"] += 1
+        if not model.answers_late:
+            _take_controls(world.intents[0], controls[index])
         lights.update_lights(roads, world.status, worlds.light_offsets_s[slot], worlds.held_lights[slot], world.lights)
         for row in range(len(world.driven)):
             motion.drive_by_controls(model, props, world, row)
@@ -54,12 +65,7 @@ def _step(
         walkers.move_walkers(pavements, world)
         for row in range(world.status["ends"][CARS], len(world.actors)):
             take_height(ground, world.actors[row])
-        ego = world.intents[0]
-        ego["steer"] = controls[index, 0]
-        ego["throttle"] = controls[index, 1]
-        ego["brake"] = controls[index, 2]
-        ego["hand_brake"] = controls[index, 3]
-        ego["reverse"] = controls[index, 4]
+        _take_controls(world.intents[0], controls[index])
 
 
 class Simulator:

@@ -50,6 +50,16 @@ def test_the_simulators_mkz_has_the_real_ones_speed_after_8_s(step_s):
     assert mkz_after((Controls(0, 0.7, 0), 8), step_s=step_s)["speed"] == pytest.approx(18.08, rel=0.1)
 
 
+def test_the_mkz_slips_as_the_real_one_did():
+    model = CARS["mkz"].model
+    measured = fit_mkz.fit_slip(fit_mkz.read_drives(shared("mkz/drives.csv.gz")))
+    assert (model.centre_to_pivot_m, model.slipless_speed_mps) == pytest.approx(measured, rel=0.01)
+
+
+def test_the_mkz_turns_in_the_step_in_which_it_is_steered_as_in_the_real_logs():
+    assert mkz_after((Controls(0, 0.8, 0), 2), (Controls(0.5, 0.8, 0), 0.05))["yaw"] > 0.01
+
+
 def test_in_reverse_the_car_backs_and_steers_its_tail():
     car = mkz_after((Controls(0.1, 0.6, 0, reverse=1), 3))
     assert car["speed"] < -2

@@ -11,7 +11,7 @@ from coach_ext.driving import labels
 from coach_ext.driving.roads.lanes import USUAL_SPEED_LIMIT_MPS
 from coach_ext.driving.world import OBJECT, PEDESTRIAN, VEHICLE
 from coach_ext.simulator import state
-from coach_ext.simulator.open_world.bodies import BODY
+from coach_ext.simulator.open_world.bodies import BODY, DRIVEN_AS
 from coach_ext.simulator.rendering.models import CAR_SHAPE_NAMES
 from coach_ext.simulator.rendering.prop_textures import PROP_NAMES
 from coach_ext.simulator.rendering.textures import CAR_COLOURS
@@ -45,6 +45,12 @@ def _model_and_look(shape: str, colour: str, body_id: int) -> tuple[int, int]:
     return state.UNSEEN, 0
 
 
+def _driven_as(blueprint: Blueprint, role: str) -> int:
+    """A hero moves as the protocol's car whose blueprint it has. In traffic, 0.8's slow Mustang would hold all up."""
+    blueprints = [car.blueprint for car in DRIVEN_AS]
+    return blueprints.index(blueprint.id) if role == "hero" and blueprint.id in blueprints else 0
+
+
 def new_body(body_id: int, blueprint: Blueprint, values: Mapping[str, str]) -> np.void:
     """Return a BODY at the origin. `values` are the attributes that the client has given."""
     body: np.void = np.zeros(1, BODY)[0]
@@ -64,6 +70,7 @@ def new_body(body_id: int, blueprint: Blueprint, values: Mapping[str, str]) -> n
     body["has_physics"] = body["kind"] != OBJECT
     body["has_gravity"] = True
     body["is_invincible"] = values.get("is_invincible", "").lower() == "true"
+    body["driven_as"] = _driven_as(blueprint, values.get("role_name", ""))
     body["held_speed"] = math.nan
     body["speed_limit_kmh"] = round(3.6 * USUAL_SPEED_LIMIT_MPS)
     body["light"] = -1

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from coach_ext.core.cars import CARS
 from coach_ext.driving.car import DRIVETRAIN_FIELDS
 from coach_ext.driving.world import BOX_FIELDS, Controls
 
+#: The cars as which a vehicle can move. The first is the usual one.
+DRIVEN_AS = (CARS["mkz"], CARS["mustang"])
 #: An upright box that may move. Its first fields are an ACTOR's, and its z is that of its underside.
 BODY = np.dtype(
     [
@@ -29,6 +32,7 @@ BODY = np.dtype(
         ("has_moved", "?"),  # Whether it has yet to be put on the road's surface.
         # For a vehicle:
         *DRIVETRAIN_FIELDS,
+        ("driven_as", "i8"),  # An index into DRIVEN_AS.
         ("controls", "f8", len(Controls._fields)),  # Those that were given last.
         ("held_speed", "f8"),  # It is NaN unless the speed is kept constant.
         ("speed_limit_kmh", "f8"),  # That of the last sign that it has passed.

@@ -1,7 +1,7 @@
 """Moves an open world's bodies, and keeps them out of each other.
 
-Every vehicle moves as the one `CarModel`. Bodies that meet are parted along the shortest way, and lose the speed at
-which they closed in, each by its share of their mass. Nothing bounces, spins or tips over.
+A vehicle moves as the one of the `models` that its `driven_as` names. Bodies that meet are parted along the shortest
+way, and lose the speed at which they closed in, each by its share of their mass. Nothing bounces, spins or tips over.
 """
 
 import math
@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from coach_ext.core.cars import CarModel
-from coach_ext.driving.car import move
+from coach_ext.driving.car import move, pivot_m
 from coach_ext.driving.compiled import helper, kernel
 from coach_ext.driving.geometry import overlap
 from coach_ext.driving.world import BOX_FIELDS, OBJECT, PEDESTRIAN, VEHICLE
@@ -27,6 +27,8 @@ _TRIGGER_HEIGHT_M = 2.5
 
 @helper
 def _drive(model: CarModel, car: np.void, step_s: float) -> None:
+    if not model.answers_late:
+        _take_controls(car)
     is_held = not math.isnan(car["held_speed"])
     speed = car["held_speed"] if is_held else car["speed"]
     x, y, yaw, new_speed = move(model, car, car["x"], car["y"], car["yaw"], speed, step_s)
@@ -158,11 +160,11 @@ def _moves_itself(body: np.void) -> bool:
 
 
 @kernel
-def advance(model: CarModel, bodies: np.ndarray, step_s: float, hits: np.ndarray, count: int) -> int:
+def advance(models: tuple[CarModel, ...], bodies: np.ndarray, step_s: float, hits: np.ndarray, count: int) -> int:
     """Move an array of BODY for a step. It adds to the `count` rows of HIT in `hits`, and returns their new count."""
     for body in bodies:
         if _moves_itself(body) and body["kind"] == VEHICLE:
-            _drive(model, body, step_s)
+            _drive(models[body["driven_as"]], body, step_s)
         elif _moves_itself(body):
             _walk(body, step_s)
     for row, body in enumerate(bodies):
@@ -201,7 +203,7 @@ def _measure_motion(model: CarModel, body: np.void, step_s: float) -> None:
     speed = body["speed"] if body["has_physics"] else 0.0
     if not body["has_physics"]:
         body["yaw_rate"] = 0.0
-    aside_mps = body["yaw_rate"] * model.centre_to_pivot_m
+    aside_mps = body["yaw_rate"] * pivot_m(model, speed)
     ahead_mps = speed * math.cos(body["pitch"])
     cos = math.cos(body["yaw"])
     sin = math.sin(body["yaw"])
@@ -213,7 +215,6 @@ def _measure_motion(model: CarModel, body: np.void, step_s: float) -> None:
 
 @helper
 def _take_controls(car: np.void) -> None:
-    """As in CARLA, controls act only in the step after the one for which they were given."""
     controls = car["controls"]
     car["steer"] = _within(controls[0], -1.0)
     car["throttle"] = _within(controls[1], 0.0)
@@ -245,11 +246,11 @@ def _read_triggers(car: np.void, triggers: np.ndarray, trigger_xs: np.ndarray) -
 
 @kernel
 def finish_step(
-    model: CarModel, bodies: np.ndarray, triggers: np.ndarray, trigger_xs: np.ndarray, step_s: float
+    models: tuple[CarModel, ...], bodies: np.ndarray, triggers: np.ndarray, trigger_xs: np.ndarray, step_s: float
 ) -> None:
     """Note how each body has moved, and what it has passed. `triggers` are sorted by x, which is `trigger_xs`."""
     for body in bodies:
-        _measure_motion(model, body, step_s)
+        _measure_motion(models[body["driven_as"]], body, step_s)
         if body["dead_s"] > 0:
             body["dead_s"] += step_s
         if body["kind"] == VEHICLE:

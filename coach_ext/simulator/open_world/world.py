@@ -5,15 +5,14 @@ from collections.abc import Collection
 
 import numpy as np
 
-from coach_ext.core.cars import CARS
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import VEHICLE, pose_of
 from coach_ext.simulator.open_world import physics
-from coach_ext.simulator.open_world.bodies import Bodies
+from coach_ext.simulator.open_world.bodies import DRIVEN_AS, Bodies
 from coach_ext.simulator.open_world.surface import Surface
 from coach_ext.simulator.open_world.viewpoint import Viewpoint
 
-_MODEL = CARS["mkz"].model
+_MODELS = tuple(car.model for car in DRIVEN_AS)
 #: In a longer move, a fast car would get so deep into another that its shortest way out led sideways.
 _LONGEST_MOVE_S = 0.05
 _MOST_HITS = 4096
@@ -59,9 +58,9 @@ class OpenWorld:
         moves = math.ceil(step_s / _LONGEST_MOVE_S - 1e-6)
         count = 0
         for _ in range(moves):
-            count = physics.advance(_MODEL, bodies, step_s / moves, self._hits, count)
+            count = physics.advance(_MODELS, bodies, step_s / moves, self._hits, count)
             for car, props in zip(cars, sceneries, strict=True):
                 count = physics.meet_scenery(car, props, self._hits, count)
         self.surface.settle(bodies)
-        physics.finish_step(_MODEL, bodies, self._triggers, self._trigger_xs, step_s)
+        physics.finish_step(_MODELS, bodies, self._triggers, self._trigger_xs, step_s)
         return self._hits[:count]
