@@ -200,7 +200,7 @@ class Episode:
                 parts = sensor.read(self.view_from(sensor_id, moment))
             elif isinstance(sensor, FeelingSensor):
                 carrier, _ = self._carried.get(sensor_id, (sensor_id, None))
-                parts = sensor.read(Motion(transform, self.bodies[carrier], origin_deg, self._dialect.north_sign))
+                parts = sensor.read(Motion(transform, self.bodies[carrier], origin_deg, self._dialect.projection))
             else:
                 continue
             self._streams.send(sensor_id, (sensor.kind, frame, self.seconds, *transform), parts)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import signal
+import struct
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -38,7 +39,7 @@ _WITHOUT_VALUE = {
     "enable_gbuffers",
 }
 #: What arguments of the wrong number or type raise.
-_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError)
+_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError, struct.error)
 _LONGEST_NAME = 80
 
 

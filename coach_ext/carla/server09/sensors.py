@@ -12,7 +12,7 @@ from coach_ext.carla.remote.images import encode_image
 from coach_ext.carla.server09.wire import CallError, LackingError, Transform, number
 from coach_ext.core.camera import Camera
 from coach_ext.core.lidar import Lidar, Radar
-from coach_ext.driving.sensors.gnss import latitude_longitude
+from coach_ext.driving.sensors.gnss import Projection
 from coach_ext.simulator.open_world.viewpoint import Moment, Viewpoint
 from coach_ext.simulator.sensors.ranging import lidar_points, radar_points
 
@@ -39,9 +39,9 @@ class Motion(NamedTuple):
     transform: Transform
     #: The BODY that it moves with.
     carrier: np.void
-    #: The latitude and the longitude at which x and y are 0, and whether the latitude rises with y (1) or falls (-1).
+    #: The latitude and the longitude at which x and y are 0.
     origin_deg: tuple[float, float]
-    north_sign: int
+    projection: Projection
 
 
 class Sensor:
@@ -215,7 +215,7 @@ class GnssSensor(FeelingSensor):
 
     def read(self, motion: Motion) -> list[bytes]:
         x, y, z = motion.transform[:3]
-        exact = (*latitude_longitude(x, -motion.north_sign * y, motion.origin_deg), z)
+        exact = (*motion.projection(x, y, motion.origin_deg), z)
         return [msgpack.packb((exact + self._random.normal(self._bias, self._deviation)).tolist())]
 
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from coach_ext.driving.sensors.gnss import Projection, latitude_longitude, transverse_latitude_longitude
+
 
 class Dialect(NamedTuple):
     """What differs between the versions."""
@@ -16,11 +18,13 @@ class Dialect(NamedTuple):
     first_attribute_type: int
     #: The kind of sensor, by its number, as which the state of the world is sent.
     world_kind: int
-    #: Whether the latitude rises with y (1), or falls (-1).
-    north_sign: int
+    projection: Projection
 
 
-DIALECTS = {dialect.version: dialect for dialect in (Dialect("0.9.15", 0, 16, -1), Dialect("0.9.16", 1, 17, 1))}
+DIALECTS = {
+    "0.9.15": Dialect("0.9.15", first_attribute_type=0, world_kind=16, projection=latitude_longitude),
+    "0.9.16": Dialect("0.9.16", first_attribute_type=1, world_kind=17, projection=transverse_latitude_longitude),
+}
 ATTRIBUTE_TYPES = ("bool", "int", "float", "text", "colour")
 #: The spectator has this attribute only here, and its value is the simulator's version.
 MARK = "coach_ext_simulator"

@@ -1,6 +1,7 @@
 """The car's place on the globe, as CARLA up to 0.9.15 and the Leaderboard's plans give it."""
 
 import math
+from collections.abc import Callable
 
 from coach_ext.core.spaces import Space
 from coach_ext.driving.sensors.state import Instant, StateSensor
@@ -9,6 +10,10 @@ from coach_ext.driving.world import pose_of
 _EARTH_RADIUS_M = 6_378_137.0
 #: The deviation that the CARLA Leaderboard sets, which is about 0.56 m.
 _NOISE_DEG = 0.000005
+_TRANSVERSE_SCALE = 0.9996
+
+#: It returns the latitude and the longitude of an x and a y, given those of the map's origin. All are in degrees.
+Projection = Callable[[float, float, tuple[float, float]], tuple[float, float]]
 
 
 def latitude_longitude(x: float, y: float, origin_deg: tuple[float, float]) -> tuple[float, float]:
@@ -17,6 +22,17 @@ def latitude_longitude(x: float, y: float, origin_deg: tuple[float, float]) -> t
     radius_m = _EARTH_RADIUS_M * math.cos(origin_latitude)
     northing = math.asinh(math.tan(origin_latitude)) - y / radius_m
     return math.degrees(math.atan(math.sinh(northing))), math.degrees(origin_longitude + x / radius_m)
+
+
+def transverse_latitude_longitude(x: float, y: float, origin_deg: tuple[float, float]) -> tuple[float, float]:
+    """Return the degrees of a place as CARLA 0.9.16 does: by a transverse Mercator, whose latitude rises with y."""
+    origin_latitude, origin_longitude = map(math.radians, origin_deg)
+    radius_m = _TRANSVERSE_SCALE * _EARTH_RADIUS_M
+    across = x / radius_m
+    along = origin_latitude + y / radius_m
+    latitude = math.asin(math.sin(along) / math.cosh(across))
+    longitude = origin_longitude + math.atan2(math.sinh(across), math.cos(along))
+    return math.degrees(latitude), math.degrees(longitude)
 
 
 class GNSS(StateSensor):
