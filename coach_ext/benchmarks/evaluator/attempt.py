@@ -1,5 +1,6 @@
 """One run of the evaluator on one route, and whose fault it is if that gives no result."""
 
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -58,18 +59,19 @@ def attempt(
     route_file = route.path / "route.xml"
     route_file.write_text(route.text, encoding="utf-8")
     arguments = installation.arguments(task, route_file, route.checkpoint, station.address, manager_port)
-    evaluator = ServerProcess(
-        Path(installation.python),
-        [str(Path(__file__).with_name("inside.py")), str(route.path / "heartbeat"), *arguments],
-        route.log,
-        files={},
-        folder=Path.cwd(),
-        variables=installation.variables() | {"ROUTES": str(route_file)},
-    )
-    try:
-        ending = _wait(evaluator, route, station, task, stop)
-    finally:
-        evaluator.kill()  # Asked to stop, it would judge the part that it has driven.
+    with tempfile.TemporaryDirectory() as cache_folder:
+        evaluator = ServerProcess(
+            Path(installation.python),
+            [str(Path(__file__).with_name("inside.py")), str(route.path / "heartbeat"), cache_folder, *arguments],
+            route.log,
+            files={},
+            folder=Path.cwd(),
+            variables=installation.variables() | {"ROUTES": str(route_file)},
+        )
+        try:
+            ending = _wait(evaluator, route, station, task, stop)
+        finally:
+            evaluator.kill()  # Asked to stop, it would judge the part that it has driven.
 
     record = route.written_record()
     if not record:

@@ -1,6 +1,6 @@
 """Runs an official evaluator in its own Python, which may be as old as 3.7 and has no coach-ext.
 
-    python inside.py HEARTBEAT EVALUATOR_FILE ARGUMENTS...
+    python inside.py HEARTBEAT CACHE_FOLDER EVALUATOR_FILE ARGUMENTS...
 
 Nothing is changed of how the evaluator drives or judges. It is only kept from starting and killing servers.
 """
@@ -9,14 +9,25 @@ from __future__ import annotations
 
 import gc
 import importlib
+import os
 import pathlib
 import sys
 import threading
 import time
 import types
+from unittest import mock
 from xml.etree import ElementTree
 
 _HEARTBEAT_S = 1.0
+
+
+def _load_client(cache_folder: str) -> None:
+    """Have CARLA's client keep the server's files in this folder. It notes the home folder as it is imported.
+
+    It writes those files in place, and crashes on one that another client is still writing or was killed in writing.
+    """
+    with mock.patch.dict(os.environ, HOME=cache_folder):
+        importlib.import_module("carla")
 
 
 def _restore_getchildren() -> None:
@@ -51,9 +62,11 @@ def _beat(path: pathlib.Path) -> None:
 
 def main() -> None:
     heartbeat = pathlib.Path(sys.argv[1])
-    file = pathlib.Path(sys.argv[2])
-    sys.argv = sys.argv[2:]
+    cache_folder = sys.argv[2]
+    file = pathlib.Path(sys.argv[3])
+    sys.argv = sys.argv[3:]
     sys.path[0] = str(file.parent)
+    _load_client(cache_folder)
     _restore_getchildren()
     evaluator = importlib.import_module(file.stem)
     _leave_servers_alone(evaluator)
