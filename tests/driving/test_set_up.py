@@ -84,3 +84,12 @@ def test_the_doctor_does_not_ask_an_intel_mac_to_reinstall(monkeypatch, machine,
 def test_the_doctors_drive_works_in_a_town_without_start_spots():
     findings = list(check_backend(BackendChoice(), baked_town("Town07"), Path()))
     assert [(item.subject, item.remedy) for item in findings[1:]] == [("frames", None), ("step and units", None)]
+
+
+def test_the_served_profile_needs_no_gpu_and_publishes_no_port(tmp_path):
+    services = pytest.importorskip("yaml").safe_load((ROOT / "docker" / "compose.yaml").read_text())["services"]
+    server = services["served09-server"]
+    assert {"runtime", "ports"}.isdisjoint(server)
+    assert server["command"][:3] == ["serve", "--carla", "0.9.16"]
+    assert "served09-server" in services["served09"]["entrypoint"]
+    assert evaluate(tmp_path, "served09", 0)[0] == ["run", "logs", "down"]
