@@ -163,7 +163,10 @@ def apply_control_to_vehicle(server: Server, actor: int, control: Sequence[Any])
     """Its gearbox is automatic, so of a gear only the direction counts."""
     throttle, steer, brake, hand_brake, reverse, is_manual, gear = control
     is_reversing = gear < 0 if is_manual else reverse
-    _body_of(server, actor, VEHICLE)["controls"] = steer, throttle, brake, bool(hand_brake), bool(is_reversing)
+    if not server.episode.actor(actor).is_vehicle:
+        raise CallError(f"Actor {actor} is no vehicle.")
+    pedals = float(throttle), float(brake)
+    server.episode.new_controls[actor] = (float(steer), *pedals, bool(hand_brake), bool(is_reversing))
 
 
 @call
@@ -197,7 +200,7 @@ def get_vehicle_light_state(server: Server, actor: int) -> list[int]:
 
 @call
 def get_vehicle_light_states(server: Server) -> list[tuple[int, int]]:
-    return [(actor.id, actor.lamps) for actor in server.episode.actors.values() if actor.type.startswith("vehicle.")]
+    return [(actor.id, actor.lamps) for actor in server.episode.actors.values() if actor.is_vehicle]
 
 
 def _doors_meant(door: int) -> list[int]:

@@ -1,5 +1,6 @@
 """The actors that clients have spawned. Each has a body in the simulator, even if that is only a place."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,10 @@ class Actor:
     #: For a vehicle, the flags of its lamps, and by each open door's number, the id of the body that it has.
     lamps: int = 0
     doors: dict[int, int] = field(default_factory=dict)
+
+    @functools.cached_property
+    def is_vehicle(self) -> bool:
+        return self.type.startswith("vehicle.")
 
     @property
     def description(self) -> list[object]:

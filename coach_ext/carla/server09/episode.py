@@ -63,6 +63,8 @@ class Episode:
         self._sensors: dict[int, Sensor] = {}
         self._carried: dict[int, tuple[int, Transform]] = {}
         self._heroes: set[int] = set()
+        #: By a vehicle's id, the controls that it gets at the next tick. Storing all at once is much the faster.
+        self.new_controls: dict[int, Sequence[float]] = {}
         self.seconds = 0.0
         self._steps = 0
         self.spectator = self._new_spectator()
@@ -157,6 +159,8 @@ class Episode:
         """Advance by a step, and send what the sensors have read, and then the state of the world."""
         self.seconds += step_s
         self.signals.lights.step(step_s)
+        self.bodies.set_controls(self.new_controls)
+        self.new_controls.clear()
         carriers = {self._carried[sensor_id][0] for sensor_id in self._sensors if sensor_id in self._carried}
         hits = self.world.step(step_s, sorted(self._heroes | carriers))
         for body_id, (parent, mount) in self._carried.items():

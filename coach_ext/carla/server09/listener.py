@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import signal
 import struct
 import traceback
@@ -160,6 +161,7 @@ async def _serve(dialect: Dialect, first_map: ServedMap, host: str, port: int, h
     streams = Streams(port + 1)
     server = Server(dialect, first_map, streams)
     server.tick()  # The kernels are compiled before any client waits for them.
+    gc.freeze()  # Numba has left many objects, which each later collection would go through.
     window = SpectatorWindow() if has_window else None
     clients: set[_Client] = set()
     with contextlib.ExitStack() as stack:

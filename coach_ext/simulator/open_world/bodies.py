@@ -1,5 +1,7 @@
 """The table of an open world's bodies."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from coach_ext.core.cars import CARS
@@ -72,6 +74,13 @@ class Bodies:
 
     def row_of(self, body_id: int) -> int:
         return self._rows[body_id]
+
+    def set_controls(self, controls: Mapping[int, Sequence[float]]) -> None:
+        """Give vehicles, by their ids, the fields of `Controls`. Those that are gone are passed over."""
+        present = [body_id for body_id in controls if body_id in self._rows]
+        if present:
+            rows = [self._rows[body_id] for body_id in present]
+            self._table["controls"][rows] = [controls[body_id] for body_id in present]
 
     def add(self, body: np.void) -> None:
         row = len(self._rows)
