@@ -106,9 +106,7 @@ class Installation:
         if not done.returncode:
             return done.stdout.split()[-1]
         cause = done.stderr.strip().rpartition("\n")[2]
-        remedy = (
-            "Install the requirements.txt of both folders and `carla` there, or choose another with --evaluator-python."
-        )
+        remedy = "Install `carla` and the evaluator's requirements there, or choose another with --evaluator-python."
         if "'agents" in cause:
             remedy = f"That package is not in CARLA's wheel. Copy PythonAPI/carla/agents from CARLA into {self.folder}."
         raise InputError(f"{self.python} cannot run the evaluator ({cause}). {remedy}")
