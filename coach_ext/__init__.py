@@ -11,7 +11,7 @@ from coach_ext.core.camera import Camera
 from coach_ext.core.declared import UnknownFieldError
 from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import InputError, RunError, unknown_name
-from coach_ext.core.lidar import Lidar, LidarHistogram, Radar
+from coach_ext.core.lidar import Lidar, LidarHistogram, Radar, RangeSensor
 from coach_ext.core.schedules import (
     ConstantSchedule,
     CosineSchedule,
@@ -222,6 +222,7 @@ __all__ = [
     "QHeadParameters",
     "Radar",
     "RandomAgentParameters",
+    "RangeSensor",
     "RecordingParameters",
     "RecurrentLayer",
     "RegressionHeadParameters",

@@ -85,8 +85,9 @@ def test_a_drive_equals_that_in_the_simulator_itself(server, car):
     ours, truth = (played[-1].finished[0] for played in steps)
     assert ours.outcome == truth.outcome == "collided_other"
     assert len(ours.trace) == pytest.approx(len(truth.trace), abs=2)
+    # The server moves a car twice in a step of 0.1 s, and the simulator once. That adds up to 1% of the way.
     for name in ("pos_x", "pos_y", "intersection_otherlane", "intersection_offroad"):
-        np.testing.assert_allclose(ours.trace[name][:50], truth.trace[name][:50], atol=0.1, err_msg=name)
+        np.testing.assert_allclose(ours.trace[name][:50], truth.trace[name][:50], atol=0.15, err_msg=name)
     for name in cameras:
         assert np.isclose(steps[0][0].observations[name], steps[1][0].observations[name], rtol=0.02).mean() > 0.95
 

@@ -8,7 +8,7 @@ from coach_ext.driving.sensors.state import Instant, StateSensor
 class OpenDriveMap(StateSensor):
     """The text of the town's OpenDRIVE file. For one of CARLA's towns, it needs the maps that `make install` brings.
 
-    It has the fields of `StateSensor`, which do not change its reading.
+    It has the fields of `GNSS`, which do not change its reading.
     """
 
     @property
