@@ -167,3 +167,18 @@ def test_what_the_server_lacks_is_named_even_if_the_client_does_not_wait(client,
         world.tick()
     world.debug.draw_point(carla.Location())  # It would only change looks.
     world.tick()
+
+
+@with_client
+def test_a_traffic_manager_outlives_loads_and_drives_on_the_new_map(client, world):
+    manager = client.get_trafficmanager(client.port + 2)
+    manager.set_synchronous_mode(True)
+    for town in ("Town01", "Town02", "Town01"):
+        world = client.load_world(town, reset_settings=False)
+        world.tick()
+    start = world.get_map().get_waypoint(carla.Location(100, 133.5)).transform
+    car = spawn(world, MKZ, start)
+    car.set_autopilot(True, manager.get_port())
+    tick(world, 6)
+    assert car.get_location().x > 120
+    assert car.get_location().y == pytest.approx(133.5, abs=0.5)

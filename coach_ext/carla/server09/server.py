@@ -47,6 +47,12 @@ class Settings(NamedTuple):
         return self.fixed_step_s or _USUAL_STEP_S
 
 
+class _Loading(NamedTuple):
+    episode: Episode
+    resets_settings: bool
+    caller: object
+
+
 class Server:
     def __init__(self, dialect: Dialect, first_map: ServedMap, streams: Streams) -> None:
         self.dialect = dialect
@@ -60,6 +66,7 @@ class Server:
         self.traffic_managers: dict[int, tuple[Sequence[object], object]] = {}
         #: The connection whose call is being answered.
         self.caller: object = None
+        self._loading: _Loading | None = None
         self._ids = itertools.count(WORLD_STREAM + 1)
         self.episode = Episode(1, first_map, dialect, streams, self._ids)
         self.episode.send_state(self.frame, self.settings.step_s)
@@ -75,7 +82,20 @@ class Server:
         self.weather = [number(value) for value in weather]
 
     def load(self, served: ServedMap, resets_settings: bool) -> None:
+        """Prepare an episode, which begins with `finish_loading`.
+
+        Once its call is answered, CARLA's client replaces its own record of the episode. If news of the next one
+        reaches it meanwhile, it restarts its traffic manager on the record that is being freed, and crashes.
+        """
         episode = Episode(self.episode.number + 1, served, self.dialect, self.streams, self._ids)
+        self._loading = _Loading(episode, resets_settings, self.caller)
+
+    def finish_loading(self, caller: object) -> None:
+        """Begin the episode that this client has asked for, if there is one."""
+        if not self._loading or self._loading.caller is not caller:
+            return
+        episode, resets_settings, _ = self._loading
+        self._loading = None
         self.episode.close()
         self.episode = episode
         self.weather = _USUAL_WEATHER
@@ -94,6 +114,7 @@ class Server:
 
     def forget(self, caller: object) -> None:
         """A client has left, and its traffic manager with it. Its actors stay, as in CARLA."""
+        self.finish_loading(caller)
         self.traffic_managers = {port: entry for port, entry in self.traffic_managers.items() if entry[1] is not caller}
 
 

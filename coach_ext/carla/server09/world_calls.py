@@ -57,7 +57,10 @@ def tick_cue(server: Server) -> int:
 
 @call
 def get_episode_info(server: Server) -> list[object]:
-    return [server.episode.number, [server.streams.token(WORLD_STREAM)]]
+    """A client that is loading asks this for its new record, which must have the old number to notice the change."""
+    info = [server.episode.number, [server.streams.token(WORLD_STREAM)]]
+    server.finish_loading(server.caller)
+    return info
 
 
 @call
