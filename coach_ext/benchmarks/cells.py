@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from coach_ext.benchmarks.events import GREEN_LIGHT, RED_LIGHT
 from coach_ext.benchmarks.protocol import Condition
-from coach_ext.benchmarks.record import EpisodeRecord
+from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult
 
 UNKNOWN = "-"
@@ -34,11 +34,15 @@ def success(records: Records) -> str:
     return rate(sum(record.score.success for record in records), len(records))
 
 
+def _way_of_failing(record: EpisodeRecord) -> str:
+    return "arrived with an infraction" if record.outcome == ARRIVED else record.outcome.replace("_", " ")
+
+
 def failures(records: Records) -> str:
     """Return how many episodes failed in each way, with the commonest first."""
     if not records:
         return UNKNOWN
-    counts = Counter(record.outcome.replace("_", " ") for record in records if not record.score.success)
+    counts = Counter(_way_of_failing(record) for record in records if not record.score.success)
     return ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()) or "none"
 
 

@@ -42,6 +42,9 @@ _WITHOUT_VALUE = {
 #: What arguments of the wrong number or type raise.
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError, struct.error)
 _LONGEST_NAME = 80
+#: A traffic manager that has just been started takes one step by itself, and crashes if its client hears within that
+#: step that a map is loading. CARLA never answers so soon.
+_SHORTEST_LOAD_S = 0.5
 
 
 @functools.lru_cache(maxsize=256)
@@ -95,7 +98,11 @@ class _Client(asyncio.Protocol):
                 if kind != _REQUEST or not isinstance(name, str):
                     raise ValueError("no request")
                 result = self._result(name, arguments, bool(is_unawaited))
-                self._transport.write(msgpack.packb([_RESPONSE, number, None, None if is_unawaited else result]))
+                response = msgpack.packb([_RESPONSE, number, None, None if is_unawaited else result])
+                if name == "load_new_episode":
+                    asyncio.get_running_loop().call_later(_SHORTEST_LOAD_S, self._transport.write, response)
+                else:
+                    self._transport.write(response)
         except msgpack.OutOfData:
             pass
         except msgpack.BufferFull:
