@@ -13,6 +13,7 @@ from coach_ext.carla.remote.ports import free_ports
 from coach_ext.carla.server09.listener import LARGEST_MESSAGE_BYTES
 from coach_ext.carla.server09.server import CALLS
 from coach_ext.driving.backend import LOOPBACK
+from tests.served.serving import serving
 from tests.support import coach, refusal
 
 ODD_VALUES = [None, -1, 0, 3, 2**63, 1.5, float("nan"), "", "Town02", b"\xff", [], [[]], [1e30] * 3, [[0, 0, 0]] * 2]
@@ -71,6 +72,16 @@ def test_no_call_with_odd_arguments_harms_the_world(server):
     settings = call(server, "get_episode_settings")
     frame = call(server, "set_episode_settings", [True, *settings[1:]])
     assert call(server, "tick_cue") == frame + 1
+
+
+def test_a_client_of_0_9_15_gets_its_map_without_asking_again():
+    with serving("0.9.15") as server, socket.create_connection((LOOPBACK, server.port), 60) as link:
+        answers = msgpack.Unpacker(link.makefile("rb", buffering=0))
+        link.sendall(msgpack.packb([0, 1, "load_new_episode", [[False], "Town01", True, 0]]))
+        answers.unpack()
+        link.sendall(msgpack.packb([0, 2, "get_map_info", [[False]]]))
+        *_, [[_, (name, _)]] = answers.unpack()
+    assert name == "Carla/Maps/Town01"
 
 
 def test_a_taken_port_and_an_unknown_town_are_named(server):

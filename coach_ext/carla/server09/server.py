@@ -82,13 +82,15 @@ class Server:
         self.weather = [number(value) for value in weather]
 
     def load(self, served: ServedMap, resets_settings: bool) -> None:
-        """Prepare an episode, which begins with `finish_loading`.
+        """Begin an episode. For a client that renews its record of the episode, that waits for `finish_loading`.
 
-        Once its call is answered, CARLA's client replaces its own record of the episode. If news of the next one
-        reaches it meanwhile, it restarts its traffic manager on the record that is being freed, and crashes.
+        If news of the next episode reaches such a client sooner, it restarts its traffic manager on the record that is
+        being freed, and crashes.
         """
         episode = Episode(self.episode.number + 1, served, self.dialect, self.streams, self._ids)
         self._loading = _Loading(episode, resets_settings, self.caller)
+        if not self.dialect.renews_record:
+            self.finish_loading(self.caller)
 
     def finish_loading(self, caller: object) -> None:
         """Begin the episode that this client has asked for, if there is one."""

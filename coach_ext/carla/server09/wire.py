@@ -19,11 +19,15 @@ class Dialect(NamedTuple):
     #: The kind of sensor, by its number, as which the state of the world is sent.
     world_kind: int
     projection: Projection
+    #: Whether a client that loads a map replaces its record of the episode, and asks for a new one.
+    renews_record: bool = False
 
 
 DIALECTS = {
     "0.9.15": Dialect("0.9.15", first_attribute_type=0, world_kind=16, projection=latitude_longitude),
-    "0.9.16": Dialect("0.9.16", first_attribute_type=1, world_kind=17, projection=transverse_latitude_longitude),
+    "0.9.16": Dialect(
+        "0.9.16", first_attribute_type=1, world_kind=17, projection=transverse_latitude_longitude, renews_record=True
+    ),
 }
 ATTRIBUTE_TYPES = ("bool", "int", "float", "text", "colour")
 #: The spectator has this attribute only here, and its value is the simulator's version.
