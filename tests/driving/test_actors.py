@@ -10,9 +10,10 @@ from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.benchmarks.events import COLLISIONS, PEDESTRIAN_COLLISION, VEHICLE_COLLISION
 from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
 from coach_ext.core.cars import CARS
+from coach_ext.driving.outlines import touch
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.scenarios.staging import staged_route
-from coach_ext.driving.world import CONTROLS, SCRIPT, TRAFFIC, Pose, RouteSpec, Scene
+from coach_ext.driving.world import ACTOR, CONTROLS, OBJECT, SCRIPT, TRAFFIC, VEHICLE, Pose, RouteSpec, Scene
 from coach_ext.simulator.backend import Simulator
 from coach_ext.simulator.population import add_driven_car
 from coach_ext.simulator.setting import Setting
@@ -106,3 +107,14 @@ def test_a_second_car_is_moved_by_its_own_controls_until_it_hits_the_first():
     assert (car["id"], car["mover"]) == (second, CONTROLS)
     assert car["x"] == pytest.approx(100 + 4.7, abs=0.05)
     assert collisions(environment) == [(VEHICLE_COLLISION, second)]
+
+
+@pytest.mark.parametrize(("kind", "is_touching"), [(VEHICLE, False), (OBJECT, True)])
+def test_a_vehicle_has_no_body_in_the_very_corners_of_its_box(kind, is_touching):
+    first, second = np.zeros(2, ACTOR)
+    for box in (first, second):
+        box["half_length"], box["half_width"], box["kind"] = 2.4, 1.0, kind
+    second["x"], second["y"] = 4.7, 1.9
+    assert touch(first, second) == is_touching
+    second["y"] = 1.0
+    assert touch(first, second)

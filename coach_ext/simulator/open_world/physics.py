@@ -2,6 +2,7 @@
 
 A vehicle moves as the one of the `models` that its `driven_as` names. Bodies that meet are parted along the shortest
 way, and lose the speed at which they closed in, each by its share of their mass. Nothing bounces, spins or tips over.
+Their outlines are those of `driving/outlines.py`.
 """
 
 import math
@@ -12,6 +13,7 @@ from coach_ext.core.cars import CarModel
 from coach_ext.driving.car import move, pivot_m
 from coach_ext.driving.compiled import helper, kernel
 from coach_ext.driving.geometry import overlap
+from coach_ext.driving.outlines import corner_radius_m, touch, way_out
 from coach_ext.driving.world import BOX_FIELDS, OBJECT, PEDESTRIAN, VEHICLE
 
 #: Two bodies that have met, by their ids, and the impulse in kg m/s that the first got along x and y.
@@ -58,26 +60,6 @@ def _walk(walker: np.void, step_s: float) -> None:
 
 
 @helper
-def _half_extent_along(box: np.void, direction: float) -> float:
-    turn = box["yaw"] - direction
-    return box["half_length"] * abs(math.cos(turn)) + box["half_width"] * abs(math.sin(turn))
-
-
-@helper
-def _way_out(first: np.void, second: np.void) -> tuple[float, float]:
-    """Return the direction of the shortest move that takes one box out of another, and its length."""
-    best_direction = 0.0
-    least_m = math.inf
-    for axis in (first["yaw"], first["yaw"] + math.pi / 2, second["yaw"], second["yaw"] + math.pi / 2):
-        apart_m = (first["x"] - second["x"]) * math.cos(axis) + (first["y"] - second["y"]) * math.sin(axis)
-        depth_m = _half_extent_along(first, axis) + _half_extent_along(second, axis) - abs(apart_m)
-        if depth_m < least_m:
-            least_m = depth_m
-            best_direction = axis if apart_m >= 0 else axis + math.pi
-    return best_direction, least_m
-
-
-@helper
 def _are_near(first: np.void, second: np.void) -> bool:
     reach_m = first["half_length"] + first["half_width"] + second["half_length"] + second["half_width"]
     return abs(first["x"] - second["x"]) < reach_m and abs(first["y"] - second["y"]) < reach_m
@@ -90,7 +72,7 @@ def _touch(first: np.void, second: np.void) -> bool:
         return False
     is_above = first["z"] > second["z"] + 2 * second["half_height"]
     is_below = second["z"] > first["z"] + 2 * first["half_height"]
-    return not is_above and not is_below and overlap(first, second) > 0
+    return not is_above and not is_below and touch(first, second)
 
 
 @helper
@@ -137,7 +119,7 @@ def kill(walker: np.void) -> None:
 @helper
 def _collide(first: np.void, second: np.void, hits: np.ndarray, count: int) -> int:
     """Part two bodies, of which the first has physics. Returns the new count of `hits`."""
-    direction, depth_m = _way_out(first, second)
+    direction, depth_m = way_out(first, corner_radius_m(first), second, corner_radius_m(second))
     closing_mps = max(_speed_along(second, direction) - _speed_along(first, direction), 0.0)
     share = second["mass_kg"] / (first["mass_kg"] + second["mass_kg"]) if second["has_physics"] else 1.0
     # A walker moves no vehicle, however long it pushes.
@@ -182,7 +164,9 @@ def meet_scenery(car: np.void, props: np.ndarray, hits: np.ndarray, count: int) 
     """Keep a vehicle out of an array of PROP, as `advance` does. A prop's id is -1 minus its kind."""
     for prop in props:
         if _are_near(car, prop) and overlap(car, prop) > 0:
-            direction, depth_m = _way_out(car, prop)
+            direction, depth_m = way_out(car, corner_radius_m(car), prop, 0.0)
+            if depth_m <= 0:
+                continue
             closing_mps = max(-_speed_along(car, direction), 0.0)
             _push(car, direction, depth_m, closing_mps)
             count = _note_hit(hits, count, car["id"], -1 - prop["kind"], direction, car["mass_kg"] * closing_mps)
