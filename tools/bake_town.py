@@ -49,7 +49,10 @@ def bake(name: str, spots_path: Path, routes_path: Path) -> str:
 
 def bake_later_town(name: str, triggers_path: Path) -> str:
     """Return the text of the file for a town of CARLA 0.9. Its stop signs are those that a server has triggers for."""
-    records = [replace(record, sign=NO_SIGN) if record.sign == STOP_SIGN else record for record in _read_lanes(name)]
+    records = [
+        replace(record, sign=NO_SIGN, stop_trigger=None) if record.sign == STOP_SIGN else record
+        for record in _read_lanes(name)
+    ]
     town = Town(name, list(records))
     triggers = [(float(row["x"]), float(row["y"])) for row in _csv_rows(triggers_path) if row["town"] == name]
     by_street = [(_street_of(town, trigger), trigger) for trigger in triggers]

@@ -1,4 +1,4 @@
-"""Tells when a car has crossed the line at which it must stop for a light or a sign."""
+"""Tells when a car has crossed the line at which it must stop for a light."""
 
 import math
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.geometry import to_local
-from coach_ext.driving.roads.lanes import NO_SIGN
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose
 
@@ -42,21 +41,21 @@ def _line_crossed(
 
 
 class StopLines:
-    """A town's stop lines, as one car crosses them. Each is at the end of a lane that has a light or a sign."""
+    """A town's stop lines, as one car crosses them. Each is at the end of a lane that has a light."""
 
     def __init__(self, town: Town) -> None:
-        self._lanes = town.lanes[(town.lanes["light"] >= 0) | (town.lanes["sign"] != NO_SIGN)]
+        self._lanes = town.lanes[town.lanes["light"] >= 0]
         half_widths_m = self._lanes["width"] / 2 + _OVERHANG_M
         self._lines = np.column_stack([town.points[self._lanes["last"]], half_widths_m])
         self._last_line = -1
         self._last_crossed_s = 0.0
 
-    def crossed(self, before: Pose, now: Pose, ahead_m: float, seconds: float) -> np.void | None:
-        """Return the lane whose line was crossed in a step by the point that is `ahead_m` before the car's centre."""
+    def crossed(self, before: Pose, now: Pose, ahead_m: float, seconds: float) -> int | None:
+        """Return the light whose line was crossed in a step by the point that is `ahead_m` before the car's centre."""
         line = _line_crossed(self._lines, now.x, now.y, now.yaw, ahead_m, before.x, before.y)
         if line < 0:
             return None
         is_repeated = line == self._last_line and seconds <= self._last_crossed_s + _SAME_LINE_S
         self._last_line = line
         self._last_crossed_s = seconds
-        return None if is_repeated else self._lanes[line]
+        return None if is_repeated else int(self._lanes["light"][line])

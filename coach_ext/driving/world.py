@@ -4,8 +4,9 @@ Coordinates are CARLA's, in metres: x runs east and y south, so a positive turn 
 """
 
 import enum
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ RANDOMISED_SUFFIX = " with the wide variety"
 HALF_LENGTH_M = 2.35
 HALF_WIDTH_M = 0.95
 
-#: The kinds of actor. An object is whatever is neither of the other two, such as a kiosk or a wall.
-VEHICLE, PEDESTRIAN, OBJECT = range(3)
+#: The kinds of actor. An object is anything else that is solid, such as a cone or a wall. Cars drive over debris.
+VEHICLE, PEDESTRIAN, OBJECT, DEBRIS = range(4)
 #: What moves an actor: its steering and pedals, the traffic model, or a scenario's script.
 CONTROLS, TRAFFIC, SCRIPT = range(3)
 #: The id of the ego vehicle. Other actors' ids are above it, and those of the scenery's parts below.
@@ -53,12 +54,29 @@ class SceneStream(Stream):
     IS_RANDOMISED = 4
     SCENARIOS = 5
     COMMAND_TIMING = 6
+    BUBBLE = 7
+    LOCALISATION = 8
 
 
 class Pose(NamedTuple):
+    """A place in metres, and a heading in radians."""
+
     x: Coordinate
     y: Coordinate
     yaw: Coordinate
+
+    def moved(self, ahead_m: float = 0.0, right_m: float = 0.0, turn: float = 0.0) -> "Pose":
+        """Return the pose that lies so far ahead of this one and to its right, and is turned to the right."""
+        cos = math.cos(self.yaw)
+        sin = math.sin(self.yaw)
+        return Pose(self.x + ahead_m * cos - right_m * sin, self.y + ahead_m * sin + right_m * cos, self.yaw + turn)
+
+    def distance_m(self, other: "Pose") -> float:
+        return math.hypot(other.x - self.x, other.y - self.y)
+
+    def has_ahead(self, other: "Pose") -> bool:
+        """Say whether another pose lies ahead of it, and not abreast or behind."""
+        return (other.x - self.x) * math.cos(self.yaw) + (other.y - self.y) * math.sin(self.yaw) > 0
 
 
 def pose_of(actor: np.void) -> Pose:
@@ -85,6 +103,41 @@ class Contact(NamedTuple):
     impulse: float
 
 
+class Detour(NamedTuple):
+    """A stretch of a route on which a car has to keep `right_m` aside. It swerves out after `enter_m`."""
+
+    enter_m: float
+    leave_m: float
+    right_m: float
+    #: The id of the actor that makes it necessary.
+    cause: int
+
+    @staticmethod
+    def swerve_m(right_m: float) -> float:
+        """Return how far a car goes while it moves so far aside."""
+        return 6.0 * math.sqrt(abs(right_m))
+
+
+@dataclass
+class ScenarioState:
+    """What a world's scenarios are doing, as far as criteria and experts must know it."""
+
+    #: The types of those that have been triggered and have not ended, in that order.
+    running: list[str] = field(default_factory=list)
+    #: Whether one of them has a time limit, which then takes the place of the limit on standing.
+    has_time_limit: bool = False
+    #: Whether the oncoming lane may be used.
+    frees_oncoming_lane: bool = False
+    #: The types of those that have begun in the last step, and of those that have run out of time in it.
+    begun: list[str] = field(default_factory=list)
+    timed_out: list[str] = field(default_factory=list)
+    #: Whether the ego vehicle is ahead of an emergency vehicle that it should let by, or None if there is none.
+    hinders_emergency: bool | None = None
+    detours: list[Detour] = field(default_factory=list)
+    #: Each is (n, 3) of x, y and heading: a line along which vehicles come that have priority.
+    streams: list[np.ndarray] = field(default_factory=list)
+
+
 class World(NamedTuple):
     """The true state of one world, which experts and criteria read, and no policy does. The next step changes it."""
 
@@ -98,6 +151,7 @@ class World(NamedTuple):
     footprint: np.void
     #: Those of the last step.
     contacts: Sequence[Contact] = ()
+    scenarios: ScenarioState = ScenarioState()
 
 
 class ScenarioSpec(NamedTuple):
@@ -152,6 +206,8 @@ class WorldRules:
     clears_jams: bool = False
     #: Whether a server's report of a contact with the kerb counts. The built-in simulator's kerbs are flat.
     counts_kerbs: bool = True
+    #: Whether bodies that meet push and slide past each other, as on `coach serve`'s 0.9 server. Otherwise both stop.
+    bodies_give_way: bool = False
 
 
 @dataclass(frozen=True)
@@ -177,6 +233,9 @@ class Scene:
     sky: RouteWeather | None = None
     step_s: Annotated[float, Range("from 0.01 to 0.1", 0.01, 0.1)] = STEP_SECONDS
     rules: WorldRules = WorldRules()
+    #: For the built-in simulator, whether the traffic of Leaderboard 2.x, which stays round the ego vehicle on its
+    #: route, takes the place of `cars`.
+    has_bubble: bool = False
 
     @property
     def route_weathers(self) -> tuple[RouteWeather, ...]:

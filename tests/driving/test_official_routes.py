@@ -57,7 +57,7 @@ def test_a_change_of_lane_is_short_on_the_route_and_gentle_on_the_path():
     (change,) = route.changes
     assert change.turn == CHANGE_RIGHT
     assert (change.enter_m, change.leave_m) == pytest.approx((50, 55), abs=0.6)
-    path = route.path(())
+    path = route.path
     assert np.abs(path[:, 2] - route.points[:, 2]).max() < 0.25
     assert polylines.distances(path)[-1] == pytest.approx(route.length_m, abs=0.5)
 

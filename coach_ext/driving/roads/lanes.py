@@ -17,9 +17,8 @@ POINT_SPACING_M = 0.5
 USUAL_SPEED_LIMIT_MPS = 30 / 3.6
 #: The signs at the end of a lane. One that has a lower number has priority.
 NO_SIGN, YIELD_SIGN, STOP_SIGN = range(3)
-#: A stop sign is obeyed by being this slow within this distance of its line.
+#: A car that is slower stands.
 STOPPED_MPS = 0.1
-STOP_ZONE_M = 10.0
 
 
 class Marking(enum.IntEnum):
@@ -85,6 +84,25 @@ class BorderStretch(NamedTuple):
     right_shoulder_m: float
 
 
+class Roadside(NamedTuple):
+    """Where things lie on one side of a lane, in metres beyond its edge. Each is 0 if a driving lane comes first."""
+
+    #: The middle of the next lane, of whatever type.
+    next_lane_m: float = 0.0
+    #: The far edge of a parking lane, or 0 if there is none.
+    parking_m: float = 0.0
+    #: Where a pedestrian waits: the middle of the pavement, or without one a step from the outermost lane's middle.
+    pavement_m: float = 0.0
+
+
+class RoadsideStretch(NamedTuple):
+    """Both sides of a lane, from a distance along it until the next stretch begins."""
+
+    from_m: float
+    left: Roadside
+    right: Roadside
+
+
 class SpeedSign(NamedTuple):
     """A sign that sets a lane's speed limit, from where it stands."""
 
@@ -136,10 +154,12 @@ class LaneRecord:
     #: The lights of a junction take turns in the order of these numbers, and those with equal ones go together. None
     #: gives its light a turn of its own.
     light_phase: int | None = None
-    #: The x and y of the middle of the box by which a server's stop sign acts, where that is known.
+    #: The x and y of the middle of the box by which a server's stop sign acts.
     stop_trigger: tuple[float, float] | None = None
     #: None makes it one section, from which no car changes lanes.
     sections: list[PlanSection] | None = None
+    #: Only a street has them.
+    roadsides: list[RoadsideStretch] | None = None
 
 
 def lanes_among(records: Sequence[LaneRecord], chosen: Sequence[int]) -> list[LaneRecord]:

@@ -11,7 +11,7 @@ import numpy as np
 from coach_ext.core.errors import InputError
 from coach_ext.driving.roads import polylines
 from coach_ext.driving.roads.lanes import LaneRecord, PlanSection
-from coach_ext.driving.roads.opendrive_borders import read_borders
+from coach_ext.driving.roads.opendrive_borders import read_borders, read_roadsides
 from coach_ext.driving.roads.opendrive_file import MapFile
 from coach_ext.driving.roads.opendrive_plan import PlanReader
 from coach_ext.driving.roads.opendrive_sections import (
@@ -103,6 +103,7 @@ class _LaneReader:
             speed_limit_mps=self._file.speed_limit_mps(waypoints[len(waypoints) // 2]),
             speed_signs=self._signals.speed_signs(by_section, along_m) or None,
             sections=self._plan_sections(by_section, places, along_m),
+            roadsides=None if start.is_junction else read_roadsides(waypoints, along_m),
         )
         if start.is_junction:
             return record

@@ -1,11 +1,12 @@
-"""Reads from an OpenDRIVE map what lies beside a lane: its painted lines and its paved shoulders."""
+"""Reads from an OpenDRIVE map what lies beside a lane: painted lines, shoulders, parking lanes and pavements."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from coach_ext.driving.roads.lanes import BorderStretch, Marking
+from coach_ext.driving.roads.lanes import BorderStretch, Marking, Roadside, RoadsideStretch
 
 if TYPE_CHECKING:
     import carla
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 _WAYPOINTS_PER_SAMPLE = 4
 #: CARLA's types of lane that are paved, but not for driving along.
 _SHOULDER_TYPES = ("Shoulder", "Parking", "Stop", "Biking", "Bidirectional")
+#: CARLA's scenarios put a pedestrian about this far beyond the middle of the outermost lane, if that is no pavement.
+_STEP_ASIDE_M = 1.3
 
 
 def read_borders(
@@ -33,6 +36,17 @@ def read_borders(
         continues_last = bool(stretches) and stretches[-1]._replace(from_m=stretch.from_m) == stretch
         if not continues_last:
             stretches.append(stretch)
+    return stretches
+
+
+def read_roadsides(waypoints: Sequence["carla.Waypoint"], along_m: np.ndarray) -> list[RoadsideStretch]:
+    """Return the roadsides of a lane, as `read_borders` does its borders."""
+    stretches: list[RoadsideStretch] = []
+    for index in range(0, len(waypoints), _WAYPOINTS_PER_SAMPLE):
+        waypoint = waypoints[index]
+        sides = (_roadside(waypoint, "left"), _roadside(waypoint, "right"))
+        if not stretches or stretches[-1][1:] != sides:
+            stretches.append(RoadsideStretch(round(along_m.item(index), 1), *sides))
     return stretches
 
 
@@ -59,18 +73,44 @@ def _marking_of(mark: "carla.LaneMarking | None") -> Marking:
     return Marking.NONE
 
 
-def _shoulder_m(waypoint: "carla.Waypoint", side: Literal["left", "right"]) -> float:
-    """Return the paved width on one side of a waypoint's lane, up to the kerb or the next driving lane."""
-    width_m = 0.0
+def _lanes_beside(waypoint: "carla.Waypoint", side: Literal["left", "right"]) -> Iterator["carla.Waypoint"]:
+    """Yield the lanes on one side of a waypoint's, outwards, up to the first beyond the road's centre line."""
     seen_lanes = {waypoint.lane_id}
     beside = waypoint
     while True:
         beside = beside.get_left_lane() if side == "left" else beside.get_right_lane()
-        if not beside or str(beside.lane_type) not in _SHOULDER_TYPES or beside.lane_id in seen_lanes:
-            break
-        width_m += beside.lane_width
+        if not beside or beside.lane_id in seen_lanes:
+            return
+        yield beside
         is_beyond_centre_line = beside.lane_id * waypoint.lane_id < 0
         if is_beyond_centre_line:  # Left and right are swapped there, so a further step would lead back.
-            break
+            return
         seen_lanes.add(beside.lane_id)
-    return round(width_m, 1)
+
+
+def _shoulder_m(waypoint: "carla.Waypoint", side: Literal["left", "right"]) -> float:
+    """Return the paved width on one side of a waypoint's lane, up to the kerb or the next driving lane."""
+    paved = itertools.takewhile(lambda lane: str(lane.lane_type) in _SHOULDER_TYPES, _lanes_beside(waypoint, side))
+    return round(sum((lane.lane_width for lane in paved), 0.0), 1)
+
+
+def _roadside(waypoint: "carla.Waypoint", side: Literal["left", "right"]) -> Roadside:
+    middles_m = []
+    parking_m = 0.0
+    edge_m = 0.0
+    pavement_m = max(_STEP_ASIDE_M - waypoint.lane_width / 2, 0.1)
+    for lane in _lanes_beside(waypoint, side):
+        kind = str(lane.lane_type)
+        if kind == "Driving":
+            pavement_m = 0.0
+            break
+        middles_m.append(edge_m + lane.lane_width / 2)
+        edge_m += lane.lane_width
+        if kind == "Parking":
+            parking_m = edge_m
+        if kind == "Sidewalk":
+            pavement_m = middles_m[-1]
+            break
+        pavement_m = middles_m[-1] + _STEP_ASIDE_M
+    next_lane_m = middles_m[0] if middles_m else 0.0
+    return Roadside(round(next_lane_m, 1), round(parking_m, 1), round(pavement_m, 1))

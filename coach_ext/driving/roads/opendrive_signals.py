@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from coach_ext.driving.roads.lanes import NO_SIGN, STOP_SIGN, YIELD_SIGN, LaneRecord, SpeedSign
+from coach_ext.driving.roads import polylines
+from coach_ext.driving.roads.lanes import POINT_SPACING_M, STOP_SIGN, YIELD_SIGN, LaneRecord, SpeedSign
 from coach_ext.driving.roads.opendrive_file import MapFile
 from coach_ext.driving.roads.opendrive_sections import PLAN_STEP_M, SectionId, position_of
 
@@ -20,6 +21,8 @@ _SPEED_SIGN_TYPE = "274"
 _SIGNS_BY_TYPE = {"205": YIELD_SIGN, "206": STOP_SIGN}
 #: A light that is mounted higher hangs over the road.
 _HIGHEST_POLE_M = 4.0
+#: CARLA makes the box by which a sign acts this far before the sign's place on the lane.
+_TRIGGER_SETBACK_M = 3.0
 _KMH_PER_UNIT = {"mph": 1.609344, "m/s": 3.6}
 
 
@@ -53,20 +56,33 @@ def limit_kmh(signal: "carla.Landmark") -> float:
 
 class Signals:
     def __init__(self, file: MapFile) -> None:
+        self._road_map = file.road_map
         self._phases = file.light_phases
         self._lights = _signals_of_type(file.road_map, _TRAFFIC_LIGHT_TYPE)
         self._speed_signs = _signals_of_type(file.road_map, _SPEED_SIGN_TYPE)
-        self._signs: dict[_RoadLane, int] = {}
-        for signal_type, sign in _SIGNS_BY_TYPE.items():
-            self._signs |= dict.fromkeys(_signals_of_type(file.road_map, signal_type), sign)
+        self._signs: dict[_RoadLane, list[carla.Landmark]] = {}
+        for signal_type in _SIGNS_BY_TYPE:
+            self._signs |= _signals_of_type(file.road_map, signal_type)
+
+    def _with_sign(self, street: LaneRecord, road_lane: _RoadLane) -> LaneRecord:
+        signal = self._signs[road_lane][-1]
+        sign = _SIGNS_BY_TYPE[signal.type]
+        if sign != STOP_SIGN:
+            return dataclasses.replace(street, sign=sign)
+        line = polylines.resample(np.array(street.points), POINT_SPACING_M)
+        waypoint = self._road_map.get_waypoint_xodr(road_lane.road, road_lane.lane, signal.s)
+        at_sign = np.hypot(*(line - position_of(waypoint)[:2]).T).argmin() if waypoint else len(line) - 1
+        x, y = line[max(at_sign - round(_TRIGGER_SETBACK_M / POINT_SPACING_M), 0)].tolist()
+        return dataclasses.replace(street, sign=sign, stop_trigger=to_millimetres(x, y))
 
     def governing(self, street: LaneRecord, sections: Sequence[SectionId]) -> LaneRecord:
         """Return a street with the first sign and the first light that govern any of these sections."""
         road_lanes = [_RoadLane(section_id.road, section_id.lane) for section_id in sections]
-        signs = [self._signs[road_lane] for road_lane in road_lanes if road_lane in self._signs]
+        signed = [road_lane for road_lane in road_lanes if road_lane in self._signs]
         lights = [self._lights[road_lane][-1] for road_lane in road_lanes if road_lane in self._lights]
 
-        street = dataclasses.replace(street, sign=signs[0] if signs else NO_SIGN)
+        if signed:
+            street = self._with_sign(street, signed[0])
         if not lights:
             return street
         x, y, _ = position_of(lights[0])

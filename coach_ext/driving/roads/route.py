@@ -19,8 +19,6 @@ from coach_ext.driving.world import Pose
 
 #: The target point moves on to the sparse plan's next once it is this near along the route, as carla_garage's does.
 TARGET_REACHED_M = 7.5
-#: A detour takes this long to reach the next lane, and as long to come back.
-_SWERVE_M = 13.0
 #: The official planner changes lanes within 6 m. Where there is room, a car takes this far, or this long at the limit.
 _GENTLE_CHANGE_M = 24.0
 _GENTLE_CHANGE_S = 2.0
@@ -68,14 +66,6 @@ class Merge(NamedTuple):
     shift_m: float
 
 
-class Detour(NamedTuple):
-    """A stretch on which a route is left for the next lane, which lies `right_m` to the right."""
-
-    enter_m: float
-    leave_m: float
-    right_m: float
-
-
 class _Piece(NamedTuple):
     """A part of a route that either keeps to the lanes, or is one change of lane."""
 
@@ -107,7 +97,7 @@ class Route:
         self._gentle_stretches_m = [self._gentle_stretch_m(town, change) for change in self.changes]
         for change, stretch_m in zip(self.changes, self._gentle_stretches_m, strict=True):
             share = np.interp(self.along_m, stretch_m, (0, 1))
-            self.shifts_m += _eased(change.right_m, share)
+            self.shifts_m += eased(change.right_m, share)
         #: The name of the command at each crossing.
         self.turns = [COMMAND_NAMES[crossing.turn] for crossing in self.crossings]
 
@@ -154,19 +144,12 @@ class Route:
         between_m = [np.arange(from_m, to_m, gap_m) for from_m, to_m in itertools.pairwise(ends_m)]
         return np.unique(np.concatenate([ends_m, *between_m]))
 
-    def path(self, detours: Sequence[Detour]) -> np.ndarray:
-        """Return where to drive: `points`, with gentle changes of lane, and moved aside on these detours.
-
-        Where two detours overlap, the one that is listed first holds.
-        """
-        if not detours and not self.changes:
+    @functools.cached_property
+    def path(self) -> np.ndarray:
+        """Where to drive: `points`, with gentle changes of lane."""
+        if not self.changes:
             return self.points
-        right_m = np.zeros(len(self.points))
-        for detour in detours:
-            from_nearer_end_m = np.minimum(self.along_m - detour.enter_m, detour.leave_m - self.along_m)
-            share = (from_nearer_end_m / _SWERVE_M).clip(0, 1)
-            right_m = np.where(right_m == 0, _eased(detour.right_m, share), right_m)
-        right_m += self.shifts_m
+        right_m = self.shifts_m.copy()
         for change in self.changes:
             right_m -= np.interp(self.along_m, (change.enter_m, change.leave_m), (0, change.right_m))
         line = self.points[:, :2] + right_m[:, None] * polylines.rightward(self.points[:, 2])
@@ -275,7 +258,7 @@ def _lane_changes(pieces: Sequence[_Piece], along_m: np.ndarray) -> list[LaneCha
     return changes
 
 
-def _eased(offset: np.ndarray | float, share: np.ndarray) -> np.ndarray:
+def eased(offset: np.ndarray | float, share: np.ndarray) -> np.ndarray:
     """Return the part of a sideways offset that an S-curve has covered at each share of its length, from 0 to 1."""
     return offset * share**2 * (3 - 2 * share)
 

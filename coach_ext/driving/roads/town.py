@@ -52,6 +52,8 @@ class Roads(NamedTuple):
     #: For each point, its height in metres and its speed limit in m/s.
     heights_m: np.ndarray
     speed_limits_mps: np.ndarray
+    #: For each point, the limit of the sign that stands there, or 0.
+    signs_mps: np.ndarray
 
 
 class Borders(NamedTuple):
@@ -149,6 +151,15 @@ class Town:
         )
 
     @functools.cached_property
+    def signs_mps(self) -> np.ndarray:
+        """For each point, the limit of the speed sign that stands there, or 0."""
+        signs_mps = np.zeros(len(self.points))
+        for lane, record in enumerate(self.records):
+            for sign in record.speed_signs or ():
+                signs_mps[self.point_at(lane, sign.along_m)] = sign.limit_kmh / 3.6
+        return signs_mps
+
+    @functools.cached_property
     def neighbours(self) -> np.ndarray:
         """(points, 2): the point abreast in the lane to the left and to the right that runs the same way, or -1."""
         return relations.neighbours(self.points, self.places[:, 2], self.lanes["width"][self.lane_of_point])
@@ -176,6 +187,7 @@ class Town:
             overpass_levels=np.where(self.levels.is_at_overpass, self.levels.level, 0),
             heights_m=np.ascontiguousarray(self.places[:, 2]),
             speed_limits_mps=self.speed_limits_mps,
+            signs_mps=self.signs_mps,
         )
 
     @functools.cached_property
