@@ -13,6 +13,7 @@ from coach_ext.carla.server09.looks import new_body
 from coach_ext.carla.server09.server import CALLS, Server, call
 from coach_ext.carla.server09.wire import CallError, LackingError, Transform, number
 from coach_ext.driving import labels
+from coach_ext.driving.bodies import DOOR, DOOR_ANGLE_DEG, FRONT_HINGE_SHARE
 from coach_ext.driving.world import OBJECT, PEDESTRIAN, VEHICLE
 from coach_ext.simulator.open_world.physics import kill
 
@@ -21,10 +22,9 @@ _KIND_NAMES = {VEHICLE: "vehicle", PEDESTRIAN: "walker"}
 #: Nothing in CARLA is faster, and a faster body would pass through others.
 _FASTEST_MPS = 100.0
 #: By CARLA's number for a door, on which side it is, and how far ahead as a share of the car's half length.
-_DOORS = {0: (-1, 0.35), 1: (1, 0.35), 2: (-1, -0.1), 3: (1, -0.1)}
+_DOORS = {0: (-1, FRONT_HINGE_SHARE), 1: (1, FRONT_HINGE_SHARE), 2: (-1, -0.1), 3: (1, -0.1)}
 _ALL_DOORS = 6
-_DOOR = Blueprint("door", half_size_m=(0.5, 0.05, 0.6), shape="door")
-_DOOR_ANGLE_DEG = 60.0
+_DOOR = Blueprint("door", body=DOOR.as_prop(1.0))
 #: The MKZ's: how far its front wheels turn in degrees, and their radius in centimetres.
 _FULL_LOCK_DEG = 70.0
 _WHEEL_RADIUS_CM = 35.5
@@ -218,12 +218,12 @@ def open_vehicle_door(server: Server, actor: int, door: int) -> None:
         car = _body_of(server, actor, VEHICLE)
         side, share = _DOORS[opened]
         hinge = Transform(
-            share * float(car["half_length"]), side * float(car["half_width"]), yaw=-side * _DOOR_ANGLE_DEG
+            share * float(car["half_length"]), side * float(car["half_width"]), yaw=-side * DOOR_ANGLE_DEG
         )
         body = new_body(next(episode.ids), _DOOR, {})
         body["owner"] = actor
         body["label"] = labels.CAR
-        episode.attach(body, actor, hinge.carrying(Transform(x=-_DOOR.half_size_m[0])))
+        episode.attach(body, actor, hinge.carrying(Transform(x=-DOOR.half_length_m)))
         doors[opened] = int(body["id"])
 
 

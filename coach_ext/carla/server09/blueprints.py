@@ -1,16 +1,12 @@
-"""The types of actor that a client can spawn, and their attributes.
+"""The types of actor that a client can spawn, and their attributes."""
 
-The sizes in blueprints.csv are those of CARLA 0.9.15's bounding boxes, as Scenic has measured them (see NOTICE).
-"""
-
-import csv
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from coach_ext.carla.server09.wire import ATTRIBUTE_TYPES, CallError, Dialect
+from coach_ext.driving.bodies import Body, bodies
 
 #: Scenarios park cars as this prop, and name the car in its `mesh_path`.
 MESH = "static.prop.mesh"
@@ -40,9 +36,8 @@ class Attribute(NamedTuple):
 class Blueprint:
     id: str
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
-    half_size_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    #: How it is drawn, as `looks.py` knows it. Without one, it has no body.
-    shape: str = ""
+    #: Sensors and controllers have none.
+    body: Body | None = None
 
     def default(self, name: str) -> str:
         return self.attributes[name].recommended[0] if name in self.attributes else ""
@@ -69,39 +64,40 @@ def _numbers(**defaults: float) -> dict[str, Attribute]:
     return {name: Attribute(type(default).__name__, (str(default),)) for name, default in defaults.items()}
 
 
-def _vehicle_attributes(row: Mapping[str, str]) -> dict[str, Attribute]:
-    has_two_wheels = row["base_type"] in ("bicycle", "motorcycle")
+def _vehicle_attributes(body: Body) -> dict[str, Attribute]:
+    has_two_wheels = body.base_type in ("bicycle", "motorcycle")
     return {
         "role_name": Attribute("text", ("autopilot", "scenario", "ego_vehicle")),
         "color": Attribute("colour", _PAINTS),
         "sticky_control": _fixed("bool", "true"),
         "number_of_wheels": _fixed("int", "2" if has_two_wheels else "4"),
-        "generation": _fixed("int", row["generation"]),
+        "generation": _fixed("int", body.generation),
         "object_type": _fixed("text", ""),
-        **{name: _fixed("text", row[name]) for name in ("base_type", "special_type")},
-        **{name: _fixed("bool", row[name]) for name in ("has_lights", "has_dynamic_doors")},
+        "base_type": _fixed("text", body.base_type),
+        "special_type": _fixed("text", body.special_type),
+        "has_lights": _fixed("bool", body.has_lights),
+        "has_dynamic_doors": _fixed("bool", body.has_dynamic_doors),
     }
 
 
-def _walker_attributes(row: Mapping[str, str]) -> dict[str, Attribute]:
-    is_child = 2 * float(row["half_height_m"]) < _TALLEST_CHILD_M
+def _walker_attributes(body: Body) -> dict[str, Attribute]:
+    is_child = 2 * body.half_height_m < _TALLEST_CHILD_M
     return {
         "role_name": _text("pedestrian"),
         "is_invincible": Attribute("bool", ("true",)),
         "speed": Attribute("float", ("0.0", "1.1", "2.0") if is_child else ("0.0", "1.7", "4.0")),
         "age": _fixed("text", "child" if is_child else "adult"),
-        "generation": _fixed("int", row["generation"]),
+        "generation": _fixed("int", body.generation),
     }
 
 
-def _bodily_blueprint(row: Mapping[str, str]) -> Blueprint:
+def _bodily_blueprint(body: Body) -> Blueprint:
     attributes = {}
-    if row["id"].startswith("vehicle."):
-        attributes = _vehicle_attributes(row)
-    elif row["id"].startswith("walker."):
-        attributes = _walker_attributes(row)
-    half_size_m = (float(row["half_length_m"]), float(row["half_width_m"]), float(row["half_height_m"]))
-    return Blueprint(row["id"], attributes, half_size_m, row["shape"])
+    if body.id.startswith("vehicle."):
+        attributes = _vehicle_attributes(body)
+    elif body.id.startswith("walker."):
+        attributes = _walker_attributes(body)
+    return Blueprint(body.id, attributes, body)
 
 
 _PICTURE = _numbers(image_size_x=800, image_size_y=600, fov=90.0)
@@ -150,17 +146,16 @@ _SENSORS = {
 
 @functools.cache
 def blueprints() -> dict[str, Blueprint]:
-    with Path(__file__).with_suffix(".csv").open(encoding="utf-8", newline="") as file:
-        found = [_bodily_blueprint(row) for row in csv.DictReader(file)]
+    found = [_bodily_blueprint(body) for body in bodies().values()]
     found.append(Blueprint(MESH, {"mesh_path": _text(""), **_numbers(scale=1.0)}))
     found.append(Blueprint("controller.ai.walker"))
     found += [Blueprint(f"sensor.{name}", own | _numbers(sensor_tick=0.0)) for name, own in _SENSORS.items()]
     return {blueprint.id: blueprint for blueprint in found}
 
 
-def parked_car(mesh_path: str) -> Blueprint:
+def parked_car(mesh_path: str) -> Body:
     """Return the car that a mesh shows. Raises CallError for any other mesh."""
     for folder, car in _CARS_BY_MESH.items():
         if f"/ParkedVehicles/{folder}/" in mesh_path:
-            return blueprints()[car]
+            return bodies()[car]
     raise CallError(f"Of CARLA's meshes, coach serve has only the Leaderboard's parked cars, and not {mesh_path!r}.")

@@ -25,9 +25,9 @@ _BEYOND_LANES_M = 1.4
 
 
 def _with_known_stops(found: survey.Survey, town: Town) -> tuple[np.ndarray, np.ndarray]:
-    """Return the signals and their boxes. Where a town has a real server's stop signs, they replace the map's."""
+    """Return the signals and their boxes. A baked town has a real server's stop signs, which replace the map's."""
     lanes = {record.stop_trigger: lane for lane, record in enumerate(town.records) if record.stop_trigger}
-    if not lanes:
+    if town.file or not lanes:
         return found.signals, found.boxes
     is_kept = found.signals["kind"] != survey.STOP
     boxes = found.boxes[is_kept[found.boxes["signal"]]]

@@ -101,4 +101,6 @@ class Viewpoint:
             lights=lights,
             held_lights=lights,
             light_offsets_s=np.zeros((1, 1)),
+            lines=np.zeros((1, 1, 3)),
+            ways=np.zeros((1, 1, 3)),
         )

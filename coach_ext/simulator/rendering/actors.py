@@ -1,4 +1,4 @@
-"""Makes and draws the faces of a world's actors: cars, two-wheelers, walkers, kiosks and boxes.
+"""Makes and draws the faces of a world's actors: cars, two-wheelers, walkers and boxes.
 
 An actor is an ACTOR, and comes with its INTENT, whose `model` and `look` pick its textures.
 """
@@ -20,7 +20,7 @@ from coach_ext.simulator.rendering.prop_textures import CROSSED_PROPS
 from coach_ext.simulator.rendering.raster import Shot, draw_face
 from coach_ext.simulator.rendering.textures import CAR_PANELS, STRIDES, TEXTURES_PER_CAR
 from coach_ext.simulator.rendering.vectors import Vector, minus, plus, plus_scaled, scaled
-from coach_ext.simulator.state import BICYCLE_LOOK, BOX, KIOSK, OWN_CAR, TWO_WHEELER, UNSEEN, VARIED
+from coach_ext.simulator.state import BICYCLE_LOOK, BOX, OWN_CAR, TWO_WHEELER, UNSEEN, VARIED
 from coach_ext.simulator.styles import LOOKS
 
 #: A circle of this radius holds any actor up to the size of a car, with its shadow.
@@ -29,8 +29,6 @@ _WALKER_WIDTH_M = 0.8
 _WALKER_HEIGHT_M = 1.78
 #: How many pictures of its gait a walker goes through in a metre.
 _STRIDES_PER_M = 5
-_KIOSK_WIDTH_M = 1.0
-_KIOSK_HEIGHT_M = 1.9
 
 #: A box has four sides and a top.
 _BOX_FACES = 5
@@ -90,11 +88,6 @@ def _walker_face(walker: np.void, intent: np.void, time_s: float) -> Face:
     height_m = intent["height_m"] or _WALKER_HEIGHT_M
     width_m = _WALKER_WIDTH_M * (height_m / _WALKER_HEIGHT_M)
     return _standing_face(walker, width_m, height_m, first_texture + stride, labels.PEDESTRIAN, CUTOUT)
-
-
-@helper
-def _kiosk_face(kiosk: np.void) -> Face:
-    return _standing_face(kiosk, _KIOSK_WIDTH_M, _KIOSK_HEIGHT_M, models.KIOSK, labels.STATIC, NO_FLAGS)
 
 
 @helper
@@ -256,9 +249,7 @@ def draw_actors(shot: Shot, actors: np.ndarray, intents: np.ndarray, time_s: flo
         radius_m = max(_ACTOR_RADIUS_M, actor["half_length"] + actor["half_width"] / 2)
         if intent["model"] == UNSEEN or not is_in_sight(shot.eye, actor["x"], actor["y"], radius_m, DRAW_DISTANCE_M):
             continue
-        is_walker = actor["kind"] == PEDESTRIAN
-        # Each call of `draw_face` compiles to a copy of it, so walkers and kiosks share one.
-        if is_walker or intent["model"] == KIOSK:
-            draw_face(shot, _walker_face(actor, intent, time_s) if is_walker else _kiosk_face(actor))
+        if actor["kind"] == PEDESTRIAN:
+            draw_face(shot, _walker_face(actor, intent, time_s))
         else:
             _draw_vehicle(shot, actor, intent)
