@@ -1,127 +1,101 @@
-"""What a scenario is, what it may do to a world, and the behaviours that scenarios share.
-
-A scenario finds its place on a route when it is made, without a simulator, so that criteria and experts know it too.
-Its `play` is a generator that yields once for each step that it lasts.
-"""
+"""What a scenario is. It finds its place on a route without a simulator, and then plays on a stage."""
 
 import abc
-import itertools
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, Protocol
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
 import numpy as np
 
 from coach_ext.core.errors import InputError
-from coach_ext.driving.roads.route import Crossing, Detour, Route
-from coach_ext.driving.roads.town import Town
+from coach_ext.core.internal import internal
+from coach_ext.driving.roads.route import Crossing, Route
+from coach_ext.driving.scenarios.parameters import parsed_parameters
+from coach_ext.driving.scenarios.stage import Stage
+from coach_ext.driving.waypoint import Waypoint
 from coach_ext.driving.world import Pose
 
-Body = Literal["car", "walker", "cyclist", "kiosk"]
-#: What is to stand by the road is put there while the ego vehicle is this far away.
-IN_ADVANCE_M = 70.0
-#: After a crash an actor stands this long, and is then taken away.
-WRECK_S = 2.0
-_FARTHEST_JUNCTION_M = 60.0
-
-
-class Stage(Protocol):
-    """The world as a scenario sees it. Actors are known by their ids."""
-
-    #: How far along its route the ego vehicle is.
-    along_m: float
-    step_s: float
-    random: np.random.Generator
-    #: What is added to the ego vehicle's steering and throttle.
-    noise: tuple[float, float]
-
-    @property
-    def ego_speed(self) -> float: ...
-
-    def add(self, body: Body, pose: Pose) -> int:
-        """Put a new actor into the world, and return its id."""
-
-    def move(self, actor: int, pose: Pose, speed: float) -> bool:
-        """Put an actor at a pose. Returns False if it has run into the ego vehicle instead, and stopped."""
-
-    def remove(self, *actors: int) -> None: ...
-
-    def clear(self, points: np.ndarray) -> None:
-        """Take the background traffic off this line."""
-
-    def hold_lights(self, junction: int, green_lanes: Sequence[int]) -> None:
-        """Give these lanes green, and the junction's others red. With no lane, all go back to their cycle."""
-
-    def kerb_m(self, pose: Pose, side: int) -> float:
-        """Return how far the road reaches to the left (-1) or the right (1) of a pose."""
+#: The official time limit of every type that has one.
+USUAL_TIME_LIMIT_S = 240.0
+#: The types that users have defined in this process, by their names.
+OWN_TYPES: dict[str, type["Scenario"]] = {}
 
 
 class NoPlaceError(Exception):
-    """The road there does not allow the scenario."""
+    """A scenario's `place` raises it where the road does not allow the scenario. Its text says why."""
 
 
-def beside(pose: Pose, right_m: float, turn: float = 0.0) -> Pose:
-    """Return the pose that lies to the right of this one, and is turned to the right."""
-    return Pose(pose.x - math.sin(pose.yaw) * right_m, pose.y + math.cos(pose.yaw) * right_m, pose.yaw + turn)
-
-
-def wait(stage: Stage, seconds: float) -> Iterator[None]:
-    return itertools.repeat(None, round(seconds / stage.step_s))
-
-
-def until(stage: Stage, along_m: float, warning_s: float = 0.0, warning_m: float = 0.0) -> Iterator[None]:
-    """Wait until the ego vehicle is so far along its route, or is within either warning of that."""
-    while along_m - stage.along_m > max(warning_s * stage.ego_speed, warning_m):
-        yield
+class LackingRoadError(NoPlaceError):
+    """The junction lacks the road or the lights that a scenario needs. The official evaluator then skips it."""
 
 
 class Scenario(abc.ABC):
-    """One scripted event on one route. Distances are along the route."""
+    """A scripted event on a route. A route file names a subclass by the name of the class. For example::
 
-    #: The way round it, if it blocks the route.
-    detour: Detour | None = None
+        class Breakdown(coach.Scenario):
+            distance: float = 40.0  # A route file may give another, as <distance value="60"/>.
 
-    def __init__(self, town: Town, route: Route, trigger_m: float, parameters: Mapping[str, str]) -> None:
-        self.town = town
+            def play(self, stage):
+                car = stage.add("car", self.ahead(self.distance).pose)
+                yield from stage.until_near(car.pose, metres=15)
+                yield from stage.wait(5)
+
+    Annotated class attributes are its parameters. An instance has the route's `town`, the `route`, the waypoint of
+    its `trigger`, and that one's distance along the route as `trigger_m`.
+    """
+
+    #: If it lasts longer, it is ended and counts as timed out. Meanwhile, a car that stands is not given up.
+    time_limit_s: ClassVar[float] = math.inf
+    #: The parameters that official route files give it, but that the official evaluator does not read.
+    ignored_parameters: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith("coach_ext.") and not cls.__name__.startswith("_"):
+            OWN_TYPES[cls.__name__] = cls
+
+    def __init__(self, route: Route, trigger: Waypoint, trigger_m: float, texts: Mapping[str, str]) -> None:
+        self.town = trigger.town
         self.route = route
-        self.parameters = parameters
+        self.trigger = trigger
         self.trigger_m = trigger_m
-        #: Where its script begins.
-        self.begin_m = trigger_m
-        #: Where the ego vehicle has left it behind.
-        self.end_m = trigger_m
-        self.place()
+        #: Where the ego vehicle starts, if that is not at the start of the route.
+        self.start: Pose | None = None
+        vars(self).update(self.parameters_from(texts))
 
-    @abc.abstractmethod
-    def place(self) -> None:
-        """Find its place near the trigger. Raises NoPlaceError if the road has none."""
-
-    @abc.abstractmethod
-    def play(self, stage: Stage) -> Iterator[None]: ...
-
-    def number(self, name: str, default: float, least: float, most: float) -> float:
-        """Return a parameter as a number. Raises InputError if it is none, or is out of these bounds."""
+    @classmethod
+    @internal
+    def parameters_from(cls, texts: Mapping[str, str]) -> dict[str, object]:
+        """Return the parameters that a route file's texts give. Raises InputError for any that it does not take."""
         try:
-            value = float(self.parameters.get(name, default))
-        except ValueError:
-            value = math.nan
-        if not least <= value <= most:
-            text = self.parameters[name]
-            raise InputError(f"A scenario's {name} is {text!r:.40}. Give a number from {least} to {most}.")
-        return value
+            return parsed_parameters(cls, texts, cls.ignored_parameters)
+        except InputError as error:
+            raise InputError(f"{cls.__name__}: {error}") from None
 
-    @property
-    def side(self) -> int:
-        """The side of the road that its parameters name: -1 for the left, and otherwise 1."""
-        return -1 if self.parameters.get("direction") == "left" else 1
+    def place(self) -> None:
+        """Work out its places on the map. Raises NoPlaceError if the road has none."""
 
+    def prepare(self, stage: Stage) -> None:
+        """Add what is to stand there before it is triggered. Each episode calls this on a copy of its own."""
+
+    @abc.abstractmethod
+    def play(self, stage: Stage) -> Iterator[None]:
+        """Play it from the trigger on, and yield once for each step. At its end, all that it has done is undone."""
+
+    @functools.cached_property
+    def route_lanes(self) -> frozenset[int]:
+        """The lanes that the route takes from the trigger on."""
+        points = self.route.town_points[self.route.index_at(self.trigger_m) :]
+        return frozenset(np.unique(self.town.lane_of_point[points[:2000]]).tolist())
+
+    def ahead(self, distance_m: float) -> Waypoint:
+        """Return the waypoint so far beyond the trigger, in the trigger's lane. At a junction it follows the route."""
+        return self.trigger.ahead(distance_m, self.route_lanes)
+
+    @internal
     def next_crossing(self) -> Crossing:
-        """Return the junction that the trigger is in, or shortly before. Raises NoPlaceError if there is none."""
+        """Return the junction that the trigger is in, or else the route's next. Raises NoPlaceError if it has none."""
         for crossing in self.route.crossings:
-            if crossing.enter_m - _FARTHEST_JUNCTION_M < self.trigger_m < crossing.leave_m:
+            if self.trigger_m < crossing.leave_m:
                 return crossing
-        raise NoPlaceError
-
-    def stretch(self, from_m: float, to_m: float) -> np.ndarray:
-        """Return the route's points between two distances."""
-        return self.route.points[self.route.index_at(from_m) : self.route.index_at(to_m)]
+        raise NoPlaceError("no junction follows its trigger")

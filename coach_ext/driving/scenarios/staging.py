@@ -1,45 +1,19 @@
-"""The types of scenario that we have, and how a route's are found their places."""
+"""Plans a route, and finds its scenarios their places."""
 
 import functools
 import math
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import LEFT, RIGHT, STRAIGHT
+from coach_ext.driving.roads.lanes import USUAL_SPEED_LIMIT_MPS
 from coach_ext.driving.roads.route import Route, route_through
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.scenarios import at_junctions, on_streets
-from coach_ext.driving.scenarios.scenario import NoPlaceError, Scenario
+from coach_ext.driving.scenarios.catalogue import type_named
+from coach_ext.driving.scenarios.official.junctions import OppositeVehicleTakingPriority
+from coach_ext.driving.scenarios.scenario import LackingRoadError, NoPlaceError, Scenario
+from coach_ext.driving.waypoint import Waypoint
 from coach_ext.driving.world import Pose, RouteSpec, ScenarioSpec
-
-#: By the name that route files give it.
-SCENARIO_TYPES: dict[str, type[Scenario]] = {
-    "ControlLoss": on_streets.ControlLoss,
-    "DynamicObjectCrossing": on_streets.DynamicObjectCrossing,
-    "VehicleTurningRoute": on_streets.VehicleTurningRoute,
-    "HardBreakRoute": on_streets.HardBreakRoute,
-    "ParkedObstacle": on_streets.ParkedObstacle,
-    "ParkedObstacleTwoWays": on_streets.ParkedObstacleTwoWays,
-    "OppositeVehicleRunningRedLight": at_junctions.OppositeVehicleRunningRedLight,
-    "SignalizedJunctionLeftTurn": at_junctions.SignalizedJunctionLeftTurn,
-    "SignalizedJunctionRightTurn": at_junctions.SignalizedJunctionRightTurn,
-}
-#: The types that belong to a junction, by the turn that the route takes there.
-AT_JUNCTIONS = {
-    LEFT: ("SignalizedJunctionLeftTurn", "VehicleTurningRoute"),
-    RIGHT: ("SignalizedJunctionRightTurn", "VehicleTurningRoute"),
-    STRAIGHT: ("OppositeVehicleRunningRedLight",),
-}
-#: What a recording draws from between junctions. Half are pedestrians.
-_ON_STREETS = (
-    *["DynamicObjectCrossing"] * 4,
-    "ControlLoss",
-    "HardBreakRoute",
-    "ParkedObstacle",
-    "ParkedObstacleTwoWays",
-)
 
 
 def trigger_along_m(route: Route, trigger: Pose, reach_m: float = 2.0, reach_deg: float = 10.0) -> float | None:
@@ -47,55 +21,82 @@ def trigger_along_m(route: Route, trigger: Pose, reach_m: float = 2.0, reach_deg
     distances_m = np.hypot(*(route.points[:, :2] - trigger[:2]).T)
     runs_its_way = np.cos(route.points[:, 2] - trigger.yaw) > math.cos(math.radians(reach_deg))
     points_in_one_pass = round(4 * reach_m)
-    first_pass = np.flatnonzero((distances_m < reach_m) & runs_its_way)[:points_in_one_pass]
+    first_pass = np.flatnonzero((distances_m < reach_m) & runs_its_way)[: 2 * points_in_one_pass]
     if not len(first_pass):
         return None
     return float(route.along_m[first_pass[distances_m[first_pass].argmin()]])
 
 
+def passed_limits_mps(town: Town, route: Route) -> np.ndarray:
+    """Return for each point of a route the limit that CARLA gives a car there: that of the last sign it has passed."""
+    signs_mps = town.signs_mps[route.town_points]
+    last_sign = np.maximum.accumulate(np.where(signs_mps > 0, np.arange(len(signs_mps)), -1))
+    return np.where(last_sign >= 0, signs_mps[last_sign], USUAL_SPEED_LIMIT_MPS)
+
+
+class Unplaced(NamedTuple):
+    """A scenario that has found no place."""
+
+    type: str
+    reason: str
+    #: Whether the official evaluator skips it for the same reason, and drives on.
+    is_skipped_officially: bool
+
+
 class StagedRoute(NamedTuple):
     route: Route
     scenarios: list[Scenario]
-    #: By type, how many of the declared scenarios are of one that we lack.
-    lacking: Counter[str]
-    #: By type, how many found no place on the route.
-    unplaced: Counter[str]
+    unplaced: list[Unplaced]
+
+    @property
+    def start(self) -> Pose:
+        """Where the ego vehicle starts."""
+        return next((scenario.start for scenario in self.scenarios if scenario.start), self.route.pose_at(0))
+
+    @property
+    def faults(self) -> list[Unplaced]:
+        """The scenarios for want of which the route does not count as driven."""
+        return [missing for missing in self.unplaced if not missing.is_skipped_officially or not self.scenarios]
 
 
-def _placed(town: Town, route: Route, spec: ScenarioSpec) -> Scenario:
-    # Our routes change lanes in other places than the official planner's, so a trigger may be a lane aside.
+def placed(town: Town, route: Route, spec: ScenarioSpec) -> Scenario:
+    """Return a scenario in its place on a route. Raises NoPlaceError if it has none there."""
+    # A change of lane is a straight line here, so a trigger on one may be a lane aside.
     along_m = trigger_along_m(route, spec.trigger, reach_m=4.5, reach_deg=35)
     if along_m is None:
-        raise NoPlaceError
-    return SCENARIO_TYPES[spec.type](town, route, along_m, dict(spec.parameters))
+        raise NoPlaceError("its trigger is not on the route")
+    on_route = Waypoint(town, route.town_points.item(route.index_at(along_m)))
+    lanes = [on_route] if on_route.is_in_junction else on_route.abreast()
+    trigger = min(lanes, key=lambda waypoint: waypoint.pose.distance_m(spec.trigger))
+    scenario = type_named(spec.type)(route, trigger, along_m, dict(spec.parameters))
+    scenario.place()
+    return scenario
+
+
+def _placed_alone(town: Town, route: Route, spec: ScenarioSpec) -> Scenario:
+    """A route would be lost without its only scenario. So a vehicle whose road is not named takes one that exists."""
+    if issubclass(type_named(spec.type), OppositeVehicleTakingPriority) and not spec.parameters:
+        for direction in ("right", "left", "opposite"):
+            try:
+                return placed(town, route, spec._replace(parameters=(("direction", direction),)))
+            except LackingRoadError:
+                continue
+    return placed(town, route, spec)
+
+
+def staged_route(town: Town, spec: RouteSpec) -> StagedRoute:
+    """Plan a route, and find the places of its scenarios. Raises InputError for a type that is not known."""
+    return _staged(town, spec, tuple(map(type_named, {declared.type: None for declared in spec.scenarios})))
 
 
 @functools.lru_cache(maxsize=256)
-def staged_route(town: Town, spec: RouteSpec) -> StagedRoute:
-    """Plan a route, and find the places of its scenarios."""
-    staged = StagedRoute(route_through(town, spec.keypoints), [], Counter(), Counter())
+def _staged(town: Town, spec: RouteSpec, types: tuple[type[Scenario], ...]) -> StagedRoute:
+    """`types` is only a key of the cache, so that a type which the user has defined anew is placed anew."""
+    staged = StagedRoute(route_through(town, spec.keypoints), [], [])
+    place = _placed_alone if len(spec.scenarios) == 1 else placed
     for declared in spec.scenarios:
-        if declared.type not in SCENARIO_TYPES:
-            staged.lacking[declared.type] += 1
-            continue
         try:
-            staged.scenarios.append(_placed(town, staged.route, declared))
-        except NoPlaceError:
-            staged.unplaced[declared.type] += 1
+            staged.scenarios.append(place(town, staged.route, declared))
+        except NoPlaceError as error:
+            staged.unplaced.append(Unplaced(declared.type, str(error), isinstance(error, LackingRoadError)))
     return staged
-
-
-def random_scenarios(route: Route, per_km: float, random: np.random.Generator) -> tuple[ScenarioSpec, ...]:
-    """Draw scenarios for a recording's route, with at most one for each junction. Some will find no place."""
-    scenarios = []
-    free_crossings = list(route.crossings)
-    for _ in range(random.poisson(per_km * route.length_m / 1000)):
-        if free_crossings and random.random() < 0.5:
-            crossing = free_crossings.pop(random.integers(len(free_crossings)))
-            name = str(random.choice(AT_JUNCTIONS[crossing.turn]))
-            along_m = crossing.enter_m - random.uniform(10, 25)
-        else:
-            name = str(random.choice(_ON_STREETS))
-            along_m = random.uniform(0, route.length_m)
-        scenarios.append(ScenarioSpec(name, route.pose_at(max(along_m, 0)), (("distance", "25"),)))
-    return tuple(scenarios)
