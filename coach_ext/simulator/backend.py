@@ -16,12 +16,13 @@ from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.sensors.rig import sensor_kind
 from coach_ext.driving.world import Controls, Scene, World, pose_of
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.simulator import lights, motion, traffic, walkers
+from coach_ext.simulator import giving_way, lights, motion, scripted, traffic, walkers
+from coach_ext.simulator.bubble import driving as bubble
 from coach_ext.simulator.facts import CAPABILITIES, IDENTITY
 from coach_ext.simulator.population import populate
+from coach_ext.simulator.route_life import RouteLife
 from coach_ext.simulator.sensors.registry import Readout, reader_of
 from coach_ext.simulator.setting import FOLLOWING_STEPS, Setting
-from coach_ext.simulator.stage import WorldStage
 from coach_ext.simulator.state import CARS, Worlds, one_world
 from coach_ext.simulator.table import ActorTable
 
@@ -61,8 +62,14 @@ def _step(
             motion.drive_by_controls(model, props, world, row)
             take_height(ground, world.actors[row])
         measure_footprint(ground, world.actors[0], worlds.footprints[slot])
-        traffic.drive_cars(roads, world)
+        if world.status["bubble"]["exists"]:
+            bubble.drive_cars(roads, world)
+        else:
+            traffic.drive_cars(roads, world)
         walkers.move_walkers(pavements, world)
+        scripted.move_scripted(world)
+        if world.status["bodies_give_way"]:
+            giving_way.part_ego(world, props)
         for row in range(world.status["ends"][CARS], len(world.actors)):
             take_height(ground, world.actors[row])
         _take_controls(world.intents[0], controls[index])
@@ -80,17 +87,17 @@ class Simulator:
         self._town = town
         self._sensors = sensors
         self._settings: dict[int, Setting] = {}
-        #: For the slots whose routes have scenarios, or a weather that changes.
-        self._stages: dict[int, WorldStage] = {}
+        #: For the slots whose routes have scenarios, a bubble, or a weather that changes.
+        self._lives: dict[int, RouteLife] = {}
 
     def reset(self, slot: int, scene: Scene) -> None:
         town = town_of_scene(scene, self._town)
         setting = Setting(town, scene)
         self._settings[slot] = setting
         populate(self.table, slot, setting, scene)
-        self._stages.pop(slot, None)
-        if scene.route and (scene.route.scenarios or len(scene.route.weathers) > 1):
-            self._stages[slot] = WorldStage(setting, self.table, slot, staged_route(town, scene.route), scene)
+        self._lives.pop(slot, None)
+        if scene.route and (scene.has_bubble or scene.route.scenarios or len(scene.route.weathers) > 1):
+            self._lives[slot] = RouteLife(town, self.table, slot, staged_route(town, scene.route), scene)
 
     def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
         given = controls
@@ -102,7 +109,7 @@ class Simulator:
             setting = self._settings[slot]
             if setting.follows_car:
                 self._follow_car(slot)
-            if slot in self._stages:
+            if slot in self._lives:
                 self._run_scripts(slot, controls[row])
             surroundings = (setting.scenery, setting.level, id(setting.car), id(setting.pavements))
             rows_by_surroundings.setdefault(surroundings, []).append(row)
@@ -117,12 +124,10 @@ class Simulator:
 
     def _run_scripts(self, slot: int, controls: np.ndarray) -> None:
         """Let a slot's scenarios take their step. They may change its steering and throttle, in place."""
-        stage = self._stages[slot]
-        stage.step()
-        if any(stage.noise):
-            controls[:2] = np.clip(controls[:2] + stage.noise, (-1, 0), 1)
+        life = self._lives[slot]
+        life.step(controls)
         if self.table.worlds.statuses[slot]["step"] % _WEATHER_STEPS == 0:
-            self._settings[slot].follow_weather(stage.share)
+            self._settings[slot].follow_weather(life.share)
 
     def _jobs(self, slots: np.ndarray, controls: np.ndarray) -> Iterator[Callable[[], None]]:
         """Divide the step of worlds that share their surroundings into jobs."""

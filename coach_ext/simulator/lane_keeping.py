@@ -8,7 +8,7 @@ from coach_ext.driving.compiled import helper
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.town import Roads
 from coach_ext.simulator.facts import QUEUE_SPACING_M
-from coach_ext.simulator.motion import move_unless_hit
+from coach_ext.simulator.motion import move_unless_hit, shoved
 from coach_ext.simulator.state import DRIVEN, OneWorld, draw
 
 #: What a car has been permitted at its next junction: nothing, to pass its stopping place, or to enter.
@@ -79,6 +79,8 @@ def place_car(roads: Roads, world: OneWorld, index: int, lane: int, along_m: flo
     intent["lane"] = lane
     intent["along"] = along_m
     intent["aside"] = 0.0
+    intent["shove"][0] = 0.0
+    intent["shove"][1] = 0.0
     intent["permission"] = APPROACHING
     intent["waited_s"] = 0.0
     intent["is_away"] = False
@@ -167,7 +169,7 @@ def advance(roads: Roads, world: OneWorld, index: int) -> None:
         car["x"] = x
         car["y"] = y
         car["yaw"] = yaw
-    elif not move_unless_hit(world, world.status["ends"][DRIVEN] + index, (x, y, yaw)):
+    elif not move_unless_hit(world, world.status["ends"][DRIVEN] + index, shoved(intent, (x, y, yaw), distance_m)):
         return
     intent["aside"] = aside_m
     intent["along"] += distance_m

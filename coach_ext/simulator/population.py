@@ -7,6 +7,7 @@ import numpy as np
 
 from coach_ext.core.cars import CARS as EGO_CARS
 from coach_ext.core.cars import Car
+from coach_ext.driving.car import MASS_KG
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.roads.footprint import measure_footprint, take_height
 from coach_ext.driving.roads.ground import Ground
@@ -68,8 +69,10 @@ def add_driven_car(table: ActorTable, slot: int, pose: Pose, kind: Car) -> int:
 
 def _free_places(setting: Setting, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     """Return the spawn points at which a scene's cars may start, and the pavement's points for its walkers."""
-    spawn_points = _spawn_points(setting.town)
     pavements = setting.pavements
+    if scene.has_bubble and not scene.town:
+        return np.empty((0, 2)), np.arange(len(pavements))
+    spawn_points = _spawn_points(setting.town)
     distances_m = np.hypot(*(spawn_points.places - scene.start[:2]).T)
     is_free = distances_m > _CLEAR_OF_EGO_M
     if not scene.town:
@@ -93,7 +96,9 @@ def _draw_traffic(
     intents = np.zeros(count, INTENT)
     intents["pace"] = np.where(is_walker, random.uniform(1.0, 1.7, count), random.uniform(6, 8.3, count))
     intents["look"] = random.integers(2**16, size=count)
-    intents["target"] = pavement_points[random.integers(len(pavement_points), size=count)]
+    intents["mass_kg"] = MASS_KG
+    if len(pavement_points):
+        intents["target"] = pavement_points[random.integers(len(pavement_points), size=count)]
     intents["origin"] = -1
     intents["forwards"] = random.random(count) < 0.5
     intents["offset"] = random.uniform(-0.5, 1.2, count)
@@ -126,10 +131,11 @@ def populate(table: ActorTable, slot: int, setting: Setting, scene: Scene) -> No
     town = setting.town
     table.clear(slot, len(town.lights), len(town.junctions))
     offsets_s = random.uniform(0, _LONGEST_CYCLE_TURNS * sum(scene.rules.light_timing), len(town.junctions))
-    table.worlds.light_offsets_s[slot, : len(offsets_s)] = offsets_s
+    # The official evaluator resets all lights at the start of a route.
+    table.worlds.light_offsets_s[slot, : len(offsets_s)] = 0.0 if scene.has_bubble else offsets_s
     table.worlds.held_lights[slot] = -1
     free_spawn_points, pavement_points = _free_places(setting, scene)
-    spawn_points = random.permutation(free_spawn_points)[: scene.cars]
+    spawn_points = random.permutation(free_spawn_points)[: 0 if scene.has_bubble else scene.cars]
 
     status = table.worlds.statuses[slot]
     status["random"] = random.integers(2**63)
@@ -138,6 +144,7 @@ def populate(table: ActorTable, slot: int, setting: Setting, scene: Scene) -> No
     status["light_timing"] = scene.rules.light_timing
     status["top_speed_mps"] = scene.rules.top_speed_kmh / 3.6
     status["clears_jams"] = scene.rules.clears_jams
+    status["bodies_give_way"] = scene.rules.bodies_give_way
 
     add_driven_car(table, slot, scene.start, EGO_CARS[scene.rules.car])
     car_count = len(spawn_points)

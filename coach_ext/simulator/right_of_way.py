@@ -80,7 +80,8 @@ def speed_at_junction(roads: Roads, world: OneWorld, index: int) -> float:
     deciding_m = speed**2 / 5 + 2
     has_obeyed_sign = lane["sign"] != STOP_SIGN or intent["waited_s"] > 0.5
     if intent["permission"] == APPROACHING and to_stop_m < deciding_m and has_obeyed_sign:
-        if _has_room(roads, intent["next_lane"], world.car_intents):
+        # The bubble's cars wait for the ego vehicle wherever they are, and move on as it follows.
+        if world.status["bubble"]["exists"] or _has_room(roads, intent["next_lane"], world.car_intents):
             intent["permission"] = ROOM_RESERVED
         else:
             choose_exit(roads, intent, world.status)

@@ -16,10 +16,12 @@ from coach_ext.simulator.rendering.renderer import Renderer
 from coach_ext.simulator.scenery import build_scenery
 from coach_ext.simulator.signals import signals_of
 from coach_ext.simulator.styles import randomised_style, style_of
-from coach_ext.simulator.walkers import build_pavements
+from coach_ext.simulator.walkers import PAVEMENT, build_pavements
 
 #: The window and the level of the ego vehicle are looked up anew after so many steps.
 FOLLOWING_STEPS = 5
+#: Tracing a window's pavements takes longer than a short route does.
+_NO_PAVEMENTS = np.zeros(0, PAVEMENT)
 
 
 class Scenery:
@@ -76,6 +78,8 @@ class Setting:
     @functools.cached_property
     def pavements(self) -> np.ndarray:
         """An array of PAVEMENT. The walkers stay in the window in which the episode began."""
+        if self._scene.has_bubble and not self._scene.walkers:
+            return _NO_PAVEMENTS
         return _pavements_of(self.town, self._first_window)
 
     def follow(self, pose: Pose) -> None:

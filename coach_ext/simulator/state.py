@@ -15,12 +15,32 @@ from coach_ext.driving.compiled import helper, inlined
 #: The groups of rows, in their order.
 DRIVEN, CARS, WALKERS, SCRIPTED = range(4)
 #: How an actor is drawn: as a plain car or walker, as one of the further models, as the ego vehicle, or not at all.
-PLAIN, VARIED, TWO_WHEELER, KIOSK, OWN_CAR, BOX, UNSEEN = range(7)
+PLAIN, VARIED, TWO_WHEELER, OWN_CAR, BOX, UNSEEN = range(6)
 #: A two-wheeler is a bicycle if its look leaves this remainder by 4.
 BICYCLE_LOOK = 3
 #: This is added to the x of a car on the other level of an overpass, so that nothing sees or meets it.
 AWAY_M = 1e5
 
+#: A car looks for what is in its way at so many points ahead of it.
+WAY_POINTS = 16
+
+#: What the traffic round the ego vehicle goes by. `TrafficOrders` and `Bubble` explain most fields.
+BUBBLE = np.dtype(
+    [
+        ("x", "f8"),  # These three are the ego vehicle's pose on its route.
+        ("y", "f8"),
+        ("yaw", "f8"),
+        ("limit_mps", "f8"),
+        ("top_speed_mps", "f8"),
+        ("extra_room_m", "f8"),
+        ("exists", "?"),  # Otherwise the traffic roams the town.
+        ("is_at_junction", "?"),
+        ("keeps_back", "?"),
+        ("stops_ahead", "?"),
+        ("stops_behind", "?"),
+    ],
+    align=True,
+)
 #: What the simulator keeps for a world as a whole.
 STATUS = np.dtype(
     [
@@ -32,7 +52,10 @@ STATUS = np.dtype(
         ("contact_count", "i8"),
         ("touches_scenery", "?"),  # Whether the ego vehicle has not driven off since it last did.
         ("level", "i8"),  # The ego vehicle's, as `relations.levels` has it.
-        ("clears_jams", "?"),  # These three are of the scene's `WorldRules`.
+        ("line_rows", "i8"),  # How many rows of its lines are in use.
+        ("bubble", BUBBLE),
+        ("clears_jams", "?"),  # These four are of the scene's `WorldRules`.
+        ("bodies_give_way", "?"),
         ("light_timing", "f8", 3),
         ("top_speed_mps", "f8"),
     ],
@@ -46,9 +69,12 @@ INTENT = np.dtype(
         ("height_m", "f8"),  # Where these two are 0, they are its model's.
         ("label", "i8"),
         ("touches_ego", "?"),  # Whether the ego vehicle has not driven off since they last touched.
+        ("has_crashed", "?"),  # Whether they have ever touched.
+        ("mass_kg", "f8"),  # It is 0 for what nothing can push.
+        ("shove", "f8", 2),  # How far east and south of its lane or its line the ego vehicle has pushed it.
         # For an actor with controls, those that act in the next step:
         *DRIVETRAIN_FIELDS,
-        # For the traffic:
+        # For the traffic, and for a scripted actor:
         ("pace", "f8"),  # The speed that it likes.
         ("waited_s", "f8"),
         # For the traffic's cars:
@@ -58,6 +84,14 @@ INTENT = np.dtype(
         ("aside", "f8"),  # In a change of lane, how far it still is to the right of its new one.
         ("is_away", "?"),
         ("permission", "i8"),
+        ("role", "i8"),  # For the bubble's cars, as `bubble/driving.py` has it.
+        # For a scripted actor, which also has `along`. Its line is so many rows of its world's, or none:
+        ("line_first", "i8"),
+        ("line_count", "i8"),
+        ("acceleration", "f8"),  # These two are as `Motion` has them, with NaN for None.
+        ("gap_m", "f8"),
+        ("is_put", "?"),  # Whether its script has given it the pose and the speed in `put` for the coming step.
+        ("put", "f8", 4),
         # For the traffic's walkers:
         ("target", "i8"),  # An index into the pavement's points.
         ("origin", "i8"),  # Where its crossing of the street began, or -1 on the pavement.
@@ -84,6 +118,10 @@ class Worlds(NamedTuple):
     held_lights: np.ndarray
     #: For each junction, how far into its cycle it was at the start.
     light_offsets_s: np.ndarray
+    #: Rows of x, y and heading: the lines that scripted actors follow, one after the other.
+    lines: np.ndarray
+    #: Room for WAY_POINTS poses, since a kernel cannot allocate any.
+    ways: np.ndarray
 
 
 class OneWorld(NamedTuple):
@@ -99,6 +137,8 @@ class OneWorld(NamedTuple):
     #: The rows of `actors` and `intents` that are the traffic's cars.
     cars: np.ndarray
     car_intents: np.ndarray
+    lines: np.ndarray
+    way: np.ndarray
 
 
 @inlined
@@ -110,7 +150,10 @@ def one_world(worlds: Worlds, slot: int) -> OneWorld:
     cars = actors[ends[DRIVEN] : ends[CARS]]
     car_intents = intents[ends[DRIVEN] : ends[CARS]]
     driven = actors[: ends[DRIVEN]]
-    return OneWorld(status, actors, intents, worlds.contacts[slot], worlds.lights[slot], driven, cars, car_intents)
+    contacts = worlds.contacts[slot]
+    lines = worlds.lines[slot]
+    way = worlds.ways[slot]
+    return OneWorld(status, actors, intents, contacts, worlds.lights[slot], driven, cars, car_intents, lines, way)
 
 
 @helper

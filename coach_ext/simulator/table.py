@@ -2,8 +2,18 @@
 
 import numpy as np
 
-from coach_ext.driving.world import ACTOR, CONTROLS, EGO_ID, FOOTPRINT, PEDESTRIAN, SCRIPT, Contact, World
-from coach_ext.simulator.state import CARS, CONTACT, DRIVEN, INTENT, SCRIPTED, STATUS, WALKERS, Worlds
+from coach_ext.driving.world import (
+    ACTOR,
+    CONTROLS,
+    EGO_ID,
+    FOOTPRINT,
+    PEDESTRIAN,
+    SCRIPT,
+    Contact,
+    ScenarioState,
+    World,
+)
+from coach_ext.simulator.state import CARS, CONTACT, DRIVEN, INTENT, SCRIPTED, STATUS, WALKERS, WAY_POINTS, Worlds
 
 _FIRST_CAPACITY = 32
 #: In one step, the ego vehicle may run into an actor or the scenery, and each actor into the ego vehicle.
@@ -19,7 +29,7 @@ def _group_of(actor: np.void) -> int:
 
 
 def _widened(values: np.ndarray, columns: int) -> np.ndarray:
-    wider = np.zeros((len(values), columns), values.dtype)
+    wider = np.zeros((len(values), columns, *values.shape[2:]), values.dtype)
     wider[:, : values.shape[1]] = values
     return wider
 
@@ -37,11 +47,20 @@ class ActorTable:
             lights=np.zeros((slots, 1), np.int64),
             held_lights=np.zeros((slots, 1), np.int64),
             light_offsets_s=np.zeros((slots, 1)),
+            lines=np.zeros((slots, 1, 3)),
+            ways=np.zeros((slots, WAY_POINTS, 3)),
         )
         self._contact_counts = self.worlds.statuses["contact_count"]
         self._light_counts = [0] * slots
         #: Views into `worlds`, by slot. They hold until rows are added or removed.
         self._views: dict[int, World] = {}
+        #: By slot, the row of each id. They hold as long.
+        self._rows: dict[int, dict[int, int]] = {}
+        self._scenarios = [ScenarioState()] * slots
+
+    def _forget_rows(self, slot: int) -> None:
+        self._views.pop(slot, None)
+        self._rows.pop(slot, None)
 
     def clear(self, slot: int, light_count: int, junction_count: int) -> None:
         """Leave a world without actors, in a town with so many lights and junctions. The next is its ego vehicle."""
@@ -56,7 +75,23 @@ class ActorTable:
         self.worlds.statuses[slot] = np.zeros((), STATUS)
         self.worlds.statuses[slot]["next_id"] = EGO_ID
         self._light_counts[slot] = light_count
-        self._views.pop(slot, None)
+        self.show_scenarios(slot, ScenarioState())
+
+    def show_scenarios(self, slot: int, state: ScenarioState) -> None:
+        """Let a slot's world report this state, which its owner keeps up to date."""
+        self._scenarios[slot] = state
+        self._forget_rows(slot)
+
+    def add_line(self, slot: int, points: np.ndarray) -> int:
+        """Append (n, 3) poses to a slot's lines, and return the row of the first."""
+        status = self.worlds.statuses[slot]
+        first = int(status["line_rows"])
+        end = first + len(points)
+        if end > self.worlds.lines.shape[1]:
+            self.worlds = self.worlds._replace(lines=_widened(self.worlds.lines, 2 * end))
+        self.worlds.lines[slot, first:end] = points
+        status["line_rows"] = end
+        return first
 
     def add(self, slot: int, actors: np.ndarray, intents: np.ndarray) -> list[int]:
         """Add actors of one kind that are all moved in the same way, and return the ids that they get."""
@@ -75,7 +110,7 @@ class ActorTable:
         self.worlds.actors["id"][slot, first:end] = ids
         status["next_id"] += len(actors)
         status["ends"][group:] += len(actors)
-        self._views.pop(slot, None)
+        self._forget_rows(slot)
         return ids.tolist()
 
     def remove(self, slot: int, actor: int) -> None:
@@ -85,13 +120,15 @@ class ActorTable:
         for rows in (self.worlds.actors[slot], self.worlds.intents[slot]):
             rows[row : count - 1] = rows[row + 1 : count].copy()
         ends[ends > row] -= 1
-        self._views.pop(slot, None)
+        self._forget_rows(slot)
 
     def row_of(self, slot: int, actor: int) -> int:
         """Return the present row of the actor that has this id."""
-        count = self.worlds.statuses[slot]["ends"][SCRIPTED]
-        (row,) = np.flatnonzero(self.worlds.actors["id"][slot, :count] == actor)
-        return int(row)
+        if slot not in self._rows:
+            count = self.worlds.statuses[slot]["ends"][SCRIPTED]
+            ids = self.worlds.actors["id"][slot, :count].tolist()
+            self._rows[slot] = {actor_id: row for row, actor_id in enumerate(ids)}
+        return self._rows[slot][actor]
 
     def forget_contacts(self, slots: np.ndarray) -> None:
         self._contact_counts[slots] = 0
@@ -102,7 +139,7 @@ class ActorTable:
         if slot not in self._views:
             actors = worlds.actors[slot, : worlds.statuses[slot]["ends"][SCRIPTED]]
             lights = worlds.lights[slot, : self._light_counts[slot]]
-            self._views[slot] = World(actors[0], actors[1:], lights, worlds.footprints[slot])
+            self._views[slot] = World(actors[0], actors[1:], lights, worlds.footprints[slot], (), self._scenarios[slot])
         contact_count = self._contact_counts.item(slot)
         if not contact_count:
             return self._views[slot]

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from coach_ext.driving.compiled import helper
+from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import USUAL_SPEED_LIMIT_MPS
 from coach_ext.driving.roads.town import Roads
 from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, TURN_SPEED_MPS, blocks, speed_to_stop_in
-from coach_ext.driving.world import HALF_LENGTH_M, PEDESTRIAN, SCRIPT
+from coach_ext.driving.world import DEBRIS, HALF_LENGTH_M, PEDESTRIAN, SCRIPT
 from coach_ext.simulator import lane_keeping
 from coach_ext.simulator.facts import QUEUE_SPACING_M
 from coach_ext.simulator.right_of_way import speed_at_junction
@@ -86,7 +87,7 @@ def _speed_before_others(roads: Roads, world: OneWorld, index: int) -> float:
             speed = min(speed, _speed_before(roads, car, intent, driven))
     for row in range(world.status["ends"][CARS], len(world.actors)):
         is_on_road = world.intents[row]["origin"] >= 0 or world.actors[row]["mover"] == SCRIPT
-        if is_on_road:
+        if is_on_road and world.actors[row]["kind"] != DEBRIS:
             speed = min(speed, _speed_before(roads, car, intent, world.actors[row]))
     return speed
 
@@ -98,6 +99,16 @@ def _cruising_speed(roads: Roads, status: np.void, car: np.void, intent: np.void
     _, _, yaw_ahead = lane_keeping.pose_ahead(roads, intent, 8.0)
     is_in_bend = math.cos(yaw_ahead - car["yaw"]) < 0.97
     return min(intent["pace"] * hurry, TURN_SPEED_MPS if is_in_bend else math.inf)
+
+
+@helper
+def _is_ordered_to_stop(world: OneWorld, car: np.void) -> bool:
+    """Say whether a scenario stops the cars ahead of the ego vehicle, and this is one."""
+    order = world.status["bubble"]
+    if not order["stops_ahead"]:
+        return False
+    ahead_m, right_m = to_local(car["x"], car["y"], order["x"], order["y"], order["yaw"])
+    return 0 < ahead_m < 2 * _FARTHEST_LEADER_M and abs(right_m) < 8 and math.cos(car["yaw"] - order["yaw"]) > 0.5
 
 
 @helper
@@ -113,7 +124,7 @@ def _drive_car(roads: Roads, world: OneWorld, index: int) -> None:
         _speed_before_others(roads, world, index),
     )
     is_at_dead_end = intent["next_lane"] < 0 and intent["along"] > roads.lanes[intent["lane"]]["length"] - 6
-    if is_at_dead_end or wanted < _SLOWEST_MPS:
+    if is_at_dead_end or wanted < _SLOWEST_MPS or _is_ordered_to_stop(world, car):
         wanted = 0.0
     car["speed"] += min(max(wanted - car["speed"], -_EMERGENCY_BRAKING * step_s), _ACCELERATION * step_s)
     if car["speed"] > 0:

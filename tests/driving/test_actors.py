@@ -12,12 +12,11 @@ from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
 from coach_ext.core.cars import CARS
 from coach_ext.driving.outlines import touch
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.scenarios.staging import staged_route
+from coach_ext.driving.scenarios.stage import Ego, Stage
 from coach_ext.driving.world import ACTOR, CONTROLS, OBJECT, SCRIPT, TRAFFIC, VEHICLE, Pose, RouteSpec, Scene
 from coach_ext.simulator.backend import Simulator
+from coach_ext.simulator.cast import TableCast
 from coach_ext.simulator.population import add_driven_car
-from coach_ext.simulator.setting import Setting
-from coach_ext.simulator.stage import WorldStage
 from tests.support import episode_of
 
 TOWN = baked_town("Town01")
@@ -34,9 +33,8 @@ def begun(protocol=CORL2017, slots=1, **traffic):
     environment = DrivingEnvironment(TOWN, Simulator(TOWN, {}, slots))
     for slot in range(slots):
         environment.begin(slot, episode_of(scene, Pose(320, 133.5, 0), 100, protocol))
-    return environment, WorldStage(
-        Setting(TOWN, scene), environment.backend.table, 0, staged_route(TOWN, STREET), scene
-    )
+    random = np.random.default_rng(0)
+    return environment, Stage(TOWN, TableCast(environment.backend.table, 0, random), Ego(START), 0.1, random)
 
 
 def collisions(environment):
@@ -63,11 +61,12 @@ def run_script(environment, script, steps=30):
 def test_scripts_may_add_any_number_of_actors_and_leave_the_other_worlds_alone():
     environment, stage = begun(slots=2, cars=10, walkers=10)
     neighbour = environment.world(1).others.copy()
-    ids = [stage.add("walker", Pose(110 + index, 140, 0)) for index in range(200)]
-    stage.remove(*ids[::2])
+    walkers = [stage.add("walker", Pose(110 + index, 140, 0)) for index in range(200)]
+    for walker in walkers[::2]:
+        walker.remove()
     others = environment.world(0).others
     scripted = others[others["mover"] == SCRIPT]
-    assert scripted["id"].tolist() == ids[1::2]
+    assert scripted["id"].tolist() == [walker.id for walker in walkers[1::2]]
     assert scripted["x"].tolist() == list(range(111, 310, 2))
     assert (others["mover"] == TRAFFIC).sum() == 20
     np.testing.assert_array_equal(environment.world(1).others, neighbour)
@@ -77,23 +76,23 @@ def test_scripts_may_add_any_number_of_actors_and_leave_the_other_worlds_alone()
 def test_a_walker_who_runs_into_the_standing_car_is_a_collision(protocol):
     environment, stage = begun(protocol)
     walker = stage.add("walker", Pose(100, 136, -math.pi / 2))
-    record = run_script(environment, lambda step: stage.move(walker, Pose(100, 136 - 0.2 * step, -math.pi / 2), 2), 8)
-    assert collisions(environment) == [(PEDESTRIAN_COLLISION, walker)]
+    record = run_script(environment, lambda step: walker.put(Pose(100, 136 - 0.2 * step, -math.pi / 2), 2), 8)
+    assert collisions(environment) == [(PEDESTRIAN_COLLISION, walker.id)]
     assert (record and record.outcome) == ("collided_pedestrian" if protocol is NOCRASH else None)
 
 
 def test_two_cars_that_hit_at_once_are_two_collisions_and_each_counts_once():
     environment, stage = begun()
-    ahead = stage.add("car", Pose(108, 133.5, math.pi))
-    behind = stage.add("car", Pose(92, 133.5, 0))
+    ahead = stage.add("vehicle.ford.mustang", Pose(108, 133.5, math.pi))
+    behind = stage.add("vehicle.ford.mustang", Pose(92, 133.5, 0))
 
     def close_in(step):
         gap_m = max(8 - 0.5 * step, 4)
-        stage.move(ahead, Pose(100 + gap_m, 133.5, math.pi), 5)
-        stage.move(behind, Pose(100 - gap_m, 133.5, 0), 5)
+        ahead.put(Pose(100 + gap_m, 133.5, math.pi), 5)
+        behind.put(Pose(100 - gap_m, 133.5, 0), 5)
 
     run_script(environment, close_in)
-    assert collisions(environment) == [(VEHICLE_COLLISION, ahead), (VEHICLE_COLLISION, behind)]
+    assert collisions(environment) == [(VEHICLE_COLLISION, ahead.id), (VEHICLE_COLLISION, behind.id)]
 
 
 def test_a_second_car_is_moved_by_its_own_controls_until_it_hits_the_first():

@@ -171,7 +171,7 @@ def test_the_town_is_a_gymnasium_environment():
     [
         ("backend.py", "car.py"),
         ("backend.py", "traffic_rules.py"),
-        ("stage.py", "geometry.py"),
+        ("scripted.py", "geometry.py"),
         ("rendering/frame.py", "roads/ground.py"),
     ],
 )
