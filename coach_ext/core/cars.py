@@ -62,6 +62,11 @@ class Car:
     height_m: float
     model: CarModel
     tuning: Tuning
+    #: In this car, the experts follow another that is slower than this as if it could stop at once.
+    slowest_leader_mps: float
+    #: How far below the speed limit they cruise in it, and how fast they take a turn, so as to match its traffic.
+    below_limit_mps: float
+    turn_speed_mps: float
 
 
 def mustang_model(
@@ -121,6 +126,9 @@ CARS: dict[str, Car] = {
         half_width_m=0.95,
         height_m=1.3,
         model=mustang_model(),
+        slowest_leader_mps=8.5,
+        below_limit_mps=3 / 3.6,
+        turn_speed_mps=4.5,
         tuning=Tuning(
             look_ahead_m=3.0,
             look_ahead_s=0.3,
@@ -140,6 +148,9 @@ CARS: dict[str, Car] = {
         half_width_m=0.918,
         height_m=1.49,
         model=_MKZ_MODEL,
+        slowest_leader_mps=0.0,
+        below_limit_mps=0.4,
+        turn_speed_mps=6.0,
         tuning=Tuning(
             look_ahead_m=2.0,
             look_ahead_s=0.55,

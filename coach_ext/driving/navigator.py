@@ -1,7 +1,6 @@
 """Follows a car along its route, and gives its high-level command and its target point."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from coach_ext.core.driving_spaces import FOLLOW
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import STOPPED_MPS
-from coach_ext.driving.roads.route import TARGET_REACHED_M, Detour, LaneChange, Route, plan_route, shortest_route
+from coach_ext.driving.roads.route import TARGET_REACHED_M, LaneChange, Route, plan_route, shortest_route
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose, WorldRules
 
@@ -63,11 +62,13 @@ class Navigator:
         goal: Pose,
         timing: CommandTiming,
         route: Route | None = None,
-        detours: Sequence[Detour] = (),
         *,
         is_tail_judged: bool = False,
         rules: WorldRules | None = None,
+        limits_mps: np.ndarray | None = None,
     ) -> None:
+        """`limits_mps` has a speed limit for each point of the given `route`, in place of the town's."""
+        self._given_limits_mps = limits_mps
         #: They say which car it is, and how fast that may go.
         self.rules = rules or WorldRules()
         #: Whether the car's tail, and not only its nose, has to be over a stop line before its light turns red.
@@ -75,7 +76,6 @@ class Navigator:
         self.town = town
         self.goal = goal
         self.timing = timing
-        self.detours = detours
         self.keeps_route = route is not None
         #: One of the four commands that have no change of lane.
         self.command = FOLLOW
@@ -89,10 +89,12 @@ class Navigator:
         self.route = route
         #: The route's point that is nearest to the car.
         self.index = 0
-        #: Where to drive: the route's points, but round what blocks it.
-        self.path = route.path(self.detours)
+        self.path = route.path
+        limits_mps = self._given_limits_mps
+        if limits_mps is None:
+            limits_mps = self.town.speed_limits_mps[route.town_points]
         #: The speed limit at each of the route's points.
-        self.limits_mps = self.town.speed_limits_mps[route.town_points].clip(max=self.rules.top_speed_kmh / 3.6)
+        self.limits_mps = limits_mps.clip(max=self.rules.top_speed_kmh / 3.6)
         self._targets_m = route.sparse_m(self.timing.plan_gap_m)
         #: Where along the route the car stood last.
         self.stood_m = -math.inf

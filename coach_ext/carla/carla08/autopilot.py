@@ -4,6 +4,7 @@ import numpy as np
 
 from coach_ext.core.command_timing import COMMAND_TIMINGS
 from coach_ext.driving.experts.pilots import Pilot
+from coach_ext.driving.experts.sight import fields_of
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose, World, pose_of
@@ -29,7 +30,7 @@ class Autopilot:
         left_m = self._navigator.route.length_m - self._navigator.along_m
         if left_m < _NEW_GOAL_WITHIN_M and not self._is_in_junction(pose):
             self._navigator = self._navigator_to_random_goal(pose)
-        return self._pilot.controls(world, self._navigator)
+        return self._pilot.decide(world, self._navigator, fields_of([]))[:3]
 
     def _is_in_junction(self, pose: Pose) -> bool:
         town = self._town

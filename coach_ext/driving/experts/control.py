@@ -12,7 +12,7 @@ from coach_ext.core.driving_spaces import ROUTE_SPACING_M
 from coach_ext.driving.compiled import helper, kernel
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import POINT_SPACING_M
-from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, TURN_SPEED_MPS, speed_to_stop_in
+from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, speed_to_stop_in
 
 #: A bend is measured by how the heading changes within so many points. Below this cosine it is a turn.
 _BEND_POINTS = 8
@@ -20,8 +20,13 @@ _TURN_COSINE = 0.98
 #: In m/s²: how hard a car may be pushed aside in a bend that is no turn, and how gently it slows down for either.
 _SIDEWAYS_ACCELERATION = 3.0
 _GENTLE_BRAKING = 1.5
+#: The same two in a dash through a gap.
+_DASHING_SIDEWAYS = 10.0
+_DASHING_BRAKING = 4.0
 #: With less room than this, the car brakes fully.
 _LEAST_ROOM_M = 0.5
+#: A dash at this speed is a full stop.
+STOPPING_DASH_MPS = 0.01
 
 
 @helper
@@ -59,41 +64,68 @@ def _steer(tuning: Tuning, points: np.ndarray, index: int, car: np.void) -> floa
 
 
 @helper
-def _speed_in_bend(points: np.ndarray, index: int) -> float:
+def _speed_in_bend(points: np.ndarray, index: int, turn_mps: float) -> float:
     turn = abs(points[index + _BEND_POINTS, 2] - points[index, 2])
     if math.cos(turn) < _TURN_COSINE:
-        return TURN_SPEED_MPS
+        return turn_mps
     return math.sqrt(_SIDEWAYS_ACCELERATION * _BEND_POINTS * POINT_SPACING_M / max(abs(math.sin(turn)), 1e-6))
 
 
 @helper
-def _speed_for_road(points: np.ndarray, index: int, cruising_mps: np.ndarray) -> float:
+def _speed_for_road(points: np.ndarray, index: int, cruising_mps: np.ndarray, turn_mps: float) -> float:
     """Return the highest speed from which the car slows gently for each bend and each lower limit ahead."""
     speed = cruising_mps[index]
     end = index + int(look_ahead_m(speed) / POINT_SPACING_M)
     for ahead in range(index, min(end, len(points) - _BEND_POINTS), 2):
-        there_mps = min(_speed_in_bend(points, ahead), cruising_mps[ahead])
+        there_mps = min(_speed_in_bend(points, ahead, turn_mps), cruising_mps[ahead])
         speed = min(speed, math.sqrt(there_mps**2 + 2 * _GENTLE_BRAKING * (ahead - index) * POINT_SPACING_M))
     return speed
 
 
-@kernel
-def control(
-    tuning: Tuning, points: np.ndarray, index: int, car: np.void, room_m: float, cruising_mps: np.ndarray
+@helper
+def _speed_in_dash(points: np.ndarray, index: int, dash_mps: float) -> float:
+    speed = dash_mps
+    for ahead in range(index, min(index + int(LOOK_AHEAD_M / POINT_SPACING_M), len(points) - _BEND_POINTS), 2):
+        turn = max(abs(math.sin(points[ahead + _BEND_POINTS, 2] - points[ahead, 2])), 1e-6)
+        there_squared = _DASHING_SIDEWAYS * _BEND_POINTS * POINT_SPACING_M / turn
+        speed = min(speed, math.sqrt(there_squared + 2 * _DASHING_BRAKING * (ahead - index) * POINT_SPACING_M))
+    return speed
+
+
+@helper
+def controls_for(
+    tuning: Tuning,
+    points: np.ndarray,
+    index: int,
+    car: np.void,
+    room_m: float,
+    cruising_mps: np.ndarray,
+    turn_mps: float,
+    dash_mps: float,
 ) -> tuple[float, float, float, float]:
     """Return steer, throttle, brake and the speed that they aim at, for a car that must stand after `room_m`.
 
-    `cruising_mps` has for each point the speed on a straight and empty road.
+    `cruising_mps` has for each point the speed on a straight and empty road, and `turn_mps` is that in a turn. A
+    `dash_mps` above 0 takes the place of both, and is reached with all that the engine has.
     """
     steer = _steer(tuning, points, index, car)
-    if room_m < _LEAST_ROOM_M:
+    if room_m < _LEAST_ROOM_M or dash_mps == STOPPING_DASH_MPS:
         return steer, 0.0, 1.0, 0.0
-    target = min(_speed_for_road(points, index, cruising_mps), speed_to_stop_in(min(room_m, 1000.0)))
+    if dash_mps:
+        wanted = _speed_in_dash(points, index, dash_mps)
+    else:
+        wanted = _speed_for_road(points, index, cruising_mps, turn_mps)
+    target = min(wanted, speed_to_stop_in(min(room_m, 1000.0)))
     shortfall = target - car["speed"]
     holding_throttle = tuning.idle_throttle + tuning.throttle_per_mps * target
-    throttle = min(max(holding_throttle + tuning.throttle_gain * shortfall, 0.0), tuning.most_throttle)
+    most_throttle = 1.0 if dash_mps else tuning.most_throttle
+    gain = 2 * tuning.throttle_gain if dash_mps else tuning.throttle_gain
+    throttle = min(max(holding_throttle + gain * shortfall, 0.0), most_throttle)
     brake = min(max(tuning.brake_gain * (-shortfall - tuning.coasting_mps), 0.0), 1.0) if throttle == 0 else 0.0
     return steer, throttle, brake, target
+
+
+control = kernel(controls_for)
 
 
 @kernel

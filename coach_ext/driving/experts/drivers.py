@@ -7,7 +7,7 @@ import numpy as np
 from coach_ext.core.driving_spaces import LABELS, POSE, ROUTE_AHEAD, TARGET_SPEED
 from coach_ext.core.spaces import Batch
 from coach_ext.driving.experts.control import fill_route_ahead
-from coach_ext.driving.experts.pilots import PILOTS
+from coach_ext.driving.experts.pilots import PILOTS, Decision
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.world import World, pose_of
 
@@ -21,6 +21,9 @@ class Cars(Protocol):
 
     def navigator(self, slot: int) -> Navigator: ...
 
+    def sensor_fields(self, slot: int) -> np.ndarray:
+        """Return an array of FIELD, with what the sensors of a slot's car cover."""
+
 
 class Expert:
     """One of PILOTS at the wheel of every slot."""
@@ -29,9 +32,12 @@ class Expert:
         self._cars = cars
         self._pilot = PILOTS[name]()
 
+    def decide(self, slot: int) -> Decision:
+        cars = self._cars
+        return self._pilot.decide(cars.world(slot), cars.navigator(slot), cars.sensor_fields(slot))
+
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
-        controls = [self._pilot.controls(self._cars.world(slot), self._cars.navigator(slot)) for slot in slots.tolist()]
-        return np.array(controls, np.float32)
+        return np.array([self.decide(slot)[:3] for slot in slots.tolist()], np.float32)
 
     def labels(self, slots: np.ndarray) -> Batch:
         """Return EXPERT_ACTION, and those of a recording's labels that describe the present moment."""
@@ -39,11 +45,11 @@ class Expert:
         poses = []
         routes = np.empty((len(slots), *LABELS[ROUTE_AHEAD].shape), np.float32)
         for slot, route in zip(slots.tolist(), routes, strict=True):
-            world = self._cars.world(slot)
-            navigator = self._cars.navigator(slot)
-            decisions.append(self._pilot.decide(world, navigator))
-            poses.append(pose_of(world.ego))
-            fill_route_ahead(navigator.path, navigator.index, world.ego, route)
+            ego = self._cars.world(slot).ego
+            *numbers, path = self.decide(slot)
+            decisions.append(numbers)
+            poses.append(pose_of(ego))
+            fill_route_ahead(path.points, path.nearest, ego, route)
         steer, throttle, brake, target_speed, obstacle_m, light_state, light_m = np.array(decisions, np.float32).T
         x, y, yaw = np.array(poses, np.float32).T
         return {

@@ -6,24 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.core.cars import CARS
+from coach_ext.core.cars import CARS, Car
 from coach_ext.core.driving_spaces import LIGHT_STATES
 from coach_ext.driving.experts import obstacles
 from coach_ext.driving.experts.control import control, look_ahead_m
+from coach_ext.driving.experts.gaps import Gap, Streams
+from coach_ext.driving.experts.paths import Path, path_of
+from coach_ext.driving.experts.sight import mark_seen
 from coach_ext.driving.navigator import Navigator
-from coach_ext.driving.roads.lanes import STOP_SIGN, STOP_ZONE_M
-from coach_ext.driving.roads.route import Crossing, Detour, Merge
+from coach_ext.driving.roads.route import Crossing
 from coach_ext.driving.roads.town import Town
+from coach_ext.driving.stop_signs import trigger_setbacks_m
 from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, hard_stop_m, must_stop
 from coach_ext.driving.world import GREEN, HALF_LENGTH_M, PEDESTRIAN, RED, YELLOW, World
 
-#: An expert cruises this far below the speed limit, which is 7.5 m/s in a street.
-_BELOW_LIMIT_MPS = 3 / 3.6
 #: The labels give these distances where no obstacle or light is nearer.
 _FARTHEST_OBSTACLE_M = LOOK_AHEAD_M - HALF_LENGTH_M
 _FARTHEST_LIGHT_M = 2 * LOOK_AHEAD_M
 #: Some streets are shorter than half a car, and a car that waited on one would have its nose beyond the stop line.
 _LEAST_SETBACK_M = 3.0
+#: At a stop sign it halts this far before the middle of the sign's box, and has obeyed it by standing this near.
+_SHORT_OF_SIGN_M = 0.5
+_AT_SIGN_M = 3.0
 #: It drives on at yellow only if it reaches the line within this time.
 _LONGEST_DASH_S = 1.8
 #: The cautious expert halts this far before other cars do.
@@ -52,11 +56,11 @@ class Decision(NamedTuple):
     obstacle_distance_m: float
     light_state: int
     light_distance_m: float
+    path: Path
 
 
 class _StreetEnd(NamedTuple):
     light: int
-    sign: int
     #: How far before the street's end a waiting car's centre is.
     setback_m: float
 
@@ -65,7 +69,7 @@ class _StreetEnd(NamedTuple):
 def _street_ends(town: Town) -> list[_StreetEnd]:
     """Return each lane's end as plain numbers, which Python reads much faster than a NumPy record."""
     setbacks_m = np.maximum(town.lanes["length"] - town.lanes["stop"], _LEAST_SETBACK_M)
-    columns = (town.lanes["light"], town.lanes["sign"], setbacks_m)
+    columns = (town.lanes["light"], setbacks_m)
     return [_StreetEnd(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
@@ -74,29 +78,32 @@ class Pilot:
 
     top_speed_mps = math.inf
 
-    def controls(self, world: World, navigator: Navigator) -> tuple[float, float, float]:
-        """Return steer, throttle and brake."""
-        return self.decide(world, navigator)[:3]
-
-    def decide(self, world: World, navigator: Navigator) -> Decision:
-        others = self.heeded(world)
+    def decide(self, world: World, navigator: Navigator, fields: np.ndarray) -> Decision:
+        """`fields` is an array of FIELD, with what the car's sensors cover."""
+        car = CARS[navigator.rules.car]
+        others = self.heeded(world, fields)
+        path = path_of(world, others, navigator)
+        cruising_mps = np.minimum(path.limits_mps - car.below_limit_mps, self.top_speed_mps)
+        gap = Gap()
+        if world.scenarios.streams or path.lanes:
+            streams = Streams(world.scenarios.streams, path.lanes, world.ego, others)
+            gap = streams.gap(car, path.points, path.nearest, world.ego, cruising_mps)
+            others = others[~streams.has | (others["speed"] < 1)]
         junction_halt_m, light = self._at_junctions(world, others, navigator)
-        lane_halt_m = self._halt_for_next_lane_m(world.ego, others, navigator)
-        room_m = self.room_m(navigator, world.ego, others)
-        halt_m = min(junction_halt_m, lane_halt_m, room_m)
-        tuning = CARS[navigator.rules.car].tuning
-        cruising_mps = np.minimum(navigator.limits_mps - _BELOW_LIMIT_MPS, self.top_speed_mps)
-        controls = control(tuning, navigator.path, navigator.index, world.ego, halt_m, cruising_mps)
+        room_m = self.room_m(car, path, world.ego, others)
+        halt_m = min(junction_halt_m, path.halt_m, gap.halt_m, room_m)
+        speeds_mps = (cruising_mps, car.turn_speed_mps, gap.dash_mps)
+        controls = control(car.tuning, path.points, path.nearest, world.ego, halt_m, *speeds_mps)
         obstacle_m = min(max(room_m + obstacles.STANDING_GAP_M, 0.0), _FARTHEST_OBSTACLE_M)
-        return Decision(*controls, obstacle_m, *light)
+        return Decision(*controls, obstacle_m, *light, path)
 
-    def heeded(self, world: World) -> np.ndarray:
+    def heeded(self, world: World, fields: np.ndarray) -> np.ndarray:
         """Return the other actors that it takes into account."""
         return world.others
 
-    def room_m(self, navigator: Navigator, ego: np.void, others: np.ndarray) -> float:
+    def room_m(self, car: Car, path: Path, ego: np.void, others: np.ndarray) -> float:
         """Return how far it can drive before it must stand for one of the others."""
-        return obstacles.room_on_path_m(navigator.path, navigator.index, ego, others)
+        return obstacles.room_on_path_m(path.points, path.nearest, ego, others, car.slowest_leader_mps)
 
     def halt_for_light_m(self, light: LightAhead, to_line_m: float, speed: float, is_tail_judged: bool) -> float:
         """Return where it halts for a light whose stop line is `to_line_m` ahead.
@@ -131,35 +138,20 @@ class Pilot:
             if street.light >= 0 and tail_is_before_line:
                 lights.append(LightAhead(world.lights.item(street.light), to_stop_m))
                 halts_m.append(self.halt_for_light_m(lights[-1], to_line_m, speed, navigator.is_tail_judged))
-            has_stood_at_line = navigator.stood_m >= crossing.enter_m - 0.6 * STOP_ZONE_M
-            if street.sign == STOP_SIGN and to_line_m > 0 and not has_stood_at_line:
-                halts_m.append(to_stop_m)
+            halts_m.append(_halt_for_sign_m(navigator, crossing))
             if to_line_m < reach_m:
                 halts_m.append(_halt_for_crossing_traffic_m(world, others, navigator.town, crossing, to_line_m))
         is_light_near = bool(lights) and lights[0].to_stop_m <= _FARTHEST_LIGHT_M
         return min(halts_m), lights[0] if is_light_near else _NO_LIGHT
 
-    def _halt_for_next_lane_m(self, ego: np.void, others: np.ndarray, navigator: Navigator) -> float:
-        """Return where it halts before a change of lane or a detour, while the other lane has no gap."""
-        along_m = navigator.along_m
-        speed = float(ego["speed"])
-        route = navigator.route
-        stretches: list[Merge | Detour] = [*route.merges, *navigator.detours]
-        for stretch in stretches:
-            to_change_m = stretch.enter_m - along_m
-            if not -3 < to_change_m < look_ahead_m(speed) / 2:
-                continue
-            index = route.index_at(min(along_m, stretch.enter_m))
-            if isinstance(stretch, Detour):
-                x, y, yaw = route.points[index].tolist()
-                right_m = stretch.right_m
-            else:
-                x, y, _ = navigator.path[index].tolist()
-                yaw = route.points.item(index, 2)
-                right_m = stretch.shift_m - route.shifts_m.item(index)
-            if obstacles.lane_is_taken(x, y, yaw, right_m, stretch.leave_m - along_m, speed, others):
-                return to_change_m - 1
+
+def _halt_for_sign_m(navigator: Navigator, crossing: Crossing) -> float:
+    setback_m = trigger_setbacks_m(navigator.town).get(crossing.street)
+    if setback_m is None:
         return math.inf
+    sign_m = crossing.enter_m - setback_m
+    is_due = navigator.along_m < sign_m + 1.5 and navigator.stood_m < sign_m - _AT_SIGN_M
+    return sign_m - _SHORT_OF_SIGN_M - navigator.along_m if is_due else math.inf
 
 
 def _halt_for_crossing_traffic_m(
@@ -180,27 +172,27 @@ def _halt_for_crossing_traffic_m(
 class BlindPilot(Pilot):
     """Ignores cars and walkers, but not lights."""
 
-    def heeded(self, world: World) -> np.ndarray:
+    def heeded(self, world: World, fields: np.ndarray) -> np.ndarray:
         return world.others[:0]
 
 
 class CautiousPilot(Pilot):
-    """Decides from what one frame of the forward camera shows, so that a student can learn every one of its labels.
+    """Decides from what one frame of the car's own sensors shows, so that a student can learn every one of its labels.
 
-    A frame does not show which way a walker goes, or anything beside the car, or a lamp that the car has nearly passed.
+    A frame does not show which way a walker goes, or what is out of view, or a lamp that the car has nearly passed.
     """
 
     #: A frame does not show which sign the car has passed last.
     top_speed_mps = 7.5
 
-    def heeded(self, world: World) -> np.ndarray:
-        is_in_view = np.empty(len(world.others), bool)
-        obstacles.mark_in_view(world.ego, world.others, is_in_view)
-        return world.others[is_in_view]
+    def heeded(self, world: World, fields: np.ndarray) -> np.ndarray:
+        is_seen = np.empty(len(world.others), bool)
+        mark_seen(fields, world.ego, world.others, is_seen)
+        return world.others[is_seen]
 
-    def room_m(self, navigator: Navigator, ego: np.void, others: np.ndarray) -> float:
-        before_vehicles_m = super().room_m(navigator, ego, others[others["kind"] != PEDESTRIAN])
-        before_walkers_m = obstacles.room_before_walkers_m(navigator.path, navigator.index, ego, others)
+    def room_m(self, car: Car, path: Path, ego: np.void, others: np.ndarray) -> float:
+        before_vehicles_m = super().room_m(car, path, ego, others[others["kind"] != PEDESTRIAN])
+        before_walkers_m = obstacles.room_before_walkers_m(path.points, path.nearest, ego, others)
         return min(before_vehicles_m, before_walkers_m)
 
     def halt_for_light_m(self, light: LightAhead, to_line_m: float, speed: float, is_tail_judged: bool) -> float:
