@@ -4,7 +4,7 @@ import ast
 import json
 import math
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,11 @@ import coach_ext
 from coach_ext import LeaderboardSuite, Longest6
 from coach_ext.benchmarks.drivers import stand_ins
 from coach_ext.benchmarks.drivers.agent_plan import dense_plans
+from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
 from coach_ext.benchmarks.leaderboard.suites import listed_routes
 from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M
 from coach_ext.driving import navigator as planner
+from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.route import route_through
 from coach_ext.driving.roads.town import baked_town
 from tests.driving.test_leaderboard import route_file
@@ -126,17 +128,24 @@ def test_the_exported_agent_finds_the_commands_and_target_points_of_training(
     route = route_through(town, listed.spec.keypoints)
     settings = {"target_reached_m": planner.TARGET_REACHED_M}
     settings |= {**asdict(COMMAND_TIMINGS[timing]), "command_count": 6, "hold_radius_m": HOLD_RADIUS_M}
-    plan = Plan(dense_plans(town, route)[1], settings)
-    navigator = planner.Navigator(town, None, None, COMMAND_TIMINGS[timing], route)
+    dense = dense_plans(town, route)[1]
+    sparse = [dense[index] for index in stand_ins.downsample_route(dense, 50)]
+    plan = Plan(sparse, settings)
+    places = np.array([(transform.location.x, transform.location.y) for transform, _ in sparse])
+    of_runner = replace(COMMAND_TIMINGS[timing], plan_gap_m=LEADERBOARD["1.0"].plan_gap_m)
+    navigator = planner.Navigator(town, None, None, of_runner, route)
     commands, misses_m = [], []
     for x, y, yaw in route.points:
         navigator.update(x, y, yaw)
         command, target = plan.follow(complex(x, y), yaw)
         commands.append((command, navigator.command_with_changes))
         misses_m.append(math.dist(target, navigator.target_point(x, y, yaw)))
+        assert min(math.dist(target, to_local(*place, x, y, yaw)) for place in places) < 0.01
     assert len(set(commands)) >= command_count
     assert np.mean([own == ours for own, ours in commands]) > agreement
-    assert np.mean(np.array(misses_m) < 1.5) > 0.97
+    # The official thinning rounds each gap to the dense plan's metres, which adds up along a street.
+    assert np.median(misses_m) < 1.5
+    assert np.mean(np.array(misses_m) < 5) > 0.95
 
 
 def test_the_exported_agent_drives_as_its_policy_and_needs_no_coach_ext():

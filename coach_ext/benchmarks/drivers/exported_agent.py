@@ -27,6 +27,12 @@ FOLLOW = 0
 LANE_CHANGES = (4, 5)
 #: The policy's command for each of the Leaderboard's road options. Any other is FOLLOW.
 COMMANDS = {1: 1, 2: 2, 3: 3, 5: 4, 6: 5}
+#: Two points of the plan that are farther apart belong to two changes of lane.
+LONGEST_CHANGE_M = 25.0
+#: A car that is farther from a point has not passed it, but is on a bend that leads to it.
+PASSING_REACH_M = 15.0
+#: A straight line between two points may be this much shorter than the road.
+GAP_SLACK_M = 25.0
 #: How far each GNSS fix pulls the position that is reckoned from the speed and the compass.
 FIX_WEIGHT = 0.1
 #: CARLA 0.9.16 projects its maps by a transverse Mercator with this scale.
@@ -144,67 +150,65 @@ class Histogram:
 
 
 class Plan:
-    """Gives the command and the target point as the policy had them in training. Places are x + iy, in metres."""
+    """Gives the command and the target point from the evaluator's sparse plan. Places are x + iy, in metres.
+
+    The plan does not say how the road runs between its points, so all distances along it are straight lines.
+    """
 
     def __init__(self, plan: list[Any], settings: dict[str, Any]) -> None:
         self._settings = settings
         self._places = np.array([place_of(transform) for transform, _ in plan])
+        self._headings = np.exp(1j * np.radians([transform.rotation.yaw for transform, _ in plan]))
         self._along_m = np.concatenate([[0], np.cumsum(np.abs(np.diff(self._places)))])
+        #: The first point that the car has not passed.
+        self._next = min(1, len(plan) - 1)
         self._car_m = 0.0
-        commands = np.array([COMMANDS.get(option.value, FOLLOW) for _, option in plan])
+        commands = [COMMANDS.get(option.value, FOLLOW) for _, option in plan]
+        self._targets = self._find_targets(commands)
         manoeuvres = self._find_manoeuvres(commands)
-        self._sparse_m = self._sparse_plan(manoeuvres, commands)
         self._manoeuvres = [manoeuvre for manoeuvre in manoeuvres if manoeuvre.command < settings["command_count"]]
         self._junctions = [manoeuvre for manoeuvre in self._manoeuvres if manoeuvre.command not in LANE_CHANGES]
 
-    def _at(self, along_m: Any) -> Any:
-        return np.interp(along_m, self._along_m, self._places)
+    def _find_targets(self, commands: list[int]) -> list[int]:
+        """Return the points that are targets. A policy that has learnt with wider gaps than the plan's skips some."""
+        targets = [0]
+        for index in range(1, len(commands)):
+            is_end = index == len(commands) - 1 or commands[index] != FOLLOW or commands[index - 1] != FOLLOW
+            if is_end or self._along_m[index] - self._along_m[targets[-1]] > self._settings["plan_gap_m"] - GAP_SLACK_M:
+                targets.append(index)
+        return targets
 
-    def _find_manoeuvres(self, commands: np.ndarray) -> list[Manoeuvre]:
-        """Return one for each run of points that have the same command, other than FOLLOW."""
-        firsts = np.flatnonzero(np.diff(commands, prepend=-1)).tolist()
+    def _find_manoeuvres(self, commands: list[int]) -> list[Manoeuvre]:
+        """A junction lasts up to the point after its own, and a change of lane has a point at each of its ends."""
         manoeuvres = []
-        for run, end in enumerate([*firsts[1:], len(commands)]):
-            command = int(commands[firsts[run]])
-            if command == FOLLOW:
-                continue
-            # A change of lane has a point at each of its ends. A junction lasts up to the point after its own.
-            last = end - 1 if command in LANE_CHANGES else min(end, len(commands) - 1)
-            enter_m = self._along_m[firsts[run]]
-            leave_m = self._along_m[last]
-            manoeuvres.append(Manoeuvre(enter_m, leave_m, command, self._centre(enter_m, leave_m)))
+        for index, command in enumerate(commands[:-1]):
+            enter_m, leave_m = self._along_m[index : index + 2]
+            is_one_change = commands[index + 1] == command and leave_m - enter_m < LONGEST_CHANGE_M
+            if command != FOLLOW and (command not in LANE_CHANGES or is_one_change):
+                manoeuvres.append(Manoeuvre(enter_m, leave_m, command, self._centre(index)))
         return manoeuvres
 
-    def _centre(self, enter_m: float, leave_m: float) -> complex:
-        """Estimate a junction's centre, which no plan has, as the place where the lanes in and out would meet."""
-        entry = self._at(enter_m)
-        way_out = self._at(leave_m)
-        inward = entry - self._at(enter_m - 2)
-        outward = self._at(leave_m + 2) - way_out
+    def _centre(self, index: int) -> complex:
+        """Estimate the centre of the junction that begins at a point, as where the lanes in and out would meet."""
+        entry, way_out = self._places[index : index + 2]
+        inward, outward = self._headings[index : index + 2]
         crossing = (inward.conjugate() * outward).imag
-        if abs(crossing) <= 0.5 * abs(inward) * abs(outward):  # They are too near to parallel.
+        if abs(crossing) <= 0.5:  # They are too near to parallel.
             return complex((entry + way_out) / 2)
         return complex(entry + inward * ((way_out - entry).conjugate() * outward).imag / crossing)
 
-    def _sparse_plan(self, manoeuvres: list[Manoeuvre], commands: np.ndarray) -> np.ndarray:
-        """Return the distances to the target points: each manoeuvre's ends and the goal, with some between.
-
-        As in the Leaderboard's own plan, every point of a change of lane is one too.
-        """
-        ends_m = {0.0, self._along_m[-1], *self._along_m[np.isin(commands, LANE_CHANGES)]}
-        for manoeuvre in manoeuvres:
-            ends_m.update((manoeuvre.enter_m, manoeuvre.leave_m))
-        ordered_m = sorted(ends_m)
-        gap_m = self._settings["plan_gap_m"]
-        stretches = [np.arange(ordered_m[index], end_m, gap_m) for index, end_m in enumerate(ordered_m[1:])]
-        return np.concatenate([*stretches, ordered_m[-1:]])
+    def _has_passed(self, place: complex, index: int) -> bool:
+        offset = (place - self._places[index]) / self._headings[index]
+        return bool(offset.real > 0 and abs(offset) < PASSING_REACH_M)
 
     def follow(self, place: complex, yaw: float) -> tuple[int, list[float]]:
         """Take the car's next pose. Returns the command, and the target point in metres ahead and to the right."""
-        nearby_m = np.arange(max(self._car_m - 2, 0), self._car_m + 20, 0.5)
-        self._car_m = float(nearby_m[np.abs(self._at(nearby_m) - place).argmin()])
-        upcoming = np.searchsorted(self._sparse_m, self._car_m + self._settings["target_reached_m"])
-        target = (self._at(self._sparse_m.take(upcoming, mode="clip")) - place) * np.exp(-1j * yaw)
+        while self._next + 1 < len(self._places) and self._has_passed(place, self._next):
+            self._next += 1
+        to_next_m = abs(self._places[self._next] - place)
+        self._car_m = max(self._along_m[self._next] - to_next_m, self._along_m[self._next - 1])
+        upcoming = np.searchsorted(self._along_m[self._targets], self._car_m + self._settings["target_reached_m"])
+        target = (self._places[self._targets].take(upcoming, mode="clip") - place) * np.exp(-1j * yaw)
         return self._command(place), [target.real, target.imag]
 
     def _command(self, place: complex) -> int:
@@ -251,10 +255,9 @@ class CoachAgent(AutonomousAgent):
         self._action = [0.0, 0.0, 1.0]
 
     def set_global_plan(self, global_plan_gps: list[Any], global_plan_world_coord: list[Any]) -> None:
-        """Keep the dense plan. The Leaderboard thins it, and the policy needs the gaps that it has learnt with."""
+        """The base class thins the plan, and the rules allow an agent no more than what is left."""
         super().set_global_plan(global_plan_gps, global_plan_world_coord)
-        self._dense_plan = global_plan_world_coord
-        self._locator = Locator(global_plan_gps, global_plan_world_coord)
+        self._locator = Locator(self._global_plan, self._global_plan_world_coord)
 
     def destroy(self, *_: object) -> None:
         """There is nothing to release."""
@@ -271,7 +274,7 @@ class CoachAgent(AutonomousAgent):
 
     def run_step(self, input_data: dict[str, Any], timestamp: float) -> object:
         if self._plan is None:
-            self._plan = Plan(self._dense_plan, self._settings)
+            self._plan = Plan(self._global_plan_world_coord, self._settings)
         readings = {name: reading for name, (_, reading) in input_data.items()}
         speed = readings["speed"]["speed"]
         last_yaw = self._locator.yaw

@@ -3,10 +3,16 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from coach_ext.core.spaces import Space
 from coach_ext.driving.sensors.state import Instant, StateSensor
 from coach_ext.driving.world import pose_of
 
+#: A fix comes this often, and pulls the reckoned place by this share. The errors repeat after so many steps.
+_FIX_S = 0.05
+_FIX_WEIGHT = 0.1
+_ERROR_STEPS = 1000
 _EARTH_RADIUS_M = 6_378_137.0
 #: The deviation that the CARLA Leaderboard sets, which is about 0.56 m.
 _NOISE_DEG = 0.000005
@@ -33,6 +39,17 @@ def transverse_latitude_longitude(x: float, y: float, origin_deg: tuple[float, f
     latitude = math.asin(math.sin(along) / math.cosh(across))
     longitude = origin_longitude + math.atan2(math.sinh(across), math.cos(along))
     return math.degrees(latitude), math.degrees(longitude)
+
+
+def localisation_errors_m(step_s: float, random: np.random.Generator) -> np.ndarray:
+    """Return (steps, 2): by how much a car misjudges its x and y that filters its fixes as our exported agent does."""
+    fix_error_m = math.radians(_NOISE_DEG) * _EARTH_RADIUS_M
+    usual_error_m = fix_error_m * math.sqrt(_FIX_WEIGHT / (2 - _FIX_WEIGHT))
+    kept = (1 - _FIX_WEIGHT) ** (step_s / _FIX_S)
+    errors_m = random.normal(0, usual_error_m, (_ERROR_STEPS, 2))
+    for step in range(1, _ERROR_STEPS):
+        errors_m[step] = kept * errors_m[step - 1] + math.sqrt(1 - kept**2) * errors_m[step]
+    return errors_m
 
 
 class GNSS(StateSensor):
