@@ -4,17 +4,22 @@ import functools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree.ElementTree import Element, fromstring, tostring
 
+from coach_ext.benchmarks.leaderboard.bench2drive import is_bench2drive
 from coach_ext.core.annotations import parse_as
+from coach_ext.core.driving_spaces import LEFT, RIGHT
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.stored import parse_json, reading, require
 from coach_ext.core.text_tables import read_text
 from coach_ext.driving.roads.route import Route
-from coach_ext.driving.scenarios.staging import AT_JUNCTIONS, trigger_along_m
+from coach_ext.driving.roads.town import Town
+from coach_ext.driving.scenarios.catalogue import OFFICIAL_TYPES
+from coach_ext.driving.scenarios.scenario import NoPlaceError
+from coach_ext.driving.scenarios.staging import placed, trigger_along_m
 from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, ScenarioSpec
 from coach_ext.parameters.driving import LEADERBOARD_SUITES
 
@@ -29,19 +34,18 @@ _WEATHER_ATTRIBUTES = (
     "precipitation_deposits",
     "fog_density",
 )
-#: The types of 1.0, which it numbers from 1, by the names that they have in 2.x.
-_NUMBERED_TYPES = (
-    "ControlLoss",
-    "FollowLeadingVehicle",
-    "DynamicObjectCrossing",
-    "VehicleTurningRoute",
-    "OtherLeadingVehicle",
-    "ManeuverOppositeDirection",
-    "OppositeVehicleRunningRedLight",
-    "SignalizedJunctionLeftTurn",
-    "SignalizedJunctionRightTurn",
-    "NoSignalJunctionCrossingRoute",
-)
+#: The scenarios of 1.0, each with our type, its parameters, and the turns at the next junction for which it is meant.
+_NUMBERED_TYPES: dict[str, tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]]] = {
+    "Scenario1": ("IdleControlLoss", (), ()),
+    "Scenario3": ("DynamicObjectCrossing", (), ()),
+    "Scenario4": ("VehicleTurningRoute", (), (LEFT, RIGHT)),
+    "Scenario7": ("SignalJunctionCrossingRoute", (), ()),
+    "Scenario8": ("SignalJunctionCrossingRoute", (("direction", "opposite"),), (LEFT,)),
+    "Scenario9": ("SignalJunctionCrossingRoute", (), (RIGHT,)),
+    "Scenario10": ("NoSignalJunctionCrossingRoute", (), ()),
+}
+#: Two triggers that are nearer to each other are at one place.
+_SAME_PLACE_M = 2.0
 
 
 @dataclass(frozen=True)
@@ -89,11 +93,10 @@ def _scenario(element: Element, where: str) -> ScenarioSpec:
     require(triggers and element.get("type"), f"a scenario of {where} lacks its type or its trigger_point")
     parameters = []
     for child in element:
-        for key, text in child.items():
-            if key == "value":
-                parameters.append((child.tag, text))
-            elif key in ("from", "to"):
-                parameters.append((f"{child.tag} {key}", text))
+        if child.tag == "trigger_point":
+            continue
+        own = [(child.tag if key == "value" else f"{child.tag} {key}", text) for key, text in child.items()]
+        parameters += own or [(f"{child.tag} without attributes", "")]
     return ScenarioSpec(element.attrib["type"], _pose(triggers[0].attrib, f"a trigger of {where}"), tuple(parameters))
 
 
@@ -135,6 +138,8 @@ def read_routes(name_or_path: str | Path) -> list[ListedRoute]:
     with reading(path, "Check it against a route file of the CARLA Leaderboard."):
         routes = [_route(element) for element in fromstring(text.lstrip()).iter("route")]
         require(routes, "it has no <route>")
+    if all(len(route.spec.scenarios) == 1 and is_bench2drive(route.id, route.town) for route in routes):
+        routes = [replace(route, rules="bench2drive") for route in routes]
     return _with_distinct_ids(routes)
 
 
@@ -167,18 +172,17 @@ def route_texts(path: Path, chosen: Sequence[ListedRoute]) -> dict[str, str]:
 
 
 def read_scenarios(path: Path) -> dict[str, list[ScenarioSpec]]:
-    """Return the scenarios of Leaderboard 1.0's JSON file, by town."""
+    """Return the scenarios of Leaderboard 1.0's JSON file, by town. They have its names, such as "Scenario3"."""
     if not path.is_file():
         raise InputError(f"There is no file of scenarios at {path}. Check the path.")
     text = read_text(path)
-    names = {f"Scenario{number}": name for number, name in enumerate(_NUMBERED_TYPES, 1)}
     by_town: dict[str, list[ScenarioSpec]] = {}
     with reading(path, "Check it against the Leaderboard's all_towns_traffic_scenarios_public.json."):
         for towns in parse_json(text)["available_scenarios"]:
             for town, groups in towns.items():
                 by_town[town] = []
                 for group in groups:
-                    name = names.get(group["scenario_type"], str(group["scenario_type"]))
+                    name = str(group["scenario_type"])
                     triggers = [
                         _pose(item["transform"], "a scenario") for item in group["available_event_configurations"]
                     ]
@@ -186,24 +190,47 @@ def read_scenarios(path: Path) -> dict[str, list[ScenarioSpec]]:
     return by_town
 
 
+def _as_ours(scenario: ScenarioSpec) -> ScenarioSpec:
+    name, parameters, _ = _NUMBERED_TYPES.get(scenario.type, (scenario.type, (), ()))
+    return ScenarioSpec(name, scenario.trigger, parameters)
+
+
 def _on_route(route: Route, scenarios: Sequence[ScenarioSpec]) -> Iterator[tuple[float, ScenarioSpec]]:
     """Yield each scenario that the route triggers, with its distance. One for a junction must fit the route's turn."""
+    by_trigger_m = {trigger: trigger_along_m(route, trigger) for trigger in {item.trigger for item in scenarios}}
     for scenario in scenarios:
-        along_m = trigger_along_m(route, scenario.trigger)
+        along_m = by_trigger_m[scenario.trigger]
         if along_m is None:
             continue
         next_turn = next((crossing.turn for crossing in route.crossings if crossing.leave_m > along_m), None)
-        fitting_turns = [turn for turn, names in AT_JUNCTIONS.items() if scenario.type in names]
+        _, _, fitting_turns = _NUMBERED_TYPES.get(scenario.type, ("", (), ()))
         if not fitting_turns or next_turn in fitting_turns:
             yield along_m, scenario
 
 
-def with_scenarios(spec: RouteSpec, route: Route, scenarios: Sequence[ScenarioSpec]) -> RouteSpec:
-    """Add to a route those of a town's scenarios that lie on it. Of several at one place, the highest number runs."""
-    ranks = {name: rank for rank, name in enumerate(_NUMBERED_TYPES)}
-    highest_first = sorted(_on_route(route, scenarios), key=lambda placed: -ranks.get(placed[1].type, len(ranks)))
-    chosen: dict[float, ScenarioSpec] = {}
-    for along_m, scenario in highest_first:
-        if all(abs(along_m - taken_m) > 2 for taken_m in chosen):
-            chosen[along_m] = scenario
-    return replace(spec, scenarios=(*spec.scenarios, *(chosen[along_m] for along_m in sorted(chosen))))
+def _highest_number(scenarios: Sequence[ScenarioSpec]) -> ScenarioSpec:
+    return max(scenarios, key=lambda scenario: (len(scenario.type), scenario.type))
+
+
+def _has_place(town: Town, route: Route, scenario: ScenarioSpec) -> bool:
+    """A type that we do not know is kept, so that it is refused by name."""
+    try:
+        return scenario.type not in OFFICIAL_TYPES or bool(placed(town, route, scenario))
+    except NoPlaceError:
+        return False
+
+
+def with_scenarios(
+    spec: RouteSpec,
+    town: Town,
+    route: Route,
+    scenarios: Sequence[ScenarioSpec],
+    choose: Callable[[Sequence[ScenarioSpec]], ScenarioSpec] = _highest_number,
+) -> RouteSpec:
+    """Add to a route those of a town's scenarios that lie on it, and fit its road. One is chosen for each place."""
+    by_place: dict[float, list[ScenarioSpec]] = {}
+    for along_m, scenario in _on_route(route, scenarios):
+        place_m = next((taken_m for taken_m in by_place if abs(along_m - taken_m) <= _SAME_PLACE_M), along_m)
+        by_place.setdefault(place_m, []).append(scenario)
+    chosen = [_as_ours(choose(by_place[along_m])) for along_m in sorted(by_place)]
+    return replace(spec, scenarios=(*spec.scenarios, *(item for item in chosen if _has_place(town, route, item))))
