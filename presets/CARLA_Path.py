@@ -69,6 +69,7 @@ env_params = coach.CarlaEnvironmentParameters(
         steering_noise_peak=0.5,
         straight_on_share=0.15,
         scenarios_per_km=8,
+        bubble_share=0.5,
         any_weather=True,
         max_cars=150,
         max_walkers=60,

@@ -18,7 +18,8 @@ from coach_ext.driving.roads.lanes import POINT_SPACING_M
 from coach_ext.driving.roads.large_maps import District
 from coach_ext.driving.roads.route import Route, route_through, shortest_route
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.scenarios.staging import random_scenarios
+from coach_ext.driving.scenarios.drawing import drawn_types, random_scenarios
+from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.weathers import WeatherStream
 from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, Scene
 from coach_ext.parameters.driving import RecordingParameters
@@ -117,11 +118,13 @@ class RandomEpisodes:
         time_limit_s = usual_time_limit_s(drawn.route.length_m)
         spec = None
         if drawn.keypoints:
-            spec = RouteSpec(drawn.keypoints, random_scenarios(drawn.route, conditions.scenarios_per_km, random))
+            types = conditions.scenario_types or drawn_types()
+            scenarios = random_scenarios(town, drawn.route, conditions.scenarios_per_km, types, random)
+            spec = RouteSpec(drawn.keypoints, scenarios)
             time_limit_s *= 2  # Scenarios and changes of lane make a car wait.
         density = random.random()
         scene = Scene(
-            start=drawn.start,
+            start=staged_route(town, spec).start if spec else drawn.start,
             weather=int(conditions.weathers[number % len(conditions.weathers)]),
             cars=round(density * conditions.max_cars),
             walkers=round(density * conditions.max_walkers),
@@ -129,12 +132,14 @@ class RandomEpisodes:
             town=town.key if isinstance(town, District) else "",  # Otherwise its route would get a district of its own.
             route=spec,
             sky=sky,
+            has_bubble=spec is not None and random.random() < (conditions.bubble_share or 0),
         )
         return Episode(self.protocol, scene, drawn.goal, time_limit_s, number=number)
 
     def _route(self, town: Town, random: np.random.Generator) -> _DrawnRoute:
-        # Scenarios are placed along a route, so with them it has to be kept to.
-        is_given = (self.protocol.keeps_route or self.conditions.scenarios_per_km > 0) and not self.from_spots
+        # Scenarios and the bubble are placed along a route, so with them it has to be kept to.
+        needs_route = self.conditions.scenarios_per_km > 0 or bool(self.conditions.bubble_share)
+        is_given = (self.protocol.keeps_route or needs_route) and not self.from_spots
         for _ in range(_TRIES):
             first, second = random.choice(len(town.points), 2, p=_street_chances(town)).tolist()
             drawn = self._wandering(town, first, random) if is_given else self._shortest(town, first, second, random)

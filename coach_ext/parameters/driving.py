@@ -185,9 +185,9 @@ class LeaderboardSuite(Declared):
         town: The town whose routes are run. None runs all. If the file names no known town, all are run in this one.
         only_routes: The ids of the routes to run. None runs all.
         scenarios: For a route file of 1.0, its JSON file of scenarios. None runs it without any.
-        rules: The version whose penalties and time limits hold. None is 1.0 for a file of 1.0 and for Town05Long, 2.0
-            for Longest6, and 2.1 for any other file.
-        cars: How many other cars are in the town. None is the number that Leaderboard 1.0 uses there.
+        rules: The version whose traffic, penalties and time limits hold, or "bench2drive". None is 1.0 for a file of
+            1.0 and for Town05Long, 2.0 for Longest6, "bench2drive" for its routes, and 2.1 for any other file.
+        cars: How many other cars roam the town, in place of the official traffic.
     """
 
     routes: str | Path
@@ -195,7 +195,7 @@ class LeaderboardSuite(Declared):
     town: str | Path | None = None
     only_routes: Sequence[int | str] | None = None
     scenarios: str | Path | None = None
-    rules: Literal["1.0", "2.0", "2.1"] | None = None
+    rules: Literal["1.0", "2.0", "2.1", "bench2drive"] | None = None
     cars: Count | None = None
 
     @property
@@ -248,14 +248,19 @@ class RecordingParameters(Declared):
         scenery_layouts: In the built-in simulator, in how many layouts of buildings, trees and colours the roads are
             shown. With one, a network learns each junction by the houses round it.
         expert: Who drives and labels, also in DAgger's rounds. "expert" knows the whole world. "cautious_expert"
-            decides from what the forward camera shows, so it is the easier to learn from.
+            decides from what the recorded cameras and LiDARs show, so it is the easier to learn from.
         crossing_factor: In the built-in simulator, how many times as often as in the benchmarks a pedestrian crosses
             the street. At 1, too few stand in the car's way for a short training to learn to stop for them.
         variety: In the built-in simulator, the share of episodes with domain randomisation, which a driver needs for
             real CARLA: other surfaces, lines, weathers, lamps, vehicles, clutter, optics, mountings and cars.
         towns: In the built-in simulator, the towns that the layouts take in turn. One may be listed twice. None is the
             environment's own. The traffic is as dense in each as `max_cars` and `max_walkers` make it in Town01.
-        scenarios_per_km: In the built-in simulator, how many of the Leaderboard's scenarios are tried on each km.
+        scenarios_per_km: In the built-in simulator, how many of the Leaderboard's scenarios are drawn for each km.
+            They do not overlap, so a route has room for about 10.
+        scenario_types: The names of the types that are drawn. None is all of Bench2Drive and of Leaderboard 2.x, and
+            your own subclasses of `Scenario`.
+        bubble_share: In the built-in simulator, the share of episodes in which the traffic of Leaderboard 2.x, which
+            stays round the car, takes the place of `max_cars`. None is 0.
         any_weather: Whether episodes draw their weather from the range of the Leaderboard's routes,
             which includes the night, instead of from `weathers`.
         protocol: Whose car, lights, routes and commands are recorded. "CoRL2017" has the Mustang, takes the shortest
@@ -279,6 +284,8 @@ class RecordingParameters(Declared):
     variety: Share = 0.0
     towns: Sequence[str] | None = None
     scenarios_per_km: Annotated[float, Range("from 0 to 100", 0, 100)] = 0.0
+    scenario_types: Sequence[str] | None = None
+    bubble_share: Share | None = None
     any_weather: bool = False
     protocol: TimingName | None = None
 
@@ -288,6 +295,10 @@ class RecordingParameters(Declared):
             unused["weathers"] = "any_weather takes their place. Leave one of the two out."
         if not self.steering_noise_share:
             unused["steering_noise_peak"] = "there are no pulses. Set steering_noise_share, or leave this out."
+        if not self.scenarios_per_km:
+            unused["scenario_types"] = "no scenarios are drawn. Set scenarios_per_km, or leave this out."
+        if self.bubble_share == 1:
+            unused["max_cars"] = "every episode has the bubble instead. Lower bubble_share, or leave this out."
         if not self.max_walkers:
             unused["crossing_factor"] = "there are no pedestrians. Set max_walkers, or leave this out."
         return unused
@@ -298,7 +309,7 @@ class RecordingParameters(Declared):
         return dataclasses.replace(self, steering_noise_share=0.0, pedal_noise_share=0.0, straight_on_share=0.0)
 
     def check(self) -> None:
-        for name in ("weathers", "towns"):
+        for name in ("weathers", "towns", "scenario_types"):
             if getattr(self, name) is not None and not getattr(self, name):
                 raise self.error(name, "there are none. List at least one.")
 

@@ -64,7 +64,16 @@ if TYPE_CHECKING:
 
 _IDEAL_VIDEO_STEPS = 700
 #: The fields of `RecordingParameters` that decide random episodes, and those that only a whole recording has.
-_OF_RANDOM_EPISODES = ("weathers", "max_cars", "max_walkers", "scenarios_per_km", "any_weather", "protocol")
+_OF_RANDOM_EPISODES = (
+    "weathers",
+    "max_cars",
+    "max_walkers",
+    "scenarios_per_km",
+    "scenario_types",
+    "bubble_share",
+    "any_weather",
+    "protocol",
+)
 _NOT_OF_ROUNDS = ("frames", "steering_noise_share", "steering_noise_peak", "pedal_noise_share", "straight_on_share")
 
 

@@ -21,12 +21,14 @@ from coach_ext.core.cars import CARS, other_car_note
 from coach_ext.core.declared import IneffectiveSetting, refuse_overridden
 from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
 from coach_ext.core.errors import InputError
+from coach_ext.core.fingerprint import fingerprint_of_code
 from coach_ext.core.plain import to_json
 from coach_ext.core.spaces import Batch
 from coach_ext.domains.acting import Perturbation, RecordingEpisodes, RecordingJob, Recordings
 from coach_ext.domains.town.disturbance import Disturbance
 from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.roads.town import BAKED_TOWNS, Town
+from coach_ext.driving.scenarios.catalogue import own_types, type_named
 from coach_ext.driving.world import STEP_SECONDS, SceneStream
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, RecordingParameters
@@ -36,7 +38,15 @@ if TYPE_CHECKING:
     from coach_ext.benchmarks.environment import DrivingEnvironment
 
 #: The fields of `RecordingParameters` that need a backend which varies its scenes.
-_OF_VARIED_SCENES = ("scenery_layouts", "crossing_factor", "variety", "towns", "scenarios_per_km")
+_OF_VARIED_SCENES = (
+    "scenery_layouts",
+    "crossing_factor",
+    "variety",
+    "towns",
+    "scenarios_per_km",
+    "scenario_types",
+    "bubble_share",
+)
 _SHORTEST_EPISODE_STEPS = 10
 _LONGEST_EPISODE_STEPS = 400
 #: A server takes seconds to begin an episode, and CARLA 0.8's car then stands for 25 steps.
@@ -69,6 +79,11 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         self._backend = backend
         self._car = routes.protocol.world_rules.car
         self._routes = replace(routes, conditions=self._recording)
+        for name in self._recording.scenario_types or ():
+            try:
+                type_named(name)
+            except InputError as error:
+                raise self._declared.error("scenario_types", str(error)) from None
 
     def episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes[Episode]:
         self._note_dropped_settings(job)
@@ -124,6 +139,10 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
         source["protocol"] = self._protocol_name
         source["car"] = self._car
+        drawn = (self._recording.scenario_types or own_types()) if self._recording.scenarios_per_km else ()
+        own = {name: fingerprint_of_code(found) for name, found in own_types().items() if name in drawn}
+        if own:
+            source["own_scenario_types"] = own
         source["command_timing"] = (job.command_timing or self._routes.protocol.command_timing).to_json()
         if self._town.name not in BAKED_TOWNS or self._town is not load_town(self._town.name):
             source["map_sha256"] = self._town.digest  # The simulator's version stands for the maps that come with it.
