@@ -127,7 +127,12 @@ if TYPE_CHECKING:
     from coach_ext.api.replaying import replay
     from coach_ext.api.watching import watch
     from coach_ext.data.conversion import convert
+    from coach_ext.driving.line import Line
     from coach_ext.driving.planner import Planner
+    from coach_ext.driving.scenarios.actor import Actor
+    from coach_ext.driving.scenarios.scenario import NoPlaceError, Scenario
+    from coach_ext.driving.scenarios.stage import Stage
+    from coach_ext.driving.waypoint import Waypoint
     from coach_ext.graph.export import export
     from coach_ext.report.compare import compare
     from coach_ext.report.page import write_report
@@ -137,6 +142,7 @@ __all__ = [
     "GRU",
     "IMU",
     "ActionFilter",
+    "Actor",
     "ActorCriticAgentParameters",
     "AdditiveNoiseParameters",
     "Agent",
@@ -190,6 +196,7 @@ __all__ = [
     "LeaderboardSuite",
     "Lidar",
     "LidarHistogram",
+    "Line",
     "LinearSchedule",
     "LocalContrast",
     "Longest6",
@@ -201,6 +208,7 @@ __all__ = [
     "NetworkAgentParameters",
     "NetworkParameters",
     "NoCrash",
+    "NoPlaceError",
     "ObservationCropFilter",
     "ObservationFilter",
     "ObservationMoveAxisFilter",
@@ -232,10 +240,12 @@ __all__ = [
     "RunPhase",
     "SACAgentParameters",
     "SACPolicyHeadParameters",
+    "Scenario",
     "ScheduleParameters",
     "SelectedPhaseOnlyDumpFilter",
     "SpeedHeadParameters",
     "Speedometer",
+    "Stage",
     "TabularQAgentParameters",
     "Target",
     "Town05Long",
@@ -243,6 +253,7 @@ __all__ = [
     "VHeadParameters",
     "ViewAugmentation",
     "VisualizationParameters",
+    "Waypoint",
     "__version__",
     "benchmark",
     "collect",
@@ -268,6 +279,11 @@ _ON_DEMAND = {
     "watch": "api.watching",
     "convert": "data.conversion",
     "Planner": "driving.planner",
+    **dict.fromkeys(("NoPlaceError", "Scenario"), "driving.scenarios.scenario"),
+    "Stage": "driving.scenarios.stage",
+    "Actor": "driving.scenarios.actor",
+    "Line": "driving.line",
+    "Waypoint": "driving.waypoint",
     "compare": "report.compare",
     "export": "graph.export",
     "write_report": "report.page",

@@ -33,6 +33,7 @@ _SECTIONS = {
         "core.driving_spaces",
         "driving.sensors",
     ),
+    "Scenarios": ("driving.scenarios", "driving.line", "driving.waypoint"),
     "Errors": ("core.errors",),
 }
 _PYTHON_OPENING = """\
@@ -182,7 +183,7 @@ def _own_methods(kind: type) -> Iterator[tuple[str, Documented]]:
             continue
         member = getattr(kind, name, None)
         is_marked_internal = any(is_internal(getattr(base, name, None)) for base in kind.__mro__)
-        if inspect.isroutine(member) and member.__doc__ and not is_marked_internal:
+        if inspect.isroutine(member) and callable(member) and member.__doc__ and not is_marked_internal:
             yield name, member
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from coach_ext.api.options import BackendOptions, PresetChanges, ServerOptions, SuiteOptions
 from coach_ext.benchmarks.backends import BACKENDS
+from coach_ext.benchmarks.own_scenarios import load_scenario_types
 from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.core.errors import InputError
 from coach_ext.core.origins import declared_at
@@ -135,6 +136,7 @@ def _narrow(suite: Suite, chosen: Mapping[str, object]) -> None:
 
 def _narrowed_suites(suite: PathArgument | Suite, options: SuiteOptions) -> list[Suite]:
     town = town_name(os.fspath(options["town"])) if options["town"] else None
+    load_scenario_types(options["scenario_types"])
     suites = _declared_suites(suite, town)
     for declared in suites:
         _narrow(declared, _given({**options, "town": town}, _SUITE_FIELDS))

@@ -5,19 +5,22 @@ from dataclasses import replace
 from typing import Annotated, Any, Unpack
 
 from coach_ext.api.choosing import changed_preset, cluster_of
-from coach_ext.api.options import PresetChanges, ResumeOption, SeedOption
+from coach_ext.api.options import PresetChanges, ResumeOption, ScenarioTypesOption, SeedOption
+from coach_ext.benchmarks.own_scenarios import load_scenario_types
 from coach_ext.core import console
 from coach_ext.core.annotations import PositiveCount
+from coach_ext.core.errors import InputError
 from coach_ext.core.options import Option, takes_options, whole_number
 from coach_ext.core.paths import PathArgument, as_path
 from coach_ext.data.compression import Compression
 from coach_ext.data.dataset import open_dataset
 from coach_ext.domains.recorder import record
 from coach_ext.graph.manager import BasicRLGraphManager, plan_of
+from coach_ext.parameters.driving import CarlaEnvironmentParameters
 from coach_ext.workers.pool import open_pool
 
 
-class CollectOptions(PresetChanges, SeedOption, ResumeOption, total=False):
+class CollectOptions(PresetChanges, SeedOption, ResumeOption, ScenarioTypesOption, total=False):
     frames: Annotated[
         PositiveCount | None,
         Option("How many frames it is to hold. The default is as many as the preset records.", parse=whole_number),
@@ -38,6 +41,15 @@ class CollectOptions(PresetChanges, SeedOption, ResumeOption, total=False):
     ]
 
 
+def _require_scenarios(graph: BasicRLGraphManager) -> None:
+    environment = graph.env_params
+    if not isinstance(environment, CarlaEnvironmentParameters) or not environment.recording.scenarios_per_km:
+        raise InputError(
+            "--scenario-types has no use, as this preset records no scenarios. "
+            'Add -cp "env_params.recording.scenarios_per_km=8".'
+        )
+
+
 @takes_options(CollectOptions)
 def collect(
     preset: PathArgument | BasicRLGraphManager, output: PathArgument, **options: Unpack[CollectOptions]
@@ -49,7 +61,10 @@ def collect(
         output: The dataset's folder.
     """
     folder = as_path(output, "output")
+    load_scenario_types(options["scenario_types"])
     graph = changed_preset(preset, options)
+    if options["scenario_types"]:
+        _require_scenarios(graph)
     plan = plan_of(graph)
     domain = plan.acting_domain
     settings = plan.agent.demonstration_settings

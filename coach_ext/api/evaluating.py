@@ -40,6 +40,8 @@ def _route_file_suite(suite: PathArgument | Suite, options: BenchmarkOptions) ->
         raise InputError("An official evaluator needs a route file. Give one with --suite FILE.xml.")
     if chosen.rules or chosen.cars is not None:
         raise InputError("An official evaluator has its own rules and traffic. Leave --rules and `cars` out.")
+    if options["scenario_types"]:
+        raise InputError("An official evaluator has only its own types of scenario. Leave --scenario-types out.")
     return chosen
 
 

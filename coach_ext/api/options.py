@@ -92,7 +92,13 @@ class PresetChanges(BackendOptions, total=False):
     ]
 
 
-class SuiteOptions(TypedDict, total=False):
+class ScenarioTypesOption(TypedDict, total=False):
+    scenario_types: Annotated[
+        _Path | None, Option("A Python file that defines subclasses of `Scenario` of your own.", metavar="FILE")
+    ]
+
+
+class SuiteOptions(ScenarioTypesOption, total=False):
     town: Annotated[
         _Path | None,
         Option(
@@ -118,8 +124,8 @@ class SuiteOptions(TypedDict, total=False):
         _Path | None, Option("For a route file of Leaderboard 1.0, its JSON file of scenarios.", metavar="FILE")
     ]
     rules: Annotated[
-        Literal["1.0", "2.0", "2.1"] | None,
-        Option("The Leaderboard's version: 1.0, 2.0 or 2.1. The default is the suite's own."),
+        Literal["1.0", "2.0", "2.1", "bench2drive"] | None,
+        Option("The Leaderboard's version 1.0, 2.0 or 2.1, or bench2drive. The default is the suite's own."),
     ]
     agent_config: Annotated[_Path | None, Option("What a Leaderboard agent's `setup` is given.", metavar="PATH")]
 

@@ -18,6 +18,7 @@ from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.corl2017.criteria import STALL_S
 from coach_ext.benchmarks.drivers.finding import SCRIPTED, find_driver, warn_if_foreign
 from coach_ext.benchmarks.filming import viewer_frames
+from coach_ext.benchmarks.own_scenarios import load_scenario_types
 from coach_ext.benchmarks.playback import played_back
 from coach_ext.benchmarks.suite_plan import suite_town
 from coach_ext.benchmarks.suites import suite_plan
@@ -37,7 +38,7 @@ from coach_ext.policy.saved import CHECKPOINT_FOLDER
 
 _KEYS = "Space pauses, Enter skips to the next episode, and Escape ends."
 #: These options choose among stored episodes. Any other asks for a new drive.
-_FOR_STORED_EPISODES = ("episode", "town")
+_FOR_STORED_EPISODES = ("episode", "town", "scenario_types")
 #: For each episode, its frames.
 _Episodes = Generator[Iterable[np.ndarray], None, None]
 
@@ -98,6 +99,7 @@ def _benchmarks_to_play_back(driver: object, options: WatchOptions) -> list[Path
 
 
 def _stored_episode(folders: list[Path], options: WatchOptions) -> _Episodes:
+    load_scenario_types(options["scenario_types"])
     results = [files.read_benchmark(folder) for folder in folders]
     town = options["town"]
     matching = [result for result in results if not town or result.town == town_name(os.fspath(town))]

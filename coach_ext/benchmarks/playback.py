@@ -12,6 +12,7 @@ from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.events import RED_LIGHT
 from coach_ext.benchmarks.filming import ONE_SLOT, viewer_frames
+from coach_ext.benchmarks.own_scenarios import load_stored_types
 from coach_ext.benchmarks.protocols import protocol_of
 from coach_ext.benchmarks.record import EpisodeRecord, controls_of, place_at
 from coach_ext.benchmarks.result import BenchmarkResult
@@ -130,6 +131,7 @@ def played_back(
             f"{result.path} was driven in another simulator or version ({result.backend_label}), or on a map that is "
             f"not here, so it cannot be played again. {_WATCH_LIVE}"
         )
+    load_stored_types(result.index.get("scenario_types", {}))
     with reading(result.path):
         inputs = {name: stored_pipeline(content, None) for name, content in result.index["inputs"].items()}
         environment = _begun(record, town, inputs | SCREEN)

@@ -23,16 +23,20 @@ def users_code(name: str, kind: type[Exception] = RunError) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        frames = error.__traceback__
-        while frames and _is_ours(frames.tb_frame.f_code.co_filename):
-            frames = frames.tb_next
-        shown = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
         kept = " The episodes that it had finished are kept." if kind is RunError else ""
-        raise kind(f"the driver {name} raised an exception.{kept}\n{shown}") from error
+        raise kind(f"the driver {name} raised an exception.{kept}\n{shown_traceback(error)}") from error
+
+
+def shown_traceback(error: BaseException) -> str:
+    """Return an exception's traceback from where it enters the user's code."""
+    frames = error.__traceback__
+    while frames and _is_ours(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
 def _is_ours(file: str) -> bool:
-    return file == contextlib.__file__ or Path(file).parent == Path(__file__).parent
+    return file in (contextlib.__file__, "<frozen runpy>") or Path(file).is_relative_to(Path(__file__).parents[1])
 
 
 def checked_actions(name: str, actions: object, shape: tuple[int, ...], kind: type[Exception] = RunError) -> np.ndarray:
