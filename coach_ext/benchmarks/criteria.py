@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from coach_ext.benchmarks.criterion import Criterion, Drive
 from coach_ext.benchmarks.events import DEVIATION, GREEN_LIGHT, RED_LIGHT
 from coach_ext.benchmarks.record import ARRIVED
-from coach_ext.driving.world import RED, World
+from coach_ext.driving.world import RED, Pose, World
+
+#: A car's tail begins at this share of the way from its centre to its end, and reaches this far beyond that end.
+_TAIL_FROM_SHARE = 0.8
+_TAIL_BEYOND_M = 1.0
 
 
 @dataclass
@@ -53,34 +55,33 @@ class Deviation(Criterion):
 
 
 @dataclass
-class StopLineCriterion(Criterion):
-    """The base of those that judge the moment at which the car crosses a stop line."""
+class RedLights(Criterion):
+    """It reports each light that the car passes, as run at red or as passed in time."""
 
-    #: The end of the car that counts.
+    kinds = (RED_LIGHT, GREEN_LIGHT)
+    #: The end of the car that counts. The nose is a point, and the tail the stretch that scenario_runner takes for it.
     judged_at: Literal["nose", "tail"]
 
     def begin(self, drive: Drive) -> None:
         from coach_ext.driving.stop_lines import StopLines  # It loads kernels, which checking a preset should not.
 
         self._lines = StopLines(drive.navigator.town)
-
-    def crossed_lane(self, drive: Drive, world: World) -> np.void | None:
-        """Return the lane whose stop line the car has crossed in this step. Call it once in each step."""
-        if drive.pose == drive.previous_pose:
-            return None
-        half_length_m = float(world.ego["half_length"])
-        ahead_m = half_length_m if self.judged_at == "nose" else -half_length_m
-        return self._lines.crossed(drive.previous_pose, drive.pose, ahead_m, drive.seconds)
-
-
-@dataclass
-class RedLights(StopLineCriterion):
-    """It reports each light that the car passes, as run at red or as passed in time."""
-
-    kinds = (RED_LIGHT, GREEN_LIGHT)
+        #: The light on whose line the car's tail is, and where the car was when that began.
+        self._on_line: tuple[int, Pose] | None = None
 
     def watch(self, drive: Drive, world: World) -> None:
-        lane = self.crossed_lane(drive, world)
-        if lane is not None and lane["light"] >= 0:
-            light = int(lane["light"])
-            drive.report(RED_LIGHT if world.lights[light] == RED else GREEN_LIGHT, light)
+        half_length_m = float(world.ego["half_length"])
+        is_nose = self.judged_at == "nose"
+        if drive.pose != drive.previous_pose:
+            ahead_m = half_length_m if is_nose else -_TAIL_FROM_SHARE * half_length_m
+            light = self._lines.crossed(drive.previous_pose, drive.pose, ahead_m, drive.seconds)
+            if light is not None:
+                self._on_line = (light, drive.previous_pose)
+        if not self._on_line:
+            return
+        light, since = self._on_line
+        tail_m = (1 - _TAIL_FROM_SHARE) * half_length_m + _TAIL_BEYOND_M
+        is_red = world.lights[light] == RED
+        if is_red or is_nose or drive.pose.distance_m(since) > tail_m:
+            drive.report(RED_LIGHT if is_red else GREEN_LIGHT, light)
+            self._on_line = None

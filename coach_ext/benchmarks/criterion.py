@@ -1,12 +1,10 @@
 """What a criterion is, and what it gets to see of an episode."""
 
 import abc
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
 from coach_ext.benchmarks.events import Event, EventKind
-from coach_ext.driving.scenarios.scenario import Scenario
 from coach_ext.driving.world import Pose, World
 
 if TYPE_CHECKING:
@@ -23,10 +21,14 @@ class Drive:
     #: How long the car may stand before it is given up.
     patience_s: float
     step_s: float
-    #: Those that are staged along the route.
-    scenarios: Sequence[Scenario]
     pose: Pose
     previous_pose: Pose
+    #: Whether the route has found places for the scenarios without which it does not count.
+    is_staged: bool = True
+    #: Whether all of the traffic is kept round the car.
+    has_bubble: bool = False
+    #: The type of the running scenario that began last.
+    scenario: str | None = None
     #: Both are in m/s. A collision stops the car, so `previous_speed` is the one at which it happened.
     speed: float = 0.0
     previous_speed: float = 0.0
@@ -48,7 +50,7 @@ class Drive:
 
     def event(self, kind: EventKind, other: int | None = None) -> Event:
         """Return an event that happens here and now, without reporting it."""
-        return Event(kind, self.steps - 1, self.place, other)
+        return Event(kind, self.steps - 1, self.place, other, scenario=self.scenario)
 
     def report(self, kind: EventKind, other: int | None = None) -> None:
         """Note an event that happens here and now."""

@@ -1,5 +1,6 @@
 """Driving as a batch environment: a backend's worlds, each with a navigator and a referee."""
 
+import functools
 import zlib
 from collections.abc import Mapping
 from types import TracebackType
@@ -10,6 +11,7 @@ import numpy as np
 
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.events import EventKind
+from coach_ext.benchmarks.protocol import Protocol
 from coach_ext.benchmarks.record import EpisodeRecord, FilmedStep
 from coach_ext.benchmarks.referee import Referee
 from coach_ext.core.cars import CAR
@@ -18,12 +20,14 @@ from coach_ext.core.errors import RunError
 from coach_ext.core.spaces import EPISODE_START, Batch
 from coach_ext.data.replay_buffer import Experience
 from coach_ext.driving.backend import Backend
+from coach_ext.driving.experts.sight import fields_of
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.loading import town_of_scene
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.sensors.speedometer import Speedometer
 from coach_ext.driving.sensors.state import Instant, StateSensor
-from coach_ext.driving.world import World
+from coach_ext.driving.viewer import SCREEN_NAME
+from coach_ext.driving.world import World, pose_of
 from coach_ext.environments.loop import Step
 from coach_ext.filters.pipeline import Pipeline
 
@@ -31,6 +35,11 @@ from coach_ext.filters.pipeline import Pipeline
 _TRUNCATIONS = ("timed_out", "stalled")
 _FOOTAGE_SCALE = 0.6
 _FOOTAGE_QUALITY = 80
+
+
+@functools.lru_cache(maxsize=16)
+def _usual_fields(protocol: Protocol) -> np.ndarray:
+    return fields_of([Pipeline(protocol.usual_camera.space, {})])
 
 
 class DrivingEnvironment:
@@ -48,6 +57,7 @@ class DrivingEnvironment:
         self.referees: dict[int, Referee] = {}
         #: Whether records carry pictures, where a video could not be made without them.
         self.keeps_footage = False
+        self._sensor_fields = fields_of(pipeline for name, pipeline in pipelines.items() if name != SCREEN_NAME)
         self._gives_target_point = TARGET_POINT in pipelines
         self._commands_changes = COMMAND in pipelines and pipelines[COMMAND].raw == ALL_COMMANDS_SPACE
         self._state_sensors: dict[str, StateSensor] = {MEASUREMENTS: Speedometer()}
@@ -64,6 +74,10 @@ class DrivingEnvironment:
 
     def navigator(self, slot: int) -> Navigator:
         return self.referees[slot].navigator
+
+    def sensor_fields(self, slot: int) -> np.ndarray:
+        """Return an array of FIELD with what the driver's sensors cover, or without any its protocol's usual camera."""
+        return self._sensor_fields if len(self._sensor_fields) else _usual_fields(self.episode(slot).protocol)
 
     def episode(self, slot: int) -> Episode:
         return self.referees[slot].episode
@@ -94,9 +108,12 @@ class DrivingEnvironment:
         observations[EPISODE_START] = np.array([self.steps(slot) == 0 for slot in listed])
         observations[CAR] = np.array([self.episode(slot).scene.rules.car for slot in listed])
         if self._gives_target_point:
-            targets = [self.navigator(slot).target_point(*self.world(slot).ego.item()[:3]) for slot in listed]
+            targets = [self._target_point(slot) for slot in listed]
             observations[TARGET_POINT] = np.array(targets, np.float32)
         return observations
+
+    def _target_point(self, slot: int) -> tuple[float, float]:
+        return self.referees[slot].target_point(pose_of(self.world(slot).ego))
 
     def _instant(self, slot: int, sensor_seed: int) -> Instant:
         referee = self.referees[slot]

@@ -1,11 +1,12 @@
 """A driving episode that is yet to be driven."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from coach_ext.benchmarks.protocol import Protocol
 from coach_ext.benchmarks.record import Listing
 from coach_ext.core.command_timing import CommandTiming
+from coach_ext.driving.scenarios.scenario import OWN_TYPES, Scenario
 from coach_ext.driving.world import Pose, Scene
 from coach_ext.environments.loop import ActorSpec
 
@@ -24,8 +25,12 @@ class Episode:
     listing: Listing = Listing()
     #: The driver's own, which takes the place of the protocol's.
     command_timing: CommandTiming | None = None
+    #: The user's own types among its scenarios. A worker that is sent the episode gets to know them that way.
+    own_types: tuple[type[Scenario], ...] = field(default=(), init=False)
 
     def __post_init__(self) -> None:
+        names = {scenario.type for scenario in self.scene.route.scenarios} if self.scene.route else set()
+        object.__setattr__(self, "own_types", tuple(found for name, found in OWN_TYPES.items() if name in names))
         if self.scene.rules != self.protocol.world_rules:
             object.__setattr__(self, "scene", replace(self.scene, rules=self.protocol.world_rules))
 

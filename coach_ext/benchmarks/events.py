@@ -48,3 +48,5 @@ class Event:
     metres: NonNegative | None = None
     #: For what has a degree, a share whose meaning its kind gives.
     share: NonNegative | None = None
+    #: The type of the scenario during which it happened. Of several, it is the one that began last.
+    scenario: str | None = None

@@ -19,7 +19,7 @@ from coach_ext.core.driving_spaces import COMMAND, MEASUREMENTS
 from coach_ext.core.spaces import Batch
 from coach_ext.core.video import Shot
 from coach_ext.driving import viewer
-from coach_ext.driving.experts.pilots import Pilot
+from coach_ext.driving.experts.drivers import Expert
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.weathers import weather_of
 from coach_ext.driving.world import STEP_SECONDS
@@ -55,11 +55,11 @@ def _moment(
     return viewer.Moment(
         shot=shot,
         caption=f"{environment.town.name}, {weather} ({environment.backend.identity.label})",
-        title=f"{title}, {drive.seconds:.1f} s",
+        title=f"{drive.scenario or title}, {drive.seconds:.1f} s",
         world=world,
         navigator=referee.navigator,
         inputs=inputs,
-        expert=Pilot().decide(world, referee.navigator),
+        expert=Expert(environment).decide(0),
         infractions=Counter(event.kind.words for event in infractions),
         news=news,
         is_good_news=not alarms and record is not None and record.outcome == ARRIVED,

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -56,6 +56,8 @@ class _Index(TypedDict):
     trained_in: Places
     towns: list[str]
     notes: list[str]
+    #: By the name of each of the user's own types of scenario, the file that defines it.
+    scenario_types: NotRequired[dict[str, str]]
     total_episodes: Annotated[int, Range(f"from 0 to the limit of {MOST_EPISODES:,}", 0, MOST_EPISODES)]
 
 

@@ -1,6 +1,6 @@
 """A protocol: all that a benchmark prescribes beside its routes, as a value. `protocols.py` lists ours."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +10,14 @@ from coach_ext.benchmarks.criterion import Criterion
 from coach_ext.benchmarks.events import EventKind
 from coach_ext.benchmarks.record import EpisodeRecord, Score
 from coach_ext.benchmarks.result import BenchmarkResult
+from coach_ext.core.camera import Camera
 from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.console import Table
 from coach_ext.driving.world import WorldRules
+from coach_ext.filters.pipeline import Pipeline
 
 #: It rises whenever the same drive would get another outcome or another score.
-CRITERIA_VERSION = "3"
+CRITERIA_VERSION = "4"
 
 
 class Condition(NamedTuple):
@@ -57,6 +59,16 @@ class Protocol:
     #: What counts as a success, as words that follow "success is".
     success_means: str
     presentation: Presentation = field(repr=False)
+    #: Whether its traffic is kept round the car, unless a suite asks for a number of cars.
+    has_bubble: bool = False
+    #: The plan that a driver gets has no more target points than one in so many metres, beside those of manoeuvres.
+    plan_gap_m: float = 0.0
+    #: Whether a driver knows its place on the plan only as well as it could from a GNSS.
+    localises_by_gnss: bool = False
+    #: What the cautious expert sees by, where no sensors are declared.
+    usual_camera: Camera = field(default_factory=Camera)
+    #: It gives the reason for which the official runner would reject a driver with these observations, or None.
+    objection: Callable[[Mapping[str, Pipeline]], str | None] = lambda _: None
 
     @property
     def is_tail_judged(self) -> bool:

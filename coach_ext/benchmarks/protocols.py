@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from coach_ext.benchmarks.corl2017.protocols import CORL2017, NOCRASH
-from coach_ext.benchmarks.leaderboard.protocols import BENCH2DRIVE, LEADERBOARD
+from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
 from coach_ext.benchmarks.leaderboard.results_file import UNKNOWN_SECOND_VERSION
 from coach_ext.benchmarks.protocol import Protocol
 
-PROTOCOLS = {protocol.name: protocol for protocol in (CORL2017, NOCRASH, *LEADERBOARD.values(), BENCH2DRIVE)}
+PROTOCOLS = {protocol.name: protocol for protocol in (CORL2017, NOCRASH, *LEADERBOARD.values())}
 #: What `RecordingParameters.protocol` can name. The protocols of one family differ only in how they judge.
 FAMILIES = {"CoRL2017": CORL2017, "Leaderboard": LEADERBOARD["2.1"]}
 
@@ -29,4 +29,5 @@ def for_practice(protocol: Protocol, *, collision_ends: bool) -> Protocol:
         world_rules=protocol.world_rules,
         command_timing=protocol.command_timing,
         keeps_route=protocol.keeps_route,
+        usual_camera=protocol.usual_camera,
     )

@@ -47,6 +47,8 @@ class Listing:
     #: The numbers of CARLA 0.8's start spots at which it begins and ends. A Leaderboard route has its own in both.
     start_spot: int | None = None
     goal_spot: int | None = None
+    #: The type of its scenario, if it has just one.
+    scenario_type: str | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class EpisodeRecord:
     setup: Setup | None = None
     #: An array of TRACE.
     trace: np.ndarray | None = None
-    #: Under "staged", "lacking" and "unplaced", how many of the route's scenarios of each type were so.
+    #: Under "staged" and "unplaced", how many of the route's scenarios of each type were so.
     scenarios: dict[str, dict[str, Count]] | None = None
     #: How long it took in real time.
     wall_seconds: float | None = None

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import time
 from collections import Counter
@@ -15,7 +16,8 @@ from coach_ext.benchmarks.record import ARRIVED, TRACE, EpisodeRecord, FilmedSte
 from coach_ext.core.command_timing import CommandTiming
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.scenarios.staging import staged_route
+from coach_ext.driving.scenarios.staging import passed_limits_mps, staged_route
+from coach_ext.driving.sensors.gnss import localisation_errors_m
 from coach_ext.driving.world import COLLISION_FIELDS, Controls, Pose, SceneStream, World
 
 #: Under domain randomisation, this share of the episodes has its turns commanded only 2 to 10 m before the junction.
@@ -24,6 +26,7 @@ _LATE_NOTICE_SHARE = 0.35
 
 def _command_timing(episode: Episode) -> CommandTiming:
     timing = episode.command_timing or episode.protocol.command_timing
+    timing = dataclasses.replace(timing, plan_gap_m=max(timing.plan_gap_m, episode.protocol.plan_gap_m))
     if episode.scene.is_randomised:
         # CARLA 0.9's planners command a turn only at the junction, so a car may wait for a light under "follow".
         random = SceneStream.COMMAND_TIMING.of(episode.scene.seed)
@@ -38,16 +41,15 @@ class Referee:
         self.footage: list[FilmedStep] = []
         scene = episode.scene
         self._staged = staged_route(town, scene.route) if scene.route else None
-        scenarios = self._staged.scenarios if self._staged else []
         self.navigator = Navigator(
             town,
             scene.start,
             episode.goal,
             _command_timing(episode),
             route=self._staged.route if self._staged else None,
-            detours=[scenario.detour for scenario in scenarios if scenario.detour],
             is_tail_judged=episode.protocol.is_tail_judged,
             rules=scene.rules,
+            limits_mps=passed_limits_mps(town, self._staged.route) if self._staged and scene.has_bubble else None,
         )
         self.navigator.update(*scene.start)
         self.drive = Drive(
@@ -56,9 +58,10 @@ class Referee:
             time_limit_s=episode.time_limit_s,
             patience_s=episode.patience_s,
             step_s=scene.step_s,
-            scenarios=scenarios,
             pose=scene.start,
             previous_pose=scene.start,
+            is_staged=not (self._staged and self._staged.faults),
+            has_bubble=scene.has_bubble,
         )
         self._criteria = [copy.copy(criterion) for criterion in episode.protocol.criteria]
         for criterion in self._criteria:
@@ -71,6 +74,20 @@ class Referee:
         self._began = time.monotonic()
         #: Why the driver has given up, if it has. The next step then ends the episode.
         self.driver_failure: EventKind | None = None
+
+    @functools.cached_property
+    def _localisation_errors_m(self) -> np.ndarray:
+        scene = self.episode.scene
+        return localisation_errors_m(scene.step_s, SceneStream.LOCALISATION.of(scene.seed))
+
+    def target_point(self, pose: Pose) -> tuple[float, float]:
+        """Return the target point as the driver of a car at this pose gets it, in metres ahead and to the right."""
+        x, y, yaw = pose
+        if self.episode.protocol.localises_by_gnss:
+            east_m, south_m = self._localisation_errors_m.take(self.drive.steps, axis=0, mode="wrap").tolist()
+            x += east_m
+            y += south_m
+        return self.navigator.target_point(x, y, yaw)
 
     def observe(self, world: World, controls: list[float]) -> EpisodeRecord | None:
         """Take the world after a step under these controls. Returns the record if the episode is over."""
@@ -87,6 +104,7 @@ class Referee:
         drive.previous_speed = drive.speed
         drive.pose = Pose(x, y, yaw)
         drive.speed = speed
+        drive.scenario = world.scenarios.running[-1] if world.scenarios.running else None
         drive.completion = max(drive.completion, 1 - left_m / self._route_m)
         drive.outcome = None  # A caller that steps on past the end has it judged anew.
         if self.driver_failure:
@@ -130,4 +148,5 @@ class Referee:
         if not self._staged:
             return None
         staged = Counter(type(scenario).__name__ for scenario in self._staged.scenarios)
-        return {"staged": dict(staged), "lacking": dict(self._staged.lacking), "unplaced": dict(self._staged.unplaced)}
+        unplaced = Counter(missing.type for missing in self._staged.unplaced)
+        return {"staged": dict(staged), "unplaced": dict(unplaced)}

@@ -19,6 +19,8 @@ from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.drivers.finding import finished_in, warn_if_foreign
 from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.benchmarks.episode import Episode
+from coach_ext.benchmarks.leaderboard.entry import official_sensors
+from coach_ext.benchmarks.own_scenarios import files_of
 from coach_ext.benchmarks.protocol import Protocol
 from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult
@@ -60,6 +62,13 @@ def _new_index(town: Town, driver: ActorSpec, identity: Identity, settings: dict
         "inputs": {name: _library_part(pipeline).to_json() for name, pipeline in cameras.items()},
         "complete": False,
     }
+
+
+def _judge_sensors(index: dict[str, Any], protocol: Protocol, driver: ActorSpec) -> None:
+    index["sensors"] = official_sensors(driver.pipelines)
+    index["objection"] = protocol.objection(driver.pipelines)
+    if index["objection"]:
+        index["notes"].append(f"The official evaluator would reject this driver, since {index['objection']}.")
 
 
 def _index_line(record: EpisodeRecord) -> dict[str, object]:
@@ -164,6 +173,8 @@ def run_benchmark(
             index = _new_index(town, player.driver, identity, settings)
             other_car = other_car_note(driver.name, driver.car, planned[0].scene.rules.car)
             index["notes"] = [*filter(None, [other_car]), *suite_plan(suite).notes()]
+            index["scenario_types"] = files_of(found for episode in planned for found in episode.own_types)
+            _judge_sensors(index, planned[0].protocol, player.driver)
         else:
             index = files.INDEX_FORMAT.read(folder / files.INDEX_NAME)
         index |= {"total_episodes": len(planned), "resumed_episodes": len(records), "towns": list(towns)}

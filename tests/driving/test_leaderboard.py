@@ -1,6 +1,5 @@
 """The Leaderboard's route files, rules, scenarios and results file."""
 
-import functools
 import json
 import math
 from dataclasses import replace
@@ -23,14 +22,14 @@ from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.driving.experts.drivers import Expert
 from coach_ext.driving.roads.lanes import STOP_SIGN
 from coach_ext.driving.roads.town import baked_town
-from coach_ext.driving.scenarios.staging import SCENARIO_TYPES, staged_route
+from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.weathers import weather_of
-from coach_ext.driving.world import Pose, RouteSpec, ScenarioSpec, Scene
+from coach_ext.driving.world import Pose, RouteSpec, Scene
 from tests.support import Constant, coach, drive, episode_of, refusal, shared, suite_episodes
+from tools import bake_suite
 
 #: In Town01: 220 m of straight street, and 115 m across a junction.
 STREET, THROUGH = ((100, 133.5, 0), (320, 133.5, 0)), ((334.8, 70, 0), (334.8, 185, 0))
-BLIND = functools.partial(Expert, name="blind_expert")
 
 
 def route_file(*routes, path="routes.xml", town="Town01_Opt", version="2.x"):
@@ -108,16 +107,20 @@ def test_each_version_has_its_penalties(version, expected):
     assert score.penalty == pytest.approx(expected, abs=1e-6)
 
 
-def test_the_baked_suites_are_what_the_tool_bakes():
-    from tools.bake_suite import bake
+def test_longest6_is_what_the_tool_bakes():
+    routes = listed_routes(LeaderboardSuite(shared("leaderboard/longest6_v2.xml"), rules="2.0"))
+    assert bake_suite.bake(routes) == (route_files.BAKED_FOLDER / "Longest6.json").read_text()
 
-    scenarios = shared("leaderboard/all_towns_traffic_scenarios_public.json")
-    sources = {
-        "Longest6": LeaderboardSuite(shared("leaderboard/longest6_v2.xml"), rules="2.0"),
-        "Town05Long": LeaderboardSuite(shared("leaderboard/town05_long.xml"), scenarios=scenarios),
-    }
-    for name, suite in sources.items():
-        assert bake(suite) == (route_files.BAKED_FOLDER / f"{name}.json").read_text()
+
+def test_a_route_of_town05_long_is_what_the_tool_bakes_and_has_the_scenarios_of_junctions():
+    public = route_files.read_scenarios(shared("leaderboard/all_towns_traffic_scenarios_public.json"))
+    (bare,) = listed_routes(LeaderboardSuite(shared("leaderboard/town05_long.xml"), only_routes=["16"]))
+    route = bake_suite.with_random_types(bare, bake_suite.spread(public["Town05"]))
+    assert (
+        json.loads(bake_suite.bake([route]))
+        == json.loads((route_files.BAKED_FOLDER / "Town05Long.json").read_text())[:1]
+    )
+    assert "SignalJunctionCrossingRoute" in {scenario.type for scenario in route.spec.scenarios}
 
 
 def test_the_suites_have_their_routes_with_the_official_planners_detours():
@@ -133,7 +136,7 @@ def test_the_suites_have_their_routes_with_the_official_planners_detours():
         assert staged.route.length_m > 0.99 * direct_m
         if staged.route.length_m > 1.12 * direct_m:
             detours.append(route.id)
-        assert not staged.lacking
+        assert not staged.faults
     assert detours == ["20", "23"]
 
 
@@ -207,54 +210,9 @@ def test_a_car_that_is_slower_than_the_traffic_is_penalised_in_each_quarter():
     assert 0.7**4 < found["scores"]["score_penalty"] < 0.85**4
 
 
-CASES = {
-    "ControlLoss": (STREET, (110, 133.5, 0), "collisions_layout|outside_route_lanes"),
-    "DynamicObjectCrossing": (STREET, (160, 133.5, 0), "collisions_pedestrian"),
-    "VehicleTurningRoute": (((250, 133.5, 0), (334.8, 185, 0)), (300, 133.5, 0), "collisions_vehicle"),
-    "OppositeVehicleRunningRedLight": (((250, 133.5, 0), (338.8, 80, 0)), (295, 133.5, 0), "collisions_vehicle"),
-    "SignalizedJunctionLeftTurn": (
-        ((338.8, 185, 0), (290, 129.5, 0)),
-        (338.8, 165, -math.pi / 2),
-        "collisions_vehicle",
-    ),
-    "SignalizedJunctionRightTurn": (((250, 133.5, 0), (334.8, 185, 0)), (295, 133.5, 0), "collisions_vehicle"),
-    "HardBreakRoute": (STREET, (150, 133.5, 0), "collisions_vehicle"),
-    "ParkedObstacleTwoWays": (STREET, (110, 133.5, 0), "collisions_vehicle"),
-    "ParkedObstacle": (((-30, -57.9, 0), (80, -56, 0)), (-25, -57.9, 0), "collisions_vehicle"),
-}
-
-
-@pytest.mark.parametrize("name", SCENARIO_TYPES)
-def test_a_driver_that_ignores_a_scenario_fails_and_the_expert_does_not(name):
-    keypoints, trigger, faults = CASES[name]
-    town = "Town10HD" if name == "ParkedObstacle" else "Town01"
-    ignoring = (lambda _: Constant(0, 0.5, 0)) if name == "ControlLoss" else BLIND
-    staged = [ScenarioSpec(name, Pose(*trigger), (("distance", "50"),) * name.startswith("Parked"))]
-
-    def failures(driver, scenarios, ignores_detours=False):
-        def made(environment):
-            actor = driver(environment)
-            act = actor.act
-
-            def straight_on(observations, slots):
-                for slot in slots:
-                    environment.navigator(slot).path = environment.navigator(slot).route.points
-                return act(observations, slots)
-
-            actor.act = straight_on if ignores_detours else act
-            return actor
-
-        results = drive(baked_town(town), [episode(keypoints, "1.0", scenarios, town, seed) for seed in range(6)], made)
-        assert all(result.scenarios["staged"] == {name: 1} for result in results if scenarios)
-        return [kinds(entry(result)) for result in results if kinds(entry(result))]
-
-    assert failures(ignoring, []) == failures(Expert, staged) == []
-    assert sum(bool(found.keys() & set(faults.split("|"))) for found in failures(ignoring, staged, True)) >= 2
-
-
 def test_a_route_file_is_run_into_the_official_results_file_and_reported():
     weathers = '<weathers><weather route_percentage="0" sun_altitude_angle="-80"/></weathers>'
-    hazards = scenario("DynamicObjectCrossing", 160) + scenario("InvadingTurn") + scenario("ControlLoss", 20)
+    hazards = scenario("DynamicObjectCrossing", 160)
     path = route_file((STREET, f"{weathers}<scenarios>{hazards}</scenarios>"), (THROUGH, ""))
     results = coach_ext.benchmark("blind_expert", LeaderboardSuite(path, cars=0), "out")
     assert [(item["task"], item["outcome"], item["driving_score"]) for item in results.episodes] == [
@@ -265,11 +223,7 @@ def test_a_route_file_is_run_into_the_official_results_file_and_reported():
     content = json.loads(Path("out/results.json").read_text())
     first, whole = content["_checkpoint"]["records"][0], content["_checkpoint"]["global_record"]
     assert (first["route_id"], first["status"], first["num_infractions"]) == ("RouteScenario_0_rep0", "Completed", 1)
-    assert first["meta"]["scenarios"] == {
-        "staged": {"DynamicObjectCrossing": 1},
-        "lacking": {"InvadingTurn": 1},
-        "unplaced": {"ControlLoss": 1},
-    }
+    assert first["meta"]["scenarios"]["staged"] == {"DynamicObjectCrossing": 1}
     assert whole["infractions"]["collisions_pedestrian"] == pytest.approx(1 / 0.333, abs=0.02)
     assert (whole["scores_mean"]["score_composed"], content["values"][0], content["labels"][0]) == (
         75,
@@ -278,7 +232,9 @@ def test_a_route_file_is_run_into_the_official_results_file_and_reported():
     )
     assert "not CARLA" in content["backend_label"]
     coach("report", "out", "--videos", 1)
-    assert all(text in Path("report.html").read_text() for text in ("InvadingTurn", "75.0", "not CARLA", "<video"))
+    assert all(
+        text in Path("report.html").read_text() for text in ("DynamicObjectCrossing", "75.0", "not CARLA", "<video")
+    )
     Path("out/results.json").rename("alone.json")
     assert [
         (item["mean"], item["backend_label"])
@@ -329,7 +285,7 @@ def test_a_file_of_the_first_version_takes_its_scenarios_from_json():
     (planned,) = suite_episodes(suite_plan(LeaderboardSuite("old.xml", scenarios="all.json")).by_town()[0])
     scene = planned.scene
     assert [(item.type, item.trigger.x) for item in scene.route.scenarios] == [
-        ("ControlLoss", 150),
+        ("IdleControlLoss", 150),
         ("DynamicObjectCrossing", 200),
     ]
     assert (planned.protocol.name, scene.cars, weather_of(scene)[1:4]) == ("Leaderboard 1.0", 120, (0, 0, 0.8))

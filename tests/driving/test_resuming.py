@@ -67,7 +67,7 @@ def test_episodes_of_another_release_or_other_criteria_are_not_mixed(section, ch
 def test_a_refusal_at_a_later_town_changes_no_file(two_towns):
     assert "out/Town02 holds a benchmark that was made differently" in refusal(*ON_ROUTES, "--routes", "0,2")
     assert contents("out") == two_towns
-    assert json.loads(Path("out/results.json").read_text())["entry_status"] == "Finished"
+    assert json.loads(Path("out/results.json").read_text())["_checkpoint"]["progress"] == [2, 2]
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
-from coach_ext.benchmarks.criteria import StopLineCriterion
 from coach_ext.benchmarks.criterion import Criterion, Drive
 from coach_ext.benchmarks.events import COLLISIONS, STALL, TIME_OUT, Event, EventKind
-from coach_ext.benchmarks.record import ARRIVED
-from coach_ext.driving.roads.lanes import STOP_SIGN, STOP_ZONE_M, STOPPED_MPS
+from coach_ext.driving.roads.lanes import STOPPED_MPS
 from coach_ext.driving.roads.route import Route
 from coach_ext.driving.roads.town import Town
+from coach_ext.driving.scenarios.staging import passed_limits_mps
+from coach_ext.driving.stop_signs import trigger_setbacks_m
+from coach_ext.driving.waypoint import LEFT_SIDE, RIGHT_SIDE, Waypoint
 from coach_ext.driving.world import EGO_ID, TRAFFIC, VEHICLE, World
 
 STOP_SIGN_RUN = EventKind("stop_sign", "stop sign")
@@ -19,14 +21,24 @@ STOP_SIGN_RUN = EventKind("stop_sign", "stop sign")
 OUTSIDE_LANES = EventKind("outside_lanes", "outside the lanes")
 #: Its share is the car's mean speed over that of the traffic round it.
 TOO_SLOW = EventKind("too_slow", "too slow")
+#: Its share is the same. Bench2Drive notes it whether or not the car was slower.
+SPEED_CHECK = EventKind("speed_check", "speed checked", "note")
+SCENARIO_BEGUN = EventKind("scenario_begun", "scenario begun", "note")
 SCENARIO_TIME_OUT = EventKind("scenario_timeout", "scenario timed out")
+NOT_YIELDING = EventKind("yield_emergency_vehicle", "emergency vehicle hindered")
+NOT_STAGED = EventKind("not_staged", "scenario not staged", "failure")
+TICK_LIMIT = EventKind("out_of_ticks", "out of ticks", "failure")
 
 _SAME_ACTOR_S = 5.0
-#: What changes slowly is looked at once in so many steps.
-_SAMPLE_STEPS = 10
-#: The official traffic is kept round the car, so its speed is compared with that of the cars this near.
+#: The traffic's speed is looked at this often.
+_SAMPLE_S = 0.3
+#: The official traffic is kept round the car. Of one that roams the town, only the cars this near count.
 _TRAFFIC_RADIUS_M = 100.0
-_ROUTE_PARTS = 4
+#: The last part of a route is judged once this share of the route is completed.
+_NEARLY_COMPLETE = 0.95
+#: A stop sign's box reaches this far beyond its middle. No car is faster than the second, in m/s.
+_BEYOND_SIGN_M = 1.8
+_FASTEST_MPS = 50.0
 
 
 @dataclass
@@ -60,22 +72,50 @@ class Collisions(Criterion):
 
 
 @dataclass
-class StopSigns(StopLineCriterion):
-    """It reports each stop sign's line that the car crosses without having stood near it."""
+class StopSigns(Criterion):
+    """It reports each stop sign whose zone the car leaves without having stood in it."""
 
     kinds = (STOP_SIGN_RUN,)
+    #: The zone is for the car's centre, and begins this far before the middle of the sign's box.
+    before_m: float
 
     def begin(self, drive: Drive) -> None:
-        super().begin(drive)
-        self._stood_at = (math.inf, math.inf)
+        town = drive.navigator.town
+        setbacks_m = trigger_setbacks_m(town)
+        ends = [Waypoint.at_end_of(town, lane) for lane in setbacks_m]
+        self._signs = [end.on_street(-setbacks_m[end.lane]) for end in ends]
+        self._middles = [
+            sign.pose.moved(end.along_m - setbacks_m[end.lane] - sign.along_m)
+            for sign, end in zip(self._signs, ends, strict=True)
+        ]
+        self._places = np.reshape(self._middles, (-1, 3))[:, :2]
+        #: The sign in whose zone the car is, and whether it has stood there.
+        self._present: int | None = None
+        self._has_stood = False
+        self._next_look_s = 0.0 if ends else math.inf
+
+    def _sign_at(self, drive: Drive) -> int | None:
+        distances_m = np.hypot(*(self._places - drive.place).T)
+        self._next_look_s = drive.seconds + (distances_m.min() - self.before_m - 3) / _FASTEST_MPS
+        for sign in np.flatnonzero(distances_m < self.before_m + 3).tolist():
+            middle = self._middles[sign]
+            is_in_lane = abs(self._signs[sign].right_m(drive.pose)) < self._signs[sign].width_m / 2
+            is_short_of_end = not middle.moved(_BEYOND_SIGN_M).has_ahead(drive.pose)
+            is_near = middle.moved(-self.before_m).has_ahead(drive.pose)
+            if is_in_lane and is_short_of_end and is_near and math.cos(drive.pose.yaw - middle.yaw) > 0.3:
+                return int(sign)
+        return None
 
     def watch(self, drive: Drive, world: World) -> None:
-        lane = self.crossed_lane(drive, world)
-        has_stood = math.dist(self._stood_at, drive.place) <= STOP_ZONE_M + 2
-        if lane is not None and lane["sign"] == STOP_SIGN and not has_stood:
-            drive.report(STOP_SIGN_RUN, int(lane["first"]))
-        if abs(drive.speed) < STOPPED_MPS:
-            self._stood_at = drive.place
+        if drive.seconds < self._next_look_s:
+            return
+        sign = self._sign_at(drive)
+        if sign is None and self._present is not None:
+            if not self._has_stood:
+                drive.report(STOP_SIGN_RUN, self._signs[self._present].lane)
+            self._has_stood = False
+        self._present = sign
+        self._has_stood |= sign is not None and abs(drive.speed) < STOPPED_MPS
 
 
 @dataclass
@@ -83,7 +123,7 @@ class OutsideLanes(Criterion):
     """It reports once, where it began, how much of the route was covered on an opposing lane or beside the road."""
 
     kinds = (OUTSIDE_LANES,)
-    #: How far the car's centre may be beyond a lane's edge.
+    #: How far the car's centre may be beyond the edge of a driving or a parking lane.
     margin_m: float
 
     def begin(self, drive: Drive) -> None:
@@ -96,22 +136,23 @@ class OutsideLanes(Criterion):
         if gained_m <= 0:
             return
         self._reached_m += gained_m
-        if self._is_outside(drive):
+        if self._is_outside(drive, world):
             self._outside_m += gained_m
             self._first = self._first or drive.event(OUTSIDE_LANES)
 
-    def _is_outside(self, drive: Drive) -> bool:
+    def _is_outside(self, drive: Drive, world: World) -> bool:
         navigator = drive.navigator
-        is_on_detour = any(detour.enter_m < navigator.along_m < detour.leave_m for detour in navigator.detours)
-        if navigator.off_route_m < 1.5 or is_on_detour:
+        if navigator.off_route_m < 1.2:
             return False
         town = navigator.town
-        route_height_m = town.places[navigator.route.town_points[navigator.index], 2]
-        _, point = town.place_tree.query((*drive.place, route_height_m))
-        lane = town.lanes[town.lane_of_point[point]]
-        is_opposing = lane["junction"] < 0 and math.cos(town.points[point, 2] - drive.pose.yaw) < -0.5
-        is_beside = math.dist(town.points[point, :2], drive.place) > lane["width"] / 2 + self.margin_m
-        return bool(is_opposing or is_beside)
+        route_height_m = town.places.item(navigator.route.town_points[navigator.index], 2)
+        nearest = Waypoint.nearest(town, (*drive.place, route_height_m))
+        is_opposing = not nearest.is_in_junction and math.cos(nearest.pose.yaw - drive.pose.yaw) < -0.5
+        if is_opposing and not world.scenarios.frees_oncoming_lane:
+            return True
+        side = RIGHT_SIDE if nearest.right_m(drive.pose) > 0 else LEFT_SIDE
+        parking_m = 0.0 if nearest.is_in_junction else nearest.roadside(side).parking_m
+        return nearest.pose.distance_m(drive.pose) > nearest.width_m / 2 + parking_m + self.margin_m
 
     def finish(self, drive: Drive) -> None:
         if self._first:
@@ -122,64 +163,102 @@ class OutsideLanes(Criterion):
 
 @dataclass
 class MinimumSpeed(Criterion):
-    """It reports each completed quarter of the route on which the car was slower than the traffic round it."""
+    """It reports each completed part of the route on which the car was slower than the traffic round it."""
 
-    kinds = (TOO_SLOW,)
+    kinds: ClassVar[tuple[EventKind, ...]] = (TOO_SLOW,)
+    parts: int = 4
 
     def begin(self, drive: Drive) -> None:
-        #: For each quarter: the sums of the car's speeds and of the traffic's, and its last moment.
-        self._own_speeds = [0.0] * _ROUTE_PARTS
-        self._traffic_speeds = [0.0] * _ROUTE_PARTS
-        self._last_moments = [Event(TOO_SLOW)] * _ROUTE_PARTS
+        #: For each part: the sums of the car's speeds and of the traffic's, and its last moment.
+        self._own_speeds = [0.0] * self.parts
+        self._traffic_speeds = [0.0] * self.parts
+        self._last_moments = [Event(self.kinds[0])] * self.parts
+        self._sample_steps = max(round(_SAMPLE_S / drive.step_s), 1)
 
     def watch(self, drive: Drive, world: World) -> None:
-        if drive.steps % _SAMPLE_STEPS:
+        if drive.steps % self._sample_steps:
             return
         others = world.others
-        is_near = np.hypot(others["x"] - drive.pose.x, others["y"] - drive.pose.y) < _TRAFFIC_RADIUS_M
-        speeds = others["speed"][is_near & (others["mover"] == TRAFFIC) & (others["kind"] == VEHICLE)]
-        if len(speeds):
-            part = min(int(_ROUTE_PARTS * drive.completion), _ROUTE_PARTS - 1)
+        is_counted = (others["mover"] == TRAFFIC) & (others["kind"] == VEHICLE)
+        if not drive.has_bubble:
+            is_counted &= np.hypot(others["x"] - drive.pose.x, others["y"] - drive.pose.y) < _TRAFFIC_RADIUS_M
+        speeds = others["speed"][is_counted].tolist()
+        part = min(int(self.parts * drive.completion), self.parts - 1)
+        self._last_moments[part] = drive.event(self.kinds[0])
+        if speeds:
             self._own_speeds[part] += abs(drive.speed)
-            self._traffic_speeds[part] += float(speeds.mean())
-            self._last_moments[part] = drive.event(TOO_SLOW)
+            self._traffic_speeds[part] += sum(speeds) / len(speeds)
+
+    def is_reported(self, share: float) -> bool:
+        return share < 1
 
     def finish(self, drive: Drive) -> None:
-        completed_parts = _ROUTE_PARTS if drive.outcome == ARRIVED else int(_ROUTE_PARTS * drive.completion)
-        for part in range(completed_parts):
-            if self._own_speeds[part] < self._traffic_speeds[part]:
-                share = self._own_speeds[part] / self._traffic_speeds[part]
+        completed = self.parts if drive.completion > _NEARLY_COMPLETE else int(self.parts * drive.completion)
+        for part in range(completed):
+            traffic_speed = self._traffic_speeds[part]
+            share = self._own_speeds[part] / traffic_speed if traffic_speed else 1.0
+            if self.is_reported(share):
                 drive.events.append(replace(self._last_moments[part], share=share))
 
 
 @dataclass
-class ScenarioTimeouts(Criterion):
-    """It reports each scenario that the car has not left behind in time after triggering it."""
+class SpeedChecks(MinimumSpeed):
+    """It notes for each completed part of the route how fast the car was, as a share of the traffic round it."""
 
-    kinds = (SCENARIO_TIME_OUT,)
-    limit_s: float
+    kinds = (SPEED_CHECK,)
 
-    def begin(self, drive: Drive) -> None:
-        #: The scenarios that have not been passed, each with the time at which it was triggered.
-        self._triggered_s = dict.fromkeys(drive.scenarios, math.inf)
+    def is_reported(self, share: float) -> bool:
+        return True
+
+
+@dataclass
+class Scenarios(Criterion):
+    """It notes each scenario as it begins. A route that lacks one which it needs ends at once, with no score."""
+
+    kinds = (SCENARIO_BEGUN, NOT_STAGED)
 
     def watch(self, drive: Drive, world: World) -> None:
-        if drive.steps % _SAMPLE_STEPS:
-            return
-        along_m = drive.navigator.along_m
-        for scenario, triggered_s in list(self._triggered_s.items()):
-            is_late = drive.seconds - triggered_s > self.limit_s
-            if is_late:
-                drive.report(SCENARIO_TIME_OUT)
-            if is_late or along_m > scenario.end_m:
-                del self._triggered_s[scenario]
-            elif along_m >= scenario.trigger_m:
-                self._triggered_s[scenario] = min(triggered_s, drive.seconds)
+        if not drive.is_staged:
+            drive.completion = 0.0
+            drive.end(NOT_STAGED.name, NOT_STAGED)
+        for name in world.scenarios.begun:
+            drive.events.append(replace(drive.event(SCENARIO_BEGUN), scenario=name))
+
+
+@dataclass
+class ScenarioTimeouts(Criterion):
+    """It reports each scenario that has run out of time. That scenario is then over, and the route goes on."""
+
+    kinds = (SCENARIO_TIME_OUT,)
+
+    def watch(self, drive: Drive, world: World) -> None:
+        for name in world.scenarios.timed_out:
+            drive.events.append(replace(drive.event(SCENARIO_TIME_OUT), scenario=name))
+
+
+@dataclass
+class Yielding(Criterion):
+    """It reports each emergency vehicle that is still behind the car when its scenario or the route ends."""
+
+    kinds = (NOT_YIELDING,)
+
+    def begin(self, drive: Drive) -> None:
+        self._hindering: Event | None = None
+
+    def watch(self, drive: Drive, world: World) -> None:
+        hinders = world.scenarios.hinders_emergency
+        if hinders is None:
+            self.finish(drive)
+        self._hindering = drive.event(NOT_YIELDING) if hinders else None
+
+    def finish(self, drive: Drive) -> None:
+        if self._hindering:
+            drive.events.append(self._hindering)
 
 
 @dataclass
 class Blocked(Criterion):
-    """It ends the episode when the car has stood for too long, for whatever reason."""
+    """It ends the episode when the car has stood for too long, unless a scenario's own time limit is running."""
 
     kinds = (STALL,)
     limit_s: float
@@ -188,7 +267,7 @@ class Blocked(Criterion):
         self._moved_s = 0.0
 
     def watch(self, drive: Drive, world: World) -> None:
-        if abs(drive.speed) >= STOPPED_MPS:
+        if abs(drive.speed) >= STOPPED_MPS or world.scenarios.has_time_limit:
             self._moved_s = drive.seconds
         elif drive.seconds - self._moved_s > self.limit_s:
             drive.end("stalled", STALL)
@@ -209,7 +288,7 @@ class RouteTimeLimit(Criterion):
         """Return for each point of a route the time limit of a car that has got so far."""
         limits_s = np.full(len(route.points), float(int(self.per_metre_s * route.length_m + self.base_s)))
         if self.share_of_speed_limit:
-            speeds = self.share_of_speed_limit * town.speed_limits_mps[route.town_points]
+            speeds = self.share_of_speed_limit * passed_limits_mps(town, route)
             limits_s += np.cumsum(np.diff(route.along_m, prepend=0) / speeds)
         return limits_s
 
@@ -221,3 +300,15 @@ class RouteTimeLimit(Criterion):
         self._farthest_index = max(self._farthest_index, drive.navigator.index)
         if drive.seconds > self._limits_s[self._farthest_index]:
             drive.end("timed_out", TIME_OUT)
+
+
+@dataclass
+class TickLimit(Criterion):
+    """It ends the episode after a fixed time, as Bench2Drive's evaluator does after so many ticks."""
+
+    kinds = (TICK_LIMIT,)
+    limit_s: float
+
+    def watch(self, drive: Drive, world: World) -> None:
+        if drive.seconds > self.limit_s:
+            drive.end("timed_out", TICK_LIMIT)

@@ -7,9 +7,6 @@ from coach_ext.benchmarks import events
 from coach_ext.benchmarks.events import Event, EventKind
 from coach_ext.benchmarks.leaderboard import criteria
 
-#: No scenario of ours has an emergency vehicle, but other people's files list this.
-NOT_YIELDING = EventKind("yield_emergency_vehicle", "emergency vehicle hindered")
-
 
 class OfficialKind(NamedTuple):
     """How the results file lists one kind of event."""
@@ -46,7 +43,7 @@ OFFICIAL_KINDS = (
     OfficialKind(events.TIME_OUT, "route_timeout", "Route timeouts", "Route timeout."),
     OfficialKind(events.STALL, "vehicle_blocked", "Agent blocked", "Agent got blocked at {place}"),
     OfficialKind(
-        NOT_YIELDING,
+        criteria.NOT_YIELDING,
         "yield_emergency_vehicle_infractions",
         "Yield emergency vehicles infractions",
         "Agent failed to yield to an emergency vehicle",

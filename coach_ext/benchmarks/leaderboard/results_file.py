@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from coach_ext.benchmarks.events import AGENT_CRASH, AGENT_SETUP_FAILURE, DEVIATION, STALL, TIME_OUT, EventKind
-from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES
+from coach_ext.benchmarks.events import AGENT_CRASH, AGENT_SETUP_FAILURE, DEVIATION, STALL, TIME_OUT, Event, EventKind
+from coach_ext.benchmarks.leaderboard.criteria import NOT_STAGED, OUTSIDE_LANES, SPEED_CHECK, TICK_LIMIT, TOO_SLOW
 from coach_ext.benchmarks.leaderboard.messages import (
     FIRST_VERSIONS_KINDS,
     OFFICIAL_KINDS,
@@ -19,6 +19,7 @@ from coach_ext.core.files import write_text
 
 RESULTS_NAME = "results.json"
 FIRST_VERSION = "Leaderboard 1.0"
+BENCH2DRIVE_NAME = "Bench2Drive"
 #: The official file does not say whether it is of 2.0 or 2.1.
 UNKNOWN_SECOND_VERSION = "Leaderboard 2.x"
 _SCORE_LABELS = {
@@ -33,6 +34,8 @@ FAILED_STATUSES = {
     STALL: "Failed - Agent got blocked",
     AGENT_CRASH: "Failed - Agent crashed",
     AGENT_SETUP_FAILURE: "Failed - Agent couldn't be set up",
+    TICK_LIMIT: "Failed - TickRuntime",
+    NOT_STAGED: "Failed - Scenario couldn't be staged",
 }
 
 
@@ -40,8 +43,14 @@ def _listed_kinds(record: EpisodeRecord) -> Sequence[OfficialKind]:
     return FIRST_VERSIONS_KINDS if record.protocol == FIRST_VERSION else OFFICIAL_KINDS
 
 
+def _listed_events(record: EpisodeRecord, kind: EventKind) -> list[Event]:
+    """Bench2Drive lists each check of the speed as slowness, and its tool for efficiency reads them there."""
+    kinds = (kind, SPEED_CHECK) if kind == TOO_SLOW else (kind,)
+    return [event for event in record.events if event.kind in kinds]
+
+
 def _infraction_count(record: EpisodeRecord) -> int:
-    return record.count(*(official.kind for official in _listed_kinds(record)))
+    return sum(len(_listed_events(record, official.kind)) for official in _listed_kinds(record))
 
 
 def status_of(record: EpisodeRecord) -> str:
@@ -66,8 +75,10 @@ def route_entry(record: EpisodeRecord, index: int) -> dict[str, object]:
     entry: dict[str, object] = {"index": index, "route_id": record.listing.route_id, "status": status_of(record)}
     if record.protocol != FIRST_VERSION:
         entry["num_infractions"] = _infraction_count(record)
+    if record.protocol == BENCH2DRIVE_NAME and record.listing.scenario_type:
+        entry["scenario_name"] = f"{record.listing.scenario_type}_1"
     entry["infractions"] = {
-        official.key: [sentence_of(official, event) for event in record.events if event.kind == official.kind]
+        official.key: [sentence_of(official, event) for event in _listed_events(record, official.kind)]
         for official in _listed_kinds(record)
     }
     entry["scores"] = _scores(record)
@@ -121,6 +132,19 @@ def _global_record(records: Sequence[EpisodeRecord]) -> tuple[dict[str, object],
     return summary, figures
 
 
+def _entry_status(results: Sequence[BenchmarkResult], is_finished: bool) -> str:
+    """Return the official verdict on a run. Only one that is "Finished" is eligible."""
+    index = results[0].index
+    if not is_finished:
+        return "Started"
+    if index["objection"]:
+        return "Rejected"
+    # The official evaluator takes no file without sensors, and drives in no other traffic than its own.
+    has_own_traffic = index["settings"]["suite"]["cars"] is not None
+    lacks_route = any(record.count(NOT_STAGED) for record in episodes_of(results))
+    return "Invalid" if not index["sensors"] or has_own_traffic or lacks_route else "Finished"
+
+
 def write_results(folder: Path, results: Sequence[BenchmarkResult], total: int) -> None:
     """Write the routes that are finished, out of `total`. As in the official file, the means come when all are."""
     records = sorted(episodes_of(results), key=lambda record: record.listing.route or 0)
@@ -129,15 +153,16 @@ def write_results(folder: Path, results: Sequence[BenchmarkResult], total: int) 
     figures: dict[str, float] = {}
     if is_finished:
         summary, figures = _global_record(records)
+    status = _entry_status(results, is_finished)
     content = {
         "_checkpoint": {
             "global_record": summary,
             "progress": [len(records), total],
             "records": [route_entry(record, index) for index, record in enumerate(records)],
         },
-        "entry_status": "Finished" if is_finished else "Started",
-        "eligible": is_finished,
-        "sensors": ["carla_camera"] * len(results[0].index["inputs"]),
+        "entry_status": status,
+        "eligible": status == "Finished",
+        "sensors": results[0].index["sensors"],
         "values": [f"{value:.3f}" for value in figures.values()],
         "labels": list(figures),
         # These are ours. A score must not travel without its simulator.

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from coach_ext.benchmarks.events import Event, EventKind
 from coach_ext.benchmarks.leaderboard.messages import OFFICIAL_KINDS, event_of
-from coach_ext.benchmarks.leaderboard.protocols import BENCH2DRIVE
+from coach_ext.benchmarks.leaderboard.protocols import BENCH2DRIVE, LEADERBOARD
 from coach_ext.benchmarks.leaderboard.results_file import FAILED_STATUSES, FIRST_VERSION, UNKNOWN_SECOND_VERSION
 from coach_ext.benchmarks.leaderboard.scoring import has_arrived, is_clean, kilometres_completed
 from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord, Listing, Percent, Score
@@ -51,6 +51,8 @@ class _Route(TypedDict):
     scores: _Scores
     meta: NotRequired[_Meta]
     town_name: NotRequired[object]
+    #: Bench2Drive's evaluator gives the name of the route's scenario, which is its type and a number.
+    scenario_name: NotRequired[object]
     #: `coach benchmark --evaluator` adds the names of those that the evaluator could not set up.
     skipped_scenarios: NotRequired[list[str]]
 
@@ -116,12 +118,13 @@ def record_of_entry(entry: object, position: int, protocol: str) -> EpisodeRecor
     number = int(digits[0]) if digits else position
     town = str(route.get("town_name") or meta.get("town") or UNKNOWN_TOWN).removesuffix("_Opt")
     percent = float(route["scores"]["score_route"])
+    scenario_type = re.sub(r"_\d+$", "", str(route.get("scenario_name") or "")) or None
     record = EpisodeRecord(
         protocol=protocol,
         outcome=_outcome(route["status"], events),
         events=events,
         watched=[official.kind for official in OFFICIAL_KINDS],
-        listing=Listing(town, 0, position, route["route_id"], start_spot=number, goal_spot=number),
+        listing=Listing(town, 0, position, route["route_id"], number, number, scenario_type),
         number=position,
         town=town,
         completion=percent / 100,
@@ -145,7 +148,8 @@ def _protocol(content: _Content) -> str:
     """Return the name of the protocol, which only our own files state."""
     entries = content["_checkpoint"]["records"]
     if "rules" in content:
-        return f"Leaderboard {content['rules']}"
+        rules = str(content["rules"])
+        return LEADERBOARD[rules].name if rules in LEADERBOARD else f"Leaderboard {rules}"
     if "success rate" in content or any(_BENCH2DRIVE_KEYS & entry.keys() for entry in entries):
         return BENCH2DRIVE.name
     return UNKNOWN_SECOND_VERSION if any("num_infractions" in entry for entry in entries) else FIRST_VERSION

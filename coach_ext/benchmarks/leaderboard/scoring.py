@@ -5,8 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from coach_ext.benchmarks.events import OBJECT_COLLISION, PEDESTRIAN_COLLISION, RED_LIGHT, VEHICLE_COLLISION, Event
-from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES, SCENARIO_TIME_OUT, STOP_SIGN_RUN, TOO_SLOW
-from coach_ext.benchmarks.leaderboard.messages import NOT_YIELDING
+from coach_ext.benchmarks.leaderboard.criteria import (
+    NOT_YIELDING,
+    OUTSIDE_LANES,
+    SCENARIO_TIME_OUT,
+    STOP_SIGN_RUN,
+    TOO_SLOW,
+)
 from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord, Score
 
 _FACTORS = {

@@ -12,15 +12,17 @@ from pathlib import Path
 from coach_ext.benchmarks.backends import BackendChoice, backends_that
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.leaderboard import route_files
-from coach_ext.benchmarks.leaderboard.criteria import RouteTimeLimit
+from coach_ext.benchmarks.leaderboard.criteria import RouteTimeLimit, TickLimit
 from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
 from coach_ext.benchmarks.leaderboard.route_files import ListedRoute
 from coach_ext.benchmarks.record import Listing
 from coach_ext.benchmarks.suite_plan import SuitePlan, seed_from, suite_town
 from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.fingerprint import fingerprint_of_code
 from coach_ext.driving.roads.loading import CARLA_TOWNS, load_town, town_of_scene
 from coach_ext.driving.roads.route import route_through
 from coach_ext.driving.roads.town import BAKED_TOWNS, Town
+from coach_ext.driving.scenarios.catalogue import check_spec, own_types
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.world import Scene
 from coach_ext.parameters.driving import LeaderboardSuite
@@ -118,10 +120,20 @@ def _with_scenario_file(suite: LeaderboardSuite, routes: list[ListedRoute], path
     completed = []
     for route in routes:
         keypoints = route.spec.keypoints
-        planned = route_through(load_town(_with_map_path(suite, route).town).along(keypoints), keypoints)
-        spec = route_files.with_scenarios(route.spec, planned, scenarios.get(route.town, ()))
+        town = load_town(_with_map_path(suite, route).town).along(keypoints)
+        planned = route_through(town, keypoints)
+        spec = route_files.with_scenarios(route.spec, town, planned, scenarios.get(route.town, ()))
         completed.append(replace(route, spec=spec))
     return completed
+
+
+def _require_known_scenarios(suite: LeaderboardSuite, routes: list[ListedRoute]) -> None:
+    for route in routes:
+        for scenario in route.spec.scenarios:
+            try:
+                check_spec(scenario)
+            except InputError as error:
+                raise suite.error("routes", f"route {route.id} of {suite.name}: {error}") from None
 
 
 def chosen_routes(suite: LeaderboardSuite) -> list[ListedRoute]:
@@ -137,6 +149,7 @@ def listed_routes(suite: LeaderboardSuite) -> list[ListedRoute]:
     _require_known_towns(suite, routes)
     if suite.scenarios:
         routes = _with_scenario_file(suite, routes, Path(suite.scenarios).expanduser())
+    _require_known_scenarios(suite, routes)
     return [replace(_with_map_path(suite, route), rules=suite.rules or route.rules) for route in routes]
 
 
@@ -156,7 +169,10 @@ class LeaderboardPlan(SuitePlan):
     def settings(self) -> dict[str, object]:
         routes = listed_routes(self.suite)
         described = repr([(route.id, route.spec, route.rules) for route in routes])
+        named = {scenario.type for route in routes for scenario in route.spec.scenarios}
+        own = {name: fingerprint_of_code(found) for name, found in own_types().items() if name in named}
         return {
+            "scenario_types": own,
             "suite": {"name": self.suite.name, "town": self.town_key, "test_weathers": [], "cars": self.suite.cars},
             "rules": routes[0].rules,
             "routes_sha256": hashlib.sha256(described.encode()).hexdigest(),
@@ -177,6 +193,11 @@ class LeaderboardPlan(SuitePlan):
                 notes.append(
                     f"Route {route.id} has a keypoint {max(misses_m):.0f} m from any lane, at ({x:.0f}, {y:.0f}). "
                     "As the official planner does, it takes the nearest lane, and may run on to the end of that."
+                )
+            for missing in staged_route(town.along(keypoints), route.spec).faults:
+                notes.append(
+                    f"Route {route.id} does not count as driven, and scores 0. Its {missing.type} cannot be staged, "
+                    f"since {missing.reason}."
                 )
         return notes
 
@@ -208,15 +229,25 @@ class LeaderboardPlan(SuitePlan):
     def _episode(self, town: Town, listed: ListedRoute, seed: int, number: int) -> Episode:
         try:
             town = town.along(listed.spec.keypoints)
-            route = staged_route(town, listed.spec).route
+            staged = staged_route(town, listed.spec)
         except InputError as error:
             raise self.suite.error("routes", f"route {listed.id} of {self.suite.name}: {error}") from None
         protocol = LEADERBOARD[listed.rules]
         has_numeric_id = listed.id.isdecimal() and len(listed.id) <= _MOST_ID_DIGITS
         index = int(listed.id) if has_numeric_id else zlib.crc32(listed.id.encode())
         repetition = "" if listed.rules == "1.0" else "_rep0"
-        listing = Listing(town.name, 0, index, f"RouteScenario_{listed.id}{repetition}", index, index)
-        scene = Scene(route.pose_at(0), cars=self._car_count(town), seed=seed_from([seed, index]), route=listed.spec)
-        (time_limit,) = (criterion for criterion in protocol.criteria if isinstance(criterion, RouteTimeLimit))
-        longest_s = float(time_limit.limits_s(town, route)[-1])
-        return Episode(protocol, scene, route.pose_at(route.length_m), longest_s, number=number, listing=listing)
+        types = [scenario.type for scenario in listed.spec.scenarios]
+        only_type = types[0] if len(types) == 1 else None
+        listing = Listing(town.name, 0, index, f"RouteScenario_{listed.id}{repetition}", index, index, only_type)
+        scene = Scene(
+            staged.start,
+            cars=self._car_count(town),
+            seed=seed_from([seed, index]),
+            route=listed.spec,
+            has_bubble=protocol.has_bubble and self.suite.cars is None,
+        )
+        route = staged.route
+        limits_s = [item.limits_s(town, route)[-1] for item in protocol.criteria if isinstance(item, RouteTimeLimit)]
+        limits_s += [item.limit_s for item in protocol.criteria if isinstance(item, TickLimit)]
+        goal = route.pose_at(route.length_m)
+        return Episode(protocol, scene, goal, float(min(limits_s)), number=number, listing=listing)

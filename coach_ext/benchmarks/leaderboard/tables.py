@@ -1,21 +1,22 @@
 """The tables of a benchmark on the Leaderboard's routes."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from coach_ext.benchmarks import cells
 from coach_ext.benchmarks.cells import Records
 from coach_ext.benchmarks.events import EventKind
+from coach_ext.benchmarks.leaderboard import bench2drive
 from coach_ext.benchmarks.leaderboard.criteria import OUTSIDE_LANES
 from coach_ext.benchmarks.leaderboard.messages import OFFICIAL_KINDS
 from coach_ext.benchmarks.leaderboard.results_file import FIRST_VERSION, official_figure, status_of
+from coach_ext.benchmarks.leaderboard.scenario_table import scenario_table
 from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult, episodes_of
-from coach_ext.core.console import Table
+from coach_ext.core.console import Table, counted
 
 _SCORE_COLUMNS = ("driving score", "route completion", "penalty")
-_SCENARIO_COLUMNS = {"staged": "staged", "unplaced": "no place on the route", "lacking": "not simulated"}
 
 
 def _mean_scores(records: Records) -> list[str]:
@@ -24,16 +25,6 @@ def _mean_scores(records: Records) -> list[str]:
     completion = statistics.fmean(record.score.route_completion or 0.0 for record in records)
     penalty = statistics.fmean(record.score.penalty or 0.0 for record in records)
     return [f"{driving_score:.1f}", f"{completion:.1f}", f"{penalty:.2f}"]
-
-
-def _scenario_table(records: Records, subject: str) -> Table:
-    by_type: dict[str, Counter[str]] = defaultdict(Counter)
-    for record in records:
-        for column, counts in (record.scenarios or {}).items():
-            for name, count in counts.items():
-                by_type[name][column] += count
-    rows = [[name, *(str(by_type[name][column]) for column in _SCENARIO_COLUMNS)] for name in sorted(by_type)]
-    return Table(f"{subject}: scenarios", ["type", *_SCENARIO_COLUMNS.values()], rows)
 
 
 def _unit(protocol: str, kind: EventKind) -> str:
@@ -75,7 +66,7 @@ def terminal_tables(results: Sequence[BenchmarkResult], success_means: str) -> l
     records = episodes_of(results)
     subject = cells.subject(results)
     tables = [
-        _scenario_table(records, subject),
+        scenario_table(records, subject),
         _infraction_table(records, subject),
         _score_table(records, subject, success_means),
     ]
@@ -90,3 +81,36 @@ def report_tables(results: Sequence[BenchmarkResult], success_means: str) -> lis
     ]
     each_route = Table(f"{cells.subject(results)}: each route", ["route", "town", "status", *_SCORE_COLUMNS], rows)
     return [each_route, *terminal_tables(results, success_means)]
+
+
+def _percent(share: float | None, is_lower_bound: bool = False) -> str:
+    if share is None:
+        return cells.UNKNOWN
+    return f"at least {100 * share:.1f}" if is_lower_bound else f"{100 * share:.1f}"
+
+
+def _bench2drive_table(results: Sequence[BenchmarkResult]) -> Table:
+    """Return the figures that its papers print."""
+    records = episodes_of(results)
+    figures = {
+        "driving score": _mean_scores(records)[0],
+        "success rate": _percent(statistics.fmean(record.score.success for record in records)),
+        "efficiency": _percent(bench2drive.efficiency(records)),
+        "comfort": _percent(bench2drive.comfort(records)),
+    }
+    abilities = bench2drive.abilities(records)
+    figures |= {name: _percent(*ability) if ability else cells.UNKNOWN for name, ability in abilities.items()}
+    known = list(filter(None, abilities.values()))
+    if len(known) == len(abilities):
+        mean = statistics.fmean(ability.share for ability in known)
+        figures["mean ability"] = _percent(mean, any(ability.is_lower_bound for ability in known))
+    title = f"{cells.subject(results)}: Bench2Drive's figures over {counted(len(records), 'route')}"
+    return Table(title, ["figure", "percent"], [list(row) for row in figures.items()])
+
+
+def bench2drive_tables(results: Sequence[BenchmarkResult], success_means: str) -> list[Table]:
+    return [*terminal_tables(results, success_means), _bench2drive_table(results)]
+
+
+def bench2drive_report(results: Sequence[BenchmarkResult], success_means: str) -> list[Table]:
+    return [*report_tables(results, success_means), _bench2drive_table(results)]
