@@ -14,8 +14,8 @@ from pathlib import Path
 import coach_ext
 from coach_ext.benchmarks.leaderboard.route_files import read_routes
 
-#: By a route's name, its row of `BenchmarkResults.episodes`.
-Episodes = dict[str, dict]
+#: By a route's number, its row of `BenchmarkResults.episodes`.
+Episodes = dict[int, dict]
 #: By a column of those rows, what makes it a figure from 0 to 100.
 _SCALES = {"driving_score": 1, "route_completion": 1, "success": 100}
 _LISTED_ROUTES = 10
@@ -38,7 +38,7 @@ def comparison(ours: Episodes, official: Episodes) -> list[str]:
 
 
 def widest_gaps(ours: Episodes, official: Episodes) -> list[str]:
-    def gap(route: str) -> float:
+    def gap(route: int) -> float:
         return abs(ours[route]["driving_score"] - official[route]["driving_score"])
 
     def told(episode: dict) -> str:

@@ -379,3 +379,9 @@ def test_a_route_on_which_the_car_never_moves_adds_no_rate_per_km():
     coach_ext.benchmark("parked.py:Parked", LeaderboardSuite(route_file((STREET, "")), cars=0, rules="1.0"), "out")
     rates = json.loads(Path("out/results.json").read_text())["_checkpoint"]["global_record"]["infractions"]
     assert max(rates.values()) == 0
+
+
+def test_an_official_result_names_a_route_by_its_id_and_not_by_its_position():
+    scores = {"score_route": 100, "score_penalty": 1, "score_composed": 100}
+    found = {"route_id": "RouteScenario_24206_rep0", "status": "Completed", "infractions": {}, "scores": scores}
+    assert record_of_entry(found, 3, "Bench2Drive").listing.route == 24206

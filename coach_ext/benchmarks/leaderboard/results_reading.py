@@ -124,7 +124,7 @@ def record_of_entry(entry: object, position: int, protocol: str) -> EpisodeRecor
         outcome=_outcome(route["status"], events),
         events=events,
         watched=[official.kind for official in OFFICIAL_KINDS],
-        listing=Listing(town, 0, position, route["route_id"], number, number, scenario_type),
+        listing=Listing(town, 0, number, route["route_id"], number, number, scenario_type),
         number=position,
         town=town,
         completion=percent / 100,
