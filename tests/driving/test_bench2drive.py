@@ -12,7 +12,7 @@ from coach_ext.benchmarks.leaderboard.suites import listed_routes
 from coach_ext.driving.scenarios.catalogue import check_spec
 from coach_ext.driving.scenarios.scenario import OWN_TYPES
 from tests.driving.test_leaderboard import STREET, route_file, scenario
-from tests.support import coach, refusal, shared
+from tests.support import TINY_PRESET, coach, refusal, shared
 
 #: In Town01, it turns left at a junction of three roads that has none from the right.
 T_JUNCTION = ((120, 59.5, 0), (158, 25, 0))
@@ -123,3 +123,11 @@ def test_an_own_type_cannot_take_an_official_name():
     Path("mine.py").write_text(BREAKDOWN.replace("Breakdown", "Accident"))
     arguments = ("--suite", with_scenario("Accident"), "--scenario-types", "mine.py", "-o", "out")
     assert "name of an official type" in refusal("benchmark", "expert", *arguments)
+
+
+def test_an_own_type_is_drawn_in_a_recording():
+    Path("mine.py").write_text(BREAKDOWN.replace("        car =", '        open("played", "w").close()\n        car ='))
+    changes = "env_params.recording.scenarios_per_km=50; env_params.recording.scenario_types=['Breakdown']"
+    coach("collect", "-p", TINY_PRESET, "-cp", changes, "--scenario-types", "mine.py", "-o", "data")
+    assert Path("played").exists()
+    assert len(coach_ext.open_dataset("data")) > 0
