@@ -25,6 +25,13 @@ _WALKER_GAP_M = 4.0
 _PROP_CLEARANCE_M = 1.1
 #: A scenario's car that pulls out is expected to keep its course for this long.
 _CUT_IN_FORECAST_S = 1.2
+#: Whoever is to cross comes from at most this far, and needs this much room on either side. Cyclists in a flow are
+#: faster, and are left to `gaps`.
+_CROSSING_M = 12.0
+_BESIDE_CROSSING_M = 1.75
+_FASTEST_CROSSER_MPS = 3.0
+#: It comes up to one who still waits as if it had to stand this far beyond, and so can stop for a sudden step.
+_WARY_ROOM_M = 1.0
 #: A leader needs room to stop too, even at this braking in m/s².
 _LEADERS_BRAKING = 8.0
 
@@ -48,6 +55,16 @@ def _blocks_point(other: np.void, point: tuple[float, float, float]) -> bool:
     return rides_across and blocks(other, True, point[0], point[1])
 
 
+@helper
+def _is_to_cross(other: np.void, point: tuple[float, float, float]) -> bool:
+    """Say whether a scenario's walker or cyclist faces across the path, towards this point of it."""
+    is_slight = other["kind"] == PEDESTRIAN or (other["kind"] == VEHICLE and other["half_width"] < 0.5)
+    if other["mover"] != SCRIPT or not is_slight or abs(math.cos(other["yaw"] - point[2])) > 0.5:
+        return False
+    ahead_m, right_m = to_local(point[0], point[1], other["x"], other["y"], other["yaw"])
+    return 0 < ahead_m < _CROSSING_M and abs(right_m) < _BESIDE_CROSSING_M
+
+
 @kernel
 def room_on_path_m(points: np.ndarray, index: int, ego: np.void, others: np.ndarray, slowest_mps: float) -> float:
     """Return how far the car can drive before it must stand for one of the others. `slowest_mps` is as in `Car`."""
@@ -62,8 +79,11 @@ def room_on_path_m(points: np.ndarray, index: int, ego: np.void, others: np.ndar
         for ahead in range(index + 4, end):
             x, y = point_on(points, ahead)
             yaw = points[min(ahead, len(points) - 1), 2]
-            if _blocks_point(other, (x, y, yaw)):
-                distance_m = (ahead - index) * POINT_SPACING_M - past_point_m
+            distance_m = (ahead - index) * POINT_SPACING_M - past_point_m
+            is_to_cross = _is_to_cross(other, (x, y, yaw))
+            if is_to_cross and not other["speed"]:
+                room_m = min(room_m, distance_m + _WARY_ROOM_M)
+            if (is_to_cross and 0 < other["speed"] < _FASTEST_CROSSER_MPS) or _blocks_point(other, (x, y, yaw)):
                 their_speed = max(other["speed"] * math.cos(other["yaw"] - yaw), slowest_mps)
                 their_braking_m = (their_speed**2 - slowest_mps**2) / (2 * _LEADERS_BRAKING)
                 room_m = min(room_m, distance_m + their_braking_m - ego["half_length"] - STANDING_GAP_M)
