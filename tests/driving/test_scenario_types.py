@@ -9,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.benchmarks.leaderboard import bench2drive
 from coach_ext.benchmarks.leaderboard.criteria import SCENARIO_BEGUN, TickLimit
 from coach_ext.benchmarks.leaderboard.protocols import BENCH2DRIVE
 from coach_ext.core.cars import CARS
 from coach_ext.core.errors import InputError
 from coach_ext.driving.experts.control import control
+from coach_ext.driving.experts.drivers import Expert
 from coach_ext.driving.roads.route import route_through
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.scenarios.catalogue import OFFICIAL_TYPES
@@ -22,6 +24,7 @@ from coach_ext.driving.scenarios.drawing import drawn_types, random_scenarios
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.waypoint import Waypoint
 from coach_ext.driving.world import Pose, RouteSpec, ScenarioSpec, Scene
+from coach_ext.simulator.backend import Simulator
 from tests.support import Constant, drive, episode_of
 
 TYPES = [name for name in drawn_types() if name in OFFICIAL_TYPES]
@@ -142,3 +145,28 @@ def test_a_driver_that_does_not_steer_against_a_loss_of_control_leaves_its_lane(
     specs = [RouteSpec(street), RouteSpec(street, (ScenarioSpec("ControlLoss", Pose(110, 133.5, 0)),))]
     records = drive(town, episodes(town, specs), lambda _: Constant(0, 0.5, 0))
     assert [record.score.success for record in records] == [True, False]
+
+
+def test_the_expert_slows_down_for_a_hidden_walker_who_is_triggered_late():
+    town = baked_town("Town01")
+    fast_street = ((390, -2, 0), (200, -2, 0))
+    spec = RouteSpec(fast_street, (ScenarioSpec("DynamicObjectCrossing", Pose(250, -2, math.pi)),))
+    (record,) = drive(town, episodes(town, [spec]))
+    assert record.scenarios["staged"] == {"DynamicObjectCrossing": 1}
+    assert record.score.success
+
+
+def test_a_scenario_that_is_triggered_inside_its_junction_gives_the_lights_back():
+    town = baked_town("Town01")
+    keypoints = ((334.8, 70, 0), (334.8, 185, 0))
+    route = route_through(town, keypoints)
+    inside = route.pose_at(route.crossings[0].leave_m - 3)
+    (episode,) = episodes(town, [RouteSpec(keypoints, (ScenarioSpec("SignalJunctionCrossingRoute", inside),))])
+    environment = DrivingEnvironment(town, Simulator(town, {}, 1))
+    environment.begin(0, episode)
+    expert = Expert(environment)
+    slots = np.zeros(1, int)
+    running = []
+    while not environment.step(slots, expert.act({}, slots)):
+        running.append(len(environment.world(0).scenarios.running))
+    assert (max(running), running[-1]) == (1, 0)

@@ -274,7 +274,7 @@ class SignalJunctionCrossingRoute(AtJunction):
         others = [entry.lane for entry in self.others]
         line = Waypoint.at_end_of(self.town, own).pose
         stage.hold_lights(self.junction, [own])
-        yield from stage.until_near(line, metres=10)
+        yield from stage.until_past(self.crossing.enter_m - 10)
         stage.hold_lights(self.junction, [own], YELLOW)
         yield from stage.wait(2)
         stage.hold_lights(self.junction, others)
