@@ -25,6 +25,8 @@ class Car(NamedTuple):
     #: How far along that lane it is.
     along_m: float
     role: int
+    #: For how long it has stood.
+    waited_s: float = 0.0
 
 
 class Fleet:
@@ -40,7 +42,7 @@ class Fleet:
         ends = worlds.statuses[self._slot]["ends"]
         rows = slice(ends[DRIVEN], ends[CARS])
         intents = worlds.intents[self._slot, rows]
-        on_lanes = zip(intents["lane"].tolist(), intents["along"].tolist(), intents["role"].tolist(), strict=True)
+        on_lanes = zip(*(intents[name].tolist() for name in ("lane", "along", "role", "waited_s")), strict=True)
         self.cars = {
             car_id: Car(Pose(x, y, yaw), speed_mps, *on_lane)
             for (x, y, yaw, _, _, speed_mps, _, _, car_id, _), on_lane in zip(

@@ -23,6 +23,8 @@ _CARS_EACH_WAY = 2
 #: No oncoming car appears nearer to the ego vehicle, and none of the bubble's is kept farther from it.
 _NEAREST_ONCOMING_M = 20.0
 _FARTHEST_M = 400.0
+#: CARLA's traffic manager takes away a car that has stood for this long, which ends any deadlock.
+_LONGEST_WAIT_S = 90.0
 #: A junction gets its traffic when the ego vehicle is this far before it, and so many seconds more.
 _JUNCTION_NOTICE_M = 30.0
 _JUNCTION_NOTICE_S = 1.5
@@ -136,7 +138,8 @@ class Bubble:
             distance_m = here.distance_m(car.pose)
             has_passed = car.role == ONCOMING and distance_m > passed_m and not here.has_ahead(car.pose)
             is_at_dead_end = not record.exits and car.along_m > self._town.lanes["length"][car.lane] - 3
-            if has_passed or is_at_dead_end or distance_m > _FARTHEST_M or car.lane in self._orders.closed_lanes:
+            is_lost = has_passed or is_at_dead_end or distance_m > _FARTHEST_M
+            if is_lost or car.waited_s > _LONGEST_WAIT_S or car.lane in self._orders.closed_lanes:
                 strays.append(car_id)
         self._fleet.remove(strays)
         self._forget_removed()
