@@ -34,7 +34,14 @@ CHANGED_FIELDS = {
     "scenarios_per_km": 100,
     "any_weather": True,
     "protocol": "Leaderboard",
+    "scenario_types": ["ParkedObstacleTwoWays"],
+    "bubble_share": 0.9,
 }
+
+
+def change_of(field):
+    change = f"env_params.recording.{field}={CHANGED_FIELDS[field]!r}"
+    return f"{change}; {change_of('scenarios_per_km')}" if field == "scenario_types" else change
 
 
 def trained(changes="", *flags):
@@ -65,7 +72,7 @@ def recorded(first, tmp_path):
 
 @pytest.mark.parametrize("field", RecordingParameters.field_names())
 def test_each_field_of_the_recording_changes_the_data(recorded, field):
-    changes = f"env_params.recording.{field}={CHANGED_FIELDS[field]!r}"
+    changes = change_of(field)
     data = data_of(trained(changes)[1])
     assert data.folder != recorded.folder
     assert any(not np.array_equal(data.column(name), recorded.column(name)) for name in data.fields)
@@ -74,7 +81,7 @@ def test_each_field_of_the_recording_changes_the_data(recorded, field):
 
 @pytest.mark.parametrize("field", RecordingParameters.field_names())
 def test_each_field_of_the_recording_is_refused_where_nothing_is_recorded(dataset, field):
-    changes = f"env_params.recording.{field}={CHANGED_FIELDS[field]!r}"
+    changes = change_of(field)
     assert "would have no effect" in refusal("-p", TINY_PRESET, "--dataset", dataset, "-cp", changes)
     assert not Path("experiments").exists()
 
@@ -84,6 +91,8 @@ def test_each_field_of_the_recording_is_refused_where_nothing_is_recorded(datase
     [
         "any_weather=True; weathers=[3]",
         "steering_noise_share=0; steering_noise_peak=0.1",
+        "scenarios_per_km=0; scenario_types=['Accident']",
+        "bubble_share=1; max_cars=7",
         "max_walkers=0; crossing_factor=3",
     ],
 )
