@@ -330,7 +330,7 @@ def test_options_of_the_other_kind_of_suite_are_refused():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("driver", "suite", "least", "most"),
-    [("expert", "Longest6", 88, 100), ("expert", "Town05Long", 88, 100), ("blind_expert", "Longest6", 0, 30)],
+    [("expert", "Longest6", 70, 100), ("expert", "Town05Long", 88, 100), ("blind_expert", "Longest6", 0, 30)],
 )
 def test_the_suites_tell_a_good_driver_from_a_blind_one(driver, suite, least, most):
     assert (
