@@ -135,9 +135,7 @@ class _Drawer:
 
     def runner(self, has_lights: bool) -> _Site:
         crossing = self._crossing(_ANY_TURN, has_lights)
-        way = self._straight_way(crossing, lambda way: self._meets(crossing, way))
-        if self._joins(crossing, way):
-            self._require_room_after(crossing)
+        way = self._straight_way(crossing, lambda way: self._meets(crossing, way) and not self._joins(crossing, way))
         sine = math.sin(self._angle_of(way, crossing))
         if abs(sine) < 0.5:
             raise NoPlaceError
