@@ -91,7 +91,7 @@ class Stage:
             self.streams.append(line)
 
     def meanwhile(self, behaviour: Iterator[None]) -> None:
-        """Run a behaviour beside the scenario's own, for no longer than that."""
+        """Run a behaviour beside the scenario's own. It ends with the scenario at the latest."""
         self.behaviours.append(behaviour)
 
     def wait(self, seconds: float) -> Iterator[None]:
