@@ -23,7 +23,7 @@ from coach_ext.driving.scenarios.catalogue import OFFICIAL_TYPES
 from coach_ext.driving.scenarios.drawing import drawn_types, random_scenarios
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.waypoint import Waypoint
-from coach_ext.driving.world import Pose, RouteSpec, ScenarioSpec, Scene
+from coach_ext.driving.world import Pose, RouteSpec, ScenarioSpec, Scene, pose_of
 from coach_ext.simulator.backend import Simulator
 from tests.support import Constant, drive, episode_of
 
@@ -170,3 +170,16 @@ def test_a_scenario_that_is_triggered_inside_its_junction_gives_the_lights_back(
     while not environment.step(slots, expert.act({}, slots)):
         running.append(len(environment.world(0).scenarios.running))
     assert (max(running), running[-1]) == (1, 0)
+
+
+@pytest.mark.parametrize(("direction", "side"), [("left", -1), ("right", 1)])
+def test_the_cyclist_after_a_turn_waits_on_the_side_that_the_route_file_names(direction, side):
+    town = baked_town("Town01")
+    parameters = (("direction", direction), ("crossing_angle", "5"))
+    cyclist = ScenarioSpec("VehicleTurningRoute", Pose(300, 133.5, 0), parameters)
+    spec = RouteSpec(((250, 133.5, 0), (334.8, 185, 0)), (cyclist,))
+    environment = DrivingEnvironment(town, Simulator(town, {}, 1))
+    environment.begin(0, episodes(town, [spec])[0])
+    (waiting,) = environment.world(0).others
+    (placed,) = staged_route(town, spec).scenarios
+    assert side * placed.site.right_m(pose_of(waiting)) > 2

@@ -24,10 +24,13 @@ def _facing_road(waypoint: Waypoint, side: int, aside_m: float, angle: float = 0
     return waypoint.pose.moved(right_m=side * aside_m, turn=-side * (math.pi / 2 + angle))
 
 
-class _HiddenWalker(Scenario):
-    distance: Metres = 12.0
+class _Crosser(Scenario):
     direction: Direction = "right"
     crossing_angle: Annotated[float, Range("from -90 to 90 degrees", -90, 90)] = 0.0
+
+
+class _HiddenWalker(_Crosser):
+    distance: Metres = 12.0
 
     def hide_walker(self, stage: Stage, cover: str, aside_m: float) -> None:
         side = side_of(self.direction)
@@ -77,15 +80,16 @@ class ParkingCrossingPedestrian(_HiddenWalker):
         yield from stage.until_past(stage.ego.along_m + _END_M)
 
 
-class VehicleTurningRoute(Scenario):
+class VehicleTurningRoute(_Crosser):
     """A cyclist crosses 11 m after the junction, and starts 1.8 s before the ego vehicle arrives."""
 
     def place(self) -> None:
         self.site = Waypoint.at_end_of(self.town, self.next_crossing().lane).ahead(11, self.route_lanes)
-        self.aside_m = self.site.pavement_m(RIGHT_SIDE)
+        self.aside_m = self.site.pavement_m(side_of(self.direction))
 
     def prepare(self, stage: Stage) -> None:
-        self.cyclist = stage.add("vehicle.diamondback.century", _facing_road(self.site, RIGHT_SIDE, self.aside_m))
+        start = _facing_road(self.site, side_of(self.direction), self.aside_m, math.radians(self.crossing_angle))
+        self.cyclist = stage.add("vehicle.diamondback.century", start)
 
     def play(self, stage: Stage) -> Iterator[None]:
         yield from stage.until_near(self.site.pose, metres=_NEAREST_M, seconds=1.8)
