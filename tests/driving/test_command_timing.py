@@ -1,6 +1,7 @@
 """A policy learns when turns are commanded, and is driven and exported with that timing."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -9,6 +10,7 @@ import pytest
 import coach_ext
 from coach_ext import DrivingSuite, DrivingTask, LeaderboardSuite
 from coach_ext.benchmarks.folder import read_benchmark
+from coach_ext.benchmarks.leaderboard.protocols import LEADERBOARD
 from coach_ext.core.command_timing import COMMAND_TIMINGS
 from coach_ext.policy.saved import read_policy
 from tests.driving.test_leaderboard import THROUGH, route_file
@@ -32,7 +34,9 @@ def test_a_policy_keeps_the_timing_of_its_data_in_every_protocol_and_export(tmp_
     assert read_policy(Path("driver.onnx")).spec.history.command_timing == COMMAND_TIMINGS[name]
     coach_ext.benchmark(run, SHORT, "corl")
     coach_ext.benchmark(run, LeaderboardSuite(route_file((THROUGH, "")), cars=0, rules="1.0"), "leaderboard")
-    assert timing_in("corl") == timing_in("leaderboard") == COMMAND_TIMINGS[name]
+    assert timing_in("corl") == COMMAND_TIMINGS[name]
+    # The Leaderboard's rules allow no denser plan than their own.
+    assert timing_in("leaderboard") == replace(COMMAND_TIMINGS[name], plan_gap_m=LEADERBOARD["1.0"].plan_gap_m)
     coach("export", run, "--to", "leaderboard", "-o", "agent")
     (settings,) = (json.loads(path.read_text()) for path in Path("agent").glob("*.json"))
     assert settings["turn_notice_m"] == COMMAND_TIMINGS[name].turn_notice_m
