@@ -5,12 +5,12 @@ the other lines here are (points, 3) of x, y and yaw, and have the road on their
 """
 
 import enum
-import functools
 import itertools
 import math
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -121,27 +121,29 @@ class _Site(NamedTuple):
     lamp_lines: list[np.ndarray]
 
 
-@functools.lru_cache(maxsize=12)
-def _sites(town: Town, window: Window) -> list[_Site]:
-    return [
-        _Site(
-            parcel,
-            frontages=outlines(parcel.ground, offset_m=PAVEMENT_WIDTH_M + 0.2, spacing_m=1.0),
-            lamp_lines=outlines(parcel.ground, offset_m=_LAMP_TO_KERB_M, spacing_m=_LAMP_SPACING_M),
-        )
-        for parcel in land_of(town).parcels(window)
-    ]
+#: By the town and then by the parcel's seed, the layout and the style: an array of PROP. A window that moves on, or
+#: comes back, needs only its new parcels built.
+_BUILT: WeakKeyDictionary[Town, dict[tuple[object, ...], np.ndarray]] = WeakKeyDictionary()
+
+
+def _props_of_parcel(town: Town, parcel: Parcel, layout: int, style: Style) -> np.ndarray:
+    built = _BUILT.setdefault(town, {})
+    key = (parcel.seed, layout, style)
+    if key not in built:
+        frontages = outlines(parcel.ground, offset_m=PAVEMENT_WIDTH_M + 0.2, spacing_m=1.0)
+        lamp_lines = outlines(parcel.ground, offset_m=_LAMP_TO_KERB_M, spacing_m=_LAMP_SPACING_M)
+        random = np.random.default_rng([zlib.crc32(town.name.encode()) + layout, *parcel.seed])
+        built[key] = np.array(_props_of_site(town, _Site(parcel, frontages, lamp_lines), style, random), PROP)
+    return built[key]
 
 
 def build_scenery(town: Town, window: Window, signals: Signals, layout: int, style: Style) -> np.ndarray:
     """Return all that stands beside the roads of a window in one layout, as an array of PROP."""
-    props = list(_signal_poles(town, signals, style))
-    for site in _sites(town, window):
-        random = np.random.default_rng([zlib.crc32(town.name.encode()) + layout, *site.parcel.seed])
-        props += _props_of_site(town, site, style, random)
+    parts = [np.array(list(_signal_poles(town, signals, style)), PROP)]
+    parts += [_props_of_parcel(town, parcel, layout, style) for parcel in land_of(town).parcels(window)]
     if land_of(town).is_bounded:
-        props += _town_wall(town)
-    return _clear_of_dead_ends(town, np.array(props, PROP))
+        parts.append(np.array(list(_town_wall(town)), PROP))
+    return _clear_of_dead_ends(town, np.concatenate(parts, dtype=PROP))
 
 
 def _props_of_site(town: Town, site: _Site, style: Style, random: np.random.Generator) -> list[Prop]:

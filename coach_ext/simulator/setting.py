@@ -1,6 +1,7 @@
 """What a world has beside its actors and lights: its town, its scenery, its car and how it looks."""
 
 import functools
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -35,13 +36,29 @@ class Scenery:
         self._signals = signals_of(town, window, self.style.pole_shift_m)
         #: An array of boxes, which cars collide with.
         self.props = build_scenery(town, window, self._signals, layout, self.style)
+        self._window = window
+        self._grounds = {0: self.ground}
+
+    def ground_on(self, level: int) -> Ground:
+        if level not in self._grounds:
+            self._grounds[level] = land_of(self.town).ground(self._window, level)
+        return self._grounds[level]
 
     @functools.cached_property
     def renderer(self) -> Renderer:
         return Renderer(self.town, self.ground, self._signals, self.props, self.style)
 
 
-_scenery = functools.lru_cache(maxsize=4)(Scenery)
+#: Worlds share a scenery for as long as any has it, however many towns are played at once.
+_IN_USE: WeakValueDictionary[tuple[Town, Window, int, bool], Scenery] = WeakValueDictionary()
+
+
+@functools.lru_cache(maxsize=4)
+def _scenery(town: Town, window: Window, layout: int, is_randomised: bool) -> Scenery:
+    key = (town, window, layout, is_randomised)
+    scenery = _IN_USE.get(key) or Scenery(*key)
+    _IN_USE[key] = scenery
+    return scenery
 
 
 @functools.lru_cache(maxsize=16)
@@ -93,7 +110,7 @@ class Setting:
         self._window = window
         self.level = level
         self.scenery = _scenery(self.town, window, self._scene.scenery, self._scene.is_randomised)
-        self.ground = self._land.ground(window, level)
+        self.ground = self.scenery.ground_on(level)
 
     def _level_at(self, pose: Pose) -> int:
         """At an overpass, a car stays on the level that it has."""
