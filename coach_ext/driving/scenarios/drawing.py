@@ -1,6 +1,7 @@
 """Draws scenarios for the route of a recording, with parameters in the ranges that the official routes have."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -286,6 +287,30 @@ _SITES: dict[str, Callable[[_Drawer], _Site]] = {
 }
 
 
+#: The first type that fits is taken. Those that fit nearly everywhere would crowd the others out, so they are less
+#: likely to be tried early.
+_WEIGHTS = {
+    **dict.fromkeys(
+        (
+            "BlockedIntersection",
+            "ControlLoss",
+            "DynamicObjectCrossing",
+            "HardBreakRoute",
+            "PedestrianCrossing",
+            "PriorityAtJunction",
+            "T_Junction",
+            "VanillaNonSignalizedTurn",
+            "VanillaSignalizedTurnEncounterGreenLight",
+            "VanillaSignalizedTurnEncounterRedLight",
+            "VehicleTurningRoute",
+            "VehicleTurningRoutePedestrian",
+        ),
+        0.03,
+    ),
+    **dict.fromkeys(("InvadingTurn", "OppositeVehicleRunningRedLight", "ParkingCutIn", "SequentialLaneChange"), 0.2),
+}
+
+
 def drawn_types() -> list[str]:
     """Return the types of 2.x and Bench2Drive, and the user's own."""
     return [*_SITES, *own_types()]
@@ -293,6 +318,12 @@ def drawn_types() -> list[str]:
 
 def _text(value: object) -> str:
     return f"{value:.2f}" if isinstance(value, float) else str(value)
+
+
+def _in_random_order(types: Sequence[str], random: np.random.Generator) -> list[str]:
+    weights = np.array([_WEIGHTS.get(name, 1.0) for name in types])
+    # Sorting exponential waiting times draws by weight, without replacement.
+    return [types[index] for index in np.argsort(random.exponential(1 / weights))]
 
 
 def random_scenarios(
@@ -303,7 +334,7 @@ def random_scenarios(
     taken: list[_Site] = []
     scenarios = []
     for _ in range(random.poisson(per_km * route.length_m / 1000)):
-        for name in random.choice(list(types), _TRIES).tolist():
+        for name in itertools.islice(itertools.cycle(_in_random_order(types, random)), max(_TRIES, len(types))):
             try:
                 site = _SITES.get(name, _Drawer.anywhere)(drawer)
                 if any(site.trigger_m < other.end_m and other.trigger_m < site.end_m for other in taken):
