@@ -47,7 +47,8 @@ def failures(records: Records) -> str:
 
 
 def lights_passed(records: Records) -> tuple[int, int]:
-    """Return how many lights were passed at red, and how many in all."""
+    """Return how many lights were passed at red, and how many in all. Records that list only the red count for none."""
+    records = [record for record in records if GREEN_LIGHT in record.watched]
     red = sum(record.count(RED_LIGHT) for record in records)
     return red, red + sum(record.count(GREEN_LIGHT) for record in records)
 
