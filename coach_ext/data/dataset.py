@@ -5,11 +5,9 @@ import functools
 import hashlib
 import json
 import math
-import operator
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self, overload
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -153,46 +151,6 @@ class Store:
             pictures = self._shards.kept_map(shard, name)
             values[row] = pictures[index - self._shard_starts[shard]]
         return values
-
-
-class Frames(Sequence[dict[str, Any]]):
-    """All frames of a dataset, in the order of its episodes."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def __len__(self) -> int:
-        return len(self._store)
-
-    @overload
-    def __getitem__(self, index: int) -> dict[str, Any]: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
-    def __getitem__(self, index: int | slice) -> dict[str, Any] | list[dict[str, Any]]:
-        if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"frame {index} of a dataset with {len(self)}")
-        indices = np.array([index % len(self)])
-        frame = {}
-        for name in self._store.fields:
-            value = self._store.take(name, indices)[0]
-            frame[name] = value if value.ndim else value.item()
-        return frame
-
-
-def open_dataset(path: str | os.PathLike[str]) -> Sequence[dict[str, Any]]:
-    """Return the frames of a dataset, each a dict that is read from disk when it is asked for.
-
-    A driving frame has `forward_camera` (RGB, uint8), `measurements` (first: forward speed, m/s), `high_level_command`
-    (0 follow, 1 left, 2 right, 3 straight) and `action` (steer, throttle, brake). What a recording lacks is absent::
-
-        steer, throttle, brake = coach.open_dataset("datasets/carla_cil_lite")[0]["action"]
-
-    Args:
-        path: The folder of a finished dataset, as `coach collect` or `coach convert` makes it.
-    """
-    return Frames(Store(Path(path).expanduser()))
 
 
 class _Layout(NamedTuple):

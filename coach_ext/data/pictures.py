@@ -11,7 +11,8 @@ from coach_ext.core.errors import InputError
 from coach_ext.core.files import new_output
 from coach_ext.core.spaces import Space
 from coach_ext.core.video import Shot, annotate, write_video
-from coach_ext.data.dataset import Frames, Store
+from coach_ext.data.dataset import Store
+from coach_ext.data.frames import Frames
 
 _SHEET_ROWS = 5
 _SHEET_COLUMNS = 4

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coach_ext.core.annotations import NonNegative, Range, Share
 from coach_ext.core.declared import Declared
@@ -81,6 +82,19 @@ class ImageAugmentation(Declared):
     pixel_dropout: Share = 0.0
     masks: Annotated[int, Range("from 0 to 1,024", 0, 1024)] = 4
     mask_size: Share = 0.25
+
+    def __call__(self, images: ArrayLike, seed: int | np.random.Generator | None = None) -> np.ndarray:
+        """Return a changed copy of some pictures, for use in code of your own.
+
+        Args:
+            images: One RGB picture of uint8, as (height, width, 3), or any array of such.
+            seed: A number or a generator, from which the changes are drawn. None draws others each time.
+        """
+        values = np.asarray(images)
+        if values.dtype != np.uint8 or values.ndim < 3 or values.shape[-1] != 3:
+            raise self.error("", f"it gets {values.shape} of {values.dtype}. Give (..., height, width, 3) of uint8.")
+        self.validate()
+        return self.apply(values.reshape(-1, *values.shape[-3:]), np.random.default_rng(seed)).reshape(values.shape)
 
     def apply(self, images: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Return a changed copy of the images.

@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coach_ext.core.annotations import Count, Few, Pixels, PositiveCount, Range
 from coach_ext.core.declared import Declared
@@ -19,6 +20,7 @@ from coach_ext.core.spaces import Space
 _Axis = Annotated[int, Range("from -3 to 2", -3, 2)]
 #: OpenCV averages at most so many channels in one call.
 _CHANNELS_PER_RESIZE = 4
+_PICTURE_AXES = 3
 
 
 def resize(images: np.ndarray, height: int, width: int, space: Space) -> np.ndarray:
@@ -71,6 +73,23 @@ class ObservationFilter(Declared, abc.ABC):
             batch: The observations, (rows, *space.shape). It must be left unchanged.
             space: The space before the filter.
         """
+
+    def __call__(self, batch: ArrayLike) -> np.ndarray:
+        """Return the filtered observations, for use in code of your own.
+
+        Args:
+            batch: Pictures as (rows, height, width, channels), of which one may come without the first axis. Or
+                vectors as (rows, numbers).
+        """
+        values = np.asarray(batch)
+        if values.ndim == _PICTURE_AXES:
+            return np.asarray(self(values[None])[0])
+        if values.ndim not in (2, _PICTURE_AXES + 1):
+            raise self.error("", f"it gets the shape {values.shape}. Give pictures, or (rows, numbers).")
+        self.validate()
+        space = Space("vector" if values.ndim == 2 else "image", values.shape[1:], values.dtype.name)
+        self.output_space(space)
+        return self.apply(values, space)
 
     @internal
     def apply_traceably(self, batch: np.ndarray, space: Space) -> np.ndarray:
