@@ -12,6 +12,7 @@ from coach_ext.core.declared import UnknownFieldError
 from coach_ext.core.driving_spaces import CameraTypes
 from coach_ext.core.errors import InputError, RunError, unknown_name
 from coach_ext.core.lidar import Lidar, LidarHistogram, Radar, RangeSensor
+from coach_ext.core.privileged import BirdsEyeView, Objects
 from coach_ext.core.schedules import (
     ConstantSchedule,
     CosineSchedule,
@@ -23,7 +24,7 @@ from coach_ext.core.schedules import (
     TrainingSteps,
 )
 from coach_ext.core.version import VERSION as __version__
-from coach_ext.data.dataset import open_dataset
+from coach_ext.data.frames import Frames, open_dataset
 from coach_ext.data.sampling import Target
 from coach_ext.data.user_writer import write_dataset
 from coach_ext.driving.sensors.gnss import GNSS
@@ -68,6 +69,7 @@ from coach_ext.networks.heads.regression import RegressionHeadParameters, SpeedH
 from coach_ext.networks.layers import BatchnormActivationDropout, Conv2d, Dense, Layer, RecurrentLayer
 from coach_ext.networks.parameters import FCMiddlewareParameters, InputEmbedderParameters, NetworkParameters
 from coach_ext.networks.resnet import ResNet
+from coach_ext.networks.transformer import TransformerMiddlewareParameters
 from coach_ext.parameters.agent import (
     AdditiveNoiseParameters,
     AlgorithmParameters,
@@ -156,6 +158,7 @@ __all__ = [
     "BasicRLGraphManager",
     "BatchnormActivationDropout",
     "BenchmarkResults",
+    "BirdsEyeView",
     "CILAgentParameters",
     "Camera",
     "CameraTypes",
@@ -182,6 +185,7 @@ __all__ = [
     "ExponentialSchedule",
     "FCMiddlewareParameters",
     "FlowHeadParameters",
+    "Frames",
     "GAILAgentParameters",
     "GymEnvironmentParameters",
     "Head",
@@ -209,6 +213,7 @@ __all__ = [
     "NetworkParameters",
     "NoCrash",
     "NoPlaceError",
+    "Objects",
     "ObservationCropFilter",
     "ObservationFilter",
     "ObservationMoveAxisFilter",
@@ -250,6 +255,7 @@ __all__ = [
     "Target",
     "Town05Long",
     "TrainingSteps",
+    "TransformerMiddlewareParameters",
     "VHeadParameters",
     "ViewAugmentation",
     "VisualizationParameters",

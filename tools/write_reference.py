@@ -30,6 +30,7 @@ _SECTIONS = {
         "parameters.tasks",
         "core.camera",
         "core.lidar",
+        "core.privileged",
         "core.driving_spaces",
         "driving.sensors",
     ),

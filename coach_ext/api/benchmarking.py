@@ -24,7 +24,7 @@ from coach_ext.parameters.driving import CarlaEnvironmentParameters, Suite
 from coach_ext.workers.pool import open_pool
 
 #: The episodes that agree in these share a row of the summary.
-_SUMMARY_KEYS = ("suite", "town", "task", "is_test_weather", "driver", "backend_label")
+_SUMMARY_KEYS = ("suite", "town", "task", "is_test_weather", "driver", "backend_label", "privileged")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class BenchmarkResults:
         episodes: A dict for each episode: its number under "episode", "suite", "town", "task", "route", "weather",
             "is_test_weather", "outcome", "success", "success_without_collision", "route_completion" and
             "driving_score" (both from 0 to 100), "reward", "seconds", "kilometres", a count for each kind of
-            infraction, "driver", and the simulator under "backend_label".
+            infraction, "driver", "privileged", and "backend_label", which names the simulator and any advantage.
         summary: A dict for each town, task and kind of weather, with the four scores' means, from 0 to 100, over its
             "episodes".
         folder: Where the results are stored.

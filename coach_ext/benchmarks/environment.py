@@ -15,8 +15,16 @@ from coach_ext.benchmarks.protocol import Protocol
 from coach_ext.benchmarks.record import EpisodeRecord, FilmedStep
 from coach_ext.benchmarks.referee import Referee
 from coach_ext.core.cars import CAR
-from coach_ext.core.driving_spaces import ACTION_SPACE, ALL_COMMANDS_SPACE, COMMAND, MEASUREMENTS, TARGET_POINT
+from coach_ext.core.driving_spaces import (
+    ACTION_SPACE,
+    ALL_COMMANDS_SPACE,
+    COMMAND,
+    COMMAND_SPACE,
+    MEASUREMENTS,
+    TARGET_POINT,
+)
 from coach_ext.core.errors import RunError
+from coach_ext.core.privileged import PrivilegedSensor
 from coach_ext.core.spaces import EPISODE_START, Batch
 from coach_ext.data.replay_buffer import Experience
 from coach_ext.driving.backend import Backend
@@ -24,7 +32,7 @@ from coach_ext.driving.experts.sight import fields_of
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.loading import town_of_scene
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.sensors.speedometer import Speedometer
+from coach_ext.driving.sensors.privileged import reader_of
 from coach_ext.driving.sensors.state import Instant, StateSensor
 from coach_ext.driving.viewer import SCREEN_NAME
 from coach_ext.driving.world import World, pose_of
@@ -59,11 +67,17 @@ class DrivingEnvironment:
         self.keeps_footage = False
         self._sensor_fields = fields_of(pipeline for name, pipeline in pipelines.items() if name != SCREEN_NAME)
         self._gives_target_point = TARGET_POINT in pipelines
-        self._commands_changes = COMMAND in pipelines and pipelines[COMMAND].raw == ALL_COMMANDS_SPACE
-        self._state_sensors: dict[str, StateSensor] = {MEASUREMENTS: Speedometer()}
+        #: By the name of each observation that is a command, whether it has those for changes of lane.
+        self._commands = {COMMAND: False}
+        self._privileged_sensors: dict[str, PrivilegedSensor] = {}
+        self._state_sensors: dict[str, StateSensor] = {}
         for name, pipeline in pipelines.items():
             if isinstance(pipeline.sensor, StateSensor):
                 self._state_sensors[name] = pipeline.sensor
+            elif isinstance(pipeline.sensor, PrivilegedSensor):
+                self._privileged_sensors[name] = pipeline.sensor
+            elif pipeline.raw in (COMMAND_SPACE, ALL_COMMANDS_SPACE):
+                self._commands[name] = pipeline.raw == ALL_COMMANDS_SPACE
         #: By slot: what its episode has earned so far, the last step's part of that, and whether it has terminated.
         self._earned = [0.0] * self.slots
         self._rewards = np.zeros(self.slots)
@@ -100,13 +114,20 @@ class DrivingEnvironment:
     def observe(self, slots: np.ndarray) -> Batch:
         observations = self.backend.readings(slots)
         listed = slots.tolist()
+        referees = [self.referees[slot] for slot in listed]
+        observations[MEASUREMENTS] = np.array([self.world(slot).ego["speed"] for slot in listed], np.float32)[:, None]
         for name, sensor in self._state_sensors.items():
             sensor_seed = zlib.crc32(name.encode())
             readings = [sensor.read(self._instant(slot, sensor_seed)) for slot in listed]
             observations[name] = np.array(readings, sensor.space.dtype)
-        observations[COMMAND] = np.array([self._command(slot) for slot in listed], np.uint8)
-        observations[EPISODE_START] = np.array([self.steps(slot) == 0 for slot in listed])
-        observations[CAR] = np.array([self.episode(slot).scene.rules.car for slot in listed])
+        for name, privileged in self._privileged_sensors.items():
+            observations[name] = self._truth(privileged, listed)
+        navigators = [referee.navigator for referee in referees]
+        for name, has_changes in self._commands.items():
+            commands = [each.command_with_changes if has_changes else each.command for each in navigators]
+            observations[name] = np.array(commands, np.uint8)
+        observations[EPISODE_START] = np.array([referee.drive.steps == 0 for referee in referees])
+        observations[CAR] = np.array([referee.episode.scene.rules.car for referee in referees])
         if self._gives_target_point:
             targets = [self._target_point(slot) for slot in listed]
             observations[TARGET_POINT] = np.array(targets, np.float32)
@@ -122,9 +143,13 @@ class DrivingEnvironment:
         town = referee.navigator.town
         return Instant(self.world(slot), town, drive.step_s, drive.previous_pose.yaw, drive.previous_speed, noise_seed)
 
-    def _command(self, slot: int) -> int:
-        navigator = self.navigator(slot)
-        return navigator.command_with_changes if self._commands_changes else navigator.command
+    def _truth(self, sensor: PrivilegedSensor, slots: list[int]) -> np.ndarray:
+        space = sensor.space
+        read = reader_of(sensor)
+        readings = np.zeros((len(slots), *space.shape), space.dtype)
+        for slot, reading in zip(slots, readings, strict=True):
+            read(sensor, self.world(slot), self.navigator(slot), reading)
+        return readings
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> dict[int, EpisodeRecord]:
         """A row of `actions` has the fields of `Controls`, or the first three."""

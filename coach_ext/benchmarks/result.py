@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coach_ext.benchmarks.record import EpisodeRecord
+from coach_ext.core.score_labels import says_privileged
 from coach_ext.parameters.driving import ALL_WEATHERS
 from coach_ext.policy.history import UNKNOWN_PLACES, Places
 
@@ -75,6 +76,7 @@ class BenchmarkResult:
                 **record.infractions,
                 "driver": self.driver,
                 "backend_label": self.backend_label,
+                "privileged": says_privileged(self.backend_label),
             }
             for record in self.episodes
         ]

@@ -113,10 +113,17 @@ class Space:
     view: View | None = None
     #: For a picture of a LiDAR's points, the fields of the `LidarHistogram` that makes it.
     scan: tuple[tuple[str, float], ...] = ()
+    #: For a reading of a privileged sensor, the fields of that.
+    truth: tuple[tuple[str, float], ...] = ()
 
     @property
     def size_bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def is_from_above(self) -> bool:
+        """Whether it is a picture that no camera takes, and which therefore has no view."""
+        return self.kind == "image" and bool(self.scan or self.truth)
 
     @property
     def is_colour_image(self) -> bool:
@@ -219,7 +226,7 @@ class Space:
         """Raise ValueError unless its parts fit its kind and shape. What a user's filter gives need not."""
         lengths = {len(part) for part in (self.names, self.units, self.low, self.high) if part}
         if self.kind == "image":
-            fits = len(self.shape) == 3 and all(self.shape) and not (self.scan and self.view)
+            fits = len(self.shape) == 3 and all(self.shape) and not (self.is_from_above and self.view)
         elif self.kind == "vector":
             fits = lengths <= {math.prod(self.shape)} and len(self.low) == len(self.high)
         else:

@@ -9,8 +9,9 @@ from coach_ext.core.driving_spaces import FOLLOW
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import STOPPED_MPS
-from coach_ext.driving.roads.route import TARGET_REACHED_M, LaneChange, Route, plan_route, shortest_route
+from coach_ext.driving.roads.route import TARGET_REACHED_M, Crossing, LaneChange, Route, plan_route, shortest_route
 from coach_ext.driving.roads.town import Town
+from coach_ext.driving.stop_signs import trigger_setbacks_m
 from coach_ext.driving.world import Pose, WorldRules
 
 #: A car that is farther from a route which it need not keep to gets a new one.
@@ -18,6 +19,9 @@ _OFF_ROUTE_M = 6.0
 #: The nearest point is sought among this many, of which a few lie behind the last one.
 _SEARCH_POINTS = 60
 _POINTS_BEHIND = 4
+#: A car has obeyed a stop sign by standing this near to the middle of its box, and has missed it this far beyond.
+_AT_SIGN_M = 3.0
+_PAST_SIGN_M = 1.5
 
 
 @kernel
@@ -95,6 +99,9 @@ class Navigator:
             limits_mps = self.town.speed_limits_mps[route.town_points]
         #: The speed limit at each of the route's points.
         self.limits_mps = limits_mps.clip(max=self.rules.top_speed_kmh / 3.6)
+        widths_m = self.town.lanes["width"][self.town.lane_of_point[route.town_points]]
+        #: (points, 6): the path's x, y and heading, the distance along the route, the speed limit and the lane's width.
+        self.route_table = np.column_stack([self.path, route.along_m, self.limits_mps, widths_m])
         self._targets_m = route.sparse_m(self.timing.plan_gap_m)
         #: Where along the route the car stood last.
         self.stood_m = -math.inf
@@ -125,6 +132,15 @@ class Navigator:
             self.command = self._command_by_centre(x, y)
         else:
             self.command = self._command_by_route()
+
+    def due_sign_m(self, crossing: Crossing) -> float | None:
+        """Return where along the route the car has yet to stand for a junction's stop sign, or None."""
+        setback_m = trigger_setbacks_m(self.town).get(crossing.street)
+        if setback_m is None:
+            return None
+        sign_m = crossing.enter_m - setback_m
+        is_due = self.along_m < sign_m + _PAST_SIGN_M and self.stood_m < sign_m - _AT_SIGN_M
+        return sign_m if is_due else None
 
     def target_point(self, x: float, y: float, yaw: float) -> tuple[float, float]:
         """Return the next point of the sparse plan, in metres ahead of the car and to its right."""

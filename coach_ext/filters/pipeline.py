@@ -1,7 +1,7 @@
 """A chain of filters bound to the space that it starts from."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from coach_ext.core.declared import Declared
 from coach_ext.core.driving_spaces import ALL_COMMANDS_SPACE, CHANGE_LEFT, COMMAND_SPACE, FOLLOW
 from coach_ext.core.errors import InputError
 from coach_ext.core.plain import to_json
+from coach_ext.core.privileged import privileged_sensor_of
 from coach_ext.core.sensor import Sensor
 from coach_ext.core.spaces import NORMALISED, Space
 from coach_ext.filters import observation
@@ -60,7 +61,7 @@ class Pipeline:
 
     def __init__(self, raw: Space, filters: dict[str, ObservationFilter], sensor: Sensor | None = None) -> None:
         #: What measures the observation. A camera needs none, since the space of its pictures says all about it.
-        self.sensor = sensor
+        self.sensor = sensor or privileged_sensor_of(raw)
         self.filters = filters
         self.stages = [raw]
         self._stored_index = 0
@@ -73,7 +74,7 @@ class Pipeline:
             space = self.stages[index]
             self.stages.append(step.output_space(space))
             only_reframed_so_far = self._stored_index == index
-            if only_reframed_so_far and not raw.scan and step.only_reframes(space):  # A scan is stored whole.
+            if only_reframed_so_far and not raw.is_from_above and step.only_reframes(space):
                 self._stored_index += 1
         self.raw = raw
         self.stored = self.stages[self._stored_index]
@@ -106,7 +107,7 @@ class Pipeline:
             return self._stored_index, adapter(source, self.stored)
         except InputError:
             # Pictures without a camera may have been recorded after more of the filters, as Atari's usually are.
-            if not equal_stages or source.kind != "image" or source.view or source.scan:
+            if not equal_stages or source.kind != "image" or source.view or source.is_from_above:
                 raise
             is_stacked_already = len(self.lags) > 1 and equal_stages[0] == len(self.filters)
             if is_stacked_already:
@@ -141,6 +142,11 @@ class Pipeline:
         return {"raw": self.raw.to_json(), "filters": to_json(self.filters)}
 
 
+def is_privileged(pipelines: Mapping[str, Pipeline]) -> bool:
+    """Say whether any of these observations is of the world's true state."""
+    return any(pipeline.raw.truth for pipeline in pipelines.values())
+
+
 def adapter(source: Space, target: Space) -> Transform:
     """Return a function that expresses batches of `source` in `target`.
 
@@ -151,6 +157,11 @@ def adapter(source: Space, target: Space) -> Transform:
         return _unchanged
     if source.kind != target.kind:
         raise InputError(f"it is a {source.kind}, not a {target.kind}")
+    if source.truth != target.truth:
+        differing = [name for name, value in target.truth if (name, value) not in source.truth]
+        raise InputError(
+            f"its readings are not those of this sensor, which differs in {', '.join(differing) or 'kind'}"
+        )
     if source.kind == "image":
         return _image_adapter(source, target)
     if source.kind == "category":

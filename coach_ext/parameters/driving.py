@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from coach_ext.core.annotations import Count, Few, NonNegative, Pixels, Positive, PositiveCount, Range, Share
 from coach_ext.core.camera import Camera
@@ -24,6 +24,7 @@ from coach_ext.core.driving_spaces import (
 from coach_ext.core.errors import unknown_name
 from coach_ext.core.internal import internal
 from coach_ext.core.lidar import Lidar, LidarHistogram
+from coach_ext.core.privileged import BirdsEyeView, Objects
 from coach_ext.core.spaces import EPISODE_START, SLOT, Space
 from coach_ext.parameters.tasks import EnvironmentParameters
 
@@ -248,7 +249,8 @@ class RecordingParameters(Declared):
         scenery_layouts: In the built-in simulator, in how many layouts of buildings, trees and colours the roads are
             shown. With one, a network learns each junction by the houses round it.
         expert: Who drives and labels, also in DAgger's rounds. "expert" knows the whole world. "cautious_expert"
-            decides from what the recorded cameras and LiDARs show, so it is the easier to learn from.
+            decides from what the recorded cameras and LiDARs show, so it is the easier to learn from. Any other driver
+            that `coach benchmark` takes also serves, with sensors of its own.
         crossing_factor: In the built-in simulator, how many times as often as in the benchmarks a pedestrian crosses
             the street. At 1, too few stand in the car's way for a short training to learn to stop for them.
         variety: In the built-in simulator, the share of episodes with domain randomisation, which a driver needs for
@@ -279,7 +281,7 @@ class RecordingParameters(Declared):
     pedal_noise_share: Share = 0.3
     straight_on_share: Share = 0.3
     scenery_layouts: PositiveCount = 1
-    expert: Literal["expert", "cautious_expert"] = "expert"
+    expert: Any = "expert"
     crossing_factor: NonNegative = 1.0
     variety: Share = 0.0
     towns: Sequence[str] | None = None
@@ -332,6 +334,8 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         cameras: The car's cameras: members of `CameraTypes` or their values, or a `Camera` for each observation's name.
         lidars: A `Lidar` or a `LidarHistogram` for each further observation's name. The observation is a picture from
             above, which an embedder takes like a camera's.
+        sensors: `Objects` or a `BirdsEyeView` for each further observation's name. The scores of a policy that takes
+            one are labelled as privileged.
         camera_height: The height of a whole frame of the `CameraTypes`, in pixels.
         camera_width: Its width, in pixels.
         allow_braking: False discards the policy's brake. It is saved with the policy.
@@ -355,6 +359,7 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
     server_timeout_s: Positive = 20.0
     cameras: Sequence[str] | dict[str, Camera] = (CameraTypes.FRONT,)
     lidars: dict[str, Lidar] = field(default_factory=dict)
+    sensors: dict[str, Objects | BirdsEyeView] = field(default_factory=dict)
     camera_height: Pixels = 600
     camera_width: Pixels = 800
     allow_braking: bool = True
@@ -406,10 +411,17 @@ class CarlaEnvironmentParameters(EnvironmentParameters):
         return {str(name): camera_space(name, self.camera_height, self.camera_width) for name in self.cameras}
 
     @property
-    def lidar_spaces(self) -> dict[str, Space]:
-        return {name: LidarHistogram.of(lidar).space for name, lidar in self.lidars.items()}
+    def sensor_spaces(self) -> dict[str, Space]:
+        """The spaces of the sensors that are no cameras."""
+        lidars = {name: LidarHistogram.of(lidar).space for name, lidar in self.lidars.items()}
+        return lidars | {name: sensor.space for name, sensor in self.sensors.items()}
 
     def check(self) -> None:
+        for name in self.sensors:
+            if not can_name_sensor(name) or name in self.cameras or name in self.lidars:
+                raise self.error(
+                    "sensors", f"{name!r} cannot name a sensor. Use a word of your own, such as 'objects'."
+                )
         for name in self.lidars:
             if not can_name_sensor(name) or name in self.cameras:
                 raise self.error("lidars", f"{name!r} cannot name a LiDAR. Use a word of your own, such as 'lidar'.")

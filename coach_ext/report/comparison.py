@@ -5,6 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from coach_ext.core.score_labels import simulator_in
 from coach_ext.graph.provenance import is_below
 from coach_ext.graph.run_folder import SUITE_METRICS
 from coach_ext.report.methods import Method
@@ -187,7 +188,7 @@ def _why_no_difference(row: _Row, methods: Sequence[Method], index: int) -> str 
     method = methods[index]
     baseline = methods[_BASELINE]
     pair = f"{method.name} and {baseline.name}"
-    if method.backend_label != baseline.backend_label:
+    if simulator_in(method.backend_label) != simulator_in(baseline.backend_label):
         return f"{pair} were scored on different backends or tasks, so no difference is given."
     # Within a method, all samples of a row have the same tests and versions, so the first stands for all.
     sample = row[index][0]

@@ -19,6 +19,7 @@ from coach_ext.core.files import write_output
 from coach_ext.core.lidar import FULL_CELL_POINTS, GROUND_TOP_M, Lidar, LidarHistogram, RangeSensor
 from coach_ext.core.spaces import Space
 from coach_ext.driving.roads.route import TARGET_REACHED_M
+from coach_ext.filters.pipeline import is_privileged
 from coach_ext.policy.saved import SavedPolicy
 
 AGENT_NAME = "agent.py"
@@ -74,6 +75,10 @@ def agent_settings(name: str, policy: SavedPolicy) -> dict[str, object]:
     """Return the content of policy.json. Raises InputError for a policy that the Leaderboard's sensors cannot feed."""
     check_drivable(name, policy, BackendChoice(CARLA09.name))
     inputs = policy.spec.inputs
+    if is_privileged(inputs):
+        raise InputError(
+            f"{name} takes a privileged sensor, which the Leaderboard lacks. Let it teach a camera student."
+        )
     other_car = other_car_note(name, policy.spec.only_car, "mkz")
     if other_car:
         console.warn(other_car)

@@ -72,7 +72,7 @@ def check_drivable(name: str, policy: SavedPolicy, backend: BackendChoice, *, al
             f"{name} is not a driver. Evaluate it with its own preset: coach -p PRESET -crd RUN --evaluate"
         )
     spaces = [pipeline.raw for pipeline in policy.spec.pipelines.values()]
-    views = [space.view for space in spaces if space.kind == "image" and not space.scan]
+    views = [space.view for space in spaces if space.kind == "image" and not space.is_from_above]
     if not all(view and view.up_m for view in views):
         raise InputError(
             f"{name} learnt from another vehicle's camera, whose mounting is unknown, so it cannot drive in a town. "
@@ -145,6 +145,6 @@ def find_driver(driver: object, backend: BackendChoice, agent_config: PathArgume
             f"--agent-config is for a Leaderboard agent's file, which defines {ENTRY_POINT}. Leave it out."
         )
     if name in SCRIPTED:
-        return ActorSpec(name, name, functools.partial(_scripted, name))
+        return ActorSpec(name, name, functools.partial(_scripted, name), reads_world=name != "forward")
     found = saved_or_outside(driver)
     return _saved_driver(name or str(found.file), found, backend) if isinstance(found, SavedPolicy) else found

@@ -26,7 +26,7 @@ from coach_ext.parameters.driving import CarlaEnvironmentParameters
 
 def town_task(environment: CarlaEnvironmentParameters) -> Task:
     commands = ALL_COMMANDS_SPACE if environment.lane_change_commands else COMMAND_SPACE
-    observations = environment.camera_spaces | environment.lidar_spaces
+    observations = environment.camera_spaces | environment.sensor_spaces
     observations |= {MEASUREMENTS: MEASUREMENT_SPACE, COMMAND: commands}
     if environment.target_point:
         observations[TARGET_POINT] = TARGET_POINT_SPACE

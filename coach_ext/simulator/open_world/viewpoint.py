@@ -7,8 +7,8 @@ import numpy as np
 
 from coach_ext.core.spaces import Space
 from coach_ext.driving.compiled import in_parallel
-from coach_ext.driving.roads.relations import CLEARANCE_M
 from coach_ext.driving.roads.town import Town
+from coach_ext.driving.sensors.objects import level_span_m
 from coach_ext.driving.weathers import weather_of
 from coach_ext.driving.world import ACTOR, BOX_FIELDS, FOOTPRINT, Pose, RouteWeather, Scene
 from coach_ext.simulator.rendering.appearance import Appearance, usual_appearance
@@ -18,8 +18,6 @@ from coach_ext.simulator.state import CONTACT, INTENT, STATUS, UNSEEN, Worlds
 
 #: No sensor reaches farther.
 _REACH_M = 130.0
-#: No road rises by more than this share of its length, so a body that is higher or lower is on another level.
-_STEEPEST_SLOPE = 0.12
 _SHARED_FIELDS = (*(name for name, _ in BOX_FIELDS), "speed", "kind", "id", "z")
 _SLOT = np.zeros(1, int)
 
@@ -76,7 +74,7 @@ class Viewpoint:
         """Return one flat world, with the carrier as its ego vehicle, and the bodies that are near and on its level."""
         bodies = moment.bodies
         distances_m = np.hypot(bodies["x"] - carrier["x"], bodies["y"] - carrier["y"])
-        is_on_level = np.abs(bodies["z"] - carrier["z"]) < CLEARANCE_M + _STEEPEST_SLOPE * distances_m
+        is_on_level = np.abs(bodies["z"] - carrier["z"]) < level_span_m(distances_m)
         is_seen = (bodies["model"] != UNSEEN) & (bodies["dead_s"] == 0) & (bodies["id"] != carrier["id"])
         shown = np.concatenate([np.array([carrier]), bodies[is_seen & is_on_level & (distances_m < _REACH_M)]])
 
