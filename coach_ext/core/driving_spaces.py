@@ -38,6 +38,9 @@ ACTION_SPACE = Space(
 CONTROL_SLACK = 1e-3
 #: The output of a network's speed head, in m/s.
 PREDICTED_SPEED = "predicted_speed"
+#: The outputs of a path head, which have the spaces of the labels ROUTE_AHEAD and TARGET_SPEED.
+PATH = "path"
+WANTED_SPEED = "wanted_speed"
 #: What the policy would have done, in a round of DAgger.
 STUDENT_ACTION = "pupil_action"
 
@@ -52,6 +55,10 @@ EXECUTED_ACTION = "executed_action"
 ROUTE_AHEAD = "route_ahead"
 ROUTE_POINTS = 10
 ROUTE_SPACING_M = 2.0
+#: Where the expert means to be after each of WAYPOINT_COUNT intervals, in metres ahead of the car and to its right.
+WAYPOINTS = "waypoints"
+WAYPOINT_COUNT = 8
+WAYPOINT_INTERVAL_S = 0.25
 #: The speed that the expert aims for.
 TARGET_SPEED = "target_speed"
 LIGHT_STATES = ("green", "yellow", "red", "none")
@@ -60,6 +67,7 @@ LABELS = {
     POSE: POSE_SPACE,
     EXECUTED_ACTION: ACTION_SPACE,
     ROUTE_AHEAD: Space("vector", (ROUTE_POINTS, 2), "float32", units=("m", "m") * ROUTE_POINTS),
+    WAYPOINTS: Space("vector", (WAYPOINT_COUNT, 2), "float32", units=("m", "m") * WAYPOINT_COUNT),
     TARGET_SPEED: Space("vector", (1,), "float32", names=(TARGET_SPEED,), units=("m/s",)),
     "light_state": Space("category", (), "uint8", names=LIGHT_STATES),
     "light_distance": Space("vector", (1,), "float32", names=("light_distance",), units=("m",)),

@@ -8,7 +8,6 @@ import math
 import numpy as np
 
 from coach_ext.core.cars import Tuning
-from coach_ext.core.driving_spaces import ROUTE_SPACING_M
 from coach_ext.driving.compiled import helper, kernel
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import POINT_SPACING_M
@@ -126,17 +125,3 @@ def controls_for(
 
 
 control = kernel(controls_for)
-
-
-@kernel
-def fill_route_ahead(points: np.ndarray, index: int, car: np.void, route: np.ndarray) -> None:
-    """Fill (n, 2) `route` with evenly spaced points of the path, in metres ahead of the car and to its right."""
-    lead_points = lead_m(points, index, car) / POINT_SPACING_M
-    for row in range(len(route)):
-        position = max(index + lead_points + (row + 1) * ROUTE_SPACING_M / POINT_SPACING_M, 0.0)
-        before_x, before_y = point_on(points, int(position))
-        after_x, after_y = point_on(points, int(position) + 1)
-        share = position % 1
-        x = before_x + share * (after_x - before_x)
-        y = before_y + share * (after_y - before_y)
-        route[row, 0], route[row, 1] = to_local(x, y, car["x"], car["y"], car["yaw"])

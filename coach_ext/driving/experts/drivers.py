@@ -4,10 +4,10 @@ from typing import Protocol
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import LABELS, POSE, ROUTE_AHEAD, TARGET_SPEED
+from coach_ext.core.driving_spaces import LABELS, POSE, ROUTE_AHEAD, TARGET_SPEED, WAYPOINTS
 from coach_ext.core.spaces import Batch
-from coach_ext.driving.experts.control import fill_route_ahead
 from coach_ext.driving.experts.pilots import PILOTS, Decision
+from coach_ext.driving.experts.plans import fill_plan
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.world import World, pose_of
 
@@ -44,12 +44,18 @@ class Expert:
         decisions = []
         poses = []
         routes = np.empty((len(slots), *LABELS[ROUTE_AHEAD].shape), np.float32)
-        for slot, route in zip(slots.tolist(), routes, strict=True):
-            ego = self._cars.world(slot).ego
-            *numbers, path = self.decide(slot)
+        waypoints = np.empty((len(slots), *LABELS[WAYPOINTS].shape), np.float32)
+        for row, slot in enumerate(slots.tolist()):
+            world = self._cars.world(slot)
+            decision = self.decide(slot)
+            *numbers, halt_m, path = decision
             decisions.append(numbers)
-            poses.append(pose_of(ego))
-            fill_route_ahead(path.points, path.nearest, ego, route)
+            poses.append(pose_of(world.ego))
+            if decision.has_obstacle:
+                fields = self._cars.sensor_fields(slot)
+                halt_m = min(halt_m, self._pilot.lasting_room_m(world, self._cars.navigator(slot), fields, path))
+            target_mps = decision.target_speed_mps
+            fill_plan(path.points, path.nearest, world.ego, target_mps, halt_m, routes[row], waypoints[row])
         steer, throttle, brake, target_speed, obstacle_m, light_state, light_m = np.array(decisions, np.float32).T
         x, y, yaw = np.array(poses, np.float32).T
         return {
@@ -60,6 +66,7 @@ class Expert:
             "light_distance": light_m[:, None],
             POSE: np.column_stack([x, y, (yaw + np.pi) % (2 * np.pi) - np.pi]),
             ROUTE_AHEAD: routes,
+            WAYPOINTS: waypoints,
         }
 
 

@@ -16,7 +16,6 @@ from coach_ext.driving.experts.sight import mark_seen
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.roads.route import Crossing
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.stop_signs import trigger_setbacks_m
 from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, hard_stop_m, must_stop
 from coach_ext.driving.world import GREEN, HALF_LENGTH_M, PEDESTRIAN, RED, YELLOW, World
 
@@ -25,11 +24,11 @@ _FARTHEST_OBSTACLE_M = LOOK_AHEAD_M - HALF_LENGTH_M
 _FARTHEST_LIGHT_M = 2 * LOOK_AHEAD_M
 #: Some streets are shorter than half a car, and a car that waited on one would have its nose beyond the stop line.
 _LEAST_SETBACK_M = 3.0
-#: At a stop sign it halts this far before the middle of the sign's box, and has obeyed it by standing this near.
+#: At a stop sign it halts this far before the middle of the sign's box.
 _SHORT_OF_SIGN_M = 0.5
-_AT_SIGN_M = 3.0
 #: It drives on at yellow only if it reaches the line within this time.
 _LONGEST_DASH_S = 1.8
+_WALKING_MPS = 2.0
 #: The cautious expert halts this far before other cars do.
 _SHORT_OF_STOP_M = 1.5
 #: A lamp stays below the frame's row 40 until the car is this far past the place where other cars halt.
@@ -56,7 +55,13 @@ class Decision(NamedTuple):
     obstacle_distance_m: float
     light_state: int
     light_distance_m: float
+    #: How far ahead it means to stand for a light, a sign or a gap. That is infinite if it does not.
+    halt_m: float
     path: Path
+
+    @property
+    def has_obstacle(self) -> bool:
+        return self.obstacle_distance_m < _FARTHEST_OBSTACLE_M
 
 
 class _StreetEnd(NamedTuple):
@@ -91,11 +96,16 @@ class Pilot:
             others = others[~streams.has | (others["speed"] < 1)]
         junction_halt_m, light = self._at_junctions(world, others, navigator)
         room_m = self.room_m(car, path, world.ego, others)
-        halt_m = min(junction_halt_m, path.halt_m, gap.halt_m, room_m)
+        halt_m = min(junction_halt_m, path.halt_m, gap.halt_m)
         speeds_mps = (cruising_mps, car.turn_speed_mps, gap.dash_mps)
-        controls = control(car.tuning, path.points, path.nearest, world.ego, halt_m, *speeds_mps)
+        controls = control(car.tuning, path.points, path.nearest, world.ego, min(halt_m, room_m), *speeds_mps)
         obstacle_m = min(max(room_m + obstacles.STANDING_GAP_M, 0.0), _FARTHEST_OBSTACLE_M)
-        return Decision(*controls, obstacle_m, *light, path)
+        return Decision(*controls, obstacle_m, *light, halt_m, path)
+
+    def lasting_room_m(self, world: World, navigator: Navigator, fields: np.ndarray, path: Path) -> float:
+        """Return how far it can drive before it must stand for one of the others who is not about to drive off."""
+        others = self.heeded(world, fields)
+        return self.room_m(CARS[navigator.rules.car], path, world.ego, others[others["speed"] < _WALKING_MPS])
 
     def heeded(self, world: World, fields: np.ndarray) -> np.ndarray:
         """Return the other actors that it takes into account."""
@@ -146,12 +156,8 @@ class Pilot:
 
 
 def _halt_for_sign_m(navigator: Navigator, crossing: Crossing) -> float:
-    setback_m = trigger_setbacks_m(navigator.town).get(crossing.street)
-    if setback_m is None:
-        return math.inf
-    sign_m = crossing.enter_m - setback_m
-    is_due = navigator.along_m < sign_m + 1.5 and navigator.stood_m < sign_m - _AT_SIGN_M
-    return sign_m - _SHORT_OF_SIGN_M - navigator.along_m if is_due else math.inf
+    sign_m = navigator.due_sign_m(crossing)
+    return math.inf if sign_m is None else sign_m - _SHORT_OF_SIGN_M - navigator.along_m
 
 
 def _halt_for_crossing_traffic_m(

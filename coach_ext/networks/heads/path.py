@@ -5,18 +5,25 @@ from dataclasses import KW_ONLY, field, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coach_ext.core.annotations import NonNegative, Positive
-from coach_ext.core.cars import CARS, Tuning
+from coach_ext.core.cars import CARS, CarName, Tuning
 from coach_ext.core.driving_spaces import (
     ACTION,
     ACTION_SPACE,
     MEASUREMENTS,
+    PATH,
     ROUTE_AHEAD,
+    ROUTE_POINTS,
     ROUTE_SPACING_M,
     SPEED,
     TARGET_SPEED,
+    WANTED_SPEED,
+    WAYPOINT_COUNT,
+    WAYPOINT_INTERVAL_S,
 )
+from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.sampling import Target
@@ -24,8 +31,6 @@ from coach_ext.filters.action import ActionFilter
 from coach_ext.networks.framework import Tensor, ops
 from coach_ext.networks.heads.base import Head, Loss, Spaces, Tensors
 
-PATH = "path"
-WANTED_SPEED = "wanted_speed"
 _OBSTACLE_DISTANCE = "predicted_obstacle_distance"
 #: A car creeps only if no obstacle is nearer than this.
 _CLEAR_M = 6.0
@@ -36,6 +41,9 @@ _CREEP_MPS = 4.0
 _STANDING_MPS = 0.3
 #: This keeps the curvature finite where the aim lies on the car itself.
 _LEAST_SQUARED_DISTANCE_M2 = 1e-3
+#: The speed between these two waypoints is the one to aim for.
+_PACING_WAYPOINTS = (2, 4)
+_STRAIGHT_ON_M = 0.1
 _MUSTANG_TUNING = CARS["mustang"].tuning
 
 
@@ -111,11 +119,56 @@ class PathFollower(ActionFilter):
             wanted_mps, state = self._creep(values, speed_mps, state)
         tuning = self._over(_MUSTANG_TUNING)
         steer = _steer_towards(tuning, _aim_point(tuning, path, speed_mps))
+        return self._controls(tuning, steer, speed_mps, wanted_mps), state
+
+    def follow(self, path: ArrayLike, wanted_speed: ArrayLike, speed: ArrayLike, *, car: CarName = "mkz") -> np.ndarray:
+        """Return (cars, 3) of steer, throttle and brake, for use in code of your own. It never creeps.
+
+        Args:
+            path: (cars, points, 2), as the label "route_ahead" has them. For one car, leave the first axis out here and
+                in the other arguments, and the result has none.
+            wanted_speed: For each car, the speed to aim for, in m/s.
+            speed: For each car, its present speed, in m/s.
+            car: "mkz", which is the Leaderboard's, or "mustang", which is that of CoRL2017 and NoCrash.
+        """
+        points = _checked_points(path, "path")
+        rows = points.reshape(-1, *points.shape[-2:])
+        tuning = self._tuning_of(car)
+        speed_mps = _column(speed, len(rows), "speed")
+        steer = _steer_towards(tuning, _aim_point(tuning, rows, speed_mps))
+        controls = self._controls(tuning, steer, speed_mps, _column(wanted_speed, len(rows), "wanted_speed"))
+        return controls.reshape(*points.shape[:-2], 3).astype(np.float32)
+
+    def follow_waypoints(
+        self, waypoints: ArrayLike, speed: ArrayLike, *, path: ArrayLike | None = None, car: CarName = "mkz"
+    ) -> np.ndarray:
+        """Return the controls as `follow` does, for waypoints whose spacing gives the speed.
+
+        Args:
+            waypoints: (cars, 8, 2), as the label "waypoints" has them.
+            speed: For each car, its present speed, in m/s.
+            path: What it steers by. None takes the waypoints, which say little of the way while the car is slow.
+            car: As `follow` takes it.
+        """
+        points = _checked_points(waypoints, "waypoints")
+        if points.shape[-2] != WAYPOINT_COUNT:
+            raise InputError(f"There are {points.shape[-2]} waypoints for each car. Give {WAYPOINT_COUNT}.")
+        first, last = _PACING_WAYPOINTS
+        stride_m = np.linalg.norm(points[..., last, :] - points[..., first, :], axis=-1)
+        wanted_mps = stride_m / ((last - first) * WAYPOINT_INTERVAL_S)
+        return self.follow(_evenly_spaced(points) if path is None else path, wanted_mps, speed, car=car)
+
+    def _tuning_of(self, car: CarName) -> Tuning:
+        if self.creep_after_s:
+            raise self.error("creep_after_s", "creeping needs the state of a saved policy. Leave it out.")
+        if car not in CARS:
+            raise InputError(unknown_name("car", car, CARS))
+        return self._over(CARS[car].tuning)
+
+    def _controls(self, tuning: Tuning, steer: np.ndarray, speed_mps: np.ndarray, wanted_mps: np.ndarray) -> np.ndarray:
         throttle, brake = _pedals(tuning, speed_mps, wanted_mps)
         stops = wanted_mps < self.stopping_speed_mps
-        throttle = np.where(stops, 0, throttle)
-        brake = np.where(stops, 1, brake)
-        return np.concatenate([steer, throttle, brake], axis=1), state
+        return np.concatenate([steer, np.where(stops, 0, throttle), np.where(stops, 1, brake)], axis=1)
 
     def _creep(self, values: Batch, speed_mps: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the wanted speed, which is raised while the car creeps, and the next count of `steps`.
@@ -136,6 +189,35 @@ class PathFollower(ActionFilter):
         one_if_creeping = np.where(is_creeping, 1, 0)
         keeps_counting = np.where(is_waiting, one_if_standing, one_if_creeping)
         return np.maximum(values[WANTED_SPEED], least_mps), keeps_counting * (steps + 1)
+
+
+def _checked_points(values: ArrayLike, name: str) -> np.ndarray:
+    points = np.asarray(values, np.float32)
+    if points.ndim not in (2, 3) or points.shape[-1] != 2 or not points.size:
+        raise InputError(f"`{name}` has the shape {points.shape}. Give (cars, points, 2), or (points, 2) for one car.")
+    return points
+
+
+def _column(values: ArrayLike, rows: int, name: str) -> np.ndarray:
+    column = np.asarray(values, np.float32).reshape(-1, 1)
+    if len(column) != rows:
+        raise InputError(f"`{name}` has {len(column)} numbers. Give one for each of the {rows} cars.")
+    return column
+
+
+def _evenly_spaced(waypoints: np.ndarray) -> np.ndarray:
+    """Return the path that leads from the car through waypoints, and then on in the direction of their last metres."""
+    wanted_m = ROUTE_SPACING_M * np.arange(1, ROUTE_POINTS + 1)
+    paths = []
+    for points in waypoints.reshape(-1, *waypoints.shape[-2:]):
+        # The car is taken to be beside its path's beginning. Waypoints that stand still then lead straight on.
+        start = np.array([0.0, points[0, 1]])
+        onward = points[-1] - points[len(points) // 2] + (_STRAIGHT_ON_M, 0)
+        far = points[-1] + onward * wanted_m[-1] / np.linalg.norm(onward)
+        line = np.vstack([start, points, far])
+        along_m = np.cumsum([0, *np.linalg.norm(np.diff(line, axis=0), axis=1)])
+        paths.append(np.column_stack([np.interp(wanted_m, along_m, column) for column in line.T]))
+    return np.reshape(paths, (*waypoints.shape[:-2], ROUTE_POINTS, 2))
 
 
 def _aim_point(tuning: Tuning, path: np.ndarray, speed_mps: np.ndarray) -> np.ndarray:
