@@ -316,8 +316,9 @@ def describe(plan: Plan) -> None:
 def _print_layers(layout: Layout) -> None:
     rows = []
     for block, stack in layout.stacks().items():
+        sharers = [name for name, owner in layout.owners.items() if owner == block]
         for index, stage in enumerate(stack.stages):
-            heading = block if index == 0 else ""
+            heading = ", ".join([block, *sharers]) if index == 0 else ""
             shape = "x".join(str(size) for size in stage.shape)
             rows.append((heading, stage.layer, shape, f"{stage.trainable_weights:,}"))
     console.table("Network", ["block", "layer", "output", "weights"], rows)

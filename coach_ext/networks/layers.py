@@ -258,6 +258,14 @@ class Dense(_WeightedLayer):
 
     units: Size
 
+    def with_block_settings(self, block: "Block", following: Layer | None) -> Layer:
+        filled = super().with_block_settings(block, following)
+        if not block.has_tokens:
+            return filled
+        of_tokens = _TokenDense(self.units)
+        vars(of_tokens).update(vars(filled))
+        return of_tokens
+
     def build(self, values: Tensor) -> Tensor:
         dense = keras.layers.Dense(self.units, use_bias=not self.batchnorm)
         flat = keras.layers.Flatten()(values)
@@ -268,6 +276,16 @@ class Dense(_WeightedLayer):
 
     def __str__(self) -> str:
         return f"dense {self.units}, {self._finish}".rstrip(", ")
+
+
+class _TokenDense(Dense):
+    """The same layer for each cell of a picture, or each row of a table."""
+
+    def build(self, values: Tensor) -> Tensor:
+        return self._finish.build(keras.layers.Dense(self.units, use_bias=not self.batchnorm)(values))
+
+    def measure_on(self, shape: Shape) -> LayerSize:
+        return self._size(shape[-1], (*shape[:-1], self.units))
 
 
 class Stage(NamedTuple):
@@ -288,8 +306,12 @@ class Stack:
     activate: Callable[[Tensor], Tensor] = lambda values: values
 
     @property
+    def output_shape(self) -> Shape:
+        return self.stages[-1].shape if self.stages else self.input_shape
+
+    @property
     def size(self) -> int:
-        return math.prod(self.stages[-1].shape if self.stages else self.input_shape)
+        return math.prod(self.output_shape)
 
     @property
     def trainable_weights(self) -> int:
@@ -353,6 +375,11 @@ class Block(Declared):
     activation_function: Activation = "relu"
     batchnorm: bool = False
     dropout_rate: Rate = 0.0
+
+    @property
+    def has_tokens(self) -> bool:
+        """Whether its dense layers work on each cell or row, and not on all of them at once."""
+        return False
 
     @internal
     def layer_stack(self, input_shape: Shape, default: Sequence[Layer]) -> Stack:

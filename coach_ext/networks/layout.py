@@ -14,7 +14,7 @@ from coach_ext.data.transitions import OBSERVATION
 from coach_ext.networks.head_layout import Backbone, HeadLayout, lay_out_heads
 from coach_ext.networks.heads.base import MIDDLEWARE
 from coach_ext.networks.layers import Conv2d, Dense, Layer, Shape, Stack
-from coach_ext.networks.parameters import InputEmbedderParameters, NetworkParameters
+from coach_ext.networks.parameters import InputEmbedderParameters, NetworkParameters, Tokens
 from coach_ext.networks.resnet import ResNet
 
 #: The input and the output of an ONNX graph that keeps a state: (rows, numbers) of float32, 0 at an episode's start.
@@ -46,6 +46,12 @@ class Layout:
     frozen: frozenset[str] = frozenset()
     #: The embedders whose input is normalised.
     normalised: frozenset[str] = frozenset()
+    #: By each embedder that has no weights of its own, the one whose weights it uses.
+    owners: dict[str, str] = field(default_factory=dict)
+
+    def block_of(self, embedder: str) -> str:
+        """Return the name of the block that holds an embedder's weights."""
+        return self.owners.get(embedder, embedder)
 
     @property
     def inputs(self) -> dict[str, Space]:
@@ -120,7 +126,8 @@ class Layout:
 
     def stacks(self) -> dict[str, Stack]:
         """Return every block's stack by name, in the order in which checkpoints hold the optimiser's state."""
-        stacks = self.embedders | {MIDDLEWARE: self.middleware}
+        stacks = {name: stack for name, stack in self.embedders.items() if name not in self.owners}
+        stacks[MIDDLEWARE] = self.middleware
         for head_layout in self.heads.values():
             for block, branch in head_layout.branches.items():
                 stacks[block] = branch.stack
@@ -163,7 +170,7 @@ class Layout:
             name: stage.layer
             for name, stack in self.embedders.items()
             for stage in stack.stages
-            if isinstance(stage.layer, ResNet) and stage.layer.weights
+            if isinstance(stage.layer, ResNet) and stage.layer.weights and name not in self.owners
         }
 
 
@@ -179,14 +186,16 @@ def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space],
     declared = _declared_embedders(network, task)
     embedders = {}
     scales = {}
-    for name, embedder in sorted(declared.items()):
+    owners = {name: _owner(name, declared, task) for name, embedder in declared.items() if embedder.weights_of}
+    for name in sorted(declared):
+        embedder = declared[owners.get(name, name)]
         space = _embedded_space(name, embedder, task)
         embedders[name] = embedder.layer_stack(_embedder_input_shape(space), _default_scheme(space))
         scales[name] = embedder.input_rescaling or _default_scale(space)
 
     shared = _shared_embedders(network, embedders, task)
-    joined_size = sum(embedders[name].size for name in shared)
-    middleware = network.middleware_parameters.layer_stack((joined_size,), default=[Dense(512)])
+    tokens = [_tokens(declared[owners.get(name, name)], embedders[name], network) for name in shared]
+    middleware = network.middleware_parameters.joining_stack(tokens)
 
     spaces = {**labels, **task.observations, ACTION: task.actions}
     layout = Layout(
@@ -197,7 +206,8 @@ def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space],
         shared=shared,
         command=command,
         heads=lay_out_heads(network, Backbone(spaces, embedders, middleware, command), task),
-        normalised=frozenset(name for name, embedder in declared.items() if embedder.normalised),
+        normalised=frozenset(name for name in declared if declared[owners.get(name, name)].normalised),
+        owners=owners,
     )
     _check_recurrent_layers(layout)
     _check_weight_count(network, layout)
@@ -209,11 +219,39 @@ def lay_out(network: NetworkParameters, task: Task, labels: Mapping[str, Space],
 
 def _declared_embedders(network: NetworkParameters, task: Task) -> dict[str, InputEmbedderParameters]:
     """Return the embedders by observation. The one under "observation" serves each that has none of its own."""
-    declared = dict(network.input_embedders_parameters)
+    declared = network.built_embedders()
     if OBSERVATION not in declared:
         return declared
     fallback = declared.pop(OBSERVATION)
     return dict.fromkeys(task.observations.keys() - {ACTING}, fallback) | declared
+
+
+def _owner(name: str, declared: Mapping[str, InputEmbedderParameters], task: Task) -> str:
+    """Return the observation whose weights an embedder shares, after checking that they suit it."""
+    embedder = declared[name]
+    owner = str(embedder.weights_of)
+    owning = [other for other, candidate in declared.items() if not candidate.weights_of]
+    if owner not in owning:
+        raise embedder.error("weights_of", unknown_name("embedder with weights of its own", owner, owning))
+    if replace(embedder, weights_of=None) not in (declared[owner], InputEmbedderParameters()):
+        raise embedder.error("weights_of", f"its other fields differ from those of {owner}. Leave them out.")
+    spaces = [_embedded_space(each, declared[each], task) for each in (owner, name)]
+    if _embedder_input_shape(spaces[0]) != _embedder_input_shape(spaces[1]):
+        raise embedder.error(
+            "",
+            f"it is given to {owner}, which is [{spaces[0]}], and to {name}, which is [{spaces[1]}]. They cannot share "
+            "its weights. Give each an embedder of its own, or filter them to one shape.",
+        )
+    return owner
+
+
+def _tokens(embedder: InputEmbedderParameters, stack: Stack, network: NetworkParameters) -> Tokens:
+    if not embedder.keep_tokens:
+        return Tokens(1, stack.size)
+    if not network.middleware_parameters.takes_tokens:
+        raise embedder.error("keep_tokens", "the middleware takes none. Use TransformerMiddlewareParameters.")
+    *positions, channels = stack.output_shape
+    return Tokens(math.prod(positions), channels)
 
 
 def _embedded_space(name: str, embedder: InputEmbedderParameters, task: Task) -> Space:
@@ -270,12 +308,12 @@ def _check_weight_count(network: NetworkParameters, layout: Layout) -> None:
 
 def _frozen_blocks(network: NetworkParameters, layout: Layout) -> frozenset[str]:
     """Return the blocks that the preset's `frozen` stands for. One of its names may cover a group of heads."""
-    groups = {name: [name] for name in (*layout.embedders, MIDDLEWARE)}
+    groups = {name: [layout.block_of(name)] for name in (*layout.embedders, MIDDLEWARE)}
     for head_layout in layout.heads.values():
         groups.setdefault(head_layout.head.block_group, []).extend(head_layout.branches)
     for name in network.frozen:
         if name not in groups:
             raise network.error("frozen", unknown_name("block", name, groups))
-        if not network.initial_policy and name not in layout.pretrained():
+        if not network.initial_policy and layout.block_of(name) not in layout.pretrained():
             raise network.error("frozen", f"{name!r} would keep its random weights. Set initial_policy.")
     return frozenset(block for name in network.frozen for block in groups[name])

@@ -149,14 +149,15 @@ class Network:
         """Return an embedder's (rows, features), for a batch of its filtered observation."""
         space = self.layout.spaces[name]
         scale = self.layout.scales[name]
-        if training and name in self._trunks:
-            return self._trunks[name].train(values, scale)
+        block = self.layout.block_of(name)
+        if training and block in self._trunks:
+            return self._trunks[block].train(values, scale)
         values = self._normalisation.embedder_input(name, values)
         if space.kind == "category":
             values = ops.one_hot(ops.cast(values, "int64"), len(space.names))
         elif not space.shape:
             values = ops.expand_dims(values, 1)
-        return self.blocks[name](ops.cast(values, "float32") * (1 / scale), training=training)
+        return self.blocks[block](ops.cast(values, "float32") * (1 / scale), training=training)
 
     def _state_after_past(self, batch: Tensors, training: bool) -> Tensor:
         """Return the recurrent state that the batch's past frames lead to."""

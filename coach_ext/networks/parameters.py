@@ -1,21 +1,34 @@
 """The network: an embedder per observation, their outputs joined in the middleware, and heads on top."""
 
+import copy
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 from coach_ext.core.annotations import NonNegative, Positive, Rate, Size
 from coach_ext.core.declared import Declared
 from coach_ext.core.experiment import Experiment
 from coach_ext.core.internal import internal
 from coach_ext.core.schedules import Schedule
+from coach_ext.data.transitions import OBSERVATION
 from coach_ext.networks.heads.base import Head
 from coach_ext.networks.heads.regression import RegressionHeadParameters
-from coach_ext.networks.layers import Block
+from coach_ext.networks.layers import Block, Dense, Stack
+
+
+class Tokens(NamedTuple):
+    """How an embedder's flat output divides."""
+
+    token_count: int
+    channels: int
 
 
 class InputEmbedderParameters(Block):
     """The layers that one observation passes through. A category, such as the command, enters one-hot.
+
+    One embedder that is given to several observations, such as three cameras, has one set of weights for them all.
 
     Args:
         scheme: The layers. None is DQN's three convolutions for an image of 36x36 or more, and else Dense(256).
@@ -24,11 +37,21 @@ class InputEmbedderParameters(Block):
         dropout_rate: The share of each layer's values that are dropped in training.
         input_rescaling: What the observation is divided by. None is 255 for uint8 images, and otherwise 1.
         normalised: Whether each number of a vector enters less its mean in the dataset, and divided by its deviation.
+        keep_tokens: Whether a transformer middleware gets a token for each cell of the last picture, or for each row of
+            a table such as `Objects`. Dense layers then work on each token alone.
+        weights_of: The name of another observation, whose embedder's weights this one shares. It is set for you where
+            one embedder is given to several observations.
     """
 
     _: KW_ONLY
     input_rescaling: Positive | None = None
     normalised: bool = False
+    keep_tokens: bool = False
+    weights_of: str | None = None
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.keep_tokens
 
     def check(self) -> None:
         if self.normalised and self.input_rescaling:
@@ -44,6 +67,13 @@ class FCMiddlewareParameters(Block):
         batchnorm: Whether batch normalisation follows each layer.
         dropout_rate: The share of each layer's values that are dropped in training.
     """
+
+    takes_tokens: ClassVar[bool] = False
+
+    @internal
+    def joining_stack(self, sources: Sequence[Tokens]) -> Stack:
+        """Return its layers, on the outputs of these embedders side by side."""
+        return self.layer_stack((sum(math.prod(source) for source in sources),), default=[Dense(512)])
 
 
 class NetworkParameters(Declared):
@@ -100,9 +130,24 @@ class NetworkParameters(Declared):
         return list(self.heads_parameters)
 
     @internal
+    def built_embedders(self) -> dict[str, InputEmbedderParameters]:
+        """Return the embedders by observation. One that occurs again names its first observation in `weights_of`."""
+        built = {}
+        first_names: dict[int, str] = {}
+        for name, embedder in sorted(self.input_embedders_parameters.items()):
+            first = first_names.setdefault(id(embedder), name) if name != OBSERVATION else name
+            built[name] = embedder
+            if first != name and not embedder.weights_of:
+                built[name] = copy.copy(embedder)
+                # An assignment would also record where the field was set, in origins that the copy shares.
+                vars(built[name])["weights_of"] = first
+        return {name: built[name] for name in self.input_embedders_parameters}
+
+    @internal
     def in_own_fields(self) -> "NetworkParameters":
         """Return the same network in this class's own fields, whatever a subclass has added to spell it."""
         fields = {name: getattr(self, name) for name in NetworkParameters.field_names()}
+        fields["input_embedders_parameters"] = self.built_embedders()
         if isinstance(self.initial_policy, Experiment):
             fields["initial_policy"] = "a preset"
         return replace(NetworkParameters(**fields), heads_parameters=self.built_heads())

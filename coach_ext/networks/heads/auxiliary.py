@@ -86,10 +86,21 @@ class AuxiliaryHeadParameters(Head):
             wanted = wanted / 255
         return ops.mean(self.penalty(outputs - wanted), axis=1)
 
+    def _picture(self, outputs: Tensor, space: Space) -> Tensor:
+        """Return (rows, cells down, cells across, channels) in the field's units, or each class's probability."""
+        classes = _class_count(space)
+        height, width, channels = space.shape
+        cells = ops.reshape(outputs, (-1, self._cell_count(height), self._cell_count(width), classes or channels))
+        if classes:
+            return ops.softmax(cells)
+        if space.names == ("depth",):
+            return ops.exp(ops.clip(cells, 0, math.log1p(_FARTHEST_M))) - 1
+        return 255 * cells if space.dtype == "uint8" else cells
+
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
         space = spaces[self.label]
         if space.kind == "image":
-            return {}
+            return {self._prediction_name: self._picture(outputs, space)}
         if _class_count(space):
             return {self._prediction_name: ops.softmax(outputs)}
         return {self._prediction_name: ops.reshape(outputs, (-1, *space.shape))}
