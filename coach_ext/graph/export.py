@@ -182,7 +182,8 @@ def _write_model(
 
     _print_inputs(target, spaces, batch_size="batch" if is_onnx else "1")
     reference_path = keras_path if keras_file else checkpoint_path
-    console.say(" ".join(_remarks(policy.spec, agreement, reference_path)))
+    predicted = [name for name in policy.network().output_names if name not in (ACTION, STATE_OUTPUT, *spaces)]
+    console.say(" ".join(_remarks(policy.spec, predicted, agreement, reference_path)))
 
 
 def _print_inputs(target: Path, spaces: dict[str, Space], batch_size: str) -> None:
@@ -193,10 +194,12 @@ def _print_inputs(target: Path, spaces: dict[str, Space], batch_size: str) -> No
     console.table(f"Inputs of {target}", ["name", "shape", "type"], rows)
 
 
-def _remarks(spec: PolicySpec, agreement: Agreement, reference: Path) -> Iterator[str]:
+def _remarks(spec: PolicySpec, predicted: list[str], agreement: Agreement, reference: Path) -> Iterator[str]:
     """Yield what the user of an export must know, as sentences. `reference` is the file it was checked against."""
     history = spec.history
     yield f"Its output is {ACTION}: {spec.actions}."
+    if predicted:
+        yield f"It also gives {', '.join(predicted)}."
     if spec.top_speed_mps:
         yield f"It has learnt from speeds up to {spec.top_speed_mps} m/s."
     if history.depends_on_rate and history.frames_per_second:

@@ -147,11 +147,15 @@ class ExportCheck:
         return Agreement(rows, largest_error, rows_at_a_threshold)
 
     def _errors(self, outputs: Batch, inputs: Batch, state: np.ndarray, network: NetworkFunction) -> np.ndarray:
-        """Return for each row how far the export's `outputs` lie from the policy's action and next state, at most."""
-        actions, next_state = decide(self.spec, network, inputs, state)
+        """Return for each row how far the export's `outputs` lie from the policy's own, at most."""
+        actions, next_state, predictions = decide(self.spec, network, inputs, state)
         differences = [self.spec.actions.errors(outputs[ACTION], actions[-1])]
         if STATE_OUTPUT in outputs:
             differences.append(np.abs(outputs[STATE_OUTPUT] - next_state))
+        for name in predictions.keys() & outputs.keys():
+            wanted = predictions[name].astype(np.float32).reshape(len(state), -1)
+            # A prediction has any unit, so a large one is compared by its share.
+            differences.append(np.abs(outputs[name].reshape(wanted.shape) - wanted) / (1 + np.abs(wanted)))
         return np.nan_to_num(np.hstack(differences), nan=np.inf).max(axis=1)
 
     def _is_at_threshold(self, outputs: Batch, inputs: Batch, state: np.ndarray, errors: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,20 +94,24 @@ class _History:
         return np.stack(stacks)
 
 
-def decide(
-    spec: PolicySpec, network: NetworkFunction, inputs: Batch, state: np.ndarray
-) -> tuple[list[np.ndarray], np.ndarray]:
+class Decision(NamedTuple):
+    #: The first is the network's, or None if it gives none. One follows for each action filter, so the last is the
+    #: policy's.
+    actions: list[np.ndarray]
+    next_state: np.ndarray
+    #: What the heads predict beside the action, by name.
+    predictions: Batch
+
+
+def decide(spec: PolicySpec, network: NetworkFunction, inputs: Batch, state: np.ndarray) -> Decision:
     """Run the network and the action filters on filtered observations, and on a state of (batch, state size).
 
     Acting runs this on arrays, and exporting on traced ones.
-
-    Returns:
-        The actions, and the next state. The first action is the network's, or None if it gives none. One follows for
-        each action filter, so the last is the policy's.
     """
     state_parts = [state[:, start:end] for start, end in itertools.pairwise([0, *spec.state_ends])]
     network_state, *filter_states = state_parts
-    values = inputs | network(inputs | {STATE_INPUT: network_state})
+    outputs = network(inputs | {STATE_INPUT: network_state})
+    values = inputs | outputs
     actions: list[Any] = [values.get(ACTION)]
     for index, action_filter in enumerate(spec.chain):
         values[ACTION], filter_states[index] = action_filter.apply(values, filter_states[index], spec.spaces)
@@ -115,7 +119,8 @@ def decide(
     next_parts = [values.get(STATE_OUTPUT, network_state), *filter_states]
     filled_parts = [part for part in next_parts if part.shape[1]]
     next_state = np.concatenate(filled_parts, axis=1) if filled_parts else state
-    return actions, next_state
+    predictions = {name: output for name, output in outputs.items() if name not in (ACTION, STATE_OUTPUT)}
+    return Decision(actions, next_state, predictions)
 
 
 class PolicyActor:
@@ -137,6 +142,8 @@ class PolicyActor:
         stacks_frames = any(len(pipeline.lags) > 1 for pipeline in spec.pipelines.values())
         #: Whether it must see every step, even one whose action is thrown away.
         self.has_memory = bool(spec.state_size or stacks_frames)
+        #: What its heads have predicted beside the action in the last step.
+        self.predictions: Batch = {}
 
     def anti_stall_steps(self, slot: int) -> int | None:
         """Return how often the anti-stall rule has fired in the slot's episode, or None if the policy has none."""
@@ -157,7 +164,7 @@ class PolicyActor:
             inputs[name] = self._histories[name].stacked(frames, slots, starts)
         self._make_room_for(slots)
         self._states[slots[starts]] = 0
-        actions, self._states[slots] = decide(self._spec, self._network, inputs, self._states[slots])
+        actions, self._states[slots], self.predictions = decide(self._spec, self._network, inputs, self._states[slots])
         if self._spec.anti_stall:
             self._count_anti_stall(actions, slots, starts)
         return actions[-1]

@@ -17,7 +17,7 @@ from typing_extensions import TypedDict
 
 from coach_ext.core import console
 from coach_ext.core.arrays import open_zip, read_whole
-from coach_ext.core.driving_spaces import FOLLOW, MEASUREMENTS, PREDICTED_SPEED, SPEED
+from coach_ext.core.driving_spaces import ACTION, FOLLOW, MEASUREMENTS, PREDICTED_SPEED, SPEED
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import LARGEST_DOCUMENT_BYTES, Format, replacing
 from coach_ext.core.spaces import EPISODE_START, SLOT, Space
@@ -115,6 +115,27 @@ class Policy:
         batch_of_one = {name: [by_name[name]] for name in self._spec.pipelines if name in by_name}
         action = self.act_batch(batch_of_one)[0]
         return task.native_action(action, observation) if task else action
+
+    def predict(self, observation: Any) -> dict[str, Any]:
+        """Take a step as `act` does, and return the action under "action", with what every head predicts.
+
+        A path head gives "path" and "wanted_speed", a speed head "predicted_speed", and an auxiliary head
+        "predicted_" and its label's name, which for a category holds each one's probability.
+
+        Args:
+            observation: As `act` takes it.
+        """
+        action = self.act(observation)
+        return {ACTION: action} | {name: values[0] for name, values in self._actor.predictions.items()}
+
+    def predict_batch(self, observations: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Return what `predict` does for many cars at once, each array with a row for each.
+
+        Args:
+            observations: As `act_batch` takes them.
+        """
+        actions = self.act_batch(observations)
+        return {ACTION: actions} | self._actor.predictions
 
     def act_batch(self, observations: Mapping[str, Any]) -> np.ndarray:
         """Return the actions of many cars at once, as an array with a row for each.

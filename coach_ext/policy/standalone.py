@@ -89,19 +89,28 @@ def _trace_pipeline(name: str, pipeline: Pipeline, observation: Traced) -> np.nd
     return values.astype(pipeline.output.dtype)
 
 
-def trace_policy(spec: PolicySpec, graph: Graph, network: TracedNetwork) -> tuple[Traced, Traced]:
-    """Add a whole policy to a graph whose inputs are those of `input_spaces`. Return the action and the next state."""
+def trace_policy(spec: PolicySpec, graph: Graph, network: TracedNetwork) -> dict[str, tuple[Traced, Space]]:
+    """Add a whole policy to a graph whose inputs are those of `input_spaces`, and return its outputs by name.
+
+    They are the action, the next state if there is one, and then the heads' other predictions.
+    """
     given = {name: Traced(graph, name, _blank_row(space)) for name, space in input_spaces(spec).items()}
     state = cast(np.ndarray, given.pop(STATE_INPUT, np.zeros((1, 0))))
     inputs = {name: _trace_pipeline(name, pipeline, given[name]) for name, pipeline in spec.inputs.items()}
     filter_names = ", ".join(type(step).__name__ for step in spec.action_filters)
     with _tracing(f"the action filters ({filter_names})"):
-        actions, next_state = decide(spec, cast(NetworkFunction, network), inputs, state)
-    return cast(Traced, actions[-1]), cast(Traced, next_state)
+        decision = decide(spec, cast(NetworkFunction, network), inputs, state)
+    outputs = {ACTION: (cast(Traced, decision.actions[-1]), spec.actions)}
+    if spec.state_size:
+        outputs[STATE_OUTPUT] = (cast(Traced, decision.next_state), input_spaces(spec)[STATE_INPUT])
+    for name, prediction in cast(dict[str, Traced], decision.predictions).items():
+        if name not in given:  # A graph cannot have an input and an output of one name.
+            outputs[name] = (prediction, Space("vector", prediction.example.shape[1:], prediction.example.dtype.name))
+    return outputs
 
 
 def standalone_model(policy: SavedPolicy) -> bytes:
-    """Return a policy as one ONNX model. It gives "action" and, if the policy keeps a state, the next one."""
+    """Return a policy as one ONNX model. It has the outputs of `trace_policy`."""
     spec = policy.spec
     graph = Graph()
     inputs = input_spaces(spec)
@@ -117,12 +126,10 @@ def standalone_model(policy: SavedPolicy) -> bytes:
         graph.constants += network.graph.initializer
         return {name: Traced(graph, _NETWORK_PREFIX + name, example) for name, example in examples.items()}
 
-    action, next_state = trace_policy(spec, graph, add_network)
-    graph.cast(action.name, spec.actions.dtype, output=ACTION)
-    outputs = {ACTION: spec.actions}
-    if STATE_INPUT in inputs:
-        graph.cast(next_state.name, "float32", output=STATE_OUTPUT)
-        outputs[STATE_OUTPUT] = inputs[STATE_INPUT]
+    outputs = {}
+    for name, (value, space) in trace_policy(spec, graph, add_network).items():
+        graph.cast(value.name, space.dtype, output=name)
+        outputs[name] = space
     model = graph.model(inputs, outputs, network.opset_import)
     onnx.helper.set_model_props(model, {EXPORTED_SPEC: json.dumps(spec.to_json())})
     return bytes(model.SerializeToString())

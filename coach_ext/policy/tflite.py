@@ -8,11 +8,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch
 from coach_ext.networks.framework import Tensor, native_output_held_back, tf
-from coach_ext.networks.layout import STATE_INPUT, STATE_OUTPUT
 from coach_ext.policy.onnx_graph import Graph, Traced
 from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.standalone import example_outputs, input_spaces, trace_policy
@@ -137,11 +135,8 @@ def tflite_model(policy: SavedPolicy, network: Callable[[dict[str, Tensor]], dic
             outputs = network(tensors)
             return {name: Traced(graph, graph.add_value(outputs[name]), example) for name, example in examples.items()}
 
-        action, next_state = trace_policy(spec, graph, add_network)
-        output_values = {ACTION: graph.cast(action.name, spec.actions.dtype)}
-        if STATE_INPUT in spaces:
-            output_values[STATE_OUTPUT] = graph.cast(next_state.name, "float32")
-        return {name: graph.tensors[value] for name, value in output_values.items()}
+        outputs = trace_policy(spec, graph, add_network)
+        return {name: graph.tensors[graph.cast(value.name, space.dtype)] for name, (value, space) in outputs.items()}
 
     signature = {name: tf.TensorSpec((1, *space.shape), space.dtype, name) for name, space in spaces.items()}
     function = tf.function(act, autograph=False).get_concrete_function(signature)

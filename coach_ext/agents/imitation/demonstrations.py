@@ -319,7 +319,7 @@ def predictor(spec: PolicySpec, layout: Layout, network: NetworkFunction) -> Pre
         if layout.past:
             _run_through_past(layout, network, batch, state[:, : layout.state_size])
         inputs = {name: batch[name] for name in spec.pipelines}
-        actions_after_each_filter, _ = decide(spec, network, inputs, state)
+        actions_after_each_filter = decide(spec, network, inputs, state).actions
         return actions_after_each_filter[len(spec.action_filters)]
 
     return predict
