@@ -5,7 +5,7 @@ import itertools
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +13,17 @@ import numpy as np
 from coach_ext.benchmarks.corl2017.suites import usual_time_limit_s
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.protocol import Protocol
-from coach_ext.core.errors import InputError
+from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.driving.roads.lanes import POINT_SPACING_M
 from coach_ext.driving.roads.large_maps import District
+from coach_ext.driving.roads.loading import CARLA_TOWNS
 from coach_ext.driving.roads.route import Route, route_through, shortest_route
 from coach_ext.driving.roads.town import Town
+from coach_ext.driving.scenarios.catalogue import type_named
 from coach_ext.driving.scenarios.drawing import drawn_types, random_scenarios
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.weathers import WeatherStream
-from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, Scene
+from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, Scene, SceneStream
 from coach_ext.parameters.driving import RecordingParameters
 
 _WANDERING_M = 330.0
@@ -87,6 +89,12 @@ def _any_weather(random: np.random.Generator) -> RouteWeather:
     return RouteWeather(0, altitude_deg, max(cloud, rain), rain, max(puddles, rain))
 
 
+def check_towns(conditions: RecordingParameters) -> None:
+    for name in conditions.towns or ():
+        if name not in CARLA_TOWNS:
+            raise conditions.error("towns", unknown_name("town", name, CARLA_TOWNS))
+
+
 class _DrawnRoute(NamedTuple):
     start: Pose
     goal: Pose
@@ -110,6 +118,33 @@ class RandomEpisodes:
         """Return endless episodes. Each purpose gets a series of its own."""
         return (self.episode(town, seed, purpose, number) for number in itertools.count())
 
+    def check(self) -> None:
+        """Raise InputError if the conditions name a type of scenario or a town that does not exist."""
+        conditions = self.conditions
+        for name in conditions.scenario_types or ():
+            try:
+                type_named(name)
+            except InputError as error:
+                raise conditions.error("scenario_types", str(error)) from None
+        check_towns(conditions)
+
+    def varied(self, town: Town, town_key: str, layout: int, seed: int, purpose: str, number: int) -> Episode:
+        """Return an episode that also has those conditions which only the built-in simulator offers.
+
+        `town_key` names the town for a simulator that may have been opened for another.
+        """
+        conditions = self.conditions
+        episode = self.episode(town, seed, purpose, number)
+        scene = replace(
+            episode.scene,
+            town=town_key,
+            is_confined=episode.scene.is_confined or bool(conditions.towns),
+            scenery=layout,
+            crossing_factor=conditions.crossing_factor,
+            is_randomised=SceneStream.IS_RANDOMISED.of(episode.scene.seed).random() < conditions.variety,
+        )
+        return replace(episode, scene=scene)
+
     def episode(self, town: Town, seed: int, purpose: str, number: int) -> Episode:
         conditions = self.conditions
         random = np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
@@ -129,7 +164,7 @@ class RandomEpisodes:
             cars=round(density * conditions.max_cars),
             walkers=round(density * conditions.max_walkers),
             seed=int(random.integers(2**32)),
-            town=town.key if isinstance(town, District) else "",  # Otherwise its route would get a district of its own.
+            is_confined=isinstance(town, District),  # Otherwise its route would get a district of its own.
             route=spec,
             sky=sky,
             has_bubble=spec is not None and random.random() < (conditions.bubble_share or 0),

@@ -1,4 +1,4 @@
-"""Record the expert, or a policy, as the preset's cameras and filters see it. The same command again resumes."""
+"""Record a teacher's labels, with a preset's or a driver's sensors. The same command again resumes."""
 
 import argparse
 
@@ -8,7 +8,7 @@ from coach_ext.cli.run_flags import PRESET_HELP
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("-p", "--preset", required=True, help=PRESET_HELP)
+    parser.add_argument("-p", "--preset", help=f"{PRESET_HELP} Without one, --sensors says what is stored.")
     parser.add_argument("-o", "--output", type=path, required=True, help="The dataset's folder.")
     parser.add_options(CollectOptions)
 

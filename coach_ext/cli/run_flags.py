@@ -10,6 +10,7 @@ from coach_ext.core.origins import declared_at
 from coach_ext.data.declarations import Declarations
 from coach_ext.data.manifest import is_dataset
 from coach_ext.graph.manager import BasicRLGraphManager
+from coach_ext.parameters.driving import CarlaEnvironmentParameters
 
 PRESET_HELP = "A shipped preset's name, or file.py[:variable]."
 
@@ -26,16 +27,22 @@ def add_run_flags(parser: Parser) -> None:
         metavar="FOLDER",
         help="The default is experiments.",
     )
+    add_source_flags(parser)
+    parser.add_options(PresetChanges, "changes to the preset")
+    parser.add_options(Declarations, "what a recording does not say itself")
+
+
+def add_source_flags(parser: Parser) -> None:
+    """Add the flags that `apply_sources` reads, beside those of `Declarations`."""
+    add = parser.add_argument
     add("--dataset", type=path, help="Train on this dataset, or on a recording in any format of `coach convert`.")
-    add("--expert", type=path, metavar="RUN", help="The run or checkpoint to imitate, in a task other than driving.")
+    add("--expert", type=path, metavar="RUN", help="The run or checkpoint to imitate. In the town, it is any driver.")
     add(
         "--initial-policy",
         type=path,
         metavar="RUN",
         help="Start from the weights of this run folder or checkpoint. The word `pretrained` names the shipped driver.",
     )
-    parser.add_options(PresetChanges, "changes to the preset")
-    parser.add_options(Declarations, "what a recording does not say itself")
 
 
 def preset_changes(arguments: argparse.Namespace) -> PresetChanges:
@@ -63,14 +70,19 @@ def apply_sources(arguments: argparse.Namespace, graph: BasicRLGraphManager) -> 
         converted = open_converted(arguments.dataset, arguments.camera, arguments.vehicle)
         agent.dataset_parameters.load_memory_from_file_path = converted.folder
     if arguments.expert:
-        if "expert" not in agent.field_names():
+        environment = graph.env_params
+        is_in_town = isinstance(environment, CarlaEnvironmentParameters) and bool(agent.dataset_parameters)
+        if "expert" not in agent.field_names() and not is_in_town:
             raise InputError(
                 f"{arguments.preset} takes no saved policy as its expert. Leave --expert out, or try CartPole_BC."
             )
         if arguments.dataset and not agent.round_parameters:
             raise InputError("With --dataset, only DAgger has anything to ask --expert. Leave one of them out.")
         with declared_at("--expert"):
-            agent.expert = arguments.expert
+            if isinstance(environment, CarlaEnvironmentParameters):
+                environment.recording.expert = str(arguments.expert)
+            else:
+                agent.expert = arguments.expert
     if arguments.initial_policy:
         if not agent.main_network:
             raise InputError(f"{arguments.preset} has no network, so --initial-policy has no use. Leave it out.")

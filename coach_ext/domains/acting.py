@@ -1,7 +1,7 @@
 """A domain that has an environment: its episodes, their evaluation and videos, and its recordings."""
 
 import abc
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 
 from coach_ext.core import console
 from coach_ext.core.command_timing import CommandTiming
+from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.schedules import RunPhase
 from coach_ext.core.spaces import Batch
 from coach_ext.core.video import Shot
@@ -27,6 +28,8 @@ from coach_ext.policy.spec import PolicySpec
 
 #: It takes the expert's and any student's actions, by field, and their slots. It gives those that are carried out.
 Perturbation = Callable[[Batch, np.ndarray], np.ndarray]
+#: It takes observations and their slots, and gives labels by field.
+Labeller = Callable[[Batch, np.ndarray], Batch]
 
 
 class Numbered(Protocol):
@@ -93,19 +96,24 @@ class Evaluation(Generic[ResultT]):
 class RecordingJob:
     #: The stored observation of each is recorded.
     pipelines: dict[str, Pipeline]
-    frames: int
+    #: None takes all of some episodes that run out.
+    frames: int | None
     seed: int
     #: In this share of the steps the expert acts. In the others the student does, or without one, chance.
     expert_share: float = 1.0
     student: ActorSpec | None = None
     compression: Compression | None = None
-    #: That of the student or the expert, if it has one. `record` sets it.
+    #: Whether it is one of DAgger's rounds, which a run announces and keeps itself.
+    is_round: bool = False
+    #: `record` sets these three, from what the student and the expert have of their own.
     command_timing: CommandTiming | None = None
+    step_s: float | None = None
+    learnt_routes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class RecordingEpisodes(Generic[EpisodeT]):
-    #: They never run out.
+    #: They never run out, unless there is a `count`.
     episodes: Iterator[EpisodeT]
     #: How many are played at once.
     slots: int
@@ -113,6 +121,9 @@ class RecordingEpisodes(Generic[EpisodeT]):
     per_task: int
     #: After how many steps each ends. If that is unknown, those under way are cut when there are enough frames.
     steps: int | None = None
+    count: int | None = None
+    #: About how many frames they give, where the job does not say.
+    likely_frames: int = 0
 
 
 class Recordings(abc.ABC, Generic[EpisodeT, ResultT, EnvironmentT]):
@@ -133,9 +144,13 @@ class Recordings(abc.ABC, Generic[EpisodeT, ResultT, EnvironmentT]):
     def check(self, expert: ActorSpec, environment: EnvironmentT) -> None:
         """Raise InputError if the expert cannot act in the environment that was opened for a job."""
 
-    def labeller(self, environment: EnvironmentT) -> Callable[[np.ndarray], Batch]:
-        """Return a function from slots to the domain's labels that describe the present moment in them."""
-        return lambda slots: {}
+    def labeller(self, environment: EnvironmentT, expert: Actor) -> Labeller:
+        """Return what gives the expert's ACTION, and the domain's labels that describe the present moment."""
+        return lambda observations, slots: {ACTION: expert.act(observations, slots)}
+
+    def steps_per_frame(self, job: RecordingJob) -> int:
+        """Return of how many steps one is stored."""
+        return 1
 
     def outcome(self, results: list[ResultT]) -> str:
         """Say how well the expert did in a recording's episodes, as a clause."""
@@ -198,6 +213,10 @@ class ActingDomain(Domain, Generic[EpisodeT, ResultT, EnvironmentT]):
     @abc.abstractmethod
     def expert(self, named: object) -> ActorSpec:
         """Return the actor that a preset or a flag names. None is the domain's own."""
+
+    def ready(self, driver: ActorSpec) -> ActorSpec:
+        """Return an actor's spec with all the observations that it needs, which some know only once they are set up."""
+        return driver
 
     @property
     @abc.abstractmethod

@@ -52,7 +52,7 @@ def default_dataset(
     else:
         reason = f"There is no {'finished dataset' if stored else 'dataset'} at {folder}"
     console.say(
-        f"{reason}, so {expert.name} records {job.frames:,} frames in {recorder}, into {folder}. "
+        f"{reason}, so {expert.name} records {job.frames or 0:,} frames in {recorder}, into {folder}. "
         "To train on your own, give --dataset."
     )
     # The expert's digest covers all that it uses, or else it is another in each process.

@@ -187,6 +187,7 @@ class _GymRecordings(Recordings[TaskEpisode, TaskResult, VectorEnv]):
         self._domain = domain
 
     def episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes[TaskEpisode]:
+        assert job.frames
         slots = min(job.frames // _FRAMES_PER_RECORDING_SLOT + 1, _MOST_RECORDING_SLOTS)
         return RecordingEpisodes(task_episodes(job.seed, "recording"), slots, _EPISODES_PER_TASK)
 

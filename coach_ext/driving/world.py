@@ -226,8 +226,10 @@ class Scene:
     crossing_factor: float = 1.0
     #: For the built-in simulator, whether domain randomisation takes the weather's place. No benchmark has it.
     is_randomised: bool = False
-    #: For the built-in simulator, a town other than the backend's own. Its traffic then gathers round the start.
+    #: For the built-in simulator, a town other than the backend's own.
     town: str = ""
+    #: Whether its traffic gathers round the start, and its route keeps to the centre of a large map.
+    is_confined: bool = False
     route: RouteSpec | None = None
     #: A weather that takes the place of `weather`.
     sky: RouteWeather | None = None

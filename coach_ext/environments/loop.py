@@ -12,7 +12,7 @@ from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.errors import MismatchError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.replay_buffer import Experience
-from coach_ext.filters.pipeline import Pipeline
+from coach_ext.filters.pipeline import Pipeline, is_privileged
 from coach_ext.policy.history import UNKNOWN_PLACES, Places
 from coach_ext.policy.saved import SavedPolicy
 
@@ -53,6 +53,12 @@ class Actor(Protocol):
         """Return one action per row. `slots` says which episode each row is from, for actors that keep state."""
 
 
+def predictions_of(actor: Actor) -> Batch:
+    """Return what an actor has predicted beside its last actions, by name. Most predict nothing."""
+    predictions: Batch = getattr(actor, "predictions", {})
+    return predictions
+
+
 @dataclass(frozen=True)
 class _Renaming:
     """An actor in an environment that has other names for some of its observations."""
@@ -64,6 +70,15 @@ class _Renaming:
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         renamed = {actors_name: observations[name] for actors_name, name in self.names.items()}
         return self.actor.act(observations | renamed, slots)
+
+    @property
+    def predictions(self) -> Batch:
+        return predictions_of(self.actor)
+
+
+def _delivers(first: Pipeline, second: Pipeline) -> bool:
+    """Say whether an environment gives the same observations for two pipelines."""
+    return first.stored == second.stored and (first.sensor == second.sensor or bool(first.stored.view))
 
 
 @dataclass(frozen=True)
@@ -91,8 +106,15 @@ class ActorSpec:
     command_timing: CommandTiming | None = None
     #: The car whose steering and pedals it has learnt. None is any car, or one that is not known.
     car: CarName | None = None
+    #: Whether it reads the world's true state itself, as the scripted experts do.
+    reads_world: bool = False
     #: For an actor that knows its observations only once it has seen a town and its episodes, it gives the whole spec.
     prepare: "Callable[[Any, Sequence[Any]], ActorSpec] | None" = None
+
+    @property
+    def is_privileged(self) -> bool:
+        """Whether it knows what no real car's sensors could tell."""
+        return self.reads_world or is_privileged(self.pipelines)
 
     def ready_for(self, town: object, episodes: Sequence[object]) -> "ActorSpec":
         """Return the spec with which to play these episodes once, in their order."""
@@ -112,21 +134,18 @@ class ActorSpec:
     def beside(self, pipelines: dict[str, Pipeline]) -> "tuple[dict[str, Pipeline], ActorSpec]":
         """Let this actor act in an environment that must also deliver the observations of other `pipelines`.
 
-        A camera of the actor's gets a new name there, unless the other pipelines store the same picture.
+        An observation of the actor's gets a new name there if the other pipelines mean something else by its name.
 
         Returns:
-            The pipelines of both, and the same actor, which finds its pictures under their new names.
+            The pipelines of both, and the same actor, which finds its observations under their new names.
         """
-        non_images = {}
-        renamed_images = {}
+        combined = dict(pipelines)
         new_names = {}
         for name, pipeline in self.pipelines.items():
-            if pipeline.raw.kind != "image":
-                non_images[name] = pipeline
-            elif name not in pipelines or pipelines[name].stored != pipeline.stored:
-                new_names[name] = f"drivers_{name}"
-                renamed_images[new_names[name]] = pipeline
-        combined = non_images | pipelines | renamed_images
+            new_name = name
+            while not _delivers(combined.setdefault(new_name, pipeline), pipeline):
+                new_name = f"drivers_{new_name}"
+                new_names[name] = new_name
         if not new_names:
             return combined, self
 

@@ -9,14 +9,17 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from coach_ext.core.annotations import Count, Pixels, Positive, parse_as
 from coach_ext.core.cars import CarName
 from coach_ext.core.command_timing import CommandTiming
 from coach_ext.core.driving_spaces import ACTION, MEASUREMENTS, POSE
 from coach_ext.core.errors import InputError
-from coach_ext.core.stored import require
+from coach_ext.core.stored import reading, require
 from coach_ext.data.dataset import Store
+from coach_ext.data.manifest import CORL2017_FORMAT, MANIFEST_NAME, REMAKE
+from coach_ext.parameters.driving import ALL_WEATHERS, TRAINING_WEATHERS
 
 #: A rate that is measured from time stamps wavers by a few percent.
 _RATE_TOLERANCE = 0.1
@@ -28,20 +31,46 @@ def is_same_rate(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=_RATE_TOLERANCE)
 
 
+class _RecordedPlaces(TypedDict, total=False):
+    """The keys of a manifest's `source` that say where a dataset was recorded."""
+
+    town: str
+    towns: list[str] | None
+    weathers: list[int]
+    suite_routes: list[str]
+
+
 @dataclass(frozen=True)
 class Places:
-    """The towns and weathers that have had a say in a policy. `|` gives the union of two."""
+    """The towns, weathers and routes that have had a say in a policy. `|` gives the union of two."""
 
     towns: list[str] = field(default_factory=list)
     #: CARLA 0.8's ids.
     weathers: list[int] = field(default_factory=list)
     #: Whether the policy has also learnt from something that does not say where it was recorded.
     has_unknown: bool = False
+    #: The digests of those routes of suites that it has learnt on.
+    routes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, store: Store) -> "Places":
+        """Return where a dataset was recorded, as far as its manifest says."""
+        source = store.manifest.source
+        with reading(store.folder / MANIFEST_NAME, REMAKE):
+            parse_as(_RecordedPlaces, source)  # It raises if a key has the wrong type.
+        if source.get("format") == CORL2017_FORMAT:
+            return cls(["Town01"], list(TRAINING_WEATHERS))
+        if "town" not in source:
+            return UNKNOWN_PLACES
+        towns = source.get("towns") or [source["town"]]
+        weathers = ALL_WEATHERS if source.get("any_weather") else source.get("weathers", [])
+        # A union sorts them, and drops repeats.
+        return cls() | cls(towns, list(weathers), not weathers, source.get("suite_routes", []))
 
     def __or__(self, other: "Places") -> "Places":
         towns = sorted({*self.towns, *other.towns})
         weathers = sorted({*self.weathers, *other.weathers})
-        return Places(towns, weathers, self.has_unknown or other.has_unknown)
+        return Places(towns, weathers, self.has_unknown or other.has_unknown, sorted({*self.routes, *other.routes}))
 
 
 UNKNOWN_PLACES = Places(has_unknown=True)
@@ -148,6 +177,8 @@ class History:
             content["command_timing"] = self.command_timing.to_json()
         else:
             del content["command_timing"]  # A policy's digest hashes this, and must stay the same in later releases.
+        if not self.places.routes:
+            del content["places"]["routes"]
         if not self.car:
             del content["car"]
         return content

@@ -70,12 +70,12 @@ def add_driven_car(table: ActorTable, slot: int, pose: Pose, kind: Car) -> int:
 def _free_places(setting: Setting, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     """Return the spawn points at which a scene's cars may start, and the pavement's points for its walkers."""
     pavements = setting.pavements
-    if scene.has_bubble and not scene.town:
+    if scene.has_bubble and not scene.is_confined:
         return np.empty((0, 2)), np.arange(len(pavements))
     spawn_points = _spawn_points(setting.town)
     distances_m = np.hypot(*(spawn_points.places - scene.start[:2]).T)
     is_free = distances_m > _CLEAR_OF_EGO_M
-    if not scene.town:
+    if not scene.is_confined:
         return spawn_points.on_lanes[is_free], np.arange(len(pavements))
     is_free[distances_m.argsort()[_NEAR_SPAWN_POINTS:]] = False
     pavement_distances_m = np.hypot(pavements["x"] - scene.start.x, pavements["y"] - scene.start.y)

@@ -105,7 +105,7 @@ class Rounds:
     def _job(self, seed: int, expert_share: float, student: ActorSpec) -> RecordingJob:
         frames = self._parameters.frames_per_round
         compression = self._plan.agent.dataset_compression
-        return RecordingJob(self._plan.pipelines, frames, seed, expert_share, student, compression)
+        return RecordingJob(self._plan.pipelines, frames, seed, expert_share, student, compression, is_round=True)
 
     def is_due(self, steps: int) -> bool:
         """Say whether a round belongs at this training step, and is not finished yet."""

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
-from typing_extensions import TypedDict
 
 from coach_ext.agents.base import Plan
 from coach_ext.core.annotations import parse_as
@@ -16,35 +15,11 @@ from coach_ext.core.stored import reading
 from coach_ext.data.dataset import Store
 from coach_ext.data.manifest import CORL2017_FORMAT, MANIFEST_NAME, REMAKE
 from coach_ext.data.track import frame_rate
-from coach_ext.parameters.driving import ALL_WEATHERS, TRAINING_WEATHERS
-from coach_ext.policy.history import UNKNOWN_PLACES, History, Places, Split, is_same_rate
+from coach_ext.policy.history import History, Places, Split, is_same_rate
 
 #: The commands of recordings in these formats come from CARLA 0.8's planner.
 _FORMATS_OF_CARLA_08 = (CORL2017_FORMAT, "COiLTRAiNE episodes")
 _FORMATS_OF_LEADERBOARD = ("carla_garage routes", "Bench2Drive clips")
-
-
-class _RecordedPlaces(TypedDict, total=False):
-    """The keys of a manifest's `source` that say where a dataset was recorded."""
-
-    town: str
-    towns: list[str] | None
-    weathers: list[int]
-
-
-def _places(store: Store) -> Places:
-    """Return the towns and the weathers in which a dataset was recorded, as far as its manifest says."""
-    source = store.manifest.source
-    with reading(store.folder / MANIFEST_NAME, REMAKE):
-        parse_as(_RecordedPlaces, source)  # It raises if a key has the wrong type.
-    if source.get("format") == CORL2017_FORMAT:
-        return Places(["Town01"], list(TRAINING_WEATHERS))
-    if "town" not in source:
-        return UNKNOWN_PLACES
-    towns = source.get("towns") or [source["town"]]
-    weathers = ALL_WEATHERS if source.get("any_weather") else source.get("weathers", [])
-    # A union sorts the towns and the weathers, and drops repeats.
-    return Places() | Places(towns, list(weathers), has_unknown=not weathers)
 
 
 def _command_timing(store: Store) -> CommandTiming | None:
@@ -109,7 +84,7 @@ def history_of(plan: Plan, stores: Sequence[Store], held_out: np.ndarray) -> His
     depends_on_rate = plan.reach_steps > 0
     recorded_sizes = _recorded_sizes(main)
     return History(
-        places=functools.reduce(operator.or_, map(_places, stores)),
+        places=functools.reduce(operator.or_, map(Places.of, stores)),
         splits=splits,
         frames_per_second=_common_rate(stores, depends_on_rate),
         depends_on_rate=depends_on_rate,

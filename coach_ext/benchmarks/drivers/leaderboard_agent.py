@@ -213,7 +213,7 @@ def _ready(file: _AgentFile, spec: ActorSpec, town: Town, episodes: Sequence[Epi
 
 
 def _unready(name: str, *_: object) -> AgentActor:
-    raise InputError(f"{name} is an agent of the Leaderboard, which only `benchmark` and `watch` can drive.")
+    raise InputError(f"{name} is an agent of the Leaderboard, which only `benchmark`, `collect` and `watch` can drive.")
 
 
 def _config_stamps(config: str) -> list[tuple[str, int, int]]:

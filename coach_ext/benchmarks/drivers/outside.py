@@ -1,6 +1,8 @@
 """A user's driver: a class, or an object, with `act` or `act_batch`."""
 
 import functools
+import operator
+import os
 import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,22 +12,18 @@ import numpy as np
 
 from coach_ext.benchmarks.drivers.users_code import checked_actions, loaded_file, users_code
 from coach_ext.core.command_timing import timing_named
-from coach_ext.core.driving_spaces import (
-    ALL_COMMANDS_SPACE,
-    CAMERA,
-    COMMAND,
-    MEASUREMENTS,
-    TARGET_POINT,
-    TARGET_POINT_SPACE,
-)
+from coach_ext.core.driving_spaces import ACTION, CAMERA, CHANGE_LEFT, COMMAND, FOLLOW, MEASUREMENTS
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.fingerprint import fingerprint_of_code
+from coach_ext.core.paths import as_path
 from coach_ext.core.sensor import Sensor
 from coach_ext.core.spaces import EPISODE_START, SLOT, Batch
 from coach_ext.data.cameras import CORL2017
-from coach_ext.driving.sensors.rig import camera_pipelines, require_few_pixels, sensor_pipelines
+from coach_ext.data.dataset import Store
+from coach_ext.driving.sensors.rig import rig_pipelines
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.policy.history import UNKNOWN_PLACES, Places
 
 #: Each car has an instance of the class, which may hold a large network.
 _MOST_INSTANCES = 16
@@ -55,6 +53,12 @@ def _declarations(driver: object) -> dict[str, object]:
     }
 
 
+def _stacked(rows: list[Batch]) -> Batch:
+    """Return those values as a batch which every row has in the same shape."""
+    shared = [name for name in rows[0] if all(name in row and row[name].shape == rows[0][name].shape for row in rows)]
+    return {name: np.stack([row[name] for row in rows]) for name in shared}
+
+
 class _OutsideActor:
     def __init__(
         self,
@@ -70,23 +74,37 @@ class _OutsideActor:
         self._observed = [*observed, MEASUREMENTS, COMMAND, EPISODE_START]
         self._sensors = {name: pipeline.sensor for name, pipeline in observed.items() if pipeline.sensor}
         self._declared = declared
+        self._knows_changes = COMMAND in observed
         self._drivers: dict[int, Any] = {}
+        #: What the driver has returned beside its action in the last step.
+        self.predictions: Batch = {}
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
         # These are copies, since a recording stores what the driver may change in place.
         seen = {name: observations[name].copy() for name in self._observed}
         seen[COMMAND] = seen[COMMAND].astype(np.int64)
+        if not self._knows_changes:  # Another driver in the same car may have asked for them.
+            seen[COMMAND][seen[COMMAND] >= CHANGE_LEFT] = FOLLOW
         return self._act_on_batch(seen, slots) if self._is_batched else self._act_on_each(seen, slots)
+
+    def _split(self, returned: object) -> tuple[object, Batch]:
+        """Return the action and the predictions of what a driver has returned."""
+        if not isinstance(returned, Mapping) or ACTION not in returned:
+            return returned, {}
+        with users_code(self._name):
+            return returned[ACTION], {name: np.array(value) for name, value in returned.items() if name != ACTION}
 
     def _act_on_batch(self, seen: Batch, slots: np.ndarray) -> np.ndarray:
         driver = self._driver(0)
         with users_code(self._name):
-            actions = driver.act_batch(seen | {SLOT: slots.copy()})
+            returned = driver.act_batch(seen | {SLOT: slots.copy()})
+        actions, self.predictions = self._split(returned)
         return checked_actions(self._name, actions, (len(slots), 3))
 
     def _act_on_each(self, seen: Batch, slots: np.ndarray) -> np.ndarray:
         is_start = seen.pop(EPISODE_START)
         actions = []
+        predictions = []
         for row, slot in enumerate(slots.tolist()):
             driver = self._driver(slot)
             observation = {name: values[row] for name, values in seen.items()}
@@ -94,8 +112,11 @@ class _OutsideActor:
             with users_code(self._name):
                 if is_start[row] and hasattr(driver, "reset"):
                     driver.reset()
-                action = driver.act(observation)
+                returned = driver.act(observation)
+            action, predicted = self._split(returned)
             actions.append(checked_actions(self._name, action, (3,)))
+            predictions.append(predicted)
+        self.predictions = _stacked(predictions)
         return np.stack(actions)
 
     def _driver(self, slot: int) -> Any:
@@ -112,17 +133,24 @@ class _OutsideActor:
 
 def _pipelines(name: str, driver: object) -> dict[str, Pipeline]:
     """Return the observations that a driver asks for. One that declares no sensor at all gets the forward camera."""
-    sensors = sensor_pipelines(_declared_sensors(driver), name)
-    cameras = camera_pipelines(getattr(driver, "cameras", [] if sensors else [CAMERA]), name)
-    for shared_name in cameras.keys() & sensors.keys():
-        raise InputError(f"{name} has {shared_name} among both its cameras and its sensors. Leave one out.")
-    pipelines = cameras | sensors
-    require_few_pixels(pipelines, name)
-    if getattr(driver, "target_point", False) is True:
-        pipelines[TARGET_POINT] = Pipeline(TARGET_POINT_SPACE, {})
-    if getattr(driver, "lane_change_commands", False) is True:
-        pipelines[COMMAND] = Pipeline(ALL_COMMANDS_SPACE, {})
-    return pipelines
+    sensors = _declared_sensors(driver)
+    return rig_pipelines(
+        name,
+        getattr(driver, "cameras", [] if sensors else [CAMERA]),
+        sensors,
+        target_point=getattr(driver, "target_point", False) is True,
+        lane_change_commands=getattr(driver, "lane_change_commands", False) is True,
+    )
+
+
+def _places(name: str, driver: object) -> Places:
+    """Return where a driver has learnt, as far as it names its datasets."""
+    paths = getattr(driver, "trained_on", None)
+    if not paths:
+        return UNKNOWN_PLACES
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    stores = [Store(as_path(path, f"trained_on of {name}")) for path in listed]
+    return functools.reduce(operator.or_, map(Places.of, stores))
 
 
 def _spec(name: str, driver: object, make: Callable[[], object], digest: str) -> ActorSpec:
@@ -145,6 +173,7 @@ def _spec(name: str, driver: object, make: Callable[[], object], digest: str) ->
         pipelines=pipelines,
         most_slots=most_slots,
         is_fully_known=False,
+        places=_places(name, driver),
         command_timing=None if timing is None else timing_named(timing),
     )
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
-from coach_ext.core.cars import Car
+from coach_ext.benchmarks.episode import Episode
+from coach_ext.core.cars import CARS, Car
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.parameters.driving import RecordingParameters
 
@@ -18,6 +20,8 @@ _CRUISING_MPS = 7.75
 _SLOWING_THROTTLE = 0.2
 _SLOWING_BRAKE = 0.15
 _DRIVING_ON_SHARE = 0.7
+#: The noise of an episode that is cut shorter than this does not depend on its length.
+_FEWEST_STEPS = 400
 
 
 def _intervals(
@@ -52,8 +56,17 @@ class Disturbance:
         for start, end in _intervals(steps, conditions.straight_on_share, _STRAIGHT_ON_SECONDS, random):
             self._is_held_straight[round(start) : round(end)] = True
 
+    @classmethod
+    def of(cls, episode: Episode, conditions: RecordingParameters, random: np.random.Generator) -> Self:
+        steps = max(math.ceil(episode.time_limit_s / STEP_SECONDS), _FEWEST_STEPS)
+        return cls(steps, conditions, CARS[episode.scene.rules.car], random)
+
+    def __len__(self) -> int:
+        return len(self._steering)
+
     def apply(self, controls: np.ndarray, step: int) -> np.ndarray:
-        """Return steer, throttle and brake as the car gets them."""
+        """Return steer, throttle and brake as the car gets them. Past the time limit, the noise begins again."""
+        step %= len(self)
         steer = 0.0 if self._is_held_straight[step] else controls[0] + self._steering[step]
         pedals = controls[1:] if np.isnan(self._held_pedals[step, 0]) else self._held_pedals[step]
         return np.array([steer, *pedals])

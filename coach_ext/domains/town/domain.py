@@ -9,12 +9,19 @@ from typing import TYPE_CHECKING
 
 from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.corl2017.criteria import STALL_S
-from coach_ext.benchmarks.drivers.finding import check_drivable, find_driver, finished_in, is_foreign, warn_if_foreign
+from coach_ext.benchmarks.drivers.finding import (
+    SCRIPTED,
+    check_drivable,
+    find_driver,
+    finished_in,
+    is_foreign,
+    warn_if_foreign,
+)
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.events import RED_LIGHT
 from coach_ext.benchmarks.protocol import CRITERIA_VERSION
 from coach_ext.benchmarks.protocols import FAMILIES, for_practice
-from coach_ext.benchmarks.random_episodes import RandomEpisodes
+from coach_ext.benchmarks.random_episodes import RandomEpisodes, check_towns
 from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.benchmarks.suite_plan import suite_town
@@ -23,12 +30,13 @@ from coach_ext.benchmarks.tables import print_results
 from coach_ext.core import console
 from coach_ext.core.cars import CarName, other_car_note
 from coach_ext.core.command_timing import CommandTiming
-from coach_ext.core.declared import IneffectiveSetting, UnsupportedOption, refuse_unsupported
+from coach_ext.core.declared import IneffectiveSetting, UnsupportedOption, refuse_overridden, refuse_unsupported
 from coach_ext.core.driving_spaces import CAMERA, COMMAND, LABELS
-from coach_ext.core.errors import InputError, unknown_name
+from coach_ext.core.errors import InputError
 from coach_ext.core.origins import OVERRIDE
 from coach_ext.core.plain import to_json
 from coach_ext.core.schedules import RunPhase
+from coach_ext.core.score_labels import score_label
 from coach_ext.data.manifest import Manifest, is_dataset
 from coach_ext.domains.acting import ActingDomain, AnyActingDomain, RecordingJob, Video
 from coach_ext.domains.town.evaluation import (
@@ -38,9 +46,10 @@ from coach_ext.domains.town.evaluation import (
     refuse_choosing_on_the_test,
     refuse_training_on_test_weathers,
 )
+from coach_ext.domains.town.listed_routes import OF_LISTED_ROUTES, ListedRecordings, ListedRoutes
 from coach_ext.domains.town.observations import default_camera_filters, town_task
-from coach_ext.domains.town.recordings import TownRecordings, possible_recording
-from coach_ext.driving.roads.loading import CARLA_TOWNS, load_town
+from coach_ext.domains.town.recordings import OTHER_TEACHER, TownRecordings, possible_recording
+from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.weathers import weather_of
 from coach_ext.driving.world import STEP_SECONDS
@@ -48,7 +57,7 @@ from coach_ext.environments.keyboard import ManualControl
 from coach_ext.environments.loop import Actor, ActorSpec, Step
 from coach_ext.filters.action import PedalFilter
 from coach_ext.filters.observation import ObservationFilter
-from coach_ext.filters.pipeline import Pipeline
+from coach_ext.filters.pipeline import Pipeline, is_privileged
 from coach_ext.parameters.agent import AgentParameters, DemonstrationSettings
 from coach_ext.parameters.driving import ALL_WEATHERS, OFFICIAL_SUITES, CarlaEnvironmentParameters, RecordingParameters
 from coach_ext.parameters.evolution import EpisodeSummary
@@ -97,6 +106,9 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
         self._command_timing: CommandTiming | None = None
         #: Whether the run's policy works any car's controls, once `policy_spec` has been shown it.
         self._has_follower = False
+        self._is_privileged = False
+        #: The routes that take the place of made-up ones in its recordings.
+        self._listed: ListedRoutes | None = None
         if not environment.allow_braking:
             console.warn("allow_braking is False, so the braking that the policy learns is discarded. Set it to True.")
         if self.test_suite and self.backend.has_one_town and suite_town(self.test_suite) is not self.evaluation_town:
@@ -126,6 +138,7 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
             reason = f"a server's videos show {CAMERA}, which the network does not take. Switch them off."
             raise self._visualization.error("", reason)
         self._has_follower = spec.has_follower
+        self._is_privileged = is_privileged(spec.pipelines)
         return replace(spec, pedals=PedalFilter(self.environment.allow_braking))
 
     def check(self, agent: AgentParameters, schedule: ScheduleParameters, target: PresetValidationParameters) -> None:
@@ -138,10 +151,14 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
             UnsupportedOption(
                 shown, "verbosity", shown.verbosity == "high", "A benchmark's measurements.csv has each step"
             ),
-            UnsupportedOption(agent, "expert", asked.expert, "Record another driver with `coach collect --policy`"),
+            UnsupportedOption(agent, "expert", asked.expert, "Set env_params.recording.expert"),
             UnsupportedOption(agent, "demonstration_frames", has_own_length, "Set env_params.recording"),
             UnsupportedOption(agent, "demonstration_noise", asked.noise, "Set env_params.recording"),
         )
+        try:
+            find_driver(self.environment.recording.expert, self.backend)
+        except InputError as error:
+            raise self.environment.recording.error("expert", str(error)) from None
 
     def ineffective_settings(self, agent: AgentParameters, records: bool) -> Iterator[IneffectiveSetting]:
         declared = self.environment
@@ -205,6 +222,7 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
         """From here on, the domain's episodes have this policy's command timing."""
         check_drivable(name, policy, self.backend)
         self._command_timing = policy.spec.history.command_timing
+        self._is_privileged = is_privileged(policy.spec.pipelines)
         self._warn_of_other_car(name, policy.spec.only_car)
         return policy.with_rules_of(spec)
 
@@ -225,7 +243,7 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
     def identify(self, log_folder: Path, data_origin: str) -> str:
         self._identity = self.backend.identify(self.evaluation_town, log_folder)
         warn_if_foreign(data_origin, self._identity)
-        return self._identity.label
+        return score_label(self._identity.label, is_privileged=self._is_privileged)
 
     def conditions(self, label: str) -> dict[str, object]:
         declared = self.environment
@@ -253,7 +271,7 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
             declared.recording,
             from_spots=not self.backend.can.starts_anywhere,
             # A change of lane that nothing announces could not be learnt.
-            changes_lanes=declared.lane_change_commands or declared.target_point,
+            changes_lanes=declared.lane_change_commands or declared.target_point or bool(declared.sensors),
         )
 
     def random_episodes(self, seed: int, purpose: str) -> Iterator[Episode]:
@@ -315,22 +333,50 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
 
     def expert(self, named: object) -> ActorSpec:
         driver = find_driver(named or self.environment.recording.expert, self.backend)
-        return driver if named else replace(driver, name=f"the {driver.name.replace('_', ' ')}")
+        if driver.name in SCRIPTED:
+            return replace(driver, name=f"the {driver.name.replace('_', ' ')}")
+        if named or driver.is_fully_known:
+            return driver
+        from coach_ext.benchmarks.drivers.teacher import with_probed_digest  # It loads kernels.
+
+        return with_probed_digest(driver, self.town, next(self.random_episodes(0, "probe")))
+
+    def ready(self, driver: ActorSpec) -> ActorSpec:
+        if not driver.prepare:
+            return driver
+        # No recorded episode has this number, so each gets an agent that is set up for its own route.
+        return driver.ready_for(self.town, [replace(next(self.random_episodes(0, "probe")), number=-1)])
+
+    def on_routes(self, listed: ListedRoutes) -> "TownDomain":
+        """Return the same domain, whose recordings are made on these routes."""
+        if len(listed.town_keys) > 1 and not self.backend.can.varies_scenes:
+            raise InputError(f"{self.backend.kind.title} records one town at a time. Say which with --town.")
+        reason = "the routes bring their own worlds. Leave it out."
+        unused = [name for name in RecordingParameters.field_names() if name not in OF_LISTED_ROUTES]
+        refuse_overridden(IneffectiveSetting(self.environment.recording, name, reason) for name in unused)
+        domain = copy.copy(self)
+        domain.town = load_town(listed.town_keys[0])
+        domain._listed = listed
+        return domain
 
     @property
     def recordings(self) -> TownRecordings:
-        return TownRecordings(self.environment, self.town, self.backend, self._routes(collision_ends=True))
+        routes = self._routes(collision_ends=True)
+        if self._listed:
+            return ListedRecordings(self.environment, self.backend, routes, self._listed, needs_plan=self._has_follower)
+        return TownRecordings(self.environment, self.town, self.backend, routes, needs_plan=self._has_follower)
 
     def default_job(self, pipelines: dict[str, Pipeline], settings: DemonstrationSettings) -> RecordingJob:
         return RecordingJob(pipelines, self.environment.recording.frames, 0)
 
     def holds_own_data(self, path: Path) -> bool:
-        """That is anything but a recording of our experts in the built-in simulator, which a preset can make."""
+        """That is anything but a recording in the built-in simulator such as a preset makes."""
         if not is_dataset(path):
             return False
         manifest = Manifest.read(path)
         source = manifest.source
-        is_ours = source.get("label") == IDENTITY.label and source.get("driver") in ("expert", "cautious_expert")
+        has_teacher = source.get("driver") in ("expert", "cautious_expert") or source.get("expert") == OTHER_TEACHER
+        is_ours = source.get("label") == IDENTITY.label and has_teacher and not source.keys() & {"pupil", "suite"}
         return bool(manifest.parts) and not is_ours
 
     def default_recorder(self, path: Path) -> tuple[AnyActingDomain, Path]:
@@ -353,9 +399,7 @@ def _checked_town(environment: CarlaEnvironmentParameters, backend: BackendChoic
     for suite in filter(None, (environment.experiment_suite, environment.test_suite)):
         for part in suite_plan(suite).by_town():
             suite_plan(part).check(backend)
-    for name in recording.towns or ():
-        if name not in CARLA_TOWNS:
-            raise recording.error("towns", unknown_name("town", name, CARLA_TOWNS))
+    check_towns(recording)
     default = environment.experiment_suite.town if environment.experiment_suite else "Town01"
     try:
         town = load_town(environment.level or default)

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,26 +10,25 @@ import numpy as np
 
 from coach_ext.benchmarks import cells
 from coach_ext.benchmarks.backends import BackendChoice
-from coach_ext.benchmarks.drivers.finding import warn_if_foreign
+from coach_ext.benchmarks.drivers.finding import SCRIPTED, warn_if_foreign
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.events import RED_LIGHT
 from coach_ext.benchmarks.random_episodes import RandomEpisodes
-from coach_ext.benchmarks.record import COLLISION_OUTCOMES, EpisodeRecord
+from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.core import console
-from coach_ext.core.cars import CARS, other_car_note
+from coach_ext.core.cars import other_car_note
 from coach_ext.core.declared import IneffectiveSetting, refuse_overridden
-from coach_ext.core.driving_spaces import ACTION, STUDENT_ACTION
-from coach_ext.core.errors import InputError
+from coach_ext.core.driving_spaces import ACTION, ROUTE_AHEAD, STUDENT_ACTION, TARGET_SPEED
 from coach_ext.core.fingerprint import fingerprint_of_code
 from coach_ext.core.plain import to_json
 from coach_ext.core.spaces import Batch
-from coach_ext.domains.acting import Perturbation, RecordingEpisodes, RecordingJob, Recordings
+from coach_ext.domains.acting import Labeller, Perturbation, RecordingEpisodes, RecordingJob, Recordings
 from coach_ext.domains.town.disturbance import Disturbance
 from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.roads.town import BAKED_TOWNS, Town
-from coach_ext.driving.scenarios.catalogue import own_types, type_named
+from coach_ext.driving.scenarios.catalogue import own_types
 from coach_ext.driving.world import STEP_SECONDS, SceneStream
-from coach_ext.environments.loop import ActorSpec
+from coach_ext.environments.loop import Actor, ActorSpec
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, RecordingParameters
 from coach_ext.simulator.facts import IDENTITY
 
@@ -47,6 +45,8 @@ _OF_VARIED_SCENES = (
     "scenario_types",
     "bubble_share",
 )
+#: What a manifest has as its "expert" if that is none of the scripted drivers.
+OTHER_TEACHER = "another driver"
 _SHORTEST_EPISODE_STEPS = 10
 _LONGEST_EPISODE_STEPS = 400
 #: A server takes seconds to begin an episode, and CARLA 0.8's car then stands for 25 steps.
@@ -67,25 +67,46 @@ def possible_recording(declared: RecordingParameters, backend: BackendChoice) ->
     return replace(declared, **{name: getattr(RecordingParameters, name) for name in _OF_VARIED_SCENES})
 
 
+def recording_slots(steps: int, frame_bytes: int) -> int:
+    """Return how many episodes of this length can wait in memory at once."""
+    return _BUFFER_BYTES // (steps * frame_bytes)
+
+
+def suited_to(job: RecordingJob, episode: Episode) -> Episode:
+    """Return an episode at the rate and with the command timing of a job's drivers."""
+    scene = replace(episode.scene, step_s=job.step_s or episode.scene.step_s)
+    return replace(episode, scene=scene, command_timing=job.command_timing)
+
+
 class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
     def __init__(
-        self, environment: CarlaEnvironmentParameters, town: Town, backend: BackendChoice, routes: RandomEpisodes
+        self,
+        environment: CarlaEnvironmentParameters,
+        town: Town,
+        backend: BackendChoice,
+        routes: RandomEpisodes,
+        *,
+        needs_plan: bool,
     ) -> None:
-        """`town` serves if the recording lists no towns. A collision must end the episodes of `routes`."""
+        """`town` serves if the recording lists no towns. A collision must end the episodes of `routes`.
+
+        With `needs_plan`, a head is to learn the path and the wanted speed, which must then be the teacher's own.
+        """
         self._declared = environment.recording
         self._protocol_name = environment.recording_protocol
         self._recording = possible_recording(environment.recording, backend)
         self._town = town
         self._backend = backend
+        self._needs_plan = needs_plan
         self._car = routes.protocol.world_rules.car
         self._routes = replace(routes, conditions=self._recording)
-        for name in self._recording.scenario_types or ():
-            try:
-                type_named(name)
-            except InputError as error:
-                raise self._declared.error("scenario_types", str(error)) from None
+        self._routes.check()
+
+    def steps_per_frame(self, job: RecordingJob) -> int:
+        return round(STEP_SECONDS / (job.step_s or STEP_SECONDS))
 
     def episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes[Episode]:
+        assert job.frames
         self._note_dropped_settings(job)
         recording = self._recording
         shortest = _SHORTEST_SERVER_EPISODE_STEPS if self._backend.can.has_servers else _SHORTEST_EPISODE_STEPS
@@ -100,7 +121,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
             self._episode(job, number, (first_layout + number // per_layout) % layouts, steps)
             for number in itertools.count()
         )
-        slots = _BUFFER_BYTES // (steps * frame_bytes)
+        slots = recording_slots(steps, frame_bytes)
         # A task is small enough for every worker to get some, and for its frames to wait in memory.
         per_task = max(min(slots // 8, math.ceil(job.frames / steps / 8), _MOST_EPISODES_PER_TASK), 1)
         return RecordingEpisodes(episodes, slots, per_task, steps)
@@ -109,7 +130,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         for name in _OF_VARIED_SCENES:
             if getattr(self._declared, name) == getattr(self._recording, name):
                 continue
-            if not job.student:  # Beside rounds, it has its effect on the default dataset.
+            if not job.is_round:  # Beside rounds, it has its effect on the default dataset.
                 reason = "only the built-in simulator has it. Leave it out."
                 refuse_overridden([IneffectiveSetting(self._declared, name, reason)])
             console.say(f"Note: `{name}` is a setting of the built-in simulator, and has no effect on a server.")
@@ -118,16 +139,10 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         recording = self._recording
         town_name = recording.towns[layout % len(recording.towns)] if recording.towns else ""
         town = load_town(town_name) if town_name else self._town
-        episode = self._routes.episode(town, job.seed, "recording", number)
-        scene = replace(
-            episode.scene,
-            town=town_name or episode.scene.town,
-            scenery=layout % recording.scenery_layouts,
-            crossing_factor=recording.crossing_factor,
-            is_randomised=SceneStream.IS_RANDOMISED.of(episode.scene.seed).random() < recording.variety,
+        episode = self._routes.varied(
+            town, town_name, layout % recording.scenery_layouts, job.seed, "recording", number
         )
-        limit_s = (steps - 0.5) * STEP_SECONDS
-        return replace(episode, scene=scene, time_limit_s=limit_s, command_timing=job.command_timing)
+        return suited_to(job, replace(episode, time_limit_s=(steps - 0.5) * STEP_SECONDS))
 
     def _noise(self, job: RecordingJob) -> RecordingParameters:
         """Return the recording with the noise that a job gets. A student's own mistakes take the place of noise."""
@@ -135,8 +150,12 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
 
     def source(self, job: RecordingJob, environment: "DrivingEnvironment | None") -> dict[str, object]:
         source = dataclasses.asdict(environment.backend.identity if environment else IDENTITY)
-        source |= {"town": self._town.name, "driver": self._declared.expert, "seed": job.seed}
+        source |= {"town": self._town.name, "seed": job.seed}
         source |= {name: value for name, value in to_json(self._noise(job)).items() if name not in ("class", "frames")}
+        if self._declared.expert not in SCRIPTED:
+            source["expert"] = OTHER_TEACHER  # Its digest stands under "driver".
+        if job.learnt_routes:
+            source["suite_routes"] = sorted(job.learnt_routes)
         source["protocol"] = self._protocol_name
         source["car"] = self._car
         drawn = (self._recording.scenario_types or own_types()) if self._recording.scenarios_per_km else ()
@@ -157,37 +176,51 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         noise = self._noise(job)
         disturbances: dict[int, Disturbance] = {}
         is_students_turn: dict[int, np.ndarray] = {}
+        steps_per_frame = self.steps_per_frame(job)
 
         def disturb(labels: Batch, slots: np.ndarray) -> np.ndarray:
             actions = np.empty_like(labels[ACTION])
             for row, slot in enumerate(slots.tolist()):
-                step = environment.steps(slot)
-                if step == 0:
-                    episodes_random = SceneStream.DISTURBANCE.of(environment.episode(slot).scene.seed)
-                    disturbances[slot] = Disturbance(_LONGEST_EPISODE_STEPS, noise, CARS[self._car], episodes_random)
-                    is_students_turn[slot] = episodes_random.random(_LONGEST_EPISODE_STEPS) >= job.expert_share
-                driver = STUDENT_ACTION if is_students_turn[slot][step] else ACTION
-                actions[row] = disturbances[slot].apply(labels[driver][row], step)
+                if environment.steps(slot) == 0:
+                    episode = environment.episode(slot)
+                    episodes_random = SceneStream.DISTURBANCE.of(episode.scene.seed)
+                    disturbances[slot] = Disturbance.of(episode, noise, episodes_random)
+                    is_students_turn[slot] = episodes_random.random(len(disturbances[slot])) >= job.expert_share
+                frame = environment.steps(slot) // steps_per_frame
+                driver = STUDENT_ACTION if is_students_turn[slot].take(frame, mode="wrap") else ACTION
+                actions[row] = disturbances[slot].apply(labels[driver][row], frame)
             return actions
 
         return disturb
 
     def check(self, expert: ActorSpec, environment: "DrivingEnvironment") -> None:
-        if expert.step_s:
-            raise InputError(f"{expert.name} acts at 20 Hz, and recordings have 10. Wrap it as a driver class.")
         warn_if_foreign(expert.data_origin, environment.backend.identity)
         other_car = other_car_note(expert.name, expert.car, self._car)
         if other_car:
             console.warn(other_car)
 
-    def labeller(self, environment: "DrivingEnvironment") -> Callable[[np.ndarray], Batch]:
-        from coach_ext.driving.experts.drivers import Expert  # It loads kernels.
+    def labeller(self, environment: "DrivingEnvironment", expert: Actor) -> Labeller:
+        from coach_ext.benchmarks.drivers.teacher import Teacher  # It loads kernels.
+        from coach_ext.driving.experts.drivers import EXPERT_ACTION
 
-        return Expert(environment, self._declared.expert).labels
+        teacher = Teacher(environment, expert)
+
+        def label(observations: Batch, slots: np.ndarray) -> Batch:
+            labels = teacher.labels(observations, slots)
+            if self._needs_plan and teacher.borrowed_labels & {ROUTE_AHEAD, TARGET_SPEED}:
+                raise self._declared.error(
+                    "expert",
+                    'the network learns a path, and this teacher gives none. Let it also return "path" and '
+                    '"wanted_speed", or use a head that learns the controls.',
+                )
+            labels[ACTION] = labels.pop(EXPERT_ACTION)
+            return labels
+
+        return label
 
     def outcome(self, results: list[EpisodeRecord]) -> str:
-        """Episodes are cut short, so few arrive. The distance shows a driver that is safe only because it stands."""
-        clean = cells.rate(sum(record.outcome not in COLLISION_OUTCOMES for record in results), len(results))
+        """Most episodes are cut short. The distance shows a driver that is safe only because it stands."""
+        clean = cells.rate(sum(not record.collided for record in results), len(results))
         metres = np.mean([record.progress_m for record in results])
         red_lights = sum(record.count(RED_LIGHT) for record in results)
         outcome = (

@@ -42,9 +42,8 @@ def _town_of(source: CachedMap) -> Town:
 
 def town_of_scene(scene: Scene, usual: Town) -> Town:
     """Return the town in which a scene takes place, on a backend that was opened for the `usual` one."""
-    if scene.town:
-        return load_town(scene.town)
-    return usual.along(scene.route.keypoints) if scene.route else usual
+    town = load_town(scene.town) if scene.town else usual
+    return town.along(scene.route.keypoints) if scene.route and not scene.is_confined else town
 
 
 def opendrive_text(town: Town) -> str:
