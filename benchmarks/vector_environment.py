@@ -37,7 +37,7 @@ class Race:
         )
         _, self._infos = self._cars.reset(seed=0)
         # The vector environment has no public way to tell the scenes of its episodes.
-        self._driving: DrivingEnvironment = self._cars.unwrapped._fleet._sites[0].environment  # type: ignore[attr-defined]
+        self._driving: DrivingEnvironment = self._cars.unwrapped._fleet._environment  # type: ignore[attr-defined]
         self._simulator = Simulator(self._driving.town, {CAMERA: Pipeline(corl2017_image_space(), {})}, _CARS)
         #: By slot, the scene with which the bare simulator was last reset.
         self._scenes: dict[int, Scene] = {}

@@ -148,6 +148,15 @@ def declared_suite(suite: PathArgument | Suite, options: SuiteOptions) -> Suite:
     return _narrowed_suites(suite, options)[0]
 
 
+def suites_in(suite: PathArgument | Suite, town: PathArgument | None) -> list[Suite]:
+    """Return a suite as one for each of its towns, or only that of one `town`."""
+    name = town_name(os.fspath(town)) if town else None
+    suites = _declared_suites(suite, name)
+    for declared in suites:
+        _narrow(declared, {"town": name} if name else {})
+    return [part for declared in suites for part in suite_plan(declared).by_town()]
+
+
 def chosen_suites(suite: PathArgument | Suite, options: SuiteOptions) -> list[Suite]:
     """Return the part of a suite that the options choose, as one suite for each of its towns."""
     return [part for declared in _narrowed_suites(suite, options) for part in suite_plan(declared).by_town()]

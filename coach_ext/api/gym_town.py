@@ -9,9 +9,10 @@ from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from coach_ext.api.gym_fleet import NAME, Fleet, Info, town_options
+from coach_ext.api.gym_fleet import Fleet, Info, refuse_options, reset_choices
+from coach_ext.api.gym_options import NAME, town_options
+from coach_ext.api.gym_workers import SpreadVectorEnv
 from coach_ext.benchmarks.record import EpisodeRecord
-from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Batch
 from coach_ext.driving.world import STEP_SECONDS
 
@@ -34,34 +35,37 @@ def _with_masks(info: Info, count: int) -> Info:
     return info | nested | {f"_{name}": np.ones(count, bool) for name in info}
 
 
-def _refuse_options(options: Info | None) -> None:
-    if options:
-        raise InputError(f"The town has no reset options, and got {list(options)}. Pass settings to gymnasium.make.")
-
-
 class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
-    """Drive random routes, with `gymnasium.make("coach_ext/Town-v0")`. docs/guides/own-code.md describes `info`.
+    """Drive in a town, with `gymnasium.make("coach_ext/Town-v0")`. docs/guides/own-code.md describes `info`.
 
-    An observation has the cameras, "measurements" (the forward speed, in m/s) and "high_level_command" (0 follow,
-    1 left, 2 right, 3 straight).
+    An observation has the sensors' readings, "measurements" (the forward speed, in m/s) and "high_level_command"
+    (0 follow, 1 left, 2 right, 3 straight).
 
     Each step pays the share of the route that it completed. The last step also takes off what infractions cost, so the
-    rewards add up to the episode's reward as `coach` reports it. Arriving or colliding terminates; time truncates.
+    rewards add up to the episode's reward as `coach` reports it. Time truncates an episode, and all else terminates it.
 
     Args:
-        town: "Town01" to "Town07", "Town10HD", or the path of an OpenDRIVE file. From a list, each episode draws one,
-            as it does for the next three arguments.
-        weather: A CARLA 0.8 weather id, from 0 to 14.
-        cars: How many other cars are in the town.
-        walkers: How many pedestrians are in the town.
+        town: One of CARLA's twelve towns, or the path of an OpenDRIVE file. From a list, each episode draws one, as it
+            does for the next three arguments. None is Town01, or all towns of the suite or the recording.
+        weather: A CARLA 0.8 weather id, from 0 to 14. None is 1, or the recording's.
+        cars: How many other cars are in the town. None is 0, or the recording's.
+        walkers: The same for pedestrians.
         render_mode: "rgb_array" makes `render` return the first colour camera's image.
         routes: As a `DrivingTask` takes them. None makes routes up.
         cameras: A `Camera` for each name, or a list of `CameraTypes`, which are 88x200 and cropped as the CoRL2017
-            dataset is. None is ["forward_camera"].
-        collision_ends_episode: Whether a collision terminates the episode.
+            dataset is. None is ["forward_camera"], unless there are `sensors`.
+        collision_ends_episode: Whether a collision terminates the episode. None is True, or the suite's rule.
         scenery_layouts: In how many layouts of buildings, trees and colours the roads are shown, up to 4.
         command_timing: "CoRL2017" commands a turn within 37 m of a junction's centre, and "Leaderboard" from 25 m
-            before the junction along the route.
+            before the junction along the route. None is the expert's own, or else the protocol's.
+        suite: As `benchmark` takes it. Each episode is one of its own, drawn at random, with new traffic.
+        recording: A `RecordingParameters`, by which episodes are made up. Its settings may also be given as keywords.
+            With scenarios or the bubble, its protocol is the Leaderboard's unless it names one.
+        sensors: A sensor of any kind for each name, as a driver declares them.
+        target_point: Whether "target_point" is a further observation.
+        lane_change_commands: Whether the command may also be 4 or 5, for a change of lane to the left or the right.
+        expert: Who gives the labels in `info`: any driver that `benchmark` takes, except a Leaderboard agent. None
+            leaves the labels out, which is faster.
     """
 
     metadata = _METADATA
@@ -80,7 +84,7 @@ class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
             options: There are none, so leave it out.
         """
         super().reset(seed=seed)
-        _refuse_options(options)
+        refuse_options(options)
         self._fleet.begin(0, self.np_random)
         seen, info = self._fleet.observe()
         return _first(seen), _first(info)
@@ -113,7 +117,7 @@ class TownVectorEnv(gymnasium.vector.VectorEnv):
 
     Args:
         num_envs: How many cars there are, each in a world of its own.
-        keywords: The arguments of `TownEnv`.
+        keywords: The arguments of `TownEnv`. With `workers`, `make_vec` spreads the cars over so many processes.
     """
 
     metadata = _METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -149,20 +153,7 @@ class TownVectorEnv(gymnasium.vector.VectorEnv):
             seed: The first car's seed, or a list with one for each car. None goes on with the present generators.
             options: "reset_mask" begins episodes only for the cars where it is true.
         """
-        options = dict(options or {})
-        chosen = np.asarray(options.pop("reset_mask", np.ones(self.num_envs)), bool)
-        _refuse_options(options)
-        seeds: Sequence[int | None]
-        if seed is None:
-            seeds = [None] * self.num_envs
-        elif isinstance(seed, int | np.integer):
-            seeds = range(seed, seed + self.num_envs)
-        else:
-            seeds = seed
-        if not len(seeds) == len(chosen) == self.num_envs:
-            raise InputError(
-                f"There are {self.num_envs} cars. Give one seed, or a seed and a reset_mask entry for each."
-            )
+        seeds, chosen = reset_choices(seed, options, self.num_envs)
         for car, car_seed in enumerate(seeds):
             if car_seed is not None and chosen[car]:
                 self._randoms[car], _ = seeding.np_random(int(car_seed))
@@ -189,8 +180,12 @@ class TownVectorEnv(gymnasium.vector.VectorEnv):
         return tuple(self._fleet.pictures()) if self.render_mode else None
 
 
-def make_vector(num_envs: int = 1, *, disable_env_checker: bool = False, **keywords: Any) -> gymnasium.vector.VectorEnv:
+def make_vector(
+    num_envs: int = 1, *, workers: int | None = None, disable_env_checker: bool = False, **keywords: Any
+) -> gymnasium.vector.VectorEnv:
     """Answer `gymnasium.make_vec`. The render modes that Gymnasium adds by a wrapper need single environments."""
+    if workers is not None:
+        return SpreadVectorEnv(TownVectorEnv, num_envs, workers, keywords)
     if keywords.get("render_mode") in ("human", "rgb_array_list"):
         return gymnasium.make_vec(NAME, num_envs, "sync", disable_env_checker=disable_env_checker, **keywords)
     return TownVectorEnv(num_envs, **keywords)

@@ -59,7 +59,7 @@ def test_a_driver_without_a_timing_gets_the_protocols_and_may_name_its_own():
 def test_the_timing_is_the_same_in_an_old_town_and_in_a_new_one(town):
     car = gymnasium.make("coach_ext/Town-v0", town=town, cameras=[], command_timing="Leaderboard")
     _, info = car.reset(seed=1)
-    navigator = car.unwrapped._fleet._sites[0].environment.navigator(0)
+    navigator = car.unwrapped._fleet._environment.navigator(0)
     crossing = next(crossing for crossing in navigator.route.crossings if crossing.enter_m > 40)
     while navigator.along_m < crossing.enter_m - 26 or not navigator.command:
         *_, info = car.step(info["expert_action"])

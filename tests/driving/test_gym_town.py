@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from coach_ext import Camera, InputError
+from coach_ext import Camera, InputError, Objects
 from coach_ext.benchmarks.corl2017.infractions import events_in
 from coach_ext.benchmarks.record import TRACE
 from coach_ext.driving.roads.town import baked_town
@@ -51,7 +51,7 @@ def test_info_counts_infractions_as_the_benchmark_does():
     car.reset(seed=0)
     for step in range(300):
         *_, info = car.step(np.float32([0.12 * np.sin(step / 12), 0.8, 0]))
-    referee = car.unwrapped._fleet._sites[0].environment.referees[0]
+    referee = car.unwrapped._fleet._environment.referees[0]
     counted = Counter(event.kind.name for event in events_in(np.array(referee._rows, TRACE)))
     assert {name: info["infractions"][name] for name in counted} == counted
     assert sum(map(bool, counted.values())) >= 2
@@ -114,3 +114,20 @@ def test_gymnasiums_own_options_are_taken():
     cars = gymnasium.make_vec(TOWN, 2, max_episode_steps=2, cameras=[])
     cars.reset(seed=0)
     assert [cars.step(np.zeros((2, 3)))[3].all() for _ in range(5)] == [False, True, False, False, True]
+
+
+def test_workers_give_what_one_process_does():
+    def played(**more):
+        cars = gymnasium.make_vec("coach_ext/Town-v0", 3, cars=10, sensors={"objects": Objects()}, **more)
+        steps = [cars.reset(seed=4)]
+        steps += [cars.step([(0.4, 1, 0), (0, 0.5, 0), (0, 0, 1)]) for _ in range(80)]
+        with pytest.raises(InputError, match="each of 3 cars"):
+            cars.step(np.zeros(3))
+        cars.close()
+        return steps
+
+    alone = played()
+    assert any("outcome" in step[-1] for step in alone)
+    np.testing.assert_equal(played(workers=2), alone)
+    with pytest.raises(InputError, match="Town01"):
+        gymnasium.make_vec("coach_ext/Town-v0", 2, town="Town1", workers=2)
