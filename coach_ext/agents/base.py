@@ -244,6 +244,12 @@ class Agent(abc.ABC):
 
     @classmethod
     @internal
+    def check_dataset(cls, plan: Plan) -> None:
+        """Raise InputError if the dataset that the plan names cannot be learnt from, without training on it."""
+        cls.find_learning_sources(plan)
+
+    @classmethod
+    @internal
     def find_learning_sources(cls, plan: Plan) -> Inputs:
         """Open what the agent learns from. A default dataset or a teacher is made first, if none fits."""
         return Inputs()

@@ -62,14 +62,19 @@ def _checked_category(name: str, value: ArrayLike, space: Space) -> np.ndarray:
 def image_batch(spec: PolicySpec, name: str, rows: ArrayLike) -> np.ndarray:
     """Return pictures as an array of (batch, height, width, channels).
 
-    Frames of the recording's own size are resized just as the conversion of the training data resized them.
+    Frames of the recording's own size are resized just as the conversion of the training data resized them. So are
+    those of an unknown camera that are larger than the stored ones, in the same proportions.
     """
     images = np.asarray(rows)
     frame_shape = np.atleast_3d(images[0]).shape  # A grey picture may come without an axis for its channel.
     images = images.reshape(len(images), *frame_shape)
     trained_on = spec.data_spaces.get(name, spec.pipelines[name].raw)
     is_recorded_size = list(frame_shape[:2]) == spec.history.recorded_sizes.get(name)
-    if is_recorded_size and _has_pixels_of(images[0], trained_on):
+    is_larger = frame_shape[0] > trained_on.shape[0] and _has_proportions_of(images[0], trained_on)
+    is_of_unknown_camera = not trained_on.view and not trained_on.is_from_above
+    is_filtered_already = frame_shape in [space.shape for space in spec.pipelines[name].stages]
+    is_whole = is_recorded_size or (is_larger and is_of_unknown_camera and not is_filtered_already)
+    if is_whole and _has_pixels_of(images[0], trained_on):
         return resize(images, trained_on.shape[0], trained_on.shape[1], trained_on)
     return images
 

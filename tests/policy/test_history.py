@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 
 import coach_ext
-from coach_ext import DrivingSuite, DrivingTask, load_policy, load_preset, open_dataset
+from coach_ext import (
+    DrivingSuite,
+    DrivingTask,
+    ImageObservationSpace,
+    InputError,
+    ObservationRescaleToSizeFilter,
+    load_policy,
+    load_preset,
+    open_dataset,
+    write_dataset,
+)
 from coach_ext.data.dataset import Store
 from coach_ext.graph.run_folder import result_in
 from coach_ext.policy.history import Places
@@ -139,3 +149,19 @@ def test_an_undeclared_vehicle_is_not_guessed(tmp_path):
     trained, outcome = train(tmp_path / "runs", "data", TWO_STEPS, preset="Driving_BC")
     assert "no view is shifted or turned, as the turning radius is unknown" in outcome.output
     assert "turning_radius" in refusal("replay", trained, "data")
+
+
+def test_a_robots_policy_takes_its_cameras_own_frames(tmp_path):
+    whole = np.random.default_rng(0).integers(256, size=(30, 120, 160, 3), dtype=np.uint8)
+    shrink = ObservationRescaleToSizeFilter(ImageObservationSpace((36, 48, 3)))
+    with write_dataset("shrunk_by_hand") as writer:
+        writer.add_episode({"wrist": shrink(whole), "action": np.linspace(0, 1, 30)[:, None]})
+    np.savez("whole.npz", wrist_image=whole, action=np.linspace(0, 1, 30)[:, None])
+    coach("convert", "whole.npz", "-o", "converted", "--resize", "36x48")
+    for dataset in ("shrunk_by_hand", "converted"):
+        policy = load_policy(train(tmp_path / dataset.upper(), dataset, TWO_STEPS, preset="Dataset_BC")[0])
+        frame = open_dataset(dataset)[7]
+        (camera,) = (name for name, value in frame.items() if np.ndim(value) == 3)
+        np.testing.assert_array_equal(policy.act(frame | {camera: whole[7]}), policy.act(frame))
+        with pytest.raises(InputError, match="Give a whole frame"):
+            policy.act(frame | {camera: whole[7, :, :100]})

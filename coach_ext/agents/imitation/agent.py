@@ -2,7 +2,7 @@
 
 import functools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -114,9 +114,16 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             raise memory.error("mixed_datasets", str(error)) from None
         return Inputs([find_dataset(plan), *mixed], expert)
 
+    @classmethod
+    def check_dataset(cls, plan: Plan) -> None:
+        stores = cls.find_learning_sources(plan).datasets
+        data = _demonstrations_class(cast(CloningParameters, plan.agent))(plan, _weighted_datasets(plan, stores), 0)
+        history_of(plan, stores, data.held_out[: len(stores[0])])
+        console.say(f"{stores[0].folder} has {stores[0].manifest.size_in_words}.")
+
     def build(self) -> None:
         self._rounds = self._new_rounds()
-        self._recorded_parts = self._weighted_datasets()
+        self._recorded_parts = _weighted_datasets(self.plan, self.learning_sources.datasets)
         self._set_data(rounds=[])
         for store in self.learning_sources.datasets:
             store.verify()
@@ -134,24 +141,6 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         if not (round_parameters and expert):
             return None
         return Rounds(self.plan, round_parameters, expert, self.seed)
-
-    def _weighted_datasets(self) -> list[WeightedDataset]:
-        """Return the main dataset, whose weight is 1, and then the mixed ones."""
-        weights = [1.0, *self.parameters.memory.mixed_datasets.values()]
-        return [
-            self._with_hindsight_labels(WeightedDataset(store, weight))
-            for store, weight in zip(self.learning_sources.datasets, weights, strict=True)
-        ]
-
-    def _with_hindsight_labels(self, part: WeightedDataset) -> WeightedDataset:
-        """Return the dataset with the path and the wanted speed added, if a head learns them and it lacks them."""
-        lacking_fields = self.plan.batch_pipelines.keys() - part.store.fields.keys()
-        if lacking_fields.isdisjoint(HINDSIGHT_LABELS):
-            return part
-        track = read_track(part.store, declared_vehicle(part.store))
-        opening = f"The path and the wanted speed are those that {part.store.folder} went on to drive."
-        console.say(" ".join([opening, *track.notes]))
-        return replace(part, store=with_hindsight(part.store, track), label_reach=path_reaches(track))
 
     def _set_data(self, rounds: list[WeightedDataset]) -> None:
         """Draw batches from the recorded datasets together with these rounds of DAgger."""
@@ -269,6 +258,23 @@ def _error_signals(signal: str, errors_by_class: dict[str, np.ndarray]) -> Row:
 
 def _demonstrations_class(parameters: AgentParameters) -> type[Demonstrations]:
     return Drives if parameters.learns_driving else Demonstrations
+
+
+def _weighted_datasets(plan: Plan, stores: Sequence[Store]) -> list[WeightedDataset]:
+    """Return the main dataset, whose weight is 1, and then the mixed ones."""
+    weights = [1.0, *cast(CloningParameters, plan.agent).memory.mixed_datasets.values()]
+    return [_with_hindsight_labels(plan, WeightedDataset(*pair)) for pair in zip(stores, weights, strict=True)]
+
+
+def _with_hindsight_labels(plan: Plan, part: WeightedDataset) -> WeightedDataset:
+    """Return the dataset with the path and the wanted speed added, if a head learns them and it lacks them."""
+    lacking_fields = plan.batch_pipelines.keys() - part.store.fields.keys()
+    if lacking_fields.isdisjoint(HINDSIGHT_LABELS):
+        return part
+    track = read_track(part.store, declared_vehicle(part.store))
+    opening = f"The path and the wanted speed are those that {part.store.folder} went on to drive."
+    console.say(" ".join([opening, *track.notes]))
+    return replace(part, store=with_hindsight(part.store, track), label_reach=path_reaches(track))
 
 
 def find_dataset(plan: Plan) -> Store:
