@@ -15,6 +15,7 @@ from coach_ext.benchmarks.upgrades import upgrade_episode, upgrade_index, upgrad
 from coach_ext.core.annotations import Range, parse_as
 from coach_ext.core.arrays import read_arrays
 from coach_ext.core.files import Format, replacing
+from coach_ext.core.predicted_plan import PREDICTED_PLAN
 from coach_ext.core.provenance import Provenance
 from coach_ext.core.stored import damaged, parse_json, reading, require
 from coach_ext.policy.history import Places
@@ -83,10 +84,13 @@ def save_episode(folder: Path, record: EpisodeRecord) -> None:
     assert record.trace is not None
     path = episode_path(folder, record.number)
     path.parent.mkdir(exist_ok=True)
-    facts = dataclasses.asdict(dataclasses.replace(record, trace=None, footage=()))
-    del facts["trace"], facts["footage"]
+    facts = dataclasses.asdict(dataclasses.replace(record, trace=None, plans=None, footage=()))
+    del facts["trace"], facts["plans"], facts["footage"]
+    arrays: dict[str, Any] = {"record": np.array(json.dumps(facts).encode()), "trace": record.trace}
+    if record.plans is not None:
+        arrays["plans"] = record.plans
     with replacing(path) as partial, partial.open("wb") as file:
-        np.savez_compressed(file, record=np.array(json.dumps(facts).encode()), trace=record.trace)
+        np.savez_compressed(file, **arrays)
 
 
 def load_episode(folder: Path, number: int, index: dict[str, Any]) -> EpisodeRecord:
@@ -104,7 +108,10 @@ def load_episode(folder: Path, number: int, index: dict[str, Any]) -> EpisodeRec
         require(record.setup and record.score.driving_score is not None, "it lacks its scene or its score")
         require(record.score.route_completion is not None, "it lacks its route completion")
         require(all((event.step or 0) < len(trace) for event in record.events), "an event comes after its end")
-    return dataclasses.replace(record, trace=trace, number=number)
+        plans = content.get("plans")
+        fits = plans is None or (plans.dtype == PREDICTED_PLAN and plans.shape == trace.shape)
+        require(fits, "its predictions are not a row for each step")
+    return dataclasses.replace(record, trace=trace, plans=plans, number=number)
 
 
 def result_of(index: dict[str, Any], records: list[EpisodeRecord], folder: Path | None = None) -> BenchmarkResult:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.events import RED_LIGHT
-from coach_ext.benchmarks.filming import ONE_SLOT, viewer_frames
+from coach_ext.benchmarks.filming import ONE_SLOT, title_of, viewer_frames
 from coach_ext.benchmarks.own_scenarios import load_stored_types
 from coach_ext.benchmarks.protocols import protocol_of
 from coach_ext.benchmarks.record import EpisodeRecord, controls_of, place_at
@@ -19,6 +19,7 @@ from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.core.driving_spaces import SEMANTIC_CLASSES, image_space
 from coach_ext.core.errors import DepartedError, InputError
 from coach_ext.core.lidar import LidarHistogram
+from coach_ext.core.predicted_plan import as_predictions
 from coach_ext.core.spaces import Batch
 from coach_ext.core.stored import reading, require
 from coach_ext.driving.roads.loading import load_town
@@ -41,8 +42,13 @@ class _StoredControls:
     """An actor that repeats what a driver once did."""
 
     controls: Iterator[np.ndarray]
+    #: The PREDICTED_PLAN of each step, or nothing.
+    plans: Iterator[np.void]
+    predictions: Batch = field(default_factory=dict)
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
+        plan = next(self.plans, None)
+        self.predictions = {} if plan is None else as_predictions(plan)
         return next(self.controls)[None]
 
 
@@ -67,6 +73,8 @@ def can_play_back(result: BenchmarkResult) -> bool:
 
 def _can_render(pipeline: Pipeline) -> bool:
     space = pipeline.stored
+    if space.truth:
+        return pipeline.sensor is not None and pipeline.sensor.space == space
     if space.scan:
         return LidarHistogram.of_space(space).space == space
     view = space.view
@@ -83,7 +91,7 @@ def _begun(record: EpisodeRecord, town: Town, cameras: dict[str, Pipeline]) -> D
     setup = record.setup
     # The simulator's kernels do not check their indices.
     require(setup.scene.weather in range(len(WEATHERS)), "an episode has an unknown weather")
-    require(not setup.scene.town, "an episode names a town of its own")
+    require(not setup.scene.town and not setup.scene.is_confined, "an episode names a town of its own")
     require(np.isfinite(controls_of(record.trace)).all(), "a control is not a number")
     are_sound = len(cameras) <= _MOST_CAMERAS and all(map(_can_render, cameras.values()))
     require(are_sound, "it has a camera that no car could have")
@@ -134,6 +142,7 @@ def played_back(
     load_stored_types(result.index.get("scenario_types", {}))
     with reading(result.path):
         inputs = {name: stored_pipeline(content, None) for name, content in result.index["inputs"].items()}
+        inputs = {name: pipeline for name, pipeline in inputs.items() if pipeline.raw.kind == "image"}
         environment = _begun(record, town, inputs | SCREEN)
         departure = _first_departure(record, town)
     if departure is not None:
@@ -147,5 +156,6 @@ def played_back(
     for unseen in controls[:first_step]:
         environment.step(ONE_SLOT, unseen[None])
     shown = controls[first_step:end_step]
-    title = f"Episode {record.number}, {record.listing.task}"
-    return viewer_frames(environment, _StoredControls(iter(shown)), inputs, title, len(shown))
+    plans = () if record.plans is None else record.plans[first_step:end_step]
+    title = title_of(record.number, record.listing)
+    return viewer_frames(environment, _StoredControls(iter(shown), iter(plans)), inputs, title, len(shown))

@@ -1,5 +1,6 @@
 """The record of one episode. Tables, maps, clips and official files are all made from it, or read into it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
@@ -49,6 +50,12 @@ class Listing:
     goal_spot: int | None = None
     #: The type of its scenario, if it has just one.
     scenario_type: str | None = None
+
+    @property
+    def route_name(self) -> str:
+        """What its suite calls the route: the id in a route file, or else its number in its task."""
+        listed = re.fullmatch(r"RouteScenario_(.+?)(_rep\d+)?", self.route_id or "")
+        return listed[1] if listed else str(self.route)
 
 
 @dataclass(frozen=True)
@@ -119,6 +126,8 @@ class EpisodeRecord:
     status: str | None = None
     #: In how many steps a policy's anti-stall rule changed the controls. None for a driver without the rule.
     anti_stall_steps: Count | None = None
+    #: A PREDICTED_PLAN for each step, if the driver predicts any part of one.
+    plans: np.ndarray | None = field(default=None, repr=False)
     #: The pictures of a backend that cannot play it back, if they were asked for. They are never stored.
     footage: Sequence[FilmedStep] = field(default=(), repr=False)
 

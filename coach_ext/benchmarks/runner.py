@@ -25,15 +25,20 @@ from coach_ext.benchmarks.protocol import Protocol
 from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.benchmarks.suite_plan import suite_town
+from coach_ext.benchmarks.suite_routes import learnt_routes_remark
 from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.core import console
 from coach_ext.core.cars import other_car_note
 from coach_ext.core.declared import is_users
 from coach_ext.core.files import only_writer, output_folder, removed_if_unused
+from coach_ext.core.predicted_plan import PlanLog
+from coach_ext.core.score_labels import score_label
+from coach_ext.core.spaces import EPISODE_START
 from coach_ext.core.version import VERSION
 from coach_ext.driving.roads.town import Town
+from coach_ext.driving.sensors.rig import is_known_by_space
 from coach_ext.driving.world import Identity
-from coach_ext.environments.loop import ActorSpec, play
+from coach_ext.environments.loop import ActorSpec, play, predictions_of
 from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.driving import Suite
 from coach_ext.workers.pool import Pool, Work
@@ -47,19 +52,23 @@ def _library_part(pipeline: Pipeline) -> Pipeline:
     return Pipeline(pipeline.raw, dict(ours))
 
 
-def _new_index(town: Town, driver: ActorSpec, identity: Identity, settings: dict[str, object]) -> dict[str, Any]:
+def _new_index(
+    town: Town, driver: ActorSpec, identity: Identity, settings: dict[str, object], remark: str | None
+) -> dict[str, Any]:
+    """`remark` stands beside its scores."""
     versions = {"coach-ext": VERSION, identity.simulator: identity.version, "python": platform.python_version()}
     versions |= {name: metadata.version(name) for name in ("numpy", "numba", "onnxruntime")}
-    cameras = {name: pipeline for name, pipeline in driver.pipelines.items() if pipeline.raw.kind == "image"}
+    # The other sensors' spaces do not say all about them.
+    stored = {name: pipeline for name, pipeline in driver.pipelines.items() if is_known_by_space(pipeline)}
     return {
         "policy": driver.name,
         "town": town.name,
         **{name: settings[name] for name in ("policy_sha256", "backend", "seed")},
-        "backend_label": identity.label,
+        "backend_label": score_label(identity.label, is_privileged=driver.is_privileged, remark=remark),
         "trained_in": dataclasses.asdict(driver.places),
         "versions": versions,
         "settings": settings | {"simulator": [identity.simulator, identity.version]},
-        "inputs": {name: _library_part(pipeline).to_json() for name, pipeline in cameras.items()},
+        "inputs": {name: _library_part(pipeline).to_json() for name, pipeline in stored.items()},
         "complete": False,
     }
 
@@ -112,7 +121,11 @@ class _Player:
         self, environment: DrivingEnvironment, episodes: Iterable[Episode]
     ) -> Generator[EpisodeRecord, None, None]:
         actor = self.driver.make(environment, np.random.default_rng(0))
+        plans = PlanLog()
         for step in play(environment, actor, episodes):
+            plans.add(step.slots, step.observations[EPISODE_START], predictions_of(actor))
+            for slot, record in step.finished.items():
+                record.plans = plans.of_episode(slot)
             yield from finished_in(step, actor)
 
     def __call__(self, episodes: list[Episode]) -> Generator[EpisodeRecord, None, None]:
@@ -149,8 +162,12 @@ def run_benchmark(
     seed: int,
     pool: Pool | None = None,
     towns: Sequence[str] = (),
+    remark: str | None = None,
 ) -> BenchmarkResult:
-    """Drive what one town's folder lacks. `towns` are all those of the command, if it has several."""
+    """Drive what one town's folder lacks. `towns` are all those of the command, if it has several.
+
+    `remark` is to stand beside its scores.
+    """
     town = suite_town(suite)
     planned = [episode.suited_to(driver) for episode in suite_plan(suite).episodes(seed)]
     settings = resuming.benchmark_settings(suite, driver, backend, seed)
@@ -170,7 +187,7 @@ def run_benchmark(
             identity = environment.backend.identity
             resuming.refuse_to_mix(folder, settings, identity)  # Only now is it known which simulator answers.
             warn_if_foreign(driver.data_origin, identity)
-            index = _new_index(town, player.driver, identity, settings)
+            index = _new_index(town, player.driver, identity, settings, remark)
             other_car = other_car_note(driver.name, driver.car, planned[0].scene.rules.car)
             index["notes"] = [*filter(None, [other_car]), *suite_plan(suite).notes()]
             index["scenario_types"] = files_of(found for episode in planned for found in episode.own_types)
@@ -206,9 +223,10 @@ def run_suites(
 
     `resume` is the user's word that a driver which cannot be checked has not changed since the folder was begun.
     """
+    remark = learnt_routes_remark(driver.places.routes, suites)
     if len(suites) == 1:
         resuming.check_folders({folder: suites[0]}, driver, backend, seed, resume)
-        return [run_benchmark(folder, suites[0], driver, backend, seed, pool)]
+        return [run_benchmark(folder, suites[0], driver, backend, seed, pool, remark=remark)]
     towns = [suite_town(suite).name for suite in suites]
     by_folder = {folder / town: suite for town, suite in zip(towns, suites, strict=True)}
     planned = [episode for suite in suites for episode in suite_plan(suite).episodes(seed)]
@@ -220,7 +238,7 @@ def run_suites(
         # The routes of later towns stay in the shared results file while an earlier town is driven.
         later = {path: files.read_benchmark(path) for path in by_folder if resuming.stored_index(path)}
         for path, suite in by_folder.items():
-            results.append(run_benchmark(path, suite, driver, backend, seed, pool, towns))
+            results.append(run_benchmark(path, suite, driver, backend, seed, pool, towns, remark))
             later.pop(path, None)
             write_official_files(folder, [*results, *later.values()], len(planned))
     return results

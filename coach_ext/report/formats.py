@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from coach_ext.core.console import Table, harmless
 from coach_ext.report.comparison import Comparison
-from coach_ext.report.tables import comparison_tables, remarks
+from coach_ext.report.tables import comparison_tables, remarks, tables_by_method
 
 _SIGNATURE = "coach-ext comparison"
 #: A spreadsheet would run this as a formula: at a cell's start, and after a semicolon where that is the separator.
@@ -77,9 +77,9 @@ def _markdown_text(text: str) -> str:
 
 
 def to_latex(comparison: Comparison) -> str:
-    """Return LaTeX to paste into a paper: a `tabular` for each table, and then a paragraph for each remark."""
+    """Return LaTeX to paste into a paper: tabulars with a row for each method, and then a paragraph for each remark."""
     paragraphs = [rf"% {_SIGNATURE}. It needs \usepackage{{booktabs}}."]
-    paragraphs += [_latex_table(table) for table in comparison_tables(comparison)]
+    paragraphs += [_latex_table(table) for table in tables_by_method(comparison)]
     paragraphs += [_latex_text(remark) for remark in remarks(comparison)]
     return "\n\n".join(paragraphs) + "\n"
 

@@ -101,7 +101,7 @@ def write_page(paths: Sequence[Path], output: Path, videos_per_town: int, rankin
     comparison = None
     if ranking is None:
         methods, notes = _methods_to_compare(paths, sources)
-        comparison = _comparison_of_several_seeds(methods, notes)
+        comparison = None if _is_of_one_driver(sources) else _comparison_of_several_seeds(methods, notes)
     groups = _run_groups(sources.runs, methods)
     make_parent(output)  # A bad path then fails before the slow drawing and filming.
     page = _template().render(
@@ -139,6 +139,10 @@ def _methods_to_compare(paths: Sequence[Path], sources: Sources) -> tuple[list[M
     return methods, notes
 
 
+def _is_of_one_driver(sources: Sources) -> bool:
+    return len(sources.runs) <= 1 and len({record.driver for record in sources.benchmarks}) <= 1
+
+
 def _comparison_of_several_seeds(methods: Sequence[Method], notes: Sequence[str]) -> Comparison | None:
     """Return the comparison of the methods, or None if they have fewer than two seeds between them."""
     seeds = sum(len(method.seeds) for method in methods)
@@ -174,7 +178,7 @@ def _benchmark_section(record: BenchmarkRecord, videos_per_town: int) -> _Benchm
     if other_rules:
         notes.append(other_rules)
     return _BenchmarkSection(
-        name=record.name,
+        name=record.title,
         first=record.results[0],
         lacking=missing_episodes(record.results),
         notes=notes,
@@ -194,10 +198,10 @@ def _not_among_seeds(records: Sequence[BenchmarkRecord], methods: Sequence[Metho
 
 
 def _side_by_side(records: Sequence[BenchmarkRecord]) -> list[Table]:
-    """Return one table for each suite that was run to its end more than once."""
+    """Return one table for each suite that several drivers, or one on several backends, have run to its end."""
     finished = [record for record in records if not missing_episodes(record.results)]
     by_suite = grouped(finished, lambda record: record.results[0].suite)
-    return [_success_table(rivals) for rivals in by_suite if len(rivals) > 1]
+    return [_success_table(rivals) for rivals in by_suite if len({rival.driver for rival in rivals}) > 1]
 
 
 def _success_table(rivals: Sequence[BenchmarkRecord]) -> Table:
@@ -209,6 +213,6 @@ def _success_table(rivals: Sequence[BenchmarkRecord]) -> Table:
                 task = of_task[0].listing.task
                 row = cells_by_line.setdefault((condition, task), [cells.UNKNOWN] * len(rivals))
                 row[column] = cells.success(of_task)
-    names = [f"{rival.name} ({rival.results[0].backend_label})" for rival in rivals]
+    names = [f"{rival.title} ({rival.results[0].backend_label})" for rival in rivals]
     rows = [[condition, task, *successes] for (condition, task), successes in cells_by_line.items()]
     return Table(f"{rivals[0].results[0].suite}: success [95% interval]", ["condition", "task", *names], rows)

@@ -61,6 +61,21 @@ class BenchmarkRecord:
     name: str
     results: list[BenchmarkResult]
 
+    @property
+    def title(self) -> str:
+        """The driver as the user named it, and then where its results are. Of a whole path, only the end is shown."""
+        first = self.results[0]
+        if not first.index:
+            return self.name
+        driver = _end_of(Path(first.driver), 2) if Path(first.driver).is_absolute() else harmless(first.driver)
+        return f"{driver} in {self.name}"
+
+    @property
+    def driver(self) -> Hashable:
+        """What tells its driver and its backend from others. A log names no driver, so each counts as another's."""
+        first = self.results[0]
+        return first.index.get("policy_sha256", self.name), first.backend_label
+
     def accepts(self, result: BenchmarkResult) -> bool:
         """Say whether a result is a further town of this benchmark. Another runner's log never is."""
         if not result.index:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from coach_ext.core.console import Table, counted
+from coach_ext.core.score_labels import simulator_in
 from coach_ext.report.comparison import Comparison, ScoreRecord, SettingRecord
 from coach_ext.report.methods import grouped
 
@@ -40,6 +41,41 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     return tables
 
 
+def tables_by_method(comparison: Comparison) -> list[Table]:
+    """Return the tables as papers have them, with a row for each method. Differences get tables of their own."""
+    tables = []
+    for records in grouped(comparison, lambda record: (record["suite"], record["metric"])):
+        tables += _tables_of_metric(records, comparison.experiments)
+    if comparison.settings:
+        by_setting = _settings_table(comparison.settings)
+        header, *rows = map(list, zip(by_setting.header, *by_setting.rows, strict=True))
+        tables.append(Table(by_setting.title, ["method", *header[1:]], rows))
+    return tables
+
+
+def _tables_of_metric(records: Sequence[ScoreRecord], experiments: Sequence[str]) -> list[Table]:
+    lines = grouped(records, lambda record: (record["condition"], record["task"]))
+    has_one_condition = len({record["condition"] for record in records}) == 1
+    title = _title(records)
+    header = ["method"]
+    for first, *_ in lines:
+        parts = [first["task"]] if has_one_condition and first["task"] else [first["condition"], first["task"]]
+        header.append(": ".join(filter(None, parts)))
+    if has_one_condition and records[0]["task"]:
+        title += f", {records[0]['condition']}"
+    scores = []
+    differences = []
+    for experiment in experiments:
+        own_records = [_record_of(experiment, line) for line in lines]
+        columns = _experiment_columns(own_records, baseline=experiments[0], names_backend=_differ_in_label(records))
+        scores += [[column.heading, *column.cells] for column in columns[:1]]
+        differences += [[experiment, *column.cells] for column in columns[1:]]
+    tables = [Table(title, header, scores)]
+    if differences:
+        tables.append(Table(f"{title}, as the difference from {experiments[0]}", header, differences))
+    return tables
+
+
 def remarks(comparison: Comparison) -> list[str]:
     """Return the paragraphs that go under the tables: how to read them, and then the comparison's notes."""
     has_intervals = any(record["significant"] is not None for record in comparison)
@@ -53,20 +89,31 @@ def _score_table(records: Sequence[ScoreRecord], experiments: Sequence[str]) -> 
     The backend stands in the title or, where there are several, over each experiment's column.
     """
     first = records[0]
-    has_several_backends = len({record["backend_label"] for record in records}) > 1
     lines = grouped(records, lambda record: (record["condition"], record["task"]))
     columns = [_Column("condition", [line[0]["condition"] for line in lines])]
     if first["suite"]:
         columns.append(_Column("task", [line[0]["task"] for line in lines]))
     for experiment in experiments:
         own_records = [_record_of(experiment, line) for line in lines]
-        columns += _experiment_columns(own_records, baseline=experiments[0], names_backend=has_several_backends)
-    backend = "different backends" if has_several_backends else first["backend_label"]
-    subject = f"{first['suite']} ({backend})" if first["suite"] else backend
-    metric = _METRIC_TITLES.get(first["metric"], first["metric"].replace("_", " "))
+        columns += _experiment_columns(own_records, baseline=experiments[0], names_backend=_differ_in_label(records))
     header = [column.heading for column in columns]
     rows = [[column.cells[row] for column in columns] for row in range(len(lines))]
-    return Table(f"{subject}: {metric}", header, rows)
+    return Table(_title(records), header, rows)
+
+
+def _differ_in_label(records: Sequence[ScoreRecord]) -> bool:
+    return len({record["backend_label"] for record in records}) > 1
+
+
+def _title(records: Sequence[ScoreRecord]) -> str:
+    first = records[0]
+    backend = first["backend_label"]
+    if _differ_in_label(records):
+        simulators = {simulator_in(record["backend_label"]) for record in records}
+        backend = simulators.pop() if len(simulators) == 1 else "different backends"
+    subject = f"{first['suite']} ({backend})" if first["suite"] else backend
+    metric = _METRIC_TITLES.get(first["metric"], first["metric"].replace("_", " "))
+    return f"{subject}: {metric}"
 
 
 def _record_of(experiment: str, line: Sequence[ScoreRecord]) -> ScoreRecord | None:

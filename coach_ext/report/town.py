@@ -16,7 +16,7 @@ from coach_ext.benchmarks import events
 from coach_ext.benchmarks.corl2017.infractions import OFF_ROAD, OTHER_LANE
 from coach_ext.benchmarks.events import Event, EventKind
 from coach_ext.benchmarks.playback import can_play_back, played_back, town_of
-from coach_ext.benchmarks.record import EpisodeRecord
+from coach_ext.benchmarks.record import EpisodeRecord, step_lengths_m
 from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.core.errors import DepartedError
 from coach_ext.core.stored import reading
@@ -32,6 +32,7 @@ _STEPS_BEFORE = 60
 _STEPS_AFTER = 20
 #: A car that stays this near to where its episode ended has stopped for good.
 _STANDING_M = 0.3
+_KMH_PER_MPS = 3.6
 #: The marker and the colour of each kind of event on the map.
 _MARKS = {
     events.TIME_OUT: ("o", "#e69f00"),
@@ -57,6 +58,8 @@ class Incident(NamedTuple):
 class Clip(NamedTuple):
     caption: str
     mp4: bytes
+    #: A PNG of the episode's speed over time.
+    speeds: bytes
 
 
 @dataclass(frozen=True)
@@ -151,16 +154,41 @@ def filmed_step(incident: Incident) -> int:
     return int(np.flatnonzero(from_end_m > _STANDING_M).max(initial=0))
 
 
+def speed_plot(record: EpisodeRecord, filmed: range) -> bytes:
+    """Return a PNG of an episode's speed, with any that its driver wanted, its events, and the `filmed` steps."""
+    assert record.trace is not None
+    seconds = record.step_s * np.arange(1, record.steps + 1)
+    figure = Figure((5, 1.8), layout="constrained")
+    axes = figure.subplots()
+    axes.axvspan(filmed.start * record.step_s, min(filmed.stop, record.steps) * record.step_s, color="#eeeeee")
+    if record.plans is not None and np.isfinite(record.plans["speed"]).any():
+        wanted_kmh = _KMH_PER_MPS * record.plans["speed"].astype(float)
+        axes.plot(seconds, wanted_kmh, color="#e69f00", linewidth=0.8, label="predicted")
+    axes.plot(seconds[1:], _KMH_PER_MPS * step_lengths_m(record.trace) / record.step_s, color="#0072b2", label="driven")
+    for kind, incidents in incidents_of([record]).items():
+        moments_s = [record.step_s * (incident.event.step or 0) for incident in incidents]
+        marker, colour = _MARKS.get(kind, _OTHER_MARK)
+        label = kind.words.replace("$", "")
+        axes.plot(moments_s, [0] * len(moments_s), marker, color=colour, clip_on=False, label=label)
+    axes.set(xlabel="seconds", ylabel="km/h", xlim=(0, None), ylim=(0, None))
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
+    return png(figure)
+
+
 def _clip(result: BenchmarkResult, incident: Incident) -> Clip:
     record = incident.record
     step = filmed_step(incident)
-    frames = played_back(result, record, max(step - _STEPS_BEFORE, 0), step + _STEPS_AFTER)
-    episode = f"episode {record.number}, {record.listing.task}, route {record.listing.route}"
+    filmed = range(max(step - _STEPS_BEFORE, 0), step + _STEPS_AFTER)
+    frames = played_back(result, record, filmed.start, filmed.stop)
+    episode = f"episode {record.number}, {record.listing.task}, route {record.listing.route_name}"
     caption = f"{incident.event.kind.words.capitalize()}: {episode}, at {step * record.step_s:.0f} s"
+    if incident.event.scenario:
+        caption += f", in {incident.event.scenario}"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "clip.mp4")
         write_frames(path, frames, viewer.SIZE)
-        return Clip(caption, path.read_bytes())
+        return Clip(caption, path.read_bytes(), speed_plot(record, filmed))
 
 
 def _to_film(incidents: dict[EventKind, list[Incident]], videos: int) -> list[Incident]:
