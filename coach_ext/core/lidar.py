@@ -11,6 +11,7 @@ from coach_ext.core.annotations import Range, Share
 from coach_ext.core.internal import internal
 from coach_ext.core.sensor import Offset, Sensor, Yaw
 from coach_ext.core.spaces import Space
+from coach_ext.core.top_view import grid_shape, require_whole_cells
 
 #: A reading has room for the points of this time, which is the longest step.
 _LONGEST_STEP_S = 0.1
@@ -119,14 +120,11 @@ class LidarHistogram(Lidar):
 
     def check(self) -> None:
         super().check()
-        for length_m in (self.ahead_m + self.behind_m, 2 * self.aside_m):
-            cells = length_m / self.cell_m
-            if not cells or not math.isclose(cells, round(cells)):
-                raise self.error("cell_m", f"the picture's side of {length_m:g} m is no multiple of it. Make it one.")
+        require_whole_cells(self)
 
     @property
     def space(self) -> Space:
-        shape = (round((self.ahead_m + self.behind_m) / self.cell_m), round(2 * self.aside_m / self.cell_m), 2)
+        shape = (*grid_shape(self), 2)
         scan = tuple((name, float(getattr(self, name))) for name in LidarHistogram.field_names())
         return Space("image", shape, "uint8", names=("ground", "above"), scan=scan)
 

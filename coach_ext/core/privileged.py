@@ -1,6 +1,5 @@
 """The sensors that read the true state of the world. No real car has them, so scores with them say "privileged"."""
 
-import math
 from dataclasses import KW_ONLY
 from typing import Annotated, ClassVar
 
@@ -10,6 +9,7 @@ from coach_ext.core.annotations import Range
 from coach_ext.core.internal import internal
 from coach_ext.core.sensor import Sensor
 from coach_ext.core.spaces import Space
+from coach_ext.core.top_view import grid_shape, require_whole_cells
 
 _Reach = Annotated[float, Range("from 1 to 200 m", 1, 200)]
 _Extent = Annotated[float, Range("from 0 to 200 m", 0, 200)]
@@ -115,16 +115,11 @@ class BirdsEyeView(PrivilegedSensor):
     cell_m: Annotated[float, Range("from 0.1 to 10 m", 0.1, 10)] = 0.5
 
     def check(self) -> None:
-        for length_m in (self.ahead_m + self.behind_m, 2 * self.aside_m):
-            cells = length_m / self.cell_m
-            if not cells or not math.isclose(cells, round(cells)):
-                raise self.error("cell_m", f"the picture's side of {length_m:g} m is no multiple of it. Make it one.")
+        require_whole_cells(self)
 
     @property
     def space(self) -> Space:
-        height = round((self.ahead_m + self.behind_m) / self.cell_m)
-        width = round(2 * self.aside_m / self.cell_m)
-        return Space("image", (height, width, len(self.CHANNELS)), "uint8", names=self.CHANNELS, truth=self._truth)
+        return Space("image", (*grid_shape(self), len(self.CHANNELS)), "uint8", names=self.CHANNELS, truth=self._truth)
 
 
 def privileged_sensor_of(space: Space) -> PrivilegedSensor | None:
