@@ -3,7 +3,8 @@
 python benchmarks/learning_from_failures.py routes_training.xml bench2drive220.xml runs/failures
 
 A briefly trained planner of examples/planner_on_objects.py gets stuck behind obstacles. For each seed it is fine-tuned
-twice for equally long: on an ordinary recording alone, and with half of each batch from its failures.
+for equally long on an ordinary recording: alone, with its failures as the expert drives them, and with its failures as
+it drives them itself.
 """
 
 import argparse
@@ -84,7 +85,11 @@ def main() -> None:
     for seed in _SEEDS:
         ordinary = coach_ext.collect(output=output / f"ordinary{seed}", sensors=planner, seed=seed, overrides=_ORDINARY)
         failures = coach_ext.collect(output=output / f"failures{seed}", failures=output / "training", seed=seed)
-        for name, datasets in (("ordinary", [ordinary]), ("failures", [ordinary, failures])):
+        corrections = coach_ext.collect(
+            output=output / f"corrections{seed}", failures=output / "training", policy=planner, seed=seed, frames=30_000
+        )
+        mixtures = {"ordinary": [ordinary], "failures": [ordinary, failures], "corrections": [ordinary, corrections]}
+        for name, datasets in mixtures.items():
             results = coach_ext.benchmark(fine_tuned(planner, datasets, seed), test, output / f"tuned_on_{name}{seed}")
             rows.append(row(f"{name}, seed {seed}", results))
     print("| built-in simulator; privileged | stuck | with a collision | driving score |", *rows, sep="\n")

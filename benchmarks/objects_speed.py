@@ -45,6 +45,8 @@ def main() -> None:
     runners = {
         _PEER: Runner(vectorization_mode="sync", expert=None, **_REGULAR),
         "one process": Runner(expert=None, **_REGULAR),
+        "one process, with the expert's labels": Runner(**_REGULAR),
+        "one process, with labels, scenarios and the bubble": Runner(**_SCENARIOS),
         f"{workers} workers": Runner(workers=workers, expert=None, **_REGULAR),
         f"{workers} workers, with the expert's labels": Runner(workers=workers, **_REGULAR),
         f"{workers} workers, with labels, scenarios and the bubble": Runner(workers=workers, **_SCENARIOS),

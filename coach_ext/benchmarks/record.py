@@ -54,8 +54,8 @@ class Listing:
     @property
     def route_name(self) -> str:
         """What its suite calls the route: the id in a route file, or else its number in its task."""
-        listed = re.fullmatch(r"RouteScenario_(.+?)(_rep\d+)?", self.route_id or "")
-        return listed[1] if listed else str(self.route)
+        listed = re.fullmatch(r"RouteScenario_(.+?)(_rep0)?", self.route_id or "")
+        return listed[1] if listed else self.route_id or str(self.route)
 
 
 @dataclass(frozen=True)

@@ -174,7 +174,7 @@ class _StoredProgress(TypedDict):
 def _upgrade(content: dict[str, Any], version: int) -> None:
     """Add to a training.json of an earlier version whatever it lacks. Files of one version differ in that."""
     content.setdefault("schedule", None)
-    content["provenance"] = with_defaults(content.get("provenance"))
+    content.setdefault("provenance", None)
     # Damaged content is left to `_require_sound`, which names the damage.
     with contextlib.suppress(AttributeError, KeyError, TypeError):
         content.setdefault("command", COMMAND if COMMAND in content["spaces"] else None)
@@ -238,7 +238,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             command=content["command"],
             ranking=content["ranking"]["signal"],
             schedule=ScheduleState(**content["schedule"]) if content["schedule"] else None,
-            provenance=Provenance(content["provenance"]) if content["provenance"] else None,
+            provenance=Provenance(with_defaults(content["provenance"])) if content["provenance"] else None,
         )
 
 

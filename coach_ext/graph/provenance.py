@@ -50,6 +50,11 @@ def run_parameters(plan: Plan) -> dict[str, Any]:
     for name in chains:  # A crop may have moved to the dataset's.
         chains[name] = to_json(plan.pipelines[name].filters)
 
+    network = plan.agent.main_network
+    if network:  # Plain data would not show that two embedders are one.
+        stored = parameters["agent_params"]["network_wrappers"]["main"]
+        stored["input_embedders_parameters"] = to_json(network.built_embedders())
+
     path_by_id = {}
     for root, value in declared.items():
         for path, part in own_parts(value, root):

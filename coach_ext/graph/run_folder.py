@@ -27,6 +27,7 @@ from coach_ext.core.signals import (
     VALIDATION_ERROR,
     Row,
 )
+from coach_ext.core.stored import reading
 from coach_ext.policy.saved import CHECKPOINT_FOLDER, LAST_NAME, RESULT_FORMAT, RESULT_NAME
 
 CURVE_NAME = "worker_0.simple_rl_graph.main_level.main_level.agent_0.csv"
@@ -81,12 +82,7 @@ class _StoredParameters(TypedDict):
     without_effect: NotRequired[list[str]]
 
 
-def _upgrade_parameters(content: dict[str, object], version: int) -> None:
-    """Fill in the defaults that an earlier parameter list left out, and those of fields that have come since."""
-    content.update(with_defaults(content))
-
-
-PARAMETERS_FORMAT = Format("parameter list", 4, _StoredParameters, upgrade=_upgrade_parameters)
+PARAMETERS_FORMAT = Format("parameter list", 4, _StoredParameters)
 
 
 def create_run_folder(root: Path, name: str) -> Path:
@@ -221,9 +217,12 @@ def result_in(run: Path) -> dict[str, Any]:
 
 
 def read_parameters(run: Path) -> dict[str, Any]:
-    """Return a run's parameters as plain data, or nothing if it has none."""
+    """Return a run's parameters as plain data, or nothing if it has none. Fields that it lacks have their defaults."""
     path = run / PARAMETERS_NAME
-    return PARAMETERS_FORMAT.read(path) if path.is_file() else {}
+    if not path.is_file():
+        return {}
+    with reading(path):
+        return dict(with_defaults(PARAMETERS_FORMAT.read(path)))
 
 
 def continued_run(run: Path) -> Path:

@@ -87,7 +87,7 @@ def test_gnss_imu_and_speedometer_agree_with_the_trace():
     assert compass[-1] > compass[0] + 0.01
 
 
-@pytest.mark.parametrize("sensors", [{"gps": GNSS}, [GNSS()], GNSS(), {"forward_camera": "corl2017"}])
+@pytest.mark.parametrize("sensors", [{"gps": GNSS}, [GNSS()], GNSS(), {"gps": GNSS(), "camera": "corl2071"}])
 def test_sensors_that_are_declared_wrongly_are_not_ignored(sensors):
     with pytest.raises(InputError, match=r"GNSS\(\)"):
         readings_of(sensors, (0, 0, 0))

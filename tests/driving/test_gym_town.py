@@ -129,5 +129,5 @@ def test_workers_give_what_one_process_does():
     alone = played()
     assert any("outcome" in step[-1] for step in alone)
     np.testing.assert_equal(played(workers=2), alone)
-    with pytest.raises(InputError, match="Town01"):
+    with pytest.raises(InputError, match="unknown town"):
         gymnasium.make_vec("coach_ext/Town-v0", 2, town="Town1", workers=2)

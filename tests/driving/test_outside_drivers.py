@@ -131,7 +131,7 @@ def test_what_is_no_driver_is_refused_before_any_work():
 
 
 def test_a_driver_with_cameras_of_its_own_is_recorded_through_the_presets():
-    frames = coach_ext.collect(TINY_PRESET, "out", frames=20, policy=driver_file())
+    frames = coach_ext.collect(TINY_PRESET, "out", frames=20, expert=driver_file())
     assert "rear" not in frames[0]
     assert frames[0]["forward_camera"].shape == (11, 25, 3)
     np.testing.assert_allclose([frame["action"] for frame in frames], [[0, 0.9, 0]] * 20)

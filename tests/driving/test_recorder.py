@@ -120,7 +120,7 @@ def test_a_recording_is_extended_but_not_mixed(tmp_path):
 
 
 def test_a_policy_can_be_recorded(tmp_path, run):
-    collect(tmp_path / "out", "", "--policy", run, frames=20)
+    collect(tmp_path / "out", "", "--expert", run, frames=20)
     frame = open_dataset("out")[7]
     np.testing.assert_allclose(load_policy(run).act(frame), frame["action"], atol=1e-6)
 

@@ -81,7 +81,8 @@ def test_the_example_compares_two_methods(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["compare_methods.py", "2"])
     runpy.run_path(str(ROOT / "examples" / "compare_methods.py"))
     assert capsys.readouterr().out.count("over 3 seeds") == 2
-    assert r"agent\_params.demonstration\_noise & 0.0 & 0.3" in Path("table.tex").read_text()
+    settings = r"method & agent\\_params.demonstration\\_noise .*\n.*\n.+ & 0.0 .*\n.+ & 0.3 "
+    assert re.search(settings, Path("table.tex").read_text())
 
 
 def test_runs_in_an_environment_whose_code_has_changed_are_not_seeds_of_one_method():

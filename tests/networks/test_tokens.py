@@ -13,7 +13,7 @@ from coach_ext.data.task import Task
 from coach_ext.networks.layout import lay_out
 from coach_ext.networks.network import Network
 from coach_ext.policy.tflite import run_tflite
-from tests.support import coach, train
+from tests.support import coach, refusal, train
 
 PICTURE = Space("image", (8, 8, 3), "uint8")
 OBSERVATIONS = {"left": PICTURE, "right": PICTURE, "table": Space("vector", (5, 4), "float32")}
@@ -105,6 +105,9 @@ def test_such_a_policy_trains_and_predicts_the_same_in_every_export(tmp_path):
     assert "left, right" in coach("check", "fused.py").output
     frame = coach_ext.collect("fused.py", "data", frames=200)[50]
     run, _ = train(tmp_path / "runs", "data", preset="fused.py")
+    separate = "agent_params.network_wrappers['main'].input_embedders_parameters['right']=dataclasses.replace(backbone)"
+    (tmp_path / "apart.py").write_text(f"{PRESET}\nimport dataclasses\ngraph_manager.{separate}\n")
+    assert "weights_of" in refusal("-p", "apart.py", "--dataset", "data", "-crd", run)
     policy = coach_ext.load_policy(run)
     predicted = policy.predict(frame)
     assert {name: values.shape for name, values in predicted.items()} == {

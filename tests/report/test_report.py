@@ -30,7 +30,8 @@ def test_runs_and_benchmarks_share_one_self_contained_page(tmp_path, run):
     assert str(tmp_path) not in html
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)"', html))
     assert re.search(r"Side by side.*<td>0% \[0-79\] 0/1</td><td>100% \[21-100\] 1/1</td>", html, re.S)
-    assert html.count("data:image/png") == 6  # The curves, three views of held-out frames, and two maps.
+    # They are the curves, three views of held-out frames, two maps, and a plot of the speed for each video.
+    assert html.count("data:image/png") == 6 + html.count("<video")
     video, *_ = re.findall(r'video/mp4;base64,([^"]*)"', html)
     (tmp_path / "clip.mp4").write_bytes(base64.b64decode(video))
     assert imageio_ffmpeg.count_frames_and_secs("clip.mp4")[0] > 20

@@ -75,9 +75,9 @@ def terminal_tables(results: Sequence[BenchmarkResult], success_means: str) -> l
 
 def report_tables(results: Sequence[BenchmarkResult], success_means: str) -> list[Table]:
     rows = [
-        [record.listing.route_id, record.listing.task, status_of(record), *_mean_scores([record])]
+        [record.listing.route_name, record.listing.task, status_of(record), *_mean_scores([record])]
         for record in episodes_of(results)
-        if record.listing.route_id
+        if record.listing.route_name
     ]
     each_route = Table(f"{cells.subject(results)}: each route", ["route", "town", "status", *_SCORE_COLUMNS], rows)
     return [each_route, *terminal_tables(results, success_means)]
