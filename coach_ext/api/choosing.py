@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from coach_ext.api.options import BackendOptions, PresetChanges, ServerOptions, SuiteOptions
 from coach_ext.benchmarks.backends import BACKENDS
@@ -148,12 +148,12 @@ def declared_suite(suite: PathArgument | Suite, options: SuiteOptions) -> Suite:
     return _narrowed_suites(suite, options)[0]
 
 
-def suites_in(suite: PathArgument | Suite, town: PathArgument | None) -> list[Suite]:
-    """Return a suite as one for each of its towns, or only that of one `town`."""
+def suites_in(suite: PathArgument | Suite, town: PathArgument | None, routes: Sequence[object]) -> list[Suite]:
+    """Return a suite as one for each of its towns. A `town`, or the ids of `routes`, choose a part of it."""
     name = town_name(os.fspath(town)) if town else None
     suites = _declared_suites(suite, name)
     for declared in suites:
-        _narrow(declared, {"town": name} if name else {})
+        _narrow(declared, _given({"town": name, "routes": routes or None}, _SUITE_FIELDS))
     return [part for declared in suites for part in suite_plan(declared).by_town()]
 
 

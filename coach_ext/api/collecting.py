@@ -129,7 +129,7 @@ def _failed_benchmark(folder: PathArgument) -> list[BenchmarkResult]:
 
 def _listed_routes(domain: TownDomain, failed: list[BenchmarkResult], options: CollectOptions) -> ListedRoutes | None:
     if options["suite"] is None:
-        _refuse(options, _OF_SUITE, "without --suite")
+        _refuse(options, _OF_SUITE, "beside --failures" if failed else "without --suite (-lvl names a town)")
         if options["scenario_types"] and not failed and not domain.environment.recording.scenarios_per_km:
             raise InputError(
                 "--scenario-types has no use, as this preset records no scenarios. "

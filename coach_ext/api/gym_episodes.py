@@ -2,11 +2,12 @@
 
 import abc
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from coach_ext.api.choosing import suites_in
-from coach_ext.api.gym_options import TownOptions
+from coach_ext.api.gym_options import NAME, TownOptions
 from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.corl2017.suites import task_routes, usual_time_limit_s
 from coach_ext.benchmarks.episode import Episode
@@ -15,6 +16,7 @@ from coach_ext.benchmarks.random_episodes import RandomEpisodes
 from coach_ext.benchmarks.record import Listing
 from coach_ext.benchmarks.suite_routes import episodes_in_their_towns
 from coach_ext.benchmarks.suites import suite_plan
+from coach_ext.core.origins import declared_at
 from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.world import Scene
 from coach_ext.parameters.driving import DrivingTask
@@ -30,7 +32,8 @@ class EpisodeSource(abc.ABC):
 class _OfSuite(EpisodeSource):
     def __init__(self, options: TownOptions) -> None:
         assert options.suite is not None
-        suites = [part for town in options.choices("town") or [None] for part in suites_in(options.suite, town)]
+        towns = options.choices("town") or [None]
+        suites = [part for town in towns for part in suites_in(options.suite, town, options.choices("routes"))]
         for suite in suites:
             suite_plan(suite).check(BackendChoice())
         self._episodes = episodes_in_their_towns(suites, 0)
@@ -62,7 +65,10 @@ class _MadeUp(EpisodeSource):
                 cars = max(options.choices("cars") or [conditions.max_cars])
                 check_traffic(town, cars, max(options.choices("walkers") or [conditions.max_walkers]))
             if options.routes:
-                self._routes[name] = task_routes(town, DrivingTask("routes", options.routes))
+                with declared_at(NAME):
+                    task = DrivingTask("routes", cast(str, options.routes))
+                task.validate()
+                self._routes[name] = task_routes(town, task)
 
     def draw(self, seed: int) -> Episode:
         random = np.random.default_rng(seed)

@@ -201,7 +201,7 @@ class Fleet:
                 continue
             kinds = [event.kind for event in drive.events[self._counted_events[car] :]]
             self._counted_events[car] = len(drive.events)
-            news[car] = tuple(kind.name for kind in kinds)
+            news[car] = tuple(kind.name for kind in kinds if kind.role != "note")
             for kind in filter(self._counts.__contains__, kinds):
                 self._counts[kind][car] += 1
         infractions = {kind.name: counts.copy() for kind, counts in self._counts.items()}

@@ -41,7 +41,7 @@ class TownOptions(Declared):
     cars: Count | Sequence[Count] | None = None
     walkers: Count | Sequence[Count] | None = None
     render_mode: Literal["rgb_array"] | None = None
-    routes: str | Sequence[tuple[Place, Place]] | None = None
+    routes: str | Sequence[tuple[Place, Place]] | Sequence[int | str] | None = None
     cameras: Sequence[str] | dict[str, Camera | Literal["corl2017"]] | None = None
     collision_ends_episode: bool | None = None
     scenery_layouts: Annotated[int, Range("from 1 to 4", 1, 4)] | None = None
@@ -73,7 +73,7 @@ class TownOptions(Declared):
             if getattr(self, name) is not None and not self.choices(name):
                 raise self.error(name, "it is empty. List at least one.")
         if self.suite is not None:
-            for name in ("weather", "cars", "walkers", "routes", "scenery_layouts", "recording"):
+            for name in ("weather", "cars", "walkers", "scenery_layouts", "recording"):
                 if getattr(self, name) is not None:
                     raise self.error(name, "the suite decides its episodes. Leave out either that or this.")
         for name, rivals in _RIVALS.items():

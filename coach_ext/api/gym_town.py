@@ -51,7 +51,7 @@ class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
         cars: How many other cars are in the town. None is 0, or the recording's.
         walkers: The same for pedestrians.
         render_mode: "rgb_array" makes `render` return the first colour camera's image.
-        routes: As a `DrivingTask` takes them. None makes routes up.
+        routes: As a `DrivingTask` takes them, or ids of the suite's route file. None makes them up, or takes all.
         cameras: A `Camera` for each name, or a list of `CameraTypes`, which are 88x200 and cropped as the CoRL2017
             dataset is. None is ["forward_camera"], unless there are `sensors`.
         collision_ends_episode: Whether a collision terminates the episode. None is True, or the suite's rule.

@@ -29,10 +29,12 @@ class _Indexed(Sequence[Frame]):
     @overload
     def __getitem__(self, index: int) -> Frame: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Frame]: ...
-    def __getitem__(self, index: int | slice) -> Frame | list[Frame]:
+    def __getitem__(self, index: slice | range) -> list[Frame]: ...
+    def __getitem__(self, index: int | slice | range) -> Frame | list[Frame]:
         if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
+            index = range(len(self))[index]
+        if isinstance(index, range):
+            return [self[position] for position in index]
         if isinstance(index, str):
             raise InputError(f"Frames are numbered. For all values of a field, use .column({index!r}).")
         if not -len(self) <= operator.index(index) < len(self):

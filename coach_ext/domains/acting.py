@@ -152,7 +152,7 @@ class Recordings(abc.ABC, Generic[EpisodeT, ResultT, EnvironmentT]):
         """Return of how many steps one is stored."""
         return 1
 
-    def outcome(self, results: list[ResultT]) -> str:
+    def outcome(self, job: RecordingJob, results: list[ResultT]) -> str:
         """Say how well the expert did in a recording's episodes, as a clause."""
         reward = np.mean([result.reward for result in results])
         return f"mean reward was {reward:.4g} in {console.counted(len(results), 'episode')}"

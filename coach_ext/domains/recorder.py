@@ -323,5 +323,5 @@ def record(
             else:
                 results = _store_all(writer, planned, play_episodes, recorder.slots)
     if results and not job.is_round:
-        console.say(f"Recorded {(job.student or expert).name}, whose {domain.recordings.outcome(results)}.")
+        console.say(f"Recorded {(job.student or expert).name}, whose {domain.recordings.outcome(job, results)}.")
     return writer.manifest

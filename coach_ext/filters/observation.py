@@ -78,14 +78,16 @@ class ObservationFilter(Declared, abc.ABC):
         """Return the filtered observations, for use in code of your own.
 
         Args:
-            batch: Pictures as (rows, height, width, channels), of which one may come without the first axis. Or
-                vectors as (rows, numbers).
+            batch: One picture as (height, width, channels), or any array of such. Or vectors as (rows, numbers).
         """
         values = np.asarray(batch)
-        if values.ndim == _PICTURE_AXES:
-            return np.asarray(self(values[None])[0])
-        if values.ndim not in (2, _PICTURE_AXES + 1):
+        if isinstance(self, ObservationStackingFilter):
+            raise self.error("", "it needs an episode's earlier frames. Read those with a dataset's `windows`.")
+        if values.ndim < 2:
             raise self.error("", f"it gets the shape {values.shape}. Give pictures, or (rows, numbers).")
+        if values.ndim not in (2, _PICTURE_AXES + 1):
+            filtered = self(values.reshape(-1, *values.shape[-_PICTURE_AXES:]))
+            return filtered.reshape(*values.shape[:-_PICTURE_AXES], *filtered.shape[1:])
         self.validate()
         space = Space("vector" if values.ndim == 2 else "image", values.shape[1:], values.dtype.name)
         self.output_space(space)

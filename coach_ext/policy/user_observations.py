@@ -14,6 +14,7 @@ from coach_ext.filters.observation import resize
 from coach_ext.policy.spec import PolicySpec
 
 _MOST_CARS = 4096
+_MOST_SHOWN_NUMBERS = 16
 #: Resizing rounds a picture's sides to whole pixels, which changes its proportions a little.
 _PROPORTION_TOLERANCE = 0.01
 
@@ -42,10 +43,14 @@ def checked_value(name: str, value: ArrayLike, space: Space) -> np.ndarray:
     if space.kind == "category":
         return _checked_category(name, value, space)
     numbers = np.ravel(value).astype(space.dtype)
+    is_short_table = space.truth and np.shape(value)[1:] == space.shape[1:] and len(numbers) < math.prod(space.shape)
+    if is_short_table:  # A driver's `act` gets only the rows that are filled.
+        numbers = np.pad(numbers, (0, math.prod(space.shape) - len(numbers)))
     if SPEED in space.names:
         numbers = numbers[: space.shape[0]]  # Coach's measurements go on with the position, which no driver sees.
     if numbers.size != math.prod(space.shape) or not np.isfinite(numbers).all():
-        raise InputError(f"{name!r} is {value!r}. Give numbers for [{space}].")
+        found = repr(value) if numbers.size <= _MOST_SHOWN_NUMBERS else f"of the shape {np.shape(value)}"
+        raise InputError(f"{name!r} is {found}. Give numbers for [{space}].")
     return numbers.reshape(space.shape)
 
 

@@ -69,7 +69,7 @@ def _tables_of_metric(records: Sequence[ScoreRecord], experiments: Sequence[str]
         own_records = [_record_of(experiment, line) for line in lines]
         columns = _experiment_columns(own_records, baseline=experiments[0], names_backend=_differ_in_label(records))
         scores += [[column.heading, *column.cells] for column in columns[:1]]
-        differences += [[experiment, *column.cells] for column in columns[1:]]
+        differences += [[columns[0].heading, *column.cells] for column in columns[1:]]
     tables = [Table(title, header, scores)]
     if differences:
         tables.append(Table(f"{title}, as the difference from {experiments[0]}", header, differences))

@@ -38,6 +38,7 @@ def frames():
 def test_episodes_and_columns(frames):
     assert frames.episodes == [range(3), range(3, 5)]
     assert frames.column("camera")[:, 0, 0, 0].tolist() == [0, 1, 2, 3, 4]
+    assert [frame["state"][0] for frame in frames[frames.episodes[1]]] == [3, 4]
     frames.column("action")[:] = 9
     assert frames.column("action")[frames.episodes[1], 0].tolist() == [3, 4]
 
@@ -79,7 +80,9 @@ def test_filters_and_augmentation_are_called_on_plain_arrays():
     crop = coach_ext.ObservationCropFilter((2, 0, 0), (6, -1, -1))
     np.testing.assert_array_equal(crop(picture), picture[2:6])
     halve = coach_ext.ObservationRescaleToSizeFilter(coach_ext.ImageObservationSpace((4, 6, 3)))
-    assert halve(np.stack([picture] * 2)).shape == (2, 4, 6, 3)
+    assert halve([[picture] * 2] * 5).shape == (5, 2, 4, 6, 3)
+    with pytest.raises(InputError, match="windows"):
+        coach_ext.ObservationStackingFilter(2)(picture)
     augmentation = coach_ext.ImageAugmentation(probability=1)
     np.testing.assert_array_equal(augmentation(picture, 1), augmentation(picture, 1))
     assert (augmentation(picture, 1) != augmentation(picture, 2)).any()

@@ -133,12 +133,22 @@ def test_a_preset_takes_objects_and_its_policy_stays_privileged(tmp_path):
     run, outcome = train(tmp_path / "runs", "data", ON_OBJECTS)
     assert "privileged driver" in outcome.output
     assert "privileged driver" in json.loads((run / "result.json").read_text())["backend_label"]
+    frame = coach_ext.open_dataset("data")[0]
+    frame["objects"][6:] = 0
+    policy = coach_ext.load_policy(run)
+    np.testing.assert_array_equal(policy.act(frame | {"objects": frame["objects"][:6]}), policy.act(frame))
     coach("export", run, "-o", "planner.onnx")
     suite = coach_ext.load_preset(TINY_PRESET).env_params.experiment_suite
     assert coach_ext.benchmark("planner.onnx", suite, "out").episodes[0]["privileged"]
     assert "privileged sensor" in refusal("export", run, "--to", "leaderboard", "-o", "agent")
     farther = ON_OBJECTS.replace("count=4", "count=4, range_m=99")
     assert "differs in range_m" in refusal("check", TINY_PRESET, "--dataset", "data", "-cp", farther)
+
+
+def test_a_camera_that_no_embedder_takes_is_not_recorded_whole():
+    overrides = f"{ON_OBJECTS}; agent_params.input_filter=InputFilter()"
+    frames = coach_ext.collect(TINY_PRESET, "data", frames=10, overrides=overrides)
+    assert frames[0]["forward_camera"].shape == (88, 200, 3)
 
 
 def test_a_wrong_sensor_is_refused():

@@ -177,7 +177,12 @@ def test_the_follower_completes_a_route_on_the_experts_waypoints(has_path):
     assert (info["outcome"], info["driving_score"]) == ("arrived", 100)
 
 
-def test_with_a_policy_that_drives_and_the_expert_labels():
+def test_ids_choose_among_a_suites_routes():
+    cars = gymnasium.make_vec(TOWN, 4, suite=route_file((STREET, ""), (THROUGH, "")), routes=[1], cameras=[])
+    assert cars.reset(seed=0)[1]["route"].tolist() == [1] * 4
+
+
+def test_with_a_policy_that_drives_and_the_expert_labels(capsys):
     frames = coach_ext.collect(output="data", policy=Creeper, frames=300)
     assert frames[0]["front"].shape == (8, 16, 3)
     assert (frames.column("executed_action") == (0, 0.5, 0)).all()
@@ -185,6 +190,9 @@ def test_with_a_policy_that_drives_and_the_expert_labels():
     assert frames.column("action")[:, 0].any()
     taught = coach_ext.collect(output="taught", policy="expert", expert=Creeper, frames=50)
     assert (taught.column("action") == (0, 0.5, 0)).all()
+    printed = " ".join("".join(capsys.readouterr()).split())
+    assert printed.count("does not predict route_ahead, target_speed, waypoints") == 1
+    assert "Noise" not in printed
 
 
 @pytest.mark.parametrize("role", ["--policy", "--expert"])

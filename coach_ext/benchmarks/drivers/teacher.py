@@ -45,7 +45,8 @@ def _checked(name: str, values: np.ndarray, rows: int) -> np.ndarray:
 
 def plan_of(actor: Actor, speeds_mps: np.ndarray) -> Batch:
     """Return those labels of a plan that an actor's last predictions give. `speeds_mps` has one for each row."""
-    predictions = predictions_of(actor)
+    given = predictions_of(actor)
+    predictions = {name: given[label] for name, label in PLAN_LABELS.items() if label in given} | given
     plan = {
         label: _checked(name, predictions[name], len(speeds_mps))
         for name, label in PLAN_LABELS.items()

@@ -77,7 +77,7 @@ def report_tables(results: Sequence[BenchmarkResult], success_means: str) -> lis
     rows = [
         [record.listing.route_name, record.listing.task, status_of(record), *_mean_scores([record])]
         for record in episodes_of(results)
-        if record.listing.route_name
+        if record.listing.route_id
     ]
     each_route = Table(f"{cells.subject(results)}: each route", ["route", "town", "status", *_SCORE_COLUMNS], rows)
     return [each_route, *terminal_tables(results, success_means)]

@@ -9,6 +9,7 @@ from coach_ext.core.driving_spaces import (
     MEASUREMENTS,
     TARGET_POINT,
     TARGET_POINT_SPACE,
+    camera_space,
 )
 from coach_ext.core.spaces import Space
 from coach_ext.data.task import Task
@@ -42,7 +43,8 @@ def default_camera_filters(task: Task, agent: AgentParameters) -> dict[str, dict
     embedders = agent.main_network.input_embedders_parameters if agent.main_network else {}
     cameras = {name: space for name, space in task.observations.items() if space.view}
     unnamed = {name: space for name, space in cameras.items() if name not in embedders}
-    if OBSERVATION in embedders:
+    has_only_whole_frames = all(space == camera_space(name) for name, space in cameras.items())
+    if OBSERVATION in embedders or (embedders and unnamed == cameras and has_only_whole_frames):
         return {name: {"rescale": _rescale(88, 200, space)} for name, space in unnamed.items()}
     chains = agent.default_filters() | agent.input_filter.observation_filters
     stored_by_view = {}

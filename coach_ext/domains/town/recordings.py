@@ -204,6 +204,7 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         from coach_ext.driving.experts.drivers import EXPERT_ACTION
 
         teacher = Teacher(environment, expert)
+        noted: set[str] = set()
 
         def label(observations: Batch, slots: np.ndarray) -> Batch:
             labels = teacher.labels(observations, slots)
@@ -213,12 +214,17 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
                     'the network learns a path, and this teacher gives none. Let it also return "path" and '
                     '"wanted_speed", or use a head that learns the controls.',
                 )
+            if teacher.borrowed_labels - noted:
+                noted.update(teacher.borrowed_labels)
+                console.note(
+                    f"The teacher does not predict {', '.join(sorted(noted))}, so the scripted expert's are stored."
+                )
             labels[ACTION] = labels.pop(EXPERT_ACTION)
             return labels
 
         return label
 
-    def outcome(self, results: list[EpisodeRecord]) -> str:
+    def outcome(self, job: RecordingJob, results: list[EpisodeRecord]) -> str:
         """Most episodes are cut short. The distance shows a driver that is safe only because it stands."""
         clean = cells.rate(sum(not record.collided for record in results), len(results))
         metres = np.mean([record.progress_m for record in results])
@@ -227,6 +233,6 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
             f"success, as an episode without a collision, was {clean}. On average it got {metres:.0f} m along its "
             f"route before the episode ended or was cut, and it ran {red_lights} red lights in all"
         )
-        if self._declared != self._declared.without_noise():
+        if self._noise(job) != self._recording.without_noise():
             outcome += ". Noise disturbed its controls, so use `coach benchmark` to judge the driver itself"
         return outcome
