@@ -81,7 +81,7 @@ def test_the_example_compares_two_methods(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["compare_methods.py", "2"])
     runpy.run_path(str(ROOT / "examples" / "compare_methods.py"))
     assert capsys.readouterr().out.count("over 3 seeds") == 2
-    settings = r"method & agent\\_params.demonstration\\_noise .*\n.*\n.+ & 0.0 .*\n.+ & 0.3 "
+    settings = r"& agent\\_params.demonstration\\_noise & .*\n.*\nclean & .+ & 0.0 & .*\nnoisy & .+ & 0.3 & "
     assert re.search(settings, Path("table.tex").read_text())
 
 

@@ -33,8 +33,8 @@ OF_LISTED_ROUTES = (
 )
 #: Unless a number of frames is asked for, each failure is recorded in so many worlds.
 _WORLDS_PER_FAILURE = 5
-#: An episode usually takes about this share of its time limit.
-_USUAL_SHARE_OF_LIMIT = 0.3
+#: With its stops and bends, an episode gets on about this fast, as the crow flies from keypoint to keypoint.
+_USUAL_SPEED_MPS = 3.0
 _EPISODES_PER_TASK = 4
 
 
@@ -86,6 +86,13 @@ class ListedRoutes:
         return list(dict.fromkeys(episode.scene.town for episode in self.episodes))
 
 
+def _likely_steps(episode: Episode) -> float:
+    scene = episode.scene
+    places = scene.route.keypoints if scene.route else (scene.start, episode.goal)
+    length_m = sum(math.dist(before[:2], after[:2]) for before, after in itertools.pairwise(places))
+    return 1 + min(length_m / _USUAL_SPEED_MPS, episode.time_limit_s) / STEP_SECONDS
+
+
 class ListedRecordings(TownRecordings):
     """Each pass over the routes has other traffic, and another draw of all that is random in their scenarios."""
 
@@ -105,7 +112,7 @@ class ListedRecordings(TownRecordings):
 
     def episodes(self, job: RecordingJob, frame_bytes: int) -> RecordingEpisodes[Episode]:
         episodes = self._passes(job)
-        lengths = [_USUAL_SHARE_OF_LIMIT * episode.time_limit_s / STEP_SECONDS for episode in self._listed.episodes]
+        lengths = [_likely_steps(episode) for episode in self._listed.episodes]
         count = None
         if job.frames is None:
             count = self._listed.passes * len(lengths)
