@@ -25,6 +25,7 @@ from coach_ext.core.stored import parse_json, reading, require, require_size
 from coach_ext.core.trust import trusting
 from coach_ext.networks.layout import STATE_INPUT
 from coach_ext.policy import foreign, user_observations
+from coach_ext.policy.batches import with_exact_sums
 from coach_ext.policy.history import History
 from coach_ext.policy.runtime import ExportedNetwork, OnnxNetwork, PolicyActor
 from coach_ext.policy.spec import PolicySpec
@@ -216,7 +217,7 @@ class SavedPolicy:
         require(action.size == math.prod(self.spec.actions.shape), "its network gives other actions")
 
     def _open(self) -> OnnxNetwork:
-        return OnnxNetwork(self.model)
+        return OnnxNetwork(with_exact_sums(self.model))
 
     def actor(self) -> PolicyActor:
         return PolicyActor(self.spec, self.network())
@@ -251,7 +252,7 @@ class _ExportedPolicy(SavedPolicy):
     """
 
     def _open(self) -> OnnxNetwork:
-        return ExportedNetwork(self.model, self.spec.pipelines)
+        return ExportedNetwork(with_exact_sums(self.model), self.spec.pipelines)
 
     @classmethod
     def read(cls, file: Path) -> SavedPolicy:
