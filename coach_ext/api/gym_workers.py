@@ -1,58 +1,46 @@
 """Spreads the cars of the vector environment over processes, since the Python round each car runs on one core."""
 
-import contextlib
 import itertools
-import socket
-import subprocess
-import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from coach_ext.api.gym_fleet import Info, checked_actions, reset_choices
 from coach_ext.core.errors import InputError, RunError
-from coach_ext.core.machine import core_count, limit_cores
+from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import Batch
 from coach_ext.driving.scenarios.catalogue import own_types
+from coach_ext.workers.processes import Channel, LostProcessError, Process
 
-#: Unlike those of `multiprocessing`, a worker that starts so does not run the user's script again.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[3:]; from coach_ext.api.gym_workers import serve; serve(*sys.argv[1:3])"
 _ATTRIBUTES = ("single_observation_space", "single_action_space", "render_mode", "metadata")
 
 
-def serve(descriptor: str, cores: str) -> None:
+def _serve(channel: Channel) -> None:
     """Be a worker: make an environment, and call its methods until the other end closes."""
-    limit_cores(int(cores))
     environment = None
     answer: object
-    with Connection(int(descriptor)) as connection, contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            message = connection.recv_bytes()
-            try:
-                if environment is None:
-                    _, make, arguments = cloudpickle.loads(message)
-                    environment = make(**arguments)
-                    answer = {name: getattr(environment, name) for name in _ATTRIBUTES}
-                else:
-                    method, arguments = cloudpickle.loads(message)
-                    answer = getattr(environment, method)(**arguments)
-            except Exception as error:
-                answer = error
-            connection.send_bytes(cloudpickle.dumps(answer))
+    while True:
+        try:
+            message = channel.receive()
+            if environment is None:
+                _, make, arguments = message
+                environment = make(**arguments)
+                answer = {name: getattr(environment, name) for name in _ATTRIBUTES}
+            else:
+                method, arguments = message
+                answer = getattr(environment, method)(**arguments)
+        except Exception as error:
+            answer = error
+        channel.send(answer)
 
 
-def _stop(processes: Sequence[subprocess.Popen[bytes]], connections: Sequence[Connection]) -> None:
-    for connection in connections:
-        connection.close()
-    for process in processes:
-        process.kill()
-        process.wait()
+def _stop(workers: Sequence[Process]) -> None:
+    for worker in workers:
+        worker.stop()
 
 
 def _joined(parts: Sequence[Mapping[str, Any]], counts: Sequence[int]) -> dict[str, Any]:
@@ -79,35 +67,23 @@ class SpreadVectorEnv(gymnasium.vector.VectorEnv):
         edges = [num_envs * worker // workers for worker in range(workers + 1)]
         self._parts = list(itertools.starmap(slice, itertools.pairwise(edges)))
         self._counts = np.diff(edges).tolist()
-        self._processes: list[subprocess.Popen[bytes]] = []
-        self._connections: list[Connection] = []
-        self._stop = weakref.finalize(self, _stop, self._processes, self._connections)
-        for _ in range(workers):
-            self._start_worker(max(core_count() // workers, 1))
+        self._workers = [Process(_serve, cores=max(core_count() // workers, 1)) for _ in range(workers)]
+        self._stop = weakref.finalize(self, _stop, self._workers)
         # A worker gets to know the user's types of scenario by unpickling them.
         first, *_ = self._ask([(own_types(), make, keywords | {"num_envs": count}) for count in self._counts])
         vars(self).update(first)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
-    def _start_worker(self, cores: int) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            command = [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), str(cores), *map(str, sys.path)]
-            # In a session of its own, Ctrl-C reaches only the user's program.
-            self._processes.append(subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True))
-        self._connections.append(Connection(ours.detach()))
-
     def _ask(self, messages: Sequence[object]) -> list[Any]:
         """Send each worker its message, and return their answers. Raises what any of them has raised."""
-        contents = [cloudpickle.dumps(message) for message in messages]
         try:
-            for connection, content in zip(self._connections, contents, strict=True):
-                connection.send_bytes(content)
-            answers = [cloudpickle.loads(connection.recv_bytes()) for connection in self._connections]
+            for worker, message in zip(self._workers, messages, strict=True):
+                worker.send(message)
+            answers = [worker.receive() for worker in self._workers]
         except BaseException as error:
             self._stop()  # An answer that is left unread would be taken for that of the next call.
-            if isinstance(error, EOFError | OSError):
+            if isinstance(error, LostProcessError):
                 raise RunError("A worker of the vector environment has ended. Make the environment again.") from None
             raise
         for answer in answers:

@@ -8,7 +8,7 @@ from pathlib import Path
 from coach_ext.core.declared import Declared
 from coach_ext.core.errors import InputError
 
-_CORE_LIMIT = "COACH_EXT_CORES"
+CORE_LIMIT = "COACH_EXT_CORES"
 #: The units of 1000 bytes, 1000**2 bytes, and so on.
 _SIZE_UNITS = ("kB", "MB", "GB", "TB", "PB")
 
@@ -23,14 +23,19 @@ def memory_bytes() -> float:
 def core_count() -> int:
     """Return how many cores this process may use: those that the system allows it, up to any `limit_cores`."""
     present = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
-    limit = int(os.environ.get(_CORE_LIMIT, present))
+    limit = int(os.environ.get(CORE_LIMIT, present))
     return min(present, limit)
+
+
+def core_limits(count: int) -> dict[str, str]:
+    """Return the environment variables that keep a worker, and its libraries, to so many cores."""
+    variables = (CORE_LIMIT, "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
+    return dict.fromkeys(variables, str(count))
 
 
 def limit_cores(count: int) -> None:
     """Limit the cores of a worker that shares its machine. Thread pools that already exist keep their size."""
-    for variable in (_CORE_LIMIT, "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
-        os.environ[variable] = str(count)
+    os.environ.update(core_limits(count))
 
 
 def size_text(size_bytes: float) -> str:
