@@ -125,6 +125,12 @@ def _baked(name: str) -> list[ListedRoute]:
     return routes
 
 
+@functools.lru_cache(maxsize=2)
+def _routes_in(text: str) -> tuple[ListedRoute, ...]:
+    """Return the routes of a file's text. Each town of a benchmark asks for them several times."""
+    return tuple(_route(element) for element in fromstring(text.lstrip()).iter("route"))
+
+
 def read_routes(name_or_path: str | Path) -> list[ListedRoute]:
     """Return the routes of a built-in suite or of a route file."""
     if name_or_path in LEADERBOARD_SUITES:
@@ -136,7 +142,7 @@ def read_routes(name_or_path: str | Path) -> list[ListedRoute]:
         raise InputError(f"{unknown_name('suite', str(path), LEADERBOARD_SUITES)} A route file also serves.")
     text = read_text(path)
     with reading(path, "Check it against a route file of the CARLA Leaderboard."):
-        routes = [_route(element) for element in fromstring(text.lstrip()).iter("route")]
+        routes = list(_routes_in(text))
         require(routes, "it has no <route>")
     if all(len(route.spec.scenarios) == 1 and is_bench2drive(route.id, route.town) for route in routes):
         routes = [replace(route, rules="bench2drive") for route in routes]

@@ -20,7 +20,7 @@ from coach_ext.benchmarks.suite_plan import SuitePlan, seed_from, suite_town
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.fingerprint import fingerprint_of_code
 from coach_ext.driving.roads.loading import CARLA_TOWNS, load_town, town_of_scene
-from coach_ext.driving.roads.route import route_through
+from coach_ext.driving.roads.route import official_plan, route_through
 from coach_ext.driving.roads.town import BAKED_TOWNS, Town
 from coach_ext.driving.scenarios.catalogue import check_spec, own_types
 from coach_ext.driving.scenarios.staging import staged_route
@@ -187,7 +187,7 @@ class LeaderboardPlan(SuitePlan):
             notes.append(f"{self.suite.scenarios} has no scenarios for {town.name}, so its routes are driven without.")
         for route in listed_routes(self.suite):
             keypoints = route.spec.keypoints
-            misses_m = town.along(keypoints).planner.plan(keypoints).misses_m
+            misses_m = official_plan(town.along(keypoints), keypoints).misses_m
             if max(misses_m) > _OFF_ROAD_M:
                 x, y, _ = keypoints[misses_m.index(max(misses_m))]
                 notes.append(
