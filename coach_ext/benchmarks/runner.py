@@ -1,121 +1,56 @@
-"""Runs a suite into a folder, and resumes it there."""
+"""Drives a suite's episodes, here or in workers, into a folder for each town. The same call again resumes."""
 
 import contextlib
 import dataclasses
-import functools
-import itertools
-import platform
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from coach_ext.benchmarks import folder as files
 from coach_ext.benchmarks import resuming
 from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.drivers.finding import finished_in, warn_if_foreign
 from coach_ext.benchmarks.environment import DrivingEnvironment
 from coach_ext.benchmarks.episode import Episode
-from coach_ext.benchmarks.leaderboard.entry import official_sensors
-from coach_ext.benchmarks.own_scenarios import files_of
-from coach_ext.benchmarks.protocol import Protocol
 from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.benchmarks.suite_plan import suite_town
 from coach_ext.benchmarks.suite_routes import learnt_routes_remark
 from coach_ext.benchmarks.suites import suite_plan
+from coach_ext.benchmarks.town_run import Benchmark, TownRun
 from coach_ext.core import console
-from coach_ext.core.cars import other_car_note
-from coach_ext.core.declared import is_users
-from coach_ext.core.files import only_writer, output_folder, removed_if_unused
+from coach_ext.core.files import only_writer, removed_if_unused
 from coach_ext.core.predicted_plan import PlanLog
-from coach_ext.core.score_labels import score_label
 from coach_ext.core.spaces import EPISODE_START
-from coach_ext.core.version import VERSION
 from coach_ext.driving.roads.town import Town
-from coach_ext.driving.sensors.rig import is_known_by_space
-from coach_ext.driving.world import Identity
 from coach_ext.environments.loop import ActorSpec, play, predictions_of
-from coach_ext.filters.pipeline import Pipeline
 from coach_ext.parameters.driving import Suite
+from coach_ext.workers.local import open_local_pool
 from coach_ext.workers.pool import Pool, Work
 
-_EPISODES_PER_TASK = 12
-
-
-def _library_part(pipeline: Pipeline) -> Pipeline:
-    """Return a pipeline up to its first filter of the user's own, so that `coach watch` need not run their code."""
-    ours = itertools.takewhile(lambda named: not is_users(named[1]), pipeline.filters.items())
-    return Pipeline(pipeline.raw, dict(ours))
-
-
-def _new_index(
-    town: Town, driver: ActorSpec, identity: Identity, settings: dict[str, object], remark: str | None
-) -> dict[str, Any]:
-    """`remark` stands beside its scores."""
-    versions = {"coach-ext": VERSION, identity.simulator: identity.version, "python": platform.python_version()}
-    versions |= {name: metadata.version(name) for name in ("numpy", "numba", "onnxruntime")}
-    # The other sensors' spaces do not say all about them.
-    stored = {name: pipeline for name, pipeline in driver.pipelines.items() if is_known_by_space(pipeline)}
-    return {
-        "policy": driver.name,
-        "town": town.name,
-        **{name: settings[name] for name in ("policy_sha256", "backend", "seed")},
-        "backend_label": score_label(identity.label, is_privileged=driver.is_privileged, remark=remark),
-        "trained_in": dataclasses.asdict(driver.places),
-        "versions": versions,
-        "settings": settings | {"simulator": [identity.simulator, identity.version]},
-        "inputs": {name: _library_part(pipeline).to_json() for name, pipeline in stored.items()},
-        "complete": False,
-    }
-
-
-def _judge_sensors(index: dict[str, Any], protocol: Protocol, driver: ActorSpec) -> None:
-    index["sensors"] = official_sensors(driver.pipelines)
-    index["objection"] = protocol.objection(driver.pipelines)
-    if index["objection"]:
-        index["notes"].append(f"The official evaluator would reject this driver, since {index['objection']}.")
-
-
-def _index_line(record: EpisodeRecord) -> dict[str, object]:
-    listing = record.listing
-    line = {
-        "task": listing.task,
-        "weather": record.weather,
-        "outcome": record.outcome,
-        "route": listing.route,
-        "reward": record.reward,
-    }
-    if record.anti_stall_steps is not None:
-        line["anti_stall_steps"] = record.anti_stall_steps
-    return dict(line)
-
-
-def _write_results(folder: Path, protocol: Protocol, result: BenchmarkResult) -> None:
-    result.index["complete"] = result.is_whole
-    result.index["episodes"] = [_index_line(record) for record in result.episodes]
-    protocol.presentation.write_official_files(folder, [result], result.total_episodes)
-    files.INDEX_FORMAT.write(folder / files.INDEX_NAME, result.index)
+_EPISODES_PER_RAY_TASK = 12
+#: An episode takes roughly this share of its time limit.
+_USUAL_SHARE_OF_LIMIT = 0.4
 
 
 @dataclass(frozen=True)
 class _Player:
     """Drives episodes, here or in a worker."""
 
+    #: That of each episode whose scene names none.
     town: Town
     driver: ActorSpec
     backend: BackendChoice
-    folder: Path
+    log_folder: Path
+    slots: int
 
     def ready_for(self, episodes: Sequence[Episode]) -> "_Player":
         return dataclasses.replace(self, driver=self.driver.ready_for(self.town, episodes))
 
-    def open(self, episode_count: int) -> DrivingEnvironment:
-        slots = min(episode_count, self.driver.most_slots)
-        return self.backend.open(self.town, self.driver.pipelines, slots, self.folder)
+    def open(self) -> DrivingEnvironment:
+        slots = min(self.slots, self.driver.most_slots)
+        return self.backend.open(self.town, self.driver.pipelines, slots, self.log_folder)
 
     def play_in(
         self, environment: DrivingEnvironment, episodes: Iterable[Episode]
@@ -128,85 +63,123 @@ class _Player:
                 record.plans = plans.of_episode(slot)
             yield from finished_in(step, actor)
 
-    def __call__(self, episodes: list[Episode]) -> Generator[EpisodeRecord, None, None]:
-        player = self.ready_for(episodes)
-        with player.open(len(episodes)) as environment:
+    def __call__(self, episodes: Iterable[Episode]) -> Generator[EpisodeRecord, None, None]:
+        player = self
+        if self.driver.prepare:
+            episodes = list(episodes)
+            player = self.ready_for(episodes)
+        with player.open() as environment:
             yield from player.play_in(environment, episodes)
 
 
-def _drive_and_save(
-    folder: Path, drive: Work[EpisodeRecord], episodes: Sequence[Episode], label: str
-) -> Iterator[EpisodeRecord]:
-    """Yield each episode's record once it is on disk."""
+def _player_in(run: TownRun, benchmark: Benchmark, slots: int) -> _Player:
+    return _Player(run.town, benchmark.driver, benchmark.backend, run.folder, slots)
+
+
+def _begin(runs: Sequence[TownRun], player: _Player, environment: DrivingEnvironment) -> None:
+    identity = environment.backend.identity  # Only now is it known which simulator answers.
+    for run in runs:
+        run.begin(player.driver, identity)
+    warn_if_foreign(player.driver.data_origin, identity)
+
+
+def _keep_all(runs: Sequence[TownRun], records: Iterable[EpisodeRecord]) -> Iterator[TownRun]:
+    """Store each record in its town's folder. Yields each town as it is done."""
+    by_town = {run.town.name: run for run in runs}
+    place = runs[0].town.name if len(runs) == 1 else f"{len(runs)} towns"
+    total_s = sum(episode.time_limit_s for run in runs for episode in run.waiting)
     finished_s = 0.0
-    with console.progress(label, sum(episode.time_limit_s for episode in episodes)) as update:
-        for record in drive(list(episodes)):
-            files.save_episode(folder, record)
-            yield record
+    with console.progress(f"{runs[0].suite.name} in {place}", total_s) as update:
+        for record in records:
+            run = by_town[record.town]
+            run.keep(record)
             finished_s += record.time_limit_s or 0.0
             update(finished_s)
+            if run.is_done:
+                yield run
 
 
-def _finished_records(folder: Path, count: int) -> list[EpisodeRecord]:
-    index = resuming.stored_index(folder)
-    if not index:
-        return []
-    return [files.load_episode(folder, number, index) for number in files.episode_numbers(folder) if number < count]
+def _drive_here(run: TownRun, benchmark: Benchmark) -> Iterator[TownRun]:
+    waiting = run.waiting
+    player = _player_in(run, benchmark, len(waiting)).ready_for(waiting)
+    with player.open() as environment:
+        _begin([run], player, environment)
+        yield from _keep_all([run], player.play_in(environment, waiting))
 
 
-def run_benchmark(
-    folder: Path,
-    suite: Suite,
-    driver: ActorSpec,
-    backend: BackendChoice,
-    seed: int,
-    pool: Pool | None = None,
-    towns: Sequence[str] = (),
-    remark: str | None = None,
-) -> BenchmarkResult:
-    """Drive what one town's folder lacks. `towns` are all those of the command, if it has several.
+def _in_town(episode: Episode, run: TownRun) -> Episode:
+    scene = dataclasses.replace(episode.scene, town=suite_plan(run.suite).town_key)
+    return dataclasses.replace(episode, scene=scene)
 
-    `remark` is to stand beside its scores.
-    """
-    town = suite_town(suite)
-    planned = [episode.suited_to(driver) for episode in suite_plan(suite).episodes(seed)]
-    settings = resuming.benchmark_settings(suite, driver, backend, seed)
-    player = _Player(town, driver, backend, folder)
-    with removed_if_unused(folder), output_folder(folder, files.INDEX_NAME), contextlib.ExitStack() as stack:
-        resuming.refuse_to_mix(folder, settings)
-        records = _finished_records(folder, len(planned))
-        finished = {record.number for record in records}
-        waiting = [episode for episode in planned if episode.number not in finished]
-        waiting.sort(key=lambda episode: -episode.time_limit_s)  # With the longest first, few slots idle at the end.
-        if records:
-            console.say(f"Resuming: {len(records)} of {len(planned)} episodes are already done.")
-        if waiting:
-            if not pool:
-                player = player.ready_for(waiting)
-            environment = stack.enter_context(player.open(len(waiting)))
-            identity = environment.backend.identity
-            resuming.refuse_to_mix(folder, settings, identity)  # Only now is it known which simulator answers.
-            warn_if_foreign(driver.data_origin, identity)
-            index = _new_index(town, player.driver, identity, settings, remark)
-            other_car = other_car_note(driver.name, driver.car, planned[0].scene.rules.car)
-            index["notes"] = [*filter(None, [other_car]), *suite_plan(suite).notes()]
-            index["scenario_types"] = files_of(found for episode in planned for found in episode.own_types)
-            _judge_sensors(index, planned[0].protocol, player.driver)
-        else:
-            index = files.INDEX_FORMAT.read(folder / files.INDEX_NAME)
-        index |= {"total_episodes": len(planned), "resumed_episodes": len(records), "towns": list(towns)}
-        files.INDEX_FORMAT.write(folder / files.INDEX_NAME, index)
-        try:
-            if waiting:
-                # The environment that is open already spares a real server its second start.
-                here = functools.partial(player.play_in, environment)
-                drive = pool.spread(player, _EPISODES_PER_TASK) if pool else here
-                for record in _drive_and_save(folder, drive, waiting, f"{suite.name} in {town.name}"):
-                    records.append(record)  # One at a time, so that an interruption keeps what is finished.
-        finally:
-            result = files.result_of(index, sorted(records, key=lambda record: record.number))
-            _write_results(folder, planned[0].protocol, result)
-    return result
+
+def _as_planned(record: EpisodeRecord) -> EpisodeRecord:
+    """Undo `_in_town`, so that a stored episode is the same wherever it was driven."""
+    assert record.setup
+    scene = dataclasses.replace(record.setup.scene, town="")
+    record.setup = dataclasses.replace(record.setup, scene=scene)
+    return record
+
+
+def _drive_in_workers(runs: Sequence[TownRun], player: _Player, drive: Work[EpisodeRecord]) -> Iterator[TownRun]:
+    """No worker waits for a town's last route: it goes on with the next town's."""
+    with player.open() as environment:
+        _begin(runs, player, environment)
+    # The town with the longest episode comes first.
+    runs = sorted(runs, key=lambda run: -run.waiting[0].time_limit_s)
+    episodes = [_in_town(episode, run) for run in runs for episode in run.waiting]
+    with contextlib.closing(drive(episodes)) as records:
+        yield from _keep_all(runs, map(_as_planned, records))
+
+
+def _drive_on_ray(runs: Sequence[TownRun], benchmark: Benchmark, pool: Pool) -> Iterator[TownRun]:
+    # A driver that is prepared for its episodes is prepared for their town too.
+    groups = [[run] for run in runs] if benchmark.driver.prepare else [runs]
+    for group in groups:
+        player = _player_in(group[0], benchmark, _EPISODES_PER_RAY_TASK)
+        yield from _drive_in_workers(group, player, pool.spread(player, _EPISODES_PER_RAY_TASK))
+
+
+def _drive_on_this_machine(runs: Sequence[TownRun], benchmark: Benchmark) -> Iterator[TownRun]:
+    waiting = [episode for run in runs for episode in run.waiting]
+    likely_steps = _USUAL_SHARE_OF_LIMIT * sum(episode.time_limit_s / episode.scene.step_s for episode in waiting)
+    may_spread = (
+        not benchmark.backend.can.has_servers
+        and not any(episode.own_types for episode in waiting)
+        and benchmark.driver.acts_alike_anywhere()
+    )
+    with open_local_pool(likely_steps, len(waiting)) if may_spread else contextlib.nullcontext() as pool:
+        if pool:
+            player = _player_in(runs[0], benchmark, pool.slots_for(len(waiting)))
+            yield from _drive_in_workers(runs, player, pool.spread(player, items_per_task=1))
+            return
+    for run in runs:
+        yield from _drive_here(run, benchmark)
+
+
+def _drive(runs: Sequence[TownRun], benchmark: Benchmark, pool: Pool | None) -> Generator[TownRun, None, None]:
+    """Drive what the towns' folders lack. Yields each town as it is done."""
+    resumed_count = sum(run.resumed_count for run in runs)
+    if resumed_count:
+        console.say(f"Resuming: {resumed_count} of {sum(len(run.planned) for run in runs)} episodes are already done.")
+    unfinished = [run for run in runs if not run.is_done]
+    if not unfinished:
+        return
+    if pool:
+        yield from _drive_on_ray(unfinished, benchmark, pool)
+    else:
+        yield from _drive_on_this_machine(unfinished, benchmark)
+
+
+def _results(runs: Sequence[TownRun]) -> list[BenchmarkResult]:
+    return list(filter(None, (run.result() for run in runs)))
+
+
+def _write_shared_files(folder: Path, runs: Sequence[TownRun]) -> None:
+    """Write the official files of several towns together."""
+    results = [result for result in _results(runs) if result.episodes]
+    if results:
+        presentation = runs[0].planned[0].protocol.presentation
+        presentation.write_official_files(folder, results, sum(len(run.planned) for run in runs))
 
 
 def run_suites(
@@ -223,22 +196,23 @@ def run_suites(
 
     `resume` is the user's word that a driver which cannot be checked has not changed since the folder was begun.
     """
-    remark = learnt_routes_remark(driver.places.routes, suites)
-    if len(suites) == 1:
-        resuming.check_folders({folder: suites[0]}, driver, backend, seed, resume)
-        return [run_benchmark(folder, suites[0], driver, backend, seed, pool, remark=remark)]
-    towns = [suite_town(suite).name for suite in suites]
-    by_folder = {folder / town: suite for town, suite in zip(towns, suites, strict=True)}
-    planned = [episode for suite in suites for episode in suite_plan(suite).episodes(seed)]
-    write_official_files = planned[0].protocol.presentation.write_official_files
-    results: list[BenchmarkResult] = []
-    with removed_if_unused(folder), only_writer(folder):
-        resuming.refuse_other_results(folder, towns)
+    has_subfolders = len(suites) > 1
+    towns = [suite_town(suite).name for suite in suites] if has_subfolders else []
+    by_folder = dict(zip([folder / town for town in towns] or [folder], suites, strict=True))
+    benchmark = Benchmark(driver, backend, seed, towns, learnt_routes_remark(driver.places.routes, suites))
+    runs = [TownRun(path, suite, benchmark) for path, suite in by_folder.items()]
+    with contextlib.ExitStack() as stack:
+        if has_subfolders:
+            stack.enter_context(removed_if_unused(folder))
+            stack.enter_context(only_writer(folder))
+            resuming.refuse_other_results(folder, towns)
         resuming.check_folders(by_folder, driver, backend, seed, resume)
-        # The routes of later towns stay in the shared results file while an earlier town is driven.
-        later = {path: files.read_benchmark(path) for path in by_folder if resuming.stored_index(path)}
-        for path, suite in by_folder.items():
-            results.append(run_benchmark(path, suite, driver, backend, seed, pool, towns, remark))
-            later.pop(path, None)
-            write_official_files(folder, [*results, *later.values()], len(planned))
-    return results
+        for run in runs:
+            stack.enter_context(run.held())
+        if has_subfolders:
+            stack.callback(_write_shared_files, folder, runs)
+        for run in stack.enter_context(contextlib.closing(_drive(runs, benchmark, pool))):
+            run.write_results()
+            if has_subfolders:
+                _write_shared_files(folder, runs)
+    return _results(runs)

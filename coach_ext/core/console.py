@@ -22,6 +22,7 @@ _HARMFUL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 _output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 _errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 _copies: list[Console] = []
+_note_takers: list[Callable[[str], None]] = []
 
 
 class Table(NamedTuple):
@@ -67,6 +68,16 @@ def copied_to(path: Path) -> Iterator[None]:
             _copies.pop()
 
 
+@contextlib.contextmanager
+def notes_to(take: Callable[[str], None]) -> Iterator[None]:
+    """Hand the notes that come meanwhile to a function, in place of printing them."""
+    _note_takers.append(take)
+    try:
+        yield
+    finally:
+        _note_takers.pop()
+
+
 def say(text: str = "") -> None:
     """Print a line on standard output."""
     for console in (_output, *_copies):
@@ -75,6 +86,9 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     """Print a line on standard error, so that the user sees it even if a program reads the output."""
+    if _note_takers:
+        _note_takers[-1](text)
+        return
     for console in (_errors, *_copies):
         console.print(harmless(text))
 

@@ -13,6 +13,7 @@ from coach_ext.core.errors import MismatchError
 from coach_ext.core.spaces import Batch
 from coach_ext.data.replay_buffer import Experience
 from coach_ext.filters.pipeline import Pipeline, is_privileged
+from coach_ext.policy.batches import is_independent_of_batch
 from coach_ext.policy.history import UNKNOWN_PLACES, Places
 from coach_ext.policy.saved import SavedPolicy
 
@@ -100,6 +101,9 @@ class ActorSpec:
     step_s: float | None = None
     #: Whether `digest` changes with all that it acts by. A user's code may read any file, so then it does not.
     is_fully_known: bool = True
+    #: Says whether its actions in an episode are the same in any process and beside any other episodes. That is never
+    #: taken for granted of a user's code, which therefore runs in the user's own process unless they ask for workers.
+    acts_alike_anywhere: Callable[[], bool] = lambda: False
     #: Where it was trained.
     places: Places = UNKNOWN_PLACES
     #: When it expects turns to be commanded. None leaves that to the protocol.
@@ -165,6 +169,7 @@ class ActorSpec:
             pipelines=spec.pipelines,
             data_origin=spec.data_origin,
             is_fully_known=not spec.users_filters,
+            acts_alike_anywhere=lambda: not spec.users_filters and is_independent_of_batch(policy.model),
             places=spec.history.places,
             command_timing=spec.history.command_timing,
             car=spec.only_car,

@@ -208,7 +208,7 @@ def _do(parcel: Parcel[Work[object]], cores: int, items: list[object], shared: t
     return results
 
 
-def _chunks(items: Iterator[object], size: int) -> Iterator[list[object]]:
+def chunks(items: Iterator[object], size: int) -> Iterator[list[object]]:
     """Yield the items in lists of `size`. The last list may be shorter."""
     while True:
         chunk = list(itertools.islice(items, size))
@@ -247,9 +247,9 @@ class Pool:
         remote_do = ray.remote(max_retries=_RETRIES, max_calls=0, **resources)(_do)
 
         def call(items: Iterable[object], *shared: object) -> Generator[Result, None, None]:
-            chunks = _chunks(iter(items), items_per_task)
+            tasks = chunks(iter(items), items_per_task)
             stored_shared = ray.put(shared)
-            return self._results(remote_do.remote(parcel, cores, chunk, stored_shared) for chunk in chunks)
+            return self._results(remote_do.remote(parcel, cores, task, stored_shared) for task in tasks)
 
         return call
 

@@ -12,7 +12,7 @@ from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.events import RED_LIGHT, VEHICLE_COLLISION
 from coach_ext.benchmarks.folder import read_benchmark, save_episode
 from coach_ext.benchmarks.playback import played_back
-from coach_ext.benchmarks.runner import run_benchmark
+from coach_ext.benchmarks.runner import run_suites
 from coach_ext.driving.experts.drivers import Expert
 from coach_ext.driving.viewer import SIZE
 from coach_ext.environments.loop import ActorSpec
@@ -33,7 +33,7 @@ def reckless(tmp_path_factory):
         return expert
 
     folder = tmp_path_factory.mktemp("reckless") / "out"
-    run_benchmark(folder, SUITE, ActorSpec("reckless", "reckless", driver), BackendChoice(), 2)
+    run_suites(folder, [SUITE], ActorSpec("reckless", "reckless", driver), BackendChoice(), 2)
     return folder
 
 

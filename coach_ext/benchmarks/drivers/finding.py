@@ -145,6 +145,7 @@ def find_driver(driver: object, backend: BackendChoice, agent_config: PathArgume
             f"--agent-config is for a Leaderboard agent's file, which defines {ENTRY_POINT}. Leave it out."
         )
     if name in SCRIPTED:
-        return ActorSpec(name, name, functools.partial(_scripted, name), reads_world=name != "forward")
+        make = functools.partial(_scripted, name)
+        return ActorSpec(name, name, make, acts_alike_anywhere=lambda: True, reads_world=name != "forward")
     found = saved_or_outside(driver)
     return _saved_driver(name or str(found.file), found, backend) if isinstance(found, SavedPolicy) else found

@@ -1,0 +1,125 @@
+"""Spreads the simulator's episodes over this machine's cores, since the Python round each car runs on only one."""
+
+import contextlib
+import itertools
+import traceback
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from multiprocessing.connection import wait
+from typing import Any, Literal, NamedTuple
+
+from coach_ext.core import console
+from coach_ext.core.errors import RunError
+from coach_ext.core.machine import CORE_LIMIT, core_count, memory_bytes
+from coach_ext.workers.pool import Result, Work, chunks
+from coach_ext.workers.processes import Channel, LostProcessError, Process
+
+#: A worker takes as long to start as to simulate about this many steps.
+_STEPS_PER_WORKER = 8000
+#: A worker needs about a third of this, and the rest is left to training and to other programs.
+_MEMORY_PER_WORKER_BYTES = 2 * 2**30
+#: With more episodes side by side in one worker, a step hardly gets cheaper, and all their towns need memory.
+_MOST_SLOTS = 16
+
+
+class _Report(NamedTuple):
+    """What a worker sends."""
+
+    kind: Literal["wants items", "result", "note", "failed", "done"]
+    content: Any = None
+
+
+def _items_from(channel: Channel) -> Iterator[object]:
+    while True:
+        channel.send(_Report("wants items"))
+        items = channel.receive()
+        if not items:
+            return
+        yield from items
+
+
+def _serve(channel: Channel) -> None:
+    """Be a worker: take the work, and do it once for each set of shared arguments."""
+    with console.notes_to(lambda text: channel.send(_Report("note", text))):
+        try:
+            work = channel.receive()
+            while True:
+                shared = channel.receive()
+                items = _items_from(channel)
+                for first in itertools.islice(items, 1):
+                    for result in work(itertools.chain([first], items), *shared):
+                        channel.send(_Report("result", result))
+                channel.send(_Report("done"))
+        except Exception as error:
+            error.add_note(f"In a worker:\n{traceback.format_exc()}")
+            channel.send(_Report("failed", error))
+
+
+class LocalPool:
+    """Workers with a core each, which do one piece of work. `open_local_pool` makes them."""
+
+    def __init__(self, workers: Sequence[Process]) -> None:
+        self._workers = workers
+        #: All workers have the same to say, and it is said once.
+        self._notes: set[str] = set()
+
+    def slots_for(self, item_count: int) -> int:
+        """Return how many items a worker should have at once, so that some are left for whichever is free first."""
+        return min(max(item_count // (2 * len(self._workers)), 1), _MOST_SLOTS)
+
+    def spread(self, work: Work[Result], items_per_task: int) -> Work[Result]:
+        """Return the same function, done by the workers. The results come in any order.
+
+        Each worker calls it once, with an iterator that fetches `items_per_task` more items whenever it runs dry. So
+        which items meet in a worker depends on timing, and must not change their results.
+        """
+        for worker in self._workers:
+            worker.send(work)
+
+        def call(items: Iterable[object], *shared: object) -> Generator[Result, None, None]:
+            try:
+                for worker in self._workers:
+                    worker.send(shared)
+                yield from self._results(chunks(iter(items), items_per_task))
+            except LostProcessError as error:
+                raise RunError(f"{error} Repeat the command to go on. With {CORE_LIMIT}=1 it needs less.") from None
+
+        return call
+
+    def _results(self, tasks: Iterator[list[object]]) -> Iterator[Any]:
+        busy: dict[object, Process] = {worker.connection: worker for worker in self._workers}
+        while busy:
+            for connection in wait([worker.connection for worker in busy.values()]):
+                worker = busy[connection]
+                match worker.receive():
+                    case _Report("wants items"):
+                        worker.send(next(tasks, []))
+                    case _Report("result", result):
+                        yield result
+                    case _Report("note", text) if text not in self._notes:
+                        self._notes.add(text)
+                        console.note(text)
+                    case _Report("failed", error):
+                        raise error
+                    case _Report("done"):
+                        del busy[connection]
+
+
+def _worker_count(likely_steps: float, item_count: int) -> int:
+    return int(
+        min(core_count(), item_count, likely_steps / _STEPS_PER_WORKER, memory_bytes() / _MEMORY_PER_WORKER_BYTES)
+    )
+
+
+@contextlib.contextmanager
+def open_local_pool(likely_steps: float, item_count: int) -> Iterator[LocalPool | None]:
+    """Yield as many workers as pay for so much work. None stands for this process alone."""
+    count = _worker_count(likely_steps, item_count)
+    if count < 2:
+        yield None
+        return
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for _ in range(count):
+            workers.append(Process(_serve, cores=core_count() // count))
+            stack.callback(workers[-1].stop)
+        yield LocalPool(workers)
