@@ -124,6 +124,10 @@ class RecordingEpisodes(Generic[EpisodeT]):
     count: int | None = None
     #: About how many frames they give, where the job does not say.
     likely_frames: int = 0
+    #: Whether each gives the same frames in any process, and beside any others, if its drivers do. It needs `steps`.
+    are_independent: bool = False
+    #: So many in a row share what is slow to build, and had better be played by one worker.
+    per_layout: int = 1
 
 
 class Recordings(abc.ABC, Generic[EpisodeT, ResultT, EnvironmentT]):

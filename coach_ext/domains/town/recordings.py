@@ -121,10 +121,14 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
             self._episode(job, number, (first_layout + number // per_layout) % layouts, steps)
             for number in itertools.count()
         )
-        slots = recording_slots(steps, frame_bytes)
+        slots = recording_slots(2 * steps, frame_bytes)  # As many frames again may wait for earlier episodes to end.
         # A task is small enough for every worker to get some, and for its frames to wait in memory.
-        per_task = max(min(slots // 8, math.ceil(job.frames / steps / 8), _MOST_EPISODES_PER_TASK), 1)
-        return RecordingEpisodes(episodes, slots, per_task, steps)
+        per_task = max(min(slots // 4, math.ceil(job.frames / steps / 8), _MOST_EPISODES_PER_TASK), 1)
+        # A user's own type of scenario stays in the user's own process.
+        are_independent = not self._backend.can.has_servers and not own_types()
+        return RecordingEpisodes(
+            episodes, slots, per_task, steps, are_independent=are_independent, per_layout=per_layout
+        )
 
     def _note_dropped_settings(self, job: RecordingJob) -> None:
         for name in _OF_VARIED_SCENES:
