@@ -133,6 +133,8 @@ class Manifest:
     skipped: list[Skipped] = field(default_factory=list)
     #: The fields whose pictures are files, each with its JPEG quality, or None where nothing was lost.
     compressed: dict[str, Count | None] = field(default_factory=dict)
+    #: Whether the path or the wanted speed is the scripted expert's, because the teacher of the actions gave none.
+    has_borrowed_path: bool = False
 
     @property
     def provenance(self) -> Provenance:

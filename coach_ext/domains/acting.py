@@ -30,6 +30,8 @@ from coach_ext.policy.spec import PolicySpec
 Perturbation = Callable[[Batch, np.ndarray], np.ndarray]
 #: It takes observations and their slots, and gives labels by field.
 Labeller = Callable[[Batch, np.ndarray], Batch]
+#: A labeller gives this beside the fields, for the frames whose path is not that of the teacher of their actions.
+HAS_BORROWED_PATH = "has_borrowed_path"
 
 
 class Numbered(Protocol):

@@ -19,7 +19,14 @@ from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.compression import Qualities, likely_frame_bytes
 from coach_ext.data.manifest import Manifest, read_if_there
 from coach_ext.data.writer import DatasetWriter, writing_dataset
-from coach_ext.domains.acting import AnyActingDomain, Numbered, RecordingEpisodes, RecordingJob, Result
+from coach_ext.domains.acting import (
+    HAS_BORROWED_PATH,
+    AnyActingDomain,
+    Numbered,
+    RecordingEpisodes,
+    RecordingJob,
+    Result,
+)
 from coach_ext.domains.labelling import Play, Recorder, in_their_order, playing
 from coach_ext.environments.loop import ActorSpec, BatchEnvironment
 from coach_ext.workers.pool import Pool
@@ -97,6 +104,8 @@ def _store(writer: DatasetWriter, number: int, frames: Batch) -> None:
     with writer.part(_part_name(number)):
         writer.begin_episode(_part_name(number))
         writer.append({name: frames[name] for name in writer.manifest.fields})
+        if HAS_BORROWED_PATH in frames and frames[HAS_BORROWED_PATH].any():
+            writer.manifest.has_borrowed_path = True
 
 
 def _check_folder(

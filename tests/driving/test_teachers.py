@@ -292,6 +292,23 @@ def test_a_preset_learns_from_a_teacher_of_its_own_and_records_anew_when_that_ch
     np.testing.assert_allclose(coach_ext.open_dataset(round_folder).column("action")[:, 1], 0.6)
 
 
+def test_a_path_head_does_not_learn_from_the_dataset_of_a_teacher_without_a_path(tmp_path, dataset):
+    coach_ext.collect(TINY_PRESET, "data", expert=Creeper, frames=60)
+    head = "agent_params.network_wrappers['main'].heads_parameters=[PathHeadParameters()]"
+    assert "gave no path" in refusal("-p", TINY_PRESET, "--dataset", "data", "-cp", head)
+    mixed = f"{head};agent_params.memory.mixed_datasets={{'data': 1}}"
+    assert "teacher of data gave no path" in refusal("-p", TINY_PRESET, "--dataset", dataset, "-cp", mixed)
+
+
+def test_the_routes_that_a_teacher_has_learnt_reach_its_student_through_the_rounds(tmp_path, dataset):
+    coach("collect", "-p", TINY_PRESET, "--suite", route_file((STREET, "")), "-o", "routes")
+    Path("mine.py").write_text(f"{TEACHER_FILE}\n    trained_on = 'routes'\n")
+    Path("weights.txt").write_text("0.4")
+    coach("-p", tiny_preset_with(tmp_path, *DAGGER_LINES), "--dataset", dataset, "--expert", "mine.py:Teacher")
+    (run,) = Path("experiments").glob("*/*/checkpoint")
+    assert coach_ext.load_policy(run).saved_policy.spec.history.places.routes == source_of("routes")["suite_routes"]
+
+
 def test_a_path_head_is_not_taught_by_a_teacher_without_a_path():
     head = "agent_params.network_wrappers['main'].heads_parameters=[PathHeadParameters()]"
     with pytest.raises(InputError, match="this teacher gives none"):

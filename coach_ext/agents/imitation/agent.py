@@ -30,6 +30,7 @@ from coach_ext.networks.heads.base import Tensors
 from coach_ext.networks.learner import Learner
 from coach_ext.networks.network import Network
 from coach_ext.parameters.agent import AgentParameters, CloningParameters, DatasetParameters, ImitationParameters
+from coach_ext.policy.history import Places
 from coach_ext.policy.runtime import OnnxNetwork, PolicyActor
 from coach_ext.policy.saved import SavedPolicy, read_policy
 from coach_ext.policy.spec import PolicySpec
@@ -112,7 +113,15 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             mixed = [open_any(Path(path).expanduser()) for path in memory.mixed_datasets]
         except InputError as error:
             raise memory.error("mixed_datasets", str(error)) from None
-        return Inputs([find_dataset(plan), *mixed], expert)
+        datasets = [find_dataset(plan), *mixed]
+        for store in datasets:
+            if plan.spec.has_follower and store.manifest.has_borrowed_path:
+                raise InputError(
+                    f"The teacher of {store.folder} gave no path, so a path head would learn the scripted expert's "
+                    'instead. Use a head that learns the controls, or record a teacher that also returns "path" and '
+                    '"wanted_speed".'
+                )
+        return Inputs(datasets, expert)
 
     @classmethod
     def check_dataset(cls, plan: Plan) -> None:
@@ -155,12 +164,16 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
         origin = main.manifest.source.get("simulator", "")
         if main.manifest.source.get("variety"):
             origin += RANDOMISED_SUFFIX
+        history = history_of(self.plan, stores, self.data.held_out[: len(main)])
+        teacher = self.learning_sources.expert
+        if teacher:  # What it has learnt of a suite's routes reaches the student through the rounds.
+            history = replace(history, places=history.places | Places(routes=teacher.places.routes))
         return replace(
             self.plan.spec,
             data_spaces=main.fields,
             data_origin=origin,
             top_speed_mps=top_speed_mps(self.data),
-            history=history_of(self.plan, stores, self.data.held_out[: len(main)]),
+            history=history,
         )
 
     def _build_learner(self) -> None:

@@ -22,7 +22,14 @@ from coach_ext.core.driving_spaces import ACTION, ROUTE_AHEAD, STUDENT_ACTION, T
 from coach_ext.core.fingerprint import fingerprint_of_code
 from coach_ext.core.plain import to_json
 from coach_ext.core.spaces import Batch
-from coach_ext.domains.acting import Labeller, Perturbation, RecordingEpisodes, RecordingJob, Recordings
+from coach_ext.domains.acting import (
+    HAS_BORROWED_PATH,
+    Labeller,
+    Perturbation,
+    RecordingEpisodes,
+    RecordingJob,
+    Recordings,
+)
 from coach_ext.domains.town.disturbance import Disturbance
 from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.roads.town import BAKED_TOWNS, Town
@@ -212,7 +219,9 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
 
         def label(observations: Batch, slots: np.ndarray) -> Batch:
             labels = teacher.labels(observations, slots)
-            if self._needs_plan and teacher.borrowed_labels & {ROUTE_AHEAD, TARGET_SPEED}:
+            has_borrowed_path = bool(teacher.borrowed_labels & {ROUTE_AHEAD, TARGET_SPEED})
+            labels[HAS_BORROWED_PATH] = np.full(len(slots), has_borrowed_path)
+            if self._needs_plan and has_borrowed_path:
                 raise self._declared.error(
                     "expert",
                     'the network learns a path, and this teacher gives none. Let it also return "path" and '
