@@ -197,7 +197,11 @@ class ObservationRescaleToSizeFilter(ObservationFilter):
         row_matrix = _resizing_matrix(old_height, height, grows, space)
         column_matrix = _resizing_matrix(old_width, width, grows, space)
         channels_first = batch.transpose(0, 3, 1, 2)
-        resized = row_matrix @ (channels_first @ column_matrix.T)
+        # The first product has the whole picture to go through, once for each row or column that it leaves.
+        if height < width:
+            resized = (row_matrix @ channels_first) @ column_matrix.T
+        else:
+            resized = row_matrix @ (channels_first @ column_matrix.T)
         return _in_type_of(space, resized.transpose(0, 2, 3, 1))
 
     def only_reframes(self, space: Space) -> bool:
