@@ -94,6 +94,13 @@ def test_bench2drives_success_allows_only_slowness():
     assert overall(write("leaderboard.json", routes), "success") == [100]
 
 
+def test_a_failure_that_only_the_status_tells_has_our_runners_outcome():
+    statuses = ["Failed - TickRuntime", "Failed - Agent crashed", "Failed"]
+    write("a.json", of_bench2drive([route(number, 20, status) for number, status in enumerate(statuses)]))
+    outcomes = [record.outcome for record in read_results_file(Path("a.json")).routes]
+    assert outcomes == ["timed_out", "agent_crashed", "failed"]
+
+
 def test_missing_routes_count_as_0():
     path = write_merged("merged.json", [route(number) for number in range(11)], 220)
     assert overall(path) == overall(path, "success") == [pytest.approx(5)]

@@ -8,7 +8,8 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from coach_ext.benchmarks.events import Event, EventKind
+from coach_ext.benchmarks.events import TIME_OUT, Event, EventKind
+from coach_ext.benchmarks.leaderboard.criteria import TICK_LIMIT
 from coach_ext.benchmarks.leaderboard.messages import OFFICIAL_KINDS, event_of
 from coach_ext.benchmarks.leaderboard.protocols import BENCH2DRIVE, LEADERBOARD
 from coach_ext.benchmarks.leaderboard.results_file import FAILED_STATUSES, FIRST_VERSION, UNKNOWN_SECOND_VERSION
@@ -26,6 +27,9 @@ STARTED = "Started"
 _BACKEND_LABEL = "results file of the official evaluator, simulator not recorded"
 #: Only Bench2Drive's evaluator gives a route these keys.
 _BENCH2DRIVE_KEYS = {"scenario_name", "save_name", "weather_id"}
+#: Some failures leave no sentence among the infractions. As in our runner, the last tick counts as a time limit.
+_OUTCOMES_BY_STATUS = {status: kind.name for kind, status in FAILED_STATUSES.items()}
+_OUTCOMES_BY_STATUS[FAILED_STATUSES[TICK_LIMIT]] = TIME_OUT.name
 #: No benchmark has nearly so many routes.
 _MOST_ROUTES = 100_000
 
@@ -106,7 +110,7 @@ def _outcome(status: str, events: list[Event]) -> str:
     if status in ("Completed", "Perfect"):
         return ARRIVED
     failures = [event.kind.name for event in events if event.kind in FAILED_STATUSES]
-    return failures[0] if failures else "failed"
+    return failures[0] if failures else _OUTCOMES_BY_STATUS.get(status, "failed")
 
 
 def record_of_entry(entry: object, position: int, protocol: str) -> EpisodeRecord:
