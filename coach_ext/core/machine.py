@@ -1,8 +1,10 @@
 """The memory, cores and disk that this process may use."""
 
+import functools
 import math
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from coach_ext.core.declared import Declared
@@ -12,19 +14,47 @@ CORE_LIMIT = "COACH_EXT_CORES"
 #: The units of 1000 bytes, 1000**2 bytes, and so on.
 _SIZE_UNITS = ("kB", "MB", "GB", "TB", "PB")
 
+#: Through its control groups, Linux limits a container or a cluster's job to a part of the machine.
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS_ROOT = Path("/sys/fs/cgroup")
 
+
+def _group_limits(controller: str, *file_names: str) -> Iterator[list[int]]:
+    """Yield the numbers in these files, for each control group round this process that sets a limit in them."""
+    lines = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.is_file() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controllers and controller not in controllers.split(","):  # Version 2 has one group for all controllers.
+            continue
+        own = Path(group.lstrip("/"))
+        for enclosing in (own, *own.parents):
+            files = [_GROUPS_ROOT / controllers / enclosing / name for name in file_names]
+            words = [word for file in files if os.access(file, os.R_OK) for word in file.read_text().split()]
+            if words and all(map(str.isdecimal, words)):  # "max" and -1 stand for no limit.
+                yield list(map(int, words))
+
+
+@functools.cache
 def memory_bytes() -> float:
-    """Return the size of the machine's memory, or infinity where the system does not say."""
+    """Return the size of the machine's memory, or of this process's share. It is infinite where nothing says."""
     if not hasattr(os, "sysconf"):
         return math.inf
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limits = [limit for (limit,) in _group_limits("memory", "memory.max", "memory.limit_in_bytes")]
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *limits])
+
+
+@functools.cache
+def _core_quotas() -> list[int]:
+    quotas = _group_limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return [math.ceil(quota_us / period_us) for quota_us, period_us in quotas]
 
 
 def core_count() -> int:
-    """Return how many cores this process may use: those that the system allows it, up to any `limit_cores`."""
+    """Return how many cores this process may use: those that the system allows it, up to any CORE_LIMIT."""
     present = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
-    limit = int(os.environ.get(CORE_LIMIT, present))
-    return min(present, limit)
+    limit = os.environ.get(CORE_LIMIT) or str(present)
+    if not limit.isdecimal() or not int(limit):
+        raise InputError(f"{CORE_LIMIT} is {limit!r}. Set it to a number of cores from 1 up, or unset it.")
+    return min(present, int(limit), *_core_quotas())
 
 
 def core_limits(count: int) -> dict[str, str]:
