@@ -171,12 +171,12 @@ def shortest_route(town: Town, start: Pose, goal: Pose) -> Route | None:
 
 
 @functools.lru_cache(maxsize=256)
-@functools.lru_cache(maxsize=256)
 def official_plan(town: Town, keypoints: tuple[Keypoint, ...]) -> Plan:
     """Return the official planner's answer, which a benchmark asks for twice for each of its routes."""
     return town.planner.plan(keypoints)
 
 
+@functools.lru_cache(maxsize=256)
 def route_through(town: Town, keypoints: tuple[Keypoint, ...]) -> Route:
     """Return the official planner's route through each x, y and height. Raises InputError if they make none."""
     path = _path_along(town, official_plan(town, keypoints).stretches)
