@@ -10,6 +10,7 @@ import argparse
 import math
 import statistics
 from pathlib import Path
+from typing import Any
 
 import coach_ext
 from coach_ext.benchmarks.leaderboard.route_files import read_routes
@@ -21,7 +22,7 @@ _SCALES = {"driving_score": 1, "route_completion": 1, "success": 100}
 _LISTED_ROUTES = 10
 
 
-def driven(driver: str, suite: coach_ext.LeaderboardSuite, folder: Path, seeds: int, **options: object) -> Episodes:
+def driven(driver: str, suite: coach_ext.LeaderboardSuite, folder: Path, seeds: int, **options: Any) -> Episodes:
     """Run or resume a benchmark for each seed."""
     episodes: Episodes = {}
     for seed in range(seeds):

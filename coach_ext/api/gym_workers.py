@@ -33,6 +33,8 @@ def _serve(channel: Channel) -> None:
             else:
                 method, arguments = message
                 answer = getattr(environment, method)(**arguments)
+        except LostProcessError:
+            return
         except Exception as error:
             answer = error
         channel.send(answer)

@@ -17,7 +17,6 @@ from coach_ext.benchmarks.record import EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.benchmarks.suite_plan import suite_town
 from coach_ext.benchmarks.suite_routes import learnt_routes_remark
-from coach_ext.benchmarks.suites import suite_plan
 from coach_ext.benchmarks.town_run import Benchmark, TownRun
 from coach_ext.core import console
 from coach_ext.core.files import only_writer, removed_if_unused
@@ -26,8 +25,8 @@ from coach_ext.core.spaces import EPISODE_START
 from coach_ext.driving.roads.town import Town
 from coach_ext.environments.loop import ActorSpec, play, predictions_of
 from coach_ext.parameters.driving import Suite
-from coach_ext.workers.local import open_local_pool
-from coach_ext.workers.pool import Pool, Work
+from coach_ext.workers.local import LocalPool, open_local_pool
+from coach_ext.workers.pool import Pool
 
 _EPISODES_PER_RAY_TASK = 12
 #: An episode takes roughly this share of its time limit.
@@ -107,67 +106,62 @@ def _drive_here(run: TownRun, benchmark: Benchmark) -> Iterator[TownRun]:
         yield from _keep_all([run], player.play_in(environment, waiting))
 
 
+def _drive_on_ray(run: TownRun, benchmark: Benchmark, pool: Pool) -> Iterator[TownRun]:
+    player = _player_in(run, benchmark, _EPISODES_PER_RAY_TASK)
+    with player.open() as environment:
+        _begin([run], player, environment)
+    with contextlib.closing(pool.spread(player, _EPISODES_PER_RAY_TASK)(run.waiting)) as records:
+        yield from _keep_all([run], records)
+
+
 def _in_town(episode: Episode, run: TownRun) -> Episode:
-    scene = dataclasses.replace(episode.scene, town=suite_plan(run.suite).town_key)
-    return dataclasses.replace(episode, scene=scene)
+    return dataclasses.replace(episode, scene=dataclasses.replace(episode.scene, town=str(run.suite.town)))
 
 
 def _as_planned(record: EpisodeRecord) -> EpisodeRecord:
-    """Undo `_in_town`, so that a stored episode is the same wherever it was driven."""
+    """Undo `_in_town`, so that a stored episode is the same wherever it was driven, and names no path."""
     assert record.setup
     scene = dataclasses.replace(record.setup.scene, town="")
     record.setup = dataclasses.replace(record.setup, scene=scene)
     return record
 
 
-def _drive_in_workers(runs: Sequence[TownRun], player: _Player, drive: Work[EpisodeRecord]) -> Iterator[TownRun]:
+def _drive_side_by_side(runs: Sequence[TownRun], player: _Player, pool: LocalPool) -> Iterator[TownRun]:
     """No worker waits for a town's last route: it goes on with the next town's."""
     with player.open() as environment:
         _begin(runs, player, environment)
-    # The town with the longest episode comes first.
-    runs = sorted(runs, key=lambda run: -run.waiting[0].time_limit_s)
-    episodes = [_in_town(episode, run) for run in runs for episode in run.waiting]
-    with contextlib.closing(drive(episodes)) as records:
-        yield from _keep_all(runs, map(_as_planned, records))
-
-
-def _drive_on_ray(runs: Sequence[TownRun], benchmark: Benchmark, pool: Pool) -> Iterator[TownRun]:
-    # A driver that is prepared for its episodes is prepared for their town too.
-    groups = [[run] for run in runs] if benchmark.driver.prepare else [runs]
-    for group in groups:
-        player = _player_in(group[0], benchmark, _EPISODES_PER_RAY_TASK)
-        yield from _drive_in_workers(group, player, pool.spread(player, _EPISODES_PER_RAY_TASK))
+    longest_first = sorted(runs, key=lambda run: -run.waiting[0].time_limit_s)
+    episodes = [_in_town(episode, run) for run in longest_first for episode in run.waiting]
+    drive = pool.spread(dataclasses.replace(player, slots=pool.slots_for(len(episodes))), items_per_task=1)
+    yield from _keep_all(runs, map(_as_planned, drive(episodes)))
 
 
 def _drive_on_this_machine(runs: Sequence[TownRun], benchmark: Benchmark) -> Iterator[TownRun]:
     waiting = [episode for run in runs for episode in run.waiting]
-    likely_steps = _USUAL_SHARE_OF_LIMIT * sum(episode.time_limit_s / episode.scene.step_s for episode in waiting)
-    may_spread = (
-        not benchmark.backend.can.has_servers
-        and not any(episode.own_types for episode in waiting)
-        and benchmark.driver.acts_alike_anywhere()
-    )
-    with open_local_pool(likely_steps, len(waiting)) if may_spread else contextlib.nullcontext() as pool:
-        if pool:
-            player = _player_in(runs[0], benchmark, pool.slots_for(len(waiting)))
-            yield from _drive_in_workers(runs, player, pool.spread(player, items_per_task=1))
-            return
+    if not benchmark.backend.can.has_servers and benchmark.driver.acts_alike_anywhere():
+        player = _player_in(runs[0], benchmark, slots=1)
+        likely_steps = _USUAL_SHARE_OF_LIMIT * sum(episode.time_limit_s / episode.scene.step_s for episode in waiting)
+        with open_local_pool((player, waiting), likely_steps, len(waiting)) as pool:
+            if pool:
+                yield from _drive_side_by_side(runs, player, pool)
+                return
     for run in runs:
         yield from _drive_here(run, benchmark)
 
 
 def _drive(runs: Sequence[TownRun], benchmark: Benchmark, pool: Pool | None) -> Generator[TownRun, None, None]:
-    """Drive what the towns' folders lack. Yields each town as it is done."""
+    """Drive what the towns' folders lack. Yields each town as it is done, and last those that were done before."""
     resumed_count = sum(run.resumed_count for run in runs)
     if resumed_count:
         console.say(f"Resuming: {resumed_count} of {sum(len(run.planned) for run in runs)} episodes are already done.")
+    finished = [run for run in runs if run.is_done]
     unfinished = [run for run in runs if not run.is_done]
-    if not unfinished:
-        return
     if pool:
-        yield from _drive_on_ray(unfinished, benchmark, pool)
-    else:
+        for run in unfinished:
+            yield from _drive_on_ray(run, benchmark, pool)
+    elif unfinished:
         yield from _drive_on_this_machine(unfinished, benchmark)
+    yield from finished
 
 
 def _results(runs: Sequence[TownRun]) -> list[BenchmarkResult]:
@@ -176,10 +170,8 @@ def _results(runs: Sequence[TownRun]) -> list[BenchmarkResult]:
 
 def _write_shared_files(folder: Path, runs: Sequence[TownRun]) -> None:
     """Write the official files of several towns together."""
-    results = [result for result in _results(runs) if result.episodes]
-    if results:
-        presentation = runs[0].planned[0].protocol.presentation
-        presentation.write_official_files(folder, results, sum(len(run.planned) for run in runs))
+    presentation = runs[0].planned[0].protocol.presentation
+    presentation.write_official_files(folder, _results(runs), sum(len(run.planned) for run in runs))
 
 
 def run_suites(
@@ -209,10 +201,12 @@ def run_suites(
         resuming.check_folders(by_folder, driver, backend, seed, resume)
         for run in runs:
             stack.enter_context(run.held())
-        if has_subfolders:
-            stack.callback(_write_shared_files, folder, runs)
-        for run in stack.enter_context(contextlib.closing(_drive(runs, benchmark, pool))):
-            run.write_results()
-            if has_subfolders:
+        try:
+            for run in stack.enter_context(contextlib.closing(_drive(runs, benchmark, pool))):
+                run.write_results()
+                if has_subfolders:
+                    _write_shared_files(folder, runs)
+        finally:
+            if has_subfolders and any(run.has_news for run in runs):
                 _write_shared_files(folder, runs)
     return _results(runs)

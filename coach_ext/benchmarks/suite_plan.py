@@ -36,7 +36,7 @@ class SuitePlan(abc.ABC):
     def town_key(self) -> str:
         """The name of its town, or the whole path of a user's own map."""
         path = Path(str(self.suite.town))
-        return str(path.resolve()) if path.suffix else path.name
+        return str(path.expanduser().resolve()) if path.suffix else path.name
 
     def notes(self) -> list[str]:
         """Return sentences on what was made of the suite's files, where that is not what they say."""

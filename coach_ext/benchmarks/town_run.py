@@ -79,17 +79,21 @@ class TownRun:
         #: The content of benchmark.json, once the folder has one that fits.
         self._index: dict[str, Any] | None = None
         self.resumed_count = 0
+        #: Whether it has kept episodes that its results files lack.
+        self.has_news = False
+        self._has_stored_index = False
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Be the folder's only writer, and read what it holds. However the block ends, its results are written."""
+        """Be the folder's only writer, and read what it holds. A block that keeps no episode changes nothing."""
         with removed_if_unused(self.folder), output_folder(self.folder, files.INDEX_NAME):
             resuming.refuse_to_mix(self.folder, self._settings)
             self._read_finished()
             try:
                 yield
             finally:
-                self.write_results()
+                if self.has_news:
+                    self.write_results()
 
     def _read_finished(self) -> None:
         stored = resuming.stored_index(self.folder)
@@ -118,7 +122,6 @@ class TownRun:
             "resumed_episodes": self.resumed_count,
             "towns": list(self._benchmark.towns),
         }
-        files.INDEX_FORMAT.write(self.folder / files.INDEX_NAME, self._index)
 
     def _new_index(self, driver: ActorSpec, identity: Identity) -> dict[str, Any]:
         versions = {"coach-ext": VERSION, identity.simulator: identity.version, "python": platform.python_version()}
@@ -149,6 +152,11 @@ class TownRun:
         }
 
     def keep(self, record: EpisodeRecord) -> None:
+        assert self._index
+        if not self._has_stored_index:
+            files.INDEX_FORMAT.write(self.folder / files.INDEX_NAME, self._index)
+            self._has_stored_index = True
+        self.has_news = True
         files.save_episode(self.folder, record)
         self._records[record.number] = record
 
@@ -157,14 +165,14 @@ class TownRun:
         return len(self._records) == len(self.planned)
 
     def result(self) -> BenchmarkResult | None:
-        """Return the episodes that are finished, or None if the town has not been begun by any command."""
+        """Return the episodes that are finished, or None if there are none."""
         index = self._index or resuming.stored_index(self.folder)
-        if not index:
+        if not index or not self._records:
             return None
         return files.result_of(index, [self._records[number] for number in sorted(self._records)])
 
     def write_results(self) -> None:
-        """Write the official files and benchmark.json, unless this command may not add to the folder."""
+        """Write the official files and benchmark.json."""
         result = self.result()
         if not self._index or not result:
             return
@@ -172,3 +180,4 @@ class TownRun:
         self._index["episodes"] = [_index_line(record) for record in result.episodes]
         self.planned[0].protocol.presentation.write_official_files(self.folder, [result], result.total_episodes)
         files.INDEX_FORMAT.write(self.folder / files.INDEX_NAME, self._index)
+        self.has_news = False

@@ -154,7 +154,7 @@ def removed_if_unused(path: Path) -> Iterator[None]:
     is_new = not path.exists()
     try:
         yield
-    except InputError:
+    except BaseException:
         if is_new and {entry.name for entry in path.glob("*")} <= {_LOCK_NAME}:
             shutil.rmtree(path, ignore_errors=True)
         raise

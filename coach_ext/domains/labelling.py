@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coach_ext.core.declared import is_users
 from coach_ext.core.driving_spaces import ACTION, EXECUTED_ACTION, STUDENT_ACTION
 from coach_ext.core.spaces import EPISODE_START, Batch
 from coach_ext.domains.acting import (
@@ -26,10 +25,13 @@ from coach_ext.domains.acting import (
 )
 from coach_ext.environments.loop import Actor, ActorSpec, BatchEnvironment, play
 from coach_ext.filters.pipeline import Pipeline
-from coach_ext.workers.local import open_local_pool
-from coach_ext.workers.pool import Pool
-from coach_ext.workers.processes import can_be_sent
+from coach_ext.workers.local import LocalPool, open_local_pool
+from coach_ext.workers.pool import Pool, chunks
 
+#: A recorder's slots are as many episodes as memory allows. With fewer, they are too large to be copied about.
+_FEWEST_SLOTS_FOR_WORKERS = 4
+#: While one worker is held up, the others' episodes wait in memory. So they get only so many ahead of it.
+_WAITING_EPISODES_PER_SLOT = 4
 _Environment = BatchEnvironment[Any, Any]
 
 
@@ -147,13 +149,19 @@ def in_their_order(play_episodes: Play, episodes: Iterable[Numbered]) -> Generat
 
 def _may_spread(recorder: Recorder, planned: RecordingEpisodes[Numbered]) -> bool:
     drivers = filter(None, (recorder.expert, recorder.job.student))
-    sensors = filter(None, (pipeline.sensor for pipeline in recorder.pipelines.values()))
-    return (
-        planned.are_independent
-        and not any(map(is_users, sensors))
-        and all(driver.acts_alike_anywhere() for driver in drivers)
-        and can_be_sent(recorder)
-    )
+    has_small_episodes = recorder.slots >= _FEWEST_SLOTS_FOR_WORKERS
+    return planned.are_independent and has_small_episodes and all(driver.acts_alike_anywhere() for driver in drivers)
+
+
+def _on_local_pool(pool: LocalPool, recorder: Recorder, episode_count: int, per_layout: int) -> Play:
+    slots = min(pool.slots_for(episode_count), recorder.slots)
+    play_episodes = pool.spread(replace(recorder, slots=slots), min(per_layout, slots))
+
+    def play_in_parts(episodes: Iterable[Numbered], most_frames: float) -> Generator[RecordedEpisode, None, None]:
+        for part in chunks(iter(episodes), _WAITING_EPISODES_PER_SLOT * recorder.slots):
+            yield from play_episodes(part, most_frames)
+
+    return play_in_parts
 
 
 @contextlib.contextmanager
@@ -167,11 +175,7 @@ def playing(
     elif _may_spread(recorder, planned):
         assert planned.steps
         episode_count = math.ceil(frames / planned.steps)
-        with open_local_pool(frames, episode_count) as local:
-            if local:
-                slots = min(local.slots_for(episode_count), recorder.slots)
-                yield local.spread(replace(recorder, slots=slots), min(planned.per_layout, slots))
-            else:
-                yield here
+        with open_local_pool(recorder, frames, episode_count) as local:
+            yield _on_local_pool(local, recorder, episode_count, planned.per_layout) if local else here
     else:
         yield here

@@ -32,8 +32,6 @@ from coach_ext.environments.loop import ActorSpec, BatchEnvironment
 from coach_ext.workers.pool import Pool
 
 _LESS = "Record fewer frames, shrink each camera's picture with a filter"
-#: So many episodes may wait to be compressed and written, before play waits for them.
-_MOST_WAITING_EPISODES = 16
 _Environment = BatchEnvironment[Any, Any]
 
 
@@ -133,7 +131,7 @@ def _fill(
     results = []
     with (
         console.progress("Recording", frames, writer.frames) as update,
-        _in_background(_MOST_WAITING_EPISODES) as later,
+        _in_background(max(planned.slots, 1)) as later,
     ):
         while missing > 0:
             if planned.steps:  # They are begun only as they would be needed if none ended early.
@@ -163,7 +161,7 @@ def _store_all(writer: DatasetWriter, planned: RecordingEpisodes[Numbered], play
         return results
     with (
         console.progress("Recording", planned.count, stored) as update,
-        _in_background(_MOST_WAITING_EPISODES) as later,
+        _in_background(max(planned.slots, 1)) as later,
         contextlib.closing(play_episodes(fresh, math.inf)) as played,
     ):
         for episode in played:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import traceback
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from multiprocessing.connection import wait
@@ -11,14 +12,14 @@ from coach_ext.core import console
 from coach_ext.core.errors import RunError
 from coach_ext.core.machine import CORE_LIMIT, core_count, memory_bytes
 from coach_ext.workers.pool import Result, Work, chunks
-from coach_ext.workers.processes import Channel, LostProcessError, Process
+from coach_ext.workers.processes import Channel, LostProcessError, Process, is_free_of_users_code
 
 #: A worker takes as long to start as to simulate about this many steps.
 _STEPS_PER_WORKER = 8000
-#: A worker needs about a third of this, and the rest is left to training and to other programs.
+#: A worker needs up to two thirds of this, and the rest is left to training and to other programs.
 _MEMORY_PER_WORKER_BYTES = 2 * 2**30
 #: With more episodes side by side in one worker, a step hardly gets cheaper, and all their towns need memory.
-_MOST_SLOTS = 16
+_MOST_SLOTS = 12
 
 
 class _Report(NamedTuple):
@@ -71,6 +72,8 @@ class LocalPool:
 
         Each worker calls it once, with an iterator that fetches `items_per_task` more items whenever it runs dry. So
         which items meet in a worker depends on timing, and must not change their results.
+
+        A pool takes only one function. That may be called again once a call has given all its results.
         """
         for worker in self._workers:
             worker.send(work)
@@ -111,10 +114,10 @@ def _worker_count(likely_steps: float, item_count: int) -> int:
 
 
 @contextlib.contextmanager
-def open_local_pool(likely_steps: float, item_count: int) -> Iterator[LocalPool | None]:
-    """Yield as many workers as pay for so much work. None stands for this process alone."""
+def open_local_pool(work: object, likely_steps: float, item_count: int) -> Iterator[LocalPool | None]:
+    """Yield as many workers as pay for so much work. None stands for this process alone, which keeps a user's code."""
     count = _worker_count(likely_steps, item_count)
-    if count < 2:
+    if count < 2 or os.name != "posix" or not is_free_of_users_code(work):
         yield None
         return
     with contextlib.ExitStack() as stack:

@@ -208,7 +208,7 @@ def _do(parcel: Parcel[Work[object]], cores: int, items: list[object], shared: t
     return results
 
 
-def chunks(items: Iterator[object], size: int) -> Iterator[list[object]]:
+def chunks(items: Iterator[Content], size: int) -> Iterator[list[Content]]:
     """Yield the items in lists of `size`. The last list may be shorter."""
     while True:
         chunk = list(itertools.islice(items, size))

@@ -1,6 +1,7 @@
 """Python processes on this machine, with which the one that starts them exchanges objects."""
 
 import contextlib
+import io
 import os
 import pickle
 import socket
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -17,16 +19,29 @@ from coach_ext.core.machine import core_limits
 
 #: Unlike those of `multiprocessing`, a process that starts so does not run the user's script again.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from coach_ext.workers.processes import main; main(sys.argv[1])"
+_KNOWN_PACKAGES = {"coach_ext", "cloudpickle", "gymnasium", "numpy", "scipy", *sys.stdlib_module_names}
 
 
 class LostProcessError(RunError):
     """The process at the other end of a channel has ended."""
 
 
-def can_be_sent(message: object) -> bool:
-    """Say whether an object can be pickled. A user's may hold a lock or an open file."""
+class _OwnCodePickler(cloudpickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, type | FunctionType):
+            package, *_ = str(value.__module__).split(".")
+            if package not in _KNOWN_PACKAGES:
+                raise pickle.PicklingError(f"{value} is the user's.")
+        return super().reducer_override(value)
+
+
+def is_free_of_users_code(message: object) -> bool:
+    """Say whether an object can be pickled, and holds no class or function but ours and our libraries'.
+
+    Another process may be unable to import a user's module, and would hide its prints and breakpoints.
+    """
     try:
-        cloudpickle.dumps(message)
+        _OwnCodePickler(io.BytesIO()).dump(message)
     except (TypeError, pickle.PicklingError):
         return False
     return True

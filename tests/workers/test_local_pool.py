@@ -10,12 +10,14 @@ import pytest
 
 import coach_ext
 from coach_ext.benchmarks import folder as files
+from coach_ext.benchmarks.town_run import TownRun
 from coach_ext.core import console
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.data.dataset import Store
+from coach_ext.driving.roads.loading import load_town
 from coach_ext.workers import local
 from coach_ext.workers.local import open_local_pool
-from tests.support import TINY_PRESET, coach
+from tests.support import TINY_PRESET, coach, refusal, tiny_preset_with
 
 
 @pytest.fixture
@@ -44,7 +46,7 @@ def test_each_item_is_done_once_in_each_call_and_a_note_is_said_once(started, ca
         for item in items:
             yield factor * item
 
-    with open_local_pool(100, 100) as pool:
+    with open_local_pool(None, 100, 100) as pool:
         multiply = pool.spread(work, items_per_task=3)
         assert sorted(multiply(range(20), 2)) == list(range(0, 40, 2))
         assert list(multiply([7], 3)) == [21]
@@ -58,7 +60,7 @@ def test_a_workers_refusal_arrives_as_it_was_raised(started):
         yield from items
         raise InputError("Use less.")
 
-    with open_local_pool(100, 100) as pool, pytest.raises(InputError) as raised:
+    with open_local_pool(None, 100, 100) as pool, pytest.raises(InputError) as raised:
         list(pool.spread(work, 1)([1]))
     assert str(raised.value) == "Use less."
 
@@ -69,7 +71,10 @@ def test_a_worker_that_is_killed_ends_the_work_with_a_remedy(started):
         os.kill(os.getpid(), signal.SIGKILL)
 
     results = []
-    with open_local_pool(100, 100) as pool, pytest.raises(RunError, match=r"Repeat the command.*COACH_EXT_CORES=1"):
+    with (
+        open_local_pool(None, 100, 100) as pool,
+        pytest.raises(RunError, match=r"Repeat the command.*COACH_EXT_CORES=1"),
+    ):
         results.extend(pool.spread(work, 1)([1]))
     assert results == [1]
 
@@ -88,8 +93,6 @@ def test_the_workers_are_as_many_as_the_machine_and_the_work_allow(
 
 def route_file():
     """Two short routes in each of two towns, which have the same numbers in their folders."""
-    from coach_ext.driving.roads.loading import load_town
-
     routes = []
     for name in ("Town01", "Town02"):
         for x, y, yaw in load_town(name).spots[:2]:
@@ -138,3 +141,49 @@ def test_a_users_driver_stays_in_the_users_process(started):
     coach_ext.benchmark(Driver, route_file(), "out")
     assert processes == {os.getpid()}
     assert not started
+
+
+def test_a_filter_from_a_file_beside_the_preset_stays_in_the_users_process(started, tmp_path):
+    (tmp_path / "beside").mkdir()
+    (tmp_path / "beside" / "same_filter.py").write_text(
+        "import coach_ext\n"
+        "class Same(coach_ext.ObservationFilter):\n"
+        "    def output_space(self, space): return space\n"
+        "    def apply(self, batch, space): return batch\n"
+    )
+    lines = ("from same_filter import Same", "agent.input_filter.add_observation_filter('forward_camera', 'a', Same())")
+    coach("collect", "-p", tiny_preset_with(tmp_path / "beside", *lines), "--frames", 40, "-o", "data")
+    assert not started
+
+
+def test_episodes_that_fill_the_memory_are_recorded_in_one_process(started, monkeypatch):
+    monkeypatch.setattr("coach_ext.domains.town.recordings._BUFFER_BYTES", 1)
+    coach("collect", "-p", TINY_PRESET, "--frames", 40, "-o", "data")
+    assert len(Store(Path("data"))) == 40
+    assert not started
+
+
+def contents_of(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_refusal_in_a_later_town_changes_nothing_in_an_earlier_one():
+    command = ("benchmark", "forward", "--suite", route_file(), "-o", "out")
+    coach(*command)
+    files.episode_path(Path("out/Town02"), 0).write_bytes(b"damaged")
+    before = contents_of("out")
+    assert "00000.npz" in refusal(*command)
+    assert contents_of("out") == before
+
+
+def test_an_interruption_leaves_no_folder_for_a_town_without_episodes(monkeypatch):
+    def keep_one(run, record):
+        keep(run, record)
+        raise KeyboardInterrupt
+
+    keep = TownRun.keep
+    monkeypatch.setattr(TownRun, "keep", keep_one)
+    with pytest.raises(KeyboardInterrupt):
+        coach_ext.benchmark("forward", route_file(), "out")
+    assert [path.name for path in Path("out").glob("Town*")] == ["Town01"]
+    assert len(coach_ext.read_benchmark("out", partial=True).episodes) == 1
