@@ -10,6 +10,6 @@ All that stands above the ground is made of faces, which are textured parallelog
    ground, which `strip` reads from the town's maps and `paving` colours.
 
 Both passes are compiled by Numba, and work on eight pixels at a time with the types of `simd`. What they look up is
-painted beforehand, by `textures`, `models`, `sky`, `shadows` and `grain`. What may change from one frame to the next is
+painted beforehand, by `atlas`, `sky`, `shadows` and `grain`. What may change from one frame to the next is
 in `appearance`.
 """

@@ -343,7 +343,6 @@ def _all_sheets() -> Iterator[Sheet]:
     yield from prop_sheets()
 
 
-@functools.cache
 def paint_models() -> np.ndarray:
     """Return the atlas's ripmaps from CAR on, as (textures, RIPMAP_TEXELS, 4) uint8."""
     cached_ripmap = functools.lru_cache(TEXTURES_PER_CAR)(Sheet.ripmap)  # A car has one sheet on several panels.

@@ -14,19 +14,17 @@ from coach_ext.driving import labels
 from coach_ext.driving.roads.ground import Ground
 from coach_ext.driving.roads.town import Town
 from coach_ext.simulator.rendering.appearance import Appearance
+from coach_ext.simulator.rendering.atlas import atlas_of
 from coach_ext.simulator.rendering.colour import render_colour
 from coach_ext.simulator.rendering.frame import Backdrop, Job, Setup, Workspace, new_workspace
 from coach_ext.simulator.rendering.grain import paint_grain
 from coach_ext.simulator.rendering.ground_truth import render_depth, render_labels
 from coach_ext.simulator.rendering.lens import directions_of, lens_of, mismounted
-from coach_ext.simulator.rendering.models import paint_models
-from coach_ext.simulator.rendering.pixels import packed_image
 from coach_ext.simulator.rendering.rays import Fan, meet_faces
 from coach_ext.simulator.rendering.shadows import cast_shadows
 from coach_ext.simulator.rendering.sky import panorama_of
 from coach_ext.simulator.rendering.static_faces import static_faces_of
 from coach_ext.simulator.rendering.strip import GroundMaps
-from coach_ext.simulator.rendering.textures import paint_textures
 from coach_ext.simulator.rendering.weather import LOWEST_SUN_DEG
 from coach_ext.simulator.signals import Signals
 from coach_ext.simulator.state import Worlds
@@ -36,12 +34,6 @@ from coach_ext.simulator.styles import Style
 _WIDEST_SUPERSAMPLED = 640
 #: This is enough that the call itself costs little, and few enough that the cores finish together.
 _PIXELS_PER_JOB = 110_000
-
-
-@functools.lru_cache(maxsize=4)
-def _atlas_of(style: Style) -> np.ndarray:
-    """Return the ripmaps of all of a style's textures, as a flat array of packed pixels."""
-    return packed_image(np.concatenate([paint_textures(style), paint_models()])).ravel()
 
 
 @functools.lru_cache(maxsize=12 * core_count())
@@ -82,7 +74,7 @@ class Renderer:
     """Renders the worlds that share one town and one layout of its scenery, whose `props` are an array of PROP."""
 
     def __init__(self, town: Town, ground: Ground, signals: Signals, props: np.ndarray, style: Style) -> None:
-        self._atlas = _atlas_of(style)
+        self._atlas = atlas_of(style)
         self._static_faces = static_faces_of(town, signals, props, style)
         self._shadows_at_altitude = functools.cache(functools.partial(cast_shadows, ground, props, style.sun_turn))
 

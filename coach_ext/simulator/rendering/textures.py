@@ -61,6 +61,7 @@ TREE = SHOPFRONT + LOOKS  # + look
 WALKER = TREE + LOOKS  # + look * STRIDES + stride
 CAR = WALKER + LOOKS * STRIDES  # + colour * TEXTURES_PER_CAR + panel
 COUNT = CAR + len(CAR_COLOURS) * TEXTURES_PER_CAR
+_SHARED_SEED = 2
 
 
 class Outfit(NamedTuple):
@@ -236,32 +237,39 @@ def _car(colour: Colour) -> list[Sheet]:
     return car_sheets(tail=tail, paint=Sheet(colour), window=window, front=front, side=side)
 
 
-class _Shared(NamedTuple):
-    """What is the same in every style."""
+class _Stains(NamedTuple):
+    """They are the same in every style."""
 
-    wall_stains: np.ndarray
-    #: The stains of each texture from FACADE up to TREE.
-    building_stains: list[np.ndarray]
-    #: The ripmaps from TREE on.
-    ripmaps: np.ndarray
+    wall: np.ndarray
+    #: Those of each texture from FACADE up to TREE.
+    buildings: list[np.ndarray]
 
 
-@functools.cache
-def _shared() -> _Shared:
-    random = np.random.default_rng(2)
-
+def _draw_stains(random: np.random.Generator) -> _Stains:
     def stains(size_share: float) -> np.ndarray:
         return smooth_noise(random, SHEET_SIZE, SHEET_SIZE, size_share * SHEET_SIZE)
 
     wall_stains = stains(0.08)
     facade_stains = [stains(0.2) for _ in range(LOOKS)]
     shopfront_stains = [stains(0.15) for _ in range(LOOKS)]
+    return _Stains(wall_stains, facade_stains + shopfront_stains)
+
+
+@functools.cache
+def _stains() -> _Stains:
+    return _draw_stains(np.random.default_rng(_SHARED_SEED))
+
+
+def paint_plain_models() -> np.ndarray:
+    """Return the ripmaps from TREE up to COUNT, as (textures, RIPMAP_TEXELS, 4) uint8."""
+    random = np.random.default_rng(_SHARED_SEED)
+    _draw_stains(random)  # The trees are drawn from the same stream, after them.
     sheets = [_tree(look, random) for look in range(LOOKS)]
     for look in range(LOOKS):
         sheets += [walker(_outfit(look), stride) for stride in range(STRIDES)]
     for colour in CAR_COLOURS:
         sheets += _car(colour)
-    return _Shared(wall_stains, facade_stains + shopfront_stains, np.array([sheet.ripmap() for sheet in sheets]))
+    return np.array([sheet.ripmap() for sheet in sheets])
 
 
 def _randomise(sheets: list[Sheet], style: Style) -> None:
@@ -269,7 +277,7 @@ def _randomise(sheets: list[Sheet], style: Style) -> None:
     random = StyleStream.TEXTURES.of(style.seed)
     sheets[POLE] = Sheet(grey(random.uniform(30, 190)))
     sheets[SIGNAL:FACADE] = _random_signals(StyleStream.SIGNALS.of(style.seed))
-    building_stains = _shared().building_stains
+    building_stains = _stains().buildings
     is_replaced = random.random(len(building_stains)) < _RANDOM_FACADE_CHANCE
     for index, stains in enumerate(building_stains):
         if is_replaced[index]:
@@ -277,15 +285,14 @@ def _randomise(sheets: list[Sheet], style: Style) -> None:
 
 
 def paint_textures(style: Style) -> np.ndarray:
-    """Return the first COUNT ripmaps of a style's atlas, as (textures, RIPMAP_TEXELS, 4) uint8."""
-    shared = _shared()
-    stains = shared.building_stains
+    """Return a style's own ripmaps, which are those before TREE, as (textures, RIPMAP_TEXELS, 4) uint8."""
+    stains = _stains().buildings
     pole = Sheet((140, 142, 146))
     housing = Sheet(grey(30))
-    sheets = [pole, _fence(style.fence), _wall(style.wall, shared.wall_stains), housing]
+    sheets = [pole, _fence(style.fence), _wall(style.wall, _stains().wall), housing]
     sheets += [_signal(state) for state in _LIGHT_STATES]
     sheets += [_facade(colour, look, stains[look]) for look, colour in enumerate(style.facades)]
     sheets += [_shopfront(colour, look, stains[LOOKS + look]) for look, colour in enumerate(style.facades)]
     if style.is_randomised:
         _randomise(sheets, style)
-    return np.concatenate([[sheet.ripmap() for sheet in sheets], shared.ripmaps])
+    return np.array([sheet.ripmap() for sheet in sheets])
