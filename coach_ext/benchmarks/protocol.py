@@ -17,7 +17,7 @@ from coach_ext.driving.world import WorldRules
 from coach_ext.filters.pipeline import Pipeline
 
 #: It rises whenever the same drive would get another outcome or another score.
-CRITERIA_VERSION = "4"
+CRITERIA_VERSION = "5"
 
 
 class Condition(NamedTuple):

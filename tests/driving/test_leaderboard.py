@@ -175,6 +175,16 @@ def test_a_car_that_misses_its_turn_has_deviated_at_30_m():
     assert result.trace["pos_y"][-1] == pytest.approx(129.5 + 29, abs=2)
 
 
+@pytest.mark.parametrize("rules", ["2.0", "bench2drive"])
+def test_a_car_that_passes_the_end_beside_the_goal_has_completed_the_route(rules):
+    planned = episode(STREET, rules)
+    aside = replace(planned, goal=planned.goal._replace(y=planned.goal.y + 12))
+    (result,) = drive(baked_town("Town01"), [aside], lambda _: Constant(0, 0.5, 0))
+    assert any(event.kind.role == "failure" for event in result.events)
+    assert (result.outcome, status_of(result)) == ("arrived", "Completed")
+    assert result.score.success == (rules == "2.0")
+
+
 def test_the_opposing_lane_costs_its_share_of_the_route():
     opposing = episode(STREET)
     opposing = replace(opposing, scene=replace(opposing.scene, start=Pose(100, 129.5, 0)))

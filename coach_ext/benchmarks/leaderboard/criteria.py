@@ -8,6 +8,7 @@ import numpy as np
 
 from coach_ext.benchmarks.criterion import Criterion, Drive
 from coach_ext.benchmarks.events import COLLISIONS, STALL, TIME_OUT, Event, EventKind
+from coach_ext.benchmarks.record import ARRIVED
 from coach_ext.driving.roads.lanes import STOPPED_MPS
 from coach_ext.driving.roads.route import Route
 from coach_ext.driving.roads.town import Town
@@ -312,3 +313,15 @@ class TickLimit(Criterion):
     def watch(self, drive: Drive, world: World) -> None:
         if drive.seconds > self.limit_s:
             drive.end("timed_out", TICK_LIMIT)
+
+
+@dataclass
+class WholeRoute(Criterion):
+    """A car that has passed the route's end has completed it, even if it missed the goal and then failed.
+
+    It must come after all criteria that end an episode. Their failure stays among the events.
+    """
+
+    def watch(self, drive: Drive, world: World) -> None:
+        if drive.outcome and drive.completion >= 1:
+            drive.outcome = ARRIVED

@@ -71,7 +71,7 @@ _VERSION_1_0 = Protocol(
 _VERSION_2_0 = replace(
     _VERSION_1_0,
     name="Leaderboard 2.0",
-    criteria=(*_OF_SECOND_VERSION, criteria.MinimumSpeed(), criteria.Blocked(limit_s=180.0)),
+    criteria=(*_OF_SECOND_VERSION, criteria.MinimumSpeed(), criteria.Blocked(limit_s=180.0), criteria.WholeRoute()),
     has_bubble=True,
     plan_gap_m=200 + _PLAN_OVERRUN_M,
     objection=SensorLimits(cameras=8, lidars=2, radars=4).objection,
@@ -85,6 +85,7 @@ BENCH2DRIVE = replace(
         criteria.SpeedChecks(parts=20),
         criteria.Blocked(limit_s=60.0),
         criteria.TickLimit(limit_s=200.0),
+        criteria.WholeRoute(),
         bench2drive.FirstJunction(),
         bench2drive.Comfort(),
     ),

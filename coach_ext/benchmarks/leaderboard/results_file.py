@@ -13,7 +13,7 @@ from coach_ext.benchmarks.leaderboard.messages import (
     OfficialKind,
     sentence_of,
 )
-from coach_ext.benchmarks.record import EpisodeRecord
+from coach_ext.benchmarks.record import ARRIVED, EpisodeRecord
 from coach_ext.benchmarks.result import BenchmarkResult, episodes_of
 from coach_ext.core.files import write_text
 
@@ -57,7 +57,7 @@ def status_of(record: EpisodeRecord) -> str:
     if record.status:
         return record.status
     for kind, status in FAILED_STATUSES.items():
-        if record.count(kind):
+        if record.count(kind) and record.outcome != ARRIVED:
             return status
     return "Completed" if _infraction_count(record) or record.protocol == FIRST_VERSION else "Perfect"
 
