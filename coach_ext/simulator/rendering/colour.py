@@ -15,7 +15,7 @@ from coach_ext.simulator.rendering.paving import palette_of, shade_ground
 from coach_ext.simulator.rendering.pixels import Colours, packed, unpack_row, unpacked
 from coach_ext.simulator.rendering.rain import draw_rain
 from coach_ext.simulator.rendering.raster import Shot
-from coach_ext.simulator.rendering.shading import shade_faces
+from coach_ext.simulator.rendering.shading import find_patches, shade_patches
 from coach_ext.simulator.rendering.simd import (
     SIMD_WIDTH,
     Floats,
@@ -23,15 +23,21 @@ from coach_ext.simulator.rendering.simd import (
     any_of,
     floats,
     gather,
-    ints,
     load,
     prefetch,
     ramp,
     store,
     where,
 )
-from coach_ext.simulator.rendering.sky import shade_sky
-from coach_ext.simulator.rendering.strip import GroundMaps, GroundRow, fill_strip, ground_row_of, place_in
+from coach_ext.simulator.rendering.sky import sky_indices
+from coach_ext.simulator.rendering.strip import (
+    GroundMaps,
+    GroundRow,
+    fill_strip,
+    ground_row_of,
+    place_in,
+    prefetch_strip,
+)
 from coach_ext.simulator.rendering.vectors import plus_scaled
 from coach_ext.simulator.rendering.weather import SUN_AZIMUTH
 
@@ -47,17 +53,27 @@ _GLARE_SPARKLE = 0.25
 
 
 @helper
-def _shade_sky_row(shot: Shot, workspace: Workspace, backdrop: Backdrop, heading: float, row: int) -> None:
-    """Fill a row of the workspace's pixels that lies above the horizon."""
+def _find_sky(indices: np.ndarray, backdrop: Backdrop, heading: float, row: int) -> None:
+    """Fill `indices` with the index into the panorama of each of a row's pixels, and begin to fetch those texels."""
+    for start in range(0, len(indices), SIMD_WIDTH):
+        first_pixel = row * len(indices) + start
+        azimuths = load(backdrop.directions.azimuths, first_pixel)
+        elevations = load(backdrop.directions.elevations, first_pixel)
+        texels = sky_indices(backdrop.panorama, heading, azimuths, elevations)
+        prefetch(backdrop.panorama, texels, 0)
+        store(indices, start, texels)
+
+
+@helper
+def _shade_sky_row(shot: Shot, workspace: Workspace, backdrop: Backdrop, row: int) -> None:
+    """Fill a row of the workspace's pixels that lies above the horizon, once its sky and its patches are found."""
     row_length = workspace.pixels.shape[1]
-    for start in range(0, row_length - SIMD_WIDTH, SIMD_WIDTH):
+    for start in range(0, row_length, SIMD_WIDTH):
         first_pixel = row * row_length + start
-        faces = shade_faces(shot, row, start)
+        faces = shade_patches(workspace.patches, shot, start)
         colours = faces.colours
         if any_of(faces.bare_share > 0):
-            azimuths = load(backdrop.directions.azimuths, first_pixel)
-            elevations = load(backdrop.directions.elevations, first_pixel)
-            sky = shade_sky(backdrop.panorama, heading, azimuths, elevations)
+            sky = unpacked(gather(backdrop.panorama, load(workspace.lookups, start), 0))
             colours = plus_scaled(colours, sky, faces.bare_share)
         store(workspace.skyline, start, row)
         store(workspace.pixels, first_pixel, packed(colours))
@@ -65,22 +81,24 @@ def _shade_sky_row(shot: Shot, workspace: Workspace, backdrop: Backdrop, heading
 
 @helper
 def _lower_skyline(skyline: np.ndarray, row: int, start: int, bare_share: Floats) -> Ints:
-    """Move the skyline down to this row, in those of eight columns where faces stand. Returns it for those eight."""
+    """Move the skyline down to this row, in those of a group's columns where faces stand. Return it for all."""
     rows = where(bare_share < _LEAST_GROUND_SHARE, row, load(skyline, start))
     store(skyline, start, rows)
     return rows
 
 
 @helper
-def _mirrored_sky(backdrop: Backdrop, heading: float, row: int, width: int) -> Ints:
-    """Return the sky that the middle of a row of ground mirrors, as eight times the same packed pixel."""
-    elevation = floats(-backdrop.directions.elevations[row, width // 2])
-    return packed(shade_sky(backdrop.panorama, heading, floats(0), elevation))
+def _find_mirrored_sky(mirrored_sky: np.ndarray, backdrop: Backdrop, heading: float) -> None:
+    """Fill in a workspace's `mirrored_sky`."""
+    for row in range(0, len(mirrored_sky), SIMD_WIDTH):
+        elevations = 0 - load(backdrop.directions.middle_elevations, row)
+        texels = sky_indices(backdrop.panorama, heading, floats(0), elevations)
+        store(mirrored_sky, row, gather(backdrop.panorama, texels, 0))
 
 
 @helper
-def _reflection(pixels: np.ndarray, skyline: Ints, mirrored_sky: Ints, row: int, start: int) -> Colours:
-    """Return what eight pixels of wet ground mirror: the frame so far, flipped about the skyline of each column.
+def _reflection(pixels: np.ndarray, skyline: Ints, mirrored_sky: int, row: int, start: int) -> Colours:
+    """Return what a group of wet pixels mirrors: the frame so far, flipped about the skyline of each column.
 
     Where that lies beyond the top of the frame, it is `mirrored_sky`.
     """
@@ -91,19 +109,12 @@ def _reflection(pixels: np.ndarray, skyline: Ints, mirrored_sky: Ints, row: int,
 
 @helper
 def _glare(directions: Directions, lighting: np.void, heading: float, first_pixel: int) -> Floats:
-    """Return the strength of the sun's streak on the ground, in eight pixels from a flat index on."""
+    """Return the strength of the sun's streak on the ground, in a group of pixels from a flat index on."""
     heading_from_sun = (heading - SUN_AZIMUTH + math.pi) % math.tau - math.pi
     aside = (load(directions.azimuths, first_pixel) + heading_from_sun) * _GLARE_SHARPNESS_ASIDE
     below = (load(directions.elevations, first_pixel) + lighting["to_sun"][2]) * _GLARE_SHARPNESS_BELOW
     lobe = 1 / (1 + aside * aside + below * below)
     return lighting["glare"] * lobe * lobe
-
-
-@helper
-def _grain_at(grain: np.ndarray, grain_indices: np.ndarray, row: int, start: int) -> Floats:
-    """Return the grain of eight pixels, and begin to fetch that of the pixels below them."""
-    prefetch(grain, load(grain_indices[(row + 1) & 1], start), 0)
-    return read_grain(grain, load(grain_indices[row & 1], start))
 
 
 @helper
@@ -116,28 +127,27 @@ def _shade_ground_row(
     row: int,
     ground_row: GroundRow,
 ) -> None:
-    """Fill a row of the workspace's pixels that lies below the horizon."""
+    """Fill a row of the workspace's pixels that lies below the horizon, once its grain and its patches are found."""
     lighting = shot.lighting
     finish = maps.finish[0]
     palette = palette_of(finish, lighting)
     row_length = workspace.pixels.shape[1]
-    width = row_length - SIMD_WIDTH
+    width = shot.canvas.columns // shot.eye.samples
     haze_share = ground_row.depth_m / (ground_row.depth_m + lighting["visibility_m"])
-    mirrored_sky = _mirrored_sky(backdrop, heading, row, width) if palette.wetness else ints(0)
     fill_strip(workspace.strip, maps, shot.eye, ground_row, width)
 
     for start in range(0, width, SIMD_WIDTH):
         first_pixel = row * row_length + start
-        faces = shade_faces(shot, row, start)
+        faces = shade_patches(workspace.patches, shot, start)
         skyline = _lower_skyline(workspace.skyline, row, start, faces.bare_share)
         colours = faces.colours
         if any_of(faces.bare_share > 0):
-            grain = _grain_at(maps.grain, workspace.grain_indices, row, start)
+            grain = read_grain(maps.grain, load(workspace.lookups, start))
             place = place_in(workspace.strip, ground_row, start)
             ground = shade_ground(place, finish, palette, ground_row, grain, faces.shadow_share)
             ground_colours = ground.colours
             if palette.wetness:
-                reflection = _reflection(workspace.pixels, skyline, mirrored_sky, row, start)
+                reflection = _reflection(workspace.pixels, skyline, workspace.mirrored_sky[row], row, start)
                 ground_colours = plus_scaled(ground_colours, reflection, ground.mirror_share)
             if lighting["glare"]:
                 glare = _glare(backdrop.directions, lighting, heading, first_pixel) * ground.sunlit_share
@@ -162,13 +172,20 @@ def render_colour(job: Job, setup: Setup, workspace: Workspace) -> None:
 
         for start in range(0, width, SIMD_WIDTH):
             store(workspace.skyline, start, 0)
-        find_grain(workspace.grain_indices[0], ground_row_of(shot.eye, 0), width)
+        _find_mirrored_sky(workspace.mirrored_sky, setup.backdrop, heading)
         for row in range(height):
-            # The grain is found a row ahead, so that it can be fetched while this row is shaded.
-            find_grain(workspace.grain_indices[(row + 1) & 1], ground_row_of(shot.eye, row + 1), width)
             ground_row = ground_row_of(shot.eye, row)
-            if ground_row.depth_m == math.inf:
-                _shade_sky_row(shot, workspace, setup.backdrop, heading, row)
+            is_sky = ground_row.depth_m == math.inf
+            if is_sky:
+                _find_sky(workspace.lookups, setup.backdrop, heading, row)
+            else:
+                find_grain(workspace.lookups, setup.ground.grain, ground_row)
+            find_patches(workspace.patches, shot, row)
+            next_ground_row = ground_row_of(shot.eye, row + 1)
+            if next_ground_row.depth_m < math.inf:
+                prefetch_strip(setup.ground, shot.eye, next_ground_row, width)
+            if is_sky:
+                _shade_sky_row(shot, workspace, setup.backdrop, row)
             else:
                 _shade_ground_row(shot, workspace, setup.ground, setup.backdrop, heading, row, ground_row)
             unpack_row(image[row], workspace.pixels[row])

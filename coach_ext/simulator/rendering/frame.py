@@ -11,7 +11,8 @@ from coach_ext.driving.compiled import helper
 from coach_ext.simulator.rendering.actors import draw_actors
 from coach_ext.simulator.rendering.lens import Directions
 from coach_ext.simulator.rendering.raster import Canvas, Shot, clear, new_canvas
-from coach_ext.simulator.rendering.simd import SIMD_WIDTH
+from coach_ext.simulator.rendering.shading import Patches, new_patches
+from coach_ext.simulator.rendering.simd import aligned_zeros, padded
 from coach_ext.simulator.rendering.static_faces import StaticFaces, draw_static_faces
 from coach_ext.simulator.rendering.strip import GroundMaps, new_strip
 from coach_ext.simulator.state import SCRIPTED, Worlds
@@ -52,13 +53,17 @@ class Setup(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """One thread's memory for frames of one size. Its rows of pixels are SIMD_WIDTH longer than a frame's."""
+    """One thread's memory for frames of one size. Its rows of pixels are `padded`."""
 
     canvas: Canvas
     #: The ground's readings along the current row.
     strip: np.ndarray
-    #: The indices into the grain for the latest even row and the latest odd row.
-    grain_indices: np.ndarray
+    #: The faces in the current row.
+    patches: Patches
+    #: The index into the grain or the sky's panorama of each pixel of the current row.
+    lookups: np.ndarray
+    #: For each row, the packed pixel of the sky that the middle of its ground mirrors.
+    mirrored_sky: np.ndarray
     #: The frame's packed pixels. For segmentation, the first row holds the labels of the current row's ground.
     pixels: np.ndarray
     #: For each column, the lowest row so far that is not ground.
@@ -67,13 +72,15 @@ class Workspace(NamedTuple):
 
 def new_workspace(height: int, width: int, samples: int) -> Workspace:
     """Return the memory for frames of this many pixels, with so many samples per pixel and axis."""
-    row_length = width + SIMD_WIDTH
+    row_length = padded(width)
     return Workspace(
         canvas=new_canvas(height * samples, width * samples),
         strip=new_strip(),
-        grain_indices=np.zeros((2, row_length), np.int32),
-        pixels=np.zeros((height, row_length), np.int32),
-        skyline=np.zeros(row_length, np.int32),
+        patches=new_patches(row_length),
+        lookups=aligned_zeros((row_length,), np.int32),
+        mirrored_sky=aligned_zeros((padded(height),), np.int32),
+        pixels=aligned_zeros((height, row_length), np.int32),
+        skyline=aligned_zeros((row_length,), np.int32),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from coach_ext.core.spaces import View
 from coach_ext.driving.compiled import helper
-from coach_ext.simulator.rendering.simd import SIMD_WIDTH, Floats, Mask
+from coach_ext.simulator.rendering.simd import Floats, Mask, padded
 from coach_ext.simulator.rendering.vectors import Vector, plus_scaled, scaled
 
 #: Actors and small props are drawn up to this distance.
@@ -54,12 +54,14 @@ _MOST_MOUNTING_ERROR = MountingError(
 
 
 class Directions(NamedTuple):
-    """The direction of each pixel, in radians. Both are float32 of (height, width + SIMD_WIDTH)."""
+    """The direction of each pixel, in radians. The first two are float32 of (height, padded(width))."""
 
     #: To the right of the camera's heading.
     azimuths: np.ndarray
     #: Above the horizon.
     elevations: np.ndarray
+    #: The elevations of the middle column, as (padded(height),).
+    middle_elevations: np.ndarray
 
 
 class Wedge(NamedTuple):
@@ -132,7 +134,7 @@ def directions_of(view: View, height: int, width: int) -> Directions:
     """Return the directions of the pixels of a frame of this size."""
     lens = lens_of(view, height, width, 1)
     right, down = np.meshgrid(
-        lens["left"] + np.arange(width + SIMD_WIDTH) * lens["step_x"],
+        lens["left"] + np.arange(padded(width)) * lens["step_x"],
         lens["top"] + np.arange(height) * lens["step_y"],
     )
     pitch_cos = math.cos(lens["pitch"])
@@ -140,8 +142,9 @@ def directions_of(view: View, height: int, width: int) -> Directions:
     ahead = pitch_cos + down * pitch_sin
     up = pitch_sin - down * pitch_cos
     azimuths = np.arctan2(right, ahead)
-    elevations = np.arctan2(up, np.hypot(right, ahead))
-    return Directions(azimuths.astype(np.float32), elevations.astype(np.float32))
+    elevations = np.arctan2(up, np.hypot(right, ahead)).astype(np.float32)
+    middle_elevations = np.pad(elevations[:, width // 2], (0, padded(height) - height))
+    return Directions(azimuths.astype(np.float32), elevations, middle_elevations)
 
 
 @helper

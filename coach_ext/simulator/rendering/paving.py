@@ -1,4 +1,4 @@
-"""Colours and labels the ground from the readings in a strip, eight pixels at a time.
+"""Colours and labels the ground from the readings in a strip, a group of pixels at a time.
 
 Every edge and line is averaged over the pixel's footprint in closed form, which is why nothing shimmers in the
 distance. For that, a pixel stands for the interval of value ± spread / 2 of each quantity. `finish` is always a FINISH.
@@ -64,7 +64,7 @@ class Palette(NamedTuple):
 
 
 class ShadedGround(NamedTuple):
-    """The ground in eight pixels, before reflections, glare and haze are added."""
+    """The ground in a group of pixels, before reflections, glare and haze are added."""
 
     colours: Colours
     #: The share of light that it mirrors, which `colours` leave out.
@@ -73,7 +73,7 @@ class ShadedGround(NamedTuple):
 
 
 class _Cover(NamedTuple):
-    """The shares of eight pixels that each surface covers. The kerb and the pavement have the rest."""
+    """The shares of a group of pixels that each surface covers. The kerb and the pavement have the rest."""
 
     #: It includes the painted lines.
     road: Floats
@@ -278,7 +278,7 @@ def _sheen(place: StripPlace, finish: np.void, palette: Palette, cover: _Cover, 
 def shade_ground(
     place: StripPlace, finish: np.void, palette: Palette, ground_row: GroundRow, grain: Floats, shadow_share: Floats
 ) -> ShadedGround:
-    """Return the lit ground of eight pixels, given their grain and the share of each that is in a vehicle's shadow."""
+    """Return the lit ground of a group of pixels, given their grain and the share of each in a vehicle's shadow."""
     cover = _cover_of(place, finish)
     unlit = _road_colours(place, finish, palette, cover, ground_row.footprint_m, grain)
     if any_of(cover.road < 1):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from coach_ext.driving.compiled import helper
-from coach_ext.simulator.rendering.simd import Floats, Ints, floats, ints
+from coach_ext.simulator.rendering.simd import SIMD_WIDTH, Floats, Ints, floats, ints, load, store_three_bytes
 
-#: The red, green and blue of eight pixels, in grey levels.
+#: The red, green and blue of a group of pixels, in grey levels.
 Colours = tuple[Floats, Floats, Floats]
 
 
@@ -38,9 +38,15 @@ def alpha_of(pixels: Ints) -> Ints:
 
 @helper
 def unpack_row(target: np.ndarray, pixels: np.ndarray) -> None:
-    """Fill a row of (width, 3) uint8 from packed pixels. Each store keeps only the lowest byte."""
-    for column in range(len(target)):
-        pixel = pixels[column]
+    """Fill a row of (width, 3) uint8 from packed pixels."""
+    width = len(target)
+    if width >= SIMD_WIDTH:
+        for start in range(0, width, SIMD_WIDTH):
+            first = min(start, width - SIMD_WIDTH)  # The last pixels overlap those before, and stay within the row.
+            store_three_bytes(target, 3 * first, load(pixels, first))
+        return
+    for column in range(width):
+        pixel = pixels[column]  # Each store keeps only the lowest byte.
         target[column, 0] = pixel
         target[column, 1] = pixel >> 8
         target[column, 2] = pixel >> 16

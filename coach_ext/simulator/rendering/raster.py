@@ -5,7 +5,8 @@ factors are linear in the sample's column and row. The ray meets the face's plan
 u = b / a and v = c / a of its edges. So the factors are called `inverse_depth`, `u_over_depth` and `v_over_depth`. A
 face covers the samples at which b, c, a - b and a - c are not negative, and nothing needs clipping.
 
-Rows and columns here are those of samples, and not of pixels.
+Rows and columns here are those of samples, and not of pixels. A face is drawn in bands of SIMD_WIDTH columns, each from
+top to bottom. Most faces are narrow and upright, so their outline is worked out once or twice, and not for every row.
 """
 
 import math
@@ -13,20 +14,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.driving.compiled import float32, helper
+from coach_ext.driving.compiled import float32, helper, uint64
 from coach_ext.simulator.rendering.faces import BILLBOARD, CUTOUT, GLOWS, ONE_SIDED, Face
 from coach_ext.simulator.rendering.lens import Eye
 from coach_ext.simulator.rendering.pixels import alpha_of
-from coach_ext.simulator.rendering.ripmaps import LAST_LEVEL, RIPMAP_TEXELS, TEXTURE_SIZE, level_for, texel_index
+from coach_ext.simulator.rendering.ripmaps import RIPMAP_TEXELS, TEXTURE_SIZE, level_and_texel, texel_index
 from coach_ext.simulator.rendering.simd import (
     SIMD_WIDTH,
     Floats,
     Ints,
     Mask,
+    aligned_zeros,
     any_of,
+    floats,
+    floor,
     gather,
     ints,
+    largest,
     load,
+    padded,
     ramp,
     store,
     where,
@@ -36,7 +42,7 @@ from coach_ext.simulator.rendering.vectors import Vector, cross, dot, minus, plu
 #: A face as one frame sees it.
 DRAWN_FACE = np.dtype(
     [
-        ("inverse_depth", "f4", 3),  # Each of these three has the fields of a `Linear`.
+        ("inverse_depth", "f4", 3),  # Each of these three has the fields of a `_Linear`.
         ("u_over_depth", "f4", 3),
         ("v_over_depth", "f4", 3),
         ("light", "f4", 3),  # The factors on a texel's red, green and blue.
@@ -55,10 +61,10 @@ NO_FACE = 0
 _MOST_DRAWN_FACES = 8000
 #: A point at a smaller depth counts as behind the camera.
 _NEAREST_M = 0.01
-#: It keeps a share of a face's edge below 1, at which the texture would wrap round.
-ALMOST_ONE = 0.9999
-#: A texture's size at each level, as a share of that at level 0.
-_LEVEL_SCALES = 0.5 ** np.arange(LAST_LEVEL + 1, dtype=np.float32)
+#: A pixel's centre may lie beyond the horizon of a face that shows in it. This keeps its depth positive.
+_LEAST_INVERSE_DEPTH = 1e-3
+#: An edge that is exactly upright is given this slope, so that every column crosses it somewhere.
+_LEAST_SLOPE = 1e-20
 
 
 class Canvas(NamedTuple):
@@ -89,7 +95,7 @@ class Shot(NamedTuple):
     lighting: np.void
 
 
-class Linear(NamedTuple):
+class _Linear(NamedTuple):
     """A value that is linear in a sample's column and row."""
 
     at_first_sample: float
@@ -108,17 +114,36 @@ class _Shape(NamedTuple):
 class _Projection(NamedTuple):
     """The three factors that this module's docstring explains."""
 
-    inverse_depth: Linear
-    u_over_depth: Linear
-    v_over_depth: Linear
+    inverse_depth: _Linear
+    u_over_depth: _Linear
+    v_over_depth: _Linear
+
+
+class _Box(NamedTuple):
+    """A rectangle of samples, from its first row and column up to those after its last."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+
+class _Band(NamedTuple):
+    """A face's part of SIMD_WIDTH neighbouring columns."""
+
+    first_column: int
+    #: For each column, the face's first row and the one after its last. Where it misses a column, the second is 0.
+    tops: Ints
+    bottoms: Ints
 
 
 def new_canvas(rows: int, columns: int) -> Canvas:
     """Return an empty canvas for frames of this many samples."""
-    shape = (rows, columns + 2 * SIMD_WIDTH)
+    # With rows of an odd number of SIMD values, those of a band do not compete for a few sets of the cache.
+    shape = (rows, 2 * padded(math.ceil(columns / 2)) + SIMD_WIDTH)
     return Canvas(
-        inverse_depths=np.zeros(shape, np.float32),
-        owners=np.zeros(shape, np.int32),
+        inverse_depths=aligned_zeros(shape, np.float32),
+        owners=aligned_zeros(shape, np.int32),
         faces=np.empty(_MOST_DRAWN_FACES, DRAWN_FACE),
         next_face=np.array([NO_FACE + 1]),
         is_row_touched=np.zeros(rows, bool),
@@ -140,15 +165,33 @@ def clear(canvas: Canvas) -> None:
 
 
 @helper
-def linear_of(stored: np.ndarray) -> Linear:
+def _linear_of(stored: np.ndarray) -> _Linear:
     """Return one of the factors of a DRAWN_FACE, still in float32."""
-    return Linear(stored[0], stored[1], stored[2])
+    return _Linear(stored[0], stored[1], stored[2])
 
 
 @helper
-def _along_row(linear: Linear, row: int, columns: Ints | float) -> Floats:
-    """Return the values of a `Linear` in float32 at these columns of one row."""
-    return linear.at_first_sample + linear.per_row * float32(row) + linear.per_column * columns
+def _value_at(linear: _Linear, row: float, columns: Floats) -> Floats:
+    """Return the values of a `_Linear` at these columns of one row."""
+    return linear.at_first_sample + linear.per_column * columns + linear.per_row * row
+
+
+@helper
+def texel_indices(drawn: np.void, samples: int, shows: Mask, row: float, columns: Floats) -> Ints:
+    """Return where in the atlas a DRAWN_FACE's texels at these columns of one row are, for those where it `shows`."""
+    inverse_depth = _linear_of(drawn["inverse_depth"])
+    u_over_depth = _linear_of(drawn["u_over_depth"])
+    v_over_depth = _linear_of(drawn["v_over_depth"])
+    depth_m = 1 / max(_value_at(inverse_depth, row, columns), _LEAST_INVERSE_DEPTH)
+    u = _value_at(u_over_depth, row, columns) * depth_m
+    v = _value_at(v_over_depth, row, columns) * depth_m
+    u_per_pixel = (u_over_depth.per_column - u * inverse_depth.per_column) * depth_m * samples
+    v_per_pixel = (v_over_depth.per_row - v * inverse_depth.per_row) * depth_m * samples
+
+    level_u, texel_columns = level_and_texel(u, u_per_pixel, drawn["texels_across"])
+    level_v, texel_rows = level_and_texel(v, v_per_pixel, drawn["texels_down"])
+    # Where the face does not show, its texels would only miss the cache.
+    return where(shows, texel_index(level_u, level_v, texel_columns, texel_rows) + drawn["texture"] * RIPMAP_TEXELS, 0)
 
 
 @helper
@@ -165,13 +208,13 @@ def _shape_from(eye: Eye, face: Face) -> _Shape:
 
 
 @helper
-def _row_range(eye: Eye, shape: _Shape, rows: int, columns: int) -> tuple[int, int]:
-    """Return the first row that a face may touch, and the one after its last.
+def _box_round(eye: Eye, shape: _Shape, rows: int, columns: int) -> _Box:
+    """Return the samples that a face may touch.
 
-    That is no row if it lies outside the picture, and all rows if it reaches behind the camera.
+    Those are none if it lies outside the picture, and all if it reaches behind the camera.
     """
-    top = math.inf
-    bottom = -math.inf
+    top = left = math.inf
+    bottom = right = -math.inf
     corners_behind = 0
     corners_to_left = 0
     corners_to_right = 0
@@ -180,23 +223,31 @@ def _row_range(eye: Eye, shape: _Shape, rows: int, columns: int) -> tuple[int, i
         depth_m = dot(point, eye.forward)
         from_first_ray = plus_scaled(point, eye.first_ray, -depth_m)
         column_times_depth = dot(from_first_ray, eye.per_column) / dot(eye.per_column, eye.per_column)
-        row = dot(from_first_ray, eye.per_row) / dot(eye.per_row, eye.per_row) / max(depth_m, _NEAREST_M)
+        row_times_depth = dot(from_first_ray, eye.per_row) / dot(eye.per_row, eye.per_row)
         corners_behind += depth_m < _NEAREST_M
         corners_to_left += column_times_depth < 0
         corners_to_right += column_times_depth > columns * depth_m
-        top = min(top, row)
-        bottom = max(bottom, row)
+        inverse_depth = 1 / max(depth_m, _NEAREST_M)
+        top = min(top, row_times_depth * inverse_depth)
+        bottom = max(bottom, row_times_depth * inverse_depth)
+        left = min(left, column_times_depth * inverse_depth)
+        right = max(right, column_times_depth * inverse_depth)
     if max(corners_behind, corners_to_left, corners_to_right) == 4:
-        return 0, 0
+        return _Box(0, 0, 0, 0)
     if corners_behind:
-        return 0, rows
-    return math.ceil(max(top, 0.0)), int(min(bottom + 1, rows))
+        return _Box(0, rows, 0, columns)
+    return _Box(
+        top=math.ceil(max(top, 0.0)),
+        bottom=int(min(bottom + 1, rows)),
+        left=math.ceil(max(left, 0.0)),
+        right=int(min(right + 1, columns)),
+    )
 
 
 @helper
-def _dot_with_rays(eye: Eye, vector: Vector, scale: float) -> Linear:
+def _dot_with_rays(eye: Eye, vector: Vector, scale: float) -> _Linear:
     """Return the dot product of a vector with each sample's ray, times `scale`."""
-    return Linear(
+    return _Linear(
         at_first_sample=dot(vector, eye.first_ray) * scale,
         per_column=dot(vector, eye.per_column) * scale,
         per_row=dot(vector, eye.per_row) * scale,
@@ -244,8 +295,8 @@ def _illuminate(drawn: np.void, lighting: np.void, shape: _Shape, normal: Vector
 
 
 @helper
-def _difference(first: Linear, second: Linear) -> Linear:
-    return Linear(
+def _difference(first: _Linear, second: _Linear) -> _Linear:
+    return _Linear(
         at_first_sample=first.at_first_sample - second.at_first_sample,
         per_column=first.per_column - second.per_column,
         per_row=first.per_row - second.per_row,
@@ -253,107 +304,89 @@ def _difference(first: Linear, second: Linear) -> Linear:
 
 
 @helper
-def _narrowed(left: float, right: float, edge: Linear, row: int) -> tuple[float, float]:
-    """Return the part of a row's columns from `left` to `right` at which `edge` is not negative."""
-    at_first_column = edge.at_first_sample + edge.per_row * row
-    if edge.per_column > 0:
-        return max(left, -at_first_column / edge.per_column), right
-    if edge.per_column < 0:
-        return left, min(right, -at_first_column / edge.per_column)
-    return (left, right) if at_first_column >= 0 else (right + 1, right)
+def _narrowed(tops: Floats, bottoms: Floats, edge: _Linear, columns: Floats) -> tuple[Floats, Floats]:
+    """Return the part of each column's rows from `tops` to `bottoms` at which `edge` is not negative."""
+    at_first_row = edge.at_first_sample + edge.per_column * columns
+    rows_away = at_first_row * (1 / max(abs(edge.per_row), _LEAST_SLOPE))
+    is_lower_edge = floats(edge.per_row) < 0
+    return where(is_lower_edge, tops, max(0 - rows_away, tops)), where(is_lower_edge, min(rows_away, bottoms), bottoms)
 
 
 @helper
-def _span(projection: _Projection, row: int, columns: int) -> tuple[float, float]:
-    """Return the columns at which a face begins and ends in a row. If it misses the row, the first is the larger."""
-    left, right = _narrowed(0.0, columns - 1.0, projection.u_over_depth, row)
-    left, right = _narrowed(left, right, projection.v_over_depth, row)
-    left, right = _narrowed(left, right, _difference(projection.inverse_depth, projection.u_over_depth), row)
-    return _narrowed(left, right, _difference(projection.inverse_depth, projection.v_over_depth), row)
+def _band_of(projection: _Projection, box: _Box, first_column: int) -> _Band:
+    """Return a face's part of the columns from this one on."""
+    columns = floats(ramp() + first_column)
+    inverse_depth, u_over_depth, v_over_depth = projection
+    tops, bottoms = _narrowed(floats(box.top), floats(box.bottom - 1), u_over_depth, columns)
+    tops, bottoms = _narrowed(tops, bottoms, v_over_depth, columns)
+    tops, bottoms = _narrowed(tops, bottoms, _difference(inverse_depth, u_over_depth), columns)
+    tops, bottoms = _narrowed(tops, bottoms, _difference(inverse_depth, v_over_depth), columns)
+    first_rows = 0 - floor(0 - tops)
+    end_rows = floor(bottoms) + 1
+    is_met = (first_rows < end_rows) & (columns < box.right)
+    return _Band(first_column, ints(where(is_met, first_rows, box.bottom)), ints(where(is_met, end_rows, 0)))
 
 
 @helper
-def _claim(canvas: Canvas, start: int, shows: Mask, inverse_depths: Floats, owner: int) -> None:
-    """Give those of the eight samples from `start` on at which a face shows to that face, which is the latest one."""
-    # Both buffers only grow. A choice in the place of `max` would compile to masked stores, which are slow on AMD.
-    store(canvas.inverse_depths, start, max(where(shows, inverse_depths, 0), load(canvas.inverse_depths, start)))
-    store(canvas.owners, start, max(where(shows, owner, 0), load(canvas.owners, start)))
-
-
-@helper
-def _fill_solid(canvas: Canvas, drawn: np.void, row: int, start: int, end: int) -> None:
-    """Draw a face without holes on the columns from `start` up to `end` of a row."""
-    inverse_depth = linear_of(drawn["inverse_depth"])
-    owner = canvas.next_face[0]
-    row_start = row * canvas.owners.shape[1]
-    for first in range(start, end, SIMD_WIDTH):
-        columns = ramp() + first
-        inverse_depths = _along_row(inverse_depth, row, columns)
-        is_nearest = inverse_depths > load(canvas.inverse_depths, row_start + first)
-        _claim(canvas, row_start + first, is_nearest & (columns < end), inverse_depths, owner)
-
-
-@helper
-def _levels_at(drawn: np.void, samples: int, row: int, column: float) -> tuple[int, int]:
-    """Return the levels of u and of v at which a face's texture is to be read at one sample."""
-    inverse_depth = linear_of(drawn["inverse_depth"])
-    u_over_depth = linear_of(drawn["u_over_depth"])
-    v_over_depth = linear_of(drawn["v_over_depth"])
-    depth_m = 1 / _along_row(inverse_depth, row, column)
-    u = _along_row(u_over_depth, row, column) * depth_m
-    v = _along_row(v_over_depth, row, column) * depth_m
-    u_per_column = abs(u_over_depth.per_column - u * inverse_depth.per_column) * depth_m
-    v_per_row = abs(v_over_depth.per_row - v * inverse_depth.per_row) * depth_m
-    level_u = level_for(u_per_column * drawn["texels_across"] * samples)
-    level_v = level_for(v_per_row * drawn["texels_down"] * samples)
-    return level_u, level_v
-
-
-@helper
-def _alpha_thresholds(samples: int, row: int, start: int) -> Ints:
-    """Return the alpha above which a cutout covers each of the eight samples from column `start` on.
+def _alpha_thresholds(samples: int, row: int) -> Ints:
+    """Return the alpha above which a cutout covers each of a band's samples, in the upper (0) or lower row of a pixel.
 
     A pixel's four samples have four thresholds. So a partly clear texel covers that share of the pixel, and far
     railings fade and do not flicker.
     """
     if samples == 1:
         return ints(128)
-    is_odd_column = ((ramp() + start) & 1) == 1
-    if row & 1:
+    is_odd_column = (ramp() & 1) == 1
+    if row:
         return where(is_odd_column, 96, 224)
     return where(is_odd_column, 160, 32)
 
 
 @helper
-def _fill_cutout(shot: Shot, drawn: np.void, row: int, start: int, end: int) -> None:
-    """Draw a face with holes on the columns from `start` up to `end` of a row. The whole span is read at one level."""
-    canvas = shot.canvas
-    inverse_depth = linear_of(drawn["inverse_depth"])
-    u_over_depth = linear_of(drawn["u_over_depth"])
-    v_over_depth = linear_of(drawn["v_over_depth"])
-    level_u, level_v = _levels_at(drawn, shot.eye.samples, row, float32(start + end) / 2)
-    texels_across = drawn["texels_across"] * _LEVEL_SCALES[level_u]
-    texels_down = drawn["texels_down"] * _LEVEL_SCALES[level_v]
-    # These masks make the texture repeat.
-    column_mask = (TEXTURE_SIZE >> level_u) - 1
-    row_mask = (TEXTURE_SIZE >> level_v) - 1
-    ripmap_start = drawn["texture"] * RIPMAP_TEXELS
-    alpha_thresholds = _alpha_thresholds(shot.eye.samples, row, start)
-    owner = canvas.next_face[0]
-    row_start = row * canvas.owners.shape[1]
+def _shows_in(canvas: Canvas, drawn: np.void, band: _Band, row: int) -> tuple[Mask, Floats]:
+    """Return the samples in a row of its band at which a DRAWN_FACE is the nearest so far, and its inverse depths."""
+    inverse_depths = _value_at(_linear_of(drawn["inverse_depth"]), float32(row), floats(ramp() + band.first_column))
+    nearest = load(canvas.inverse_depths, row * canvas.owners.shape[1] + band.first_column)
+    return (band.tops < row + 1) & (band.bottoms > row) & (inverse_depths > nearest), inverse_depths
 
-    for first in range(start, end, SIMD_WIDTH):
-        columns = ramp() + first
-        inverse_depths = _along_row(inverse_depth, row, columns)
-        may_show = (inverse_depths > load(canvas.inverse_depths, row_start + first)) & (columns < end)
-        if not any_of(may_show):
+
+@helper
+def _claim(canvas: Canvas, band: _Band, row: int, shows: Mask, inverse_depths: Floats) -> None:
+    """Give the latest face the samples at which it `shows` in a row of its band."""
+    start = row * canvas.owners.shape[1] + band.first_column
+    # Both buffers only grow. A choice in the place of `max` would compile to masked stores, which are slow on AMD.
+    store(canvas.inverse_depths, start, max(where(shows, inverse_depths, 0), load(canvas.inverse_depths, start)))
+    store(canvas.owners, start, max(where(shows, canvas.next_face[0], 0), load(canvas.owners, start)))
+    canvas.is_row_touched[uint64(row)] = True
+
+
+@helper
+def _fill(shot: Shot, drawn: np.void, band: _Band) -> bool:
+    """Give the latest face, which is `drawn`, the samples of its band at which it is nearest. Say if there are any.
+
+    It takes a row of pixels at a time, whose samples share their texels. With one sample, both its rows are the same.
+    """
+    canvas = shot.canvas
+    samples = shot.eye.samples
+    top = -largest(0 - band.tops)
+    has_shown = False
+    for upper_row in range(top & -samples, largest(band.bottoms), samples):
+        lower_row = upper_row + samples - 1
+        shows_above, upper_depths = _shows_in(canvas, drawn, band, upper_row)
+        shows_below, lower_depths = _shows_in(canvas, drawn, band, lower_row)
+        shows = shows_above | shows_below
+        if not any_of(shows):
             continue
-        depths_m = ALMOST_ONE / inverse_depths
-        texel_columns = ints(_along_row(u_over_depth, row, columns) * depths_m * texels_across) & column_mask
-        texel_rows = ints(_along_row(v_over_depth, row, columns) * depths_m * texels_down) & row_mask
-        indices = where(may_show, texel_index(level_u, level_v, texel_columns, texel_rows), 0)
-        is_solid = alpha_of(gather(shot.atlas, indices, ripmap_start)) > alpha_thresholds
-        _claim(canvas, row_start + first, may_show & is_solid, inverse_depths, owner)
+        if drawn["flags"] & CUTOUT:
+            middle_row = float32(upper_row + lower_row) * float32(0.5)
+            texels = texel_indices(drawn, samples, shows, middle_row, floats(ramp() + band.first_column))
+            alphas = alpha_of(gather(shot.atlas, texels, 0))
+            shows_above = shows_above & (alphas > _alpha_thresholds(samples, 0))
+            shows_below = shows_below & (alphas > _alpha_thresholds(samples, 1))
+        _claim(canvas, band, upper_row, shows_above, upper_depths)
+        _claim(canvas, band, lower_row, shows_below, lower_depths)
+        has_shown = True
+    return has_shown
 
 
 @helper
@@ -367,21 +400,16 @@ def draw_face(shot: Shot, face: Face) -> None:
     is_seen_from_behind = volume > 0
     if is_edge_on or (face.flags & ONE_SIDED and is_seen_from_behind) or canvas.next_face[0] == _MOST_DRAWN_FACES:
         return
-    first_row, end_row = _row_range(shot.eye, shape, len(canvas.owners), canvas.columns)
-    if first_row >= end_row:
+    box = _box_round(shot.eye, shape, len(canvas.owners), canvas.columns)
+    if box.top >= box.bottom or box.left >= box.right:
         return
 
     projection = _project(shot.eye, shape, normal, volume)
     drawn = canvas.faces[canvas.next_face[0]]
     _describe(drawn, face, projection)
-    _illuminate(drawn, shot.lighting, shape, normal, volume)
-    for row in range(first_row, end_row):
-        left, right = _span(projection, row, canvas.columns)
-        if left > right:
-            continue
-        canvas.is_row_touched[row] = True
-        if face.flags & CUTOUT:
-            _fill_cutout(shot, drawn, row, math.ceil(left), int(right) + 1)
-        else:
-            _fill_solid(canvas, drawn, row, math.ceil(left), int(right) + 1)
-    canvas.next_face[0] += 1
+    has_shown = False
+    for first_column in range(box.left - box.left % SIMD_WIDTH, box.right, SIMD_WIDTH):
+        has_shown |= _fill(shot, drawn, _band_of(projection, box, first_column))
+    if has_shown:
+        _illuminate(drawn, shot.lighting, shape, normal, volume)
+        canvas.next_face[0] += 1

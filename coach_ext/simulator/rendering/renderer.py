@@ -33,7 +33,7 @@ from coach_ext.simulator.styles import Style
 #: Wider frames have fine enough pixels to need no second sample.
 _WIDEST_SUPERSAMPLED = 640
 #: This is enough that the call itself costs little, and few enough that the cores finish together.
-_PIXELS_PER_JOB = 110_000
+_PIXELS_PER_JOB = 72_000
 
 
 @functools.lru_cache(maxsize=12 * core_count())

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from coach_ext.driving.compiled import helper, uint64
-from coach_ext.simulator.rendering.simd import Ints
+from coach_ext.simulator.rendering.simd import Floats, Ints, floor_log2, ints
 
 #: The width and height of a texture at level 0, in texels.
 TEXTURE_SIZE = 128
@@ -25,7 +25,9 @@ _PADDING_TEXELS = 16 * 67
 #: The room that one texture takes in the atlas.
 RIPMAP_TEXELS = _SIDE**2 + _PADDING_TEXELS
 #: A factor on the texels per pixel, before a level is chosen. Below 1, it makes textures a little sharper.
-LEVEL_BIAS = 0.9
+_LEVEL_BIAS = 0.9
+#: It keeps a share of a face's edge below 1, at which the texture would wrap round.
+_ALMOST_ONE = 0.9999
 
 #: The floor of the logarithm to base 2 of each index.
 _FLOOR_LOG2 = np.array([max(size, 1).bit_length() - 1 for size in range(TEXTURE_SIZE + 1)])
@@ -58,13 +60,24 @@ def ripmap_of(pixels: np.ndarray) -> np.ndarray:
 @helper
 def level_for(texels_per_pixel: float) -> int:
     """Return the level at which a pixel spans one or two texels, given how many it spans at level 0."""
-    span = texels_per_pixel * LEVEL_BIAS  # It is negative or NaN for a face that is seen exactly edge-on.
+    span = texels_per_pixel * _LEVEL_BIAS
     index = uint64(int(span)) if 0 <= span < TEXTURE_SIZE else uint64(TEXTURE_SIZE)
     return _FLOOR_LOG2[index]
 
 
 @helper
-def texel_index(level_u: Ints | int, level_v: Ints | int, column: Ints, row: Ints) -> Ints:
+def level_and_texel(share: Floats, share_per_pixel: Floats, texels: float) -> tuple[Ints, Ints]:
+    """Return the level to read, and the texel in that, at a share of a face's edge that is so many texels long.
+
+    The level is that of `level_for`. The texture repeats, but does not wrap round the ends of the edge.
+    """
+    level = min(max(floor_log2(abs(share_per_pixel * texels * _LEVEL_BIAS)), 0), LAST_LEVEL)
+    finest_texel = ints(min(max(share, 0), _ALMOST_ONE) * texels) & (TEXTURE_SIZE - 1)
+    return level, finest_texel >> level
+
+
+@helper
+def texel_index(level_u: Ints, level_v: Ints, column: Ints, row: Ints) -> Ints:
     """Return the indices within a ripmap of the texels in these columns and rows of the pieces with these levels."""
     band_start = (_SIDE - (_SIDE >> level_v)) * _SIDE
     # A shift by LAST_LEVEL - level multiplies by that level's size.

@@ -1,4 +1,8 @@
-"""Colours the faces on a canvas. A face is shaded once for each pixel that it shows in, however many samples it has."""
+"""Colours the faces on a canvas. A face is shaded once for each pixel that it shows in, however many samples it has.
+
+A row of pixels takes two steps. `find_patches` lists which texels it needs, and asks the memory for all of them at
+once. `shade_patches` then reads them.
+"""
 
 from typing import NamedTuple
 
@@ -8,31 +12,42 @@ from coach_ext.driving.compiled import float32, helper, uint64
 from coach_ext.simulator.rendering.faces import SHADOW
 from coach_ext.simulator.rendering.lens import centre_sample
 from coach_ext.simulator.rendering.pixels import Colours, unpacked
-from coach_ext.simulator.rendering.raster import ALMOST_ONE, NO_FACE, Canvas, Linear, Shot, linear_of
-from coach_ext.simulator.rendering.ripmaps import LAST_LEVEL, LEVEL_BIAS, RIPMAP_TEXELS, TEXTURE_SIZE, texel_index
+from coach_ext.simulator.rendering.raster import NO_FACE, Canvas, Shot, texel_indices
 from coach_ext.simulator.rendering.simd import (
+    SIMD_WIDTH,
     Floats,
     Ints,
-    Mask,
+    aligned_zeros,
     any_of,
     floats,
-    floor_log2,
     gather,
-    ints,
     largest,
     load,
     load_pairs,
+    prefetch,
     ramp,
+    store,
     where,
 )
 from coach_ext.simulator.rendering.vectors import plus_scaled
 
-#: A pixel's centre may lie beyond the horizon of a face that shows in it. This keeps its depth positive.
-_LEAST_INVERSE_DEPTH = 1e-3
+_MOST_SAMPLES_PER_PIXEL = 4
+
+
+class Patches(NamedTuple):
+    """The faces that show in one row of pixels. A patch is what one face has of one group of pixels."""
+
+    #: The patches of group n are those from firsts[n] up to firsts[n + 1].
+    firsts: np.ndarray
+    #: The index of each patch's face among those of the canvas.
+    owners: np.ndarray
+    #: Both are (patches, SIMD_WIDTH): the face's share of each pixel, and the index into the atlas of its texel there.
+    shares: np.ndarray
+    texels: np.ndarray
 
 
 class FaceCover(NamedTuple):
-    """What the faces make of eight pixels."""
+    """What the faces make of a group of pixels."""
 
     #: The sum of their colours, each weighted by its share of the pixel.
     colours: Colours
@@ -43,12 +58,23 @@ class FaceCover(NamedTuple):
 
 
 class _Owners(NamedTuple):
-    """The faces at the four samples of each of eight pixels."""
+    """The faces at the four samples of each of a group's pixels."""
 
     upper_left: Ints
     upper_right: Ints
     lower_left: Ints
     lower_right: Ints
+
+
+def new_patches(row_length: int) -> Patches:
+    """Return the memory for a `padded` row of pixels, in which every sample may show another face."""
+    most = row_length * _MOST_SAMPLES_PER_PIXEL
+    return Patches(
+        firsts=np.zeros(row_length // SIMD_WIDTH + 1, np.uint32),
+        owners=np.zeros(most, np.uint32),
+        shares=aligned_zeros((most, SIMD_WIDTH), np.float32),
+        texels=aligned_zeros((most, SIMD_WIDTH), np.int32),
+    )
 
 
 @helper
@@ -93,67 +119,55 @@ def _without(owners: _Owners, owner: int) -> _Owners:
 
 
 @helper
-def _value_at(linear: Linear, columns: Floats, row: float) -> Floats:
-    return linear.at_first_sample + linear.per_column * columns + linear.per_row * row
-
-
-@helper
-def _level_and_texel(share: Floats, share_per_pixel: Floats, texels: float) -> tuple[Ints, Ints]:
-    """Return the level to read, and the texel in that, at a share of a face's edge that is so many texels long.
-
-    The level is that of `ripmaps.level_for`. The texture repeats, but does not wrap round the ends of the edge.
-    """
-    level = min(max(floor_log2(abs(share_per_pixel * texels * LEVEL_BIAS)), 0), LAST_LEVEL)
-    finest_texel = ints(min(max(share, 0), ALMOST_ONE) * texels) & (TEXTURE_SIZE - 1)
-    return level, finest_texel >> level
-
-
-@helper
-def _shade_face(atlas: np.ndarray, drawn: np.void, samples: int, shows: Mask, row: int, start: int) -> Colours:
-    """Return a DRAWN_FACE's colours at the pixels of a row from column `start` on. They hold only where it `shows`."""
+def _add_patches(patches: Patches, count: int, shot: Shot, row: int, start: int) -> int:
+    """Add those of the group of pixels from column `start` on to a list that has `count`, and return the new count."""
+    samples = shot.eye.samples
     sample_columns = centre_sample(ramp() + start, samples)
     sample_row = float32(centre_sample(row, samples))
-    inverse_depth = linear_of(drawn["inverse_depth"])
-    u_over_depth = linear_of(drawn["u_over_depth"])
-    v_over_depth = linear_of(drawn["v_over_depth"])
-    depth_m = 1 / max(_value_at(inverse_depth, sample_columns, sample_row), _LEAST_INVERSE_DEPTH)
-    u = _value_at(u_over_depth, sample_columns, sample_row) * depth_m
-    v = _value_at(v_over_depth, sample_columns, sample_row) * depth_m
-    u_per_pixel = (u_over_depth.per_column - u * inverse_depth.per_column) * depth_m * samples
-    v_per_pixel = (v_over_depth.per_row - v * inverse_depth.per_row) * depth_m * samples
-
-    level_u, texel_columns = _level_and_texel(u, u_per_pixel, drawn["texels_across"])
-    level_v, texel_rows = _level_and_texel(v, v_per_pixel, drawn["texels_down"])
-    # Where the face does not show, its texels would only miss the cache.
-    indices = where(shows, texel_index(level_u, level_v, texel_columns, texel_rows), 0)
-    red, green, blue = unpacked(gather(atlas, indices, drawn["texture"] * RIPMAP_TEXELS))
-    light = drawn["light"]
-    haze = drawn["haze"]
-    return red * light[0] + haze[0], green * light[1] + haze[1], blue * light[2] + haze[2]
-
-
-@helper
-def shade_faces(shot: Shot, row: int, start: int) -> FaceCover:
-    """Return what the faces make of the eight pixels of a row from column `start` on."""
-    canvas = shot.canvas
-    samples = shot.eye.samples
-    colours = (floats(0), floats(0), floats(0))
-    bare_share = floats(1)
-    shadow_share = floats(0)
-    upper_row = uint64(row * samples)
-    lower_row = uint64(row * samples + samples - 1)
-    if not (canvas.is_row_touched[upper_row] or canvas.is_row_touched[lower_row]):
-        return FaceCover(colours, bare_share, shadow_share)
-
-    waiting = _owners_of(canvas, samples, row, start)
+    waiting = _owners_of(shot.canvas, samples, row, start)
     while _has_any_face(waiting):
         owner = _latest_face(waiting)
         share = _share_of(waiting, owner)
         waiting = _without(waiting, owner)
-        drawn = canvas.faces[uint64(owner)]
+        texels = texel_indices(shot.canvas.faces[uint64(owner)], samples, share > 0, sample_row, sample_columns)
+        prefetch(shot.atlas, texels, 0)
+        patches.owners[uint64(count)] = owner
+        store(patches.shares, count * SIMD_WIDTH, share)
+        store(patches.texels, count * SIMD_WIDTH, texels)
+        count += 1
+    return count
+
+
+@helper
+def find_patches(patches: Patches, shot: Shot, row: int) -> None:
+    """List the patches of a row of pixels, in the place of those that were listed before."""
+    upper_row = uint64(row * shot.eye.samples)
+    lower_row = uint64((row + 1) * shot.eye.samples - 1)
+    has_faces = shot.canvas.is_row_touched[upper_row] or shot.canvas.is_row_touched[lower_row]
+    count = 0
+    for group in range(len(patches.firsts) - 1):
+        if has_faces:
+            count = _add_patches(patches, count, shot, row, group * SIMD_WIDTH)
+        patches.firsts[uint64(group + 1)] = count
+
+
+@helper
+def shade_patches(patches: Patches, shot: Shot, start: int) -> FaceCover:
+    """Return what the faces make of the listed row's group of pixels from column `start` on."""
+    colours = (floats(0), floats(0), floats(0))
+    bare_share = floats(1)
+    shadow_share = floats(0)
+    group = uint64(start // SIMD_WIDTH)
+    for patch in range(patches.firsts[group], patches.firsts[group + uint64(1)]):
+        drawn = shot.canvas.faces[patches.owners[patch]]
+        share = load(patches.shares, patch * SIMD_WIDTH)
         if drawn["flags"] & SHADOW:
             shadow_share += share
-        else:
-            colours = plus_scaled(colours, _shade_face(shot.atlas, drawn, samples, share > 0, row, start), share)
-            bare_share -= share
+            continue
+        red, green, blue = unpacked(gather(shot.atlas, load(patches.texels, patch * SIMD_WIDTH), 0))
+        light = drawn["light"]
+        haze = drawn["haze"]
+        lit = (red * light[0] + haze[0], green * light[1] + haze[1], blue * light[2] + haze[2])
+        colours = plus_scaled(colours, lit, share)
+        bare_share -= share
     return FaceCover(colours, bare_share, shadow_share)

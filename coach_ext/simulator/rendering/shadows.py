@@ -94,16 +94,14 @@ def _sharp_shadows(ground: Ground, to_sun: np.ndarray, props: np.ndarray) -> np.
     return np.maximum(solid, partial)
 
 
-def cast_shadows(ground: Ground, props: np.ndarray, sun_turn: float, sun_altitude_deg: float) -> np.ndarray:
-    """Return the shade that an array of PROP casts on the ground, from 0 to FULL_SHADE.
+def cast_shadows(ground: Ground, props: np.ndarray, sun_turn: float, sun_altitude_deg: float) -> tuple[np.ndarray, ...]:
+    """Return the shade that an array of PROP casts on the ground, from 0 to FULL_SHADE, at several levels of blur.
 
-    It is (levels, rows, columns) of uint8, and each level is twice as blurred as the one before. The first cell lies at
-    the ground's corner.
+    Each is (rows, columns) of uint8, with its first cell at the ground's corner. The cells of the first level are
+    SHADOW_CELL_M wide, and those of each other twice as wide as the last.
     """
     sharp = _sharp_shadows(ground, direction_to_sun(sun_altitude_deg, sun_turn), props)
-    levels = np.empty((_BLUR_LEVELS, *sharp.shape), np.uint8)
-    cv2.GaussianBlur(sharp, (3, 3), 0, dst=levels[0])
-    for level in range(1, _BLUR_LEVELS):
-        kernel_size = 2 ** (level + 1) - 1
-        cv2.blur(levels[level - 1], (kernel_size, kernel_size), dst=levels[level])
-    return levels
+    levels = [cv2.GaussianBlur(sharp, (3, 3), 0)]
+    while len(levels) < _BLUR_LEVELS:
+        levels.append(cv2.pyrDown(levels[-1]))
+    return tuple(levels)

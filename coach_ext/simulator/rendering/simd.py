@@ -1,10 +1,10 @@
-"""Eight numbers at once, for kernels: a SIMD value compiles to the processor's vector instructions.
+"""Several numbers at once, for kernels: a SIMD value compiles to the processor's vector instructions.
 
 The compiler vectorises a loop by itself only if it has no look-up and no branch, and a renderer's loops have both.
 
-A SIMD value holds float32, int32 or truth values, and each of its eight places is called an element. It takes Python's
-operators, `min`, `max` and `abs`, element by element, and a plain number beside it stands for eight of itself. `min`
-and `max` pass over a NaN. Of the comparisons, there are only `<`, `>` and `==`.
+A SIMD value holds SIMD_WIDTH float32, int32 or truth values, which are called its elements. It takes Python's
+operators, `min`, `max` and `abs`, element by element, and a plain number beside it stands for all elements. `min` and
+`max` give their second argument where the first is NaN. Of the comparisons, there are only `<`, `>` and `==`.
 
 Nothing here checks an index. An array that is loaded or stored must have SIMD_WIDTH items from the given start. It must
 be contiguous, and an index counts through all of its axes.
@@ -14,14 +14,17 @@ body runs at compile time: it gets the arguments' types, and returns a signature
 instructions, or None if the types do not suit it.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.core.base import BaseContext
+from numba.core.codegen import get_host_cpu_features
 from numba.core.datamodel import DataModelManager
 from numba.core.typeconv import Conversion
 from numba.core.typing import Context, Signature
@@ -29,7 +32,9 @@ from numba.extending import intrinsic, lower_builtin, lower_cast, models, regist
 
 from coach_ext.driving.compiled import helper
 
-SIMD_WIDTH = 8
+#: Numba compiles for these features, and keeps a kernel apart in its cache for each set of them.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+SIMD_WIDTH = 16 if "+avx512f" in _FEATURES.split(",") else 8
 #: These types exist only inside Numba, so their names are for the reader, and a type checker lets anything pass.
 Floats: TypeAlias = Any
 Ints: TypeAlias = Any
@@ -43,8 +48,25 @@ _OperatorEmitter = Callable[[ir.IRBuilder, bool, _Arguments], ir.Value]
 
 _INT32 = ir.IntType(32)
 _ITEM_BYTES = 4
+_CACHE_LINE_BYTES = 64
 _FLOAT32_FRACTION_BITS = 23
 _FLOAT32_EXPONENT_BIAS = 127
+#: LLVM's functions end in the type of their operands.
+_OF_FLOATS = f"v{SIMD_WIDTH}f32"
+_OF_INTS = f"v{SIMD_WIDTH}i32"
+
+
+def padded(count: int) -> int:
+    """Return the fewest items that hold so many, and fill a whole number of SIMD values."""
+    return math.ceil(count / SIMD_WIDTH) * SIMD_WIDTH
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type[np.float32 | np.int32]) -> np.ndarray:
+    """Return an array that begins on a line of the cache. A SIMD value that lies across two takes twice as long."""
+    size = math.prod(shape)
+    memory = np.zeros(size + _CACHE_LINE_BYTES // _ITEM_BYTES, dtype)
+    first = -memory.ctypes.data % _CACHE_LINE_BYTES // _ITEM_BYTES
+    return memory[first : first + size].reshape(shape)
 
 
 class _SimdType(types.Type):
@@ -84,7 +106,17 @@ def _common_type(*operands: types.Type) -> _SimdType:
 
 def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picked: Sequence[int]) -> ir.Value:
     """Emit a vector of the picked elements of two others, whose elements are numbered through both."""
-    return builder.shuffle_vector(first, second, _INTS.vector(list(picked)))
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(picked))(list(picked)))
+
+
+def _dealt(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> Sequence[ir.Value]:
+    """Emit as many vectors again, to which the elements of these are dealt out in turn. They are a power of two."""
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        even = [_shuffle(builder, *pair, range(0, 2 * SIMD_WIDTH, 2)) for pair in pairs]
+        odd = [_shuffle(builder, *pair, range(1, 2 * SIMD_WIDTH, 2)) for pair in pairs]
+        vectors = even + odd
+    return vectors
 
 
 def _call_llvm(builder: ir.IRBuilder, name: str, result_type: ir.Type, arguments: _Arguments) -> ir.Value:
@@ -143,9 +175,11 @@ def _comparison(sign: str) -> _OperatorEmitter:
     return emit
 
 
-def _llvm_function(for_floats: str, for_ints: str) -> _OperatorEmitter:
+def _extreme(sign: str) -> _OperatorEmitter:
+    """Return an emitter for `min` or `max`. It is one instruction, where LLVM's own `minnum` takes three."""
+
     def emit(builder: ir.IRBuilder, are_floats: bool, operands: _Arguments) -> ir.Value:
-        return _call_llvm(builder, for_floats if are_floats else for_ints, operands[0].type, operands)
+        return builder.select(_comparison(sign)(builder, are_floats, operands), *operands)
 
     return emit
 
@@ -164,8 +198,8 @@ _define_operator(operator.rshift, _instruction("ashr"))
 _define_operator(operator.lt, _comparison("<"), result_type=_MASK)
 _define_operator(operator.gt, _comparison(">"), result_type=_MASK)
 _define_operator(operator.eq, _comparison("=="), result_type=_MASK)
-_define_operator(min, _llvm_function("llvm.minnum.v8f32", "llvm.smin.v8i32"))
-_define_operator(max, _llvm_function("llvm.maxnum.v8f32", "llvm.smax.v8i32"))
+_define_operator(min, _extreme("<"))
+_define_operator(max, _extreme(">"))
 
 
 @type_callable(abs)
@@ -175,7 +209,7 @@ def _type_abs(typing: Context) -> Callable[[types.Type], _SimdType | None]:
 
 @lower_builtin(abs, _SimdType)
 def _emit_abs(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
-    return _call_llvm(builder, "llvm.fabs.v8f32", _FLOATS.vector, arguments)
+    return _call_llvm(builder, f"llvm.fabs.{_OF_FLOATS}", _FLOATS.vector, arguments)
 
 
 def _emit_argument(
@@ -187,7 +221,7 @@ def _emit_argument(
 
 @intrinsic
 def ramp(typing: Context) -> _Intrinsic:
-    """Return the integers 0, 1, ... 7."""
+    """Return the integers from 0 to SIMD_WIDTH - 1."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
         return _INTS.vector(list(range(SIMD_WIDTH)))
@@ -218,7 +252,7 @@ def floor(typing: Context, value: types.Type) -> _Intrinsic:
     """Round Floats down. The result is Floats too."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
-        return _call_llvm(builder, "llvm.floor.v8f32", _FLOATS.vector, arguments)
+        return _call_llvm(builder, f"llvm.floor.{_OF_FLOATS}", _FLOATS.vector, arguments)
 
     return _FLOATS(_FLOATS), emit
 
@@ -248,12 +282,12 @@ def where(typing: Context, mask: types.Type, chosen: types.Type, otherwise: type
 
 @intrinsic
 def any_of(typing: Context, mask: types.Type) -> _Intrinsic:
-    """Return a byte that is true if any element of a Mask is. It has a bit for each, the first in the lowest."""
+    """Return a number that is true if any element of a Mask is. It has a bit for each, the first in the lowest."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
-        return builder.bitcast(arguments[0], ir.IntType(SIMD_WIDTH))
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(SIMD_WIDTH)), _INT32)
 
-    return types.uint8(_MASK), emit
+    return types.int32(_MASK), emit
 
 
 @intrinsic
@@ -261,7 +295,7 @@ def largest(typing: Context, value: types.Type) -> _Intrinsic:
     """Return the largest element of Ints, as a plain number."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
-        return _call_llvm(builder, "llvm.vector.reduce.smax.v8i32", _INT32, arguments)
+        return _call_llvm(builder, f"llvm.vector.reduce.smax.{_OF_INTS}", _INT32, arguments)
 
     return types.int32(_INTS), emit
 
@@ -294,7 +328,7 @@ def _load_vector(
 
 @intrinsic
 def load(typing: Context, array: types.Array, start: types.Type) -> _Intrinsic | None:
-    """Return the eight items from `start` on, of an array of float32 or int32."""
+    """Return the SIMD_WIDTH items from `start` on, of an array of float32 or int32."""
     if not _is_contiguous(array):
         return None
 
@@ -306,7 +340,7 @@ def load(typing: Context, array: types.Array, start: types.Type) -> _Intrinsic |
 
 @intrinsic
 def load_pairs(typing: Context, array: types.Array, start: types.Type) -> _Intrinsic | None:
-    """Return the even ones and the odd ones of the sixteen items from `start` on, of an array of float32 or int32."""
+    """Return the even ones and the odd ones of the 2 * SIMD_WIDTH items from `start` on, of float32 or int32."""
     if not _is_contiguous(array):
         return None
 
@@ -315,16 +349,14 @@ def load_pairs(typing: Context, array: types.Array, start: types.Type) -> _Intri
         second_start = builder.add(first_start, first_start.type(SIMD_WIDTH))
         first_half = _load_vector(context, builder, array, items, first_start)
         second_half = _load_vector(context, builder, array, items, second_start)
-        even = _shuffle(builder, first_half, second_half, range(0, 2 * SIMD_WIDTH, 2))
-        odd = _shuffle(builder, first_half, second_half, range(1, 2 * SIMD_WIDTH, 2))
-        return context.make_tuple(builder, signature.return_type, [even, odd])
+        return context.make_tuple(builder, signature.return_type, _dealt(builder, [first_half, second_half]))
 
     return types.UniTuple(_common_type(array.dtype), 2)(array, types.intp), emit
 
 
 @intrinsic
 def store(typing: Context, array: types.Array, start: types.Type, value: types.Type) -> _Intrinsic | None:
-    """Write a value to the eight items from `start` on, of an array of float32 or int32."""
+    """Write a value to the SIMD_WIDTH items from `start` on, of an array of float32 or int32."""
     if not _is_contiguous(array):
         return None
 
@@ -338,6 +370,32 @@ def store(typing: Context, array: types.Array, start: types.Type, value: types.T
 
 
 @intrinsic
+def store_three_bytes(typing: Context, array: types.Array, start: types.Type, value: types.Type) -> _Intrinsic | None:
+    """Write the three lowest bytes of each of Ints to an array of bytes, one after the other from `start` on."""
+    if not _is_contiguous(array, item_bits=(8,)):
+        return None
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
+        items, first_index, vector = arguments
+        byte_count = _ITEM_BYTES * SIMD_WIDTH
+        all_bytes = builder.bitcast(vector, ir.VectorType(ir.IntType(8), byte_count))
+        kept = _shuffle(builder, all_bytes, all_bytes, [byte for byte in range(byte_count) if byte % _ITEM_BYTES < 3])
+        address = _item_address(context, builder, array, items, first_index)
+        builder.store(kept, builder.bitcast(address, kept.type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, _INTS), emit
+
+
+def _addresses(context: BaseContext, builder: ir.IRBuilder, array: types.Array, arguments: _Arguments) -> _Arguments:
+    """Emit the address of each item that `gather` reads, given its arguments."""
+    items, indices, offset = arguments
+    base = _item_address(context, builder, array, items, offset)
+    elements = [builder.extract_element(indices, _INT32(position)) for position in range(SIMD_WIDTH)]
+    return [builder.gep(base, [builder.zext(element, offset.type)], inbounds=True) for element in elements]
+
+
+@intrinsic
 def gather(typing: Context, array: types.Array, indices: types.Type, offset: types.Type) -> _Intrinsic | None:
     """Return an array's items at `indices` + `offset`, of which neither is negative. Bytes come as Ints."""
     if not _is_contiguous(array, item_bits=(8, 32)):
@@ -345,13 +403,9 @@ def gather(typing: Context, array: types.Array, indices: types.Type, offset: typ
     result_type = _common_type(array.dtype)
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
-        items, index_vector, base_index = arguments
-        base = _item_address(context, builder, array, items, base_index)
         result = result_type.vector(None)
-        for position in range(SIMD_WIDTH):
-            index = builder.zext(builder.extract_element(index_vector, _INT32(position)), base_index.type)
-            item = builder.load(builder.gep(base, [index], inbounds=True))
-            element = context.cast(builder, item, array.dtype, result_type.element)
+        for position, address in enumerate(_addresses(context, builder, array, arguments)):
+            element = context.cast(builder, builder.load(address), array.dtype, result_type.element)
             result = builder.insert_element(result, element, _INT32(position))
         return result
 
@@ -359,18 +413,33 @@ def gather(typing: Context, array: types.Array, indices: types.Type, offset: typ
 
 
 @intrinsic
-def prefetch(typing: Context, array: types.Array, indices: types.Type, offset: types.Type) -> _Intrinsic:
-    """Begin to fetch into the cache every second item of those that `gather` will be asked for."""
+def gather_eight(typing: Context, array: types.Array, indices: types.Type, offset: types.Type) -> _Intrinsic | None:
+    """Return what `gather` gives for each of eight offsets from this one on, at the cost of about two."""
+    if not _is_contiguous(array):
+        return None
+    result_type = _common_type(array.dtype)
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
-        items, index_vector, base_index = arguments
-        base = _item_address(context, builder, array, items, base_index)
+        pointer_type = ir.VectorType(result_type.vector.element, 8).as_pointer()
+        addresses = _addresses(context, builder, array, arguments)
+        runs = [builder.load(builder.bitcast(address, pointer_type), align=_ITEM_BYTES) for address in addresses]
+        if SIMD_WIDTH == 16:
+            runs = [_shuffle(builder, *pair, range(16)) for pair in zip(runs[::2], runs[1::2], strict=True)]
+        return context.make_tuple(builder, signature.return_type, _dealt(builder, runs))
+
+    return types.UniTuple(result_type, 8)(array, _INTS, types.intp), emit
+
+
+@intrinsic
+def prefetch(typing: Context, array: types.Array, indices: types.Type, offset: types.Type) -> _Intrinsic:
+    """Begin to fetch into the cache the items that `gather` will be asked for."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: _Arguments) -> ir.Value:
         for_reading = _INT32(0)
         into_nearest_cache = _INT32(3)
         as_data = _INT32(1)
-        for position in range(0, SIMD_WIDTH, 2):
-            index = builder.zext(builder.extract_element(index_vector, _INT32(position)), base_index.type)
-            address = builder.bitcast(builder.gep(base, [index]), ir.IntType(8).as_pointer())
+        for item in _addresses(context, builder, array, arguments):
+            address = builder.bitcast(item, ir.IntType(8).as_pointer())
             _call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, into_nearest_cache, as_data])
         return context.get_dummy_value()
 

@@ -13,8 +13,8 @@ import numpy as np
 from coach_ext.driving.compiled import helper
 from coach_ext.driving.roads.ground import smooth_noise
 from coach_ext.driving.weathers import Weather, WeatherStream
-from coach_ext.simulator.rendering.pixels import Colours, packed_image, unpacked
-from coach_ext.simulator.rendering.simd import Floats, floor, gather, ints
+from coach_ext.simulator.rendering.pixels import packed_image
+from coach_ext.simulator.rendering.simd import Floats, Ints, floor, ints
 from coach_ext.simulator.rendering.weather import daylight_of, dusk_of, lighting_of, mix
 
 _ROWS = 256
@@ -130,12 +130,12 @@ def panorama_of(weather: Weather, pixel_angle: float) -> np.ndarray:
 
 
 @helper
-def shade_sky(panorama: np.ndarray, heading: float, azimuths: Floats, elevations: Floats) -> Colours:
-    """Return the sky's colours in these directions. `azimuths` are from `heading`, which is not negative."""
+def sky_indices(panorama: np.ndarray, heading: float, azimuths: Floats, elevations: Floats) -> Ints:
+    """Return the flat indices of these directions in a panorama. `azimuths` are from `heading`, which is 0 or more."""
     height, width = panorama.shape
     rows = ints(min(max(elevations / _TOP_ELEVATION, 0), 0.999) * height)
     # The whole part of the heading's column stays out of float32, which would lose the fraction's precision.
     heading_column = heading * width / math.tau
     whole_column = int(heading_column)
     columns = ints(floor(azimuths * (width / math.tau) + (heading_column - whole_column))) + whole_column
-    return unpacked(gather(panorama, rows * width + (columns & (width - 1)), 0))
+    return rows * width + (columns & (width - 1))

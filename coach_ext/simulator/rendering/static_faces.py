@@ -72,7 +72,7 @@ def _current_face(stored: np.void, light_states: np.ndarray) -> Face:
 
 @helper
 def draw_static_faces(shot: Shot, static: StaticFaces, light_states: np.ndarray) -> None:
-    """Draw the faces that are in sight. Their circles are tested eight at a time."""
+    """Draw the faces that are in sight. Their circles are tested SIMD_WIDTH at a time."""
     circles = static.circles
     row_length = circles.shape[1]
     for first in range(0, len(static.faces), SIMD_WIDTH):

@@ -19,12 +19,14 @@ from coach_ext.simulator.rendering.simd import (
     SIMD_WIDTH,
     Floats,
     Ints,
-    clamp_to_unit,
+    aligned_zeros,
     floats,
     floor,
     gather,
+    gather_eight,
     ints,
-    load,
+    padded,
+    prefetch,
     ramp,
     store,
     where,
@@ -56,17 +58,17 @@ class Quantity(enum.IntEnum):
     SHADE = 10
 
 
-_QUANTITY_COUNT = len(Quantity)
 _SURFACE_CHANNELS = 4
 _READING_SPACING_M = 0.5
-#: Eight pixels then lie in at most three runs.
 _SHORTEST_RUN = 3
 _LONGEST_RUN = 32
+#: A longer run is a multiple of this.
+_RUN_STEP = 8
+#: The pixels of a SIMD value lie in at most so many runs.
+_MOST_RUNS = math.ceil((SIMD_WIDTH - 1) / _SHORTEST_RUN) + 1
 _WIDEST_FRAME = 4096
 #: The room for one quantity's readings. It is fixed, so that the kernel finds each quantity without arithmetic.
-_MOST_READINGS = _WIDEST_FRAME // _SHORTEST_RUN + 3 * SIMD_WIDTH
-#: A quantity's readings are followed by the rise from each to the next.
-_QUANTITY_STRIDE = 2 * _MOST_READINGS
+_QUANTITY_STRIDE = padded(_WIDEST_FRAME // _SHORTEST_RUN) + 3 * SIMD_WIDTH
 
 #: A ray that falls by less than this in a metre counts as above the horizon.
 _LEAST_FALL = 1e-3
@@ -86,7 +88,7 @@ class GroundMaps(NamedTuple):
     surface: np.ndarray
     markings: np.ndarray
     #: The result of `shadows.cast_shadows`.
-    shadows: np.ndarray
+    shadows: tuple[np.ndarray, ...]
     #: The result of `grain.paint_grain`.
     grain: np.ndarray
     #: An array of one FINISH.
@@ -115,17 +117,17 @@ class GroundRow(NamedTuple):
 
 
 class StripPlace(NamedTuple):
-    """Where eight neighbouring pixels lie in a strip."""
+    """Where a group's pixels lie in a strip."""
 
     strip: np.ndarray
     #: The index of the last reading that is not after the first of them.
     reading: int
-    #: How far each pixel is through each of the three runs from there on, from 0 to 1.
-    run_shares: tuple[Floats, Floats, Floats]
+    #: How many runs each pixel is from that reading.
+    runs: Floats
 
 
 class _Cells(NamedTuple):
-    """Where eight places lie in a map."""
+    """Where SIMD_WIDTH places lie in a map."""
 
     #: The flat index of the cell to the upper left of each.
     indices: Ints
@@ -135,23 +137,35 @@ class _Cells(NamedTuple):
 
 
 class _Field(NamedTuple):
-    """A map's value at eight places, and its slopes there."""
+    """A map's value at SIMD_WIDTH places, and its slopes there."""
 
     value: Floats
     slope_x: Floats
     slope_y: Floats
 
 
+class _Places(NamedTuple):
+    """Where SIMD_WIDTH readings are taken."""
+
+    #: From the camera, on the map.
+    offset_x: Floats
+    offset_y: Floats
+    #: In the surface and the markings.
+    cells: _Cells
+    #: In the level of the shadows that suits their row.
+    shadow_cells: _Cells
+
+
 def new_strip() -> np.ndarray:
     """Return the memory for the readings of one row of pixels."""
-    return np.zeros(_QUANTITY_COUNT * _QUANTITY_STRIDE, np.float32)
+    return aligned_zeros((len(Quantity) * _QUANTITY_STRIDE,), np.float32)
 
 
 @helper
 def _run_for(step_m: float) -> int:
     """Return the pixels between readings, in a row whose pixels are so far apart on the ground."""
     run = min(max(int(_READING_SPACING_M / step_m), _SHORTEST_RUN), _LONGEST_RUN)
-    return run - run % SIMD_WIDTH if run > SIMD_WIDTH else run
+    return run - run % _RUN_STEP if run > _RUN_STEP else run
 
 
 @helper
@@ -210,14 +224,12 @@ def _locate(
 
 
 @helper
-def _bilinear(grid: np.ndarray, channel: int, channels: int, cells: _Cells) -> _Field:
-    """Interpolate one channel of a map that has so many. The slopes are per metre if its cells are CELL_M wide."""
-    items = cells.indices * channels
-    channel_below = channel + grid.shape[1] * channels
-    upper_left = floats(gather(grid, items, channel))
-    lower_left = floats(gather(grid, items, channel_below))
-    upper_rise = gather(grid, items, channel + channels) - upper_left
-    lower_rise = gather(grid, items, channel_below + channels) - lower_left
+def _bilinear(
+    upper_left: Floats, upper_right: Floats, lower_left: Floats, lower_right: Floats, cells: _Cells
+) -> _Field:
+    """Interpolate between the values of four cells. The slopes are per metre if the cells are CELL_M wide."""
+    upper_rise = upper_right - upper_left
+    lower_rise = lower_right - lower_left
     upper = upper_left + upper_rise * cells.right_share
     lower = lower_left + lower_rise * cells.right_share
     return _Field(
@@ -225,6 +237,24 @@ def _bilinear(grid: np.ndarray, channel: int, channels: int, cells: _Cells) -> _
         slope_x=(upper_rise + (lower_rise - upper_rise) * cells.down_share) / CELL_M,
         slope_y=(lower - upper) / CELL_M,
     )
+
+
+@helper
+def _surface_field(upper: tuple[Floats, ...], lower: tuple[Floats, ...], channel: int, cells: _Cells) -> _Field:
+    """Interpolate one channel of the surface. `upper` and `lower` each have all channels of two cells side by side."""
+    to_right = channel + _SURFACE_CHANNELS
+    return _bilinear(upper[channel], upper[to_right], lower[channel], lower[to_right], cells)
+
+
+@helper
+def _shade_at(shadows: np.ndarray, cells: _Cells) -> Floats:
+    """Return Quantity.SHADE."""
+    below = shadows.shape[1]
+    upper_left = floats(gather(shadows, cells.indices, 0))
+    upper_right = floats(gather(shadows, cells.indices, 1))
+    lower_left = floats(gather(shadows, cells.indices, below))
+    lower_right = floats(gather(shadows, cells.indices, below + 1))
+    return _bilinear(upper_left, upper_right, lower_left, lower_right, cells).value / FULL_SHADE
 
 
 @helper
@@ -256,24 +286,39 @@ def _write(strip: np.ndarray, quantity: Quantity, first: int, readings: Floats) 
 
 
 @helper
-def _take_readings(
-    strip: np.ndarray, maps: GroundMaps, shadows: np.ndarray, eye: Eye, ground_row: GroundRow, first: int
-) -> None:
-    """Write a strip's eight readings from `first` on. `shadows` is the level of the maps' shadows to read."""
+def _shadow_level(maps: GroundMaps, ground_row: GroundRow) -> int:
+    return blur_level(ground_row, SHADOW_CELL_M, len(maps.shadows))
+
+
+@helper
+def _places_of(maps: GroundMaps, shadow_level: int, eye: Eye, ground_row: GroundRow, first: int) -> _Places:
+    """Return where a row's readings from `first` on are taken."""
     camera_m = (eye.position[0] - maps.corner[0], eye.position[1] - maps.corner[1])
-    kerb_to_camera_height = maps.finish[0]["kerb_height_m"] / eye.position[2]
     pixel_columns = (ramp() + first) * ground_row.run
     offset_x = ground_row.x - eye.position[0] + ground_row.step_x * pixel_columns
     offset_y = ground_row.y - eye.position[1] + ground_row.step_y * pixel_columns
-
     cells = _locate(maps.surface, CELL_M, camera_m, offset_x, offset_y)
-    edge = _bilinear(maps.surface, EDGE, _SURFACE_CHANNELS, cells)
-    line_offset = _bilinear(maps.surface, LINE_OFFSET, _SURFACE_CHANNELS, cells)
-    along = _bilinear(maps.surface, ALONG, _SURFACE_CHANNELS, cells)
-    patches = _bilinear(maps.surface, PATCHES, _SURFACE_CHANNELS, cells)
+    shadow_cell_m = SHADOW_CELL_M * (1 << shadow_level)
+    shadow_cells = _locate(maps.shadows[shadow_level], shadow_cell_m, camera_m, offset_x, offset_y)
+    return _Places(offset_x, offset_y, cells, shadow_cells)
+
+
+@helper
+def _take_readings(
+    strip: np.ndarray, maps: GroundMaps, shadow_level: int, eye: Eye, ground_row: GroundRow, first: int
+) -> None:
+    """Write a strip's SIMD_WIDTH readings from `first` on."""
+    kerb_to_camera_height = maps.finish[0]["kerb_height_m"] / eye.position[2]
+    offset_x, offset_y, cells, shadow_cells = _places_of(maps, shadow_level, eye, ground_row, first)
+    items = cells.indices * _SURFACE_CHANNELS
+    upper = gather_eight(maps.surface, items, 0)
+    lower = gather_eight(maps.surface, items, maps.surface.shape[1] * _SURFACE_CHANNELS)
+    edge = _surface_field(upper, lower, EDGE, cells)
+    line_offset = _surface_field(upper, lower, LINE_OFFSET, cells)
+    along = _surface_field(upper, lower, ALONG, cells)
+    patches = _surface_field(upper, lower, PATCHES, cells)
     marking = floats(gather(maps.markings, cells.indices, 0))
-    shadow_cells = _locate(shadows, SHADOW_CELL_M, camera_m, offset_x, offset_y)
-    shade = _bilinear(shadows, channel=0, channels=1, cells=shadow_cells)
+    shade = _shade_at(maps.shadows[shadow_level], shadow_cells)
 
     _write(strip, Quantity.EDGE, first, edge.value)
     _write(strip, Quantity.EDGE_SPREAD, first, _spread(edge, ground_row, offset_x, offset_y))
@@ -285,38 +330,53 @@ def _take_readings(
     _write(strip, Quantity.HAS_LINE, first, _has_line(line_offset))
     _write(strip, Quantity.PATCHES, first, patches.value / (1 + 0.5 * ground_row.stretch * ground_row.depth_m))
     _write(strip, Quantity.MARKING, first, marking)
-    _write(strip, Quantity.SHADE, first, shade.value / FULL_SHADE)
+    _write(strip, Quantity.SHADE, first, shade)
+
+
+@helper
+def _reading_count(ground_row: GroundRow, width: int) -> int:
+    return (width - 1) // ground_row.run + 2
+
+
+@helper
+def prefetch_strip(maps: GroundMaps, eye: Eye, ground_row: GroundRow, width: int) -> None:
+    """Begin to fetch into the cache what `fill_strip` will read, unless the row before has read about the same."""
+    if ground_row.stretch * ground_row.depth_m < SHADOW_CELL_M:
+        return
+    shadow_level = _shadow_level(maps, ground_row)
+    shadows = maps.shadows[shadow_level]
+    for first in range(0, _reading_count(ground_row, width), SIMD_WIDTH):
+        places = _places_of(maps, shadow_level, eye, ground_row, first)
+        items = places.cells.indices * _SURFACE_CHANNELS
+        prefetch(maps.surface, items, 0)
+        prefetch(maps.surface, items, maps.surface.shape[1] * _SURFACE_CHANNELS)
+        prefetch(maps.markings, places.cells.indices, 0)
+        prefetch(shadows, places.shadow_cells.indices, 0)
+        prefetch(shadows, places.shadow_cells.indices, shadows.shape[1])
 
 
 @helper
 def fill_strip(strip: np.ndarray, maps: GroundMaps, eye: Eye, ground_row: GroundRow, width: int) -> None:
     """Read the maps along a row of `width` pixels, which lies below the horizon."""
-    reading_count = (width - 1) // ground_row.run + 2
-    shadows = maps.shadows[blur_level(ground_row, SHADOW_CELL_M, len(maps.shadows))]
-    for first in range(0, reading_count, SIMD_WIDTH):
-        _take_readings(strip, maps, shadows, eye, ground_row, first)
-    for first in range(0, reading_count - 1, SIMD_WIDTH):
-        for quantity in range(_QUANTITY_COUNT):
-            start = quantity * _QUANTITY_STRIDE + first
-            rises = load(strip, start + 1) - load(strip, start)
-            store(strip, start + _MOST_READINGS, rises)
+    shadow_level = _shadow_level(maps, ground_row)
+    for first in range(0, _reading_count(ground_row, width), SIMD_WIDTH):
+        _take_readings(strip, maps, shadow_level, eye, ground_row, first)
 
 
 @helper
 def place_in(strip: np.ndarray, ground_row: GroundRow, start: int) -> StripPlace:
-    """Return where the eight pixels from column `start` on lie in the strip of their row."""
+    """Return where the group of pixels from column `start` on lie in the strip of their row."""
     reading = uint64(start) // uint64(ground_row.run)
     runs = (ramp() + (start - int64(reading) * ground_row.run)) * (1 / ground_row.run)
-    return StripPlace(strip, reading, (min(runs, 1), clamp_to_unit(runs - 1), max(runs - 2, 0)))
+    return StripPlace(strip, reading, runs)
 
 
 @helper
 def interpolate(place: StripPlace, quantity: Quantity) -> Floats:
-    """Return a quantity at the eight pixels of a place."""
-    strip = place.strip
-    reading = place.reading + uint64(quantity.value * _QUANTITY_STRIDE)
-    rises = reading + uint64(_MOST_READINGS)
-    in_first_run = strip[rises] * place.run_shares[0]
-    in_second_run = strip[rises + uint64(1)] * place.run_shares[1]
-    in_third_run = strip[rises + uint64(2)] * place.run_shares[2]
-    return strip[reading] + (in_first_run + in_second_run + in_third_run)
+    """Return a quantity at the group of pixels of a place."""
+    first = place.reading + uint64(quantity.value * _QUANTITY_STRIDE)
+    value = floats(0)
+    for reading in range(_MOST_RUNS + 1):
+        weight = max(1 - abs(place.runs - reading), 0)
+        value += place.strip[first + uint64(reading)] * weight
+    return value
