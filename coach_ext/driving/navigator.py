@@ -91,8 +91,7 @@ class Navigator:
 
     def _take(self, route: Route) -> None:
         self.route = route
-        #: The route's point that is nearest to the car.
-        self.index = 0
+        self._move_to(0)
         self.path = route.path
         limits_mps = self._given_limits_mps
         if limits_mps is None:
@@ -106,9 +105,10 @@ class Navigator:
         #: Where along the route the car stood last.
         self.stood_m = -math.inf
 
-    @property
-    def along_m(self) -> float:
-        return self.route.along_m.item(self.index)
+    def _move_to(self, index: int) -> None:
+        #: The route's point that is nearest to the car, and how far along the route that is.
+        self.index = index
+        self.along_m: float = self.route.along_m.item(index)
 
     @property
     def command_with_changes(self) -> int:
@@ -123,7 +123,8 @@ class Navigator:
     def update(self, x: float, y: float, yaw: float, speed: float = math.inf) -> None:
         """Take the car's next pose, and its speed in m/s if that is known."""
         if self.keeps_route:
-            self.index, self.off_route_m = follow(self.path, self.index, x, y, yaw)
+            index, self.off_route_m = follow(self.path, self.index, x, y, yaw)
+            self._move_to(index)
         else:
             self._follow_or_replan(x, y, yaw)
         if abs(speed) < STOPPED_MPS:
@@ -155,7 +156,7 @@ class Navigator:
         index, distance_m = _nearest(points, self.index - _POINTS_BEHIND, _SEARCH_POINTS, x, y, yaw)
         is_past_goal = index == len(points) - 1 and distance_m > _OFF_ROUTE_M / 2
         if distance_m <= _OFF_ROUTE_M and not is_past_goal:
-            self.index = index
+            self._move_to(index)
             return
         is_in_junction = _least_distance_m(self._junction_centres, x, y) <= HOLD_RADIUS_M
         has_moved_on = math.dist((x, y), self._replanned_at) > 1
@@ -167,7 +168,7 @@ class Navigator:
         self._replanned_at = (x, y)
         index, distance_m = _nearest(self.route.points, self.index, len(self.route.points), x, y, yaw)
         if distance_m <= _OFF_ROUTE_M / 2:
-            self.index = index
+            self._move_to(index)
             return
         route = shortest_route(self.town, Pose(x, y, yaw), self.goal)
         if route:

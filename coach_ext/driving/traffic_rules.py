@@ -48,6 +48,13 @@ def must_stop(light: int, to_stop_m: float, speed: float) -> bool:
 
 
 @helper
+def blocks_within_m(other: np.void) -> float:
+    """Return a distance from an actor's centre beyond which it `blocks` no point. It spares that test's sines."""
+    size_m = other["half_length"] + other["half_width"]
+    return size_m + abs(other["speed"]) * _WALKER_FORECAST_S + HALF_WIDTH_M + _SIDE_MARGIN_M
+
+
+@helper
 def blocks(other: np.void, is_walker: bool, x: float, y: float) -> bool:
     """Say whether a car whose centre passes this point would touch `other`, or cut off a walker."""
     clearance_m = HALF_WIDTH_M + _SIDE_MARGIN_M

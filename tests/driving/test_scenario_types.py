@@ -15,7 +15,7 @@ from coach_ext.benchmarks.leaderboard.criteria import SCENARIO_BEGUN, TickLimit
 from coach_ext.benchmarks.leaderboard.protocols import BENCH2DRIVE
 from coach_ext.core.cars import CARS
 from coach_ext.core.errors import InputError
-from coach_ext.driving.experts.control import control
+from coach_ext.driving.experts.control import Pace, control
 from coach_ext.driving.experts.drivers import Expert
 from coach_ext.driving.roads.route import route_through
 from coach_ext.driving.roads.town import baked_town
@@ -67,7 +67,8 @@ class Heedless:
             speed = SPEEDS_MPS[self.environment.episode(slot).number % len(SPEEDS_MPS)]
             speeds = np.full(len(navigator.path), speed)
             ego = self.environment.world(slot).ego
-            controls = control(CARS["mkz"].tuning, navigator.path, navigator.index, ego, math.inf, speeds, speed, 0.0)
+            pace = Pace(0.0, speed, speed)
+            controls = control(CARS["mkz"].tuning, navigator.path, navigator.index, ego, math.inf, speeds, pace, 0.0)
             actions.append(controls[:3])
         return np.array(actions, np.float32)
 

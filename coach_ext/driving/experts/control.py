@@ -4,6 +4,7 @@ In each function, `points` is the path as (n, 3) of x, y and heading, and `index
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,21 @@ _LEAST_ROOM_M = 0.5
 STOPPING_DASH_MPS = 0.01
 
 
+class Pace(NamedTuple):
+    """How fast an expert drives where nothing is in its way."""
+
+    #: On a straight road it stays so far below the limit, and never exceeds `top_mps`.
+    below_limit_mps: float
+    top_mps: float
+    turn_mps: float
+
+
+@helper
+def cruising_mps(pace: Pace, limit_mps: float) -> float:
+    """Return the speed on a straight and empty road with this limit."""
+    return min(limit_mps - pace.below_limit_mps, pace.top_mps)
+
+
 @helper
 def look_ahead_m(speed: float) -> float:
     """Return how far an expert looks for what it must stop for. In town that is always the same."""
@@ -37,7 +53,9 @@ def look_ahead_m(speed: float) -> float:
 @helper
 def point_on(points: np.ndarray, index: int) -> tuple[float, float]:
     """Return the x and y of a path's point. Past its end, the path runs straight on."""
-    last = min(index, len(points) - 1)
+    if index < len(points):
+        return points[index, 0], points[index, 1]
+    last = len(points) - 1
     beyond_m = (index - last) * POINT_SPACING_M
     yaw = points[last, 2]
     return points[last, 0] + beyond_m * math.cos(yaw), points[last, 1] + beyond_m * math.sin(yaw)
@@ -71,12 +89,12 @@ def _speed_in_bend(points: np.ndarray, index: int, turn_mps: float) -> float:
 
 
 @helper
-def _speed_for_road(points: np.ndarray, index: int, cruising_mps: np.ndarray, turn_mps: float) -> float:
+def _speed_for_road(points: np.ndarray, index: int, limits_mps: np.ndarray, pace: Pace) -> float:
     """Return the highest speed from which the car slows gently for each bend and each lower limit ahead."""
-    speed = cruising_mps[index]
+    speed = cruising_mps(pace, limits_mps[index])
     end = index + int(look_ahead_m(speed) / POINT_SPACING_M)
     for ahead in range(index, min(end, len(points) - _BEND_POINTS), 2):
-        there_mps = min(_speed_in_bend(points, ahead, turn_mps), cruising_mps[ahead])
+        there_mps = min(_speed_in_bend(points, ahead, pace.turn_mps), cruising_mps(pace, limits_mps[ahead]))
         speed = min(speed, math.sqrt(there_mps**2 + 2 * _GENTLE_BRAKING * (ahead - index) * POINT_SPACING_M))
     return speed
 
@@ -98,22 +116,19 @@ def controls_for(
     index: int,
     car: np.void,
     room_m: float,
-    cruising_mps: np.ndarray,
-    turn_mps: float,
+    limits_mps: np.ndarray,
+    pace: Pace,
     dash_mps: float,
 ) -> tuple[float, float, float, float]:
     """Return steer, throttle, brake and the speed that they aim at, for a car that must stand after `room_m`.
 
-    `cruising_mps` has for each point the speed on a straight and empty road, and `turn_mps` is that in a turn. A
-    `dash_mps` above 0 takes the place of both, and is reached with all that the engine has.
+    `limits_mps` has the speed limit at each point. A `dash_mps` above 0 takes the place of the pace, and is reached
+    with all that the engine has.
     """
     steer = _steer(tuning, points, index, car)
     if room_m < _LEAST_ROOM_M or dash_mps == STOPPING_DASH_MPS:
         return steer, 0.0, 1.0, 0.0
-    if dash_mps:
-        wanted = _speed_in_dash(points, index, dash_mps)
-    else:
-        wanted = _speed_for_road(points, index, cruising_mps, turn_mps)
+    wanted = _speed_in_dash(points, index, dash_mps) if dash_mps else _speed_for_road(points, index, limits_mps, pace)
     target = min(wanted, speed_to_stop_in(min(room_m, 1000.0)))
     shortfall = target - car["speed"]
     holding_throttle = tuning.idle_throttle + tuning.throttle_per_mps * target

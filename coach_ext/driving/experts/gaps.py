@@ -12,7 +12,8 @@ import numpy as np
 from coach_ext.core.cars import Car, CarModel, Tuning
 from coach_ext.driving.car import DRIVETRAIN_FIELDS, move
 from coach_ext.driving.compiled import helper, kernel
-from coach_ext.driving.experts.control import STOPPING_DASH_MPS, controls_for
+from coach_ext.driving.experts.control import STOPPING_DASH_MPS, Pace, controls_for, cruising_mps
+from coach_ext.driving.experts.paths import Path
 from coach_ext.driving.geometry import distance_to_box, overlap, to_local
 from coach_ext.driving.roads.lanes import POINT_SPACING_M, USUAL_SPEED_LIMIT_MPS
 from coach_ext.driving.world import ACTOR, SCRIPT, STEP_SECONDS, VEHICLE
@@ -104,8 +105,8 @@ def _foresee(
     tuning: Tuning,
     points: np.ndarray,
     index: int,
-    cruising_mps: np.ndarray,
-    turn_mps: float,
+    limits_mps: np.ndarray,
+    pace: Pace,
     dash_mps: float,
     drivetrain: np.void,
     future: np.ndarray,
@@ -120,7 +121,7 @@ def _foresee(
             if ahead_m < POINT_SPACING_M / 2:
                 break
             index += 1
-        steer, throttle, brake, _ = controls_for(tuning, points, index, car, math.inf, cruising_mps, turn_mps, dash_mps)
+        steer, throttle, brake, _ = controls_for(tuning, points, index, car, math.inf, limits_mps, pace, dash_mps)
         drivetrain["steer"] = steer
         drivetrain["throttle"] = throttle
         drivetrain["brake"] = brake
@@ -194,9 +195,10 @@ class Streams:
         gaps_m = np.diff(np.sort(places[is_on_line])) * POINT_SPACING_M
         return len(gaps_m) > 1 and gaps_m.max() < _DENSE_HEADWAY_S * self._others["speed"][is_on_line].max()
 
-    def gap(self, car: Car, points: np.ndarray, index: int, ego: np.void, cruising_mps: np.ndarray) -> Gap:
-        turn_mps = car.turn_speed_mps
-        limit_mps = cruising_mps.item(index)
+    def gap(self, car: Car, path: Path, ego: np.void, pace: Pace) -> Gap:
+        points = path.points
+        index = path.nearest
+        limit_mps = cruising_mps(pace, path.limits_mps.item(index))
         future = np.zeros(_HORIZON_STEPS, ACTOR)
         future[0] = ego
         box = future[:1].copy()[0]
@@ -207,7 +209,7 @@ class Streams:
 
         def clearance_m(dash_mps: float) -> float:
             drivetrain = np.zeros(1, _DRIVETRAIN)[0]
-            _foresee(car.model, car.tuning, points, index, cruising_mps, turn_mps, dash_mps, drivetrain, future)
+            _foresee(car.model, car.tuning, points, index, path.limits_mps, pace, dash_mps, drivetrain, future)
             return min(
                 _clearance_m(future[:steps], line, self._others, places, limit_mps, box)
                 for line, steps, places in zip(self._lines, self._steps, self._places, strict=True)

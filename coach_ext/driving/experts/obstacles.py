@@ -13,7 +13,7 @@ from coach_ext.driving.experts.control import lead_m, look_ahead_m, point_on
 from coach_ext.driving.geometry import distance_to_box, to_local
 from coach_ext.driving.roads.lanes import POINT_SPACING_M
 from coach_ext.driving.roads.town import Roads
-from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, blocks, conflict_m
+from coach_ext.driving.traffic_rules import LOOK_AHEAD_M, blocks, blocks_within_m, conflict_m
 from coach_ext.driving.world import DEBRIS, OBJECT, PEDESTRIAN, SCRIPT, VEHICLE
 
 #: An expert stands this far behind an obstacle.
@@ -76,8 +76,13 @@ def room_on_path_m(points: np.ndarray, index: int, ego: np.void, others: np.ndar
     for other in others:
         if (other["x"] - ego["x"]) ** 2 + (other["y"] - ego["y"]) ** 2 > (reach_m + 4) ** 2:
             continue
+        matters_within_m = blocks_within_m(other)
+        if other["mover"] == SCRIPT:
+            matters_within_m += _CROSSING_M
         for ahead in range(index + 4, end):
             x, y = point_on(points, ahead)
+            if (other["x"] - x) ** 2 + (other["y"] - y) ** 2 > matters_within_m**2:
+                continue
             yaw = points[min(ahead, len(points) - 1), 2]
             distance_m = (ahead - index) * POINT_SPACING_M - past_point_m
             is_to_cross = _is_to_cross(other, (x, y, yaw))
@@ -99,8 +104,10 @@ def room_before_walkers_m(points: np.ndarray, index: int, ego: np.void, others: 
         x, y = point_on(points, index + step)
         yaw = points[min(index + step, len(points) - 1), 2]
         for other in others:
+            if other["kind"] != PEDESTRIAN:
+                continue
             ahead, right = to_local(other["x"], other["y"], x, y, yaw)
-            if other["kind"] == PEDESTRIAN and abs(ahead) < POINT_SPACING_M and abs(right) < _WALKER_ASIDE_M:
+            if abs(ahead) < POINT_SPACING_M and abs(right) < _WALKER_ASIDE_M:
                 return step * POINT_SPACING_M + ahead - past_point_m - ego["half_length"] - _WALKER_GAP_M
     return math.inf
 

@@ -9,7 +9,7 @@ import numpy as np
 from coach_ext.core.cars import CARS, Car
 from coach_ext.core.driving_spaces import LIGHT_STATES
 from coach_ext.driving.experts import obstacles
-from coach_ext.driving.experts.control import control, look_ahead_m
+from coach_ext.driving.experts.control import Pace, control, look_ahead_m
 from coach_ext.driving.experts.gaps import Gap, Streams
 from coach_ext.driving.experts.paths import Path, path_of
 from coach_ext.driving.experts.sight import mark_seen
@@ -88,17 +88,19 @@ class Pilot:
         car = CARS[navigator.rules.car]
         others = self.heeded(world, fields)
         path = path_of(world, others, navigator)
-        cruising_mps = np.minimum(path.limits_mps - car.below_limit_mps, self.top_speed_mps)
+        pace = Pace(float(car.below_limit_mps), self.top_speed_mps, float(car.turn_speed_mps))
         gap = Gap()
         if world.scenarios.streams or path.lanes:
             streams = Streams(world.scenarios.streams, path.lanes, world.ego, others)
-            gap = streams.gap(car, path.points, path.nearest, world.ego, cruising_mps)
+            gap = streams.gap(car, path, world.ego, pace)
             others = others[~streams.has | (others["speed"] < 1)]
         junction_halt_m, light = self._at_junctions(world, others, navigator)
         room_m = self.room_m(car, path, world.ego, others)
         halt_m = min(junction_halt_m, path.halt_m, gap.halt_m)
-        speeds_mps = (cruising_mps, car.turn_speed_mps, gap.dash_mps)
-        controls = control(car.tuning, path.points, path.nearest, world.ego, min(halt_m, room_m), *speeds_mps)
+        stand_m = min(halt_m, room_m)
+        controls = control(
+            car.tuning, path.points, path.nearest, world.ego, stand_m, path.limits_mps, pace, gap.dash_mps
+        )
         obstacle_m = min(max(room_m + obstacles.STANDING_GAP_M, 0.0), _FARTHEST_OBSTACLE_M)
         return Decision(*controls, obstacle_m, *light, halt_m, path)
 
