@@ -150,7 +150,7 @@ class LidarHistogram(Lidar):
     @internal
     def picture_of(self, points: np.ndarray) -> np.ndarray:
         """Return the histogram of (n, 3) points along the sensor's own axes."""
-        ahead_m, right_m, up_m = (points @ self.axes + (self.forward_m, self.right_m, self.up_m)).T
+        ahead_m, right_m, up_m = self.axes.T @ points.T + [[self.forward_m], [self.right_m], [self.up_m]]
         height, width, channels = self.space.shape
         rows = np.floor((self.ahead_m - ahead_m) / self.cell_m).astype(int)
         columns = np.floor((self.aside_m + right_m) / self.cell_m).astype(int)

@@ -384,7 +384,8 @@ def _fill(shot: Shot, drawn: np.void, band: _Band) -> bool:
             shows_above = shows_above & (alphas > _alpha_thresholds(samples, 0))
             shows_below = shows_below & (alphas > _alpha_thresholds(samples, 1))
         _claim(canvas, band, upper_row, shows_above, upper_depths)
-        _claim(canvas, band, lower_row, shows_below, lower_depths)
+        if samples > 1:
+            _claim(canvas, band, lower_row, shows_below, lower_depths)
         has_shown = True
     return has_shown
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from coach_ext.core.spaces import View
-from coach_ext.driving.compiled import helper, kernel
+from coach_ext.driving.compiled import helper, kernel, uint64
 from coach_ext.simulator.rendering.frame import EGO_ROW, find_faces
 from coach_ext.simulator.rendering.ground_truth import is_solid
 from coach_ext.simulator.rendering.lens import eye_of, lens_of
-from coach_ext.simulator.rendering.raster import Canvas, Shot
+from coach_ext.simulator.rendering.raster import NO_FACE, Canvas, Shot
 from coach_ext.simulator.rendering.static_faces import StaticFaces
 from coach_ext.simulator.state import Worlds
 
@@ -66,7 +66,7 @@ def fans_of(directions: np.ndarray, forward_m: float, right_m: float, up_m: floa
         view = View(left, right, top, bottom, forward_m, up_m, pitch_deg, yaw_deg, right_m)
         shape = round((bottom - top) * _SAMPLES_PER_UNIT), round((right - left) * _SAMPLES_PER_UNIT)
         samples = (on_plane - (left, top)) * _SAMPLES_PER_UNIT - 0.5
-        fans.append(Fan(rays, lens_of(view, *shape, 1), shape, samples, in_frame[:, 0]))
+        fans.append(Fan(rays, lens_of(view, *shape, 1), shape, samples, in_frame[:, 0].copy()))
     return fans
 
 
@@ -79,10 +79,12 @@ def _value_at(linear: np.ndarray, column: float, row: float) -> float:
 def _inverse_depth_at(canvas: Canvas, column: float, row: float) -> float:
     """Return one over the depth of the nearest face on a ray, or 0 if it meets none."""
     nearest = 0.0
+    tried = NO_FACE
     for corner in range(4):
-        owner = canvas.owners[int(row) + corner // 2, int(column) + corner % 2]
-        if not is_solid(canvas, owner):
+        owner = canvas.owners[uint64(int(row) + corner // 2), uint64(int(column) + corner % 2)]
+        if owner == tried or not is_solid(canvas, owner):
             continue
+        tried = owner
         face = canvas.faces[owner]
         inverse_depth = _value_at(face["inverse_depth"], column, row)
         u_over_depth = _value_at(face["u_over_depth"], column, row)
@@ -100,12 +102,12 @@ def meet_faces(
     lighting: np.void,
     worlds: Worlds,
     slot: int,
-    lens: np.void,
-    samples: np.ndarray,
-    inverse_depths: np.ndarray,
+    fan: Fan,
+    inverse_distances: np.ndarray,
 ) -> None:
-    """Fill in for each of a fan's samples one over the depth of the face that it meets, or 0 for none."""
-    eye = eye_of(lens, worlds.actors[slot, EGO_ROW])
+    """Shorten those of a fan's rays that meet a face. `inverse_distances` has one over the length of all rays."""
+    eye = eye_of(fan.lens, worlds.actors[slot, EGO_ROW])
     find_faces(Shot(canvas, atlas, eye, lighting), static_faces, worlds, slot)
-    for ray in range(len(samples)):
-        inverse_depths[ray] = _inverse_depth_at(canvas, samples[ray, 0], samples[ray, 1])
+    for index, ray in enumerate(fan.rays):
+        inverse_depth = _inverse_depth_at(canvas, fan.samples[index, 0], fan.samples[index, 1])
+        inverse_distances[ray] = max(inverse_distances[ray], inverse_depth * fan.cosines[index])

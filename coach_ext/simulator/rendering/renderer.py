@@ -100,12 +100,10 @@ class Renderer:
         jobs = [Job(images, np.array(indices[first::job_count]), slots, worlds) for first in range(job_count)]
         return [functools.partial(_render, job, setup, space, appearance) for job in jobs]
 
-    def inverse_depths(self, fan: Fan, worlds: Worlds, slot: int, lighting: np.void) -> np.ndarray:
-        """Return for each of a fan's rays one over the depth of the face that it meets, or 0 for none."""
+    def cast(self, fan: Fan, worlds: Worlds, slot: int, lighting: np.void, inverse_distances: np.ndarray) -> None:
+        """Shorten those of a fan's rays that meet a face. `inverse_distances` has one over the length of all rays."""
         canvas = _workspace_of(threading.get_ident(), *fan.shape, 1).canvas
-        result = np.empty(len(fan.rays))
-        meet_faces(canvas, self._atlas, self._static_faces, lighting, worlds, slot, fan.lens, fan.samples, result)
-        return result
+        meet_faces(canvas, self._atlas, self._static_faces, lighting, worlds, slot, fan, inverse_distances)
 
     def _setup(self, space: Space, appearance: Appearance, ground: Ground) -> Setup:
         view = space.view

@@ -1,6 +1,7 @@
 """Simulates LiDAR and radar, with the patterns and the losses that CARLA 0.9 gives them."""
 
 import functools
+import math
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coach_ext.core.lidar import Lidar, Radar, RangeSensor
+from coach_ext.driving.compiled import kernel
 from coach_ext.driving.roads import polylines
 from coach_ext.simulator.rendering.rays import Fan, fans_of
 from coach_ext.simulator.rendering.renderer import Renderer
@@ -53,23 +55,34 @@ class _Rays(NamedTuple):
     own: np.ndarray
     on_car: np.ndarray
     fans: list[Fan]
+    #: One over how far each goes until it meets the ground, or 0 if it never does.
+    inverse_ground_distances: np.ndarray
+
+
+class _Losses(NamedTuple):
+    """Which of a LiDAR's rays give no point."""
+
+    range_m: float
+    #: The chance for any ray, and the further one for a ray that returns with an intensity of 0.
+    dropout: float
+    at_no_intensity: float
 
 
 def _rays_of(own: np.ndarray, axes: np.ndarray, place: Sequence[float]) -> _Rays:
     on_car = own @ axes
-    return _Rays(own, on_car, fans_of(on_car, *place))
+    _, _, up_m = place
+    return _Rays(own, on_car, fans_of(on_car, *place), (-on_car[:, 2] / up_m).clip(min=0))
 
 
 def _place_of(sensor: RangeSensor) -> tuple[float, float, float]:
     return float(sensor.forward_m), float(sensor.right_m), float(sensor.up_m)
 
 
-def _distances_m(sensor: RangeSensor, rays: _Rays, sweep: Sweep) -> np.ndarray:
+def _distances_m(rays: _Rays, sweep: Sweep) -> np.ndarray:
     """Return how far each ray goes until it meets a face or the ground. That is infinite if it meets neither."""
-    inverse_m = (-rays.on_car[:, 2] / sensor.up_m).clip(min=0)
+    inverse_m = rays.inverse_ground_distances.copy()
     for fan in rays.fans:
-        of_faces = sweep.renderer.inverse_depths(fan, sweep.worlds, sweep.slot, sweep.lighting) * fan.cosines
-        inverse_m[fan.rays] = np.maximum(inverse_m[fan.rays], of_faces)
+        sweep.renderer.cast(fan, sweep.worlds, sweep.slot, sweep.lighting, inverse_m)
     with np.errstate(divide="ignore"):
         return 1 / np.abs(inverse_m)
 
@@ -93,6 +106,23 @@ def _lidar_rays(pattern: _Pattern) -> _Rays:
     return _rays_of(own, np.reshape(pattern.axes, (3, 3)), pattern.place)
 
 
+@kernel
+def _keep_points(
+    directions: np.ndarray, distances_m: np.ndarray, draws: np.ndarray, losses: _Losses, points: np.ndarray
+) -> int:
+    """Fill the first `points` from the rays that are not lost, and return how many. `draws` are uniform in [0, 1)."""
+    count = 0
+    for ray, distance_m in enumerate(distances_m):
+        intensity = math.exp(-_ATTENUATION_PER_M * min(distance_m, losses.range_m))
+        faint_loss = losses.at_no_intensity * max(1 - intensity / _SAFE_INTENSITY, 0.0)
+        # A lost point is overwritten by the next. A branch on chance would be mispredicted half of the time.
+        for axis in range(3):
+            points[count, axis] = directions[ray, axis] * distance_m
+        points[count, 3] = intensity
+        count += (draws[ray] < (1 - losses.dropout) * (1 - faint_loss)) & (distance_m <= losses.range_m)
+    return count
+
+
 def lidar_points(lidar: Lidar, sweep: Sweep, loss_at_no_intensity: float = _LOSS_AT_NO_INTENSITY) -> np.ndarray:
     """Return (points, 4) of x, y, z and intensity. The first turn begins straight ahead, and goes to the right."""
     turn_deg = 360 * lidar.rotation_hz * sweep.step_s
@@ -104,12 +134,11 @@ def lidar_points(lidar: Lidar, sweep: Sweep, loss_at_no_intensity: float = _LOSS
         azimuths_deg=(first_deg, first_deg + turn_deg, lidar.rays_per_channel(sweep.step_s)),
     )
     rays = _lidar_rays(pattern)
-    distances_m = _distances_m(lidar, rays, sweep)
-    intensities = np.exp(-_ATTENUATION_PER_M * distances_m)
-    faint_loss = loss_at_no_intensity * (1 - intensities / _SAFE_INTENSITY).clip(min=0)
-    survives = sweep.random(lidar).random(len(distances_m)) < (1 - lidar.dropout) * (1 - faint_loss)
-    is_kept = survives & (distances_m <= lidar.range_m)
-    return np.column_stack([rays.own[is_kept] * distances_m[is_kept, None], intensities[is_kept]])
+    losses = _Losses(float(lidar.range_m), float(lidar.dropout), float(loss_at_no_intensity))
+    draws = sweep.random(lidar).random(len(rays.own))
+    points = np.empty((len(rays.own), 4))
+    count = _keep_points(rays.own, _distances_m(rays, sweep), draws, losses, points)
+    return points[:count]
 
 
 def radar_points(radar: Radar, sweep: Sweep) -> np.ndarray:
@@ -121,7 +150,7 @@ def radar_points(radar: Radar, sweep: Sweep) -> np.ndarray:
     own = np.column_stack([np.ones(len(shares)), aside, up])
     own /= np.linalg.norm(own, axis=1, keepdims=True)
     rays = _rays_of(own, radar.axes, _place_of(radar))
-    distances_m = _distances_m(radar, rays, sweep)
+    distances_m = _distances_m(rays, sweep)
 
     is_kept = distances_m <= radar.range_m
     on_car = rays.on_car[is_kept]
