@@ -15,6 +15,7 @@ from coach_ext.core.annotations import Few, PositiveCount, Rate, Size
 from coach_ext.core.declared import Declared, is_users
 from coach_ext.core.errors import InputError
 from coach_ext.core.internal import internal
+from coach_ext.networks.fast_convolution import fast_convolution
 from coach_ext.networks.framework import Model, Tensor, keras
 from coach_ext.networks.internals import one_kernel_batch_norm
 
@@ -215,9 +216,8 @@ class Conv2d(_WeightedLayer):
     padding: Literal["valid", "same"] = "valid"
 
     def build(self, values: Tensor) -> Tensor:
-        convolution = keras.layers.Conv2D(
-            self.num_filters, self.kernel_size, self.strides, self.padding, use_bias=not self.batchnorm
-        )
+        kind = fast_convolution if FAST_LAYERS.get() else keras.layers.Conv2D
+        convolution = kind(self.num_filters, self.kernel_size, self.strides, self.padding, use_bias=not self.batchnorm)
         return self._finish.build(convolution(values))
 
     def measure_on(self, shape: Shape) -> LayerSize:
