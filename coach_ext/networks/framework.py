@@ -12,11 +12,15 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING, TypeAlias
 
 from coach_ext.core.machine import core_count
 
 _STANDARD_ERROR = 2
+#: A `Trunk` trains on so many parts of a batch side by side. Each has its own batch statistics, so the number is the
+#: same on any machine.
+PARALLEL_PARTS = 2
 
 
 @contextlib.contextmanager
@@ -52,8 +56,19 @@ class _Tuning:
 TUNING = _Tuning()
 
 
+def _limit_threads(threads: ModuleType) -> None:
+    """Keep TensorFlow to this process's cores, which it cannot count in a container. A user's own choice holds."""
+    cores = core_count()
+    # A core is better used by an operation of its own than by a share of one, for as long as there are enough of those.
+    shares_operations = TUNING.large_matrices or cores > PARALLEL_PARTS
+    if "TF_NUM_INTRAOP_THREADS" not in os.environ and not threads.get_intra_op_parallelism_threads():
+        threads.set_intra_op_parallelism_threads(cores if shares_operations else 1)
+    if "TF_NUM_INTEROP_THREADS" not in os.environ and not threads.get_inter_op_parallelism_threads():
+        threads.set_inter_op_parallelism_threads(cores)
+
+
 @functools.cache
-def _start() -> None:
+def start() -> None:
     """Import TensorFlow and Keras, and configure them. Only the first call does anything."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Off by default on AMD processors, where it makes convolutional training 1.6 times as fast.
@@ -63,11 +78,8 @@ def _start() -> None:
         import keras  # noqa: F401
         import tensorflow
 
-        # Two cores are better used by an operation each than by sharing one. See `Trunk`.
-        if core_count() == 2 and not TUNING.large_matrices and "TF_NUM_INTRAOP_THREADS" not in os.environ:
-            with contextlib.suppress(RuntimeError):  # Too late if the user's program has already started TensorFlow.
-                threads = tensorflow.config.threading
-                threads.set_intra_op_parallelism_threads(threads.get_intra_op_parallelism_threads() or 1)
+        with contextlib.suppress(RuntimeError):  # Too late if the user's program has already started TensorFlow.
+            _limit_threads(tensorflow.config.threading)
         for gpu in tensorflow.config.list_physical_devices("GPU"):
             with contextlib.suppress(RuntimeError):
                 tensorflow.config.experimental.set_memory_growth(gpu, True)
@@ -84,7 +96,7 @@ class _LazyModule:
         # Copying and pickling look for names with underscores, and must not start TensorFlow.
         if name.startswith("_") and name not in ("__version__", "__internal__"):
             raise AttributeError(name)
-        _start()
+        start()
         return getattr(importlib.import_module(self._path), name)
 
 

@@ -1,20 +1,20 @@
-"""How a processor trains an embedder's convolutions: in two halves at once, and in bfloat16 where that is faster."""
+"""How a processor trains an embedder's convolutions: on parts of a batch at once, and in bfloat16 where that gains."""
 
 import contextlib
 from collections.abc import Iterator
 
-from coach_ext.networks.framework import KerasLayer, Model, Tensor, keras, tf
+from coach_ext.networks.framework import PARALLEL_PARTS, KerasLayer, Model, Tensor, keras, tf
 from coach_ext.networks.layers import Stack
 
-#: A smaller batch is not halved. Each half is normalised by its own statistics, which fewer rows would make too noisy.
-_FEWEST_ROWS = 8
+#: A part is normalised by its own statistics, which fewer rows would make too noisy.
+_FEWEST_ROWS_PER_PART = 4
 
 
 class Trunk:
     """A block, divided after its last layer that works on the picture. It shares the block's layers and weights.
 
-    TensorFlow shares one small convolution badly among cores, but runs two independent ones side by side. The dense
-    layers see the whole batch, since each half would make its own gradient for their many weights.
+    TensorFlow shares one small convolution badly among cores, but runs independent ones side by side. The dense layers
+    see the whole batch, since each part would make its own gradient for their many weights.
     """
 
     def __init__(self, stack: Stack, bfloat16: bool) -> None:
@@ -28,13 +28,13 @@ class Trunk:
     def train(self, pictures: Tensor, scale: float) -> Tensor:
         """Return the block's output in training, for (rows, height, width, channels) that are divided by `scale`."""
         rows = pictures.shape[0]
-        if rows is None or rows < _FEWEST_ROWS:
+        if rows is None or rows < PARALLEL_PARTS * _FEWEST_ROWS_PER_PART:
             return self._rest(self._convolve(pictures, scale), training=True)
-        # Each half has every other row, because rows are sorted by command. A strided slice would copy them byte by
-        # byte, so they are gathered.
-        halves = [list(range(0, rows, 2)), list(range(1, rows, 2))]
-        features = [self._convolve(tf.gather(pictures, half), scale) for half in halves]
-        return self._rest(tf.dynamic_stitch(halves, features), training=True)
+        # Rows are dealt out in turn, because they are sorted by command. A strided slice would copy them byte by byte,
+        # so they are gathered.
+        parts = [list(range(first, rows, PARALLEL_PARTS)) for first in range(PARALLEL_PARTS)]
+        features = [self._convolve(tf.gather(pictures, part), scale) for part in parts]
+        return self._rest(tf.dynamic_stitch(parts, features), training=True)
 
     def _convolve(self, pictures: Tensor, scale: float) -> Tensor:
         """Return the convolutions' features as float32, for pictures of any type."""

@@ -19,7 +19,7 @@ from coach_ext.data import writer
 if "tensorflow" in sys.argv:
     import coach_ext.networks.framework
 
-    coach_ext.networks.framework._start()
+    coach_ext.networks.framework.start()
     import coach_ext.graph.training
 
 writer._COMMIT_SECONDS = 0  # Every moment of a long recording, in a short one.
