@@ -11,6 +11,7 @@ import numpy as np
 from coach_ext.agents.base import Plan
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
+from coach_ext.core.machine import core_count
 from coach_ext.core.spaces import Batch
 from coach_ext.data.dataset import FilteredStore, Store
 from coach_ext.data.sampling import MASK, BalancedSampler, Target, guard_mask, row_counts, validation_mask, window
@@ -27,6 +28,10 @@ _VALIDATION_FRAMES = 1000
 _VALIDATION_BATCH = 125
 #: The statistics of normalised fields come from at most so many frames.
 _SAMPLE_FRAMES = 30_000
+#: Making a batch takes up to a quarter of the work of training on it, so there is a thread for so many cores.
+_CORES_PER_THREAD = 3
+#: With a batch in hand, a thread has work whenever the training step leaves a core free.
+_BATCHES_AHEAD_PER_THREAD = 2
 
 # Each kind of random choice in a batch has a generator of its own, seeded by [seed, batch number, stream].
 AUGMENTATION_STREAM = 1
@@ -98,7 +103,8 @@ class Demonstrations:
 
         class_rows = self.class_rows(self._parameters, self._training.keys())
         self._sampler = BalancedSampler(list(self._training.values()), self.weights(), class_rows, seed)
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="batches")
+        self._thread_count = math.ceil(core_count() / _CORES_PER_THREAD)
+        self._threads = ThreadPoolExecutor(self._thread_count, "batches")
         self._prefetched: dict[int, Future[Batch]] = {}
 
     @classmethod
@@ -257,11 +263,11 @@ class Demonstrations:
         return self.read(self._sampler.indices(number), number)
 
     def batch(self, number: int) -> Batch:
-        """Return a training batch, which depends only on the seed and its number. Another thread begins the next."""
-        prefetched = self._prefetched.get(number)
-        batch = prefetched.result() if prefetched else self._make_batch(number)
-        self._prefetched = {number + 1: self._worker.submit(self._make_batch, number + 1)}
-        return batch
+        """Return a training batch, which depends only on the seed and its number. Other threads begin the next ones."""
+        begun = self._prefetched
+        wanted = range(number, number + 1 + _BATCHES_AHEAD_PER_THREAD * self._thread_count)
+        self._prefetched = {each: begun.get(each) or self._threads.submit(self._make_batch, each) for each in wanted}
+        return self._prefetched.pop(number).result()
 
     def predicted(self, predict: Predictor, indices: np.ndarray) -> np.ndarray:
         """Return the predicted action of each of these frames, which are read a few at a time."""
