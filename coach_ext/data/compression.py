@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from coach_ext.core.machine import core_count
-from coach_ext.core.spaces import Space
+from coach_ext.core.spaces import Batch, Space
 from coach_ext.core.stored import damaged
 
 #: The pictures' files, one after another.
@@ -75,6 +75,17 @@ def encode(pictures: np.ndarray, jpeg_quality: int | None, files: Sequence[bytes
     groups = [jobs[first : first + per_thread] for first in range(0, len(jobs), per_thread)]
     with ThreadPoolExecutor(core_count()) as threads:
         return list(itertools.chain.from_iterable(threads.map(encode_all, groups)))
+
+
+def compressed(frames: Batch, qualities: Qualities) -> Batch:
+    """Return frames in which each of these fields is an array of its pictures' files, which a writer takes as well."""
+    files = {name: encode(np.asarray(frames[name], np.uint8), quality) for name, quality in qualities.items()}
+    return frames | {name: np.array(of_field, object) for name, of_field in files.items()}
+
+
+def is_compressed(values: np.ndarray) -> bool:
+    """Say whether a field's values are files, as `compressed` makes them."""
+    return values.dtype == object
 
 
 def _encode_picture(picture: np.ndarray, jpeg_quality: int | None, original: bytes | None) -> bytes:

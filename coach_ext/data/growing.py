@@ -11,7 +11,15 @@ import numpy as np
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import Space
 from coach_ext.data.checksums import checksum_of
-from coach_ext.data.compression import END_SPACE, ENDS_SUFFIX, checksum_of_files, encode, ends_rise, files_in
+from coach_ext.data.compression import (
+    END_SPACE,
+    ENDS_SUFFIX,
+    checksum_of_files,
+    encode,
+    ends_rise,
+    files_in,
+    is_compressed,
+)
 
 
 def _open_or_create(path: Path) -> IO[bytes]:
@@ -108,8 +116,10 @@ class GrowingPictures:
         return self._file.tell()
 
     def append(self, values: np.ndarray, files: Sequence[bytes] = ()) -> None:
-        """Compress and add pictures. `files` are those that they were read from, if they were."""
-        encoded = encode(np.asarray(values, np.uint8), self._jpeg_quality, files)
+        """Add pictures, which may be compressed already. `files` are those that they were read from, if they were."""
+        encoded = (
+            list(values) if is_compressed(values) else encode(np.asarray(values, np.uint8), self._jpeg_quality, files)
+        )
         sizes = [len(file) for file in encoded]
         self._ends.append(self.size_bytes + np.cumsum(sizes, dtype=np.int64))
         self._file.writelines(encoded)

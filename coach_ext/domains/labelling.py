@@ -14,6 +14,7 @@ import numpy as np
 
 from coach_ext.core.driving_spaces import ACTION, EXECUTED_ACTION, STUDENT_ACTION
 from coach_ext.core.spaces import EPISODE_START, Batch
+from coach_ext.data.compression import Qualities, compressed
 from coach_ext.domains.acting import (
     AnyActingDomain,
     Labeller,
@@ -83,6 +84,8 @@ class Recorder:
     log_folder: Path
     #: The job's, and any that only the expert sees.
     pipelines: dict[str, Pipeline]
+    #: How the dataset compresses its pictures. A worker does that itself, or the one writer would hold up many.
+    qualities: Qualities = field(default_factory=dict)
 
     def _labeller(self, environment: _Environment, random: np.random.Generator) -> _LabellingActor:
         recordings = self.domain.recordings
@@ -127,7 +130,8 @@ class Recorder:
     def __call__(self, episodes: Iterable[Numbered], most_frames: float) -> Generator[RecordedEpisode, None, None]:
         slots = min(self.slots, len(episodes)) if isinstance(episodes, Sized) else self.slots
         with self.domain.open(self.pipelines, None, slots, self.log_folder) as environment:
-            yield from self.play_in(environment, episodes, most_frames)
+            for episode in self.play_in(environment, episodes, most_frames):
+                yield episode._replace(frames=compressed(episode.frames, self.qualities))
 
 
 def in_their_order(play_episodes: Play, episodes: Iterable[Numbered]) -> Generator[RecordedEpisode, None, None]:

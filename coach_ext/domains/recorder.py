@@ -226,14 +226,13 @@ def record(
     with domain.open(recorder.pipelines, None, recorder.slots, folder) as environment:
         domain.recordings.check(expert, environment)
         source = planned_manifest(domain, job, expert, environment).source
-        with (
-            writing_dataset(folder, fields, source, job.compression) as writer,
-            playing(recorder, planned, environment, pool, max(frames - writer.frames, 0)) as play_episodes,
-        ):
-            if job.frames:
-                results = _fill(writer, planned, play_episodes, job.frames)
-            else:
-                results = _store_all(writer, planned, play_episodes)
+        with writing_dataset(folder, fields, source, job.compression) as writer:
+            recorder = replace(recorder, qualities=writer.manifest.compressed)
+            with playing(recorder, planned, environment, pool, max(frames - writer.frames, 0)) as play_episodes:
+                if job.frames:
+                    results = _fill(writer, planned, play_episodes, job.frames)
+                else:
+                    results = _store_all(writer, planned, play_episodes)
     if results and not job.is_round:
         console.say(f"Recorded {(job.student or expert).name}, whose {domain.recordings.outcome(job, results)}.")
     return writer.manifest
