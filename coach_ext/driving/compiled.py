@@ -4,6 +4,7 @@ A `kernel` is a compiled function that Python calls. A `helper` is compiled into
 """
 
 import ast
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -11,8 +12,9 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
+import filelock
 import numba
 import numpy as np
 from numba.core import event
@@ -32,6 +34,8 @@ uint64 = cast(Callable[[object], int], np.uint64)
 #: The folder that holds the package.
 _ROOT = Path(__file__).parents[2]
 _DIGEST_LENGTH = 10
+#: A process waits so long for another that compiles the same kernel. That one may have been suspended.
+_LONGEST_WAIT_S = 60
 _OPTIONS = {
     # A division by zero gives infinity or NaN, and raises nothing.
     "error_model": "numpy",
@@ -51,10 +55,38 @@ def kernel(function: Function) -> Function:
     source = Path(inspect.getfile(function))
     function.__qualname__ += f"_{_source_digest(source)}"
     try:
-        return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+        dispatcher = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
     except RuntimeError:  # Numba found no folder that it may write to.
         _warn_once_of_no_cache()
         return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
+    dispatcher.compile = functools.partial(_compile_in_turn, dispatcher, dispatcher.compile)
+    return cast(Function, dispatcher)
+
+
+@functools.cache
+def _lock_of(dispatcher: Any) -> filelock.BaseFileLock:
+    """Return the lock that a process holds while it compiles a kernel. It lies beside the kernel in the cache."""
+    return filelock.FileLock(Path(dispatcher.stats.cache_path, f"{dispatcher.py_func.__qualname__}.lock"))
+
+
+def _compile_in_turn(dispatcher: Any, load_or_compile: Callable[[object], object], signature: object) -> object:
+    """Wait for any other process that compiles a kernel, so that this one finds it in the cache."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, NotImplementedError):  # Without the lock, work is only done twice.
+            held.enter_context(_lock_of(dispatcher).acquire(_LONGEST_WAIT_S))
+        return load_or_compile(signature)
+
+
+def compile_ahead(idle_call: "functools.partial[None]") -> None:
+    """Make a call of a kernel that does nothing, unless another process is compiling that kernel.
+
+    So workers that start together compile different kernels, and take the others' from the cache.
+    """
+    dispatcher: Any = idle_call.func
+    if dispatcher.signatures or not dispatcher.stats.cache_path:
+        return
+    with contextlib.suppress(OSError, NotImplementedError), _lock_of(dispatcher).acquire(blocking=False):
+        idle_call()
 
 
 def helper(function: Function) -> Function:

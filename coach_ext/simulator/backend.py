@@ -7,7 +7,7 @@ import numpy as np
 
 from coach_ext.core.cars import CarModel
 from coach_ext.core.spaces import Batch
-from coach_ext.driving.compiled import helper, in_parallel, kernel
+from coach_ext.driving.compiled import compile_ahead, helper, in_parallel, kernel
 from coach_ext.driving.roads.footprint import measure_footprint, take_height
 from coach_ext.driving.roads.ground import Ground
 from coach_ext.driving.roads.loading import town_of_scene
@@ -98,6 +98,7 @@ class Simulator:
         self._lives.pop(slot, None)
         if scene.route and (scene.has_bubble or scene.route.scenarios or len(scene.route.weathers) > 1):
             self._lives[slot] = RouteLife(town, self.table, slot, staged_route(town, scene.route), scene)
+        compile_ahead(self._job(setting, slots=np.zeros(0, int), controls=np.zeros((0, len(Controls._fields)))))
 
     def step(self, slots: np.ndarray, controls: np.ndarray) -> list[int]:
         given = controls
@@ -132,10 +133,13 @@ class Simulator:
     def _jobs(self, slots: np.ndarray, controls: np.ndarray) -> Iterator[Callable[[], None]]:
         """Divide the step of worlds that share their surroundings into jobs."""
         setting = self._settings[slots[0]]
-        surroundings = (setting.car, setting.town.roads, setting.ground, setting.pavements, setting.scenery.props)
         for first in range(0, len(slots), _WORLDS_PER_JOB):
             part = slice(first, first + _WORLDS_PER_JOB)
-            yield functools.partial(_step, *surroundings, self.table.worlds, slots[part], controls[part])
+            yield self._job(setting, slots[part], controls[part])
+
+    def _job(self, setting: Setting, slots: np.ndarray, controls: np.ndarray) -> functools.partial[None]:
+        surroundings = (setting.car, setting.town.roads, setting.ground, setting.pavements, setting.scenery.props)
+        return functools.partial(_step, *surroundings, self.table.worlds, slots, controls)
 
     def world(self, slot: int) -> World:
         return self.table.world(slot)
