@@ -1,10 +1,11 @@
 """Spreads the simulator's episodes over this machine's cores, since the Python round each car runs on only one."""
 
 import contextlib
+import contextvars
 import itertools
 import os
 import traceback
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from multiprocessing.connection import wait
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +21,19 @@ _STEPS_PER_WORKER = 8000
 _MEMORY_PER_WORKER_BYTES = 2 * 2**30
 #: With more episodes side by side in one worker, a step hardly gets cheaper, and all their towns need memory.
 _MOST_SLOTS = 12
+#: Workers that have their first items, and then say nothing for so long, are compiling or building their towns.
+_SILENCE_S = 0.3
+_CHORE: contextvars.ContextVar[Callable[[], None] | None] = contextvars.ContextVar("chore", default=None)
+
+
+@contextlib.contextmanager
+def while_workers_start(chore: Callable[[], None]) -> Iterator[None]:
+    """Have this process do a chore while it waits for the `with` block's workers. Without a wait it is not done."""
+    token = _CHORE.set(chore)
+    try:
+        yield
+    finally:
+        _CHORE.reset(token)
 
 
 class _Report(NamedTuple):
@@ -90,12 +104,19 @@ class LocalPool:
 
     def _results(self, tasks: Iterator[list[object]]) -> Iterator[Any]:
         busy: dict[object, Process] = {worker.connection: worker for worker in self._workers}
+        unsupplied = set(self._workers)
         while busy:
-            for connection in wait([worker.connection for worker in busy.values()]):
+            connections = [worker.connection for worker in busy.values()]
+            chore = _CHORE.get()
+            if chore and not unsupplied and not wait(connections, _SILENCE_S):
+                _CHORE.set(None)
+                chore()
+            for connection in wait(connections):
                 worker = busy[connection]
                 match worker.receive():
                     case _Report("wants items"):
                         worker.send(next(tasks, []))
+                        unsupplied.discard(worker)
                     case _Report("result", result):
                         yield result
                     case _Report("note", text) if text not in self._notes:

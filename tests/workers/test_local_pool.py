@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,22 @@ def test_each_item_is_done_once_in_each_call_and_a_note_is_said_once(started, ca
         assert list(multiply([], 3)) == []
     assert capsys.readouterr().err == "Compiling.\n"
     assert [process.poll() is not None for process in started] == [True, True]
+
+
+def test_a_chore_is_done_once_while_the_workers_are_busy(started, tmp_path):
+    def work(items):
+        item = next(items)
+        while not (tmp_path / "chore").exists():
+            time.sleep(0.01)
+        yield item
+
+    def chore():
+        (tmp_path / "chore").touch(exist_ok=False)
+
+    with local.while_workers_start(chore), open_local_pool(None, 100, 100) as pool:
+        call = pool.spread(work, items_per_task=1)
+        assert sorted(call([1, 2])) == [1, 2]
+        assert sorted(call([3, 4])) == [3, 4]
 
 
 def test_a_workers_refusal_arrives_as_it_was_raised(started):
