@@ -8,6 +8,8 @@ A ripmap has a band of texels for each level of `v`. Each band has a piece for e
 row, so that a distant face reads few lines of the cache. The atlas is the ripmaps of all textures, one after the other.
 """
 
+import functools
+
 import cv2
 import numpy as np
 
@@ -45,16 +47,22 @@ def _row_halvings(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([*levels, pixels])
 
 
+@functools.cache
+def _stored_order() -> np.ndarray:
+    """Return for each texel of a ripmap its flat index in a square of all levels, whose first axis is `u`."""
+    indices = np.arange(_SIDE**2).reshape(_SIDE, _SIDE).T
+    level_ends = _SIDE - (_SIDE >> np.arange(1, LAST_LEVEL + 2))
+    bands = np.split(indices, level_ends)
+    return np.concatenate([piece.ravel() for band in bands for piece in np.split(band, level_ends, axis=1)])
+
+
 def ripmap_of(pixels: np.ndarray) -> np.ndarray:
     """Return the (RIPMAP_TEXELS, 4) uint8 ripmap of an RGBA picture in float32, with twice TEXTURE_SIZE on a side."""
-    transposed = np.ascontiguousarray(_row_halvings(pixels).swapaxes(0, 1))
-    all_levels = _row_halvings(transposed).swapaxes(0, 1)
-    all_levels = np.rint(all_levels).clip(0, 255).astype(np.uint8)
-    level_ends = _SIDE - (_SIDE >> np.arange(1, LAST_LEVEL + 2))
-    pieces = []
-    for band in np.split(all_levels, level_ends):
-        pieces += [piece.reshape(-1, 4) for piece in np.split(band, level_ends, axis=1)]
-    return np.concatenate([*pieces, np.zeros((_PADDING_TEXELS, 4), np.uint8)])
+    all_levels = _row_halvings(cv2.transpose(_row_halvings(pixels)))
+    texels = np.rint(all_levels, out=all_levels).clip(0, 255, out=all_levels).astype(np.uint8).reshape(-1, 4)
+    ripmap = np.zeros((RIPMAP_TEXELS, 4), np.uint8)
+    texels.take(_stored_order(), axis=0, out=ripmap[: _SIDE**2])
+    return ripmap
 
 
 @helper
