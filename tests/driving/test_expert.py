@@ -13,7 +13,8 @@ from coach_ext.driving.experts.pilots import CautiousPilot, LightAhead, Pilot
 from coach_ext.driving.roads.ground import build_ground, edge_distance_at
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import CARLA08_TOWNS, baked_town
-from coach_ext.driving.world import GREEN, RED, YELLOW
+from coach_ext.driving.traffic_rules import blocks, blocks_within_m
+from coach_ext.driving.world import ACTOR, GREEN, RED, YELLOW
 from coach_ext.simulator.backend import Simulator
 from tests.support import drive, suite_episodes
 
@@ -151,3 +152,16 @@ def test_the_crossing_factor_puts_that_many_more_walkers_on_the_road():
 
     assert on_the_road(0) == 0
     assert on_the_road(12) / on_the_road(3) == pytest.approx(4, rel=0.4)
+
+
+def test_an_actor_blocks_no_point_beyond_the_distance_at_which_it_is_passed_over():
+    random = np.random.default_rng(0)
+    blocked = 0
+    for _ in range(3000):
+        other = np.zeros(1, ACTOR)[0]
+        other["yaw"], other["speed"], other["half_length"], other["half_width"] = random.uniform(0, [7, 3, 4, 1.5])
+        x, y = random.uniform(-8, 8, 2)
+        if blocks(other, random.random() < 0.5, x, y):
+            blocked += 1
+            assert np.hypot(x, y) < blocks_within_m(other)
+    assert blocked > 100
