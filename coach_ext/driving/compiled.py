@@ -53,7 +53,7 @@ def kernel(function: Function) -> Function:
     # Numba's cache watches only the function's own file, so it would serve stale code after a callee's file changed.
     # The cache file is named after the function, so a digest in the name prevents that.
     source = Path(inspect.getfile(function))
-    function.__qualname__ += f"_{_source_digest(source)}"
+    function.__qualname__ += f"_{source_digest(source)}"
     try:
         dispatcher = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
     except RuntimeError:  # Numba found no folder that it may write to.
@@ -122,7 +122,7 @@ def _thread_pool(process_id: int) -> ThreadPoolExecutor:
 
 
 @functools.cache
-def _source_digest(source: Path) -> str:
+def source_digest(source: Path) -> str:
     """Return a digest of a module and of all that it imports, since a kernel holds their constants and helpers."""
     sources = [source]
     for known in sources:  # The list grows meanwhile, until it has the indirect imports too.

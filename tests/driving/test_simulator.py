@@ -179,9 +179,9 @@ def test_a_kernels_cache_changes_with_every_file_that_it_uses(monkeypatch, kerne
     folder = Path(compiled.__file__).parent
     source = folder.parent / "simulator" / kernel
     read = Path.read_bytes
-    before = compiled._source_digest.__wrapped__(source)
+    before = compiled.source_digest.__wrapped__(source)
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"# Edited." * (path == folder / used))
-    assert compiled._source_digest.__wrapped__(source) != before
+    assert compiled.source_digest.__wrapped__(source) != before
 
 
 def test_waiting_at_a_red_light_is_not_stalling(monkeypatch):

@@ -1,17 +1,24 @@
 """Joins the textures into the one array that the kernels read.
 
 A style has 4 MB of textures of its own, and shares 106 MB with all others. A recording has many styles in use at once,
-so each atlas is a private mapping of one file, and takes memory only where it differs.
+so each atlas is a private mapping of one file, and takes memory only where it differs. That file takes over a second
+to paint, so it is kept in the cache, where all processes share it too.
 """
 
+import contextlib
 import functools
 import mmap
 import tempfile
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from coach_ext.simulator.rendering.models import paint_models
+from coach_ext.core.errors import InputError
+from coach_ext.core.files import new_output
+from coach_ext.core.user_state import cache_folder
+from coach_ext.driving.compiled import source_digest
+from coach_ext.simulator.rendering.models import TEXTURE_COUNT, paint_models
 from coach_ext.simulator.rendering.pixels import packed_image
 from coach_ext.simulator.rendering.ripmaps import RIPMAP_TEXELS
 from coach_ext.simulator.rendering.textures import TREE, paint_plain_models, paint_textures
@@ -20,14 +27,33 @@ from coach_ext.simulator.styles import Style
 _TEXEL_BYTES = 4
 
 
-@functools.cache
-def _shared_file() -> IO[bytes]:
-    """Return a file without a name that holds an atlas, with room left for a style's own textures."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115  # It lasts as long as the process.
+def _paint_into(file: IO[bytes]) -> None:
+    """Write an atlas, with room left for a style's own textures."""
     file.seek(TREE * RIPMAP_TEXELS * _TEXEL_BYTES)
     file.write(paint_plain_models().data)
     file.write(paint_models().data)
     file.flush()
+
+
+def _keep(path: Path) -> None:
+    """Paint the cache's file, in the place of any that other code has painted."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for outdated in set(path.parent.glob(f"*{path.suffix}")) - {path}:
+        outdated.unlink(missing_ok=True)
+    with new_output(path) as partial, partial.open("wb") as file:
+        _paint_into(file)
+
+
+@functools.cache
+def _shared_file() -> IO[bytes]:
+    """Return the file that `_paint_into` has filled. It stays open for as long as the process runs."""
+    path = cache_folder() / "textures" / f"{source_digest(Path(__file__))}.atlas"
+    with contextlib.suppress(OSError, InputError):
+        if not path.exists() or path.stat().st_size != TEXTURE_COUNT * RIPMAP_TEXELS * _TEXEL_BYTES:
+            _keep(path)
+        return path.open("rb")
+    file = tempfile.TemporaryFile()  # noqa: SIM115  # The cache cannot be written.
+    _paint_into(file)
     return file
 
 

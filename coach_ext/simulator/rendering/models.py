@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from coach_ext.simulator.rendering import textures
-from coach_ext.simulator.rendering.prop_textures import prop_sheets
+from coach_ext.simulator.rendering.prop_textures import PROP_NAMES, prop_sheets
 from coach_ext.simulator.rendering.sheets import HOLE, OPAQUE, SHEET_SIZE, Colour, Outline, Sheet, grey, shade
 from coach_ext.simulator.rendering.textures import GLASS, RUBBER, STRIDES, TEXTURES_PER_CAR, Outfit
 from coach_ext.simulator.scenery import CLUTTER_LOOKS, CLUTTER_SETS
@@ -58,6 +58,7 @@ SPEED_SIGN_BACK = STOP_SIGN + 2
 SPEED_SIGN = SPEED_SIGN_BACK + 1  # + the index into SPEED_SIGNS_KMH
 SPEED_SIGNS_KMH = tuple(range(10, 140, 10))
 PROP = SPEED_SIGN + len(SPEED_SIGNS_KMH)  # + 2 * the index into PROP_NAMES, + 1 for its top
+TEXTURE_COUNT = PROP + 2 * len(PROP_NAMES)
 
 _SIGN_RED = (190, 28, 30)
 _SIGN_WHITE = (236, 236, 230)
