@@ -122,6 +122,8 @@ class Worlds(NamedTuple):
     lines: np.ndarray
     #: Room for WAY_POINTS poses, since a kernel cannot allocate any.
     ways: np.ndarray
+    #: Room for a list of rows of `actors`, for the same reason.
+    listed_rows: np.ndarray
 
 
 class OneWorld(NamedTuple):
@@ -139,6 +141,7 @@ class OneWorld(NamedTuple):
     car_intents: np.ndarray
     lines: np.ndarray
     way: np.ndarray
+    listed_rows: np.ndarray
 
 
 @inlined
@@ -151,9 +154,11 @@ def one_world(worlds: Worlds, slot: int) -> OneWorld:
     car_intents = intents[ends[DRIVEN] : ends[CARS]]
     driven = actors[: ends[DRIVEN]]
     contacts = worlds.contacts[slot]
+    lights = worlds.lights[slot]
     lines = worlds.lines[slot]
     way = worlds.ways[slot]
-    return OneWorld(status, actors, intents, contacts, worlds.lights[slot], driven, cars, car_intents, lines, way)
+    listed_rows = worlds.listed_rows[slot]
+    return OneWorld(status, actors, intents, contacts, lights, driven, cars, car_intents, lines, way, listed_rows)
 
 
 @helper

@@ -49,6 +49,7 @@ class ActorTable:
             light_offsets_s=np.zeros((slots, 1)),
             lines=np.zeros((slots, 1, 3)),
             ways=np.zeros((slots, WAY_POINTS, 3)),
+            listed_rows=np.zeros((slots, _FIRST_CAPACITY), np.int64),
         )
         self._contact_counts = self.worlds.statuses["contact_count"]
         self._light_counts = [0] * slots
@@ -155,5 +156,6 @@ class ActorTable:
             actors=_widened(self.worlds.actors, capacity),
             intents=_widened(self.worlds.intents, capacity),
             contacts=_widened(self.worlds.contacts, _CONTACTS_PER_ROW * capacity),
+            listed_rows=_widened(self.worlds.listed_rows, capacity),
         )
         self._views.clear()

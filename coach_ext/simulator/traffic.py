@@ -77,18 +77,28 @@ def _speed_before(roads: Roads, car: np.void, intent: np.void, other: np.void) -
 
 
 @helper
-def _speed_before_others(roads: Roads, world: OneWorld, index: int) -> float:
-    """Return the speed that driven cars, scripted actors and crossing walkers allow one of `world.cars`."""
+def _list_rows_on_road(world: OneWorld) -> int:
+    """List the rows of the scripted actors and the crossing walkers that cars stop for, and return how many."""
+    count = 0
+    for row in range(world.status["ends"][CARS], len(world.actors)):
+        is_on_road = world.intents[row]["origin"] >= 0 or world.actors[row]["mover"] == SCRIPT
+        if is_on_road and world.actors[row]["kind"] != DEBRIS:
+            world.listed_rows[count] = row
+            count += 1
+    return count
+
+
+@helper
+def _speed_before_others(roads: Roads, world: OneWorld, index: int, rows_on_road: np.ndarray) -> float:
+    """Return the speed that driven cars and the actors in these rows allow one of `world.cars`."""
     car = world.cars[index]
     intent = world.car_intents[index]
     speed = math.inf
     if not intent["is_away"]:
         for driven in world.driven:
             speed = min(speed, _speed_before(roads, car, intent, driven))
-    for row in range(world.status["ends"][CARS], len(world.actors)):
-        is_on_road = world.intents[row]["origin"] >= 0 or world.actors[row]["mover"] == SCRIPT
-        if is_on_road and world.actors[row]["kind"] != DEBRIS:
-            speed = min(speed, _speed_before(roads, car, intent, world.actors[row]))
+    for row in rows_on_road:
+        speed = min(speed, _speed_before(roads, car, intent, world.actors[row]))
     return speed
 
 
@@ -112,7 +122,7 @@ def _is_ordered_to_stop(world: OneWorld, car: np.void) -> bool:
 
 
 @helper
-def _drive_car(roads: Roads, world: OneWorld, index: int) -> None:
+def _drive_car(roads: Roads, world: OneWorld, index: int, rows_on_road: np.ndarray) -> None:
     car = world.cars[index]
     intent = world.car_intents[index]
     step_s = world.status["step_s"]
@@ -121,7 +131,7 @@ def _drive_car(roads: Roads, world: OneWorld, index: int) -> None:
         _cruising_speed(roads, world.status, car, intent),
         _speed_behind_cars(roads, world, index),
         speed_at_junction(roads, world, index),
-        _speed_before_others(roads, world, index),
+        _speed_before_others(roads, world, index, rows_on_road),
     )
     is_at_dead_end = intent["next_lane"] < 0 and intent["along"] > roads.lanes[intent["lane"]]["length"] - 6
     if is_at_dead_end or wanted < _SLOWEST_MPS or _is_ordered_to_stop(world, car):
@@ -157,6 +167,8 @@ def drive_cars(roads: Roads, world: OneWorld) -> None:
     for index in range(len(world.cars)):
         if world.car_intents[index]["is_away"]:
             world.cars[index]["x"] -= AWAY_M
+    count = _list_rows_on_road(world)
+    rows_on_road = world.listed_rows[:count]
     for index in range(len(world.cars)):
-        _drive_car(roads, world, index)
+        _drive_car(roads, world, index, rows_on_road)
     hide_other_level(roads, world)

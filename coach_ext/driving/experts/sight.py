@@ -47,6 +47,10 @@ def fields_of(pipelines: Iterable[Pipeline]) -> np.ndarray:
 @helper
 def _is_in_field(field: np.void, ego: np.void, other: np.void) -> bool:
     """Say whether the centre or a corner of an actor is in a field."""
+    from_centre_m = abs(field["forward_m"]) + abs(field["right_m"])
+    reach_m = field["range_m"] + from_centre_m + other["half_length"] + other["half_width"]
+    if (other["x"] - ego["x"]) ** 2 + (other["y"] - ego["y"]) ** 2 > reach_m**2:
+        return False
     middle = (field["left_edge"] + field["right_edge"]) / 2
     half_angle = (field["right_edge"] - field["left_edge"]) / 2
     cos = math.cos(other["yaw"])
@@ -87,8 +91,6 @@ def mark_seen(fields: np.ndarray, ego: np.void, others: np.ndarray, is_seen: np.
     for index in range(len(others)):
         other = others[index]
         is_seen[index] = False
-        if abs(other["x"] - ego["x"]) > 2 * _MOST_RANGE_M or abs(other["y"] - ego["y"]) > 2 * _MOST_RANGE_M:
-            continue
         for field in fields:
             if _is_in_field(field, ego, other):
                 is_seen[index] |= other["kind"] != PEDESTRIAN or not _is_hidden(field, ego, other, others)

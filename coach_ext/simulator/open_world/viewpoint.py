@@ -101,4 +101,5 @@ class Viewpoint:
             light_offsets_s=np.zeros((1, 1)),
             lines=np.zeros((1, 1, 3)),
             ways=np.zeros((1, 1, 3)),
+            listed_rows=np.zeros((1, 1), np.int64),
         )
