@@ -78,7 +78,7 @@ def replay(
     store.fields = with_cameras(store.fields, cameras)
     frames, frame_notes = _chosen_frames(store, history, held_out, options["all_frames"])
     vehicle = declared_vehicle(store) | given_vehicle
-    log = LogReplay(store, vehicle, spec.pipelines, actions, frames, history.recorded_sizes)
+    log = LogReplay(store, vehicle, spec.pipelines, actions, frames, history.recorded_sizes, spec.command_timing)
     history.require_rate(spec.name, log.track.fps, str(recording))
     actor = spec.make(None, np.random.default_rng(0))
     most_cars = min(spec.most_slots, MOST_CARS)
@@ -93,7 +93,7 @@ def replay(
         "recoveries": log.recoveries(actor, most_cars),
         **log.pedals(actor, most_cars),
         "steering_straight": {**log.interventions(None), "recoveries": log.recoveries(None)},
-        "notes": [*frame_notes, *log.track.notes, _LIMITS],
+        "notes": [*frame_notes, *log.notes, _LIMITS],
     }
 
 

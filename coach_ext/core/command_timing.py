@@ -1,7 +1,11 @@
 """When a driver is told of the next turn. A policy learns one timing, and turns too early or too late under another."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Annotated, Literal
+
+import numpy as np
 
 from coach_ext.core.annotations import Positive, Range
 from coach_ext.core.errors import InputError, unknown_name
@@ -11,6 +15,14 @@ TimingName = Literal["CoRL2017", "Leaderboard"]
 HOLD_RADIUS_M = 12.0
 #: The usual longest gap in a sparse plan, as in the CARLA Leaderboard 1.0.
 SPARSE_M = 50.0
+#: The target point moves on to the sparse plan's next once it is this near along the route, as carla_garage's does.
+TARGET_REACHED_M = 7.5
+
+
+def sparse_plan_m(ends_m: Sequence[float], gap_m: float) -> np.ndarray:
+    """Return the distances to a way's target points: the ends of the way and of its manoeuvres, and some between."""
+    between_m = [np.arange(from_m, to_m, gap_m) for from_m, to_m in itertools.pairwise(ends_m)]
+    return np.unique(np.concatenate([ends_m, *between_m]))
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,13 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from coach_ext.core import driving_spaces as driving
+from coach_ext.core.command_timing import SPARSE_M, CommandTiming
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import EPISODE_START, Batch, Space, View
 from coach_ext.core.vehicle import Vehicle, margin_m
 from coach_ext.data.dataset import Store
 from coach_ext.data.track import UNDECLARED_VEHICLE, bonnet_from, named_column, read_track
+from coach_ext.driving.hindsight_plan import target_places
 from coach_ext.environments.loop import Actor
 from coach_ext.filters.observation import resize
 from coach_ext.filters.pipeline import Pipeline, adapter
@@ -59,6 +61,8 @@ _ROLLING_MPS = 6.0
 #: A pedal is touched from the first of these values on, and the second is enough throttle to move off.
 _TOUCHED = 0.1
 _MOVING_OFF = 0.25
+
+_MADE_UP_TARGETS = "The recording has no target points, so they are placed on its path, which tells where the car went."
 
 
 class Step(NamedTuple):
@@ -120,6 +124,12 @@ class Car:
             self.is_fresh = True
 
     @property
+    def pose(self) -> tuple[complex, float]:
+        """Its place, as ahead + i right in metres, and its turn to the right, from the car in the latest frame."""
+        step = self.steps[self.index]
+        return step.travelled + 1j * self.offset_m * np.exp(1j * step.turned), step.turned + self.heading
+
+    @property
     def is_done(self) -> bool:
         return self.index == len(self.steps) or (self.is_recovering and self.interventions > 0)
 
@@ -140,17 +150,20 @@ class LogReplay:
         actions: Space,
         frames: np.ndarray,
         recorded_sizes: Mapping[str, Sequence[int]] = {},
+        timing: CommandTiming | None = None,
     ) -> None:
         """Raises InputError if the recording cannot be replayed to this driver.
 
         The driver takes each pipeline's stored observation, and `recorded_sizes` are the heights and widths that its
         training data had before it was resized. `frames` says for each frame of the store whether it is driven.
+        `timing` is the one that the driver has learnt, if that is known.
         """
         self.store = store
         self._pipelines = pipelines
         self._actions = actions
         self._is_driven = frames
         self._recorded_sizes = recorded_sizes
+        self._plan_gap_m = timing.plan_gap_m if timing else SPARSE_M
         self._recorded_cameras = {name: space for name, space in store.fields.items() if _is_declared(space)}
         if not self._recorded_cameras:
             raise InputError(f"The camera of {store.folder} is unknown. {UNDECLARED_CAMERA}")
@@ -197,7 +210,8 @@ class LogReplay:
             raise InputError(
                 f"The policy gives {self._actions}, and replay needs an action called steer. Give a driver."
             )
-        unavailable = self._pipelines.keys() - {*self.cameras, driving.MEASUREMENTS, driving.COMMAND}
+        available = {*self.cameras, driving.MEASUREMENTS, driving.COMMAND, driving.TARGET_POINT}
+        unavailable = self._pipelines.keys() - available
         if unavailable:
             name = next(iter(unavailable))
             raise InputError(f"The policy takes {name}, which replay cannot make for a car beside the path.")
@@ -249,8 +263,8 @@ class LogReplay:
         # It is made about as fine as the recording, and then shrunk, as a real frame would be.
         oversampling = _oversampling(sources, view, width)
         fine_size = np.multiply((height, width), oversampling).tolist()
-        place = step.travelled + 1j * car.offset_m * np.exp(1j * step.turned)
-        moved_view = moved(view, place.real, place.imag, step.turned + car.heading)
+        place, turn = car.pose
+        moved_view = moved(view, place.real, place.imag, turn)
         picture = synthesise(sources, moved_view, fine_size)
         if self._bonnet_from < math.inf and self._recorded_views.get(driving.CAMERA, view).locate(view):
             self._paste_bonnet(picture, view, recorded[driving.CAMERA])
@@ -274,6 +288,24 @@ class LogReplay:
         is_known = commands < len(known_names)  # A driver may have no commands to change lanes.
         return commands * is_known
 
+    @functools.cached_property
+    def _targets(self) -> np.ndarray:
+        """Each frame's target point as the recorded car sees it, as ahead + i right in metres."""
+        places = target_places(self.store, self.track, self._plan_gap_m)
+        return np.asarray((places - self.track.places) * np.exp(-1j * self.track.yaws))
+
+    def _target_point(self, car: Car) -> tuple[float, float]:
+        place, turn = car.pose
+        target = (self._targets[car.steps[car.index].frame] - place) * np.exp(-1j * turn)
+        return target.real, target.imag
+
+    @property
+    def notes(self) -> list[str]:
+        """What was estimated or assumed, as sentences."""
+        if driving.TARGET_POINT not in self._pipelines or driving.TARGET_POINT in self.store.fields:
+            return self.track.notes
+        return [*self.track.notes, _MADE_UP_TARGETS]
+
     def observe(self, cars: Sequence[Car]) -> Batch:
         """Return the driver's observations, with a row for each car."""
         frames = np.array([car.steps[car.index].frame for car in cars])
@@ -284,6 +316,8 @@ class LogReplay:
             observations[name] = np.stack([self.picture(car, view, shape) for car in cars])
         observations[driving.MEASUREMENTS] = self.track.speeds_mps[frames, None].astype(np.float32)
         observations[driving.COMMAND] = commands
+        if driving.TARGET_POINT in self._pipelines:
+            observations[driving.TARGET_POINT] = np.array([self._target_point(car) for car in cars], np.float32)
         observations[EPISODE_START] = np.array([car.is_fresh for car in cars])
         return observations
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from coach_ext.core.command_timing import HOLD_RADIUS_M, CommandTiming
+from coach_ext.core.command_timing import HOLD_RADIUS_M, TARGET_REACHED_M, CommandTiming
 from coach_ext.core.driving_spaces import FOLLOW
 from coach_ext.driving.compiled import kernel
 from coach_ext.driving.geometry import to_local
 from coach_ext.driving.roads.lanes import STOPPED_MPS
-from coach_ext.driving.roads.route import TARGET_REACHED_M, Crossing, LaneChange, Route, plan_route, shortest_route
+from coach_ext.driving.roads.route import Crossing, LaneChange, Route, plan_route, shortest_route
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.stop_signs import trigger_setbacks_m
 from coach_ext.driving.world import Pose, WorldRules

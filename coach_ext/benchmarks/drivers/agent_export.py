@@ -12,13 +12,12 @@ from coach_ext.carla.carla09.kind import CARLA09
 from coach_ext.core import console
 from coach_ext.core.camera import Camera
 from coach_ext.core.cars import other_car_note
-from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M
+from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M, TARGET_REACHED_M
 from coach_ext.core.driving_spaces import COMMAND, MEASUREMENT_SPACE, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import write_output
 from coach_ext.core.lidar import FULL_CELL_POINTS, GROUND_TOP_M, Lidar, LidarHistogram, RangeSensor
 from coach_ext.core.spaces import Space
-from coach_ext.driving.roads.route import TARGET_REACHED_M
 from coach_ext.filters.pipeline import is_privileged
 from coach_ext.policy.saved import SavedPolicy
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.core.command_timing import SPARSE_M
+from coach_ext.core.command_timing import SPARSE_M, sparse_plan_m
 from coach_ext.core.driving_spaces import CHANGE_LEFT, CHANGE_RIGHT, COMMAND_NAMES
 from coach_ext.core.errors import InputError
 from coach_ext.driving.roads import polylines
@@ -17,8 +17,6 @@ from coach_ext.driving.roads.search import shortest_path
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose
 
-#: The target point moves on to the sparse plan's next once it is this near along the route, as carla_garage's does.
-TARGET_REACHED_M = 7.5
 #: The official planner changes lanes within 6 m. Where there is room, a car takes this far, or this long at the limit.
 _GENTLE_CHANGE_M = 24.0
 _GENTLE_CHANGE_S = 2.0
@@ -136,13 +134,12 @@ class Route:
         return sorted([*self.crossings, *self.changes], key=lambda manoeuvre: manoeuvre.enter_m)
 
     def sparse_m(self, gap_m: float = SPARSE_M) -> np.ndarray:
-        """Return the distances to the target points: the ends of the route and its manoeuvres, and some between."""
+        """Return the distances to the target points."""
         ends_m = [0.0]
         for manoeuvre in self.manoeuvres:
             ends_m += [manoeuvre.enter_m, manoeuvre.leave_m]
         ends_m.append(self.length_m)
-        between_m = [np.arange(from_m, to_m, gap_m) for from_m, to_m in itertools.pairwise(ends_m)]
-        return np.unique(np.concatenate([ends_m, *between_m]))
+        return sparse_plan_m(ends_m, gap_m)
 
     @functools.cached_property
     def path(self) -> np.ndarray:
