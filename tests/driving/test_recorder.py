@@ -87,19 +87,14 @@ def test_the_labels_describe_the_frames_own_moment(dataset):
     assert (store.column("target_speed").min(), store.column("target_speed").max()) == (0, 7.5)
 
 
-def test_collect_prints_the_experts_success():
-    assert (
-        "success, as an episode without a collision, was 100% [34-100] 2/2"
-        in coach("collect", "-p", TINY_PRESET, "--frames", 20, "-o", "out").output
-    )
-
-
 @pytest.mark.parametrize("share", [0, 0.5])
-def test_collect_says_whether_noise_lowered_that_success(share):
+def test_collect_prints_the_experts_success_unless_noise_decides_that(share):
     shares = f"steering_noise_share={share}", "pedal_noise_share=0", "straight_on_share=0"
     changes = "; ".join(f"env_params.recording.{item}" for item in shares)
-    output = coach("collect", "-p", TINY_PRESET, "--frames", 10, "-o", "out", "-cp", changes).output
-    assert ("Noise disturbed" in output) == bool(share)
+    output = coach("collect", "-p", TINY_PRESET, "--frames", 20, "-o", "out", "-cp", changes).output
+    assert ("success, as an episode without a collision, was 100% [34-100] 2/2" in output) == (not share)
+    assert ("red light" in output) == (not share)
+    assert ("disturbed on purpose" in output) == bool(share)
 
 
 def test_a_recording_without_labels_is_not_extended_with_them(tmp_path):

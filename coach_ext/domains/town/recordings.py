@@ -238,14 +238,14 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         return label
 
     def outcome(self, job: RecordingJob, results: list[EpisodeRecord]) -> str:
-        """Most episodes are cut short. The distance shows a driver that is safe only because it stands."""
-        clean = cells.rate(sum(not record.collided for record in results), len(results))
+        """Most episodes are cut short. The distance shows a driver that is safe only because it stands.
+
+        Under noise, the car runs lights and collides whatever the driver does, so those counts say nothing of it.
+        """
         metres = np.mean([record.progress_m for record in results])
-        red_lights = sum(record.count(RED_LIGHT) for record in results)
-        outcome = (
-            f"success, as an episode without a collision, was {clean}. On average it got {metres:.0f} m along its "
-            f"route before the episode ended or was cut, and it ran {red_lights} red lights in all"
-        )
+        distance = f"On average it got {metres:.0f} m along its route before the episode ended or was cut"
         if self._noise(job) != self._recording.without_noise():
-            outcome += ". Noise disturbed its controls, so use `coach benchmark` to judge the driver itself"
-        return outcome
+            return f"controls were disturbed on purpose, so that the data shows how to recover. {distance}"
+        clean = cells.rate(sum(not record.collided for record in results), len(results))
+        red_lights = console.counted(sum(record.count(RED_LIGHT) for record in results), "red light")
+        return f"success, as an episode without a collision, was {clean}. {distance}, and it ran {red_lights} in all"
