@@ -94,6 +94,7 @@ MEASUREMENTS = {
     **_seeded("cartpole_nes", "CartPole_NES", _SEEDS),
     "evolution_workers": [_script("evolution_workers.py")],
     "vector_environment": [_script("vector_environment.py")],
+    "simulator_speed": [_script('simulator_speed.py --metadrive "$METADRIVE_ENVIRONMENT"')],
     "input_pipeline": [_script("input_pipeline.py --frames 200000")],
     "conversion": [_script("conversion_memory.py")],
     "start_up": [_script("start_up.py datasets/carla_quick")],

@@ -55,6 +55,10 @@ def peer(python: Path | str, script: str, job: Mapping[str, object]) -> Iterator
         yield rate
 
 
+def _rounded(rate: float) -> str:
+    return f"{rate:.0f}" if rate >= 10 else f"{rate:.2f}"
+
+
 def _take_turn(rates: Mapping[str, Rate]) -> dict[str, float]:
     return {name: rate() for name, rate in rates.items()}
 
@@ -66,7 +70,7 @@ def compare(title: str, rates: Mapping[str, Rate], count: int = 3) -> float:
     ours = next(iter(rates))
     print(title)
     for name in rates:
-        line = f"  {name}: " + ", ".join(f"{turn[name]:.0f}" for turn in turns)
+        line = f"  {name}: " + ", ".join(_rounded(turn[name]) for turn in turns)
         if name != ours:
             ratio = statistics.median(turn[ours] / turn[name] for turn in turns)
             line += f"; coach-ext is {ratio:.2f} times that"
