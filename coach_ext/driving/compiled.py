@@ -64,29 +64,40 @@ def kernel(function: Function) -> Function:
 
 
 @functools.cache
-def _lock_of(dispatcher: Any) -> filelock.BaseFileLock:
-    """Return the lock that a process holds while it compiles a kernel. It lies beside the kernel in the cache."""
-    return filelock.FileLock(Path(dispatcher.stats.cache_path, f"{dispatcher.py_func.__qualname__}.lock"))
+def _lock_at(path: Path, process_id: int) -> filelock.BaseFileLock:
+    """Return a process's own lock on a file. One that it has inherited by a fork cannot be used."""
+    return filelock.FileLock(path)
+
+
+def _lock_unless_cached(dispatcher: Any) -> filelock.BaseFileLock | None:
+    """Return the lock that a process holds while it first compiles a kernel into the cache, or None if it need not."""
+    folder = dispatcher.stats.cache_path
+    name = dispatcher.py_func.__qualname__
+    if not folder or any(Path(folder).glob(f"*.{name}-*.nbc")):
+        return None
+    return _lock_at(Path(folder, f"{name}.lock"), os.getpid())
 
 
 def _compile_in_turn(dispatcher: Any, load_or_compile: Callable[[object], object], signature: object) -> object:
     """Wait for any other process that compiles a kernel, so that this one finds it in the cache."""
+    lock = _lock_unless_cached(dispatcher)
     with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError, NotImplementedError):  # Without the lock, work is only done twice.
-            held.enter_context(_lock_of(dispatcher).acquire(_LONGEST_WAIT_S))
+        if lock:
+            with contextlib.suppress(OSError, NotImplementedError):  # Without the lock, work is only done twice.
+                held.enter_context(lock.acquire(_LONGEST_WAIT_S))
         return load_or_compile(signature)
 
 
 def compile_ahead(idle_call: "functools.partial[None]") -> None:
-    """Make a call of a kernel that does nothing, unless another process is compiling that kernel.
+    """Make a call of a kernel that does nothing, unless another process is compiling that kernel or has done so.
 
     So workers that start together compile different kernels, and take the others' from the cache.
     """
     dispatcher: Any = idle_call.func
-    if dispatcher.signatures or not dispatcher.stats.cache_path:
-        return
-    with contextlib.suppress(OSError, NotImplementedError), _lock_of(dispatcher).acquire(blocking=False):
-        idle_call()
+    lock = None if dispatcher.signatures else _lock_unless_cached(dispatcher)
+    if lock:
+        with contextlib.suppress(OSError, NotImplementedError), lock.acquire(blocking=False):
+            idle_call()
 
 
 def helper(function: Function) -> Function:
