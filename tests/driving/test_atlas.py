@@ -24,9 +24,12 @@ def test_each_atlas_has_its_own_styles_textures_and_then_the_shared_ones():
 
 def test_the_cache_is_painted_once_and_again_if_it_is_cut_short(monkeypatch, tmp_path):
     monkeypatch.setenv("COACH_EXT_CACHE", str(tmp_path))
-    outdated = tmp_path / "textures" / "other_code.atlas"
-    outdated.parent.mkdir()
-    outdated.touch()
+    folder = tmp_path / "textures"
+    folder.mkdir()
+    others = [folder / f"{day}.atlas" for day in range(3)]
+    for day, other in enumerate(others):
+        other.touch()
+        os.utime(other, (day, day))
 
     def content():
         with atlas._shared_file.__wrapped__() as file:
@@ -34,8 +37,8 @@ def test_the_cache_is_painted_once_and_again_if_it_is_cut_short(monkeypatch, tmp
             return zlib.crc32(file.read())
 
     painted = content()
-    (kept,) = outdated.parent.iterdir()
-    assert kept != outdated
+    (kept,) = set(folder.iterdir()) - set(others)
+    assert [other.exists() for other in others] == [False, True, True]
     first_file = kept.stat().st_ino
     assert content() == painted
     assert kept.stat().st_ino == first_file

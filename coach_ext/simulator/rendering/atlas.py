@@ -8,10 +8,12 @@ to paint, so it is kept in the cache, where all processes share it too.
 import contextlib
 import functools
 import mmap
+import os
 import tempfile
 from pathlib import Path
 from typing import IO
 
+import cv2
 import numpy as np
 
 from coach_ext.core.errors import InputError
@@ -25,6 +27,8 @@ from coach_ext.simulator.rendering.textures import TREE, paint_plain_models, pai
 from coach_ext.simulator.styles import Style
 
 _TEXEL_BYTES = 4
+#: So many files of other versions stay in the cache, since a user may have several installed.
+_OTHER_FILES_KEPT = 2
 
 
 def _paint_into(file: IO[bytes]) -> None:
@@ -36,9 +40,10 @@ def _paint_into(file: IO[bytes]) -> None:
 
 
 def _keep(path: Path) -> None:
-    """Paint the cache's file, in the place of any that other code has painted."""
+    """Paint the cache's file, and delete the oldest of those that other versions have painted."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    for outdated in set(path.parent.glob(f"*{path.suffix}")) - {path}:
+    others = set(path.parent.glob(f"*{path.suffix}")) - {path}
+    for outdated in sorted(others, key=os.path.getmtime)[:-_OTHER_FILES_KEPT]:
         outdated.unlink(missing_ok=True)
     with new_output(path) as partial, partial.open("wb") as file:
         _paint_into(file)
@@ -47,7 +52,8 @@ def _keep(path: Path) -> None:
 @functools.cache
 def _shared_file() -> IO[bytes]:
     """Return the file that `_paint_into` has filled. It stays open for as long as the process runs."""
-    path = cache_folder() / "textures" / f"{source_digest(Path(__file__))}.atlas"
+    painters = f"{source_digest(Path(__file__))}-opencv{cv2.__version__}-numpy{np.__version__}"
+    path = cache_folder() / "textures" / f"{painters}.atlas"
     with contextlib.suppress(OSError, InputError):
         if not path.exists() or path.stat().st_size != TEXTURE_COUNT * RIPMAP_TEXELS * _TEXEL_BYTES:
             _keep(path)
