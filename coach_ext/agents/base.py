@@ -21,6 +21,7 @@ from coach_ext.domains.acting import ActingDomain, AnyActingDomain
 from coach_ext.domains.base import Domain
 from coach_ext.environments.loop import ActorSpec
 from coach_ext.filters.pipeline import Pipeline
+from coach_ext.networks import framework
 from coach_ext.networks.layout import Layout
 from coach_ext.networks.learner import Learner, LossFunction
 from coach_ext.parameters.agent import AgentParameters
@@ -29,6 +30,7 @@ from coach_ext.parameters.schedule import PresetValidationParameters, SchedulePa
 from coach_ext.parameters.visualization import VisualizationParameters
 from coach_ext.policy.saved import SavedPolicy
 from coach_ext.policy.spec import PolicySpec
+from coach_ext.workers.local import while_workers_start
 from coach_ext.workers.pool import Cluster
 
 #: An agent that plays on its own reports by these signals how much it has played.
@@ -169,7 +171,8 @@ class Agent(abc.ABC):
         self._cluster = cluster
         self.parameters = plan.agent
         self.labelled_steps = 0
-        self.learning_sources = self.find_learning_sources(plan)
+        with while_workers_start(framework.start):  # Workers start here if a dataset has to be recorded.
+            self.learning_sources = self.find_learning_sources(plan)
         self.build()
 
     @classmethod

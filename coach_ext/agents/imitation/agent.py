@@ -26,7 +26,6 @@ from coach_ext.data.track import HINDSIGHT_LABELS, declared_vehicle, path_reache
 from coach_ext.domains.default_dataset import default_dataset
 from coach_ext.driving.log_replay import LogReplay
 from coach_ext.driving.world import RANDOMISED_SUFFIX
-from coach_ext.networks import framework
 from coach_ext.networks.heads.base import Tensors
 from coach_ext.networks.learner import Learner
 from coach_ext.networks.network import Network
@@ -35,7 +34,6 @@ from coach_ext.policy.history import Places
 from coach_ext.policy.runtime import OnnxNetwork, PolicyActor
 from coach_ext.policy.saved import SavedPolicy, read_policy
 from coach_ext.policy.spec import PolicySpec
-from coach_ext.workers.local import while_workers_start
 from coach_ext.workers.pool import Cluster, open_pool
 
 _METRES_PER_KM = 1000
@@ -115,8 +113,7 @@ class ImitationAgent(Agent, parameters=ImitationParameters):
             mixed = [open_any(Path(path).expanduser()) for path in memory.mixed_datasets]
         except InputError as error:
             raise memory.error("mixed_datasets", str(error)) from None
-        with while_workers_start(framework.start):
-            datasets = [find_dataset(plan), *mixed]
+        datasets = [find_dataset(plan), *mixed]
         for store in datasets:
             if plan.spec.has_follower and store.manifest.has_borrowed_path:
                 raise InputError(

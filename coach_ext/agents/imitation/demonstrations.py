@@ -30,6 +30,8 @@ _VALIDATION_BATCH = 125
 _SAMPLE_FRAMES = 30_000
 #: Making a batch takes up to a quarter of the work of training on it, so there is a thread for so many cores.
 _CORES_PER_THREAD = 3
+#: More would wait for the interpreter lock, and their batches would fill the memory.
+_MOST_THREADS = 4
 #: With a batch in hand, a thread has work whenever the training step leaves a core free.
 _BATCHES_AHEAD_PER_THREAD = 2
 
@@ -103,7 +105,7 @@ class Demonstrations:
 
         class_rows = self.class_rows(self._parameters, self._training.keys())
         self._sampler = BalancedSampler(list(self._training.values()), self.weights(), class_rows, seed)
-        self._thread_count = math.ceil(core_count() / _CORES_PER_THREAD)
+        self._thread_count = min(math.ceil(core_count() / _CORES_PER_THREAD), _MOST_THREADS)
         self._threads = ThreadPoolExecutor(self._thread_count, "batches")
         self._prefetched: dict[int, Future[Batch]] = {}
 
