@@ -85,7 +85,14 @@ def compressed(frames: Batch, qualities: Qualities) -> Batch:
 
 def is_compressed(values: np.ndarray) -> bool:
     """Say whether a field's values are files, as `compressed` makes them."""
-    return values.dtype == object
+    return values.dtype == object and len(values) > 0 and isinstance(values[0], bytes)
+
+
+def has_frames_of(values: np.ndarray, shape: tuple[int, ...]) -> bool:
+    """Say whether a field's frames have this shape. If they are compressed, the first stands for all."""
+    if is_compressed(values):
+        return decode(values[0], shape) is not None
+    return values.shape[1:] == shape
 
 
 def _encode_picture(picture: np.ndarray, jpeg_quality: int | None, original: bytes | None) -> bytes:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from coach_ext.core.files import output_folder
 from coach_ext.core.spaces import Batch, Space
 from coach_ext.data.checksums import Checksums
-from coach_ext.data.compression import PICTURES_SUFFIX, Compression, is_compressed
+from coach_ext.data.compression import PICTURES_SUFFIX, Compression, has_frames_of
 from coach_ext.data.growing import GrowingArray, GrowingPictures
 from coach_ext.data.manifest import (
     MANIFEST_NAME,
@@ -132,9 +132,8 @@ class DatasetWriter:
         (count,) = {len(batch[name]) for name in self._arrays}  # All fields must have one length.
         for name, array in self._arrays.items():
             space = self.manifest.fields[name]
-            frame_shape = batch[name].shape[1:]
-            if frame_shape != space.shape and not is_compressed(batch[name]):
-                raise ValueError(f"frames of shape {frame_shape} do not fit {space}")
+            if not has_frames_of(batch[name], space.shape):
+                raise ValueError(f"frames of shape {batch[name].shape[1:]} do not fit {space}")
             array.append(batch[name], files.get(name, ()))
         self._pending[-1].frames += count
 
