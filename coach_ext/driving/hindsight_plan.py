@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from coach_ext.core.command_timing import TARGET_REACHED_M, sparse_plan_m
-from coach_ext.core.driving_spaces import COMMAND, FOLLOW, STRAIGHT, TARGET_POINT
+from coach_ext.core.driving_spaces import COMMAND, FOLLOW, STRAIGHT, TARGET_POINT, TARGET_POINT_SPACE
+from coach_ext.core.errors import InputError
 from coach_ext.data.dataset import Store
 from coach_ext.data.track import Track
 
@@ -47,12 +48,23 @@ def _of_episode(track: Track, commands: np.ndarray, frames: slice, gap_m: float)
     return np.asarray(np.interp(targets_m, [*along_m, ends_m[-1]], [*places, far_place]))
 
 
+def has_target_points(store: Store) -> bool:
+    """Say whether a recording has target points of its own. Raises InputError if they are of another kind than ours."""
+    space = store.fields.get(TARGET_POINT)
+    if space and (space.shape != TARGET_POINT_SPACE.shape or space.names not in ((), TARGET_POINT_SPACE.names)):
+        raise InputError(
+            f"{store.folder} has {TARGET_POINT} as {space}, which replay cannot move with the car. "
+            f"Store it as {TARGET_POINT_SPACE}, or leave it out."
+        )
+    return space is not None
+
+
 def target_places(store: Store, track: Track, gap_m: float) -> np.ndarray:
     """Return where each frame's target point lies, as x + iy beside the track's places.
 
     Those that are made up lie on the path: where a commanded manoeuvre begins and ends, and every `gap_m` between.
     """
-    if TARGET_POINT in store.fields:
+    if has_target_points(store):
         ahead_m, right_m = store.column(TARGET_POINT).T
         return np.asarray(track.places + (ahead_m + 1j * right_m) * np.exp(1j * track.yaws))
     commands = store.column(COMMAND) if COMMAND in store.fields else np.full(len(store), FOLLOW)

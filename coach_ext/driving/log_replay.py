@@ -21,7 +21,7 @@ from coach_ext.core.spaces import EPISODE_START, Batch, Space, View
 from coach_ext.core.vehicle import Vehicle, margin_m
 from coach_ext.data.dataset import Store
 from coach_ext.data.track import UNDECLARED_VEHICLE, bonnet_from, named_column, read_track
-from coach_ext.driving.hindsight_plan import target_places
+from coach_ext.driving.hindsight_plan import has_target_points, target_places
 from coach_ext.environments.loop import Actor
 from coach_ext.filters.observation import resize
 from coach_ext.filters.pipeline import Pipeline, adapter
@@ -163,7 +163,6 @@ class LogReplay:
         self._actions = actions
         self._is_driven = frames
         self._recorded_sizes = recorded_sizes
-        self._plan_gap_m = timing.plan_gap_m if timing else SPARSE_M
         self._recorded_cameras = {name: space for name, space in store.fields.items() if _is_declared(space)}
         if not self._recorded_cameras:
             raise InputError(f"The camera of {store.folder} is unknown. {UNDECLARED_CAMERA}")
@@ -178,6 +177,15 @@ class LogReplay:
         #: The view of each picture that the driver takes.
         self.cameras = {name: self._view_of(name) for name in pipelines if pipelines[name].raw.kind == "image"}
         self._check_driver()
+        #: What was estimated or assumed, as sentences.
+        self.notes = list(self.track.notes)
+        #: If the driver takes it, each frame's target point from the recorded car, as ahead + i right in metres.
+        self._targets = np.zeros(0, complex)
+        if driving.TARGET_POINT in pipelines:
+            places = target_places(store, self.track, timing.plan_gap_m if timing else SPARSE_M)
+            self._targets = (places - self.track.places) * np.exp(-1j * self.track.yaws)
+            if not has_target_points(store):
+                self.notes.append(_MADE_UP_TARGETS)
         #: The steps of each unbroken run of driven frames in which the car moves.
         self.stretches = self._find_stretches()
         if not self.stretches:
@@ -210,7 +218,10 @@ class LogReplay:
             raise InputError(
                 f"The policy gives {self._actions}, and replay needs an action called steer. Give a driver."
             )
-        available = {*self.cameras, driving.MEASUREMENTS, driving.COMMAND, driving.TARGET_POINT}
+        available = {*self.cameras, driving.MEASUREMENTS, driving.COMMAND}
+        target_point = self._pipelines.get(driving.TARGET_POINT)
+        if target_point and target_point.stored.shape == driving.TARGET_POINT_SPACE.shape:
+            available.add(driving.TARGET_POINT)
         unavailable = self._pipelines.keys() - available
         if unavailable:
             name = next(iter(unavailable))
@@ -288,23 +299,10 @@ class LogReplay:
         is_known = commands < len(known_names)  # A driver may have no commands to change lanes.
         return commands * is_known
 
-    @functools.cached_property
-    def _targets(self) -> np.ndarray:
-        """Each frame's target point as the recorded car sees it, as ahead + i right in metres."""
-        places = target_places(self.store, self.track, self._plan_gap_m)
-        return np.asarray((places - self.track.places) * np.exp(-1j * self.track.yaws))
-
     def _target_point(self, car: Car) -> tuple[float, float]:
         place, turn = car.pose
         target = (self._targets[car.steps[car.index].frame] - place) * np.exp(-1j * turn)
         return target.real, target.imag
-
-    @property
-    def notes(self) -> list[str]:
-        """What was estimated or assumed, as sentences."""
-        if driving.TARGET_POINT not in self._pipelines or driving.TARGET_POINT in self.store.fields:
-            return self.track.notes
-        return [*self.track.notes, _MADE_UP_TARGETS]
 
     def observe(self, cars: Sequence[Car]) -> Batch:
         """Return the driver's observations, with a row for each car."""

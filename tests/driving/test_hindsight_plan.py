@@ -6,6 +6,7 @@ import pytest
 import coach_ext
 from coach_ext import write_dataset
 from coach_ext.core.driving_spaces import FOLLOW, RIGHT, STRAIGHT
+from coach_ext.core.errors import InputError
 from coach_ext.core.vehicle import Vehicle
 from coach_ext.data.dataset import Store
 from coach_ext.data.track import read_track
@@ -47,6 +48,11 @@ def test_target_points_lie_where_manoeuvres_begin_and_end(tmp_path):
 def test_recorded_target_points_are_kept(tmp_path):
     targets = corner(tmp_path / "drive", target_point=np.tile([30.0, 2.0], (len(YAWS), 1)))
     assert targets[[0, 200]] == pytest.approx([30 + 2j, PLACES[200] + 30j - 2], abs=0.01)
+
+
+def test_target_points_of_another_kind_are_refused(tmp_path):
+    with pytest.raises(InputError, match="cannot move with the car"):
+        corner(tmp_path / "drive", target_point=np.zeros((len(YAWS), 3)))
 
 
 class Homing:
