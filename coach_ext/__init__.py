@@ -39,6 +39,7 @@ from coach_ext.filters.observation import (
     ObservationFilter,
     ObservationMoveAxisFilter,
     ObservationPoseFilter,
+    ObservationReachFilter,
     ObservationReductionBySubPartsNameFilter,
     ObservationRescaleToSizeFilter,
     ObservationRGBToYFilter,
@@ -66,6 +67,7 @@ from coach_ext.networks.heads.policy import (
     VHeadParameters,
 )
 from coach_ext.networks.heads.regression import RegressionHeadParameters, SpeedHeadParameters
+from coach_ext.networks.heads.stop_sign import StopSignHeadParameters
 from coach_ext.networks.layers import BatchnormActivationDropout, Conv2d, Dense, Layer, RecurrentLayer
 from coach_ext.networks.parameters import FCMiddlewareParameters, InputEmbedderParameters, NetworkParameters
 from coach_ext.networks.resnet import ResNet
@@ -219,6 +221,7 @@ __all__ = [
     "ObservationMoveAxisFilter",
     "ObservationPoseFilter",
     "ObservationRGBToYFilter",
+    "ObservationReachFilter",
     "ObservationReductionBySubPartsNameFilter",
     "ObservationReprojectionFilter",
     "ObservationRescaleToSizeFilter",
@@ -251,6 +254,7 @@ __all__ = [
     "SpeedHeadParameters",
     "Speedometer",
     "Stage",
+    "StopSignHeadParameters",
     "TabularQAgentParameters",
     "Target",
     "Town05Long",

@@ -62,6 +62,8 @@ WAYPOINT_INTERVAL_S = 0.25
 #: The speed that the expert aims for.
 TARGET_SPEED = "target_speed"
 LIGHT_STATES = ("green", "yellow", "red", "none")
+#: How far ahead the middle of the next stop sign's box is, whether the car has halted there or not.
+STOP_SIGN_DISTANCE = "stop_sign_distance"
 #: What a recording in the town holds beside the observations and the action. It is never a policy's input.
 LABELS = {
     POSE: POSE_SPACE,
@@ -72,6 +74,7 @@ LABELS = {
     "light_state": Space("category", (), "uint8", names=LIGHT_STATES),
     "light_distance": Space("vector", (1,), "float32", names=("light_distance",), units=("m",)),
     "obstacle_distance": Space("vector", (1,), "float32", names=("obstacle_distance",), units=("m",)),
+    STOP_SIGN_DISTANCE: Space("vector", (1,), "float32", names=(STOP_SIGN_DISTANCE,), units=("m",)),
 }
 
 # The cameras.

@@ -22,6 +22,7 @@ _POINTS_BEHIND = 4
 #: A car has obeyed a stop sign by standing this near to the middle of its box, and has missed it this far beyond.
 _AT_SIGN_M = 3.0
 _PAST_SIGN_M = 1.5
+_FARTHEST_SIGN_M = 40.0
 
 
 @kernel
@@ -134,14 +135,28 @@ class Navigator:
         else:
             self.command = self._command_by_route()
 
-    def due_sign_m(self, crossing: Crossing) -> float | None:
-        """Return where along the route the car has yet to stand for a junction's stop sign, or None."""
+    def _sign_m(self, crossing: Crossing) -> float | None:
+        """Return where along the route a junction's stop sign is, or None if it has none that is not yet passed."""
         setback_m = trigger_setbacks_m(self.town).get(crossing.street)
         if setback_m is None:
             return None
         sign_m = crossing.enter_m - setback_m
-        is_due = self.along_m < sign_m + _PAST_SIGN_M and self.stood_m < sign_m - _AT_SIGN_M
+        return sign_m if self.along_m < sign_m + _PAST_SIGN_M else None
+
+    def due_sign_m(self, crossing: Crossing) -> float | None:
+        """Return where along the route the car has yet to stand for a junction's stop sign, or None."""
+        sign_m = self._sign_m(crossing)
+        is_due = sign_m is not None and self.stood_m < sign_m - _AT_SIGN_M
         return sign_m if is_due else None
+
+    @property
+    def stop_sign_distance_m(self) -> float:
+        """How far ahead the next stop sign is, up to a limit. It is negative just past the sign."""
+        for crossing in self.route.crossings:
+            sign_m = self._sign_m(crossing)
+            if sign_m is not None:
+                return min(sign_m - self.along_m, _FARTHEST_SIGN_M)
+        return _FARTHEST_SIGN_M
 
     def target_point(self, x: float, y: float, yaw: float) -> tuple[float, float]:
         """Return the next point of the sparse plan, in metres ahead of the car and to its right."""

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coach_ext.core.annotations import Count, Few, Pixels, PositiveCount, Range
+from coach_ext.core.annotations import Count, Few, Pixels, Positive, PositiveCount, Range
 from coach_ext.core.declared import Declared
 from coach_ext.core.driving_spaces import label_count
 from coach_ext.core.errors import unknown_name
@@ -376,6 +376,27 @@ class ObservationPoseFilter(ObservationFilter):
             across_body = cosine * offset_y - sine * offset_x
             parts += [along_body, across_body]
         return np.concatenate(parts, axis=1).astype(np.float32)
+
+
+class ObservationReachFilter(ObservationFilter):
+    """Turns a point that is out of reach into zeros. It is made for the target point.
+
+    A far target point says little of the way, and how far it can be depends on the protocol: 50 m in Bench2Drive, and
+    200 m in Leaderboard 2.x. A network that sees only the near ones drives alike under both.
+
+    Args:
+        reach_m: The greatest length of a vector that is kept.
+    """
+
+    reach_m: Positive
+
+    def output_space(self, space: Space) -> Space:
+        self._require_kind("vector", space)
+        return space
+
+    def apply(self, batch: np.ndarray, space: Space) -> np.ndarray:
+        squared_m2 = np.sum(batch * batch, axis=1, keepdims=True)
+        return np.where(squared_m2 <= self.reach_m**2, batch, 0)
 
 
 class ObservationStackingFilter(ObservationFilter):

@@ -288,9 +288,12 @@ def _policy_spec(
 
 
 def _filters_of_heads(layout: Layout) -> list[ActionFilter]:
-    """List the action filters that the heads bring. In a team, only the first agent's heads count."""
+    """List the action filters that the heads bring. In a team, only the first agent's heads count.
+
+    Those of an auxiliary head come last, since they change an action that the others have made.
+    """
     filters: list[ActionFilter] = []
-    for built in layout.heads.values():
+    for built in sorted(layout.heads.values(), key=lambda built: not built.head.acts):
         agent_index = built.agent[0] if built.agent else 0
         if agent_index == 0:
             filters += built.head.action_filters()

@@ -49,3 +49,11 @@ def test_it_must_be_switched_on_and_recorded(dataset):
     assert "unknown observation 'target_point'" in refusal("check", TINY_PRESET, "-cp", TAKEN)
     changes = f"env_params.target_point=True; {TAKEN}"
     assert "cannot supply 'target_point'" in refusal("-p", TINY_PRESET, "--dataset", dataset, "-cp", changes)
+
+
+def test_one_that_is_out_of_reach_becomes_zeros():
+    assert coach_ext.ObservationReachFilter(35)([[20, -20], [30, -30], [-200, 0]]).tolist() == [
+        [20, -20],
+        [0, 0],
+        [0, 0],
+    ]

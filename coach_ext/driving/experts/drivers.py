@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from coach_ext.core.driving_spaces import LABELS, POSE, ROUTE_AHEAD, TARGET_SPEED, WAYPOINTS
+from coach_ext.core.driving_spaces import LABELS, POSE, ROUTE_AHEAD, STOP_SIGN_DISTANCE, TARGET_SPEED, WAYPOINTS
 from coach_ext.core.spaces import Batch
 from coach_ext.driving.experts.pilots import PILOTS, Decision
 from coach_ext.driving.experts.plans import fill_plan
@@ -58,12 +58,14 @@ class Expert:
             fill_plan(path.points, path.nearest, world.ego, target_mps, halt_m, routes[row], waypoints[row])
         steer, throttle, brake, target_speed, obstacle_m, light_state, light_m = np.array(decisions, np.float32).T
         x, y, yaw = np.array(poses, np.float32).T
+        signs_m = [self._cars.navigator(slot).stop_sign_distance_m for slot in slots.tolist()]
         return {
             EXPERT_ACTION: np.column_stack([steer, throttle, brake]),
             TARGET_SPEED: target_speed[:, None],
             "obstacle_distance": obstacle_m[:, None],
             "light_state": light_state.astype(np.uint8),
             "light_distance": light_m[:, None],
+            STOP_SIGN_DISTANCE: np.array(signs_m, np.float32)[:, None],
             POSE: np.column_stack([x, y, (yaw + np.pi) % (2 * np.pi) - np.pi]),
             ROUTE_AHEAD: routes,
             WAYPOINTS: waypoints,
