@@ -1,6 +1,5 @@
 """Makes up episodes, for recordings and for evaluation. None of their routes is a suite's."""
 
-import functools
 import itertools
 import math
 import zlib
@@ -13,80 +12,38 @@ import numpy as np
 from coach_ext.benchmarks.corl2017.suites import usual_time_limit_s
 from coach_ext.benchmarks.episode import Episode
 from coach_ext.benchmarks.protocol import Protocol
+from coach_ext.benchmarks.wandering import (
+    SHORTEST_M,
+    WANDERING_M,
+    Wandering,
+    street_chances,
+    wandering_from,
+    wandering_into_scenario,
+)
 from coach_ext.core.errors import InputError, unknown_name
-from coach_ext.driving.roads.lanes import POINT_SPACING_M
 from coach_ext.driving.roads.large_maps import District
 from coach_ext.driving.roads.loading import CARLA_TOWNS
-from coach_ext.driving.roads.route import Route, route_through, shortest_route
+from coach_ext.driving.roads.route import Route, shortest_route
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.scenarios.catalogue import type_named
 from coach_ext.driving.scenarios.drawing import drawn_types, random_scenarios
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.driving.weathers import WeatherStream
-from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, Scene, SceneStream
+from coach_ext.driving.world import Pose, RouteSpec, RouteWeather, ScenarioSpec, Scene, SceneStream
 from coach_ext.parameters.driving import RecordingParameters
 
-_WANDERING_M = 330.0
-_SHORTEST_M = 20.0
 _TRIES = 1000
-#: On each street that allows it, a car changes lanes with this chance, and does so within this many points.
-_CHANGE_CHANCE = 0.45
-_CHANGE_POINTS = 56
 #: There are only so many of `any_weather`, as each has a sky, which takes long to paint.
-_WEATHER_COUNT = 36
+_WEATHER_COUNT = 60
 _SUN_ALTITUDES_DEG = (-30, 0, 5, 13, 30, 75)
-
-
-@functools.cache
-def _street_chances(town: Town) -> np.ndarray:
-    """Return each point's chance to be drawn. Every street is equally likely, as the lessons are near junctions."""
-    lanes = town.lanes[town.lane_of_point]
-    is_before_stop = (lanes["junction"] < 0) & (town.along_m <= lanes["stop"])
-    chances = is_before_stop / lanes["length"].clip(5)
-    return np.asarray(chances / chances.sum())
-
-
-def _lane_change(town: Town, point: int, random: np.random.Generator) -> tuple[int, int] | None:
-    """Perhaps draw a change of lane after a point. Returns its first point, and its last on the other lane."""
-    room = town.lanes["last"][town.lane_of_point[point]] - point - _CHANGE_POINTS - 10
-    if room <= 0 or random.random() >= _CHANGE_CHANCE:
-        return None
-    begin = point + int(random.integers(min(room, 200)))
-    side = int(random.integers(2))
-    abreast = town.changes[[begin, begin + _CHANGE_POINTS], side]
-    return (begin, int(abreast[1])) if abreast.min() >= 0 else None
-
-
-def _wander(town: Town, point: int, changes_lanes: bool, random: np.random.Generator) -> list[int]:
-    """Return the keypoints of a way from this point, with a random turn at each junction."""
-    keypoints = [point]
-    length_m = 0.0
-    while length_m < _WANDERING_M:
-        change = _lane_change(town, point, random) if changes_lanes else None
-        if change:
-            begin, end = change
-            length_m += town.along_m[begin + _CHANGE_POINTS] - town.along_m[point]
-            keypoints += [begin, end]
-            point = end
-            continue
-        lane_index = town.lane_of_point[point]
-        lane = town.lanes[lane_index]
-        length_m += lane["length"] - town.along_m[point]
-        excess_points = round((length_m - _WANDERING_M) / POINT_SPACING_M)
-        if lane["junction"] < 0:
-            keypoints.append(max(lane["last"] - max(excess_points, 4), point))
-        if not town.exits(lane_index):
-            break
-        point = town.lanes["first"][random.choice(town.exits(lane_index))]
-    return keypoints
 
 
 def _any_weather(random: np.random.Generator) -> RouteWeather:
     number = int(random.integers(_WEATHER_COUNT))
-    amounts = WeatherStream.ROUTE_WEATHER.of(number).uniform([0, -0.7, -0.2], [1, 0.8, 1.1])
-    cloud, rain, puddles = amounts.clip(0, 1).tolist()
+    amounts = WeatherStream.ROUTE_WEATHER.of(number).uniform([0, -0.7, -0.2, -1.2], [1, 1.0, 1.1, 1.1])
+    cloud, rain, puddles, fog = amounts.clip(0, 1).tolist()
     altitude_deg = _SUN_ALTITUDES_DEG[number % len(_SUN_ALTITUDES_DEG)]
-    return RouteWeather(0, altitude_deg, max(cloud, rain), rain, max(puddles, rain))
+    return RouteWeather(0, altitude_deg, max(cloud, rain), rain, max(puddles, rain), fog)
 
 
 def check_towns(conditions: RecordingParameters) -> None:
@@ -99,8 +56,14 @@ class _DrawnRoute(NamedTuple):
     start: Pose
     goal: Pose
     route: Route
-    #: The keypoints of a route that must be kept to.
-    keypoints: tuple[tuple[float, float, float], ...] = ()
+    #: That of a route which must be kept to.
+    spec: RouteSpec | None = None
+
+
+def _kept_to(wandering: Wandering, scenarios: tuple[ScenarioSpec, ...] = ()) -> _DrawnRoute:
+    route = wandering.route
+    spec = RouteSpec(wandering.keypoints, scenarios)
+    return _DrawnRoute(route.pose_at(0), route.pose_at(route.length_m), route, spec)
 
 
 @dataclass(frozen=True)
@@ -148,14 +111,11 @@ class RandomEpisodes:
     def episode(self, town: Town, seed: int, purpose: str, number: int) -> Episode:
         conditions = self.conditions
         random = np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
-        drawn = self._route(town, random)
+        drawn = self._route_with_scenarios(town, random) or self._route(town, random)
         sky = _any_weather(random) if conditions.any_weather else None
         time_limit_s = usual_time_limit_s(drawn.route.length_m)
-        spec = None
-        if drawn.keypoints:
-            types = conditions.scenario_types or drawn_types()
-            scenarios = random_scenarios(town, drawn.route, conditions.scenarios_per_km, types, random)
-            spec = RouteSpec(drawn.keypoints, scenarios)
+        spec = drawn.spec
+        if spec:
             time_limit_s *= 2  # Scenarios and changes of lane make a car wait.
         density = random.random()
         scene = Scene(
@@ -171,16 +131,29 @@ class RandomEpisodes:
         )
         return Episode(self.protocol, scene, drawn.goal, time_limit_s, number=number)
 
+    def _route_with_scenarios(self, town: Town, random: np.random.Generator) -> _DrawnRoute | None:
+        """Return None if this episode has no scenario."""
+        conditions = self.conditions
+        count = random.poisson(conditions.scenarios_per_km * WANDERING_M / 1000)
+        if not count or self.from_spots:
+            return None
+        types = conditions.scenario_types or drawn_types()
+        found = wandering_into_scenario(town, types, self.changes_lanes, random)
+        if not found:
+            return None
+        wandering, first = found
+        return _kept_to(wandering, random_scenarios(town, wandering.route, count - 1, types, random, [first]))
+
     def _route(self, town: Town, random: np.random.Generator) -> _DrawnRoute:
         # Scenarios and the bubble are placed along a route, so with them it has to be kept to.
         needs_route = self.conditions.scenarios_per_km > 0 or bool(self.conditions.bubble_share)
         is_given = (self.protocol.keeps_route or needs_route) and not self.from_spots
         for _ in range(_TRIES):
-            first, second = random.choice(len(town.points), 2, p=_street_chances(town)).tolist()
+            first, second = random.choice(len(town.points), 2, p=street_chances(town)).tolist()
             drawn = self._wandering(town, first, random) if is_given else self._shortest(town, first, second, random)
             if drawn and (self.changes_lanes or not drawn.route.changes):
                 return drawn
-        raise InputError(f"{town.name} has no route of {_SHORTEST_M:g} m or more. Use a larger map.")
+        raise InputError(f"{town.name} has no route of {SHORTEST_M:g} m or more. Use a larger map.")
 
     def _shortest(
         self, town: Town, start_point: int, goal_point: int, random: np.random.Generator
@@ -190,17 +163,10 @@ class RandomEpisodes:
         if self.from_spots:
             start = town.spots[int(random.integers(len(town.spots)))]
         route = shortest_route(town, start, goal)
-        if not route or math.dist(start[:2], goal[:2]) <= _SHORTEST_M:
+        if not route or math.dist(start[:2], goal[:2]) <= SHORTEST_M:
             return None
         return _DrawnRoute(start, goal, route)
 
     def _wandering(self, town: Town, start_point: int, random: np.random.Generator) -> _DrawnRoute | None:
-        places = town.places[_wander(town, start_point, self.changes_lanes, random)]
-        keypoints = tuple((x, y, height) for x, y, height in places.tolist())
-        try:
-            route = route_through(town, keypoints)
-        except InputError:
-            return None
-        if route.length_m < _SHORTEST_M:
-            return None
-        return _DrawnRoute(route.pose_at(0), route.pose_at(route.length_m), route, keypoints)
+        wandering = wandering_from(town, start_point, self.changes_lanes, random)
+        return _kept_to(wandering) if wandering else None

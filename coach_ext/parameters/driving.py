@@ -264,7 +264,7 @@ class RecordingParameters(Declared):
         bubble_share: In the built-in simulator, the share of episodes in which the traffic of Leaderboard 2.x, which
             stays round the car, takes the place of `max_cars`. None is 0.
         any_weather: Whether episodes draw their weather from the range of the Leaderboard's routes,
-            which includes the night, instead of from `weathers`.
+            which includes night and fog, instead of from `weathers`.
         protocol: Whose car, lights, routes and commands are recorded. "CoRL2017" has the Mustang, takes the shortest
             way to a random goal, and commands a turn within 37 m of a junction's centre. "Leaderboard" has the MKZ,
             keeps to a route of random turns, and commands each 25 m before its junction. None is "Leaderboard" if the

@@ -9,7 +9,7 @@ from coach_ext.driving.world import Identity
 from coach_ext.simulator.sensors.registry import READERS
 
 #: The version rises whenever the same scene and controls would give another episode or other pictures.
-IDENTITY = Identity("builtin", "5", "built-in simulator, not CARLA")
+IDENTITY = Identity("builtin", "6", "built-in simulator, not CARLA")
 CAPABILITIES = Capabilities(
     towns=None, sensors=READERS, has_servers=False, crops_views=True, stages_scenarios=True, varies_scenes=True
 )

@@ -1,5 +1,6 @@
 """How each town looks, and the random styles that recordings give it."""
 
+import colorsys
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -20,6 +21,8 @@ _TOP_LAMP_M = 0.94
 _SHIFT_ROOM_M = 10.8
 _ROOM_LOST_PER_HEIGHT = 2
 _MOST_POLE_SHIFT_M = 4.5
+#: So many of a random style's looks have a strong colour. Without them, a network takes any red patch for a lamp.
+_PAINTED_LOOKS = 2
 
 
 class StyleStream(Stream):
@@ -180,6 +183,14 @@ _STYLES = {
 }
 
 
+def _paint(random: np.random.Generator) -> Rgb:
+    """Draw a strong colour. Most lie between red and yellow, as those of bricks do, and of lamps that halt a car."""
+    hue = random.uniform(-0.04, 0.14) if random.random() < 0.7 else random.random()
+    channels = colorsys.hsv_to_rgb(hue % 1, random.uniform(0.4, 0.9), random.uniform(130, 255))
+    red, green, blue = map(int, channels)
+    return red, green, blue
+
+
 def style_of(town: Town, layout: int = 0) -> Style:
     """Return the style of a layout of a town. Layout 0 has the town's own, and the others have random ones."""
     own_style = _STYLES.get(town.name, _SUBURB)
@@ -192,6 +203,9 @@ def style_of(town: Town, layout: int = 0) -> Style:
         red, green, blue = channels.astype(int).tolist()
         return red, green, blue
 
+    facades = [tinted(random.uniform(80, 220), most_tint=50) for _ in range(LOOKS)]
+    for look in random.choice(LOOKS, _PAINTED_LOOKS, replace=False):
+        facades[look] = _paint(random)
     asphalt_grey = random.uniform(85, 150)
     return Style(
         storeys=(int(random.integers(1, 3)), int(random.integers(3, 8))),
@@ -201,7 +215,7 @@ def style_of(town: Town, layout: int = 0) -> Style:
         asphalt=tinted(asphalt_grey, most_tint=5),
         pavement=tinted(asphalt_grey + random.uniform(10, 55), most_tint=8),
         verge=tinted(random.uniform(60, 130), most_tint=30),
-        facades=tuple(tinted(random.uniform(80, 220), most_tint=50) for _ in range(LOOKS)),
+        facades=tuple(facades),
         fence=tinted(random.uniform(40, 180), most_tint=15),
         wall=tinted(random.uniform(70, 190), most_tint=25),
         has_stop_lines=own_style.has_stop_lines,

@@ -21,11 +21,11 @@ from tests.support import drive, episode_of
 TOWN = baked_town("Town02")
 BUSY = Scene(TOWN.spots[19], weather=6, cars=40, walkers=60, seed=3)
 #: By the simulator's version, the car's x and y and the others' mean x and y after 4 s of fixed controls.
-PLACES = {"5": [4.65, 187.649, 105.965, 217.148]}
+PLACES = {"6": [4.65, 187.649, 105.965, 217.148]}
 #: By the simulator's version, the mean grey level of each of 3x4 parts of the picture at that time.
-GREYS = {"5": [137.1, 137.5, 136.1, 137.5, 95.2, 92.3, 89.8, 93.8, 96.7, 89.2, 81.5, 85.4]}
+GREYS = {"6": [137.1, 137.5, 136.1, 137.5, 95.2, 92.3, 89.8, 93.8, 96.7, 89.2, 81.5, 85.4]}
 #: By the versions of the simulator and the criteria, the blind expert's driving score, and its events with their steps.
-VERDICTS = {("5", "5"): (23.7, [("green_light", 104), ("green_light", 478), ("collision_vehicles", 563)])}
+VERDICTS = {("6", "5"): (23.7, [("green_light", 104), ("green_light", 478), ("collision_vehicles", 563)])}
 
 
 def test_the_world_and_its_picture_are_those_of_the_simulators_version():

@@ -94,7 +94,7 @@ def short_routes(name):
 
 def drawn_routes(town, name):
     for keypoints in short_routes(town.name):
-        scenarios = random_scenarios(town, route_through(town, keypoints), 15, [name], np.random.default_rng(1))
+        scenarios = random_scenarios(town, route_through(town, keypoints), 1, [name], np.random.default_rng(1))
         if scenarios:
             yield RouteSpec(keypoints, scenarios[:1])
 

@@ -326,25 +326,43 @@ def _in_random_order(types: Sequence[str], random: np.random.Generator) -> list[
     return [types[index] for index in np.argsort(random.exponential(1 / weights))]
 
 
+class DrawnScenario(NamedTuple):
+    spec: ScenarioSpec
+    #: Where along its route it is triggered, and where it is over.
+    trigger_m: float
+    end_m: float
+
+
+def draw_scenario(
+    town: Town, route: Route, name: str, random: np.random.Generator, taken: Sequence[DrawnScenario] = ()
+) -> DrawnScenario | None:
+    """Try once to draw a scenario of a type. Returns None if it has no place, or overlaps one that is `taken`."""
+    try:
+        site = _SITES.get(name, _Drawer.anywhere)(_Drawer(town, route, random))
+        if any(site.trigger_m < other.end_m and other.trigger_m < site.end_m for other in taken):
+            return None
+        parameters = tuple((key, _text(value)) for key, value in site.parameters.items())
+        spec = ScenarioSpec(name, route.pose_at(site.trigger_m), parameters)
+        placed(town, route, spec)
+    except NoPlaceError:
+        return None
+    return DrawnScenario(spec, site.trigger_m, site.end_m)
+
+
 def random_scenarios(
-    town: Town, route: Route, per_km: float, types: Sequence[str], random: np.random.Generator
+    town: Town,
+    route: Route,
+    count: int,
+    types: Sequence[str],
+    random: np.random.Generator,
+    taken: Sequence[DrawnScenario] = (),
 ) -> tuple[ScenarioSpec, ...]:
-    """Draw scenarios of these types that have a place on a route, and do not overlap. A full route gets fewer."""
-    drawer = _Drawer(town, route, random)
-    taken: list[_Site] = []
-    scenarios = []
-    for _ in range(random.poisson(per_km * route.length_m / 1000)):
+    """Return those that are `taken`, and `count` more of these types. None overlap, so a full route gets fewer."""
+    scenarios = list(taken)
+    for _ in range(count):
         for name in itertools.islice(itertools.cycle(_in_random_order(types, random)), max(_TRIES, len(types))):
-            try:
-                site = _SITES.get(name, _Drawer.anywhere)(drawer)
-                if any(site.trigger_m < other.end_m and other.trigger_m < site.end_m for other in taken):
-                    continue
-                parameters = tuple((key, _text(value)) for key, value in site.parameters.items())
-                spec = ScenarioSpec(name, route.pose_at(site.trigger_m), parameters)
-                placed(town, route, spec)
-            except NoPlaceError:
-                continue
-            taken.append(site)
-            scenarios.append(spec)
-            break
-    return tuple(scenarios)
+            drawn = draw_scenario(town, route, name, random, scenarios)
+            if drawn:
+                scenarios.append(drawn)
+                break
+    return tuple(scenario.spec for scenario in scenarios)
