@@ -17,41 +17,60 @@ from tests.driving import maps
 from tests.support import train
 
 TOWN = LABELS | {"action": ACTION_SPACE, "measurements": MEASUREMENT_SPACE}
-CRUISING = [0.25, 0.5, 0.0]
-BRAKING = [0.25, 0.0, 1.0]
 
 
-def ruled(steps):
-    """Return the actions of a cruising driver under the rule. Each step is its speed and whether it sees a sign."""
-    state = np.zeros((1, 1), np.float32)
-    actions = []
-    for speed_mps, is_at_sign in steps:
-        given = {"action": [CRUISING], "measurements": [[speed_mps]], "at_stop_sign": [[0.9 if is_at_sign else 0.1]]}
-        values = {name: np.array(rows, np.float32) for name, rows in given.items()}
-        action, state = StopSignRule().apply(values, state, TOWN)
-        actions.append(action[0].tolist())
-    return actions
+def halts_m(signs_m, seen_until_m=-1.0, waits_at_m=math.inf):
+    """Return where a car stands under the rule, whose driver would cruise at 7 m/s but for one wait of half a minute.
+
+    A sign is seen from 12 m before it until it is `seen_until_m` ahead.
+    """
+    state = np.zeros((1, 3), np.float32)
+    along_m = 0.0
+    speed_mps = 7.0
+    waiting_steps = 300
+    halts = set()
+    for _ in range(600):
+        seen_m = [sign_m - along_m for sign_m in signs_m if seen_until_m < sign_m - along_m < 12]
+        is_waiting = along_m > waits_at_m and waiting_steps > 0
+        waiting_steps -= is_waiting
+        given = {
+            "action": [[0, 0, 1] if is_waiting else [0, 1, 0]],
+            "measurements": [[speed_mps]],
+            "stop_sign_probability": [[0.9 if seen_m else 0.1]],
+            "predicted_stop_sign_distance": [[min(seen_m, default=5)]],
+        }
+        action, state = StopSignRule().apply({name: np.float32(rows) for name, rows in given.items()}, state, TOWN)
+        _, throttle, brake = action[0].tolist()
+        speed_mps = min(max(speed_mps + 0.3 * throttle - 0.7 * brake, 0), 7)
+        along_m += 0.1 * speed_mps
+        if not speed_mps:
+            halts.add(along_m)
+    assert along_m > max(signs_m) + 20
+    return sorted(halts)
 
 
-def test_the_car_brakes_until_it_stands_and_then_drives_past_the_sign():
-    steps = [(3, False), (3, True), (0.2, True), (0, True), (1, True), (3, True)]
-    assert ruled(steps) == [CRUISING, BRAKING, BRAKING, CRUISING, CRUISING, CRUISING]
+def test_the_car_halts_once_at_each_sign():
+    assert halts_m([30, 55]) == pytest.approx([29, 54], abs=1)
 
 
-def test_a_halt_in_the_queue_before_the_sign_does_not_count():
-    assert ruled([(0, False), (2, True)]) == [CRUISING, BRAKING]
+def test_it_halts_at_a_sign_that_has_left_the_picture():
+    assert halts_m([30], seen_until_m=7) == pytest.approx([29], abs=1)
 
 
-def test_it_halts_again_at_the_next_sign_but_not_after_a_long_wait_at_the_same():
-    assert ruled([(0, True), *[(5, False)] * 25, (5, True)])[-1] == BRAKING
-    assert ruled([(0, True), *[(0, False)] * 300, (1, True)])[-1] == CRUISING
+def test_a_wait_in_the_queue_before_the_sign_does_not_count():
+    assert halts_m([30], waits_at_m=20) == pytest.approx([23.5, 29], abs=1)
 
 
-def test_the_head_learns_whether_the_car_is_within_reach_of_the_sign():
-    logits = tf.fill((3, 1), math.log(3))
-    distances = {"stop_sign_distance": tf.constant([[-1.0], [2.0], [3.0]])}
-    losses = coach.StopSignHeadParameters().losses(logits, distances, TOWN)
-    assert losses.numpy() == pytest.approx(-np.log([0.75, 0.75, 0.25]))
+def test_it_does_not_halt_again_after_a_long_wait_at_the_sign():
+    assert halts_m([30], waits_at_m=27) == pytest.approx([29], abs=1)
+
+
+def test_the_head_learns_the_distance_only_of_a_near_sign():
+    outputs = tf.constant([[math.log(3), 1.0]] * 3)
+    distances = {"stop_sign_distance": tf.constant([[3.0], [9.0], [40.0]])}
+    head = coach.StopSignHeadParameters()
+    assert head.losses(outputs, distances, TOWN).numpy() == pytest.approx([0, 2, 0] - np.log([0.75, 0.75, 0.25]))
+    assert head.predict(outputs, TOWN)["predicted_stop_sign_distance"].numpy().tolist() == [[3]] * 3
 
 
 def test_the_label_counts_down_to_the_sign_even_after_a_halt(tmp_path):
@@ -72,6 +91,6 @@ def test_a_policy_keeps_the_rule_and_exports_it_wherever_the_head_is_listed(tmp_
     assert [type(step) for step in read_policy(run).spec.action_filters] == [coach.PathFollower, StopSignRule]
     frame = coach.open_dataset(dataset)[0] | {"forward_camera": np.full((600, 800, 3), 90, np.uint8)}
     predictions = coach.load_policy(run).predict(frame)
-    assert 0 <= predictions["at_stop_sign"] <= 1
+    assert 0 <= predictions["stop_sign_probability"] <= 1
     (exported,) = run.glob("**/*.onnx")
     assert coach.load_policy(exported).act(frame) == pytest.approx(predictions["action"], abs=1e-3)

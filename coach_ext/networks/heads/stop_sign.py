@@ -11,50 +11,71 @@ from coach_ext.filters.action import ActionFilter
 from coach_ext.networks.framework import Tensor, ops
 from coach_ext.networks.heads.base import Head, Spaces, Tensors
 
-_AT_STOP_SIGN = "at_stop_sign"
-#: A car is at a sign from this far before the middle of its box. The Leaderboard counts a halt from 4 m before.
+_PROBABILITY = "stop_sign_probability"
+_DISTANCE = f"predicted_{STOP_SIGN_DISTANCE}"
+#: The head reports a sign from this far.
+_NEAR_M = 12.0
+#: The distance is learnt in this unit, in which its loss is about as large as the cross-entropy.
+_UNIT_M = 3.0
+_LEAST_PROBABILITY = 0.6
+#: The share by which each sighting moves the remembered distance.
+_SIGHTING_SHARE = 0.3
+#: The car aims to halt this far before the middle of a sign's box. The Leaderboard counts from 4 m before to 1.8 after.
+_HALT_M = 1.0
+#: A halt counts as one for the sign from this far before it.
 _AT_SIGN_M = 2.5
-_LEAST_PROBABILITY = 0.5
 #: The Leaderboard asks for less than 0.1 m/s.
 _HALTED_MPS = 0.05
-#: After a halt at a sign, the car drives so far before it halts for another.
-_FREE_M = 10.0
+#: In m/s².
+_BRAKING = 6.0
+#: After a halt at a sign, the car drives so far before it minds another.
+_FREE_M = 8.0
 _STEP_S = 0.1
 
 
 class StopSignRule(ActionFilter):
-    """Brakes fully at a stop sign until the car stands, and then lets it drive out of that sign's reach.
+    """Brakes fully so as to halt at a stop sign, and then lets the car drive on.
 
-    Its state is the distance in metres for which it will not brake again.
+    A sign leaves the picture before the car is at it, so the rule counts the distance down from the speed. Its state is
+    1 if a halt is due, the distance to that sign, and the distance for which it minds no sign. Both are in metres.
     """
 
     def observations(self) -> Sequence[str]:
         return (MEASUREMENTS,)
 
     def state_size(self, spaces: Mapping[str, Space]) -> int:
-        return 1
+        return 3
 
     def _trial_states(self) -> Sequence[float]:
-        return (_FREE_M,)
+        return (1.0,)
 
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
         speed_column = spaces[MEASUREMENTS].names.index(SPEED)
         speed_mps = np.abs(values[MEASUREMENTS][:, [speed_column]])
-        is_at_sign = values[_AT_STOP_SIGN] > _LEAST_PROBABILITY
-        has_halted = is_at_sign & (speed_mps < _HALTED_MPS)
-        free_m = np.where(has_halted, _FREE_M, np.maximum(state - speed_mps * _STEP_S, 0))
-        must_halt = is_at_sign & (free_m <= 0)
+        was_due = state[:, [0]] > 0
+        reckoned_m = state[:, [1]] - speed_mps * _STEP_S
+        free_m = np.maximum(state[:, [2]] - speed_mps * _STEP_S, 0)
+
+        is_seen = (values[_PROBABILITY] > _LEAST_PROBABILITY) & (free_m <= 0)
+        share = np.where(is_seen, np.where(was_due, _SIGHTING_SHARE, 1.0), 0.0)
+        sign_m = reckoned_m + share * (values[_DISTANCE] - reckoned_m)
+        is_ahead = was_due | is_seen
+        has_halted = is_ahead & (sign_m < _AT_SIGN_M) & (speed_mps < _HALTED_MPS)
+        due = np.where(has_halted, 0.0, np.where(is_ahead, 1.0, 0.0))
+        next_state = np.concatenate([due, due * sign_m, np.where(has_halted, _FREE_M, free_m)], axis=1)
+
+        must_brake = (due > 0) & (sign_m - _HALT_M < speed_mps * speed_mps / (2 * _BRAKING))
         names = np.array(spaces[ACTION].names)
-        coasting = np.where(must_halt & (names == "throttle"), 0, values[ACTION])
-        return np.where(must_halt & (names == "brake"), 1, coasting), free_m
+        coasting = np.where(must_brake & (names == "throttle"), 0, values[ACTION])
+        return np.where(must_brake & (names == "brake"), 1, coasting), next_state
 
 
 class StopSignHeadParameters(Head):
-    """Learns whether the car is at a stop sign, and makes it halt there once.
+    """Learns whether a stop sign is within 12 m and how far it is, and makes the car halt there once.
 
-    One frame does not show whether the car has halted already, so a network by itself rolls through stop signs. This
-    head learns from the label "stop_sign_distance", and the saved policy gives its probability as "at_stop_sign". The
-    policy has a state, and must be called ten times a second. The head has the fields of `Head`, but for `loss`.
+    One frame does not show whether the car has halted already, so a network by itself rolls through stop signs. The
+    saved policy gives "stop_sign_probability" and "predicted_stop_sign_distance". It has a state, and must be called
+    ten times a second. The head has the fields of `Head`, but for `loss` and `huber_delta`.
     """
 
     acts = False
@@ -66,17 +87,19 @@ class StopSignHeadParameters(Head):
     def output_size(self, spaces: Spaces) -> int:
         if spaces[ACTION].names != ACTION_SPACE.names or MEASUREMENTS not in spaces:
             raise self.error("", f"its rule needs {SPEED}, and works a throttle and a brake. Leave it out.")
-        return 1
+        return 2
 
     def unused_fields(self) -> dict[str, str]:
-        return dict.fromkeys(("loss", "huber_delta"), "it learns by cross-entropy. Leave it out.")
+        return dict.fromkeys(("loss", "huber_delta"), "this head has losses of its own. Leave it out.")
 
     def losses(self, outputs: Tensor, targets: Tensors, spaces: Spaces) -> Tensor:
-        is_at_sign = ops.cast(targets[STOP_SIGN_DISTANCE] < _AT_SIGN_M, "float32")
-        return ops.binary_crossentropy(is_at_sign, outputs, from_logits=True)[:, 0]
+        distance_m = targets[STOP_SIGN_DISTANCE][:, 0]
+        is_near = ops.cast(distance_m < _NEAR_M, "float32")
+        cross_entropy = ops.binary_crossentropy(is_near, outputs[:, 0], from_logits=True)
+        return cross_entropy + is_near * ops.abs(outputs[:, 1] - distance_m / _UNIT_M)
 
     def predict(self, outputs: Tensor, spaces: Spaces) -> Tensors:
-        return {_AT_STOP_SIGN: ops.sigmoid(outputs)}
+        return {_PROBABILITY: ops.sigmoid(outputs[:, :1]), _DISTANCE: _UNIT_M * outputs[:, 1:]}
 
     def action_filters(self) -> Sequence[ActionFilter]:
         return [StopSignRule()]
