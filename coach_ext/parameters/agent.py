@@ -84,6 +84,8 @@ class MemoryParameters(DatasetParameters):
             {"follow": 2} gives lane following, where most pedestrians cross, twice the rows of a turn.
         waiting_frame_weight: How likely a frame of waiting (standing, without throttle) is to be drawn, next to 1 for
             any other frame. It must be above 0.
+        cruising_frame_weight: The same for a frame in which the car drives straight on at its target speed. Such dull
+            frames teach little. It needs a path head.
         steering_balance: Within each class, 0 draws steering angles as they were recorded, and 1 draws all ranges of
             them equally often.
         side_camera_share: The share of a batch that shows the left or the right camera in the forward camera's place.
@@ -94,6 +96,7 @@ class MemoryParameters(DatasetParameters):
     state_key_with_the_class_index: str = "high_level_command"
     num_classes: PositiveCount = 4
     waiting_frame_weight: Share = 1.0
+    cruising_frame_weight: Share = 1.0
     steering_balance: Share = 0.0
     side_camera_share: Share = 0.0
     side_camera_steering: Share = 0.3
@@ -102,6 +105,8 @@ class MemoryParameters(DatasetParameters):
     def check(self) -> None:
         if self.waiting_frame_weight == 0:
             raise self.error("waiting_frame_weight", "a driver that never sees waiting cannot wait. Use above 0.")
+        if self.cruising_frame_weight == 0:
+            raise self.error("cruising_frame_weight", "a driver must see some cruising to learn it. Use above 0.")
 
 
 class AlgorithmParameters(Declared):

@@ -45,6 +45,19 @@ def test_waiting_frames_can_be_thinned(dataset):
     assert waiting(1) > 5 * waiting(0.05) > 0
 
 
+def test_cruising_frames_can_be_thinned_for_a_path_head(dataset):
+    def cruising(weight):
+        changes = "agent_params.network_wrappers['main'].heads_parameters=[PathHeadParameters()];"
+        changes += f"agent_params.memory.cruising_frame_weight={weight}"
+        batch = demonstrations(dataset, changes, 4000).batch(0)
+        keeps_speed = np.abs(batch["target_speed"] - batch["measurements"])[:, 0] < 0.5
+        return (keeps_speed & (batch["measurements"][:, 0] > 1) & (np.abs(batch["action"][:, 0]) < 0.05)).mean()
+
+    assert cruising(1) > 5 * cruising(0.05) > 0
+    with pytest.raises(InputError, match="Use a path head"):
+        demonstrations(dataset, "agent_params.memory.cruising_frame_weight=0.5")
+
+
 def test_the_validation_share(dataset):
     assert demonstrations(dataset, "agent_params.memory.validation_share=0.5").training_frames == pytest.approx(
         320, abs=30

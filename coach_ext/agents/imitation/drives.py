@@ -24,6 +24,7 @@ from coach_ext.core.driving_spaces import (
     SPEED,
     STANDING_SPEED_MPS,
     TARGET_POINT,
+    TARGET_SPEED,
 )
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.spaces import Batch
@@ -39,6 +40,9 @@ from coach_ext.parameters.agent import CILAgentParameters, CloningParameters
 
 #: `steering_balance` evens out the ranges of steering between these edges.
 _STEERING_EDGES = (-0.2, -0.05, 0.05, 0.2)
+#: A car cruises if it steers less than this, and its speed is this near to the target speed.
+_STRAIGHT_STEERING = 0.05
+_KEPT_SPEED_MPS = 0.5
 
 
 class _VehicleGeometry(NamedTuple):
@@ -60,6 +64,10 @@ class Drives(Demonstrations):
         _check_classes(parameters, plan)
         if parameters.memory.steering_balance and "steer" not in plan.spec.actions.names:
             raise parameters.memory.error("steering_balance", "no action is called steer. Use 0.")
+        has_target_speed = any(target.field == TARGET_SPEED for target in plan.layout.targets)
+        if parameters.memory.cruising_frame_weight != 1 and not has_target_speed:
+            reason = f"cruising is told by the label {TARGET_SPEED}, which no head learns. Use a path head, or 1."
+            raise parameters.memory.error("cruising_frame_weight", reason)
         if parameters.anti_stall:
             _check_anti_stall(parameters, plan)
         if parameters.memory.side_camera_share:
@@ -125,7 +133,7 @@ class Drives(Demonstrations):
         return {name: self._plan.pipelines[name] for name in SIDE_CAMERAS}
 
     def _reweigh(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the chances of one class's frames, with waiting thinned out and steering balanced."""
+        """Return the chances of one class's frames, with waiting and cruising thinned out and steering balanced."""
         memory = self._parameters.memory
         names = self.action_space.names
         actions = self.actions[indices]
@@ -133,10 +141,18 @@ class Drives(Demonstrations):
             throttle = actions[:, names.index("throttle")]
             is_waiting = standing(self)[indices] & (throttle == 0)
             weights[is_waiting] *= memory.waiting_frame_weight
+        if memory.cruising_frame_weight != 1:
+            weights[self._cruising()[indices]] *= memory.cruising_frame_weight
         if memory.steering_balance:
             steering = actions[:, names.index("steer")]
             weights *= levelling_weights(steering, weights, _STEERING_EDGES, memory.steering_balance)
         return weights
+
+    def _cruising(self) -> np.ndarray:
+        """Return, per frame, whether the car drives straight on at the speed that is wanted."""
+        is_straight = np.abs(self.actions[:, self.action_space.names.index("steer")]) < _STRAIGHT_STEERING
+        keeps_speed = np.concatenate([_keeps_speed(part.store) for part in self.parts])
+        return np.asarray(is_straight & keeps_speed & ~standing(self))
 
     def _make_batch(self, number: int) -> Batch:
         indices = self._sampler.indices(number)
@@ -182,6 +198,13 @@ def _changes_lane(store: Store) -> np.ndarray:
     if store.fields.get(COMMAND) != ALL_COMMANDS_SPACE:
         return np.zeros(len(store), bool)
     return store.column(COMMAND) >= CHANGE_LEFT
+
+
+def _keeps_speed(store: Store) -> np.ndarray:
+    """Return, per frame, whether the speed is near the target speed. Without that label, it never is."""
+    if TARGET_SPEED not in store.fields:
+        return np.zeros(len(store), bool)
+    return np.abs(store.column(TARGET_SPEED)[:, 0] - _speeds_mps(store)) < _KEPT_SPEED_MPS
 
 
 def standing(data: Demonstrations) -> np.ndarray:
