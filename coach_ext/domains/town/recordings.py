@@ -64,7 +64,8 @@ _FEWEST_EPISODES = 32
 _BUFFER_BYTES = 512 * 2**20
 _MOST_EPISODES_PER_TASK = 8
 #: A layout of a large town, or a randomised one, takes seconds to build, and much memory while it is in use.
-_FEWEST_EPISODES_PER_LAYOUT = 6
+#: So each gets the first number of episodes at least, and up to the second while that leaves some for every town.
+_EPISODES_PER_LAYOUT = (6, 14)
 
 
 def possible_recording(declared: RecordingParameters, backend: BackendChoice) -> RecordingParameters:
@@ -122,7 +123,8 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         per_layout = math.ceil(job.frames / steps / layouts)
         first_layout = 0
         if recording.towns or recording.variety:  # So a round of DAgger sees only some layouts, and each round others.
-            per_layout = max(per_layout, _FEWEST_EPISODES_PER_LAYOUT)
+            per_town = job.frames // steps // len(recording.towns or [self._town])
+            per_layout = max(per_layout, int(np.clip(per_town, *_EPISODES_PER_LAYOUT)))
             first_layout = job.seed
         episodes = (
             self._episode(job, number, (first_layout + number // per_layout) % layouts, steps)
