@@ -4,7 +4,7 @@ python benchmarks/validation_routes.py validation.xml
 coach benchmark RUN --suite validation.xml --rules bench2drive -o validated
 
 Each route has one scenario, and every type is as frequent as any other. None is in Town02, Town05 or Town13. Those in
-Town12 lie all over the map, of which a recording has only the centre.
+Town12 lie all over the map, of which a recording has only the centre. The others are on roads that a recording has too.
 """
 
 import argparse

@@ -139,8 +139,11 @@ class RandomEpisodes:
             return None
         types = conditions.scenario_types or drawn_types()
         found = wandering_into_scenario(town, types, self.changes_lanes, random)
-        if not found:
-            return None
+        if not found:  # A type of the user's own may need a longer way before it.
+            plain = self._route(town, random)
+            assert plain.spec
+            scenarios = random_scenarios(town, plain.route, count, types, random)
+            return plain._replace(spec=replace(plain.spec, scenarios=scenarios))
         wandering, first = found
         return _kept_to(wandering, random_scenarios(town, wandering.route, count - 1, types, random, [first]))
 

@@ -119,8 +119,8 @@ def _points_round(wandering: Wandering, scenario: DrawnScenario, random: np.rand
         if len(passes) and passes[0] > index:
             points.append(point)
             if route.along_m[passes[0]] > scenario.end_m:
-                break
-    return points
+                return points
+    return [*points, wandering.points[-1]]  # A route ends a little short of its last keypoint.
 
 
 def wandering_into_scenario(

@@ -5,10 +5,12 @@ from collections import Counter
 
 import numpy as np
 
-from coach_ext import RecordingParameters
+from coach_ext import RecordingParameters, Scenario
 from coach_ext.benchmarks.protocols import FAMILIES
 from coach_ext.benchmarks.random_episodes import RandomEpisodes
+from coach_ext.core.driving_spaces import LEFT
 from coach_ext.driving.roads.town import baked_town
+from coach_ext.driving.scenarios.scenario import OWN_TYPES, NoPlaceError
 from coach_ext.driving.scenarios.staging import staged_route
 from coach_ext.simulator.styles import style_of
 
@@ -28,6 +30,28 @@ def test_a_type_that_fits_few_places_begins_a_route_as_often_as_one_that_fits_ev
     counts = Counter(type(scenario).__name__ for scenario in firsts)
     assert min(counts[name] for name in types) >= 14
     assert np.median([scenario.trigger_m for scenario in firsts]) < 20
+
+
+def test_a_route_takes_the_turn_that_its_first_scenario_is_made_for():
+    town = baked_town("Town10HD")
+    for episode in episodes_in(town, 40, scenarios_per_km=50, scenario_types=["SignalizedJunctionLeftTurn"]):
+        route, scenarios, _ = staged_route(town, episode.scene.route)
+        assert next(crossing.turn for crossing in route.crossings if crossing.enter_m > scenarios[0].trigger_m) == LEFT
+
+
+def test_a_users_type_that_needs_a_long_way_before_it_is_still_drawn(request):
+    request.addfinalizer(OWN_TYPES.clear)
+
+    class Late(Scenario):
+        def place(self):
+            if self.trigger_m < 150:
+                raise NoPlaceError
+
+        def play(self, stage):
+            yield
+
+    (episode,) = episodes_in(baked_town("Town01"), 1, scenarios_per_km=50, scenario_types=["Late"])
+    assert {scenario.type for scenario in episode.scene.route.scenarios} == {"Late"}
 
 
 def test_a_town_without_a_place_for_any_type_gets_plain_routes():
