@@ -64,8 +64,9 @@ _FEWEST_EPISODES = 32
 _BUFFER_BYTES = 512 * 2**20
 _MOST_EPISODES_PER_TASK = 8
 #: A layout of a large town, or a randomised one, takes seconds to build, and much memory while it is in use.
-#: So each gets the first number of episodes at least, and up to the second while that leaves some for every town.
-_EPISODES_PER_LAYOUT = (6, 14)
+_FEWEST_EPISODES_PER_LAYOUT = 6
+#: A round of DAgger gives a layout up to so many, as long as every town has its turn. The next round has others.
+_ROUNDS_EPISODES_PER_LAYOUT = 14
 
 
 def possible_recording(declared: RecordingParameters, backend: BackendChoice) -> RecordingParameters:
@@ -123,8 +124,10 @@ class TownRecordings(Recordings[Episode, EpisodeRecord, "DrivingEnvironment"]):
         per_layout = math.ceil(job.frames / steps / layouts)
         first_layout = 0
         if recording.towns or recording.variety:  # So a round of DAgger sees only some layouts, and each round others.
-            per_town = job.frames // steps // len(recording.towns or [self._town])
-            per_layout = max(per_layout, int(np.clip(per_town, *_EPISODES_PER_LAYOUT)))
+            per_layout = max(per_layout, _FEWEST_EPISODES_PER_LAYOUT)
+            if job.is_round and recording.towns:
+                per_town = job.frames // steps // len(recording.towns)
+                per_layout = max(per_layout, min(per_town, _ROUNDS_EPISODES_PER_LAYOUT))
             first_layout = job.seed
         episodes = (
             self._episode(job, number, (first_layout + number // per_layout) % layouts, steps)
