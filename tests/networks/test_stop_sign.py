@@ -57,6 +57,10 @@ def test_it_halts_at_a_sign_that_has_left_the_picture():
     assert halts_m([30], seen_until_m=7) == pytest.approx([29], abs=1)
 
 
+def test_a_single_sighting_is_not_believed():
+    assert halts_m([30], seen_until_m=11.2) == []
+
+
 def test_a_wait_in_the_queue_before_the_sign_does_not_count():
     assert halts_m([30], waits_at_m=20) == pytest.approx([23.5, 29], abs=1)
 

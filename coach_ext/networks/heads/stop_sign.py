@@ -17,7 +17,11 @@ _DISTANCE = f"predicted_{STOP_SIGN_DISTANCE}"
 _NEAR_M = 12.0
 #: The distance is learnt in this unit, in which its loss is about as large as the cross-entropy.
 _UNIT_M = 3.0
-_LEAST_PROBABILITY = 0.6
+_LEAST_PROBABILITY = 0.5
+#: The car halts for a sign that has been seen in so many frames.
+_LEAST_SIGHTINGS = 3
+#: A sign that lies so far behind the car is forgotten.
+_MISSED_M = 3.0
 #: The share by which each sighting moves the remembered distance.
 _SIGHTING_SHARE = 0.3
 #: The car aims to halt this far before the middle of a sign's box. The Leaderboard counts from 4 m before to 1.8 after.
@@ -37,7 +41,7 @@ class StopSignRule(ActionFilter):
     """Brakes fully so as to halt at a stop sign, and then lets the car drive on.
 
     A sign leaves the picture before the car is at it, so the rule counts the distance down from the speed. Its state is
-    1 if a halt is due, the distance to that sign, and the distance for which it minds no sign. Both are in metres.
+    how often it has seen the sign, the metres to that, and the metres for which it minds no sign.
     """
 
     def observations(self) -> Sequence[str]:
@@ -47,24 +51,27 @@ class StopSignRule(ActionFilter):
         return 3
 
     def _trial_states(self) -> Sequence[float]:
-        return (1.0,)
+        return (_LEAST_SIGHTINGS,)
 
     def apply(self, values: Batch, state: np.ndarray, spaces: Mapping[str, Space]) -> tuple[np.ndarray, np.ndarray]:
         speed_column = spaces[MEASUREMENTS].names.index(SPEED)
         speed_mps = np.abs(values[MEASUREMENTS][:, [speed_column]])
-        was_due = state[:, [0]] > 0
+        sightings = state[:, [0]]
         reckoned_m = state[:, [1]] - speed_mps * _STEP_S
         free_m = np.maximum(state[:, [2]] - speed_mps * _STEP_S, 0)
 
         is_seen = (values[_PROBABILITY] > _LEAST_PROBABILITY) & (free_m <= 0)
-        share = np.where(is_seen, np.where(was_due, _SIGHTING_SHARE, 1.0), 0.0)
+        share = np.where(is_seen, np.where(sightings > 0, _SIGHTING_SHARE, 1.0), 0.0)
         sign_m = reckoned_m + share * (values[_DISTANCE] - reckoned_m)
-        is_ahead = was_due | is_seen
-        has_halted = is_ahead & (sign_m < _AT_SIGN_M) & (speed_mps < _HALTED_MPS)
-        due = np.where(has_halted, 0.0, np.where(is_ahead, 1.0, 0.0))
-        next_state = np.concatenate([due, due * sign_m, np.where(has_halted, _FREE_M, free_m)], axis=1)
+        sightings = np.where(is_seen, sightings + 1, sightings)
 
-        must_brake = (due > 0) & (sign_m - _HALT_M < speed_mps * speed_mps / (2 * _BRAKING))
+        has_halted = (sightings > 0) & (sign_m < _AT_SIGN_M) & (speed_mps < _HALTED_MPS)
+        sightings = np.where(has_halted | (sign_m < -_MISSED_M), 0, sightings)
+        free_m = np.where(has_halted, _FREE_M, free_m)
+        next_state = np.concatenate([sightings, np.where(sightings > 0, sign_m, 0), free_m], axis=1)
+
+        braking_m = speed_mps * speed_mps / (2 * _BRAKING)
+        must_brake = (sightings >= _LEAST_SIGHTINGS) & (sign_m - _HALT_M < braking_m)
         names = np.array(spaces[ACTION].names)
         coasting = np.where(must_brake & (names == "throttle"), 0, values[ACTION])
         return np.where(must_brake & (names == "brake"), 1, coasting), next_state
