@@ -104,6 +104,8 @@ class ViewAugmentation(Declared):
             # As the complex number ahead + i right, a place is turned by one product.
             places = batch[name].reshape(len(shifts_m), -1, 2) @ [1, 1j]
             seen = (places - 1j * shifts_m[:, None]) * np.exp(-1j * turns[:, None])
+            if name == TARGET_POINT:
+                seen[places == 0] = 0  # One that `ObservationReachFilter` has hidden would give the drift away.
             batch[name][:] = np.dstack([seen.real, seen.imag]).reshape(batch[name].shape)
 
     @internal

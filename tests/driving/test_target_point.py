@@ -51,6 +51,13 @@ def test_it_must_be_switched_on_and_recorded(dataset):
     assert "cannot supply 'target_point'" in refusal("-p", TINY_PRESET, "--dataset", dataset, "-cp", changes)
 
 
+def test_a_hidden_one_stays_hidden_when_the_view_is_moved():
+    batch = {"target_point": np.float32([[0, 0], [10, 0]])}
+    shifts_and_turns = np.array([[1.0, 1.0], [0.0, 0.0]])
+    coach_ext.ViewAugmentation().correct_labels(batch, {}, 3.0, shifts_and_turns)
+    assert batch["target_point"].tolist() == [[0, 0], [10, -1]]
+
+
 def test_one_that_is_out_of_reach_becomes_zeros():
     assert coach_ext.ObservationReachFilter(35)([[20, -20], [30, -30], [-200, 0]]).tolist() == [
         [20, -20],
