@@ -50,13 +50,14 @@ def _benchmarked(driver: str, *suites: str) -> dict[str, list[str]]:
 
 
 _REPLAY = 'python "$SHARED"/tools/replay.py {run} "$SHARED"/data/real_carla/*'
+_BENCH2DRIVE = '"$SHARED"/data/leaderboard/bench2drive220.xml'
 _UDACITY = '"$SHARED"/data/udacity'
 _UDACITY_REPLAY = f"coach replay {{run}} {_UDACITY}"
 #: Shell commands by name. A later measurement may use the runs of an earlier one.
 MEASUREMENTS = {
-    **_seeded("quick", "CARLA_Quick", _SEEDS),
+    **_seeded("quick", "CARLA_Quick", (0, 1, 2, 3, 4)),
     **_seeded("path_nocrash", "CARLA_Path_NoCrash", _SEEDS),
-    "ablation": [_script("ablation.py")],
+    "ablation": [_script(f"ablation.py {_BENCH2DRIVE}")],
     **_seeded("transfer", "CARLA_Transfer", (0, 1), _REPLAY),
     "pretrained": [
         _REPLAY.format(run="pretrained"),
@@ -75,7 +76,7 @@ MEASUREMENTS = {
         (0,),
         _UDACITY_REPLAY,
     ),
-    **_seeded("path", "CARLA_Path", (0,), "coach benchmark {run} --suite Town05Long -o {name}_town05"),
+    **_seeded("path", "CARLA_Path", (0, 1), f"coach benchmark {{run}} --suite {_BENCH2DRIVE} -o {{name}}_bench2drive"),
     "longest6_time": [_script("benchmark_time.py pretrained --longest6")],
     "exported_agent": [
         _script('exported_agent.py pretrained "$LEADERBOARD" "$SHARED"/data/leaderboard/lead_training_routes.tar.gz')

@@ -18,8 +18,8 @@ def script(monkeypatch):
 
 
 def test_every_variant_is_valid_and_differs_from_the_others(tmp_path, script):
-    graphs = [script("ablation").variant(name, tmp_path) for name in script("ablation").VARIANTS]
-    assert all(plan_of(graph).layout.is_branched for graph in graphs)
+    graphs = [script("ablation").variant(name, "Town05Long", tmp_path) for name in script("ablation").VARIANTS]
+    assert all(plan_of(graph).spec.has_follower for graph in graphs)
     assert len({str(to_json(graph)) for graph in graphs}) == len(graphs)
 
 
