@@ -10,9 +10,9 @@ usage() {
 profile=$1
 case $profile in builtin | served09 | carla08 | carla09) ;; *) usage "there is no profile '$profile'." ;; esac
 DRIVER=/policy mounted=$2
-if [ "$2" = pretrained ] && [ ! -f "$2" ] && [ ! -d "$2/checkpoint" ]; then
+if { [ "$2" = pretrained ] || [ "$2" = pretrained_leaderboard ]; } && [ ! -f "$2" ] && [ ! -d "$2/checkpoint" ]; then
     # It is in the image. Compose must mount something all the same.
-    DRIVER=pretrained mounted=$3
+    DRIVER=$2 mounted=$3
 else
     [ -e "$2" ] || usage "'$2' does not exist. Give a run folder, a .ckpt file or pretrained."
 fi

@@ -76,7 +76,8 @@ def benchmark(
 
     Args:
         driver: A class with `act` or `act_batch`, an object of one, "file.py:Class", a Leaderboard agent's file, a run
-            folder, a .ckpt or .onnx file, "pretrained", "expert", "cautious_expert", "blind_expert" or "forward".
+            folder, a .ckpt or .onnx file, "pretrained", "pretrained_leaderboard", "expert", "cautious_expert",
+            "blind_expert" or "forward".
         suite: A `DrivingSuite` or `LeaderboardSuite`, "CoRL2017", "NoCrash", "Longest6", "Town05Long", a Leaderboard
             route file, or a preset that declares a suite.
         output: The folder for the results.

@@ -11,8 +11,8 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add(
         "policy",
-        help="A run folder, a .ckpt or .onnx file, file.py:Class, a Leaderboard agent's file, pretrained, expert, "
-        "cautious_expert, blind_expert or forward.",
+        help="A run folder, a .ckpt or .onnx file, file.py:Class, a Leaderboard agent's file, pretrained, "
+        "pretrained_leaderboard, expert, cautious_expert, blind_expert or forward.",
     )
     add(
         "--suite",

@@ -6,7 +6,9 @@ from coach_ext.cli.parser import Parser, path
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("policy", type=path, help="A run folder, a checkpoint, or the word `pretrained`.")
+    parser.add_argument(
+        "policy", type=path, help="A run folder, a checkpoint, or a shipped driver, such as `pretrained`."
+    )
     parser.add_argument(
         "-o",
         "--output",

@@ -12,7 +12,7 @@ from coach_ext.core import console
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("policy", help="A run folder, a .ckpt or .onnx file, file.py:Class, or the word `pretrained`.")
+    add("policy", help="A run folder, a .ckpt or .onnx file, file.py:Class, or a shipped driver, such as `pretrained`.")
     add("recording", type=path, help="A dataset, or a recording in any format of `coach convert`.")
     add("-o", "--output", type=path, metavar="VIDEO", help="An .mp4 or .gif file of the drive.")
     add("--json", action="store_true", help="Print the figures as JSON.")

@@ -41,7 +41,7 @@ def add_source_flags(parser: Parser) -> None:
         "--initial-policy",
         type=path,
         metavar="RUN",
-        help="Start from the weights of this run folder or checkpoint. The word `pretrained` names the shipped driver.",
+        help="Start from the weights of a run folder, a checkpoint, or a shipped driver such as `pretrained`.",
     )
 
 

@@ -34,9 +34,8 @@ CHECKPOINT_FOLDER = foreign.CHECKPOINT_FOLDER
 BEST_NAME = "best.ckpt"
 LAST_NAME = "last.ckpt"
 RESULT_NAME = "result.json"
-#: The name of the driver that comes with the package. `tools/ship_pretrained.py` writes its file.
-PRETRAINED = "pretrained"
-PRETRAINED_FILE = Path(__file__).with_name("pretrained.ckpt")
+#: The drivers that come with the package, by name. `tools/ship_pretrained.py` writes their files.
+SHIPPED = {name: Path(__file__).with_name(f"{name}.ckpt") for name in ("pretrained", "pretrained_leaderboard")}
 #: The key under which an exported file holds its policy's spec.
 EXPORTED_SPEC = "coach_ext_policy"
 #: The remedy for a damaged policy.
@@ -288,8 +287,8 @@ def find_checkpoint(path: Path, preferred: str = BEST_NAME) -> Path:
             if candidate.is_file():
                 return candidate
     nested = sorted(path.glob(f"*/{CHECKPOINT_FOLDER}/{LAST_NAME}"), key=lambda file: file.stat().st_mtime)
-    if path == Path(PRETRAINED) and not nested:  # This comes last, so that the user's own runs of that name come first.
-        return PRETRAINED_FILE
+    if str(path) in SHIPPED and not nested:  # This comes last, so that the user's own runs of that name come first.
+        return SHIPPED[str(path)]
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run folder or a .ckpt file, or check the path.")
     hint = f"The latest run in it is {nested[-1].parents[1]}." if nested else "Give a run folder or a .ckpt file."
@@ -361,8 +360,8 @@ def load_policy(path: str | os.PathLike[str], *, trust_code: bool = False) -> Po
         steer, throttle, brake = policy.act(coach.open_dataset("datasets/carla_cil_lite")[0])
 
     Args:
-        path: A run folder, which stands for its best policy; a .ckpt file; an exported .onnx file; or "pretrained", the
-            driver that comes with the package.
+        path: A run folder, which stands for its best policy; a .ckpt file; an exported .onnx file; or the name of a
+            shipped driver, which is "pretrained" or "pretrained_leaderboard".
         trust_code: Whether the policy may import its filters from a file in the present folder that you have not
             trained with yourself.
     """

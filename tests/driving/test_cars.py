@@ -15,7 +15,7 @@ from coach_ext.driving import labels
 from coach_ext.driving.roads.loading import load_town
 from coach_ext.driving.roads.town import baked_town
 from coach_ext.driving.world import Controls, Pose, Scene, WorldRules
-from coach_ext.policy.saved import PRETRAINED_FILE, read_policy
+from coach_ext.policy.saved import SHIPPED, read_policy
 from tests.driving import maps
 from tests.driving.test_leaderboard import route_file
 from tests.driving.test_towns import FIRST_SLOT, picture_from, simulator_at
@@ -120,7 +120,7 @@ def test_a_follower_is_tuned_for_the_car_but_for_what_its_user_has_set():
 
 
 def test_a_path_policy_of_an_earlier_release_suits_either_car():
-    spec = read_policy(PRETRAINED_FILE).spec
+    spec = read_policy(SHIPPED["pretrained"]).spec
     assert (spec.learnt_car, spec.only_car) == ("mustang", None)
     for name, car in CARS.items():
         assert replace(spec, driven_car=name).chain[0].idle_throttle == car.tuning.idle_throttle

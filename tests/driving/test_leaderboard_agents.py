@@ -148,8 +148,9 @@ def test_the_exported_agent_finds_the_commands_and_target_points_of_training(
     assert np.mean(np.array(misses_m) < 5) > 0.95
 
 
-def test_the_exported_agent_drives_as_its_policy_and_needs_no_coach_ext():
-    coach("export", "pretrained", "--to", "leaderboard", "-o", "mine")
+@pytest.mark.parametrize("shipped", ["pretrained", "pretrained_leaderboard"])
+def test_the_exported_agent_drives_as_its_policy_and_needs_no_coach_ext(shipped):
+    coach("export", shipped, "--to", "leaderboard", "-o", "mine")
     assert sorted(path.name for path in Path("mine").iterdir()) == ["agent.py", "policy.json", "policy.onnx"]
     tree = ast.parse(Path("mine/agent.py").read_text(), feature_version=(3, 7))
     imported = {
@@ -165,8 +166,7 @@ def test_the_exported_agent_drives_as_its_policy_and_needs_no_coach_ext():
     }
     suite = LeaderboardSuite(route_file((((310, 133.5, 0), (334.8, 160, 0)), "")), cars=0)
     (own,), (exported,) = (
-        coach_ext.benchmark(driver, suite, name).episodes
-        for name, driver in (("a", "pretrained"), ("b", "mine/agent.py"))
+        coach_ext.benchmark(driver, suite, name).episodes for name, driver in (("a", shipped), ("b", "mine/agent.py"))
     )
     assert (exported["outcome"], exported["driving_score"]) == ("arrived", pytest.approx(own["driving_score"], abs=5))
     assert exported["seconds"] == pytest.approx(own["seconds"], abs=1.5)

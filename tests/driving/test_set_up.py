@@ -11,6 +11,7 @@ import pytest
 from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.checkup import check_backend
 from coach_ext.driving.roads.town import baked_town
+from coach_ext.policy.saved import SHIPPED
 from tests.support import ROOT, coach
 
 FAKE_DOCKER = """#!/bin/sh
@@ -47,7 +48,7 @@ def test_the_builtin_profile_has_no_server_log(tmp_path):
     assert evaluate(tmp_path, "builtin", 1) == (["run", "down"], "")
 
 
-@pytest.mark.parametrize(("policy", "driver"), [("best.ckpt", "/policy"), ("pretrained", "pretrained")])
+@pytest.mark.parametrize(("policy", "driver"), [("best.ckpt", "/policy"), *((name, name) for name in SHIPPED)])
 def test_the_pretrained_driver_is_the_images_own(tmp_path, policy, driver):
     (tmp_path / "pretrained").mkdir()  # As an earlier evaluation's results may be called.
     evaluate(tmp_path, "builtin", 0, policy)

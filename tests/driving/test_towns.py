@@ -408,6 +408,6 @@ def test_routes_that_nothing_announces_a_change_on_have_none(family):
     assert change_count(changes_lanes=True) > 0
 
 
-def test_carla_path_learns_nothing_in_town05():
+def test_carla_path_learns_nothing_in_the_test_towns():
     towns = coach_ext.load_preset("CARLA_Path").env_params.recording.towns
-    assert set(towns) == set(BAKED_TOWNS) - {"Town05", "Town02"}
+    assert not set(towns) & {"Town02", "Town05", "Town13"}

@@ -18,7 +18,7 @@ from coach_ext.networks.framework import keras
 from coach_ext.networks.learner import Learner
 from coach_ext.networks.network import Network
 from coach_ext.policy.runtime import OnnxNetwork
-from coach_ext.policy.saved import PRETRAINED_FILE, SavedPolicy, read_member, read_policy
+from coach_ext.policy.saved import SHIPPED, SavedPolicy, read_member, read_policy
 from coach_ext.policy.standalone import input_spaces, standalone_model
 from coach_ext.policy.tflite import run_tflite
 from coach_ext.simulator.backend import Simulator
@@ -145,8 +145,8 @@ def test_tensorflow_lite_gives_the_policys_controls(run, frames):
 
 
 def test_the_shipped_driver_is_small_and_exports_with_its_path_follower(frames):
-    assert PRETRAINED_FILE.stat().st_size <= 4_000_000
-    assert json.loads(read_member(PRETRAINED_FILE, "origin.json"))["command"].startswith(
+    assert SHIPPED["pretrained"].stat().st_size <= 4_000_000
+    assert json.loads(read_member(SHIPPED["pretrained"], "origin.json"))["command"].startswith(
         "coach -p CARLA_Transfer --seed"
     )
     inputs = {name: frames[name] for name in ("forward_camera", "measurements", "high_level_command")}
@@ -197,7 +197,7 @@ def test_the_check_finds_a_wrong_branch_among_six(tmp_path):
 
 
 def test_the_check_reaches_the_state_in_which_the_pretrained_driver_creeps():
-    policy = read_policy(PRETRAINED_FILE)
+    policy = read_policy(SHIPPED["pretrained"])
 
     def never_creep(inputs, outputs):
         outputs["action"][inputs["policy_state"][:, -1] == 550] = 0.123

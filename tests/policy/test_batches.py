@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from coach_ext.policy.batches import is_independent_of_batch, with_exact_sums
 from coach_ext.policy.runtime import OnnxNetwork
-from coach_ext.policy.saved import PRETRAINED, read_policy
+from coach_ext.policy.saved import read_policy
 
 ROWS = 24
 #: Rows of this width lie at every alignment.
@@ -63,7 +63,7 @@ def test_an_operator_that_treats_the_last_numbers_otherwise_does_not_count_as_in
 
 
 def test_the_shipped_driver_gives_a_car_the_same_bits_in_any_batch():
-    policy = read_policy(Path(PRETRAINED))
+    policy = read_policy(Path("pretrained"))
     assert is_independent_of_batch(policy.model)
     network = policy.network()
     random = np.random.default_rng(0)

@@ -1,5 +1,6 @@
 """A policy remembers what it has learnt from, and is tested accordingly."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from coach_ext import (
 from coach_ext.data.dataset import Store
 from coach_ext.graph.run_folder import result_in
 from coach_ext.policy.history import Places
-from coach_ext.policy.saved import read_policy
+from coach_ext.policy.saved import SHIPPED, read_member, read_policy
 from tests import toy_tasks as toy
 from tests.data.recordings import long_tub
 from tests.driving.test_replay import drive
@@ -53,6 +54,14 @@ def test_the_pretrained_driver_knows_the_places_of_its_preset():
     recording = load_preset("CARLA_Transfer").env_params.recording
     expected = Places(sorted(set(recording.towns)), list(recording.weathers))
     assert read_policy(Path("pretrained")).spec.history.places == expected
+
+
+def test_the_leaderboard_driver_is_small_and_has_learnt_only_in_its_presets_towns():
+    file = SHIPPED["pretrained_leaderboard"]
+    assert file.stat().st_size <= 8_000_000
+    assert json.loads(read_member(file, "origin.json")) == {"command": "coach -p CARLA_Path --seed 0", "seed": 0}
+    towns = load_preset("CARLA_Path").env_params.recording.towns
+    assert read_policy(Path("pretrained_leaderboard")).spec.history.places.towns == sorted(set(towns))
 
 
 def test_fine_tuning_keeps_the_places_of_the_first_weights(tmp_path, run):

@@ -21,7 +21,7 @@ from coach_ext.core.spaces import Batch
 from coach_ext.driving.world import RANDOMISED_SUFFIX, STEP_SECONDS, Identity
 from coach_ext.environments.loop import Actor, ActorSpec, Step
 from coach_ext.policy.runtime import PolicyActor
-from coach_ext.policy.saved import PRETRAINED, Policy, SavedPolicy, read_policy
+from coach_ext.policy.saved import SHIPPED, Policy, SavedPolicy, read_policy
 
 if TYPE_CHECKING:
     from coach_ext.benchmarks.environment import DrivingEnvironment
@@ -109,7 +109,7 @@ def _saved_driver(name: str, policy: SavedPolicy, backend: BackendChoice) -> Act
 
 
 def saved_or_outside(driver: object) -> SavedPolicy | ActorSpec:
-    """Return the driver that is "pretrained", a saved policy or its path, "file.py:Class", a class or an object."""
+    """Return the driver that is shipped, a saved policy or its path, "file.py:Class", a class or an object."""
     if isinstance(driver, Policy):
         return driver.saved_policy
     if not isinstance(driver, str | os.PathLike):
@@ -119,9 +119,9 @@ def saved_or_outside(driver: object) -> SavedPolicy | ActorSpec:
     if in_file:
         return file_driver(name, Path(in_file["file"]).expanduser(), in_file["class"] or "")
     path = Path(name).expanduser()
-    if not path.exists() and name.isidentifier() and name != PRETRAINED:
+    if not path.exists() and name.isidentifier() and name not in SHIPPED:
         others = "A run folder, a .ckpt or .onnx file, or file.py:Class also serves."
-        raise InputError(f"{unknown_name('driver', name, (PRETRAINED, *SCRIPTED))} {others}")
+        raise InputError(f"{unknown_name('driver', name, (*SHIPPED, *SCRIPTED))} {others}")
     return read_policy(path)
 
 
