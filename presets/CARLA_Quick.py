@@ -1,7 +1,7 @@
 """The quick start: a camera driver for traffic, recorded, trained and tested in about five minutes on two cores."""
 
 import coach_ext as coach
-from coach_ext import Conv2d, Dense
+from coach_ext import Conv2d, Dense, LocalContrast
 
 schedule_params = coach.ScheduleParameters(
     improve_steps=coach.TrainingSteps(10_000),
@@ -10,11 +10,11 @@ schedule_params = coach.ScheduleParameters(
 )
 
 padded = [Conv2d(48, 3, 2, padding="same"), Conv2d(64, 3, 1, padding="same"), Conv2d(64, 3, 2, padding="same")]
+# Without the first layer, a wet road at dusk has too little contrast, and turns are missed.
+camera = [LocalContrast(), Conv2d(32, 4, 4), *padded, Dense(192)]
 network = coach.NetworkParameters(
     # The speed is no input, so a standing car cannot learn to keep standing. Only the path follower reads it.
-    input_embedders_parameters={
-        "forward_camera": coach.InputEmbedderParameters(scheme=[Conv2d(32, 4, 4), *padded, Dense(192)], batchnorm=True),
-    },
+    input_embedders_parameters={"forward_camera": coach.InputEmbedderParameters(scheme=camera, batchnorm=True)},
     middleware_parameters=coach.FCMiddlewareParameters(scheme=[Dense(192)]),
     heads_parameters=[
         coach.PathHeadParameters(
@@ -24,7 +24,8 @@ network = coach.NetworkParameters(
             huber_delta=0.3,
             loss_weight=3,
             speed_weight=0.2,
-        )
+        ),
+        coach.AuxiliaryHeadParameters("light_state", loss_weight=0.1),
     ],
     batch_size=64,
     learning_rate=coach.CosineSchedule(0.005, 0.00005, warm_up_steps=100),
