@@ -42,7 +42,7 @@ def _places(random: np.random.Generator) -> list[Town]:
 
 def _keypoints(town: Town, route: Route, end_m: float) -> tuple[tuple[float, float, float], ...]:
     """Return a route's keypoints up to a place. None is in a junction or a change of lane, where it is ambiguous."""
-    points = []
+    points: list[int] = []
     for along_m in np.arange(0, route.length_m, _KEYPOINT_SPACING_M).tolist():
         if points and any(item.enter_m - 1 < along_m < item.leave_m + 1 for item in route.manoeuvres):
             continue
