@@ -45,7 +45,10 @@ def test_waiting_frames_can_be_thinned(dataset):
     assert waiting(1) > 5 * waiting(0.05) > 0
 
 
-def test_cruising_frames_can_be_thinned_for_a_path_head(dataset):
+def test_cruising_frames_can_be_thinned_for_a_path_head(tmp_path):
+    dataset = tmp_path / "longer"  # The usual one's episodes end before the car is up to speed.
+    coach("collect", "-p", TINY_PRESET, "-o", dataset, "--frames", 3200)
+
     def cruising(weight):
         changes = "agent_params.network_wrappers['main'].heads_parameters=[PathHeadParameters()];"
         changes += f"agent_params.memory.cruising_frame_weight={weight}"

@@ -377,7 +377,7 @@ def test_a_recording_goes_through_its_towns_with_all_six_commands():
         "agent_params.network_wrappers['main'].heads_parameters=[RegressionHeadParameters()]",
         "agent_params.network_wrappers['main'].batch_size=6",
     ]
-    coach("collect", "-p", TINY_PRESET, "-o", "two", "--frames", 2400, "-cp", "; ".join(overrides))
+    coach("collect", "-p", TINY_PRESET, "-o", "two", "--frames", 4000, "-cp", "; ".join(overrides))
     dataset = coach_ext.open_dataset("two")
     frames = [dataset[index] for index in range(0, len(dataset), 4)]
     assert {int(frame[COMMAND]) for frame in frames} >= {FOLLOW, LEFT, RIGHT, STRAIGHT, CHANGE_RIGHT}
