@@ -35,6 +35,11 @@ def kill_server(port):
     os.kill(int(listed.stdout), signal.SIGKILL)
 
 
+def get_weather_id(weather):
+    """Like Bench2Drive's, it expects to be run in its own folder."""
+    return Path("leaderboard/data/weather.xml").read_text()
+
+
 def write_record(path, route, status):
     score = 100.0 if status == "Completed" else 0.0
     record = {
@@ -54,6 +59,7 @@ def main():
         parser.add_argument(f"--{name}")
     arguments, _ = parser.parse_known_args()
     (route,) = re.findall(r'<route [^>]*\bid="(\w+)"', Path(arguments.routes).read_text())
+    assert get_weather_id(None) == "<weathers/>"
     with Path("begun").open("a") as file:
         print(route, file=file)
     write_record(arguments.checkpoint, route, "Started")

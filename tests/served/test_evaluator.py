@@ -21,6 +21,7 @@ def _installed(_in_scratch_folder):
         "judge/leaderboard/leaderboard/leaderboard_evaluator.py": Path(__file__).with_name("evaluator.py").read_text(),
         "judge/scenario_runner/srunner/scenariomanager/timer.py": "class GameTime:\n    get_time = float\n",
         "judge/agents/navigation/global_route_planner.py": "",
+        "judge/leaderboard/data/weather.xml": "<weathers/>",
     }
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

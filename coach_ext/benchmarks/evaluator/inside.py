@@ -48,6 +48,23 @@ def _leave_servers_alone(evaluator: types.ModuleType) -> None:
     vars(evaluator).update({name: value for name, value in replacements.items() if hasattr(evaluator, name)})
 
 
+def _let_it_find_its_weathers(evaluator: types.ModuleType, root: pathlib.Path) -> None:
+    """Bench2Drive's evaluator looks for a table of weathers under the working folder, which must stay the agent's."""
+    look_up = getattr(evaluator, "get_weather_id", None)
+    if not look_up:
+        return
+
+    def look_up_in_root(weather: object) -> object:
+        working_folder = pathlib.Path.cwd()
+        os.chdir(root)
+        try:
+            return look_up(weather)
+        finally:
+            os.chdir(working_folder)
+
+    vars(evaluator)["get_weather_id"] = look_up_in_root
+
+
 def _beat(path: pathlib.Path) -> None:
     """Write the route's time to a file whenever it has moved on, so that a hang shows."""
     clock = importlib.import_module("srunner.scenariomanager.timer").GameTime
@@ -61,7 +78,7 @@ def _beat(path: pathlib.Path) -> None:
 
 
 def main() -> None:
-    heartbeat = pathlib.Path(sys.argv[1])
+    heartbeat = pathlib.Path(sys.argv[1]).resolve()
     cache_folder = sys.argv[2]
     file = pathlib.Path(sys.argv[3])
     sys.argv = sys.argv[3:]
@@ -70,6 +87,7 @@ def main() -> None:
     _restore_getchildren()
     evaluator = importlib.import_module(file.stem)
     _leave_servers_alone(evaluator)
+    _let_it_find_its_weathers(evaluator, root=file.absolute().parents[2])
     threading.Thread(target=_beat, args=(heartbeat,), daemon=True).start()
     evaluator.main()
 
