@@ -145,6 +145,8 @@ def test_a_wanted_speed_is_shared_between_two_classes_and_a_likely_stop_is_a_sto
     expected = [2 - 2 * (0.75 * math.log(0.3) + 0.25 * math.log(0.5)), 2 - 2 * math.log(0.4)]
     assert losses.numpy() == pytest.approx(expected, rel=1e-5)
     assert head.predict(outputs, TOWN)["wanted_speed"].numpy()[:, 0] == pytest.approx([3.6, 0], abs=1e-5)
+    head.stop_threshold = 0.9
+    assert head.predict(outputs, TOWN)["wanted_speed"].numpy()[:, 0] == pytest.approx([3.6, 2.4], abs=1e-5)
 
 
 def test_near_points_and_the_side_weigh_most_in_a_paths_loss():

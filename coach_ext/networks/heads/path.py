@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coach_ext.core.annotations import NonNegative, Positive
+from coach_ext.core.annotations import NonNegative, Positive, Share
 from coach_ext.core.cars import CARS, CarName, Tuning
 from coach_ext.core.driving_spaces import (
     ACTION,
@@ -251,8 +251,8 @@ class PathHeadParameters(Head):
     """Predicts the labels "route_ahead" and "target_speed", which a `PathFollower` turns into the controls.
 
     The speed is classified, with its probability shared between the two nearest of `speeds_mps`. The expected speed is
-    taken, or 0 if that alone is more likely than not. The saved policy gives "path", in metres ahead and to the right,
-    and "wanted_speed". Its default scheme is Dense(256) twice, and it has the fields of `Head`, and these.
+    taken, or 0 if that is likely enough. The saved policy gives "path", in metres ahead and to the right, and
+    "wanted_speed". Its default scheme is Dense(256) twice, and it has the fields of `Head`, and these.
 
     Args:
         loss: That of the path's errors, in units of each number's deviation in the dataset. It is a mean over them.
@@ -261,6 +261,8 @@ class PathHeadParameters(Head):
         ahead_weight: The weight of a point's distance ahead, next to 1 for its distance to the right.
         speeds_mps: The classes of the speed, rising from 0.
         speed_weight: The factor on the speed's cross-entropy.
+        stop_threshold: The car stops if the probability of 0 m/s is above this. A standing car's picture does not
+            change, so a doubtful stop can last for ever. With a higher threshold, a doubtful car rolls on slowly.
         follower: The controller.
     """
 
@@ -273,6 +275,7 @@ class PathHeadParameters(Head):
     ahead_weight: NonNegative = 1.0
     speeds_mps: Sequence[NonNegative] = (0.0, 1.5, 3.0, 4.5, 6.0, 7.5)
     speed_weight: NonNegative = 1.0
+    stop_threshold: Share = 0.5
     follower: PathFollower = field(default_factory=PathFollower)
 
     def check(self) -> None:
@@ -323,8 +326,8 @@ class PathHeadParameters(Head):
         logits, path = self._split(outputs, spaces)
         probabilities = ops.softmax(logits)
         expected_mps = ops.sum(probabilities * np.array(self.speeds_mps, np.float32), axis=1, keepdims=True)
-        stop_probability = probabilities[:, :1]
-        return {PATH: path, WANTED_SPEED: expected_mps * ops.cast(stop_probability <= 0.5, "float32")}
+        drives_on = probabilities[:, :1] <= self.stop_threshold
+        return {PATH: path, WANTED_SPEED: expected_mps * ops.cast(drives_on, "float32")}
 
     def action_filters(self) -> Sequence[ActionFilter]:
         return [self.follower]
