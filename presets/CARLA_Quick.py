@@ -24,8 +24,10 @@ network = coach.NetworkParameters(
             huber_delta=0.3,
             loss_weight=3,
             speed_weight=0.2,
+            stop_threshold=0.9,  # In an empty town, nothing would end a stop that the network is not sure of.
         ),
-        coach.AuxiliaryHeadParameters("light_state", loss_weight=0.1),
+        coach.AuxiliaryHeadParameters("light_state", loss_weight=0.2),
+        coach.AuxiliaryHeadParameters("obstacle_distance", loss="l1", loss_weight=0.1),
     ],
     batch_size=64,
     learning_rate=coach.CosineSchedule(0.005, 0.00005, warm_up_steps=100),
@@ -37,7 +39,7 @@ agent_params = coach.DAggerAgentParameters(
     network_wrappers={"main": network},
     # Only colours, and mildly: blur and masks hide the few pixels of a lamp or a distant walker.
     augmentation=coach.ImageAugmentation(
-        probability=0.5, brightness=0.3, contrast=0.3, saturation=0.3, tone=0.1, blur=0, noise=0, masks=0
+        probability=0.7, brightness=0.4, contrast=0.4, saturation=0.4, tone=0.2, blur=0, noise=0, masks=0
     ),
     steps_between_rounds=coach.TrainingSteps(3400),
     frames_per_round=19_200,
@@ -48,7 +50,7 @@ agent_params.memory.compression = "jpeg"
 agent_params.memory.jpeg_quality = 80
 agent_params.memory.validation_share = 0.03
 agent_params.memory.class_weights = {"follow": 2}
-agent_params.memory.waiting_frame_weight = 0.5
+agent_params.memory.waiting_frame_weight = 0.2  # A wait repeats one picture, whose houses would be learnt as its cause.
 agent_params.memory.steering_balance = 0.3
 # From row 40, so that a lamp is in the picture wherever the cautious expert waits for it.
 agent_params.input_filter.add_observation_filter(
@@ -60,7 +62,7 @@ agent_params.input_filter.add_observation_filter(
 
 env_params = coach.CarlaEnvironmentParameters(
     recording=coach.RecordingParameters(
-        frames=112_000, scenery_layouts=32, max_cars=100, max_walkers=250, crossing_factor=12, expert="cautious_expert"
+        frames=112_000, scenery_layouts=64, max_cars=100, max_walkers=250, crossing_factor=12, expert="cautious_expert"
     ),
     experiment_suite=coach.NoCrash("Town01", tasks=["regular", "dense"]),
     test_suite=coach.NoCrash("Town02", weathers=[10, 14]),
