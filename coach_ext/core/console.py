@@ -14,8 +14,6 @@ from coach_ext.core import interrupts
 
 #: Off a terminal, progress is printed this often.
 _PLAIN_PROGRESS_SECONDS = 15
-#: The time left is estimated from the speed over this long.
-_SPEED_ESTIMATE_SECONDS = 120
 _WIDEST_TABLE = 400
 #: Control characters but for tab and newline, marks that reorder text, and the bytes of a name that is not UTF-8.
 _HARMFUL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -117,6 +115,30 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -
     say("\n".join(["", title, *lines, ""]))
 
 
+class TimeLeft:
+    """Estimates from the mean rate since the first progress, so a pause such as a round of DAgger counts by its share.
+
+    What comes before the first progress is left out, since it is mostly compiling.
+    """
+
+    def __init__(self, total: float, done: float) -> None:
+        self._total = total
+        self._first_done = done
+        self._first_s: float | None = None
+
+    def text(self, done: float, now_s: float) -> str:
+        """Take the amount that is done at a time. Returns the time left as minutes:seconds, or "" if it is unknown."""
+        if done <= self._first_done:
+            return ""
+        if self._first_s is None:
+            self._first_done = done
+            self._first_s = now_s
+            return ""
+        seconds_each = (now_s - self._first_s) / (done - self._first_done)
+        minutes, seconds = divmod(round(max(self._total - done, 0) * seconds_each), 60)
+        return f"{minutes}:{seconds:02} left"
+
+
 @contextlib.contextmanager
 def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[float], None]]:
     """Show a bar with the time left or, off a terminal, print a line at times.
@@ -130,30 +152,21 @@ def progress(label: str, total: float, done: float = 0) -> Iterator[Callable[[fl
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
-        bars.TimeRemainingColumn(),
-        bars.TextColumn("left"),
+        bars.TextColumn("{task.fields[left]}"),
     )
-    with bars.Progress(
-        *columns,
-        console=_output,
-        transient=True,
-        disable=not _output.is_terminal,
-        speed_estimate_period=_SPEED_ESTIMATE_SECONDS,
-    ) as bar:
-        task = bar.add_task(label, total=total, completed=int(done))
+    time_left = TimeLeft(total, done)
+    with bars.Progress(*columns, console=_output, transient=True, disable=not _output.is_terminal) as bar:
+        task = bar.add_task(label, total=total, completed=int(done), left="")
         printed_at = bar.get_time()
 
         def update(completed: float) -> None:
             nonlocal printed_at
             interrupts.raise_if_requested()
-            bar.update(task, completed=completed)
-            is_line_due = not _output.is_terminal and bar.get_time() - printed_at > _PLAIN_PROGRESS_SECONDS
-            if not is_line_due:
-                return
-            state = bar.tasks[0]
-            if state.time_remaining:
-                printed_at = bar.get_time()
-                minutes, seconds = divmod(int(state.time_remaining), 60)
-                _output.print(f"{label}: {state.percentage:.0f}%, {minutes}:{seconds:02} left")
+            now_s = bar.get_time()
+            left = time_left.text(completed, now_s)
+            bar.update(task, completed=completed, left=left)
+            if left and not _output.is_terminal and now_s - printed_at > _PLAIN_PROGRESS_SECONDS:
+                printed_at = now_s
+                _output.print(f"{label}: {bar.tasks[0].percentage:.0f}%, {left}")
 
         yield update
