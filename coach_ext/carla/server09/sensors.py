@@ -1,5 +1,6 @@
 """The sensors that a client can spawn. Each makes one of the simulator's of its attributes, and packs its readings."""
 
+import abc
 import math
 import struct
 from collections.abc import Mapping
@@ -82,14 +83,16 @@ def _mounting(mount: Transform) -> dict[str, float]:
     }
 
 
-class SeeingSensor(Sensor):
+class SeeingSensor(Sensor, abc.ABC):
+    @abc.abstractmethod
     def read(self, view: View) -> list[bytes]:
-        raise NotImplementedError
+        """Return the parts of the message that has a reading of the surroundings."""
 
 
-class FeelingSensor(Sensor):
+class FeelingSensor(Sensor, abc.ABC):
+    @abc.abstractmethod
     def read(self, motion: Motion) -> list[bytes]:
-        raise NotImplementedError
+        """Return the parts of the message that has a reading of the sensor's own motion."""
 
 
 class ColourCamera(SeeingSensor):
