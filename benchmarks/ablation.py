@@ -2,22 +2,26 @@
 
 python benchmarks/ablation.py bench2drive220.xml
 
-The baseline is the preset with a seventh of its steps, and two rounds. Each variant leaves one thing out. All learn
-from one dataset.
+The baseline is the preset with a fifteenth of its samples, and one round. Each variant leaves one thing out. All learn
+from one dataset. With one seed, an interval counts the luck of the routes and of the traffic, but not that of training.
 """
 
 from collections.abc import Callable
 from pathlib import Path
 
-from variants import compared, parser_for
+import numpy as np
+from scipy import stats
+from variants import finished_run, parser_for
 
 import coach_ext as coach
-from coach_ext.report.comparison import Comparison, ScoreRecord
+from coach_ext.report.statistics import CONFIDENCE, Interval, difference_interval
 
-_STEPS = 3200
-_STEPS_BETWEEN_ROUNDS = 1100
-_FRAMES_PER_ROUND = 24_000
-_METRICS = ("driving_score", "success")
+_STEPS = 3000
+_BATCH_SIZE = 64
+_STEPS_BETWEEN_ROUNDS = 1700
+_FRAMES_PER_ROUND = 18_000
+#: By a column of an episode's row, what makes it a figure from 0 to 100.
+_SCALES = {"driving_score": 1, "success": 100}
 
 Agent = coach.DAggerAgentParameters
 
@@ -73,6 +77,7 @@ def variant(name: str, routes: Path, folder: Path) -> coach.BasicRLGraphManager:
     assert isinstance(agent, Agent)
     agent.steps_between_rounds = coach.TrainingSteps(_STEPS_BETWEEN_ROUNDS)
     agent.frames_per_round = _FRAMES_PER_ROUND
+    agent.network_wrappers["main"].batch_size = _BATCH_SIZE
     agent.memory.default_dataset_path = folder / "dataset"
     VARIANTS[name](agent)
     schedule = coach.ScheduleParameters(
@@ -83,35 +88,45 @@ def variant(name: str, routes: Path, folder: Path) -> coach.BasicRLGraphManager:
     return coach.BasicRLGraphManager(agent, environment, schedule, coach.VisualizationParameters())
 
 
-def _cell(record: ScoreRecord) -> str:
-    """Return the mean and, if it has an interval, the difference from the baseline. A significant one is bold."""
-    mean = f"{record['mean']:.0f}"
-    difference = record["difference"]
-    low = record["difference_low"]
-    high = record["difference_high"]
-    if difference is None or low is None or high is None:
-        return mean
-    change = f"{round(difference):+d} [{round(low):+d}, {round(high):+d}]"
-    return f"{mean}, **{change}**" if record["significant"] else f"{mean}, {change}"
+def _scores(runs: list[Path], column: str) -> np.ndarray:
+    """Return (seeds, routes): a column of the runs' tests, from 0 to 100."""
+    tests = [coach.read_benchmark(run).episodes for run in runs]
+    return _SCALES[column] * np.array([[episode[column] for episode in episodes] for episodes in tests], float)
 
 
-def _print_table(comparison: Comparison) -> None:
-    print("Built-in simulator, not CARLA: the mean over the seeds, and its difference with a 95% interval.\n")
-    print("| Variant | Driving score | Success, % |\n|---|---|---|")
-    most_routes = max(record["routes"] or 0 for record in comparison)
-    overall = [record for record in comparison if record["routes"] == most_routes]
-    records = {(record["experiment"], record["metric"]): record for record in overall}
-    for name in dict.fromkeys(record["experiment"] for record in comparison):
-        cells = [_cell(records[name, metric]) for metric in _METRICS]
-        print(f"| {name} | {' | '.join(cells)} |")
+def interval(baseline: np.ndarray, other: np.ndarray) -> Interval:
+    """Return the interval of the difference between two scores of (seeds, routes)."""
+    over_seeds = difference_interval(baseline, other)
+    if over_seeds:
+        return over_seeds
+    over_routes = stats.ttest_rel(other[0], baseline[0]).confidence_interval(CONFIDENCE)
+    return Interval(over_routes.low, over_routes.high)
+
+
+def _cell(baseline: np.ndarray, other: np.ndarray) -> str:
+    """Return a variant's difference from the baseline, and half of its interval. It is bold if that excludes 0."""
+    low, high = interval(baseline, other)
+    difference = f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f}"
+    return difference if low <= 0 <= high else f"**{difference}**"
 
 
 def main() -> None:
     parser = parser_for(__doc__, VARIANTS, "ablation")
     parser.add_argument("routes", type=Path, help="Bench2Drive's route file")
     arguments = parser.parse_args()
-    comparison = compared(lambda name: variant(name, arguments.routes, arguments.output), VARIANTS, arguments)
-    _print_table(comparison)
+    runs: dict[str, list[Path]] = {name: [] for name in ["baseline", *arguments.only]}
+    for seed in arguments.seeds:
+        for name, folders in runs.items():
+            preset = variant(name, arguments.routes, arguments.output)
+            folders.append(finished_run(preset, arguments.output, name, seed))
+    baseline_runs = runs.pop("baseline")
+    baseline = {column: _scores(baseline_runs, column) for column in _SCALES}
+    print("Built-in simulator, not CARLA: the baseline, and each variant's difference with a 95% interval.\n")
+    print("| Variant | Driving score | Success, % |\n|---|---|---|")
+    print(f"| baseline | {' | '.join(f'{scores.mean():.1f}' for scores in baseline.values())} |")
+    for name, folders in runs.items():
+        cells = [_cell(baseline[column], _scores(folders, column)) for column in _SCALES]
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-import importlib
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from coach_ext import InputError, load_preset
@@ -11,10 +11,11 @@ from tests.report.test_compare import write_run
 from tests.support import TINY_PRESET
 
 
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    return importlib.import_module
+def test_one_seed_gets_the_paired_interval_of_its_routes(script):
+    baseline = np.array([[10.0, 90, 50, 30]])
+    differences = np.array([1, 3, 1, 3])
+    # Student's t for three degrees of freedom is 3.182, and the standard error is 0.577.
+    assert script("ablation").interval(baseline, baseline + differences) == pytest.approx((0.163, 3.837), abs=0.001)
 
 
 def test_every_variant_is_valid_and_differs_from_the_others(tmp_path, script):
