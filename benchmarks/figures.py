@@ -1,149 +1,105 @@
-"""Measures the figures of docs/figures.md, one after another, and keeps what is finished.
+"""Measures the figures of docs/figures.md, keeps what is finished, and writes that page's tables.
 
-Each measurement's output goes to OUTPUT/NAME.txt, under its commands, the processor and the commit. The same command
-again runs only those that have no such file. All of them take about 15 hours on two cores.
+    python benchmarks/figures.py                  # all that is missing or stale
+    python benchmarks/figures.py 'bench2drive_*'  # only some
+    python benchmarks/figures.py --write          # only the page, from figures.json
+
+A figure is stale once the simulator, the criteria or a file that decides it has changed. The page then leaves it out.
 """
 
 import argparse
 import fnmatch
+import json
 import os
 import re
 import subprocess
 import sys
-import time
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypedDict
 
-ROOT = Path(__file__).resolve().parents[1]
-_SEEDS = (0, 1, 2)
+from llvmlite.binding import get_host_cpu_name
+from measurements import HEADERS, MEASUREMENTS
+from workbench import ROOT, CommandError, Measurement, Row, Workbench
 
+from coach_ext.core.machine import core_count
 
-def _script(words: str) -> str:
-    """Return the shell command that runs a script of this folder, given its name and its arguments."""
-    return f'python "$ROOT"/benchmarks/{words}'
-
-
-def _latest(experiment: str) -> str:
-    """Return a word for the shell that expands to an experiment's latest run folder."""
-    return f'"$(ls -dt experiments/{experiment}/* | head -1)"'
-
-
-def _seeded(name: str, preset: str, seeds: tuple[int, ...], *later_commands: str) -> dict[str, list[str]]:
-    """Return a measurement <name>_<seed> for each seed, which trains a preset and then runs the later commands.
-
-    `preset` may be followed by flags. In a later command, {run} is the run folder and {name} the measurement's name.
-    """
-    measurements = {}
-    for seed in seeds:
-        experiment = f"{name}_{seed}"
-        commands = [f"coach -p {preset} --seed {seed} -e {experiment}"]
-        commands += [command.format(run=_latest(experiment), name=experiment) for command in later_commands]
-        measurements[experiment] = commands
-    return measurements
+STORE = ROOT / "benchmarks" / "figures.json"
+PAGE = ROOT / "docs" / "figures.md"
+#: A table of the page stands between a comment with its name and a closing one.
+_TABLE = re.compile(r"(?P<opening><!-- table: (?P<name>\w+) -->\n).*?(?P<closing><!-- end -->)", re.DOTALL)
+_PROCESSOR_NAMES = {"znver3": "Zen 3", "znver4": "Zen 4", "znver5": "Zen 5"}
 
 
-def _benchmarked(driver: str, *suites: str) -> dict[str, list[str]]:
-    """Return a measurement <driver>_<suite> for each suite, which scores a built-in driver on it."""
-    return {
-        f"{driver}_{suite.lower()}": [f"coach benchmark {driver} --suite {suite} -o {driver}_{suite}"]
-        for suite in suites
-    }
+class Stored(TypedDict):
+    """What figures.json keeps of a finished measurement."""
+
+    digest: str
+    processor: str
+    commit: str
+    rows: list[Row]
 
 
-_REPLAY = 'python "$SHARED"/tools/replay.py {run} "$SHARED"/data/real_carla/*'
-_BENCH2DRIVE = '"$SHARED"/data/leaderboard/bench2drive220.xml'
-_UDACITY = '"$SHARED"/data/udacity'
-_UDACITY_REPLAY = f"coach replay {{run}} {_UDACITY}"
-#: Shell commands by name. A later measurement may use the runs of an earlier one.
-MEASUREMENTS = {
-    **_seeded("quick", "CARLA_Quick", (0, 1, 2, 3, 4)),
-    **_seeded("path_nocrash", "CARLA_Path_NoCrash", _SEEDS),
-    "ablation": [_script(f"ablation.py {_BENCH2DRIVE}")],
-    **_seeded("transfer", "CARLA_Transfer", (0, 1), _REPLAY),
-    "pretrained": [
-        _REPLAY.format(run="pretrained"),
-        "coach benchmark pretrained --suite NoCrash --town Town02 --weathers 10,14 -o pretrained",
-    ],
-    **_seeded("udacity", f"Driving_BC --dataset {_UDACITY}", (0,), _UDACITY_REPLAY),
-    **_seeded(
-        "udacity_mirrored",
-        f"Driving_BC --dataset {_UDACITY} -cp agent_params.view_augmentation.mirror_share=0.5",
-        (0,),
-        _UDACITY_REPLAY,
-    ),
-    **_seeded(
-        "udacity_plain",
-        f"Driving_BC --dataset {_UDACITY} -cp agent_params.view_augmentation=None",
-        (0,),
-        _UDACITY_REPLAY,
-    ),
-    **_seeded("path", "CARLA_Path", (0, 1), f"coach benchmark {{run}} --suite {_BENCH2DRIVE} -o {{name}}_bench2drive"),
-    "longest6_time": [_script("benchmark_time.py pretrained --longest6")],
-    "exported_agent": [
-        _script('exported_agent.py pretrained "$LEADERBOARD" "$SHARED"/data/leaderboard/lead_training_routes.tar.gz')
-    ],
-    "corl2017_time": [_script(f"benchmark_time.py {_latest('quick_0')}")],
-    **_benchmarked("expert", "Longest6", "Town05Long", "CoRL2017", "NoCrash"),
-    **_benchmarked("cautious_expert", "NoCrash"),
-    **_benchmarked("blind_expert", "Longest6", "NoCrash"),
-    **_seeded("lite", "CARLA_CIL_Lite", _SEEDS),
-    **_seeded("dagger", "CARLA_DAgger", (0,)),
-    **_seeded("cil", "CARLA_CIL", (0,)),
-    "pusht": [_script('pusht_heads.py "$SHARED"/data/pusht/pusht_human.zarr.tar.gz')],
-    "gail": ["coach -p Pendulum_GAIL --seeds 0,1,2"],
-    "tasks": [_script("task_presets.py")],
-    "continuous_control": [_script("continuous_control.py")],
-    **_seeded("cartpole_nes", "CartPole_NES", _SEEDS),
-    "evolution_workers": [_script("evolution_workers.py")],
-    "vector_environment": [_script("vector_environment.py")],
-    "simulator_speed": [_script('simulator_speed.py --metadrive "$METADRIVE_ENVIRONMENT"')],
-    "input_pipeline": [_script("input_pipeline.py --frames 200000")],
-    "conversion": [_script("conversion_memory.py")],
-    "start_up": [_script("start_up.py datasets/carla_quick")],
-    "training_speed": [_script('training_speed.py --coach "$COACH_ENVIRONMENT" --torch "$TORCH_ENVIRONMENT"')],
-    "dqn_speed": [_script('dqn_speed.py "$COACH_ENVIRONMENT"')],
-}
+def read_store(path: Path) -> dict[str, Stored]:
+    """Return by name those of a file's measurements that are not stale, in the order of MEASUREMENTS."""
+    stored = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    fresh = {}
+    for name, measurement in MEASUREMENTS.items():
+        if name in stored and stored[name]["digest"] == measurement.digest():
+            fresh[name] = stored[name]
+    return fresh
 
 
-def _conditions() -> str:
-    """Return a line that names the processor, the number of usable cores and the commit."""
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = model[1] if model else "Unknown processor"
-    cores = len(os.sched_getaffinity(0))
-    described = subprocess.run(["git", "-C", ROOT, "describe", "--always", "--dirty"], capture_output=True, text=True)
-    commit = described.stdout.strip() or "unknown"
-    return f"{processor}, {cores} cores, commit {commit}"
+def _processor() -> str:
+    name = get_host_cpu_name()
+    cores = core_count()
+    return f"{_PROCESSOR_NAMES.get(name, name)}, {cores} {'core' if cores == 1 else 'cores'}"
 
 
-def _shell_variables(shared: Path) -> dict[str, str]:
-    """Return the environment of the commands, in which `python` and `coach` are those of this interpreter."""
-    search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | {"ROOT": str(ROOT), "SHARED": str(shared.resolve()), "PATH": search_path}
+def _commit() -> str:
+    """Return the checkout's commit. It ends in "-dirty" if code has been changed since."""
+    git = ["git", "-C", str(ROOT)]
+    commit = subprocess.check_output([*git, "rev-parse", "--short", "HEAD"], text=True).strip()
+    changed = subprocess.check_output([*git, "status", "--porcelain", "--", "*.py", "*.ckpt"], text=True)
+    return f"{commit}-dirty" if changed else commit
 
 
-def measure(name: str, commands: list[str], output: Path, shared: Path) -> bool:
-    """Run a measurement's commands, unless it is finished already, and return whether it is finished now.
+def measure(measurement: Measurement, output: Path) -> Stored:
+    """Run a measurement, or the rest of it. Those that are decided by the same files share a folder in `output`."""
+    digest = measurement.digest()
+    processor = _processor()
+    commit = _commit()
+    rows = measurement.take(Workbench(output / digest))
+    return Stored(digest=digest, processor=processor, commit=commit, rows=rows)
 
-    What they print goes to NAME.failed in `output`, which becomes NAME.txt once the last has succeeded.
-    """
-    finished_path = output / f"{name}.txt"
-    if finished_path.exists():
-        return True
-    work_folder = output / "work"
-    work_folder.mkdir(parents=True, exist_ok=True)
-    variables = _shell_variables(shared)
-    unfinished_path = finished_path.with_suffix(".failed")
-    # Each line is written at once, so that it stays in order with what the commands print.
-    with unfinished_path.open("w", buffering=1) as log:
-        print(_conditions(), file=log)
-        for command in commands:
-            print(f"\n$ {command}", file=log)
-            began = time.monotonic()
-            process = subprocess.run(["bash", "-uc", command], cwd=work_folder, env=variables, stdout=log, stderr=log)
-            if process.returncode:
-                return False
-            print(f"It took {time.monotonic() - began:.0f} s.", file=log)
-    unfinished_path.rename(finished_path)
-    return True
+
+def _line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |\n"
+
+
+def _table(name: str, store: dict[str, Stored]) -> str:
+    lines = []
+    for stored in store.values():
+        for row in stored["rows"]:
+            if row["table"] == name:
+                method = [f"`{row['command']}`", row["seeds"], stored["processor"], stored["commit"]]
+                lines.append(_line([*row["cells"], *method]))
+    if not lines:
+        return "These figures have not been measured with the present code.\n"
+    header = [*HEADERS[name], "Command", "Seeds", "Processor", "Commit"]
+    rule = "|" + "---|" * len(header) + "\n"
+    return "".join([_line(header), rule, *lines])
+
+
+def with_tables(page: str, store: dict[str, Stored]) -> str:
+    """Return the text of the page, with each of its tables made anew."""
+    return _TABLE.sub(lambda found: found["opening"] + _table(found["name"], store) + found["closing"], page)
+
+
+def _save(store: dict[str, Stored]) -> None:
+    ordered = {name: store[name] for name in MEASUREMENTS if name in store}
+    STORE.write_text(json.dumps(ordered, indent=1) + "\n", encoding="utf-8")
+    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8"), ordered), encoding="utf-8")
 
 
 def _matching_names(patterns: list[str], parser: argparse.ArgumentParser) -> list[str]:
@@ -158,22 +114,27 @@ def _matching_names(patterns: list[str], parser: argparse.ArgumentParser) -> lis
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["*"], help="measurements, or patterns such as 'quick_*'")
-    parser.add_argument("-o", "--output", type=Path, default=Path("experiments/figures"))
-    parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared", help="other people's recordings")
-    parser.add_argument("-l", "--list", action="store_true", help="print each measurement's commands, and run nothing")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=["*"], help="measurements, or patterns")
+    parser.add_argument("-o", "--output", type=Path, default=Path("experiments/figures"), help="for runs and logs")
+    parser.add_argument("--write", action="store_true", help="measure nothing")
     arguments = parser.parse_args()
-    any_failed = False
-    for name in _matching_names(arguments.names, parser):
-        if arguments.list:
-            print(name, *MEASUREMENTS[name], sep="\n    ")
-        elif measure(name, MEASUREMENTS[name], arguments.output, arguments.shared):
-            print(f"{name}: {arguments.output / name}.txt", flush=True)
-        else:
-            any_failed = True
-            print(f"{name} failed. See {arguments.output / name}.failed", flush=True)
-    sys.exit(1 if any_failed else 0)
+    os.environ.setdefault("DATA", str(ROOT.parent / "shared" / "data"))
+    _save(read_store(STORE))
+    names = [] if arguments.write else _matching_names(arguments.names, parser)
+    failures = []
+    for name in names:
+        if name in read_store(STORE):
+            continue
+        print(f"Measuring {name}.", flush=True)
+        try:
+            stored = measure(MEASUREMENTS[name], arguments.output)
+        except CommandError as error:
+            failures.append(f"{name}: {error}")
+            continue
+        _save(read_store(STORE) | {name: stored})  # It is read again, since another command may have added to it.
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":
