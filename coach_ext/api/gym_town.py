@@ -36,7 +36,7 @@ def _with_masks(info: Info, count: int) -> Info:
 
 
 class TownEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
-    """Drive in a town, with `gymnasium.make("coach_ext/Town-v0")`. docs/guides/own-code.md describes `info`.
+    """Drive in a town, with `gymnasium.make("coach_ext/Town-v0")`, or with many cars through `gymnasium.make_vec`.
 
     An observation has the sensors' readings, "measurements" (the forward speed, in m/s) and "high_level_command"
     (0 follow, 1 left, 2 right, 3 straight).
