@@ -1,4 +1,7 @@
-"""Plays an episode of a stored benchmark back, from its scene and its controls."""
+"""Plays an episode of a stored benchmark back, from its scene and its controls.
+
+The simulator is deterministic, so an episode is rendered large only when its video is wanted.
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""The one answer to whether a stored thing is still what has been asked for."""
+"""The one answer to whether a stored thing is still what has been asked for.
+
+It compares both sides in full, so a setting that returns to its default is a difference too.
+"""
 
 import hashlib
 import json

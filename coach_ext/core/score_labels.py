@@ -1,4 +1,7 @@
-"""The label that stands beside every score: its simulator, and then whatever gave the driver an advantage."""
+"""The label that stands beside every score: its simulator, and then whatever gave the driver an advantage.
+
+Every table and file shows the label, so none can leave an advantage out.
+"""
 
 PRIVILEGED = "privileged driver"
 _SEPARATOR = "; "

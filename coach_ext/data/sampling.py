@@ -1,4 +1,7 @@
-"""Which frames are trained on, and in what order."""
+"""Which frames are trained on, and in what order.
+
+The order is a function of the seed and the step, and keeps no state, so a resumed run is exact.
+"""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

@@ -1,6 +1,9 @@
 """Numba compilation that is cached on disk, and a way to spread compiled work over the cores.
 
 A `kernel` is a compiled function that Python calls. A `helper` is compiled into the kernels that call it.
+
+Kernels release the interpreter lock, and run on plain threads. Numba's own parallel loops would add compile time, and a
+second threading runtime beside TensorFlow's.
 """
 
 import ast

@@ -1,4 +1,7 @@
-"""A checkpoint: a saved policy, with the learner's state and the run's progress beside it."""
+"""A checkpoint: a saved policy, with the learner's state and the run's progress beside it.
+
+It is one zip file, so it is replaced atomically, and checked by the zip's CRC.
+"""
 
 import contextlib
 import dataclasses

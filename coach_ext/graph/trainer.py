@@ -1,4 +1,7 @@
-"""The schedule of a training run: heat up, play and train, evaluate at intervals, and keep the best and the last."""
+"""The schedule of a training run: heat up, play and train, evaluate at intervals, and keep the best and the last.
+
+An evaluation plays the saved policy. ONNX Runtime acts faster than TensorFlow, and what is scored is what is saved.
+"""
 
 import contextlib
 import math

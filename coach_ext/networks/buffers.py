@@ -1,4 +1,8 @@
-"""What a network keeps beside its layers: the statistics by which it normalises, and its source of noise."""
+"""What a network keeps beside its layers: the statistics by which it normalises, and its source of noise.
+
+Statistics are weights, so saving, resuming, workers and exports carry them without knowing of them. The noise is looked
+up by the episode's step, since ONNX's own generator would make a benchmark unrepeatable.
+"""
 
 import functools
 

@@ -1,4 +1,7 @@
-"""Writes small ONNX graphs: node by node, or by following what NumPy code does with an array."""
+"""Writes small ONNX graphs: node by node, or by following what NumPy code does with an array.
+
+The export runs a filter's own code on arrays that record nodes, so a filter has no second form that could drift.
+"""
 
 import functools
 import importlib

@@ -1,4 +1,7 @@
-"""Hands a sweep's trials to Ray Tune, which places them, stops the poor ones early, and restarts those that die."""
+"""Hands a sweep's trials to Ray Tune, which places them, stops the poor ones early, and restarts those that die.
+
+The sweep draws its own trials, so that all are checked before the first, and resuming needs no file of Tune's.
+"""
 
 import contextlib
 import logging

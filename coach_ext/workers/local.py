@@ -1,4 +1,8 @@
-"""Spreads the simulator's episodes over this machine's cores, since the Python round each car runs on only one."""
+"""Spreads the simulator's episodes over this machine's cores, since the Python round each car runs on only one.
+
+A worker fetches episodes as its slots come free, so timing decides which cars share a batch. No result may depend on
+that: a recording is stored in the order of its episodes, and `policy/batches.py` keeps the cars apart.
+"""
 
 import contextlib
 import contextvars

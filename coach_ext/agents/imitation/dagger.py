@@ -1,4 +1,7 @@
-"""DAgger's rounds. Each is an ordinary dataset in the run folder, in which the policy acted and the expert labelled."""
+"""DAgger's rounds. Each is an ordinary dataset in the run folder, in which the policy acted and the expert labelled.
+
+A round does not overlap training, which fills the cores already, and would then learn from an older policy's mistakes.
+"""
 
 import shutil
 import zlib

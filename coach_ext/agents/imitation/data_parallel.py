@@ -1,6 +1,9 @@
 """Cloning on several workers: each finds the gradient of its share of a batch, and this process takes the step.
 
 Workers keep nothing between steps, so they need no dataset, and one that dies costs only its share of a step.
+
+The gradients travel through Ray, because TensorFlow's own `MultiWorkerMirroredStrategy` opens an unprotected server on
+every network interface.
 """
 
 import functools

@@ -1,6 +1,6 @@
 """Writes records as summary.csv, measurements.csv and metrics.json, as the official runner lays them out.
 
-docs/guides/benchmarks.md lists where the metrics differ from the official code's, which has defects.
+docs/reference/differences.md lists where the metrics differ from the official code's, which has defects.
 """
 
 import csv

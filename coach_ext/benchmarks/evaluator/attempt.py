@@ -1,4 +1,7 @@
-"""One run of the evaluator on one route, and whose fault it is if that gives no result."""
+"""One run of the evaluator on one route, and whose fault it is if that gives no result.
+
+Each is a process of its own, since CARLA's client can crash or hang natively. A fault then costs only one attempt.
+"""
 
 import tempfile
 import threading

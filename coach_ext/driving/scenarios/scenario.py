@@ -1,4 +1,7 @@
-"""What a scenario is. It finds its place on a route without a simulator, and then plays on a stage."""
+"""What a scenario is. It finds its place on a route without a simulator, and then plays on a stage.
+
+Few are under way at once, so a scenario is a plain Python generator. Only its actors move in compiled code.
+"""
 
 import abc
 import functools

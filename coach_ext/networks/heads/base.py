@@ -1,4 +1,8 @@
-"""The interface of a head."""
+"""The interface of a head.
+
+A head and its parameters are one class, so that a new kind of head is one file, in a preset or in the package. That is
+why `networks` lies below `parameters`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
