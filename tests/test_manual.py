@@ -6,7 +6,6 @@ import importlib
 import inspect
 import re
 import runpy
-import shlex
 import typing
 from pathlib import Path
 
@@ -17,10 +16,12 @@ from coach_ext.cli.commands import COMMANDS
 from coach_ext.cli.parser import Parser
 from coach_ext.core.declared import Declared
 from tests.data.recordings import long_tub
-from tests.support import ROOT, coach
+from tests.support import ROOT
+from tests.tutorials import WITH_CARLA, run_coach, save_files, shell_lines
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+GENERATED = ["python.md", "flags.md", "limits.md", "scenarios.md"]
 
 
 def prose(page):
@@ -48,10 +49,18 @@ def test_the_readme_names_every_page():
     assert set(PAGES[1:]) - {target for target, _ in links(PAGES[0])} == set()
 
 
-@pytest.mark.parametrize("name", ["python.md", "flags.md"])
-def test_the_written_reference_is_up_to_date(name):
+@pytest.mark.parametrize("name", GENERATED)
+def test_the_written_reference_is_up_to_date(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
     written = runpy.run_path(str(ROOT / "tools" / "write_reference.py"))["PAGES"][name]()
     assert (DOCS / "reference" / name).read_text() == written, "Run python tools/write_reference.py"
+
+
+def test_the_manual_is_short():
+    words = {page.name: len(page.read_text().split()) for page in PAGES if page.name not in GENERATED}
+    assert words["README.md"] <= 800
+    assert words["figures.md"] <= 1400
+    assert sum(words.values()) <= 28_000
 
 
 def declared_classes(hint, found):
@@ -143,36 +152,15 @@ def test_a_page_that_shows_what_does_not_exist_is_noticed():
     assert len(unknown_in_snippets("```python\ncoach.Dense(4, width=2)\ncoach.Sparse(4)\n```")) == 2
 
 
-BRIEF = "improve_steps=TrainingSteps(2); evaluation_steps=EnvironmentEpisodes(0)"
-BRIEF_IN_TOWN = (
-    f"{BRIEF}; env_params.recording.frames=1500; env_params.recording.scenery_layouts=1; vis_params.dump_mp4=False; "
-    "env_params.test_suite=DrivingSuite('Short', 'Town02', [DrivingTask('across', [(38, 34), (4, 2)])], weathers=[1], "
-    "time_limit_speed_mps=1000, extra_time_s=1)"
-)
+TUTORIALS = sorted(page.stem for page in (DOCS / "tutorials").glob("*.md") if page.stem not in WITH_CARLA)
 
 
-def shortened(words):
-    """The same command, with less training, fewer seeds or less filming."""
-    if words[0] == "-p":
-        words = ["0,1" if word == "0,1,2" else word for word in words]
-        return [*words, "-cp", BRIEF if "Driving_BC" in words else BRIEF_IN_TOWN]
-    if words[:2] == ["watch", "pretrained"]:
-        return [*words, "--tasks", "straight", "--episode", "1"]
-    return [*words, "--videos", "0"] if words[0] == "report" else words
-
-
-@pytest.mark.parametrize("page", sorted((DOCS / "tutorials").glob("*.md")), ids=lambda page: page.stem)
-def test_a_tutorial_runs_as_it_is_written(page):
-    text = page.read_text()
-    for name, source in re.findall(r"Save this as `(.*?)`:\n\n```python\n(.*?)```", text, re.DOTALL):
-        Path(name).write_text(source)
-    if "my_tub" in text:
+@pytest.mark.parametrize("name", TUTORIALS)
+def test_a_tutorial_runs_as_it_is_written(name):
+    save_files(name)
+    if name == "clone-a-tub":
         long_tub(Path("my_tub"))
-    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+    lines = shell_lines(name)
     assert len(lines) >= 3
     for line in lines:
-        program, *words = shlex.split(line)
-        words = [str(found) for word in words for found in (Path().glob(word) if word.endswith("*") else [word])]
-        assert program == "coach"
-        coach(*shortened(words))
-        assert "-o" not in words or Path(words[words.index("-o") + 1]).exists()
+        run_coach(line)

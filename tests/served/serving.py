@@ -31,6 +31,19 @@ def serving(version="0.9.16", fault="", town="Town02"):
             process.kill()
 
 
+def install_evaluator(folder):
+    """Put an evaluator of our own into a folder, in the layout of the official ones."""
+    files = {
+        "leaderboard/leaderboard/leaderboard_evaluator.py": Path(__file__).with_name("evaluator.py").read_text(),
+        "leaderboard/data/weather.xml": "<weathers/>",
+        "scenario_runner/srunner/scenariomanager/timer.py": "class GameTime:\n    get_time = float\n",
+        "agents/navigation/global_route_planner.py": "",
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
 def with_client(check):
     """Make a test of a function that takes a `carla.Client` and its empty, synchronous world.
 

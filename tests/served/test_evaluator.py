@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.served.serving import install_evaluator
 from tests.support import coach, refusal
 
 ROUTE = """<route id="{}" town="Town02"><waypoints>
@@ -15,17 +16,9 @@ COMMAND = ("benchmark", "agent.py", "--suite", "routes.xml", "--evaluator", "jud
 
 @pytest.fixture(autouse=True)
 def _installed(_in_scratch_folder):
-    files = {
-        "routes.xml": f"<routes>{ROUTE.format(7)}{ROUTE.format(8)}</routes>",
-        "agent.py": "def get_entry_point():\n    return 'Agent'\n",
-        "judge/leaderboard/leaderboard/leaderboard_evaluator.py": Path(__file__).with_name("evaluator.py").read_text(),
-        "judge/scenario_runner/srunner/scenariomanager/timer.py": "class GameTime:\n    get_time = float\n",
-        "judge/agents/navigation/global_route_planner.py": "",
-        "judge/leaderboard/data/weather.xml": "<weathers/>",
-    }
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
+    Path("routes.xml").write_text(f"<routes>{ROUTE.format(7)}{ROUTE.format(8)}</routes>")
+    Path("agent.py").write_text("def get_entry_point():\n    return 'Agent'\n")
+    install_evaluator(Path("judge"))
 
 
 def evaluate(*faults, flags=(), status=0):
