@@ -2,8 +2,9 @@
 
 python benchmarks/ablation.py bench2drive220.xml
 
-The baseline is the preset with a fifteenth of its samples, and one round. Each variant leaves one thing out. All learn
-from one dataset. With one seed, an interval counts the luck of the routes and of the traffic, but not that of training.
+The baseline is the preset with a fifth of its recording, one round and a fifteenth of its training. Each variant leaves
+one thing out, and all learn from one dataset. With one seed, an interval counts the luck of the routes and of the
+traffic, but not that of training.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from coach_ext.report.statistics import CONFIDENCE, Interval, difference_interva
 
 _STEPS = 3000
 _BATCH_SIZE = 64
+_FRAMES = 64_000
 _STEPS_BETWEEN_ROUNDS = 1700
 _FRAMES_PER_ROUND = 18_000
 #: By a column of an episode's row, what makes it a figure from 0 to 100.
@@ -73,6 +75,7 @@ def variant(name: str, routes: Path, folder: Path) -> coach.BasicRLGraphManager:
     environment = preset.env_params
     assert isinstance(environment, coach.CarlaEnvironmentParameters)
     environment.test_suite = coach.LeaderboardSuite(routes)
+    environment.recording.frames = _FRAMES
     agent = preset.agent_params
     assert isinstance(agent, Agent)
     agent.steps_between_rounds = coach.TrainingSteps(_STEPS_BETWEEN_ROUNDS)

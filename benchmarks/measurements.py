@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from workbench import Measurement, Row, Workbench, training_command
+from workbench import CommandError, Measurement, Row, Workbench, training_command
 
 import coach_ext
 from coach_ext.graph.run_folder import result_in
@@ -101,7 +101,7 @@ def _path(bench: Workbench) -> list[Row]:
     bench2drive = _benchmarked(bench, template.replace("RUN", str(run.relative_to(bench.folder))), "Bench2Drive")
     longest6 = coach_ext.read_benchmark(run).episodes
     time_cells = [
-        "Training `CARLA_Path`, without its recording and test",
+        "Training `CARLA_Path`, with its rounds but not its first recording",
         f"{result_in(run)['seconds'] / 60:.0f} minutes",
     ]
     return [
@@ -123,7 +123,7 @@ def _nocrash_cells(runs: Sequence[Episodes]) -> list[str]:
 
 def _quick(bench: Workbench) -> list[Row]:
     first_command = training_command("CARLA_Quick", _QUICK_SEEDS[0])
-    minutes = bench.run(first_command).seconds / 60  # It comes first, so it finds no dataset.
+    minutes = bench.run(f"rm -rf datasets && {first_command}").seconds / 60  # A retry must record again too.
     runs = [coach_ext.read_benchmark(bench.trained("CARLA_Quick", seed)).episodes for seed in _QUICK_SEEDS]
     seeds = f"{_QUICK_SEEDS[0]} to {_QUICK_SEEDS[-1]}"
     score_cells = ["`CARLA_Quick`", *_nocrash_cells(runs)]
@@ -158,8 +158,10 @@ def _printed_figures(table: str, command: str, patterns: dict[str, str]) -> Call
         text = bench.run(command).text
         rows = []
         for title, pattern in patterns.items():
-            figure = re.findall(pattern, text, re.DOTALL)[0]
-            rows.append(Row(table=table, cells=[title, figure], command=command, seeds="0"))
+            found = re.search(pattern, text, re.DOTALL)
+            if not found:
+                raise CommandError(f"`{command}` has not printed the figure of {title!r}.")
+            rows.append(Row(table=table, cells=[title, found[1]], command=command, seeds="0"))
         return rows
 
     return take
@@ -185,7 +187,11 @@ MEASUREMENTS = {
     "longest6_cautious_expert": _route_measurement("cautious_expert", "Longest6"),
     "evaluator": Measurement(
         _printed_table("evaluator", _BOTH_JUDGES),
-        [_PRETRAINED_LEADERBOARD, "coach_ext/benchmarks/drivers/exported_agent.py"],
+        [
+            _PRETRAINED_LEADERBOARD,
+            "coach_ext/benchmarks/drivers/exported_agent.py",
+            "benchmarks/runner_and_evaluator.py",
+        ],
     ),
     "ablation": Measurement(
         _printed_table("ablation", f"python benchmarks/ablation.py {_BENCH2DRIVE} --seeds 0"),
@@ -195,7 +201,7 @@ MEASUREMENTS = {
     "nocrash_pretrained": Measurement(_pretrained_on_nocrash, [_PRETRAINED]),
     "replay": Measurement(
         _printed_table("replay", "python benchmarks/real_pictures.py $DATA/real_carla"),
-        [_PRETRAINED, _PRETRAINED_LEADERBOARD, "coach_ext/driving/log_replay.py"],
+        [_PRETRAINED, _PRETRAINED_LEADERBOARD, "coach_ext/driving/log_replay.py", "benchmarks/real_pictures.py"],
     ),
     "training_speed": Measurement(
         _printed_figures(
@@ -203,14 +209,20 @@ MEASUREMENTS = {
             "python benchmarks/training_speed.py --torch $TORCH --only quick",
             {"Training's rate, over compiled PyTorch's in bfloat16": r"bfloat16, compiled: [^;]*; coach-ext is (\S+)"},
         ),
-        ["presets/CARLA_Quick.py", "coach_ext/networks/trunk.py", "coach_ext/networks/fast_convolution.py"],
+        [
+            "presets/CARLA_Quick.py",
+            "coach_ext/networks/trunk.py",
+            "coach_ext/networks/fast_convolution.py",
+            "benchmarks/training_speed.py",
+        ],
     ),
     "simulator_speed": Measurement(
         _printed_figures(
             "speed",
-            "python benchmarks/simulator_speed.py --metadrive $METADRIVE",
+            "xvfb-run -a python benchmarks/simulator_speed.py --metadrive $METADRIVE",
             {"The simulator's rate without sensors, over MetaDrive's": r"No sensor.*?coach-ext is (\S+)"},
-        )
+        ),
+        ["benchmarks/simulator_speed.py"],
     ),
     "car": Measurement(
         _printed_figures(
@@ -218,13 +230,14 @@ MEASUREMENTS = {
             "python tools/fit_mkz.py $DATA/mkz/drives.csv.gz $DATA/mkz/throttle_runs.csv",
             {"The MKZ's error after 2 s of real controls": r"Shipped constants at 10 Hz: (median .*? m) in"},
         ),
-        ["coach_ext/core/cars.py"],
+        ["coach_ext/core/cars.py", "tools/fit_mkz.py"],
     ),
     "routes": Measurement(
         _printed_figures(
             "fidelity",
             f"python benchmarks/official_routes.py $EVALUATOR {_BENCH2DRIVE}",
             {"Routes within 3 m of the official planner's": r"(\d+ of \d+) agree"},
-        )
+        ),
+        ["benchmarks/official_routes.py"],
     ),
 }
