@@ -21,6 +21,8 @@ ALL_COMMAND_NAMES = (*COMMAND_NAMES, "change_left", "change_right")
 FOLLOW, LEFT, RIGHT, STRAIGHT, CHANGE_LEFT, CHANGE_RIGHT = range(6)
 #: Our commands, by CARLA 0.8's codes. 0 is "goal reached", which the CIL paper's agent treats as following the lane.
 CARLA_COMMANDS = {0: FOLLOW, 2: FOLLOW, 3: LEFT, 4: RIGHT, 5: STRAIGHT}
+#: Our commands, by the road options of CARLA 0.9 and its Leaderboard. -1 is "void".
+ROAD_OPTION_COMMANDS = {-1: FOLLOW, 1: LEFT, 2: RIGHT, 3: STRAIGHT, 4: FOLLOW, 5: CHANGE_LEFT, 6: CHANGE_RIGHT}
 COMMAND_SPACE = Space("category", (), "uint8", names=COMMAND_NAMES)
 ALL_COMMANDS_SPACE = Space("category", (), "uint8", names=ALL_COMMAND_NAMES)
 

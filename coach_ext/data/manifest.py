@@ -29,6 +29,9 @@ REMAKE = "Restore it from a copy, or make the dataset again."
 #: The `format` in the source of a dataset that `write_dataset` made.
 ARRAYS_FORMAT = "arrays"
 CORL2017_FORMAT = "CoRL2017 HDF5"
+COILTRAINE_FORMAT = "COiLTRAiNE episodes"
+CARLA_GARAGE_FORMAT = "carla_garage routes"
+BENCH2DRIVE_FORMAT = "Bench2Drive clips"
 Split = Literal["train", "validation"]
 
 _BEST_JPEG_QUALITY = 100
@@ -59,7 +62,7 @@ def _upgrade(content: dict[str, Any], version: int) -> None:
     if "steering_noise_share" in source:
         _name_command_timing(source)
     fields = content.get("fields")
-    if source.get("format") == "COiLTRAiNE episodes" and "camera" not in source and isinstance(fields, dict):
+    if source.get("format") == COILTRAINE_FORMAT and "camera" not in source and isinstance(fields, dict):
         _correct_coiltraine_rows(fields)
 
 

@@ -77,10 +77,10 @@ def write_contact_sheet(store: Store, path: Path) -> None:
 
 
 def write_episode_video(store: Store, episode: int, path: Path) -> None:
-    lengths = [entry.frames for entry in store.manifest.episodes]
-    if episode >= len(lengths):
-        raise InputError(f"{store.folder} has the episodes 0 to {len(lengths) - 1}. Give one of them to --episode.")
-    first = sum(lengths[:episode])
-    _shot(store, first)  # So that a dataset without pictures is refused before the encoder starts.
-    shots = (_shot(store, index) for index in range(first, first + lengths[episode]))
-    write_video(path, shots, f"episode {episode}, from frame {first}")
+    episodes = Frames(store).episodes
+    if episode >= len(episodes):
+        raise InputError(f"{store.folder} has the episodes 0 to {len(episodes) - 1}. Give one of them to --episode.")
+    frames = episodes[episode]
+    _shot(store, frames.start)  # So that a dataset without pictures is refused before the encoder starts.
+    shots = (_shot(store, index) for index in frames)
+    write_video(path, shots, f"episode {episode}, from frame {frames.start}")

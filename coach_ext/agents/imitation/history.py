@@ -13,13 +13,20 @@ from coach_ext.core.command_timing import COMMAND_TIMINGS, CommandTiming
 from coach_ext.core.errors import InputError
 from coach_ext.core.stored import reading
 from coach_ext.data.dataset import Store
-from coach_ext.data.manifest import CORL2017_FORMAT, MANIFEST_NAME, REMAKE
+from coach_ext.data.manifest import (
+    BENCH2DRIVE_FORMAT,
+    CARLA_GARAGE_FORMAT,
+    COILTRAINE_FORMAT,
+    CORL2017_FORMAT,
+    MANIFEST_NAME,
+    REMAKE,
+)
 from coach_ext.data.track import frame_rate
 from coach_ext.policy.history import History, Places, Split, is_same_rate
 
 #: The commands of recordings in these formats come from CARLA 0.8's planner.
-_FORMATS_OF_CARLA_08 = (CORL2017_FORMAT, "COiLTRAiNE episodes")
-_FORMATS_OF_LEADERBOARD = ("carla_garage routes", "Bench2Drive clips")
+_FORMATS_OF_CARLA_08 = (CORL2017_FORMAT, COILTRAINE_FORMAT)
+_FORMATS_OF_LEADERBOARD = (CARLA_GARAGE_FORMAT, BENCH2DRIVE_FORMAT)
 
 
 def _command_timing(store: Store) -> CommandTiming | None:

@@ -23,6 +23,7 @@ from coach_ext.data.formats.common.camera_logs import LogFields, LogRow, camera_
 from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
+from coach_ext.data.manifest import BENCH2DRIVE_FORMAT
 from coach_ext.data.track import paths_ahead
 
 
@@ -207,4 +208,4 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     return dataclasses.replace(recording, cameras=cameras, vehicle=Vehicle(fps=10), command_timing=_TIMING)
 
 
-IMPORTER = Importer("Bench2Drive clips", _find, _read, inputs=_inputs, revision=2)
+IMPORTER = Importer(BENCH2DRIVE_FORMAT, _find, _read, inputs=_inputs, revision=2)

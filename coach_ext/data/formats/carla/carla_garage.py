@@ -21,6 +21,7 @@ from coach_ext.data.formats.common.camera_logs import LogFields, LogRow, camera_
 from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
+from coach_ext.data.manifest import CARLA_GARAGE_FORMAT
 from coach_ext.data.track import paths_ahead
 
 _CAMERA = Camera(fov_deg=110.0, forward_m=-1.5, up_m=2.0, pitch_deg=0.0)
@@ -197,4 +198,4 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     )
 
 
-IMPORTER = Importer("carla_garage routes", _find, _read, inputs=_inputs, revision=2)
+IMPORTER = Importer(CARLA_GARAGE_FORMAT, _find, _read, inputs=_inputs, revision=2)

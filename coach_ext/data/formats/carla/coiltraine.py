@@ -16,6 +16,7 @@ from coach_ext.data.formats.common.episode_fields import EpisodeFields
 from coach_ext.data.formats.common.json_records import read_record
 from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError
 from coach_ext.data.formats.common.tree import Tree
+from coach_ext.data.manifest import COILTRAINE_FORMAT
 
 #: By camera, how the names of its pictures begin.
 _PREFIXES = dict(zip((driving.CAMERA, *driving.SIDE_CAMERAS), ("CentralRGB", "LeftRGB", "RightRGB"), strict=True))
@@ -136,4 +137,4 @@ def _read(tree: Tree, paths: list[Path], options: Options) -> Recording:
     return with_refusals(tree, camera_recording(tree, rows, layout), shared.odd_episodes)
 
 
-IMPORTER = Importer("COiLTRAiNE episodes", _find, _read, options={"speed_unit"}, inputs=_inputs, revision=2)
+IMPORTER = Importer(COILTRAINE_FORMAT, _find, _read, options={"speed_unit"}, inputs=_inputs, revision=2)

@@ -13,16 +13,6 @@ from coach_ext.data.formats.common.recording import UnusableError
 from coach_ext.data.formats.common.tree import Tree
 
 RECORD_NAME = r"[0-9]{1,9}\.json(\.gz)?"
-#: Our command for each of the Leaderboard's road options.
-_COMMANDS = {
-    -1: driving.FOLLOW,  # Void.
-    1: driving.LEFT,
-    2: driving.RIGHT,
-    3: driving.STRAIGHT,
-    4: driving.FOLLOW,
-    5: driving.CHANGE_LEFT,
-    6: driving.CHANGE_RIGHT,
-}
 #: No map is so large.
 _LARGEST_M = 1e7
 
@@ -40,9 +30,9 @@ def route_folders(tree: Tree, records: str, pictures: str) -> list[Path]:
 def command(record: Mapping[str, object], key: str) -> int:
     """Return our command for the road option under `key`. Raise UnusableError if it is unknown."""
     code = number(record, key)
-    if code not in _COMMANDS:
+    if code not in driving.ROAD_OPTION_COMMANDS:
         raise UnusableError(f"unknown command code {code:g}")
-    return _COMMANDS[int(code)]
+    return driving.ROAD_OPTION_COMMANDS[int(code)]
 
 
 def points(record: Mapping[str, object], key: str) -> np.ndarray:

@@ -177,7 +177,7 @@ def all_below(tree: Tree, paths: list[Path], options: Options) -> Iterable[Path]
 
 
 class Importer(NamedTuple):
-    """A format of recordings. Each is one module, which ends in its IMPORTER, and is listed in `formats`."""
+    """A format of recordings. Each is one module, which ends in its IMPORTER, and is listed in `registry.py`."""
 
     #: The name in messages. Datasets store it too, so it must not change.
     name: str

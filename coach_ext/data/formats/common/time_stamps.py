@@ -64,8 +64,11 @@ def split_at_jumps(rows: Sequence[Row], stamps: Sequence[Stamp | None]) -> tuple
         return list(rows), None
     is_seconds = all(stamp.is_seconds for stamp in known.values())
     longest = _JUMP_STEPS * np.quantile(np.abs(steps[steps != 0]), 0.5, method="lower")
-    is_jump = (steps < 0) | (steps > (np.clip(longest, *_JUMP_LIMITS_S) if is_seconds else longest))
-    stretches = 1 + np.isin(np.arange(len(rows)), np.array(list(known))[1:][is_jump]).cumsum()
+    if is_seconds:
+        longest = np.clip(longest, *_JUMP_LIMITS_S)
+    is_jump = (steps < 0) | (steps > longest)
+    rows_after_jumps = np.array(list(known))[1:][is_jump]
+    stretches = 1 + np.isin(np.arange(len(rows)), rows_after_jumps).cumsum()
     split = [
         row._replace(episode=f"{row.episode}, stretch {stretch}") if stretch > 1 else row
         for row, stretch in zip(rows, stretches, strict=True)

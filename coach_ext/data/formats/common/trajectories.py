@@ -6,7 +6,7 @@ import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -305,3 +305,10 @@ def recording_of_files(
 
     source = paths[0] if len(paths) == 1 else tree.root
     return recording_of(trajectories, source, notes, request)
+
+
+def split_of(episode: object, held_out: Collection[object]) -> Split | None:
+    """Return an episode's split, or None if the recording holds none out."""
+    if not held_out:
+        return None
+    return "validation" if episode in held_out else "train"

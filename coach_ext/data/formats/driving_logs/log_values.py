@@ -22,22 +22,20 @@ _NO_VALUE = re.compile(r"-?(nan|inf|infinity|)|#?n/?a|null|none", re.IGNORECASE)
 _FRAMES_FOR_BOTH_SIGNS = 50
 _SPEED_UNITS = {"m/s": "(_m_s|[_dy]mps)$", "km/h": "(_km_h|kmh|kph)$", "mph": "mph$"}
 _METRES = {"cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
-#: Our commands by their names and CARLA's, without underscores, and by the codes of each numbering.
+#: Our commands by their names and CARLA's, without underscores.
 _WORDS = {
-    "follow": 0,
-    "lanefollow": 0,
-    "followlane": 0,
-    "void": 0,
-    "reachgoal": 0,
-    "left": 1,
-    "right": 2,
-    "straight": 3,
+    **dict.fromkeys(("follow", "lanefollow", "followlane", "void", "reachgoal"), driving.FOLLOW),
+    "left": driving.LEFT,
+    "right": driving.RIGHT,
+    "straight": driving.STRAIGHT,
+    **dict.fromkeys(("changeleft", "changelaneleft"), driving.CHANGE_LEFT),
+    **dict.fromkeys(("changeright", "changelaneright"), driving.CHANGE_RIGHT),
 }
-_WORDS |= {"changeleft": 4, "changelaneleft": 4, "changeright": 5, "changelaneright": 5}
+#: Our commands by the codes of each numbering.
 _NUMBERINGS = {
     "from0": {code: code for code in range(len(driving.COMMAND_NAMES))},
     "carla08": driving.CARLA_COMMANDS,
-    "carla09": {-1: 0, 1: 1, 2: 2, 3: 3, 4: 0, 5: 4, 6: 5},
+    "carla09": driving.ROAD_OPTION_COMMANDS,
 }
 
 

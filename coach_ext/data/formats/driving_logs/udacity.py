@@ -53,7 +53,10 @@ def in_seven_columns(header: list[str], rows: Rows, separator: str) -> tuple[lis
     titles = [plain_name(cell) for cell in header if cell]
     fitting = [row for row in rewritten.values() if len(row) == 7 and all(map(is_picture_path, filter(None, row[:3])))]
     has_layout = _USERS_HEADER.fullmatch(" ".join(titles)) if titles else 2 * len(fitting) >= max(len(rows), 1)
-    return ([*HEADER[:-1], (titles or HEADER)[-1]], rewritten, ambiguous_lines) if has_layout else None
+    if not has_layout:
+        return None
+    speed_title = (titles or HEADER)[-1]  # The user's own may state the unit.
+    return [*HEADER[:-1], speed_title], rewritten, ambiguous_lines
 
 
 def with_simulators_car(recording: Recording, picture_names: Iterable[str]) -> Recording:

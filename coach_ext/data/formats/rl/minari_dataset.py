@@ -28,7 +28,7 @@ from coach_ext.data.formats.common.recording import (
     reading_library,
 )
 from coach_ext.data.formats.common.shared_fields import FieldRequest, Outline, SharedFields, shared_fields
-from coach_ext.data.formats.common.trajectories import Trajectory, write_trajectory
+from coach_ext.data.formats.common.trajectories import Trajectory, split_of, write_trajectory
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.manifest import Split
 
@@ -141,12 +141,6 @@ def _exported_fields(flat_names: Iterable[str], stored_spaces: Mapping[str, dict
     return {name: Space.from_json(stored_spaces[name]) for name in names}
 
 
-def _split(index: int, held_out: Collection[int]) -> Split | None:
-    if not held_out:
-        return None
-    return "validation" if index in held_out else "train"
-
-
 def _recording(tree: Tree, folder: Path, request: FieldRequest) -> Recording:
     storage_type = storage_class()
     from minari.serialization import deserialize_space
@@ -171,7 +165,7 @@ def _recording(tree: Tree, folder: Path, request: FieldRequest) -> Recording:
     def part(index: int) -> Part:
         name = f"episode {index}"
         read = functools.partial(_read_episode, folder, storage, index)
-        write = functools.partial(_write_episode, read, name, _split(index, held_out), shared)
+        write = functools.partial(_write_episode, read, name, split_of(index, held_out), shared)
         return Part(name, write, progress=(index + 1) / count)
 
     return Recording(

@@ -15,7 +15,7 @@ from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError
 from coach_ext.core.spaces import NORMALISED, Batch, Space
 from coach_ext.data.formats.common import inert_pickle
-from coach_ext.data.formats.common.recording import FlagNeededError, Options, Recording, UnusableError
+from coach_ext.data.formats.common.recording import NUMBER_KINDS, FlagNeededError, Options, Recording, UnusableError
 from coach_ext.data.formats.common.shared_fields import FieldRequest
 from coach_ext.data.formats.common.trajectories import Trajectory, recording_of
 from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED, flat_bounds, flattened
@@ -81,7 +81,7 @@ def as_numbers(key: str, value: object) -> np.ndarray:
         array = np.asarray(value)
     except (*inert_pickle.GARBLED, RuntimeError):
         raise UnusableError(f"its {key} cannot be read") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in NUMBER_KINDS:
         raise UnusableError(f"its {key} is not a list of numbers")
     return array
 

@@ -14,7 +14,14 @@ from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import missing_extra
 from coach_ext.core.spaces import Batch
 from coach_ext.data.formats.common import parquet
-from coach_ext.data.formats.common.recording import Importer, Options, Recording, UnusableError, reading_library
+from coach_ext.data.formats.common.recording import (
+    NUMBER_KINDS,
+    Importer,
+    Options,
+    Recording,
+    UnusableError,
+    reading_library,
+)
 from coach_ext.data.formats.common.trajectories import Trajectory
 from coach_ext.data.formats.common.tree import Tree
 from coach_ext.data.formats.rl.rllib import DRAWN, Bounds, Piece, as_numbers, pieces_of, rllib_recording
@@ -91,7 +98,7 @@ def _array_or_dict(packed: dict[object, Any]) -> object:
     if packed.get(b"kind"):
         return None
     dtype = np.dtype(packed[b"type"])
-    if dtype.kind not in "biuf":
+    if dtype.kind not in NUMBER_KINDS:
         return None
     return np.frombuffer(packed[b"data"], dtype).reshape(packed.get(b"shape", ()))
 

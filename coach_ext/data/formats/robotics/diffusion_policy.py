@@ -18,6 +18,7 @@ from coach_ext.data import transitions
 from coach_ext.data.formats.common import array_roles
 from coach_ext.data.formats.common.recording import (
     MOST_FILE_FRAMES,
+    NUMBER_KINDS,
     Importer,
     Options,
     Part,
@@ -70,7 +71,7 @@ def _open_array(folder: Path) -> "zarr.Array":
                 f"{folder.name} has the codec {codec['id']!r:.40}, and only {', '.join(_CODECS)} are read"
             )
     array = zarr.open_array(folder, mode="r", zarr_format=2)
-    if array.dtype.kind not in "biuf" or not 0 < array.shape[0] <= MOST_FILE_FRAMES:
+    if array.dtype.kind not in NUMBER_KINDS or not 0 < array.shape[0] <= MOST_FILE_FRAMES:
         raise UnusableError(f"{folder.name} does not hold numbers for 1 to {MOST_FILE_FRAMES:,} frames")
     chunk_bytes = math.prod(array.chunks) * array.dtype.itemsize
     frame_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize

@@ -1,7 +1,7 @@
 """Reads robomimic's HDF5 layout, which MimicGen and LIBERO use too: a group data/demo_N for each demonstration."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
@@ -17,9 +17,8 @@ from coach_ext.data.formats.common.recording import (
     reading_library,
 )
 from coach_ext.data.formats.common.shared_fields import FieldRequest
-from coach_ext.data.formats.common.trajectories import Rows, Trajectory, holds_numbers, recording_of_files
+from coach_ext.data.formats.common.trajectories import Rows, Trajectory, holds_numbers, recording_of_files, split_of
 from coach_ext.data.formats.common.tree import Tree, natural_order
-from coach_ext.data.manifest import Split
 from coach_ext.data.transitions import OBSERVATION, REWARD, TERMINATED, flattened
 
 #: By the name of a demonstration's array, its field.
@@ -72,12 +71,6 @@ def _held_out_demos(file: h5py.File) -> set[str]:
     return set(masks["valid"][:].astype(str)) if "valid" in masks else set()
 
 
-def _split(demo: str, held_out: Collection[str]) -> Split | None:
-    if not held_out:
-        return None
-    return "validation" if demo in held_out else "train"
-
-
 def _demonstrations(path: Path, notes: list[str]) -> Iterator[Trajectory]:
     with hdf5.opened(path) as file:
         with reading_library():
@@ -89,7 +82,7 @@ def _demonstrations(path: Path, notes: list[str]) -> Iterator[Trajectory]:
             try:
                 with reading_library():
                     columns = _columns(file["data"][name], notes)
-                trajectory = Trajectory(name, columns, split=_split(name, held_out))
+                trajectory = Trajectory(name, columns, split=split_of(name, held_out))
             except UnusableError as error:
                 trajectory = Trajectory(name, {}, flaw=str(error))
             yield trajectory
