@@ -1,4 +1,4 @@
-"""A teacher for an Atari game (`-lvl breakout`): 5-step DQN. On Pong it reached 19.8, in 75 minutes of one core."""
+"""A teacher for an Atari game (`-lvl breakout`): 5-step DQN. Only Pong has been trained."""
 
 import coach_ext as coach
 from coach_ext import EnvironmentSteps

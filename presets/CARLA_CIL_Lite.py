@@ -1,4 +1,4 @@
-"""A small driver by the CIL paper's recipe, recorded, trained and tested in under ten minutes on two cores."""
+"""A small driver by the CIL paper's recipe, which is recorded, trained and tested in minutes."""
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense

@@ -1,4 +1,4 @@
-"""A driver for traffic, within an hour on two cores: it drives, the expert corrects it, and it trains on."""
+"""A driver for traffic that regresses the controls: it drives, the expert corrects it, and it trains on."""
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense

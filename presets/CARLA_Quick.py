@@ -1,4 +1,4 @@
-"""The quick start: a camera driver for traffic, recorded, trained and tested in about five minutes on two cores."""
+"""The quick start: a camera driver for traffic, recorded, trained and tested in minutes on a laptop."""
 
 import coach_ext as coach
 from coach_ext import Conv2d, Dense, LocalContrast

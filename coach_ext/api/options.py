@@ -86,7 +86,7 @@ class PresetChanges(BackendOptions, total=False):
     level: Annotated[
         _Path | None,
         Option(
-            "Town01 to Town07, Town10HD or an OpenDRIVE file. Elsewhere, a Gymnasium id, module:Class or a game.",
+            "One of CARLA's twelve towns, or an OpenDRIVE file. Elsewhere, a Gymnasium id, module:Class or a game.",
             flags=("-lvl", "--level"),
         ),
     ]

@@ -12,6 +12,6 @@ COMMANDS = {
     "export": "write a policy as ONNX, Keras or TensorFlow Lite files",
     "compare": "compare experiments over their seeds",
     "report": "make one HTML page of runs and benchmarks",
-    "serve": "serve the built-in simulator to CARLA 0.8 clients",
+    "serve": "serve the built-in simulator to CARLA's clients and evaluators",
     "doctor": "check the set-up, and try a backend",
 }

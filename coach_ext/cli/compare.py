@@ -10,7 +10,11 @@ from coach_ext.core import console
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add(
-        "experiments", nargs="+", type=path, metavar="DIR", help="an experiment, a run, a benchmark or a folder of such"
+        "experiments",
+        nargs="+",
+        type=path,
+        metavar="DIR",
+        help="An experiment, a run, a benchmark or a folder of such.",
     )
     add("-o", "--output", type=path, metavar="FILE", help="Also write table.csv, table.md or table.tex.")
     add("--json", action="store_true", help="Print the scores, settings and notes as JSON.")

@@ -59,7 +59,7 @@ def add_arguments(parser: Parser) -> None:
     add("-tb", "--tensorboard", action="store_true", help="Write TensorBoard logs.")
     add("--wandb", action="store_true", help="Log the settings, the curve and the results to Weights & Biases.")
     add("-r", "--render", action="store_true", help="Show a Gymnasium or PettingZoo environment in its window.")
-    add("-v", "--verbosity", choices=("low", "high"), help="High prints the action and the reward of its every step.")
+    add("-v", "--verbosity", choices=("low", "high"), help="High prints each step's action and reward in a task.")
     add("-asc", "--apply_stop_condition", action="store_true", help="Stop at the preset's reward threshold.")
     add("-onnx", "--export_onnx_graph", action="store_true", help="Also export the best policy into the run folder.")
     add("--print_networks_summary", action="store_true", help="Print the filters and the network first.")
@@ -159,8 +159,6 @@ def run(arguments: argparse.Namespace) -> None:
         return
     if arguments.seeds:
         _check_seeds(arguments)
-    if arguments.play and arguments.wandb:
-        raise InputError("--play trains nothing, so --wandb has nothing to log. Leave it out.")
     if arguments.play:
         from coach_ext.cli import play
 

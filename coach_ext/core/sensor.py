@@ -1,4 +1,4 @@
-"""What every sensor on the car has: a mounting, and the space of its readings."""
+"""What every sensor has: the space of its readings."""
 
 from typing import Annotated
 
@@ -10,11 +10,12 @@ from coach_ext.core.internal import internal
 from coach_ext.core.spaces import Space
 
 Offset = Annotated[float, Range("from -50 to 50 m", -50, 50)]
+Height = Annotated[float, Range("from 0.1 to 200 m", 0.1, 200)]
 Yaw = Annotated[float, Range("from -360 to 360 degrees", -360, 360)]
 
 
 class Sensor(Declared):
-    """The base of all sensors. Each has the fields `forward_m`, `right_m`, `up_m` and `yaw_deg` for its mounting."""
+    """The base of all sensors. One that is mounted has the fields `forward_m`, `right_m`, `up_m` and `yaw_deg`."""
 
     @property
     def space(self) -> Space:

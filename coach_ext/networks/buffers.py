@@ -64,10 +64,7 @@ class Noise:
 
     @staticmethod
     def of_steps(steps: Tensor, size: int) -> Tensor:
-        """Look up (rows, size) fixed numbers for (rows,) steps below NOISE_PERIOD, for acting.
-
-        They come from a table because ONNX's own random numbers would not repeat.
-        """
+        """Look up (rows, size) fixed numbers for (rows,) steps below NOISE_PERIOD, for acting."""
         return ops.take(_noise_table(size), ops.cast(steps, "int64"), axis=0)
 
 

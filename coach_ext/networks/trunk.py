@@ -1,8 +1,4 @@
-"""How a processor trains an embedder's convolutions: on parts of a batch at once, and in bfloat16 where that gains.
-
-TensorFlow shares one small operation badly among cores, but runs two side by side. Each part has its own batch
-statistics, so their number is the same on any machine.
-"""
+"""How a processor trains an embedder's convolutions: on parts of a batch at once, and in bfloat16 if that gains."""
 
 import contextlib
 from collections.abc import Iterator

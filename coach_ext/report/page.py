@@ -77,7 +77,7 @@ def write_report(
     Args:
         sources: A path, or a list of them: runs, benchmarks, logs of the official runner, or folders that hold such.
         output: The page, ending in .html or .htm. Only an earlier report is replaced.
-        videos: How many clips of what went wrong are shown for each town.
+        videos: How many clips of what went wrong each town gets. Unless it is 0, every kind of incident gets one.
     """
     paths = as_paths(sources, "sources")
     page = as_path(output, "output")
