@@ -8,7 +8,7 @@ from coach_ext.core.driving_spaces import CARLA08_LABEL, CARLA09_LABEL, image_sp
 from coach_ext.core.errors import InputError
 from coach_ext.core.internal import internal
 from coach_ext.core.origins import declared_at
-from coach_ext.core.sensor import Offset, Sensor, Yaw
+from coach_ext.core.sensor import Height, Offset, Sensor, Yaw
 from coach_ext.core.settings_text import parse_settings
 from coach_ext.core.spaces import Space, View
 
@@ -52,12 +52,12 @@ class Camera(Sensor):
     fov_deg: Annotated[float, Range("from 5 to 170 degrees", 5, 170)] = 100.0
     forward_m: Offset = 2.0
     right_m: Offset = 0.0
-    up_m: Annotated[float, Range("from 0.1 to 200 m", 0.1, 200)] = 1.4
+    up_m: Height = 1.4
     pitch_deg: Annotated[float, Range("from -90 to 90 degrees", -90, 90)] = -15.0
     yaw_deg: Yaw = 0.0
     height: Pixels = 600
     width: Pixels = 800
-    kind: Literal["colour", "depth", "segmentation", "segmentation09"] = "colour"
+    kind: _Kind = "colour"
 
     @property
     def space(self) -> Space:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from coach_ext.core.declared import Declared, is_users
+from coach_ext.core.origins import is_installed
 from coach_ext.core.plain import stored_fields, to_json
 
 #: What Python and `Declared` put on a class beside its own attributes.
@@ -106,8 +107,7 @@ def is_library(module: str | None) -> bool:
     if package == "coach_ext" or package in sys.stdlib_module_names:
         return True
     file = getattr(sys.modules.get(package), "__file__", None) or ""
-    folders = Path(file).parts
-    return "site-packages" in folders or "dist-packages" in folders
+    return is_installed(file)
 
 
 def _names_used(code: types.CodeType) -> set[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from coach_ext.core.annotations import Range, Share
 from coach_ext.core.internal import internal
-from coach_ext.core.sensor import Offset, Sensor, Yaw
+from coach_ext.core.sensor import Height, Offset, Sensor, Yaw
 from coach_ext.core.spaces import Space
 from coach_ext.core.top_view import grid_shape, require_whole_cells
 
@@ -40,7 +40,7 @@ class RangeSensor(Sensor):
     _: KW_ONLY
     forward_m: Offset = 0.0
     right_m: Offset = 0.0
-    up_m: Annotated[float, Range("from 0.1 to 200 m", 0.1, 200)] = 2.5
+    up_m: Height = 2.5
     yaw_deg: Yaw = 0.0
     pitch_deg: _Elevation = 0.0
     roll_deg: Yaw = 0.0
@@ -178,7 +178,7 @@ class Radar(RangeSensor):
 
     _: KW_ONLY
     forward_m: Offset = 2.5
-    up_m: Annotated[float, Range("from 0.1 to 200 m", 0.1, 200)] = 1.0
+    up_m: Height = 1.0
     horizontal_fov_deg: _Spread = 30.0
     vertical_fov_deg: Annotated[float, Range("from 0 to 170 degrees", 0, 170)] = 30.0
     range_m: _Reach = 100.0

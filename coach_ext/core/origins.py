@@ -76,7 +76,7 @@ def _outer_frames() -> Iterator[FrameType]:
 
 
 @functools.cache
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     return any(folder in Path(file).parts for folder in _PACKAGE_FOLDERS)
 
 
@@ -88,7 +88,7 @@ def _is_standard(file: str) -> bool:
 def _is_a_librarys(frame: FrameType) -> bool:
     """Say whether a frame runs a library's code. The top level of an installed module may be a preset, so it is not."""
     file = frame.f_code.co_filename
-    if not _is_installed(file):
+    if not is_installed(file):
         return _is_standard(file)
     return frame.f_code.co_name != "<module>" or frame.f_globals.get("__name__") == "__main__"
 

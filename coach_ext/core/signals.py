@@ -14,3 +14,5 @@ MEAN_LOSS = f"{LOSS}/Mean"
 
 #: Signals by name.
 Row = dict[str, float]
+EPISODE_LENGTH = "Episode Length"
+TRAINING_REWARD = "Training Reward"

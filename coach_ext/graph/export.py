@@ -1,6 +1,5 @@
 """Writes a policy as a standalone ONNX or TensorFlow Lite file, and checks that against the network in another form."""
 
-import dataclasses
 import functools
 import tempfile
 from collections.abc import Iterator
@@ -153,7 +152,7 @@ def _write_model(
         raise InputError(f"{source} is an export already. Give the run folder or the checkpoint that it came from.")
     make_parent(target)
     policy = read_policy(source)
-    policy = dataclasses.replace(policy, spec=dataclasses.replace(policy.spec, driven_car=car))
+    policy = replace(policy, spec=replace(policy.spec, driven_car=car))
     checkpoint = read_checkpoint(checkpoint_path)
     model = standalone.standalone_model(policy)
     spaces = standalone.input_spaces(policy.spec)
@@ -207,8 +206,7 @@ def _remarks(spec: PolicySpec, predicted: list[str], agreement: Agreement, refer
     for name, (height, width) in history.recorded_sizes.items():
         if name in spec.inputs:
             yield f"Its {name} was resized from {height}x{width} by area averaging, so resize live frames likewise."
-    state_size = spec.state_ends[-1]
-    if state_size:
+    if spec.state_size:
         yield f"Begin an episode with a {STATE_INPUT} of zeros, and then give it the last {STATE_OUTPUT}."
     agreeing = agreement.rows - agreement.rows_at_a_threshold
     yield f"It is within {agreement.largest_error:.1g} of {reference} in {agreeing} of {agreement.rows} tries."

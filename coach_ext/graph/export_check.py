@@ -50,7 +50,7 @@ def _trial_input(space: Space, random: np.random.Generator) -> np.ndarray:
 
 def _trial_states(spec: PolicySpec, random: np.random.Generator) -> Iterator[np.ndarray]:
     """Yield batches of states: an episode's first, small numbers, counts, and each at which a filter changes."""
-    state_size = spec.state_ends[-1]
+    state_size = spec.state_size
     shape = (_ROWS, state_size)
     yield np.zeros(shape, np.float32)
     if not state_size:

@@ -294,7 +294,7 @@ def _filters_of_heads(layout: Layout) -> list[ActionFilter]:
     """
     filters: list[ActionFilter] = []
     for built in sorted(layout.heads.values(), key=lambda built: not built.head.acts):
-        agent_index = built.agent[0] if built.agent else 0
+        agent_index = built.agent.position if built.agent else 0
         if agent_index == 0:
             filters += built.head.action_filters()
     return filters

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 from coach_ext.core.schedules import EnvironmentEpisodes, EnvironmentSteps, RunPhase
+from coach_ext.core.signals import EPISODE_LENGTH, TRAINING_REWARD
 from coach_ext.data.replay_buffer import ReplayBuffer
 from coach_ext.environments.loop import Actor, play
 from coach_ext.graph.run import Run
@@ -55,7 +56,7 @@ class Player:
                     self._replay.add(environment.experience(step))
                 for result in step.finished.values():
                     progress.episodes += 1
-                    run.log({"Episode Length": result.steps, "Training Reward": result.reward}, self._phase)
+                    run.log({EPISODE_LENGTH: result.steps, TRAINING_REWARD: result.reward}, self._phase)
                     run.videos.offer(self._phase, [result], progress.training_steps)
                 yield _Played(steps=len(step.slots), finished_episodes=len(step.finished))
 

@@ -18,12 +18,14 @@ from coach_ext.core.files import Format
 from coach_ext.core.plain import with_defaults
 from coach_ext.core.signals import (
     CONSTANT_ERROR,
+    EPISODE_LENGTH,
     EVALUATION_REWARD,
     GRADIENT_NORM,
     LEARNING_RATE,
     LOSS,
     STEP,
     SUCCESS_RATE,
+    TRAINING_REWARD,
     VALIDATION_ERROR,
     Row,
 )
@@ -54,8 +56,8 @@ _USUAL_SIGNALS = (
     f"{LOSS}/Mean",
     f"{LEARNING_RATE}/Mean",
     f"{GRADIENT_NORM}/Mean",
-    "Episode Length",
-    "Training Reward",
+    EPISODE_LENGTH,
+    TRAINING_REWARD,
     EVALUATION_REWARD,
     SUCCESS_RATE,
     VALIDATION_ERROR,

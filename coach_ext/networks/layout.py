@@ -20,6 +20,8 @@ from coach_ext.networks.resnet import ResNet
 #: The input and the output of an ONNX graph that keeps a state: (rows, numbers) of float32, 0 at an episode's start.
 STATE_INPUT = "policy_state"
 STATE_OUTPUT = "next_policy_state"
+#: An export joins the network's nodes and the filters' in one graph, so both have this version of ONNX's operators.
+ONNX_OPSET = 17
 #: An ONNX file holds at most 2 GB.
 _MOST_WEIGHTS = 500_000_000
 #: The default convolutions do not fit a smaller picture.

@@ -13,12 +13,11 @@ from coach_ext.core.spaces import Batch, Space
 from coach_ext.networks.framework import Tensor, Variable, keras, native_output_held_back, tf
 from coach_ext.networks.heads.base import Tensors
 from coach_ext.networks.internals import compiled
-from coach_ext.networks.layout import Layout
+from coach_ext.networks.layout import ONNX_OPSET, Layout
 from coach_ext.networks.network import Network
 from coach_ext.networks.optimiser import Optimiser, distribution
 from coach_ext.networks.parameters import NetworkParameters
 
-_OPSET = 17
 Function = Callable[[Tensors], Tensors]
 #: A function from the network and a batch to a mean over its rows, or to named parts of one.
 LossFunction = Callable[[Network, Tensors], Tensor | Tensors]
@@ -44,7 +43,7 @@ def to_onnx(function: Function, inputs: dict[str, Space], open_weights: Mapping[
         import tf2onnx
 
         logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-        model, _ = tf2onnx.convert.from_function(traced, signature, opset=_OPSET)
+        model, _ = tf2onnx.convert.from_function(traced, signature, opset=ONNX_OPSET)
     return bytes(model.SerializeToString())
 
 

@@ -37,11 +37,10 @@ class _Fusion(Layer):
             own = ops.reshape(values[:, first : first + count * channels], (-1, count, channels))
             # A bias for each token is its position's embedding, which also tells the observations apart.
             positions = keras.initializers.RandomNormal(stddev=_POSITION_DEVIATION)
-            parts.append(
-                keras.layers.EinsumDense("btc,cw->btw", (count, self.width), None, "tw", bias_initializer=positions)(
-                    own
-                )
+            projection = keras.layers.EinsumDense(
+                "btc,cw->btw", (count, self.width), bias_axes="tw", bias_initializer=positions
             )
+            parts.append(projection(own))
             first += count * channels
         tokens = ops.concatenate(parts, axis=1)
         for _ in range(self.depth):
@@ -54,7 +53,7 @@ class _Fusion(Layer):
         return keras.layers.Dropout(self.dropout_rate)(values) if self.dropout_rate else values
 
     def _attended(self, tokens: Tensor) -> Tensor:
-        """It is written as matrix products, which every export runs faster than Keras's own attention."""
+        """Return self-attention by plain matrix products, which every export runs faster than Keras's own layer."""
         count = tokens.shape[1]
         head_width = self.width // self.heads
 

@@ -14,11 +14,11 @@ from numpy.typing import DTypeLike
 
 from coach_ext.core.spaces import Space
 from coach_ext.core.version import VERSION
+from coach_ext.networks.layout import ONNX_OPSET
 
 if TYPE_CHECKING:
     import onnx
 
-_OPSET = 17
 _IR_VERSION = 8
 #: ONNX's slices have no open end, but an end beyond the axis is clipped to it.
 _FAR_END = 2**62
@@ -118,7 +118,7 @@ class Graph:
         )
         model = helper.make_model(
             graph,
-            opset_imports=opsets or [helper.make_opsetid("", _OPSET)],
+            opset_imports=opsets or [helper.make_opsetid("", ONNX_OPSET)],
             ir_version=_IR_VERSION,
             producer_name="coach-ext",
             producer_version=VERSION,

@@ -323,7 +323,7 @@ def predictor(spec: PolicySpec, layout: Layout, network: NetworkFunction) -> Pre
     """
 
     def predict(batch: Batch) -> np.ndarray:
-        state = np.zeros((len(batch[ACTION]), spec.state_ends[-1]), np.float32)
+        state = np.zeros((len(batch[ACTION]), spec.state_size), np.float32)
         if layout.past:
             _run_through_past(layout, network, batch, state[:, : layout.state_size])
         inputs = {name: batch[name] for name in spec.pipelines}

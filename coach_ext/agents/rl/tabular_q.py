@@ -8,6 +8,7 @@ import numpy as np
 
 from coach_ext.agents.base import Plan
 from coach_ext.agents.rl.base import RolloutAgent
+from coach_ext.agents.rl.flat import flat_states
 from coach_ext.core.driving_spaces import ACTION
 from coach_ext.core.errors import InputError, unknown_name
 from coach_ext.core.schedules import value_at
@@ -55,9 +56,7 @@ class Grid:
 
     def states_of(self, batch: Batch, prefix: str = "") -> np.ndarray:
         """Return the number of each row's state. The batch has the observations under `prefix` and their names."""
-        observations = [batch[prefix + name] for name in self.spaces]
-        flattened = [observation.reshape(len(observation), -1) for observation in observations]
-        numbers = np.concatenate(flattened, axis=1, dtype=np.float32)
+        numbers = flat_states(batch, self.spaces, prefix)
         bins = np.floor((numbers - self.lows) / self.widths).clip(0, self.counts - 1)
         return bins.astype(np.int64) @ self.strides
 

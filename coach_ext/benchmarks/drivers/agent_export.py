@@ -97,7 +97,7 @@ def agent_settings(name: str, policy: SavedPolicy) -> dict[str, object]:
             key: {"lags": pipeline.lags, "dtype": "int64" if key == COMMAND else pipeline.raw.dtype}
             for key, pipeline in inputs.items()
         },
-        "state_size": policy.spec.state_ends[-1],
+        "state_size": policy.spec.state_size,
         "command_count": len(inputs[COMMAND].raw.names) if COMMAND in inputs else 0,
         "target_reached_m": TARGET_REACHED_M,
         "hold_radius_m": HOLD_RADIUS_M,
