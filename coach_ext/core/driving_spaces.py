@@ -120,8 +120,7 @@ _FRAME_WIDTH = 800
 _FIELD_OF_VIEW_DEG = 100
 _MOUNT = {"forward_m": 2.0, "up_m": 1.4, "pitch_deg": -15.0}
 #: The size to which both datasets shrink the rows that they keep.
-_CROPPED_HEIGHT = 88
-_CROPPED_WIDTH = 200
+CROPPED_SIZE = (88, 200)
 #: Any camera that these do not list looks straight ahead, and gives colour.
 _YAWS_DEG = {CameraTypes.LEFT.value: -30.0, CameraTypes.RIGHT.value: 30.0}
 _IMAGE_KINDS = {CameraTypes.DEPTH.value: "depth", CameraTypes.SEGMENTATION.value: "label"}
@@ -164,7 +163,7 @@ def cropped_camera_space(camera: str, rows: tuple[int, int]) -> Space:
     top_row, end_row = rows
     view = whole.view.part(top=top_row / _FRAME_HEIGHT, bottom=end_row / _FRAME_HEIGHT, left=0, right=1)
     channels = whole.shape[2]
-    return dataclasses.replace(whole, shape=(_CROPPED_HEIGHT, _CROPPED_WIDTH, channels), view=view)
+    return dataclasses.replace(whole, shape=(*CROPPED_SIZE, channels), view=view)
 
 
 def corl2017_image_space() -> Space:

@@ -199,7 +199,7 @@ class ActingDomain(Domain, Generic[EpisodeT, ResultT, EnvironmentT]):
         """Return the results of the episodes that a step ended, with what only the policy knows of them."""
         return list(step.finished.values())
 
-    def evaluation(self, label: str, results: list[ResultT], seed: int) -> Evaluation[ResultT]:
+    def evaluation(self, label: str, results: list[ResultT]) -> Evaluation[ResultT]:
         return Evaluation(label, results)
 
     @abc.abstractmethod

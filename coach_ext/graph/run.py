@@ -138,7 +138,7 @@ def evaluate(
             steps_played += len(step.slots)
             results += domain.finished_in(step, policy_actor)
     results.sort(key=lambda result: result.number)
-    return domain.evaluation(label, results, seed)
+    return domain.evaluation(label, results)
 
 
 def fresh_seed(seed: int, purpose: str = "test") -> int:

@@ -57,7 +57,7 @@ def png(figure: Figure) -> bytes:
     return content.getvalue()
 
 
-def _hide_top_and_right_edges(axes: Axes) -> None:
+def hide_top_and_right_edges(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
@@ -88,7 +88,7 @@ def _draw_panel(axes: Axes, groups: Sequence[Sequence[RunRecord]], signal: str) 
     has_negative_values = axes.dataLim.ymin < 0
     automatic_bottom, _ = axes.get_ylim()
     axes.set_ylim(bottom=min(automatic_bottom, 0) if has_negative_values else 0)
-    _hide_top_and_right_edges(axes)
+    hide_top_and_right_edges(axes)
 
 
 def _curves(runs: Sequence[RunRecord], signal: str) -> list[Curve]:
@@ -153,7 +153,7 @@ def controls(diagnosis: Diagnosis) -> bytes:
     if standstill:
         _draw_standstill(panels[-1], standstill)
     for axes in panels:
-        _hide_top_and_right_edges(axes)
+        hide_top_and_right_edges(axes)
     return png(figure)
 
 

@@ -25,7 +25,7 @@ from coach_ext.driving import viewer
 from coach_ext.driving.roads.loading import town_of_scene
 from coach_ext.driving.roads.route import plan_route
 from coach_ext.driving.roads.town import Town
-from coach_ext.report.figures import png
+from coach_ext.report.figures import hide_top_and_right_edges, png
 
 #: A clip shows so many steps before its incident, and so many after it.
 _STEPS_BEFORE = 60
@@ -140,7 +140,7 @@ def town_map(town: Town, records: Sequence[EpisodeRecord]) -> bytes | None:
     axes.autoscale()
     axes.set(aspect=1, xlabel="x (m)", ylabel="y (m)")
     axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
+    hide_top_and_right_edges(axes)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return png(figure)
 
@@ -171,7 +171,7 @@ def speed_plot(record: EpisodeRecord, filmed: range) -> bytes:
         label = kind.words.replace("$", "")
         axes.plot(moments_s, [0] * len(moments_s), marker, color=colour, clip_on=False, label=label)
     axes.set(xlabel="seconds", ylabel="km/h", xlim=(0, None), ylim=(0, None))
-    axes.spines[["top", "right"]].set_visible(False)
+    hide_top_and_right_edges(axes)
     figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     return png(figure)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from coach_ext.benchmarks.backends import BackendChoice
 from coach_ext.benchmarks.drivers.agent_sensors import FARTHEST_SENSOR_M
 from coach_ext.benchmarks.drivers.finding import check_drivable
+from coach_ext.benchmarks.leaderboard.entry import unofficial_fields
 from coach_ext.carla.carla09.kind import CARLA09
 from coach_ext.core import console
 from coach_ext.core.camera import Camera
@@ -16,7 +17,7 @@ from coach_ext.core.command_timing import COMMAND_TIMINGS, HOLD_RADIUS_M, TARGET
 from coach_ext.core.driving_spaces import COMMAND, MEASUREMENT_SPACE, MEASUREMENTS, TARGET_POINT
 from coach_ext.core.errors import InputError
 from coach_ext.core.files import write_output
-from coach_ext.core.lidar import FULL_CELL_POINTS, GROUND_TOP_M, Lidar, LidarHistogram, RangeSensor
+from coach_ext.core.lidar import FULL_CELL_POINTS, GROUND_TOP_M, LidarHistogram
 from coach_ext.core.spaces import Space
 from coach_ext.filters.pipeline import is_privileged
 from coach_ext.policy.saved import SavedPolicy
@@ -52,8 +53,7 @@ def _camera_entry(name: str, key: str, space: Space) -> dict[str, object]:
 def _lidar_entry(name: str, key: str, space: Space) -> dict[str, object]:
     """Return the Leaderboard's sensor for a LiDAR's histogram, and how that is made of its points."""
     lidar = LidarHistogram.of_space(space)
-    pattern = [field for field in Lidar.field_names() if field not in RangeSensor.field_names()]
-    own = [field for field in pattern if getattr(lidar, field) != getattr(Lidar, field)]
+    own = unofficial_fields(lidar)
     if own or math.hypot(lidar.forward_m, lidar.right_m, lidar.up_m) > FARTHEST_SENSOR_M:
         raise InputError(
             f"{name} takes {key}, and the Leaderboard offers only the default LiDAR, within {FARTHEST_SENSOR_M:g} m "

@@ -9,13 +9,12 @@ from coach_ext.carla.carla09 import probe
 from coach_ext.carla.carla09.client import server_arguments
 from coach_ext.carla.remote.connection import Request
 from coach_ext.carla.remote.launcher import ServerProcess
-from coach_ext.carla.remote.ports import free_ports
+from coach_ext.carla.remote.ports import PORTS_PER_SERVER, free_ports
 from coach_ext.carla.server09.wire import DIALECTS
 from coach_ext.core.errors import InputError, RunError
 from coach_ext.driving.backend import LOOPBACK, Servers
 from coach_ext.driving.world import Identity
 
-_PORTS_PER_SERVER = 3
 _RETRY_PAUSE_S = 0.25
 #: An evaluator's traffic manager first reads whatever map the server has, and this one is the smallest.
 _IDLE_TOWN = "Town02"
@@ -50,7 +49,7 @@ class Station:
         if self.has_lost_its_server:
             self.stop()
         if self._command and not self._server:
-            self.address = (LOOPBACK, free_ports(_PORTS_PER_SERVER))
+            self.address = (LOOPBACK, free_ports(PORTS_PER_SERVER))
             program, *arguments = self._command(self.address[1])
             self._server = ServerProcess(Path(program), arguments, self._log, {})
         deadline = time.monotonic() + patience_s

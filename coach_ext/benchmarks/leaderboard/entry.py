@@ -35,13 +35,17 @@ def _sensor_of(pipeline: Pipeline) -> Sensor | None:
     return LidarHistogram.of_space(pipeline.raw) if pipeline.raw.scan else pipeline.sensor
 
 
+def unofficial_fields(lidar: Lidar) -> list[str]:
+    """Return the fields, beside its mounting, in which a LiDAR differs from the Leaderboard's."""
+    pattern = [name for name in Lidar.field_names() if name not in RangeSensor.field_names()]
+    return [name for name in pattern if getattr(lidar, name) != getattr(Lidar, name)]
+
+
 def _official_name(pipeline: Pipeline) -> str | None:
     """Return None for a sensor that the Leaderboard does not offer."""
     sensor = _sensor_of(pipeline)
-    if isinstance(sensor, Lidar):
-        pattern = [name for name in Lidar.field_names() if name not in RangeSensor.field_names()]
-        if any(getattr(sensor, name) != getattr(Lidar, name) for name in pattern):
-            return None
+    if isinstance(sensor, Lidar) and unofficial_fields(sensor):
+        return None
     if pipeline.raw.view:
         return _CAMERA if pipeline.raw.is_colour_image else None
     return next((name for kind, name in _NAMES.items() if isinstance(sensor, kind)), None)

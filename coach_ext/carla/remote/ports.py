@@ -20,6 +20,8 @@ _PORTS_PER_BLOCK = 10
 #: A server takes a while to occupy its ports, so being free does not show that they are not spoken for.
 _handed_out: set[int] = set()
 _handed_out_lock = threading.Lock()
+#: A server of CARLA takes so many ports in a row.
+PORTS_PER_SERVER = 3
 
 
 def _are_free(ports: range) -> bool:

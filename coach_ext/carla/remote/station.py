@@ -17,14 +17,13 @@ from coach_ext.carla.remote.connection import (
     ServerLostError,
 )
 from coach_ext.carla.remote.launcher import ServerProcess
-from coach_ext.carla.remote.ports import free_ports, warn_of_open_ports
+from coach_ext.carla.remote.ports import PORTS_PER_SERVER, free_ports, warn_of_open_ports
 from coach_ext.core import console
 from coach_ext.core.errors import RunError
 from coach_ext.driving.world import Scene
 
 #: An episode whose server is lost is begun again at most this often.
 _MOST_REPEATS = 3
-_PORTS_PER_SERVER = 3
 _RETRY_PAUSE_S = 0.25
 _STARTING_REMEDY = "It needs working OpenGL (0.8) or Vulkan (0.9), and refuses root."
 _ABSENCE_REMEDY = "Start one, check --host and --port, or set CARLA_ROOT."
@@ -101,7 +100,7 @@ class Station:
         self._release()
 
     def _start_server(self, launch: Launch) -> None:
-        port = free_ports(_PORTS_PER_SERVER)
+        port = free_ports(PORTS_PER_SERVER)
         self._request = dataclasses.replace(self._request, port=port)
         log = launch.log_folder / f"CARLA_LOG_{port}.txt"
         console.say(f"Starting {launch.script} on port {port}. Its log is {log}.")

@@ -178,7 +178,8 @@ def apply_control_to_walker(server: Server, actor: int, control: Sequence[Any]) 
     _body_of(server, actor, PEDESTRIAN)["course"] = east * scale, south * scale
 
 
-def _set_walker_state(server: Server, actor: int, transform: Sequence[Any], speed_mps: float) -> None:
+@call
+def set_walker_state(server: Server, actor: int, transform: Sequence[Any], speed_mps: float) -> None:
     """The client puts an AI walker's feet on its mesh."""
     walker = _body_of(server, actor, PEDESTRIAN)
     at = Transform.received(transform)
@@ -299,7 +300,6 @@ _COMMANDS = (
     "console_command",
     "set_traffic_light_state",
 )
-CALLS["set_walker_state"] = _set_walker_state
 
 
 def run_command(server: Server, command: Sequence[Any], just_spawned: int = 0) -> int:

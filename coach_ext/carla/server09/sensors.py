@@ -15,13 +15,15 @@ from coach_ext.core.camera import Camera
 from coach_ext.core.lidar import Lidar, Radar
 from coach_ext.driving.sensors.gnss import Projection
 from coach_ext.simulator.open_world.viewpoint import Moment, Viewpoint
-from coach_ext.simulator.sensors.ranging import lidar_points, radar_points
+from coach_ext.simulator.sensors.ranging import ATTENUATION_PER_M, SAFE_INTENSITY, lidar_points, radar_points
 
 _GRAVITY = 9.81
 _LOWEST_M = 0.1
 _HIGHEST_M = 200.0
 #: Times are sums of steps, and so a little off.
 _ROUNDING_S = 1e-6
+#: The span of a LiDAR's lasers is divided by, so it is never 0.
+_LEAST_SPAN_DEG = 1e-6
 
 
 class View(NamedTuple):
@@ -136,7 +138,7 @@ class SegmentationCamera(ColourCamera):
 class LidarSensor(SeeingSensor):
     kind = 11
     #: The simulator's LiDAR has these values for good.
-    _FIXED: ClassVar = {"atmosphere_attenuation_rate": 0.004, "dropoff_intensity_limit": 0.8}
+    _FIXED: ClassVar = {"atmosphere_attenuation_rate": ATTENUATION_PER_M, "dropoff_intensity_limit": SAFE_INTENSITY}
 
     def __init__(self, values: Mapping[str, str], mount: Transform) -> None:
         super().__init__(values, mount)
@@ -170,7 +172,7 @@ class LidarSensor(SeeingSensor):
         points = points[np.abs(np.arctan2(points[:, 1], points[:, 0])) <= self._half_fov]
         distances_m = np.linalg.norm(points[:, :3], axis=1)
         elevations_deg = np.degrees(np.arcsin(points[:, 2] / distances_m))
-        span_deg = max(lidar.upper_fov_deg - lidar.lower_fov_deg, _ROUNDING_S)
+        span_deg = max(lidar.upper_fov_deg - lidar.lower_fov_deg, _LEAST_SPAN_DEG)
         channels = np.rint((lidar.upper_fov_deg - elevations_deg) / span_deg * (lidar.channels - 1)).astype(int)
         counts = np.bincount(channels.clip(0, lidar.channels - 1), minlength=lidar.channels)
         if self._noise_m:

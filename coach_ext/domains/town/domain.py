@@ -304,7 +304,7 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
     def finished_in(self, step: Step[EpisodeRecord], policy: Actor) -> list[EpisodeRecord]:
         return finished_in(step, policy)
 
-    def evaluation(self, label: str, results: list[EpisodeRecord], seed: int) -> TownEvaluation:
+    def evaluation(self, label: str, results: list[EpisodeRecord]) -> TownEvaluation:
         return TownEvaluation(label, results, self.evaluation_town)
 
     def video(self, phase: RunPhase, result: EpisodeRecord, label: str) -> Video:

@@ -5,6 +5,7 @@ from coach_ext.core.driving_spaces import (
     ALL_COMMANDS_SPACE,
     COMMAND,
     COMMAND_SPACE,
+    CROPPED_SIZE,
     MEASUREMENT_SPACE,
     MEASUREMENTS,
     TARGET_POINT,
@@ -45,7 +46,7 @@ def default_camera_filters(task: Task, agent: AgentParameters) -> dict[str, dict
     unnamed = {name: space for name, space in cameras.items() if name not in embedders}
     has_only_whole_frames = all(space == camera_space(name) for name, space in cameras.items())
     if OBSERVATION in embedders or (embedders and unnamed == cameras and has_only_whole_frames):
-        return {name: {"rescale": _rescale(88, 200, space)} for name, space in unnamed.items()}
+        return {name: {"rescale": _rescale(*CROPPED_SIZE, space)} for name, space in unnamed.items()}
     chains = agent.default_filters() | agent.input_filter.observation_filters
     stored_by_view = {}
     for name, space in cameras.items():

@@ -67,9 +67,7 @@ class GNSS(StateSensor):
         return Space("vector", (3,), "float64", names=("latitude", "longitude", "height"), units=("deg", "deg", "m"))
 
     def read(self, instant: Instant) -> list[float]:
-        car = pose_of(instant.world.ego)
-        x = car.x + self.forward_m * math.cos(car.yaw) - self.right_m * math.sin(car.yaw)
-        y = car.y + self.forward_m * math.sin(car.yaw) + self.right_m * math.cos(car.yaw)
+        x, y, _ = pose_of(instant.world.ego).moved(self.forward_m, self.right_m)
         noise_deg = instant.random().normal(0, _NOISE_DEG, 2)
         latitude, longitude = latitude_longitude(x, y, instant.town.origin_deg) + noise_deg
         return [latitude, longitude, instant.world.ego["z"] + self.up_m]

@@ -11,6 +11,7 @@ from coach_ext.core.driving_spaces import (
     COMMAND,
     COMMAND_SPACE,
     CORL2017_ROWS,
+    CROPPED_SIZE,
     MEASUREMENT_SPACE,
     MEASUREMENTS,
     TARGET_POINT,
@@ -78,7 +79,7 @@ def camera_pipelines(cameras: object, owner: str) -> dict[str, Pipeline]:
     pipelines = {name: Pipeline(space, {}) for name, space in _camera_spaces(cameras, owner).items()}
     for name, space in _camera_spaces(small_names, owner).items():
         crop = ObservationCropFilter((CORL2017_ROWS[0], 0, 0), (CORL2017_ROWS[1], -1, -1))
-        rescale = ObservationRescaleToSizeFilter(ImageObservationSpace((88, 200, space.shape[2])))
+        rescale = ObservationRescaleToSizeFilter(ImageObservationSpace((*CROPPED_SIZE, space.shape[2])))
         pipelines[name] = Pipeline(space, {"crop": crop, "rescale": rescale})
     return pipelines
 
@@ -101,8 +102,9 @@ def rig_pipelines(
     """Return the observations that `owner` asks for, beside the speed and the usual commands."""
     of_sensors = sensor_pipelines(sensors, owner)
     of_cameras = camera_pipelines(cameras, owner)
-    for shared_name in of_cameras.keys() & of_sensors.keys():
-        raise InputError(f"{owner} has {shared_name} among both its cameras and its sensors. Leave one out.")
+    shared_names = of_cameras.keys() & of_sensors.keys()
+    if shared_names:
+        raise InputError(f"{owner} has {min(shared_names)} among both its cameras and its sensors. Leave one out.")
     pipelines = of_cameras | of_sensors
     require_few_pixels(pipelines, owner)
     if target_point:

@@ -65,15 +65,9 @@ class Bodies:
         """An array of BODY, which is a view."""
         return self._table[: len(self._rows)]
 
-    def __contains__(self, body_id: int) -> bool:
-        return body_id in self._rows
-
     def __getitem__(self, body_id: int) -> np.void:
         body: np.void = self._table[self._rows[body_id]]
         return body
-
-    def row_of(self, body_id: int) -> int:
-        return self._rows[body_id]
 
     def set_controls(self, controls: Mapping[int, Sequence[float]]) -> None:
         """Give vehicles, by their ids, the fields of `Controls`. Those that are gone are passed over."""

@@ -16,10 +16,10 @@ from coach_ext.simulator.rendering.renderer import Renderer
 from coach_ext.simulator.state import SCRIPTED, Worlds
 
 #: The intensity falls by this share in each metre.
-_ATTENUATION_PER_M = 0.004
+ATTENUATION_PER_M = 0.004
 #: A point is lost with this chance at an intensity of 0, and never above this intensity.
 _LOSS_AT_NO_INTENSITY = 0.4
-_SAFE_INTENSITY = 0.8
+SAFE_INTENSITY = 0.8
 #: A radar's point belongs to an actor if it is this near to its box, and above the ground.
 _ON_BODY_M = 0.2
 _ABOVE_GROUND_M = 0.02
@@ -113,8 +113,8 @@ def _keep_points(
     """Fill the first `points` from the rays that are not lost, and return how many. `draws` are uniform in [0, 1)."""
     count = 0
     for ray, distance_m in enumerate(distances_m):
-        intensity = math.exp(-_ATTENUATION_PER_M * min(distance_m, losses.range_m))
-        faint_loss = losses.at_no_intensity * max(1 - intensity / _SAFE_INTENSITY, 0.0)
+        intensity = math.exp(-ATTENUATION_PER_M * min(distance_m, losses.range_m))
+        faint_loss = losses.at_no_intensity * max(1 - intensity / SAFE_INTENSITY, 0.0)
         # A lost point is overwritten by the next. A branch on chance would be mispredicted half of the time.
         for axis in range(3):
             points[count, axis] = directions[ray, axis] * distance_m
