@@ -5,6 +5,8 @@ from pathlib import Path
 import imageio_ffmpeg
 import pytest
 
+from coach_ext.benchmarks.cells import lights_passed
+from coach_ext.benchmarks.corl2017.logs import record_of_row
 from coach_ext.benchmarks.result import BenchmarkResult
 from coach_ext.report.sources import Sources
 from tests.support import coach, refusal, shared
@@ -85,3 +87,10 @@ def test_one_drivers_towns_are_named_after_the_folder_that_they_share(folders, n
     for town, folder in enumerate(folders.split()):
         sources.add_benchmark(folder, BenchmarkResult("driver", "suite", str(town), "", [], [None], {"seed": 0}))
     assert [record.name for record in sources.benchmarks] == [name]
+
+
+def test_an_official_log_has_the_share_of_lights_that_were_run():
+    row = {"exp_id": 0, "rep": 0, "weather": 1, "start_point": 1, "end_point": 2, "result": 1, "final_time": 9}
+    row |= {"initial_distance": 50, "final_distance": 1, "time_out": 30}
+    assert lights_passed([record_of_row(row | {"number_red_lights": 1, "number_green_lights": 3}, None)]) == (1, 4)
+    assert lights_passed([record_of_row(row, None)]) == (0, 0)

@@ -117,6 +117,8 @@ def record_of_row(summary: Mapping[str, float], trace: np.ndarray | None) -> Epi
     if trace is not None:
         events = events_in(trace) + failure_events(outcome, trace)
         watched = [*RISES, RED_LIGHT]
+    if "number_green_lights" in summary:
+        watched.append(GREEN_LIGHT)
     for kind, column in ((RED_LIGHT, "number_red_lights"), (GREEN_LIGHT, "number_green_lights")):
         count = int(summary.get(column, 0))
         require(0 <= count <= _MOST_LIGHTS, f"its {column} is {count}")
