@@ -35,6 +35,7 @@ from coach_ext.core.video import new_video_path, write_frames
 from coach_ext.driving import viewer
 from coach_ext.driving.world import STEP_SECONDS
 from coach_ext.environments.keyboard import Window
+from coach_ext.graph.run_folder import TEST_FOLDER
 from coach_ext.loader.coach_spellings import town_name
 from coach_ext.parameters.driving import CarlaEnvironmentParameters, Suite
 from coach_ext.policy.saved import CHECKPOINT_FOLDER
@@ -124,7 +125,11 @@ def _benchmarks_to_play_back(driver: object, options: WatchOptions) -> list[Path
     asks_for_new_drive = any(value is not None for name, value in options.items() if name not in choosing)
     if is_run and (asks_for_new_drive or options["town"] or options["episode"] is None):
         return []
-    stored = files.benchmarks_in(folder)
+    stored = files.benchmarks_in(folder / TEST_FOLDER if is_run else folder)
+    if is_run and len(stored) > 1:
+        raise InputError(
+            f"The test of {driver} has several towns. Give {folder / TEST_FOLDER} in its place, and --town."
+        )
     if stored and asks_for_new_drive:
         raise InputError(
             f"{driver} is a benchmark, whose episodes are fixed. Choose one with --episode, --town or --routes."

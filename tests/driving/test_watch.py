@@ -90,3 +90,10 @@ def test_wrong_requests_say_what_would_work(reckless, monkeypatch):
     assert "below that" in refusal("watch", "expert", "--episode", 600, "-o", "video.mp4")
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     assert "without -o cannot open a window" in refusal("watch", "expert")
+
+
+def test_an_episode_of_a_test_in_several_towns_is_not_driven_anew(reckless):
+    Path("run/checkpoint").mkdir(parents=True)
+    for town in ("Town01", "Town02"):
+        shutil.copytree(reckless, Path("run/benchmark", town))
+    assert "Give run/benchmark in its place" in refusal("watch", "run", "--episode", 0, "-o", "episode.mp4")
