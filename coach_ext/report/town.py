@@ -15,10 +15,12 @@ from matplotlib.figure import Figure
 from coach_ext.benchmarks import events
 from coach_ext.benchmarks.corl2017.infractions import OFF_ROAD, OTHER_LANE
 from coach_ext.benchmarks.events import Event, EventKind
+from coach_ext.benchmarks.own_scenarios import load_stored_types
 from coach_ext.benchmarks.playback import can_play_back, played_back, town_of
 from coach_ext.benchmarks.record import EpisodeRecord, step_lengths_m
 from coach_ext.benchmarks.result import BenchmarkResult
-from coach_ext.core.errors import DepartedError
+from coach_ext.core import console
+from coach_ext.core.errors import DepartedError, InputError
 from coach_ext.core.stored import reading
 from coach_ext.core.video import write_frames
 from coach_ext.driving import viewer
@@ -200,6 +202,16 @@ def _to_film(incidents: dict[EventKind, list[Incident]], videos: int) -> list[In
     return in_turn[: max(videos, len(incidents))]
 
 
+def _knows_scenario_types(result: BenchmarkResult) -> bool:
+    """Load the user's own types of scenario, or warn that the videos are left out."""
+    try:
+        load_stored_types(result.index.get("scenario_types", {}))
+    except InputError as error:
+        console.warn(f"{result.path} gets no videos. {error}")
+        return False
+    return True
+
+
 def town_section(result: BenchmarkResult, videos: int) -> TownSection:
     records = result.episodes
     with reading(result.path):
@@ -208,7 +220,10 @@ def town_section(result: BenchmarkResult, videos: int) -> TownSection:
         is_playable = town is not None and can_play_back(result)
         clips = []
         departed = set()
-        for incident in _to_film(incidents, videos if is_playable else 0):
+        to_film = _to_film(incidents, videos if is_playable else 0)
+        if to_film and not _knows_scenario_types(result):
+            to_film = []
+        for incident in to_film:
             try:
                 clips.append(_clip(result, incident))
             except DepartedError:

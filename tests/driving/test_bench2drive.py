@@ -117,6 +117,10 @@ def test_an_own_type_is_named_in_a_route_file_and_played_back():
     page = Path("report.html").read_text()
     assert "Breakdown" in page
     assert "<video" in page
+    OWN_TYPES.clear()
+    Path("mine.py").unlink()
+    assert "gets no videos" in coach("report", "out", "--videos", 1).errors
+    assert "Breakdown" in Path("report.html").read_text()
 
 
 def test_an_own_type_cannot_take_an_official_name():
