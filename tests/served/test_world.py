@@ -50,6 +50,19 @@ def test_teleports_velocities_and_physics(client, world):
 
 
 @with_client
+def test_a_new_location_does_not_turn_an_attached_actor(client, world):
+    place = on_street(world)
+    place.rotation.yaw = 40
+    car = spawn(world, MKZ, place)
+    blueprint = world.get_blueprint_library().find("sensor.other.imu")
+    sensor = world.spawn_actor(blueprint, carla.Transform(), attach_to=car)
+    tick(world, STEP_S)
+    sensor.set_location(carla.Location(z=2))
+    tick(world, STEP_S)
+    assert sensor.get_transform().rotation.yaw == pytest.approx(40, abs=0.1)
+
+
+@with_client
 def test_blueprints_have_their_true_sizes_and_a_taken_place_is_refused(client, world):
     extent = spawn(world, MKZ, on_street(world)).bounding_box.extent
     assert (extent.x, extent.y) == pytest.approx((2.446, 0.918), abs=0.01)

@@ -99,7 +99,7 @@ def set_actor_transform(server: Server, actor: int, transform: Sequence[Any]) ->
 
 @call
 def set_actor_location(server: Server, actor: int, location: Sequence[Any]) -> None:
-    rotation = transform_of(server.episode.body(actor))[3:]
+    rotation = server.episode.placement(actor)[3:]
     server.episode.move(actor, Transform(*wire.vector(location), *rotation))
 
 

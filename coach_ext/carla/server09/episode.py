@@ -126,6 +126,11 @@ class Episode:
         self.bodies.add(body)
         self._carried[int(body["id"])] = (parent, mount)
 
+    def placement(self, actor_id: int) -> Transform:
+        """Return where an actor is, as `move` takes it: on its parent if it is carried, and else in the world."""
+        body = self.body(actor_id)
+        return self._carried[actor_id][1] if actor_id in self._carried else transform_of(body)
+
     def move(self, actor_id: int, transform: Transform) -> None:
         """Put an actor at a place in the world. One that is carried gets that place on its parent, as in CARLA."""
         body = self.body(actor_id)
