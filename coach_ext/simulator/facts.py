@@ -36,8 +36,8 @@ def room_for_cars(town: Town) -> int:
 
 def check_traffic(town: Town, cars: int, walker_count: int) -> None:
     """Raise InputError unless every scene with this much traffic can begin."""
-    room = room_for_cars(town) if cars else 0
-    if cars > room or cars + walker_count > MOST_TRAFFIC:
+    if cars + walker_count > MOST_TRAFFIC or (cars and cars > room_for_cars(town)):
+        room = room_for_cars(town)
         raise InputError(
             f"{cars} cars and {walker_count} walkers are too many: {town.name} has room for {room or 'no'} cars, "
             f"and the simulator for {MOST_TRAFFIC} of both kinds together. Ask for fewer."

@@ -92,7 +92,8 @@ class StopSignHeadParameters(Head):
         return {STOP_SIGN_DISTANCE: Target(STOP_SIGN_DISTANCE)}
 
     def output_size(self, spaces: Spaces) -> int:
-        if spaces[ACTION].names != ACTION_SPACE.names or MEASUREMENTS not in spaces:
+        has_speed = MEASUREMENTS in spaces and SPEED in spaces[MEASUREMENTS].names
+        if spaces[ACTION].names != ACTION_SPACE.names or not has_speed:
             raise self.error("", f"its rule needs {SPEED}, and works a throttle and a brake. Leave it out.")
         return 2
 
