@@ -94,9 +94,10 @@ def run(arguments: argparse.Namespace) -> None:
             f"name: `coach sweep {shlex.join(sweep.words)}`, in {sweep.working_folder}. Read that preset, and the "
             f"trials' overrides in its sweep.json. If you trust them, add {trust.FLAG}."
         )
+    resumed = resumed_arguments(arguments, sweep)
     # The stored flags may have paths from there.
     with contextlib.chdir(sweep.working_folder if Path(sweep.working_folder).is_dir() else "."):
-        _sweep(resumed_arguments(arguments, sweep), sweep)
+        _sweep(resumed, sweep)
 
 
 def _sweep(arguments: argparse.Namespace, sweep: Sweep | None) -> None:

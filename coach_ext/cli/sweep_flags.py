@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import math
+from pathlib import Path
 
 from coach_ext.cli.parser import Parser, path, whole_number
 from coach_ext.cli.run_flags import add_run_flags
@@ -144,7 +145,12 @@ def resumed_arguments(arguments: argparse.Namespace, sweep: Sweep) -> argparse.N
     if arguments.address:
         for name in _LOCAL:
             setattr(joined, name, getattr(arguments, name))
-    elif any(getattr(arguments, name) for name in _LOCAL):
+    elif any(name in arguments.given_flags for name in _LOCAL):
         joined.address = None
     joined.cpus = arguments.cpus or arguments.workers or joined.cpus
+    # The sweep goes on in the folder that it began in, and these are meant from the present one.
+    if arguments.temp_dir:
+        joined.temp_dir = arguments.temp_dir.absolute()
+    if arguments.upload_dir and "://" not in arguments.upload_dir:
+        joined.upload_dir = str(Path(arguments.upload_dir).expanduser().absolute())
     return joined

@@ -1,6 +1,11 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
 from coach_ext import InputError, load_preset
+from coach_ext.cli.parser import Parser
+from coach_ext.cli.sweep_flags import add_sweep_flags, resumed_arguments
 from coach_ext.sweep.folder import named_trials
 from coach_ext.sweep.space import SearchSpace
 from tests.support import refusal
@@ -76,3 +81,11 @@ def test_names_are_plain_folder_names_and_differ():
     for template, message in (("{seed}", "name of its own"), ("{level.__class__}", "unknown field"), ("{", "Single")):
         with pytest.raises(InputError, match=message):
             named_trials(found, template)
+
+
+def test_flags_that_are_given_with_restore_take_effect_as_they_were_meant():
+    parser = Parser("coach sweep", None)
+    add_sweep_flags(parser)
+    given = parser.parse(["--restore", "old", "--gpus", "0", "--upload-dir", "copies"])
+    resumed = resumed_arguments(given, SimpleNamespace(words=["-p", "CartPole_NES", "--address", "auto"]))
+    assert (resumed.address, resumed.upload_dir) == (None, str(Path.cwd() / "copies"))
