@@ -27,7 +27,7 @@ class Register:
         import platformdirs
 
         folder = os.environ.get(_FOLDER_VARIABLE) or platformdirs.user_state_dir("coach-ext")
-        return Path(folder, self.name, hashlib.sha256(os.fsencode(text)).hexdigest())
+        return Path(folder, self.name, hashlib.sha256(os.fsencode(text)).hexdigest()).expanduser()
 
     def __contains__(self, text: str) -> bool:
         return os.access(self._path(text), os.F_OK)
