@@ -51,7 +51,8 @@ def preset(level, steps, updates, *, rollout_length=1, terminates=None, heat_up=
 pendulum = preset("inverted_pendulum", 10_000, 10, terminates=pole_falls, heat_up=500, enough=1000)
 agent = pendulum.agent_params
 network = agent.network_wrappers["main"]
-network.input_embedders_parameters["observation"].scheme = network.middleware_parameters.scheme = [coach.Dense(128)]
+network.input_embedders_parameters["observation"].scheme = [coach.Dense(128)]
+network.middleware_parameters.scheme = [coach.Dense(128)]
 network.learning_rate = 0.001
 agent.critic_units = (128, 128)
 agent.dynamics.units = (128, 128)
