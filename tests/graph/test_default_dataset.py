@@ -178,3 +178,9 @@ def test_a_level_in_which_nothing_is_driven_is_refused(dataset):
     assert "drives only in its suites' towns" in refusal("-p", TINY_PRESET, "--dataset", dataset, "-lvl", "Town01")
     suite = "env_params.experiment_suite=NoCrash('Town01'); evaluation_steps=EnvironmentEpisodes(0)"
     coach("-p", TINY_PRESET, "--dataset", dataset, "-lvl", "Town02", "-cp", suite)
+
+
+def test_a_recording_of_any_scripted_teacher_is_checked_against_the_preset():
+    blind = "env_params.recording.expert='blind_expert'"
+    first = data_of(trained(blind)[1])
+    assert data_of(trained(f"{blind}; {change_of('max_cars')}")[1]).folder != first.folder

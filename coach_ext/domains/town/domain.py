@@ -375,7 +375,8 @@ class TownDomain(ActingDomain[Episode, EpisodeRecord, "DrivingEnvironment"]):
             return False
         manifest = Manifest.read(path)
         source = manifest.source
-        has_teacher = source.get("driver") in ("expert", "cautious_expert") or source.get("expert") == OTHER_TEACHER
+        declared = source.get("expert", "expert")
+        has_teacher = source.get("driver") in ("expert", "cautious_expert", declared) or declared == OTHER_TEACHER
         is_ours = source.get("label") == IDENTITY.label and has_teacher and not source.keys() & {"pupil", "suite"}
         return bool(manifest.parts) and not is_ours
 
