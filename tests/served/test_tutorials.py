@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from coach_ext.carla.remote.ports import free_ports
@@ -17,6 +18,7 @@ ROUTE = """<route id="{}" town="Town02"><waypoints>
 <position x="40" y="109.5" z="0"/><position x="70" y="109.5" z="0"/></waypoints><scenarios/></route>"""
 
 
+@pytest.mark.slow
 def test_the_bench2drive_tutorial_ends_in_a_table_of_both_judges():
     Path("bench2drive220.xml").write_text(f"<routes>{ROUTE.format(7)}{ROUTE.format(8)}</routes>")
     install_evaluator(Path("Bench2Drive"))
