@@ -1,4 +1,4 @@
-"""Cuts the README's animation out of a run's video."""
+"""Cuts the README's animation out of a video of `coach watch`."""
 
 import argparse
 import subprocess
@@ -8,7 +8,7 @@ import imageio_ffmpeg
 
 #: These ffmpeg filters double the speed, and use few colours without dithering, which keeps the file small.
 _FILTERS = (
-    "setpts=PTS/2,fps=7,scale=280:-1:flags=area,split[frames][sample];"
+    "setpts=PTS/2,fps=7,scale=480:-1:flags=area,split[frames][sample];"
     "[sample]palettegen=max_colors=128[palette];[frames][palette]paletteuse=dither=none"
 )
 
