@@ -39,7 +39,7 @@ def test_the_quick_start_passes_nocrash_in_an_unseen_town_and_weather():
     (run,) = Path("experiments", "CARLA_Quick").iterdir()
     rows = {row["task"]: row for row in coach_ext.read_benchmark(run).summary}
     assert {(row["town"], row["episodes"]) for row in rows.values()} == {("Town02", 50)}
-    for task, threshold in {"empty": 76, "regular": 80, "dense": 66}.items():
+    for task, threshold in {"empty": 86, "regular": 88, "dense": 72}.items():
         assert rows[task]["success"] >= threshold, rows
 
 
