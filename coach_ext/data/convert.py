@@ -287,7 +287,7 @@ def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: 
         try:
             for part in recording.parts:
                 if part.name not in manifest.parts:
-                    losses.parts += _store_or_skip(part, writer, sink)
+                    _store_or_skip(part, writer, sink, losses)
                     forecast.update(part.progress)
                 update(part.progress)
         except archives.DamagedArchiveError as error:
@@ -300,15 +300,14 @@ def _convert_parts(job: Conversion, target: Path, recording: Recording, writer: 
         losses.require_few(manifest, job.source)
 
 
-def _store_or_skip(part: Part, writer: DatasetWriter, sink: FrameSink) -> float:
-    """Store a part, or list it as skipped. Return how many of the recording's usual parts are lost by it."""
+def _store_or_skip(part: Part, writer: DatasetWriter, sink: FrameSink, losses: Losses) -> None:
+    """Store a part, or list it as skipped and add it to the losses."""
     try:
         with writer.part(part.name, part.size_bytes, part.checksum()):
             part.write(sink)
     except UnusableError as error:
         writer.skip(part.name, str(error))
-        return error.lost_parts
-    return 0
+        losses.add(part.name, error)
 
 
 class _DiskForecast:
