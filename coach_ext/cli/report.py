@@ -16,7 +16,10 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.add_argument("-o", "--output", type=path, default="report.html", help="The default is report.html.")
     parser.add_argument(
-        "--videos", type=whole_number(0), default=4, help="How many clips each town gets. The default is 4."
+        "--videos",
+        type=whole_number(0),
+        default=4,
+        help="How many clips each town gets. The default is 4. Unless it is 0, each kind of incident gets one.",
     )
 
 
