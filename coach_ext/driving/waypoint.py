@@ -11,6 +11,7 @@ from coach_ext.core.internal import internal
 from coach_ext.driving.line import Line
 from coach_ext.driving.roads.lanes import POINT_SPACING_M, Roadside
 from coach_ext.driving.roads.relations import CLEARANCE_M
+from coach_ext.driving.roads.route import Route
 from coach_ext.driving.roads.town import Town
 from coach_ext.driving.world import Pose
 
@@ -40,6 +41,12 @@ class Waypoint:
     @classmethod
     def at_end_of(cls, town: Town, lane: int) -> "Waypoint":
         return cls(town, town.lanes["last"].item(lane))
+
+    @classmethod
+    @internal
+    def on_route(cls, town: Town, route: Route, along_m: float) -> "Waypoint":
+        """Return the waypoint that lies so far along a route."""
+        return cls(town, route.town_points.item(route.index_at(along_m)))
 
     @classmethod
     @internal

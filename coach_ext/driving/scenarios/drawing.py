@@ -46,7 +46,7 @@ class _Drawer:
         self._random = random
 
     def _waypoint(self, along_m: float) -> Waypoint:
-        return Waypoint(self._town, self._route.town_points.item(self._route.index_at(along_m)))
+        return Waypoint.on_route(self._town, self._route, along_m)
 
     def _any(self, items: Sequence[Item]) -> Item:
         if not items:

@@ -51,7 +51,7 @@ class ParkedCars:
         while self._cars and self._cars[0][0] < along_m - _BEHIND_M:
             self._cars.pop(0)[1].remove()
         while self._next_m < along_m + _AHEAD_M:
-            waypoint = Waypoint(self._town, self._route.town_points.item(self._route.index_at(self._next_m)))
+            waypoint = Waypoint.on_route(self._town, self._route, self._next_m)
             waypoint = waypoint.ahead(self._next_m - self._route.length_m)
             for outermost in (waypoint.abreast()[-1], *waypoint.oncoming()[-1:]):
                 self._park_beside(outermost)

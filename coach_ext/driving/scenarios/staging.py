@@ -65,7 +65,7 @@ def placed(town: Town, route: Route, spec: ScenarioSpec) -> Scenario:
     along_m = trigger_along_m(route, spec.trigger, reach_m=4.5, reach_deg=35)
     if along_m is None:
         raise NoPlaceError("its trigger is not on the route")
-    on_route = Waypoint(town, route.town_points.item(route.index_at(along_m)))
+    on_route = Waypoint.on_route(town, route, along_m)
     lanes = [on_route] if on_route.is_in_junction else on_route.abreast()
     trigger = min(lanes, key=lambda waypoint: waypoint.pose.distance_m(spec.trigger))
     scenario = type_named(spec.type)(route, trigger, along_m, dict(spec.parameters))

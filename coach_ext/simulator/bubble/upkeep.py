@@ -94,7 +94,7 @@ class Bubble:
         return self._crossing is not None
 
     def _waypoint_at(self, along_m: float) -> Waypoint:
-        return Waypoint(self._town, self._route.town_points.item(self._route.index_at(along_m)))
+        return Waypoint.on_route(self._town, self._route, along_m)
 
     def _is_ahead(self, car: int) -> bool:
         return self._here.pose.has_ahead(self._fleet.cars[car].pose)
