@@ -33,6 +33,13 @@ def distance_to_box(x: float, y: float, box: np.void) -> float:
 
 
 @helper
+def are_near(first: np.void, second: np.void) -> bool:
+    """Say whether two boxes may overlap. It is much cheaper than `overlap`."""
+    reach_m = first["half_length"] + first["half_width"] + second["half_length"] + second["half_width"]
+    return abs(first["x"] - second["x"]) < reach_m and abs(first["y"] - second["y"]) < reach_m
+
+
+@helper
 def overlap(first: np.void, second: np.void) -> float:
     """Return how many metres two boxes reach into each other. It is not above 0 when they are apart.
 

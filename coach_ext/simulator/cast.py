@@ -13,7 +13,8 @@ from coach_ext.simulator.looks import look_of
 from coach_ext.simulator.state import INTENT
 from coach_ext.simulator.table import ActorTable
 
-_VARIANTS = 2**12
+#: The variant of an actor's look is drawn from so many.
+VARIANTS = 2**12
 
 
 def new_actor(body: Body, pose: Pose, mover: int, variant: int) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +45,7 @@ class TableCast:
         return worlds.actors[self._slot, row], worlds.intents[self._slot, row]
 
     def add(self, body: Body, pose: Pose, is_loose: bool) -> int:
-        actors, intents = new_actor(body, pose, SCRIPT, int(self._random.integers(_VARIANTS)))
+        actors, intents = new_actor(body, pose, SCRIPT, int(self._random.integers(VARIANTS)))
         actors["z"] = self._table.world(self._slot).ego["z"]  # It holds only where it is far from any road.
         if not is_loose:
             intents["mass_kg"] = 0.0

@@ -10,22 +10,19 @@ import numpy as np
 
 from coach_ext.driving.car import MASS_KG
 from coach_ext.driving.compiled import helper
-from coach_ext.driving.geometry import overlap
+from coach_ext.driving.geometry import are_near, overlap
 from coach_ext.driving.outlines import corner_radius_m, way_out
 from coach_ext.driving.world import DEBRIS, EGO_ID, OBJECT, PEDESTRIAN, SCRIPT
 from coach_ext.simulator.motion import PUSHING_SPEED_MPS, forget_touches, note_contact
-from coach_ext.simulator.state import UNSEEN, OneWorld
+from coach_ext.simulator.state import DEADLY_MPS, UNSEEN, OneWorld
 
 #: The server parts bodies this often, so that a car which goes on pushing loses speed as often.
 _SERVER_STEP_S = 0.05
-#: A car that closes in faster kills a scenario's walker.
-_DEADLY_MPS = 1.0
 
 
 @helper
-def _is_near(ego: np.void, box: np.void) -> bool:
-    reach_m = box["half_length"] + box["half_width"] + ego["half_length"] + ego["half_width"]
-    return abs(box["x"] - ego["x"]) < reach_m and abs(box["y"] - ego["y"]) < reach_m and overlap(ego, box) > 0
+def _overlaps(ego: np.void, box: np.void) -> bool:
+    return are_near(box, ego) and overlap(ego, box) > 0
 
 
 @helper
@@ -50,7 +47,7 @@ def _part_from_actor(world: OneWorld, row: int) -> bool:
     share = intent["mass_kg"] / (intent["mass_kg"] + MASS_KG) if intent["mass_kg"] else 1.0
     if other["kind"] == PEDESTRIAN:
         share = 0.0
-        if other["mover"] == SCRIPT and -own_mps > _DEADLY_MPS:
+        if other["mover"] == SCRIPT and -own_mps > DEADLY_MPS:
             other["kind"] = DEBRIS
             intent["model"] = UNSEEN
     lost_share = 1 - (1 - share) ** (world.status["step_s"] / _SERVER_STEP_S) if intent["touches_ego"] else share
@@ -70,10 +67,10 @@ def part_ego(world: OneWorld, props: np.ndarray) -> None:
     ego = world.actors[0]
     touches = False
     for row in range(1, len(world.actors)):
-        if world.actors[row]["kind"] != DEBRIS and _is_near(ego, world.actors[row]):
+        if world.actors[row]["kind"] != DEBRIS and _overlaps(ego, world.actors[row]):
             touches |= _part_from_actor(world, row)
     for index in range(len(props)):
-        if not _is_near(ego, props[index]):
+        if not _overlaps(ego, props[index]):
             continue
         direction, depth_m = way_out(ego, corner_radius_m(ego), props[index], 0.0)
         if depth_m > 0:

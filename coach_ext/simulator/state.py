@@ -20,6 +20,8 @@ PLAIN, VARIED, TWO_WHEELER, OWN_CAR, BOX, UNSEEN = range(6)
 BICYCLE_LOOK = 3
 #: This is added to the x of a car on the other level of an overpass, so that nothing sees or meets it.
 AWAY_M = 1e5
+#: A vehicle that closes in faster kills a walker of a scenario or of a client.
+DEADLY_MPS = 1.0
 
 #: A car looks for what is in its way at so many points ahead of it.
 WAY_POINTS = 16

@@ -9,7 +9,7 @@ from coach_ext.driving.bodies import draw_body
 from coach_ext.driving.roads.lanes import USUAL_SPEED_LIMIT_MPS
 from coach_ext.driving.waypoint import Waypoint
 from coach_ext.driving.world import TRAFFIC, Pose
-from coach_ext.simulator.cast import new_actor
+from coach_ext.simulator.cast import VARIANTS, new_actor
 from coach_ext.simulator.state import CARS, DRIVEN, SCRIPTED
 from coach_ext.simulator.table import ActorTable
 
@@ -63,7 +63,8 @@ class Fleet:
         pose = waypoint.pose
         if self._is_taken(pose):
             return []
-        actors, intents = new_actor(draw_body("car", self._random), pose, TRAFFIC, int(self._random.integers(2**12)))
+        body = draw_body("car", self._random)
+        actors, intents = new_actor(body, pose, TRAFFIC, int(self._random.integers(VARIANTS)))
         actors["speed"] = speed_mps
         actors["z"] = waypoint.town.places[waypoint.point, 2]
         exits = waypoint.town.exits(waypoint.lane)

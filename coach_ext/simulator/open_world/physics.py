@@ -12,16 +12,15 @@ import numpy as np
 from coach_ext.core.cars import CarModel
 from coach_ext.driving.car import move, pivot_m
 from coach_ext.driving.compiled import helper, kernel
-from coach_ext.driving.geometry import overlap
+from coach_ext.driving.geometry import are_near, overlap
 from coach_ext.driving.outlines import corner_radius_m, touch, way_out
 from coach_ext.driving.world import BOX_FIELDS, OBJECT, PEDESTRIAN, VEHICLE
+from coach_ext.simulator.state import DEADLY_MPS
 
 #: Two bodies that have met, by their ids, and the impulse in kg m/s that the first got along x and y.
 HIT = np.dtype([("first", "i8"), ("second", "i8"), ("impulse", "f8", 2)], align=True)
 #: A box on a lane. It tells a vehicle in it its light, by the index, or if that is -1 a speed limit.
 TRIGGER = np.dtype([*BOX_FIELDS, ("z", "f8"), ("light", "i8"), ("limit_kmh", "f8")], align=True)
-#: A vehicle that closes in faster kills a walker.
-_DEADLY_MPS = 1.0
 #: The middle of a trigger that a vehicle touches is at most this far from its own, beyond half its length.
 _TRIGGER_REACH_M = 4.0
 _TRIGGER_HEIGHT_M = 2.5
@@ -60,15 +59,9 @@ def _walk(walker: np.void, step_s: float) -> None:
 
 
 @helper
-def _are_near(first: np.void, second: np.void) -> bool:
-    reach_m = first["half_length"] + first["half_width"] + second["half_length"] + second["half_width"]
-    return abs(first["x"] - second["x"]) < reach_m and abs(first["y"] - second["y"]) < reach_m
-
-
-@helper
 def _touch(first: np.void, second: np.void) -> bool:
     """Say whether two bodies reach into each other."""
-    if not second["is_solid"] or first["owner"] == second["owner"] or not _are_near(first, second):
+    if not second["is_solid"] or first["owner"] == second["owner"] or not are_near(first, second):
         return False
     is_above = first["z"] > second["z"] + 2 * second["half_height"]
     is_below = second["z"] > first["z"] + 2 * first["half_height"]
@@ -104,7 +97,7 @@ def _note_hit(hits: np.ndarray, count: int, first: int, second: int, direction: 
 def _kill_if_run_over(walker: np.void, vehicle: np.void, towards_walker: float) -> None:
     if walker["kind"] != PEDESTRIAN or walker["is_invincible"] or vehicle["kind"] != VEHICLE:
         return
-    if _speed_along(vehicle, towards_walker) > _DEADLY_MPS:
+    if _speed_along(vehicle, towards_walker) > DEADLY_MPS:
         kill(walker)
 
 
@@ -163,7 +156,7 @@ def advance(models: tuple[CarModel, ...], bodies: np.ndarray, step_s: float, hit
 def meet_scenery(car: np.void, props: np.ndarray, hits: np.ndarray, count: int) -> int:
     """Keep a vehicle out of an array of PROP, as `advance` does. A prop's id is -1 minus its kind."""
     for prop in props:
-        if _are_near(car, prop) and overlap(car, prop) > 0:
+        if are_near(car, prop) and overlap(car, prop) > 0:
             direction, depth_m = way_out(car, corner_radius_m(car), prop, 0.0)
             if depth_m <= 0:
                 continue
@@ -221,7 +214,7 @@ def _read_triggers(car: np.void, triggers: np.ndarray, trigger_xs: np.ndarray) -
         trigger = triggers[index]
         if trigger["x"] > car["x"] + reach_m:
             break
-        if _are_near(car, trigger) and abs(trigger["z"] - car["z"]) < _TRIGGER_HEIGHT_M and overlap(car, trigger) > 0:
+        if are_near(car, trigger) and abs(trigger["z"] - car["z"]) < _TRIGGER_HEIGHT_M and overlap(car, trigger) > 0:
             if trigger["light"] >= 0:
                 car["light"] = trigger["light"]
             else:

@@ -16,6 +16,7 @@ from coach_ext.simulator.rendering.prop_textures import PROP_NAMES, prop_sheets
 from coach_ext.simulator.rendering.sheets import HOLE, OPAQUE, SHEET_SIZE, Colour, Outline, Sheet, grey, shade
 from coach_ext.simulator.rendering.textures import GLASS, RUBBER, STRIDES, TEXTURES_PER_CAR, Outfit
 from coach_ext.simulator.scenery import CLUTTER_LOOKS, CLUTTER_SETS
+from coach_ext.simulator.state import BICYCLE_LOOK
 
 
 class _CarShape(NamedTuple):
@@ -178,7 +179,7 @@ def _two_wheeler_from_side(model: _TwoWheeler) -> Sheet:
 def _two_wheeler(model: int, random: np.random.Generator) -> list[Sheet]:
     """Paint the two views of a motorbike or, for every fourth model, a bicycle. Scenarios rely on that order."""
     two_wheeler = _TwoWheeler(
-        is_bicycle=model % 4 == 3,
+        is_bicycle=model % 4 == BICYCLE_LOOK,
         body=_random_colour(random),
         jacket=_random_colour(random),
         trousers=shade(_random_colour(random), 0.5),
