@@ -34,7 +34,6 @@ _GREY = (96, 96, 96)
 _GREEN = (90, 210, 110)
 _RED = (240, 90, 80)
 _BLUE = (110, 170, 255)
-_KMH_PER_MPS = 3.6
 
 
 class _Bar(NamedTuple):
@@ -77,7 +76,7 @@ def annotate(shot: Shot, caption: str) -> np.ndarray:
     frame[panel_top:] //= 4  # The panel is darkened, so that its text can be read.
     draw_text(frame, shot.command.upper(), x=8, y=panel_top + 22, size=0.6)
     if shot.speed_mps is not None:
-        draw_text(frame, f"{shot.speed_mps * _KMH_PER_MPS:.0f} km/h", x=116, y=panel_top + 22, size=0.55)
+        draw_text(frame, f"{shot.speed_mps * 3.6:.0f} km/h", x=116, y=panel_top + 22, size=0.55)
     draw_text(frame, caption, x=8, y=panel_top + 41, size=0.38)
     draw_controls(frame, shot.controls, panel_top)
     return frame

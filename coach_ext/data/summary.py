@@ -20,7 +20,6 @@ _MOST_STRAIGHT = 0.7
 #: A car whose top speed is not between these was probably recorded in another unit.
 _LEAST_TOP_SPEED_MPS = 0.5
 _GREATEST_TOP_SPEED_MPS = 45.0
-_KMH_PER_MPS = 3.6
 
 
 class Statistics(TypedDict):
@@ -165,7 +164,7 @@ def _speed_warnings(forward_speeds_mps: np.ndarray) -> Iterator[str]:
     top_speed_mps = speeds_mps.max()
     if not _LEAST_TOP_SPEED_MPS <= top_speed_mps <= _GREATEST_TOP_SPEED_MPS:
         yield (
-            f"The top speed of {top_speed_mps:.3g} m/s ({top_speed_mps * _KMH_PER_MPS:.3g} km/h) is implausible. "
+            f"The top speed of {top_speed_mps:.3g} m/s ({top_speed_mps * 3.6:.3g} km/h) is implausible. "
             "Check the unit, and convert again with --speed-unit."
         )
 

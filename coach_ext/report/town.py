@@ -34,7 +34,6 @@ _STEPS_BEFORE = 60
 _STEPS_AFTER = 20
 #: A car that stays this near to where its episode ended has stopped for good.
 _STANDING_M = 0.3
-_KMH_PER_MPS = 3.6
 #: The marker and the colour of each kind of event on the map.
 _MARKS = {
     events.TIME_OUT: ("o", "#e69f00"),
@@ -164,9 +163,9 @@ def speed_plot(record: EpisodeRecord, filmed: range) -> bytes:
     axes = figure.subplots()
     axes.axvspan(filmed.start * record.step_s, min(filmed.stop, record.steps) * record.step_s, color="#eeeeee")
     if record.plans is not None and np.isfinite(record.plans["speed"]).any():
-        wanted_kmh = _KMH_PER_MPS * record.plans["speed"].astype(float)
+        wanted_kmh = 3.6 * record.plans["speed"].astype(float)
         axes.plot(seconds, wanted_kmh, color="#e69f00", linewidth=0.8, label="predicted")
-    axes.plot(seconds[1:], _KMH_PER_MPS * step_lengths_m(record.trace) / record.step_s, color="#0072b2", label="driven")
+    axes.plot(seconds[1:], 3.6 * step_lengths_m(record.trace) / record.step_s, color="#0072b2", label="driven")
     for kind, incidents in incidents_of([record]).items():
         moments_s = [record.step_s * (incident.event.step or 0) for incident in incidents]
         marker, colour = _MARKS.get(kind, _OTHER_MARK)

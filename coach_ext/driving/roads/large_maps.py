@@ -12,7 +12,7 @@ import numpy as np
 from coach_ext.core import console
 from coach_ext.core.user_state import cached_bytes
 from coach_ext.driving.roads.lanes import LaneRecord, lanes_among
-from coach_ext.driving.roads.map_files import LARGE_TOWNS, cache_of_map
+from coach_ext.driving.roads.map_files import cache_of_map
 from coach_ext.driving.roads.official_planner import Keypoint, OfficialPlanner
 from coach_ext.driving.roads.opendrive import MapContent, read_map
 from coach_ext.driving.roads.town import Town
@@ -137,11 +137,6 @@ class District(Town):
     @property
     def digest(self) -> str:
         return self.whole.digest
-
-    @property
-    def key(self) -> str:
-        """What `load_town` takes for its map."""
-        return self.name if self.name in LARGE_TOWNS else str(self.whole.path)
 
     def along(self, keypoints: Sequence[Keypoint]) -> Town:
         return district_of(self.whole, tuple(keypoints))

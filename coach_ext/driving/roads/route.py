@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coach_ext.core.command_timing import SPARSE_M, sparse_plan_m
+from coach_ext.core.command_timing import sparse_plan_m
 from coach_ext.core.driving_spaces import CHANGE_LEFT, CHANGE_RIGHT, COMMAND_NAMES
 from coach_ext.core.errors import InputError
 from coach_ext.driving.roads import polylines
@@ -133,8 +133,8 @@ class Route:
         """The crossings and the changes of lane, in their order along the route."""
         return sorted([*self.crossings, *self.changes], key=lambda manoeuvre: manoeuvre.enter_m)
 
-    def sparse_m(self, gap_m: float = SPARSE_M) -> np.ndarray:
-        """Return the distances to the target points."""
+    def sparse_m(self, gap_m: float) -> np.ndarray:
+        """Return the distances to the target points, which are at most `gap_m` apart."""
         ends_m = [0.0]
         for manoeuvre in self.manoeuvres:
             ends_m += [manoeuvre.enter_m, manoeuvre.leave_m]

@@ -12,8 +12,6 @@ import numpy as np
 from coach_ext.driving.roads import polylines
 from coach_ext.driving.roads.lanes import USUAL_SPEED_LIMIT_MPS, LaneRecord
 
-_KMH_PER_MPS = 3.6
-
 
 def with_limits_carried_on(records: Sequence[LaneRecord]) -> list[LaneRecord]:
     """Return the lanes with the limits of the signs before them. A map without signs keeps those that it declares."""
@@ -26,7 +24,7 @@ def limits_along(record: LaneRecord, along_m: np.ndarray) -> np.ndarray:
     """Return a lane's limit in m/s at each of these distances along it."""
     limits_mps = np.full(len(along_m), record.speed_limit_mps)
     for sign in record.speed_signs or ():
-        limits_mps[along_m >= sign.along_m] = sign.limit_kmh / _KMH_PER_MPS
+        limits_mps[along_m >= sign.along_m] = sign.limit_kmh / 3.6
     return limits_mps
 
 
@@ -48,7 +46,7 @@ def _limits_by_signs(records: Sequence[LaneRecord]) -> list[float]:
     for record, length_m in zip(records, lengths_m, strict=True):
         if record.speed_signs:
             sign = record.speed_signs[-1]
-            frontier += [(length_m - sign.along_m, lane, sign.limit_kmh / _KMH_PER_MPS) for lane in record.exits]
+            frontier += [(length_m - sign.along_m, lane, sign.limit_kmh / 3.6) for lane in record.exits]
     heapq.heapify(frontier)
     limits_mps: dict[int, float] = {}
     while frontier:
