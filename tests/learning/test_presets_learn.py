@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import coach_ext
-from coach_ext.benchmarks.folder import read_benchmark
 from tests.support import coach
 
 pytestmark = pytest.mark.slow
@@ -45,7 +44,8 @@ def test_the_quick_start_passes_nocrash_in_an_unseen_town_and_weather():
 
 def test_carla_cil_lite_navigates_an_unseen_town_and_weather():
     coach("-p", "CARLA_CIL_Lite")
-    (folder,) = Path("experiments").glob("*/*/benchmark")
-    arrivals = [episode.succeeded for episode in read_benchmark(folder).episodes if episode.task == "navigation"]
+    (run,) = Path("experiments", "CARLA_CIL_Lite").iterdir()
+    episodes = coach_ext.read_benchmark(run).episodes
+    arrivals = [episode["success"] for episode in episodes if episode["task"] == "navigation"]
     assert len(arrivals) == 50
     assert sum(arrivals) >= 40

@@ -10,7 +10,6 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import carla
@@ -72,7 +71,7 @@ def main():
     if fault == "evaluator dies":
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == "evaluator hangs":
-        time.sleep(600)
+        signal.pause()  # An evaluator's sleeps are cut short.
     elif fault == "server dies":
         kill_server(arguments.port)
         status = "Failed - Agent crashed"

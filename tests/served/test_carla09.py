@@ -272,13 +272,12 @@ def test_a_native_crash_repeats_the_episode_and_its_leftovers_are_removed(server
 def test_a_server_that_hangs_for_a_while_has_the_episode_repeated():
     fault = """
 import time
-from coach_ext.carla.server09.server import CALLS
-control = CALLS["apply_control_to_vehicle"]
+from coach_ext.carla.server09.actor_calls import CALLS, apply_control_to_vehicle
 pauses_s = [6]
 def hanging(server, actor, values):
     if values[0] and pauses_s:
         time.sleep(pauses_s.pop())
-    control(server, actor, values)
+    apply_control_to_vehicle(server, actor, values)
 CALLS["apply_control_to_vehicle"] = hanging
 """
     with serving(fault=fault) as server:
@@ -291,7 +290,7 @@ def test_repeats_are_bounded_and_nothing_is_scored(monkeypatch):
     crash_the_client(monkeypatch, range(3, 99))
     with serving() as server:
         assert "lost 4 times in one episode" in coach(*BENCHMARK, "out", "--port", server.port, status=1).errors
-    assert not read_benchmark(Path("out")).episodes
+    assert not Path("out").exists()
 
 
 @pytest.mark.slow
