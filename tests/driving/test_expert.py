@@ -126,6 +126,14 @@ def test_the_expert_waits_at_red_until_the_part_of_its_car_that_is_judged_is_ove
     assert [halt_m(-6, False), halt_m(-8, False), halt_m(-8, True)] == [-6, math.inf, -8]
 
 
+def test_a_teacher_does_not_wait_where_the_lamp_is_out_of_view():
+    def halt_m(state, to_stop_m):
+        return Pilot(teaches=True).halt_for_light_m(LightAhead(state, to_stop_m), to_stop_m + 9, 0.0, False)
+
+    assert [halt_m(RED, -1), halt_m(YELLOW, -1)] == [-1, -1]
+    assert [halt_m(RED, -2.5), halt_m(YELLOW, -2)] == [math.inf, math.inf]
+
+
 def test_the_cautious_expert_completes_dense_traffic_and_obeys_the_lights_that_it_sees():
     episodes = suite_episodes(NoCrash("Town01", tasks=["dense"], weathers=[1]), 0)[:12]
     results = drive(baked_town("Town01"), episodes, functools.partial(Expert, name="cautious_expert"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from coach_ext.core.driving_spaces import LABELS, POSE, ROUTE_AHEAD, STOP_SIGN_DISTANCE, TARGET_SPEED, WAYPOINTS
 from coach_ext.core.spaces import Batch
-from coach_ext.driving.experts.pilots import PILOTS, Decision
+from coach_ext.driving.experts.pilots import PILOTS, Decision, Pilot
 from coach_ext.driving.experts.plans import fill_plan
 from coach_ext.driving.navigator import Navigator
 from coach_ext.driving.world import World, pose_of
@@ -30,14 +30,19 @@ class Expert:
 
     def __init__(self, cars: Cars, name: str = "expert") -> None:
         self._cars = cars
-        self._pilot = PILOTS[name]()
+        self._driver = PILOTS[name]()
+        self._teacher = PILOTS[name](teaches=True)
 
     def decide(self, slot: int) -> Decision:
+        """Return the decision that a student should learn. `act` differs from it only past a light's lamp."""
+        return self._decide(self._teacher, slot)
+
+    def _decide(self, pilot: Pilot, slot: int) -> Decision:
         cars = self._cars
-        return self._pilot.decide(cars.world(slot), cars.navigator(slot), cars.sensor_fields(slot))
+        return pilot.decide(cars.world(slot), cars.navigator(slot), cars.sensor_fields(slot))
 
     def act(self, observations: Batch, slots: np.ndarray) -> np.ndarray:
-        return np.array([self.decide(slot)[:3] for slot in slots.tolist()], np.float32)
+        return np.array([self._decide(self._driver, slot)[:3] for slot in slots.tolist()], np.float32)
 
     def labels(self, slots: np.ndarray) -> Batch:
         """Return EXPERT_ACTION, and those of a recording's labels that describe the present moment."""
@@ -53,7 +58,7 @@ class Expert:
             poses.append(pose_of(world.ego))
             if decision.has_obstacle:
                 fields = self._cars.sensor_fields(slot)
-                halt_m = min(halt_m, self._pilot.lasting_room_m(world, self._cars.navigator(slot), fields, path))
+                halt_m = min(halt_m, self._teacher.lasting_room_m(world, self._cars.navigator(slot), fields, path))
             target_mps = decision.target_speed_mps
             fill_plan(path.points, path.nearest, world.ego, target_mps, halt_m, routes[row], waypoints[row])
         steer, throttle, brake, target_speed, obstacle_m, light_state, light_m = np.array(decisions, np.float32).T

@@ -33,6 +33,8 @@ _WALKING_MPS = 2.0
 _SHORT_OF_STOP_M = 1.5
 #: A lamp stays below the frame's row 40 until the car is this far past the place where other cars halt.
 _LAMP_IN_VIEW_M = 3.0
+#: It stays below row 115, where the CIL paper's crop begins, until the car is this far past that place.
+_LAMP_IN_CROP_M = 2.0
 
 
 class LightAhead(NamedTuple):
@@ -83,6 +85,10 @@ class Pilot:
 
     top_speed_mps = math.inf
 
+    def __init__(self, teaches: bool = False) -> None:
+        """`teaches` says whether its decisions are the labels of a student, who sees only what a camera shows."""
+        self._teaches = teaches
+
     def decide(self, world: World, navigator: Navigator, fields: np.ndarray) -> Decision:
         """`fields` is an array of FIELD, with what the car's sensors cover."""
         car = CARS[navigator.rules.car]
@@ -121,14 +127,19 @@ class Pilot:
         """Return where it halts for a light whose stop line is `to_line_m` ahead.
 
         Well past its stopping place the lamp is out of the camera's view, and waiting there would teach a student to
-        stand for no reason. So it drives on, as the traffic does, unless it might not be over the line in time.
+        stand for no reason. So a teacher drives on, as the traffic does. A driver that is scored waits there all the
+        same if it might not be over the line in time.
         """
         room_m = to_line_m if is_tail_judged else to_line_m - HALF_LENGTH_M
         can_stop = hard_stop_m(speed) < room_m or speed < 2
         stops = light.state == RED or (light.state == YELLOW and can_stop)
         if not is_tail_judged:
-            is_late = light.state == RED or room_m > speed * _LONGEST_DASH_S
-            stops = stops and (must_stop(light.state, light.to_stop_m, speed) or (is_late and can_stop and room_m > 0))
+            is_early_enough = must_stop(light.state, light.to_stop_m, speed)
+            if self._teaches:
+                stops = stops and is_early_enough and light.to_stop_m > -_LAMP_IN_CROP_M
+            else:
+                is_late = light.state == RED or room_m > speed * _LONGEST_DASH_S
+                stops = stops and (is_early_enough or (is_late and can_stop and room_m > 0))
         return light.to_stop_m if stops else math.inf
 
     def _at_junctions(self, world: World, others: np.ndarray, navigator: Navigator) -> tuple[float, LightAhead]:
