@@ -14,13 +14,15 @@ from coach_ext.carla.remote.ports import free_ports
 from tests.served.serving import install_evaluator, serving
 from tests.tutorials import run_coach, save_files, shell_lines
 
-ROUTE = """<route id="{}" town="Town02"><waypoints>
+ROUTE = """<route id="7" town="Town02"><waypoints>
 <position x="40" y="109.5" z="0"/><position x="70" y="109.5" z="0"/></waypoints><scenarios/></route>"""
+OTHER_TOWNS_ROUTE = """<route id="8" town="Town01"><waypoints>
+<position x="120" y="133.5" z="0"/><position x="150" y="133.5" z="0"/></waypoints><scenarios/></route>"""
 
 
 @pytest.mark.slow
 def test_the_bench2drive_tutorial_ends_in_a_table_of_both_judges():
-    Path("bench2drive220.xml").write_text(f"<routes>{ROUTE.format(7)}{ROUTE.format(8)}</routes>")
+    Path("bench2drive220.xml").write_text(f"<routes>{ROUTE}{OTHER_TOWNS_ROUTE}</routes>")
     install_evaluator(Path("Bench2Drive"))
     python = Path("py310/bin/python")
     python.parent.mkdir(parents=True)
