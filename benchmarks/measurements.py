@@ -69,11 +69,11 @@ def _benchmarked(bench: Workbench, command: str, name: str) -> Episodes:
 
 
 def _learner_rows(label: str, suite: str, episodes: Episodes, command: str, seed: int) -> list[Row]:
-    """Return the rows of a driver that `CARLA_Path` has trained: its scores, and on Bench2Drive its failures."""
+    """Return the rows of a driver that `CARLA_Path` has trained: its scores, and the shipped one's failures."""
     unseen = [episode for episode in episodes if episode["town"] in _UNSEEN_TOWNS]
     cells = [label, suite, *_scores(episodes), ", ".join(_scores(unseen))]
     rows = [Row(table="leaderboard", cells=cells, command=command, seeds=str(seed))]
-    if suite == "Bench2Drive":
+    if suite == "Bench2Drive" and seed != _PATH_SEED:
         failed = [episode for episode in episodes if not episode["success"]]
         counts = {cause: sum(bool(episode[column]) for episode in failed) for column, cause in _CAUSES.items()}
         counts["did not arrive"] = sum(episode["outcome"] != "arrived" for episode in failed)
@@ -167,6 +167,24 @@ def _printed_figures(table: str, command: str, patterns: dict[str, str]) -> Call
     return take
 
 
+def _median_rates(text: str, side: str) -> list[float]:
+    """Return the median of the turns in each line that `turns.compare` has printed for one side."""
+    lines = re.findall(rf"^  {side}: ([\d., ]+)", text, re.MULTILINE)
+    return [statistics.median(map(float, line.split(", "))) for line in lines]
+
+
+def _simulator_speed(bench: Workbench) -> list[Row]:
+    script = "python benchmarks/simulator_speed.py"
+    text = bench.run(f"xvfb-run -a {script} --metadrive $METADRIVE").text
+    our_blind, our_seeing, *_ = _median_rates(text, "coach-ext")
+    peers_blind, peers_seeing = _median_rates(text, "MetaDrive")
+    rows_cells = [
+        ["Steps a second without sensors: ours, MetaDrive's", f"{our_blind:,.0f}, {peers_blind:,.0f}"],
+        ["With a 200x88 camera, on software GL for MetaDrive", f"{our_seeing:,.0f}, {peers_seeing:.1f}"],
+    ]
+    return [Row(table="speed", cells=cells, command=script, seeds="0") for cells in rows_cells]
+
+
 def _route_measurement(driver: str, suite: str) -> Measurement:
     files = [f"coach_ext/policy/{driver}.ckpt"] if driver.startswith("pretrained") else []
     return Measurement(partial(_on_routes, driver, suite), files)
@@ -216,14 +234,7 @@ MEASUREMENTS = {
             "benchmarks/training_speed.py",
         ],
     ),
-    "simulator_speed": Measurement(
-        _printed_figures(
-            "speed",
-            "xvfb-run -a python benchmarks/simulator_speed.py --metadrive $METADRIVE",
-            {"The simulator's rate without sensors, over MetaDrive's": r"No sensor.*?coach-ext is (\S+)"},
-        ),
-        ["benchmarks/simulator_speed.py"],
-    ),
+    "simulator_speed": Measurement(_simulator_speed, ["benchmarks/simulator_speed.py"]),
     "car": Measurement(
         _printed_figures(
             "fidelity",
