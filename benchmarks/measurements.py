@@ -179,8 +179,8 @@ def _simulator_speed(bench: Workbench) -> list[Row]:
     our_blind, our_seeing, *_ = _median_rates(text, "coach-ext")
     peers_blind, peers_seeing = _median_rates(text, "MetaDrive")
     rows_cells = [
-        ["Steps a second without sensors: ours, MetaDrive's", f"{our_blind:,.0f}, {peers_blind:,.0f}"],
-        ["With a 200x88 camera, on software GL for MetaDrive", f"{our_seeing:,.0f}, {peers_seeing:.1f}"],
+        ["Our steps a second and MetaDrive's, without sensors", f"{our_blind:,.0f} and {peers_blind:,.0f}"],
+        ["With a 200x88 camera, on software GL for MetaDrive", f"{our_seeing:,.0f} and {peers_seeing:.1f}"],
     ]
     return [Row(table="speed", cells=cells, command=script, seeds="0") for cells in rows_cells]
 
