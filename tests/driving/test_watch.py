@@ -28,8 +28,8 @@ def reckless(tmp_path_factory):
 
     def driver(environment, random):
         expert = Expert(environment, "blind_expert")
-        decide = expert._pilot.decide
-        expert._pilot.decide = lambda world, *more: decide(world._replace(lights=0 * world.lights), *more)
+        decide = expert._driver.decide
+        expert._driver.decide = lambda world, *more: decide(world._replace(lights=0 * world.lights), *more)
         return expert
 
     folder = tmp_path_factory.mktemp("reckless") / "out"
